@@ -1,0 +1,55 @@
+"""The benchmarks' data, and its solution from outside lineal."""
+
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(__file__).parent / "data"
+FILE_ROWS, FILE_FEATURES = 5_000_000, 20
+
+
+def dense(rows, columns, seed=0):
+    """Normal columns with means between -3 and 3, and noise of standard deviation 1."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, columns))
+    X += rng.uniform(-3, 3, columns)
+    return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows) + 1
+
+
+def true_slopes(X, y, intercept=True):
+    """The normal equations, refined twice with residuals in extended precision."""
+    x_mean, y_mean = (v.mean(axis=0, dtype=np.longdouble) * intercept for v in (X, y))
+    gram = X.T @ X - len(X) * np.outer(x_mean, x_mean).astype(float)
+    slopes = np.linalg.solve(gram, X.T @ (y - float(y_mean))).astype(np.longdouble)
+    for _ in range(2):
+        gradient = 0
+        for start in range(0, len(X), 4096):
+            rows = X[start : start + 4096] - x_mean
+            gradient += np.dot(y[start : start + 4096] - y_mean - np.dot(rows, slopes), rows)
+        slopes += np.linalg.solve(gram, gradient.astype(float))
+    return slopes
+
+
+def error(slopes, truth):
+    return float(np.abs(slopes - truth).max() / np.abs(truth).max())
+
+
+def file_with_slopes(suffix, copies=1):
+    """A file of `copies` times the same rows, which has the solution of one copy."""
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    path, answer = FOLDER / f"rows-x{copies}{suffix}", FOLDER / "slopes.npy"
+    if not (path.exists() and answer.exists()):
+        FOLDER.mkdir(exist_ok=True)
+        X, y = (values.round(7) for values in dense(FILE_ROWS, FILE_FEATURES))
+        np.save(answer, true_slopes(X, y))
+        table = pa.table({f"x{j}": X[:, j] for j in range(FILE_FEATURES)} | {"y": y})
+        writer = pyarrow.csv.CSVWriter if suffix == ".csv" else pyarrow.parquet.ParquetWriter
+        draft = path.with_suffix(".part")
+        with writer(draft, table.schema) as file:
+            for _ in range(copies):
+                file.write_table(table)
+        draft.rename(path)
+    return path, np.load(answer)

@@ -1,0 +1,54 @@
+"""Print the tables of docs/performance.md: `python benchmarks/run.py [SUITE...]`."""
+
+import json
+import sys
+from functools import partial
+
+import measure
+import problems
+import rivals
+
+SHAPES = [(10_000_000, 10), (1_000_000, 100), (100_000, 1_000)]
+
+
+def memory():
+    measure.print_heading("Extra")
+    for rows, columns in SHAPES:
+        X, y = problems.dense(rows, columns)
+        truths = {flag: problems.true_slopes(X, y, flag) for flag in (True, False)}
+        calls = {name: partial(fit, X, y) for name, fit in rivals.IN_MEMORY.items()}
+        best, slopes = measure.side_by_side(calls)
+        for name, call in calls.items():
+            error = problems.error(slopes[name], truths[name not in rivals.WITHOUT_INTERCEPT])
+            work, peak = f"{rows:,} × {columns:,}", measure.extra_megabytes(call)
+            measure.print_row(work, name, best[name], best["lineal"], peak, error)
+
+
+def files(copies=1):
+    measure.print_heading("Peak")
+    for suffix in (".csv", ".parquet"):
+        path, truth = problems.file_with_slopes(suffix, copies)
+        commands = {"lineal": [sys.executable, "-m", "lineal", "fit", path, "-y", "y", "--json"]}
+        if copies == 1:
+            commands |= {n: [sys.executable, rivals.__file__, n, path] for n in rivals.ON_FILES}
+        runs = {name: [] for name in commands}
+        for _ in range(measure.ROUNDS if copies == 1 else 2):
+            for name, command in commands.items():
+                runs[name].append(measure.whole_process(command))
+        work = f"{problems.FILE_ROWS * copies:,} rows, {path.stat().st_size / 1e9:.1f} GB {suffix}"
+        for name, found in runs.items():
+            seconds, _, output = min(found)
+            slopes = json.loads(output)
+            if name == "lineal":
+                slopes = [row["estimate"] for row in slopes["coefficients"][1:]]
+            peak, error = max(run[1] for run in found), problems.error(slopes, truth)
+            measure.print_row(work, name, seconds, min(runs["lineal"])[0], peak, error)
+        if copies > 1:
+            path.unlink()
+
+
+SUITES = {"memory": memory, "files": files, "long-files": partial(files, copies=10)}
+
+if __name__ == "__main__":
+    for suite in sys.argv[1:] or ["memory", "files"]:
+        SUITES[suite]()

@@ -1,0 +1,20 @@
+"""Linear regression for ten rows or ten billion: fast, and never silently wrong."""
+
+from lineal._api import fit, load
+from lineal._errors import InputError, LinealError, LinealWarning
+from lineal._model import Model
+from lineal._solvers.exact import Exact
+from lineal._sources.scan import scan
+from lineal._version import __version__
+
+__all__ = [
+    "Exact",
+    "InputError",
+    "LinealError",
+    "LinealWarning",
+    "Model",
+    "__version__",
+    "fit",
+    "load",
+    "scan",
+]

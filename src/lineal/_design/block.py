@@ -1,0 +1,101 @@
+"""A batch as the columns of the model's matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lineal._design.design import Design, Term, categories_of, numerics_of
+from lineal._kernels.doubledouble import Floats, Integers
+from lineal._sources.base import Batch, Coded, Level, Numbers
+
+
+@dataclass(frozen=True)
+class CodedTerm:
+    """The columns of a term with categories: row i has `values[i]`, or 1, in column `codes[i]`."""
+
+    codes: Integers
+    levels: Sequence[tuple[Level, ...]]
+    values: Floats | None
+
+
+@dataclass(frozen=True)
+class Block:
+    """The dense columns are a column of ones, those of `matrix`, `vectors`, and `target`."""
+
+    matrix: Numbers
+    vectors: Sequence[Numbers]
+    target: Numbers
+    coded: Sequence[CodedTerm]
+    weights: Floats | None
+
+    @property
+    def rows(self) -> int:
+        return len(self.target)
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1]) + len(self.vectors) + 2
+
+    def column(self, index: int) -> Numbers:
+        """A dense column other than the ones."""
+        in_matrix: int = self.matrix.shape[1]
+        if index <= in_matrix:
+            return self.matrix[:, index - 1]
+        return [*self.vectors, self.target][index - 1 - in_matrix]
+
+    def dense(self, rows: slice, shift: Floats | None = None, out: Floats | None = None) -> Floats:
+        """Some rows of the dense columns, less `shift`, as float64 with one column to a row."""
+        shift = np.zeros(self.width) if shift is None else shift
+        count, edge = len(self.target[rows]), self.matrix.shape[1] + 1
+        out = np.empty((self.width, count)) if out is None else out[:, :count]
+        out[0] = 1.0
+        np.subtract(self.matrix[rows].T, shift[1:edge, None], out=out[1:edge], dtype=np.float64)
+        for index, vector in enumerate([*self.vectors, self.target], start=edge):
+            np.subtract(vector[rows], shift[index], out=out[index], dtype=np.float64)
+        return out
+
+
+def block_of(design: Design, batch: Batch) -> Block:
+    matrix, vectors = dense_columns(design, batch)
+    return Block(
+        matrix,
+        vectors,
+        batch[design.target.field],
+        [_coded_term(term, batch) for term in design.coded_terms],
+        None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
+    )
+
+
+def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:
+    """The dense terms: as one matrix if they lie side by side in the input, else as vectors."""
+    terms = design.dense_terms
+    if batch.matrix is not None and terms:
+        at = [
+            batch.matrix_columns.get(term[0].field, -1) if len(term) == 1 else -1 for term in terms
+        ]
+        if at[0] >= 0 and at == list(range(at[0], at[0] + len(at))):
+            return batch.matrix[:, at[0] : at[0] + len(at)], []
+    return np.empty((batch.rows, 0)), [numeric_product(term, batch) for term in terms]
+
+
+def numeric_product(term: Term, batch: Batch) -> Any:
+    """The product of a term's numeric factors; None if it has none."""
+    columns = [batch[factor.field] for factor in numerics_of(term)]
+    return reduce(lambda a, b: np.multiply(a, b, dtype=np.float64), columns) if columns else None
+
+
+def _coded_term(term: Term, batch: Batch) -> CodedTerm:
+    first, *others = (batch[factor.field] for factor in categories_of(term))
+    codes, levels = first.codes, [(level,) for level in first.levels]
+    other: Coded
+    for other in others:
+        size = len(other.levels)
+        pairs, codes = np.unique(codes.astype(np.int64) * size + other.codes, return_inverse=True)
+        levels = [(*levels[pair // size], other.levels[pair % size]) for pair in pairs.tolist()]
+    values = numeric_product(term, batch)
+    return CodedTerm(codes, levels, None if values is None else values.astype(np.float64))

@@ -1,0 +1,127 @@
+"""Choosing a model's columns, and how to read each."""
+
+from collections.abc import Sequence
+
+from lineal._design.design import Factor, Term
+from lineal._errors import InputError
+from lineal._sources.base import HEAD_ROWS, Field, Kind, Source
+from lineal._sources.names import Names
+from lineal._sources.profile import Content, Profile
+from lineal._text import listing, quote, quoted_listing
+
+_INDEX_NAMES = ("", "Unnamed: 0", "...1")
+_KINDS: dict[Content, Kind] = {"boolean": "boolean", "date": "date", "text": "text"}
+
+
+class Chooser:
+    """Judges a source's columns by their first rows, and notes what a user should know."""
+
+    def __init__(self, source: Source, categorical: Sequence[str]) -> None:
+        self._source = source
+        self._names = Names(source.names, source.name)
+        self._categorical = set(self._names.expand(categorical))
+        self._profiles: dict[str, Profile] = {}
+        self.notes: list[str] = []
+        self.left_out: list[str] = []
+
+    def number(self, wanted: str, role: str) -> Factor:
+        """The target or the weights."""
+        name = self._names.resolve(wanted)
+        if name in self._categorical:
+            raise InputError(f"{quote(name)} is the {role}, so it cannot be a category.")
+        profile = self._profile(name)
+        if profile.content == "text" and not profile.cells["numeric text"]:
+            raise InputError(
+                f"The {role} must be numeric, but {quote(name)} holds text: "
+                f"{quoted_listing(profile.words, 3)}."
+            )
+        return Factor(name, Field(name, "date" if profile.content == "date" else "number"))
+
+    def terms(self, features: Sequence[str] | None, taken: Sequence[str]) -> tuple[Term, ...]:
+        """The named columns, or all the usable ones that are not `taken`."""
+        names = self.usable(taken) if features is None else self._names.expand(features)
+        if features is not None and taken[0] in names:
+            raise InputError(f"{quote(taken[0])} is the target, so it cannot be a feature too.")
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(f"{quote(twice)} is among the features twice.")
+        return tuple((self.factor(name),) for name in names)
+
+    def usable(self, taken: Sequence[str]) -> list[str]:
+        names = self._source.names
+        objections = {
+            position: self._objection(name, position)
+            for position, name in enumerate(names)
+            if name not in taken
+        }
+        found = {names[at]: objection for at, objection in objections.items() if objection}
+        if found:
+            self.left_out = list(found)
+            reasons = listing((f"{quote(name)} ({why})" for name, why in found.items()), 40)
+            self.notes.append(f"Left out: {reasons}. Name a column in -x to use it.")
+        usable = [names[at] for at, objection in objections.items() if not objection]
+        if not usable:
+            raise InputError(
+                " ".join([f"{self._source.name} has no usable features.", *self.notes])
+            )
+        for name in usable:
+            if self._profile(name).counts_rows:
+                self.notes.append(
+                    f"{quote(name)} counts the rows, and is used as a feature. "
+                    "If it is only an identifier, choose the features with -x."
+                )
+        return usable
+
+    def factor(self, wanted: str, as_category: bool = False) -> Factor:
+        name = self._names.resolve(wanted)
+        content = self._profile(name).content
+        if content == "empty":
+            content = self._later_content(name)
+        if content == "unusable":
+            raise InputError(f"{quote(name)} holds neither numbers, text, booleans nor dates.")
+        profile = self._profile(name)
+        if as_category or name in self._categorical or profile.declared:
+            kind: Kind = "boolean" if content == "boolean" else "text"
+            if content == "number" and not profile.words:
+                kind = "code"
+            return Factor(f"C({name})" if kind == "code" else name, Field(name, kind))
+        if content == "odd date":
+            raise InputError(
+                f"{quote(name)} holds dates or times whose spelling can be read in more than one "
+                "way. Write dates as YYYY-MM-DD, or name the column in --categorical."
+            )
+        return Factor(name, Field(name, _KINDS.get(content, "number")))
+
+    def float32(self, factors: Term) -> frozenset[str]:
+        return frozenset(f.name for f in factors if self._profile(f.field.name).float32)
+
+    def _profile(self, name: str) -> Profile:
+        if name not in self._profiles:
+            self._profiles[name] = self._source.profile(name)
+        return self._profiles[name]
+
+    def _later_content(self, name: str) -> Content:
+        """Read on to the first values of a column that begins empty."""
+        if self._source.repeatable and self._profile(name).rows >= HEAD_ROWS:
+            self._profiles[name] = self._source.profile_first_values(name)
+        return self._profile(name).content
+
+    def _objection(self, name: str, position: int) -> str | None:
+        if name in self._categorical:
+            return None
+        if (position == 0 and name in _INDEX_NAMES) or name.startswith("__index_level_"):
+            return "an unnamed index"
+        if not name:
+            return "no name"
+        profile = self._profile(name)
+        match profile.content:
+            case "empty":
+                whole = profile.rows < HEAD_ROWS
+                return "empty" if whole else f"empty in the first {profile.rows:,} rows"
+            case "date" | "odd date":
+                return "a date"
+            case "unusable":
+                return "neither numbers nor text"
+            case "text" if profile.is_identifier:
+                return "an identifier"
+        return None

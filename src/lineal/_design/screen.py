@@ -1,0 +1,129 @@
+"""Which rows of a batch take part, and the count of those that do not."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from lineal._design.design import Design
+from lineal._errors import InputError
+from lineal._kernels.doubledouble import Mask
+from lineal._sources.base import CATEGORY_KINDS, Batch, Field, Level
+from lineal._text import listing, quote
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: int = 0
+    missing_rows: int = 0
+    zero_weight_rows: int = 0
+    missing_by_column: Counter[str] = field(default_factory=Counter)
+    weight: float = 0.0
+    log_weight: float = 0.0
+    # The total weight of each level, by the name of its factor.
+    levels: Mapping[str, Counter[Level]] = field(default_factory=dict)
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.rows + other.rows,
+            self.missing_rows + other.missing_rows,
+            self.zero_weight_rows + other.zero_weight_rows,
+            self.missing_by_column + other.missing_by_column,
+            self.weight + other.weight,
+            self.log_weight + other.log_weight,
+            {
+                name: self.levels.get(name, Counter()) + other.levels.get(name, Counter())
+                for name in {**self.levels, **other.levels}
+            },
+        )
+
+
+def looks_complete(design: Design, batch: Batch) -> bool:
+    """The cheap checks. A NaN or infinity among the numbers shows in the cross-products."""
+    if design.weights:
+        weights = batch[design.weights]
+        if not 0 < weights.min() <= weights.max() < np.inf:
+            return False
+    return all(batch[factor.field].codes.min() >= 0 for factor in design.categories)
+
+
+def complete_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Batch, Tally]:
+    """The rows that can be used, and a tally of the others."""
+    gaps = missing_cells(batch, design.fields)
+    present: Mask = np.ones(batch.rows, bool) if batch.blank is None else ~batch.blank
+    zero_weight_rows = 0
+    if design.weights:
+        weights = batch[design.weights]
+        if (weights < 0).any():
+            row = int((weights < 0).argmax())
+            raise InputError(
+                f"{batch.place(row)}: {quote(design.weights.name)} holds the negative weight "
+                f"{weights[row]:g}. Weights must be zero or more."
+            )
+        zero_weight_rows = int((weights == 0).sum())
+        present &= weights != 0
+    gaps = {name: np.logical_and(rows, present) for name, rows in gaps.items()}
+    incomplete = any_of(gaps.values(), batch.rows)
+    if refuse_missing and incomplete.any():
+        row = int(incomplete.argmax())
+        name = next(name for name, rows in gaps.items() if rows[row])
+        raise InputError(
+            f"{batch.place(row)}: {quote(name)} is missing. Fill the cell, or use --missing drop."
+        )
+    dropped = Tally(
+        missing_rows=int(incomplete.sum()),
+        zero_weight_rows=zero_weight_rows,
+        missing_by_column=+Counter({name: int(rows.sum()) for name, rows in gaps.items()}),
+    )
+    usable = present & ~incomplete
+    return batch if usable.all() else batch.take(np.flatnonzero(usable)), dropped
+
+
+def missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
+    """The missing cells of each column that has any. Infinity is refused."""
+    sound: set[Field] = set()
+    if batch.matrix is not None:
+        finite = np.isfinite(batch.matrix).all(axis=0)
+        sound = {column for column, at in batch.matrix_columns.items() if finite[at]}
+    gaps: dict[str, Mask] = {}
+    for column in fields:
+        if column in sound:
+            continue
+        values = batch[column]
+        rows: Mask = values.codes < 0 if column.kind in CATEGORY_KINDS else ~np.isfinite(values)
+        if not rows.any():
+            continue
+        if column.kind not in CATEGORY_KINDS and np.isinf(values).any():
+            row = int(np.isinf(values).argmax())
+            raise InputError(
+                f"{batch.place(row)}: {quote(column.name)} is infinite ({values[row]}). "
+                "Fix the value, or make it missing to drop the row."
+            )
+        gaps[column.name] = rows
+    return gaps
+
+
+def any_of(masks: Iterable[Mask], rows: int) -> Mask:
+    return reduce(np.logical_or, masks, np.zeros(rows, bool))
+
+
+def count_by_column(counts: Counter[str]) -> str:
+    return listing((f"{quote(name)} {rows:,}" for name, rows in counts.most_common()), 20)
+
+
+def tally_used(design: Design, batch: Batch) -> Tally:
+    """The tally of complete rows."""
+    weights = None if design.weights is None else np.asarray(batch[design.weights], np.float64)
+    levels = {}
+    for factor in design.categories:
+        coded = batch[factor.field]
+        totals = np.bincount(coded.codes, weights, len(coded.levels)).tolist()
+        levels[factor.name] = +Counter(dict(zip(coded.levels, totals, strict=True)))
+    if weights is None:
+        return Tally(batch.rows, weight=float(batch.rows), levels=levels)
+    log_weight = float(np.log(weights).sum())
+    return Tally(batch.rows, weight=float(weights.sum()), log_weight=log_weight, levels=levels)

@@ -1,0 +1,31 @@
+"""The errors and warnings that lineal raises."""
+
+import warnings
+from collections.abc import Iterable
+
+
+class LinealError(Exception):
+    """The base of every error that lineal raises."""
+
+
+class InputError(LinealError, ValueError):
+    """The data or a model file cannot be used."""
+
+
+class OptionError(InputError):
+    """An option has a value that lineal does not take, whatever the data."""
+
+
+class LinealWarning(UserWarning):
+    """The base of every warning that lineal gives."""
+
+
+def warn_caller(messages: Iterable[str]) -> None:
+    """Warn from a public function, pointing at the line that called it."""
+    for message in messages:
+        warnings.warn(message, LinealWarning, stacklevel=3)
+
+
+def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")

@@ -1,0 +1,113 @@
+"""Running a function over the parts of a source, in a fixed order."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+
+class Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+P = TypeVar("P", bound=Sized)
+R = TypeVar("R")
+
+
+class Executor(Protocol):
+    @property
+    def threads(self) -> int: ...
+
+    def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
+        """Results in the order of the parts, with only a few parts in memory at a time."""
+
+    def map_reduce(
+        self, parts: Iterable[P], function: Callable[[P], R], combine: Callable[[R, R], R]
+    ) -> R | None:
+        """Results combined in an order that timing cannot change; None without parts."""
+
+
+@dataclass(frozen=True)
+class Threads:
+    threads: int
+    # Opens one pass, and gives the function to tell each finished part's size to.
+    progress: Callable[[], AbstractContextManager[Callable[[int], None]]]
+
+    def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
+        with self.progress() as advance, blas_threads(1):
+            for size, result in self._run(iter(parts), function):
+                advance(size)
+                yield result
+
+    def map_reduce(
+        self, parts: Iterable[P], function: Callable[[P], R], combine: Callable[[R, R], R]
+    ) -> R | None:
+        return reduce_pairwise(self.map(parts, function), combine)
+
+    def _run(self, parts: Iterator[P], function: Callable[[P], R]) -> Iterator[tuple[int, R]]:
+        def work(part: P) -> tuple[int, R]:
+            # Overflow and NaN are read from results and reported with their cause.
+            with np.errstate(all="ignore"):
+                return part.size, function(part)
+
+        first = list(islice(parts, 2))
+        if self.threads == 1 or len(first) < 2:
+            yield from map(work, chain(first, parts))
+            return
+        pool = ThreadPoolExecutor(self.threads, "lineal")
+        pending: deque[Future[tuple[int, R]]] = deque()
+        try:
+            for part in chain(first, parts):
+                pending.append(pool.submit(work, part))
+                if len(pending) > 2 * self.threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def reduce_pairwise(items: Iterable[R], combine: Callable[[R, R], R]) -> R | None:
+    """Combine neighbours in a binary tree, so rounding grows with log n and not with n."""
+    stack: list[R] = []
+    for count, item in enumerate(items, start=1):
+        stack.append(item)
+        for _ in range((count & -count).bit_length() - 1):
+            stack[-2:] = [combine(*stack[-2:])]
+    while len(stack) > 1:
+        stack[-2:] = [combine(*stack[-2:])]
+    return stack[0] if stack else None
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Hold BLAS to `count` threads.
+
+    The setting belongs to the process. Where fits overlap, the last to finish restores what the
+    first one found.
+    """
+    with _limit_lock:
+        _limits.append(_blas().limit(limits=count))
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limits.pop().restore_original_limits()

@@ -1,0 +1,93 @@
+"""What a user should be told about a fit."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from lineal._design.screen import count_by_column
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import rounded
+from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
+from lineal._sources.base import level_name
+from lineal._text import counted, listing, quote, quoted_listing
+
+_FLOAT32_ROUNDING = 2.0**-23
+
+
+def cautions(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
+    yield from _about_rows(fitted)
+    yield from _about_levels(fitted)
+    yield from _about_terms(fitted, attempt, float32)
+    yield from _about_accuracy(fitted, attempt)
+
+
+def _about_rows(fitted: Fitted) -> Iterator[str]:
+    tally = fitted.tally
+    if tally.missing_rows:
+        yield (
+            f"Dropped {counted(tally.missing_rows, 'row')} with missing values "
+            f"({count_by_column(tally.missing_by_column)})."
+        )
+    if not fitted.df_resid:
+        terms = counted(len(fitted.coefficient_names), "term")
+        yield (
+            f"With {counted(fitted.n, 'row')} for {terms}, "
+            "no degrees of freedom are left: standard errors and tests are not estimable."
+        )
+
+
+def _about_levels(fitted: Fitted) -> Iterator[str]:
+    for factor, levels in fitted.levels.items():
+        name = quote(factor.field.name)
+        if len(levels) == 1:
+            yield (
+                f"{name} has the one level {quote(level_name(levels[0]))}, "
+                "so its effect is not estimable."
+            )
+        spellings = defaultdict(list)
+        for level in levels:
+            spellings[level_name(level).casefold()].append(level)
+        alike = [" and ".join(map(quote, group)) for group in spellings.values() if len(group) > 1]
+        if alike:
+            yield f"{name} has levels that differ only in case, kept apart: {listing(alike)}."
+
+
+def _about_terms(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
+    names = np.array(fitted.coefficient_names, dtype=object)
+    aliased = names[fitted.solution.aliased]
+    if len(aliased):
+        yield (
+            f"Aliased, so not estimable and given no slope: {quoted_listing(aliased)}. "
+            f"{'It is' if len(aliased) == 1 else 'Each is'} constant, "
+            "or a combination of earlier terms."
+        )
+    if not float32 or fitted.penalty.ridge:
+        return
+    factors = attempt.factors
+    names = names[factors.system.present]
+    is_float32 = np.array([name in float32 for name in names] + [False])
+    suspects = []
+    for row in np.flatnonzero(factors.kept & (factors.independence < _FLOAT32_ROUNDING)):
+        # A row of R⁻ᵀ is the column's regression vector over the norm of its residual.
+        vector = np.append(rounded(factors.inverse_root[row]), 0.0)
+        if _FLOAT32_ROUNDING * factors.parts_norm(vector)[is_float32].sum() >= 1:
+            suspects.append(names[row])
+    if suspects:
+        yield (
+            f"{quoted_listing(suspects)}: a combination of earlier terms to within float32's "
+            "rounding, so the slopes fit that rounding. Drop the term, or use float64 data."
+        )
+
+
+def _about_accuracy(fitted: Fitted, attempt: Attempt) -> Iterator[str]:
+    solution, accuracy = fitted.solution, attempt.accuracy
+    if not solution.residual_norm and not solution.explained_norm:
+        yield f"{quote(fitted.design.target.name)} is constant: R² and tests are not estimable."
+    elif accuracy.is_perfect_fit and fitted.df_resid:
+        yield "The fit is perfect to rounding, so its standard errors and tests mean nothing."
+    if solution.digits < WANTED_SUMMARY_DIGITS and not accuracy.is_flat:
+        yield (
+            f"The terms are so nearly dependent that the slopes are only known to "
+            f"{solution.digits:g} digits. Centre or drop the terms that repeat others."
+        )

@@ -1,0 +1,112 @@
+"""Tests, intervals and measures of fit, by R's conventions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import LinealError
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import Floats
+from lineal._solvers.solution import unshifted_root
+
+
+def sigma(fitted: Fitted) -> float:
+    """The estimate of the noise's standard deviation whose square is unbiased."""
+    df = fitted.df_resid
+    return fitted.solution.residual_norm / math.sqrt(df) if df else math.nan
+
+
+def covariance(fitted: Fitted) -> Floats:
+    """σ²(XᵀWX)⁻¹, with NaN in the rows and columns of aliased terms."""
+    if fitted.se == "none":
+        cause = "uses ridge" if fitted.penalty.ridge else 'was fitted with se="none"'
+        raise LinealError(f"The model has no covariance, since it {cause}.")
+    factors = fitted.factorise()
+    mantissa, power = math.frexp(sigma(fitted))
+    root = unshifted_root(factors) * mantissa
+    exponent = power - factors.system.exponent[:-1]
+    present, aliased = factors.system.present, fitted.solution.aliased
+    matrix = np.zeros((len(present), len(present)))
+    with np.errstate(over="ignore"):
+        matrix[np.ix_(present, present)] = np.ldexp(root.T @ root, exponent[:, None] + exponent)
+    matrix[aliased] = matrix[:, aliased] = np.nan
+    return matrix
+
+
+def results(fitted: Fitted) -> dict[str, Any]:
+    """What `to_dict` gives: only values that strict JSON can hold."""
+    solution = fitted.solution
+    with np.errstate(all="ignore"):
+        table, measures = _coefficient_table(fitted), _measures(fitted)
+    return {
+        "coefficients": [
+            {"term": name} | {key: _finite(column[row]) for key, column in table.items()}
+            for row, name in enumerate(fitted.coefficient_names)
+        ],
+        "n": fitted.n,
+        "n_missing": fitted.tally.missing_rows,
+        "rank": fitted.rank,
+        "df_resid": fitted.df_resid,
+        **{key: _finite(value) for key, value in measures.items()},
+        "solver": "exact",
+        "converged": True,
+        "se": fitted.se,
+        "ridge": fitted.penalty.ridge,
+        "digits": solution.digits,
+        "summary_digits": solution.summary_digits,
+        "warnings": list(fitted.warnings),
+    }
+
+
+def _coefficient_table(fitted: Fitted) -> dict[str, Floats]:
+    from scipy.special import stdtr, stdtrit
+
+    solution = fitted.solution
+    estimate = np.where(solution.aliased, np.nan, solution.estimates)
+    stderr = np.where(solution.aliased, np.nan, solution.unit_errors * sigma(fitted))
+    if fitted.se == "none":
+        stderr[:] = np.nan
+    t = estimate / stderr
+    margin = stdtrit(float(fitted.df_resid), 0.975) * stderr
+    return {
+        "estimate": estimate,
+        "stderr": stderr,
+        "t": t,
+        "p": 2 * stdtr(float(fitted.df_resid), -np.abs(t)),
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+    }
+
+
+def _measures(fitted: Fitted) -> dict[str, float]:
+    from scipy.special import fdtrc
+
+    solution, design = fitted.solution, fitted.design
+    n, df_resid = np.float64(fitted.n), np.float64(fitted.df_resid)
+    df_model = np.float64(fitted.rank - design.intercept)
+    residual, explained = np.float64(solution.residual_norm), np.float64(solution.explained_norm)
+    total = np.hypot(residual, explained)
+    f = (explained / residual) ** 2 * df_resid / df_model if df_resid else np.nan
+    log_weight = fitted.tally.log_weight if design.weight_kind == "precision" else 0.0
+    loglik = (log_weight - n * (np.log(2 * np.pi / n) + 1 + 2 * np.log(residual))) / 2
+    # The variance counts as a parameter. A penalised fit has no whole number of them.
+    parameters = np.nan if fitted.penalty.ridge else fitted.rank + 1
+    if fitted.se == "none":
+        f = np.nan
+    return {
+        "loss": (np.hypot(residual, solution.penalty_norm) / np.sqrt(fitted.tally.weight)) ** 2 / 2,
+        "sigma": sigma(fitted),
+        "sigma2_mle": (residual / np.sqrt(n)) ** 2,
+        "r2": (explained / total) ** 2,
+        "adj_r2": 1 - (residual / total) ** 2 * (n - design.intercept) / df_resid,
+        "f": f,
+        "f_p": fdtrc(df_model, df_resid, f),
+        "loglik": loglik,
+        "aic": -2 * loglik + 2 * parameters,
+        "bic": -2 * loglik + np.log(n) * parameters,
+    }
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,142 @@
+"""Predictions for a batch, with an account of the rows left blank."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lineal._design.block import dense_columns, numeric_product
+from lineal._design.design import Factor, Term, categories_of
+from lineal._design.screen import any_of, count_by_column, missing_cells
+from lineal._errors import InputError, require_choice
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import Floats, Integers
+from lineal._sources.base import Batch, batch_rows, level_name
+from lineal._text import counted, quote
+
+_NAMED_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The rows that could not be predicted as they are."""
+
+    missing_rows: int = 0
+    missing_by_column: Counter[str] = field(default_factory=Counter)
+    # Rows by (factor, level). Beyond the first thousand, levels are counted under None.
+    unseen: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    notes: tuple[str, ...] = ()
+
+    def __add__(self, later: Gaps) -> Gaps:
+        unseen = self.unseen.copy()
+        for key, rows in later.unseen.items():
+            unseen[key if key in unseen or len(unseen) < _NAMED_LEVELS else (key[0], None)] += rows
+        return Gaps(
+            self.missing_rows + later.missing_rows,
+            self.missing_by_column + later.missing_by_column,
+            unseen,
+            self.notes + later.notes,
+        )
+
+    def warnings(self, outcome: str, unseen: str) -> list[str]:
+        found = list(self.notes)
+        if self.missing_rows:
+            found.append(
+                f"{counted(self.missing_rows, 'row')} with missing values "
+                f"({count_by_column(self.missing_by_column)}): {outcome}."
+            )
+        for factor in dict.fromkeys(name for name, _ in self.unseen):
+            levels = [
+                f"{'others' if level is None else quote(level)}, {counted(rows, 'row')}"
+                for (name, level), rows in self.unseen.most_common()
+                if name == factor
+            ]
+            shown = "; ".join(levels[:5]) + ("; and more" if len(levels) > 5 else "")
+            found.append(
+                f"{quote(factor)} has {'a level' if len(levels) == 1 else 'levels'} not seen in "
+                f"training ({shown}): "
+                f"{'given the average effect' if unseen == 'average' else outcome}. See --unseen."
+            )
+        return found
+
+
+class Predictor:
+    def __init__(self, fitted: Fitted, unseen: str) -> None:
+        require_choice("unseen", unseen, ("blank", "average", "error"))
+        self.fitted, self.unseen = fitted, unseen
+        design = fitted.design
+        self._position = {
+            factor: {level: index for index, level in enumerate(levels)}
+            for factor, levels in fitted.levels.items()
+        }
+        self._dense_slopes = fitted.slopes[[not column.levels for column in fitted.columns]]
+        self._effects = {term: self._effect_table(term) for term in design.coded_terms}
+
+    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
+        design = self.fitted.design
+        values = self._dense_part(batch)
+        positions, unseen = {}, Counter[tuple[str, str | None]]()
+        for factor in design.categories:
+            positions[factor] = self._level_positions(factor, batch, unseen)
+        for term, table in self._effects.items():
+            effect = table[tuple(positions[factor] for factor in categories_of(term))]
+            numbers = numeric_product(term, batch)
+            values += effect if numbers is None else effect * numbers
+        if np.isfinite(values.sum()):
+            return values, Gaps(unseen=unseen, notes=batch.notes)
+        gaps = missing_cells(batch, design.predictor_fields)
+        missing = any_of(gaps.values(), batch.rows)
+        by_column = Counter({name: int(rows.sum()) for name, rows in gaps.items()})
+        return values, Gaps(int(missing.sum()), by_column, unseen, batch.notes)
+
+    def _dense_part(self, batch: Batch) -> Floats:
+        matrix, vectors = dense_columns(self.fitted.design, batch)
+        slopes = self._dense_slopes
+        values = np.zeros(batch.rows)
+        if matrix.size:
+            # NumPy would convert a whole matrix of another type at once.
+            step = batch.rows if matrix.dtype == np.float64 else batch_rows(len(slopes))
+            for start in range(0, batch.rows, step):
+                rows = np.asarray(matrix[start : start + step], dtype=np.float64)
+                np.matmul(rows, slopes, out=values[start : start + step])
+        for slope, vector in zip(slopes, vectors, strict=False):
+            values += np.multiply(vector, slope, dtype=np.float64)
+        values += self.fitted.intercept
+        return values
+
+    def _effect_table(self, term: Term) -> Floats:
+        """A term's slopes by level. Each axis ends in the effects of unseen and missing levels."""
+        factors = categories_of(term)
+        table = np.zeros([len(self._position[factor]) for factor in factors])
+        for column, slope in zip(self.fitted.columns, self.fitted.slopes, strict=True):
+            if column.term == term:
+                places = zip(factors, column.levels, strict=True)
+                table[tuple(self._position[factor][level] for factor, level in places)] = slope
+        for axis, factor in enumerate(factors):
+            weights = self.fitted.tally.levels[factor.name]
+            shares = [weights[level] for level in self._position[factor]]
+            average = np.average(table, axis, shares, keepdims=True)
+            blank = np.full(average.shape, np.nan)
+            table = np.concatenate(
+                [table, average if self.unseen == "average" else blank, blank], axis
+            )
+        return table
+
+    def _level_positions(
+        self, factor: Factor, batch: Batch, unseen: Counter[tuple[str, str | None]]
+    ) -> Integers:
+        coded, known = batch[factor.field], self._position[factor]
+        lookup = [known.get(level, len(known)) for level in coded.levels]
+        positions: Integers = np.array([*lookup, len(known) + 1])[coded.codes]
+        rows = np.flatnonzero(positions == len(known))
+        if len(rows) and self.unseen == "error":
+            level = level_name(coded.levels[coded.codes[rows[0]]])
+            raise InputError(
+                f"{batch.place(int(rows[0]))}: {quote(factor.field.name)} has a level not seen in "
+                f"training ({quote(level)}). See --unseen."
+            )
+        for code, count in zip(*np.unique(coded.codes[rows], return_counts=True), strict=True):
+            unseen[factor.field.name, level_name(coded.levels[code])] += int(count)
+        return positions

@@ -1,0 +1,102 @@
+"""The public face of a fitted model."""
+
+import os
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lineal import _storage
+from lineal._errors import warn_caller
+from lineal._fitted import Fitted
+from lineal._inference import classical
+from lineal._inference.predictor import Predictor
+from lineal._run.predict import Predictions, score_model
+
+Unseen = Literal["blank", "average", "error"]
+
+
+class Model:
+    """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes or holds rows."""
+
+    __slots__ = ("_fitted", "_predictors")
+
+    def __init__(self, fitted: Fitted, /) -> None:
+        self._fitted = fitted
+        self._predictors: dict[str, Predictor] = {}
+
+    @property
+    def coef(self) -> NDArray[np.float64]:
+        """The slopes, in the order of `terms`. An aliased term has slope 0."""
+        slopes = self._fitted.slopes
+        slopes.flags.writeable = False
+        return slopes
+
+    @property
+    def intercept(self) -> float:
+        """0.0 for a model without one."""
+        return self._fitted.intercept
+
+    @property
+    def terms(self) -> list[str]:
+        """The slopes' names: x0, x1, … for a matrix."""
+        return [column.name for column in self._fitted.columns]
+
+    @property
+    def digits(self) -> float | None:
+        """A lower bound on the correct significant digits of the slopes."""
+        return self._fitted.solution.digits
+
+    @property
+    def summary_digits(self) -> float | None:
+        """The same bound for the standard errors, and for the stored cross-products."""
+        return self._fitted.solution.summary_digits
+
+    def cov(self) -> NDArray[np.float64]:
+        """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
+        return classical.covariance(self._fitted)
+
+    def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
+        """One prediction for each row of `data`, whose columns are matched by name.
+
+        A row with a missing cell gets NaN, with a warning. So does a level that was not in the
+        training data, unless `unseen` is "average" (the levels' mean effect) or "error".
+        """
+        predictions = Predictions(self._predictor(unseen), data)
+        parts = [values for (values,) in predictions]
+        warn_caller(predictions.warnings)
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+
+    def score(
+        self, data: Any, target: Any = None, *, weights: Any = None, unseen: Unseen = "blank"
+    ) -> dict[str, Any]:
+        """`n`, `mse`, `rmse`, `mae` and `r2` over the rows of `data` that can be predicted.
+
+        `target` and `weights` are columns or vectors. They default to the columns of the fit.
+        """
+        scores, warnings = score_model(self._predictor(unseen), data, target, weights)
+        warn_caller(warnings)
+        return scores
+
+    def to_dict(self) -> dict[str, Any]:
+        """The coefficient table and the measures of fit, as `--json` prints them."""
+        return classical.results(self._fitted)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON. If that fails, a file already at `path` stays whole."""
+        _storage.save(self._fitted, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Model":
+        """Read a model that `save` or `lineal fit -o` wrote."""
+        return Model(_storage.load(path))
+
+    def __repr__(self) -> str:
+        from lineal._report.table import format_table
+
+        return format_table(self._fitted)
+
+    def _predictor(self, unseen: str) -> Predictor:
+        if unseen not in self._predictors:
+            self._predictors[unseen] = Predictor(self._fitted, unseen)
+        return self._predictors[unseen]

@@ -1,0 +1,37 @@
+"""Writing a file so that a failure leaves the old one whole."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from lineal._errors import LinealError
+from lineal._text import printable, reason
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a draft that takes the place of `path` once it is complete and on disk."""
+    named = Path(path).expanduser()
+    try:
+        if named.exists() and not named.is_file():
+            # A device or a pipe is written to, never replaced.
+            with named.open("wb") as stream:
+                yield stream
+            return
+        target = named.resolve()
+        draft = target.with_name(f".lineal-{os.urandom(6).hex()}.part")
+        try:
+            with draft.open("xb") as stream:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise LinealError(f"Cannot write {printable(str(path))}: {reason(error)}.") from error

@@ -1,0 +1,80 @@
+"""Predictions as a CSV or Parquet file, written as they come."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lineal._errors import InputError
+from lineal._sources import arrow
+from lineal._sources.arrow import Arrow
+from lineal._text import reason
+
+# A spreadsheet runs a cell that begins so, unless it is a plain number.
+_FORMULA = r"\s*[-=+@\t\r](?s:.*)"
+_PLAIN_NUMBER = r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?"
+_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+
+
+def write_csv(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[Any]]) -> None:
+    # Nothing is written before the first batch, so a refused input leaves no stray header.
+    batches = iter(batches)
+    first = list(islice(batches, 1))
+    stream.write(",".join(map(_heading, names)).encode() + b"\n")
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    for columns in chain(first, batches):
+        buffer = pa.BufferOutputStream()
+        try:
+            arrays = [_inert(_as_arrow(column), stream.isatty()) for column in columns]
+            table = pa.Table.from_arrays(arrays, list(names))
+            pyarrow.csv.write_csv(table, buffer, options)
+        except pa.ArrowException as error:
+            raise InputError(f"A kept column cannot be written as CSV: {reason(error)}.") from None
+        text = buffer.getvalue().to_pybytes()
+        # A line with nothing on it would be skipped by most readers, and shift every later row.
+        if len(names) == 1 and arrays[0].null_count:
+            text = b"".join((line or b'""') + b"\n" for line in text.splitlines())
+        stream.write(text)
+
+
+def write_parquet(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[Any]]) -> None:
+    import pyarrow.parquet as pq
+
+    tables = (
+        pa.Table.from_arrays(list(map(_as_arrow, columns)), list(names)) for columns in batches
+    )
+    first = next(tables, pa.Table.from_batches([], pa.schema((n, pa.float64()) for n in names)))
+    with pq.ParquetWriter(stream, first.schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(first.schema))
+            except pa.ArrowException as error:
+                raise InputError(f"A kept column changes its type: {reason(error)}.") from None
+
+
+def _as_arrow(column: Any) -> Arrow:
+    return arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
+
+
+def _heading(name: str) -> str:
+    inert = _inert(arrow.from_strings([name]), is_terminal=True)[0].as_py()
+    return '"{}"'.format(inert.replace('"', '""')) if set(inert) & set(',"\r\n') else str(inert)
+
+
+def _inert(column: Arrow, is_terminal: bool) -> Arrow:
+    """Text that stays text in a spreadsheet and on a terminal."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if not arrow.is_text(column.type):
+        return column
+    if is_terminal:
+        column = pc.replace_substring_regex(column, _CONTROL, "\ufffd")
+    live = arrow.matching(column, _FORMULA) & ~arrow.matching(column, _PLAIN_NUMBER)
+    if not live.any():
+        return column
+    is_live = pc.cast(arrow.from_numpy(live.view("uint8")), pa.bool_())
+    return pc.if_else(is_live, pc.utf8_replace_slice(column, 0, 0, "'"), column)

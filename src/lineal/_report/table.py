@@ -1,0 +1,115 @@
+"""The printed coefficient table."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from lineal._design.coding import baselines
+from lineal._fitted import Fitted
+from lineal._inference.classical import results
+from lineal._sources.base import level_name
+from lineal._text import counted, listing, printable, shorten
+
+_NAME_LENGTH = 60
+_NOTHING = "-"
+_HEADINGS = {
+    "estimate": "estimate",
+    "stderr": "std. error",
+    "t": "t",
+    "p": "p",
+    "conf_low": "95% low",
+    "conf_high": "95% high",
+}
+
+
+def format_table(fitted: Fitted) -> str:
+    found = results(fitted)
+    sections = [_heading(fitted), _coefficients(fitted, found), _footing(fitted, found)]
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections)
+
+
+def format_scores(scores: dict[str, Any]) -> str:
+    rows = [
+        [name, f"{value:,}" if name == "n" else _number(value)] for name, value in scores.items()
+    ]
+    return "\n".join(_aligned(rows))
+
+
+def _heading(fitted: Fitted) -> Iterator[str]:
+    design, tally, penalty = fitted.design, fitted.tally, fitted.penalty
+    traits = ["exact solver"]
+    if not design.intercept:
+        traits.append("no intercept")
+    if design.weights:
+        traits.append(f"{design.weight_kind} weights {design.weights.name}")
+    if penalty.ridge:
+        traits.append(f"ridge {penalty.ridge:g}{' (standardized)' if penalty.standardize else ''}")
+    traits.append(f"at least {int(fitted.solution.digits)} correct digits")
+    yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
+    rows = [f"{counted(tally.rows, 'row')} used"]
+    if fitted.n != tally.rows:
+        rows[0] += f" for {counted(fitted.n, 'observation')}"
+    rows.append(f"{tally.missing_rows:,} dropped for missing values")
+    if tally.zero_weight_rows:
+        rows.append(f"{tally.zero_weight_rows:,} of weight 0")
+    yield ", ".join(rows)
+
+
+def _coefficients(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
+    keys = list(_HEADINGS) if fitted.se != "none" else ["estimate"]
+    rows = [["term", *(_HEADINGS[key] for key in keys)]]
+    for entry in found["coefficients"]:
+        cells = [_cell(key, entry[key]) for key in keys]
+        if entry["estimate"] is None:
+            cells = ["aliased"] + [""] * (len(keys) - 1)
+        rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
+    return _aligned(rows)
+
+
+def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
+    bases = baselines(fitted.design, fitted.levels)
+    if bases:
+        named = (f"{name} = {level_name(level)}" for name, level in bases.items())
+        yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
+    if fitted.left_out:
+        yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    shown = {key: _number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
+    fit = f"R² {shown['r2']}, adjusted {shown['adj_r2']}"
+    if found["f"] is not None:
+        df_model = fitted.rank - fitted.design.intercept
+        fit += f"; F {shown['f']} on {df_model:,} and {fitted.df_resid:,} df"
+        fit += f", p {_cell('p', found['f_p'])}"
+    yield fit
+    variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]
+    yield (
+        f"Noise: σ {shown['sigma']}; σ² {_number(variance, 4)} unbiased, "
+        f"{shown['sigma2_mle']} by maximum likelihood"
+    )
+    criteria = {"Log-likelihood": found["loglik"], "AIC": found["aic"], "BIC": found["bic"]}
+    if found["loglik"] is not None:
+        yield ", ".join(
+            f"{name} {value:.2f}" for name, value in criteria.items() if value is not None
+        )
+
+
+def _cell(key: str, value: float | None) -> str:
+    if value is not None and key == "p":
+        return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
+    if value is not None and key == "t" and abs(value) < 1e5:
+        return f"{value:.2f}"
+    return _number(value, 6 if key == "estimate" else 4)
+
+
+def _number(value: float | None, digits: int = 6) -> str:
+    if value is None:
+        return _NOTHING
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e8 else f"{value:.{digits}g}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        yield "  ".join([name + " " * (widths[0] - cell_len(name)), *padded]).rstrip()

@@ -1,0 +1,1 @@
+"""The orchestrator: picks the executor and drives the passes over the data."""

@@ -1,0 +1,160 @@
+"""The normal equations, climbing to more precision only as far as the data demands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from lineal._design.coding import columns_of, sorted_levels
+from lineal._design.screen import count_by_column
+from lineal._errors import InputError, require_choice
+from lineal._executor import blas_threads
+from lineal._machine import require_room_for
+from lineal._solvers.factor import Factorisation
+from lineal._solvers.solution import Accuracy, accuracy_of
+from lineal._solvers.system import Penalty, system_of
+from lineal._summary.fast import COMPILED_VALUES, summarise_fast
+from lineal._summary.high import summarise_high
+from lineal._summary.passes import Passes, Reducer, Total
+from lineal._summary.probe import probe_products
+from lineal._summary.summary import Probe, Summary
+from lineal._text import counted
+
+WANTED_DIGITS = 10
+WANTED_SUMMARY_DIGITS = 8
+# Up to this many values, double-double takes only milliseconds.
+_SMALL_VALUES = 2**18
+# Up to this many columns, a precise summary is factored in double-double without a first try.
+_CHEAP_FACTORISATION = 600
+# More probes than this cost as much as accumulating everything precisely.
+_MAX_PROBES = 8
+
+_FAST = Reducer(summarise_high, in_place=summarise_fast)
+_HIGH = Reducer(summarise_high)
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The exact solver: the normal equations, in O(nm² + m³) time and O(m²) memory.
+
+    Args:
+        precision: "auto" works in float64 where that gives at least 10 digits. "high" always
+            accumulates in double-double.
+    """
+
+    precision: Literal["auto", "high"] = "auto"
+
+    def __post_init__(self) -> None:
+        require_choice("precision", self.precision, ("auto", "high"))
+
+
+@dataclass(frozen=True)
+class Attempt:
+    total: Total[Summary]
+    factors: Factorisation
+    accuracy: Accuracy
+
+    @property
+    def summary(self) -> Summary:
+        return self.factors.system.summary
+
+    @property
+    def has_good_target(self) -> bool:
+        accuracy = self.accuracy
+        return (accuracy.slopes >= WANTED_DIGITS or accuracy.is_flat) and (
+            accuracy.residual >= WANTED_SUMMARY_DIGITS or accuracy.is_perfect_fit
+        )
+
+    @property
+    def has_good_summary(self) -> bool:
+        return self.accuracy.summary >= WANTED_SUMMARY_DIGITS
+
+    @property
+    def is_good(self) -> bool:
+        return self.has_good_target and self.has_good_summary and not self.factors.doubtful
+
+
+def solve_exactly(solver: Exact, passes: Passes, penalty: Penalty) -> Attempt:
+    source, width = passes.source, len(passes.design.terms) + 2
+    require_room_for(width - 2)
+    is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
+    ladder = _Ladder(passes, penalty)
+    # Rows that cannot be read again get full precision at once: there is no second chance.
+    if solver.precision == "auto" and source.repeatable and not is_small:
+        attempt = ladder.factor(ladder.summarise(_FAST), precise=False)
+        if attempt.has_good_summary and not attempt.is_good:
+            attempt = ladder.probe(attempt)
+        if attempt.is_good:
+            return attempt
+    total = ladder.summarise(_HIGH)
+    if total.value is not None and total.value.size > _CHEAP_FACTORISATION:
+        attempt = ladder.factor(total, precise=False)
+        if attempt.is_good and solver.precision == "auto":
+            return attempt
+    attempt = ladder.factor(total, precise=True)
+    return ladder.probe(attempt) if source.repeatable and not attempt.has_good_target else attempt
+
+
+class _Ladder:
+    def __init__(self, passes: Passes, penalty: Penalty) -> None:
+        self._passes, self._penalty = passes, penalty
+
+    def summarise(self, reducer: Reducer[Summary]) -> Total[Summary]:
+        total = self._passes.run(reducer)
+        if total.value is None:
+            raise self._no_rows(total)
+        summary = total.value
+        if not self._passes.design.intercept:
+            summary = summary.shifted(np.zeros(summary.dense))
+        return replace(total, value=summary.normalised())
+
+    def factor(self, total: Total[Summary], precise: bool) -> Attempt:
+        assert total.value is not None
+        design = self._passes.design
+        columns = columns_of(design, sorted_levels(design, total.tally))
+        system = system_of(total.value, design, columns, self._penalty)
+        if precise:
+            require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
+        # BLAS threads spin for a while after each call, which only a large system repays.
+        with blas_threads(self._passes.executor.threads if system.size > 500 else 1):
+            factors = Factorisation(system, precise)
+            return Attempt(total, factors, accuracy_of(factors))
+
+    def probe(self, attempt: Attempt) -> Attempt:
+        """Iterative refinement: one O(nm) pass settles the slopes and any doubtful column."""
+        factors, summary, tally = attempt.factors, attempt.summary, attempt.total.tally
+        system = factors.system
+        wanted = dict(factors.doubtful)
+        if not attempt.has_good_target:
+            wanted[system.size - 1] = factors.target
+        if len(wanted) > _MAX_PROBES:
+            return attempt
+        vectors = np.zeros((len(wanted), summary.size))
+        for vector, (row, regression) in zip(vectors, wanted.items(), strict=True):
+            vector[system.columns] = np.ldexp(
+                regression.vector.hi, system.rescale - system.rescale[row]
+            )
+        large = tally.rows * summary.dense >= COMPILED_VALUES
+        products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
+        again = self._passes.run(Reducer(products))
+        if again.value is None or again.tally.rows != tally.rows:
+            raise InputError(f"{self._passes.source.name} changed while it was being read.")
+        probes = {
+            int(system.columns[row]): Probe(vectors[index], again.value[index])
+            for index, row in enumerate(wanted)
+        }
+        probed = replace(attempt.total, value=replace(summary, probes=probes))
+        return self.factor(probed, factors.precise)
+
+    def _no_rows(self, total: Total[Summary]) -> InputError:
+        tally, causes = total.tally, []
+        if tally.missing_rows:
+            causes.append(f"{counted(tally.missing_rows, 'row')} with missing values")
+            causes[-1] += f" ({count_by_column(tally.missing_by_column)})"
+        if tally.zero_weight_rows:
+            causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
+        only = f", only {' and '.join(causes)}" if causes else ""
+        return InputError(f"{self._passes.source.name} has no rows to fit{only}.")

@@ -1,0 +1,121 @@
+"""The normal equations of one model, picked out of a summary."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._design.coding import Column
+from lineal._design.design import Design, numerics_of
+from lineal._kernels.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of
+from lineal._summary.summary import Summary
+
+
+@dataclass(frozen=True)
+class Penalty:
+    ridge: float = 0.0
+    standardize: bool = False
+
+
+@dataclass(frozen=True)
+class System:
+    """The intercept if any, the slopes, then the target. Columns without rows are left out.
+
+    Column j is column `columns[j]` of the summary, times `2**rescale[j]`.
+    """
+
+    summary: Summary
+    intercept: bool
+    columns: Integers
+    # Whether each coefficient of the model has a column here.
+    present: Mask
+    rescale: Integers
+    penalty: DD
+    # The norm of each column about its mean.
+    spread: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
+    @property
+    def exponent(self) -> Integers:
+        return self.summary.exponent[self.columns] - self.rescale
+
+    @property
+    def error(self) -> Floats:
+        return np.ldexp(self.summary.error[self.columns], self.rescale)
+
+    @property
+    def diagonal(self) -> Floats:
+        return np.ldexp(self.summary.diagonal[self.columns], 2 * self.rescale) + self.penalty.hi
+
+    @property
+    def offset(self) -> Floats:
+        """Each column's shift, as a multiple of the column of ones."""
+        shift = np.pad(self.summary.shift, (0, len(self.summary.keys)))
+        return np.asarray(np.ldexp(shift[self.columns], self.summary.exponent[0] - self.exponent))
+
+    @property
+    def uncentred_norm(self) -> Floats:
+        ones = self.summary.panel.hi[:, 0]
+        mean = np.ldexp(ones[self.columns], self.rescale) / ones[0] + self.offset
+        return np.asarray(np.hypot(self.spread, mean * np.sqrt(ones[0])))
+
+    def matrix(self, precise: bool) -> Reals:
+        matrix = self.summary.matrix(self.columns, precise)
+        if self.rescale.any():
+            both = self.rescale[:, None] + self.rescale
+            matrix = matrix.ldexp(both) if precise else np.ldexp(matrix, both)
+        matrix[np.diag_indices(self.size)] += self.penalty if precise else self.penalty.hi
+        return matrix
+
+
+def system_of(
+    summary: Summary, design: Design, columns: Sequence[Column], penalty: Penalty
+) -> System:
+    dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
+    coded = {term: index for index, term in enumerate(design.coded_terms)}
+    slopes = [
+        dense.get(column.term) or summary.position.get((coded[column.term], column.levels), -1)
+        for column in columns
+    ]
+    wanted = np.array([0] * design.intercept + slopes + [summary.target])
+    is_scaled = [False] * design.intercept + [bool(numerics_of(c.term)) for c in columns] + [False]
+    present = wanted >= 0
+    indices = wanted[present]
+    variation = _variation(summary, indices)
+
+    # W·ridge·βⱼ² joins the sum of squares, so W·ridge joins the diagonal.
+    mantissa, power = np.frexp(penalty.ridge)
+    amounts = summary.panel[np.zeros_like(indices), 0]
+    exponent = summary.exponent[indices]
+    powers = power + 2 * (summary.exponent[0] - exponent)
+    if penalty.standardize:
+        scaled = np.array(is_scaled)[present]
+        amounts[scaled], powers[scaled] = variation[scaled], power
+    amounts = amounts * mantissa
+    amounts[[-1, 0] if design.intercept else [-1]] = 0.0
+    # A penalty may dwarf its column by more than float64 spans: then it sets the column's scale.
+    rescale = np.where(amounts.hi > 0, np.minimum(-(powers + exponent_of(amounts.hi)) // 2, 0), 0)
+    # A constant column has no scale but that of its shift.
+    shift = np.pad(summary.shift, (0, len(summary.keys)))[indices]
+    by_shift = exponent - exponent_of(shift) - summary.exponent[0]
+    rescale = np.where(summary.diagonal[indices] > 0, rescale, np.minimum(rescale, by_shift))
+    return System(
+        summary,
+        design.intercept,
+        indices,
+        present[:-1],
+        rescale,
+        amounts.ldexp(powers + 2 * rescale),
+        np.ldexp(np.sqrt(variation.hi), rescale),
+    )
+
+
+def _variation(summary: Summary, indices: Integers) -> DD:
+    """Σw(x − mean)² of each column."""
+    sums = summary.panel[indices, 0]
+    variation = summary.squares[indices] - sums * sums / summary.panel[:1, 0]
+    variation[variation.hi < 0] = 0.0
+    return variation

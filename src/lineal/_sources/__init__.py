@@ -1,0 +1,1 @@
+"""Whatever holds the rows, read as batches of columns."""

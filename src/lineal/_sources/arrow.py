@@ -1,0 +1,86 @@
+"""Between Arrow and NumPy, through buffers.
+
+PyArrow's own `array`, `scalar` and `to_numpy` import pandas where it is installed, which takes
+longer than fitting a million rows.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lineal._kernels.doubledouble import Mask
+from lineal._sources.base import Numbers
+
+Arrow: TypeAlias = Any
+
+
+def contiguous(column: Arrow) -> Arrow:
+    """One array of an ordinary type."""
+    if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks == 1:
+            column = column.chunk(0)
+        elif pa.types.is_dictionary(column.type) and column.num_chunks:
+            return pa.concat_arrays([contiguous(chunk) for chunk in column.chunks])
+        else:
+            column = column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        return pa.DictionaryArray.from_arrays(
+            pc.cast(column.indices, pa.int32()), contiguous(column.dictionary), safe=False
+        )
+    if pa.types.is_string_view(column.type):
+        return pc.cast(column, pa.large_string())
+    if pa.types.is_run_end_encoded(column.type):
+        return contiguous(pc.run_end_decode(column))
+    return column
+
+
+def is_text(arrow_type: Any) -> bool:
+    return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
+
+
+def numbers(array: Arrow, missing: float = np.nan) -> Numbers:
+    """Integers or floats, as a view unless there are nulls to fill."""
+    kind = "f" if pa.types.is_floating(array.type) else "i"
+    kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
+    dtype = np.dtype(f"{kind}{array.type.bit_width // 8}")
+    if not len(array):
+        return np.empty(0, dtype)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    if array.null_count:
+        return np.where(_bits(array, 0), values, missing)
+    return values
+
+
+def mask(array: Arrow) -> Mask:
+    """Booleans, with null as False."""
+    if not len(array):
+        return np.empty(0, bool)
+    return _bits(array, 1) & _bits(array, 0) if array.null_count else _bits(array, 1)
+
+
+def matching(text: Arrow, pattern: str) -> Mask:
+    return mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def from_numpy(values: Numbers) -> Arrow:
+    """An Arrow array of integers or floats, with NaN as null."""
+    values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
+    valid = pa.py_buffer(np.packbits(values == values, bitorder="little"))
+    arrow_type = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(arrow_type, len(values), [valid, pa.py_buffer(values)])
+
+
+def from_strings(strings: Sequence[str]) -> Arrow:
+    encoded = [text.encode(errors="replace") for text in strings]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def _bits(array: Arrow, buffer: int) -> Mask:
+    skipped, first = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped)
+    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)

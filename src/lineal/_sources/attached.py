@@ -1,0 +1,61 @@
+"""A source with vectors beside it: a target or weights that are not among its columns."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lineal._errors import InputError
+from lineal._sources.base import Batch, Field, Numbers, Part, Source
+from lineal._sources.profile import Profile
+from lineal._text import counted, quote
+
+
+class Attached(Source):
+    def __init__(self, source: Source, vectors: Mapping[str, Numbers]) -> None:
+        self._source, self._vectors = source, vectors
+        self.name, self.repeatable = source.name, source.repeatable
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [*(name for name in self._source.names if name not in self._vectors), *self._vectors]
+
+    @property
+    def rows(self) -> int | None:
+        return self._source.rows
+
+    @property
+    def size(self) -> int | None:
+        return self._source.size
+
+    def profile(self, name: str) -> Profile:
+        if name not in self._vectors:
+            return self._source.profile(name)
+        vector = self._vectors[name]
+        return Profile(len(vector), Counter(["number"]), float32=vector.dtype == np.float32)
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        own = [field for field in fields if field.name in self._vectors]
+        rest = [field for field in fields if field.name not in self._vectors]
+        shortest = min(map(len, self._vectors.values()))
+        start = 0
+        for part in self._source.parts(rest, threads):
+            rows = sum(batch.rows for batch in part.batches()) if part.rows is None else part.rows
+            # Once a vector has run out, only count the rows, for the message.
+            if start + rows <= shortest:
+                yield Part(partial(self._read, part, own, start), part.size, rows)
+            start += rows
+        for name, vector in self._vectors.items():
+            if len(vector) != start:
+                raise InputError(
+                    f"The lengths differ: {self.name} has {counted(start, 'row')}, "
+                    f"but {quote(name)} has {counted(len(vector), 'value')}."
+                )
+
+    def _read(self, part: Part, fields: Sequence[Field], start: int) -> Iterator[Batch]:
+        for batch in part.batches():
+            extra = {f: self._vectors[f.name][start : start + batch.rows] for f in fields}
+            yield replace(batch, columns={**batch.columns, **extra})
+            start += batch.rows

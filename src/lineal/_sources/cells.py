@@ -1,0 +1,155 @@
+"""How the text of a cell becomes a number, a date or a missing value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lineal._kernels.doubledouble import Floats, Mask
+from lineal._sources import arrow
+from lineal._sources.arrow import Arrow
+
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+# Missing in any column, spelled exactly so: "Na" and "None" are real levels.
+MARKERS = ("NA", "N/A", "NaN", "null", "NULL", "<NA>", "\\N", *_SPREADSHEET_ERRORS)
+# Missing among numbers, in any letter case.
+_NUMBER_MARKERS = (*MARKERS, "None", "-nan", "NaT", "n.a.")
+
+BOOLEAN = "(?i:true|false)"
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
+ISO_DATE = rf"\d{{4}}[-/.]\d\d[-/.]\d\d(?:[T ]{_TIME})?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
+ODD_DATE = (
+    rf"(?:\d{{1,2}}[-/.]\d{{1,2}}[-/.](?:\d\d|\d{{4}})|\d{{4}}[-/.年]\d{{1,2}}[-/.月]\d{{1,2}}日?"
+    rf"|(?:\pL+,? )?(?:\d{{1,2}}[-. ]+{_MONTH}|{_MONTH} \d{{1,2}})[-, ]+\d{{2,4}})"
+    rf"(?:[T, ]+{_TIME})?|{_TIME}"
+)
+
+# Thousands marks that are never a decimal mark.
+_SPACERS = " '’\u00a0\u202f\u2009"
+_SECONDS_PER_DAY = 86_400
+
+
+class CellError(Exception):
+    """A cell cannot be read as its column's kind. The reader adds the file, line and column."""
+
+    def __init__(self, row: int, value: object, ambiguous: bool = False) -> None:
+        self.row, self.value, self.ambiguous = row, value, ambiguous
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one file writes its numbers and missing values."""
+
+    # None where the file has not shown which it uses.
+    decimal: str | None = "."
+    thousands: str | None = None
+    extra_markers: tuple[str, ...] = ()
+    default_markers: bool = True
+    # Whether 1.234 is as doubtful as 1,234 while `decimal` is None.
+    doubts_point: bool = False
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return ("", *self.extra_markers, *(MARKERS if self.default_markers else ()))
+
+    def is_missing_number(self, text: Arrow) -> Mask:
+        return arrow.matching(text, self._missing_number) | arrow.mask(pc.is_null(text))
+
+    def is_number(self, text: Arrow) -> Mask:
+        marks = [self.decimal] if self.decimal else ".,"
+        return arrow.matching(text, "|".join(self._number(mark) for mark in marks))
+
+    def numbers(self, text: Arrow) -> Floats:
+        """Read trimmed cells, or raise CellError at the first that is no number."""
+        missing = self.is_missing_number(text)
+        _refuse(text, ~(missing | self.is_number(text)))
+        marks = self.decimal or ".,"
+        fits = {mark: arrow.matching(text, self._number(mark)) & ~missing for mark in marks}
+        if not self.decimal:
+            marked = arrow.matching(text, ".*[.,].*" if self.doubts_point else ".*,.*")
+            _refuse(text, fits["."] & fits[","] & marked, ambiguous=True)
+            fits[","] &= ~fits["."]
+        values = np.full(len(text), np.nan)
+        for mark, rows in fits.items():
+            plain = text.take(arrow.from_numpy(np.flatnonzero(rows)))
+            plain = pc.replace_substring_regex(plain, self._grouping(mark), "")
+            plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
+            values[rows] = arrow.numbers(pc.cast(plain, pa.float64()))
+        return values
+
+    def days(self, text: Arrow) -> Floats:
+        """Trimmed ISO dates and times as days since 1970."""
+        with suppress(pa.ArrowInvalid):
+            return timestamp_days(pc.cast(text, pa.timestamp("us")))
+        missing = self.is_missing_number(text)
+        _refuse(text, ~(missing | arrow.matching(text, ISO_DATE)))
+        values = np.full(len(text), np.nan)
+        for row, cell in enumerate(text.to_pylist()):
+            if not missing[row]:
+                spelled = re.sub("[/.]", "-", cell[:10]) + re.sub(" ?UTC", "Z", cell[10:])
+                try:
+                    moment = datetime.fromisoformat(spelled)
+                except ValueError:
+                    raise CellError(row, cell) from None
+                moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+                values[row] = moment.timestamp() / _SECONDS_PER_DAY
+        return values
+
+    def shown_by(self, columns: Iterable[Arrow]) -> Notation:
+        """Settle the decimal mark by the cells that only one mark explains: 1,5 or 1,234.5."""
+        votes = {".": 0, ",": 0}
+        for text in columns:
+            point, comma = (arrow.matching(text, self._number(mark)) for mark in votes)
+            if 2 * (point | comma).sum() >= (~self.is_missing_number(text)).sum():
+                votes["."] += int((point & ~comma).sum())
+                votes[","] += int((comma & ~point).sum())
+            if max(votes.values()) > 1000:
+                break
+        if not any(votes.values()):
+            return self
+        return replace(self, decimal=max(votes, key=votes.__getitem__))
+
+    @property
+    def _missing_number(self) -> str:
+        given = "|".join(map(_literal, ("", *self.extra_markers)))
+        usual = "|".join(map(_literal, _NUMBER_MARKERS))
+        return f"{given}|(?i:{usual})" if self.default_markers else given
+
+    def _grouping(self, decimal: str) -> str:
+        marks = self.thousands or _SPACERS + (".,".replace(decimal, ""))
+        return f"[{_literal(marks)}]"
+
+    def _number(self, decimal: str) -> str:
+        group, point = self._grouping(decimal), _literal(decimal)
+        # Groups of three, or India's twos and then a three.
+        grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+        plain = rf"(?:\d+{point}?\d*|{point}\d+)(?:[eE][-+]?\d+)?"
+        return rf"[-+−]?(?:{plain}|(?:{grouped})(?:{point}\d*)?|(?i:inf|infinity))"
+
+
+def trimmed(text: Arrow) -> Arrow:
+    """Without surrounding spaces, or the quotes that a leading space kept the parser from."""
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r'^ +"(.*)" *$', r"\1"))
+
+
+def timestamp_days(moments: Arrow) -> Floats:
+    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[moments.type.unit]
+    return np.true_divide(arrow.numbers(moments.view(pa.int64())), per_second * _SECONDS_PER_DAY)
+
+
+def _literal(text: str) -> str:
+    return "".join(rf"\x{{{ord(char):x}}}" for char in text)
+
+
+def _refuse(text: Arrow, bad: Mask, ambiguous: bool = False) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        raise CellError(row, text[row].as_py(), ambiguous)

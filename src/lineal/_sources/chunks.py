@@ -1,0 +1,131 @@
+"""Cutting a stream of text into runs of whole rows, for threads to parse."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lineal._errors import InputError
+from lineal._text import reason
+
+CHUNK_BYTES = 2**22
+MAX_LINE_BYTES = 2**25
+# The last chunk holds at least this much, so that a file's closing rows are seen together.
+_TAIL_BYTES = 2**14
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes
+    first_line: int
+    is_last: bool
+
+
+class Reader:
+    """A stream of UTF-8 whose beginning can be looked at before it is read."""
+
+    def __init__(self, stream: Any, name: str, encoding: str) -> None:
+        self._stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+        self._name, self._encoding = name, encoding
+        self._waiting = b""
+        self._line = 1
+        self.ended = False
+
+    def peek(self, size: int) -> bytes:
+        """At least `size` bytes, unless the stream ends first."""
+        while len(self._waiting) < size and not self.ended:
+            try:
+                more = self._stream.read(max(size - len(self._waiting), _TAIL_BYTES))
+            except UnicodeError:
+                raise wrong_encoding(self._name, self._encoding) from None
+            except (OSError, pa.ArrowException) as error:
+                raise InputError(f"{self._name} cannot be read: {reason(error)}.") from None
+            self._waiting += more
+            self.ended = not more
+        return self._waiting
+
+    def skip(self, size: int) -> None:
+        self._line += count_lines(self.peek(size)[:size])
+        self._waiting = self._waiting[size:]
+
+    def head(self, lines: int, separator: str | None) -> Chunk:
+        """Whole rows from the start: `lines` lines or more, if they fit in 16 MB."""
+        size = 2**16
+        while count_lines(self.peek(size)) <= lines and not self.ended and size < 2**24:
+            size *= 2
+        return self._next(size, separator)
+
+    def chunks(self, separator: str | None) -> Iterator[Chunk]:
+        """`separator` is None for a format whose rows never hold a line break."""
+        try:
+            while self.peek(1):
+                chunk = self._next(CHUNK_BYTES, separator)
+                self._line += count_lines(chunk.data)
+                self._waiting = self._waiting[len(chunk.data) :]
+                yield chunk
+        finally:
+            self._stream.close()
+
+    def _next(self, size: int, separator: str | None) -> Chunk:
+        while True:
+            data = self.peek(size + _TAIL_BYTES)
+            stop = len(data) if self.ended else len(data) - _TAIL_BYTES
+            cut, open_quote = _last_row_end(data, stop, separator)
+            if self.ended and open_quote is None:
+                return Chunk(data, self._line, is_last=True)
+            if cut and not self.ended:
+                return Chunk(data[:cut], self._line, is_last=False)
+            if self.ended or size >= MAX_LINE_BYTES:
+                line = self._line + count_lines(data[: open_quote or 0])
+                cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
+                if open_quote is not None:
+                    cause = "a quote opens here and never closes"
+                raise InputError(f"{self._name}, line {line:,}: {cause}.")
+            size *= 2
+
+
+def decode(data: bytes, name: str, first_line: int) -> str:
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError as error:
+        line = first_line + count_lines(data[: error.start])
+        raise wrong_encoding(f"{name}, line {line:,}", "UTF-8") from None
+
+
+def wrong_encoding(place: str, encoding: str) -> InputError:
+    return InputError(
+        f"{place}: this is not {encoding} text. "
+        "Give the file's --encoding, such as cp1252, gbk or utf-16."
+    )
+
+
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+
+
+def _last_row_end(data: bytes, stop: int, separator: str | None) -> tuple[int, int | None]:
+    """Where the last whole row before `stop` ends (0 if none), and any quote left open."""
+    if separator is None or data.find(b'"', 0, stop) < 0:
+        return _after_line_break(data, 0, stop), None
+    edge = re.escape(separator.encode()) + rb"\r\n"
+    # Counting quotes would be misled by one in an unquoted cell, as in 5'10". But a lone quote
+    # at the end of a cell leaves any parser outside quotes, so the scan can start from there.
+    anchor = re.compile(rb'[^"%b]"(?=[%b])' % (edge, edge)).search(data, max(stop - 2**16, 0), stop)
+    quoted = re.compile(rb'"(?<![^%b]")(?:[^"]++|"")*+(")?' % edge)
+    for start in (anchor.end(), 0) if anchor else (0,):
+        cut, open_quote = 0, None
+        for cell in quoted.finditer(data, start, stop):
+            cut = _after_line_break(data, start, cell.start()) or cut
+            start, open_quote = cell.end(), None if cell[1] else cell.start()
+        cut = _after_line_break(data, start, stop) or cut
+        if cut:
+            break
+    return cut, open_quote
+
+
+def _after_line_break(data: bytes, start: int, stop: int) -> int:
+    end = data.rfind(b"\n", start, stop) + 1 or data.rfind(b"\r", start, stop) + 1
+    return end + 1 if end and data[end - 1 : end + 1] == b"\r\n" else end

@@ -1,0 +1,220 @@
+"""Reading an Arrow column of any type as the kind that a model needs."""
+
+import math
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lineal._errors import InputError
+from lineal._sources import arrow, cells
+from lineal._sources.arrow import Arrow
+from lineal._sources.base import (
+    CATEGORY_KINDS,
+    Coded,
+    Field,
+    Kind,
+    Level,
+    Numbers,
+    Place,
+    level_name,
+)
+from lineal._sources.cells import CellError, Notation
+from lineal._sources.profile import Content, Profile
+from lineal._text import quote
+
+# For text in a typed source, where a string such as "NA" was put there on purpose.
+_TYPED = Notation(decimal=None, default_markers=False)
+_TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+
+
+def read_column(column: Any, field: Field, place: Place, notation: Notation | None = None) -> Any:
+    """`notation` is given where the source is text, and its cells have no type of their own."""
+    if isinstance(column, np.ndarray):
+        if field.kind == "number":
+            return column
+        column = arrow.from_numpy(column.view(np.uint8) if column.dtype == bool else column)
+    array = arrow.contiguous(column)
+    try:
+        if field.kind == "raw":
+            return array
+        if field.kind in CATEGORY_KINDS:
+            return _categories(array, field.kind, notation or _TYPED)
+        return _numbers(array, field.kind, notation or Notation(decimal=None))
+    except CellError as error:
+        message = _explain(error, field, from_text=notation is not None)
+        raise InputError(f"{place(error.row)}: {message}") from None
+
+
+def profile_column(column: Any, notation: Notation | None = None) -> Profile:
+    array = arrow.from_numpy(column + 0) if isinstance(column, np.ndarray) else column
+    array = arrow.contiguous(array)
+    declared = pa.types.is_dictionary(array.type)
+    if declared:
+        array = array.dictionary_decode()
+    rows, present = len(array), len(array) - array.null_count
+    if arrow.is_text(array.type):
+        if notation is None or notation.decimal == ",":
+            return _profile_text(array, notation, declared)
+        try:
+            array = pc.cast(array, pa.float64())
+        except pa.ArrowInvalid:
+            return _profile_text(array, notation, declared)
+    content = _content_of_type(array.type)
+    if isinstance(column, np.ndarray) and column.dtype == bool:
+        content = "boolean"
+    if content != "number":
+        return Profile(rows, +Counter[Content]({content: present}), declared=declared)
+    values = _numbers(array, "number", _TYPED)
+    return Profile(
+        rows,
+        +Counter[Content]({content: int((values == values).sum())}),
+        float32=pa.types.is_float32(array.type),
+        counts_rows=_counts_rows(values),
+        declared=declared,
+    )
+
+
+def _content_of_type(arrow_type: Any) -> Content:
+    types = pa.types
+    if types.is_integer(arrow_type) or types.is_floating(arrow_type):
+        return "number"
+    if types.is_decimal(arrow_type):
+        return "number"
+    if types.is_boolean(arrow_type):
+        return "boolean"
+    return "date" if types.is_date(arrow_type) or types.is_timestamp(arrow_type) else "unusable"
+
+
+def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Profile:
+    text = cells.trimmed(array)
+    reading = notation or Notation(decimal=None)
+    doubtful = reading.is_missing_number(text)
+    is_number = reading.is_number(text) & ~doubtful
+    found: dict[Content, Any] = {"number" if notation else "numeric text": is_number}
+    if notation:
+        found["boolean"] = arrow.matching(text, cells.BOOLEAN)
+    found["date"] = arrow.matching(text, cells.ISO_DATE)
+    found["odd date"] = arrow.matching(text, cells.ODD_DATE) & ~found["date"] & ~is_number
+    counts = Counter({content: int(rows.sum()) for content, rows in found.items()})
+    is_word = ~np.logical_or.reduce(list(found.values()))
+    if notation and counts.total():
+        is_word &= ~doubtful
+    markers = {None, *(notation or _TYPED).markers}
+    values = text.take(arrow.from_numpy(np.flatnonzero(is_word))).to_pylist()
+    words = Counter(value for value in values if value not in markers)
+    counts["text"] = words.total()
+    counts_rows = False
+    if notation and is_number.all():
+        with suppress(CellError):
+            counts_rows = _counts_rows(notation.numbers(text))
+    elif not notation and counts["numeric text"] == counts.total():
+        words = Counter(value for value in text.to_pylist() if value)
+    return Profile(len(array), +counts, words, counts_rows=counts_rows, declared=declared)
+
+
+def _counts_rows(values: Numbers) -> bool:
+    return len(values) >= 5 and values[0] in (0, 1) and bool((values[1:] == values[:-1] + 1).all())
+
+
+def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    if arrow.is_text(array.type):
+        text = cells.trimmed(array)
+        if kind == "date":
+            return notation.days(text)
+        truth = arrow.matching(text, cells.BOOLEAN)
+        if truth.any() and (truth | notation.is_missing_number(text)).all():
+            return np.where(truth, arrow.matching(text, "(?i:true)"), np.nan)
+        return notation.numbers(text)
+    content = _content_of_type(array.type)
+    if content == "unusable" or (content == "date") != (kind == "date"):
+        row = int(arrow.mask(pc.is_valid(array)).argmax())
+        raise CellError(row, array[row].as_py())
+    if pa.types.is_date(array.type):
+        return cells.timestamp_days(pc.cast(array, pa.timestamp("ms")))
+    if content == "date":
+        return cells.timestamp_days(array)
+    if pa.types.is_decimal(array.type):
+        # Through text, since the direct cast is not correctly rounded.
+        return arrow.numbers(pc.cast(pc.cast(array, pa.string()), pa.float64()))
+    return arrow.numbers(pc.cast(array, pa.uint8()) if content == "boolean" else array)
+
+
+def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
+    if array.null_count == len(array):
+        return Coded(np.full(len(array), -1), [])
+    if not pa.types.is_dictionary(array.type):
+        if _content_of_type(array.type) == "unusable" and not arrow.is_text(array.type):
+            _numbers(array, "number", notation)
+        array = array.dictionary_encode()
+    positions = arrow.numbers(array.indices, missing=-1)
+    values = array.dictionary
+    if len(values) > len(array):
+        # A slice of a frame carries the whole frame's dictionary.
+        return _categories(array.dictionary_decode(), kind, notation)
+    try:
+        levels = _levels(values, kind, notation)
+    except CellError as error:
+        error.row = int((positions == error.row).argmax())
+        raise
+    codes: dict[Level, int] = {}
+    recode = [-1 if level is None else codes.setdefault(level, len(codes)) for level in levels]
+    return Coded(np.array([*recode, -1], dtype=np.int32)[positions], list(codes))
+
+
+def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]:
+    from_text = arrow.is_text(values.type)
+    if from_text:
+        values = cells.trimmed(values)
+    spelled = values.to_pylist()
+    if kind == "code":
+        numbers = _numbers(values, "number", notation).tolist()
+        return [_code(row, *pair) for row, pair in enumerate(zip(spelled, numbers, strict=True))]
+    markers = {None, *notation.markers}
+    words = [None if v in markers or v != v else level_name(v) for v in spelled]
+    if kind == "text":
+        return [word and unicodedata.normalize("NFC", word) for word in words]
+    missing = notation.is_missing_number(values) if from_text else np.zeros(len(words), bool)
+    for row, word in enumerate(words):
+        if word and not missing[row] and word.lower() not in _TRUTHS:
+            raise CellError(row, word)
+    return [_TRUTHS.get(word.lower()) if word else None for word in words]
+
+
+def _code(row: int, spelled: object, number: float) -> Level | None:
+    if math.isnan(number):
+        return None
+    if math.isinf(number):
+        raise CellError(row, spelled)
+    if abs(number) >= 2**53:
+        # Long identifiers differ in digits that a float cannot hold.
+        with suppress(ValueError):
+            return int(str(spelled))
+    return int(number) if number == int(number) else number
+
+
+def _explain(error: CellError, field: Field, from_text: bool) -> str:
+    name, value = quote(field.name), quote(error.value)
+    if error.ambiguous:
+        return (
+            f"{name} holds {value}, where the mark could be a decimal mark or a thousands mark. "
+            'Give --decimal "." or --decimal ",".'
+        )
+    remedy = f"Fix the cell, or add --na {value}." if from_text else "Fix the cell."
+    if field.kind == "date":
+        return f"{name} holds dates, but {value} is not a date written YYYY-MM-DD. {remedy}"
+    if field.kind == "boolean":
+        return f"{name} is TRUE or FALSE but holds {value}. {remedy}"
+    if from_text and not set(str(error.value)) - set("0123456789.,+- "):
+        remedy += " If the file writes numbers so, give --decimal and --thousands."
+    elif field.kind == "number":
+        remedy += " If the column is a category, name it in --categorical."
+    return f"{name} is numeric but holds {value}. {remedy}"

@@ -1,0 +1,110 @@
+"""Tables in memory: pandas, Polars, Arrow, and dicts of columns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lineal._errors import InputError
+from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, row_ranges
+from lineal._sources.columns import profile_column, read_column
+from lineal._sources.names import Names
+from lineal._sources.profile import Profile
+from lineal._text import counted, quote, reason
+
+
+class Frame(Source):
+    """Columns are converted when first asked for, so an unused one can hold anything."""
+
+    def __init__(self, table: Any, name: str = "The frame", first_row: int = 0) -> None:
+        self.name, self._first_row = name, first_row
+        self._names, self._rows, self._fetch = _take_apart(table)
+        self._index = Names(self._names, name)
+        self._columns: dict[int, Any] = {}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    @property
+    def rows(self) -> int:
+        return self._rows
+
+    def column(self, name: str) -> Any:
+        """A NumPy array of numbers, or Arrow data."""
+        position = self._index.position(name)
+        if position not in self._columns:
+            self._columns[position] = as_column(self._fetch(position))
+        return self._columns[position]
+
+    def profile(self, name: str) -> Profile:
+        return profile_column(self.column(name)[:HEAD_ROWS])
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        self._index.positions(field.name for field in fields)
+        columns = {field: self.column(field.name) for field in fields}
+        width = len(fields) + 1
+        longest = min(2**17, max(2**22 // width, 16 * width))
+        for rows in row_ranges(self.rows, longest, max(2**17 // width, 4 * width), threads):
+            yield Part(partial(self._read, columns, rows), len(rows), len(rows))
+
+    def _read(self, columns: Mapping[Field, Any], rows: range) -> Iterator[Batch]:
+        place = RowPlace(self.name, self._first_row + rows.start)
+        read = {
+            field: read_column(column[rows.start : rows.stop], field, place)
+            for field, column in columns.items()
+        }
+        yield Batch(len(rows), read, place)
+
+
+def as_column(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and not np.ma.isMaskedArray(values):
+        array = np.asarray(values)
+        return array if array.itemsize <= 8 and array.dtype != np.float16 else array.astype(float)
+    if hasattr(values, "to_arrow"):
+        return values.to_arrow()
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        # Mixed objects: as text, they are judged and refused like the cells of a file.
+        return pa.array([None if _is_missing(value) else str(value) for value in values])
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or str(value) == "nan"
+
+
+def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:
+    """The names, the number of rows, and a way to get a column by its position."""
+    if isinstance(table, np.ndarray):
+        table = {name: table[name] for name in table.dtype.names or ()}
+    if isinstance(table, Mapping):
+        columns = [_listed(name, values) for name, values in table.items()]
+        lengths = {len(column): name for name, column in zip(table, columns, strict=True)}
+        if len(lengths) > 1:
+            found = ", ".join(f"{quote(name)} {counted(n, 'value')}" for n, name in lengths.items())
+            raise InputError(f"The lengths of the columns differ: {found}.")
+        return list(map(str, table)), min(lengths, default=0), columns.__getitem__
+    if hasattr(table, "iloc"):
+        return list(map(str, table.columns)), len(table), lambda at: table.iloc[:, at]
+    if hasattr(table, "to_series"):
+        return table.columns, len(table), table.to_series
+    try:
+        table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"A {type(table).__name__} is no table: {reason(error)}.") from None
+    return table.schema.names, table.num_rows, table.column
+
+
+def _listed(name: object, values: Any) -> Any:
+    """A dict of single values is one row."""
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        return [values]
+    if getattr(values, "ndim", 1) != 1:
+        raise InputError(f"{quote(name)} must be one column, but its shape is {values.shape}.")
+    return values

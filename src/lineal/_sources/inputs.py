@@ -1,0 +1,138 @@
+"""Telling what a user passed as `data`. Arrays never import PyArrow."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import InputError
+from lineal._sources.arrays import Matrix, as_matrix, as_numbers, as_vector
+from lineal._sources.attached import Attached
+from lineal._sources.base import Source
+from lineal._sources.scan import Scan, scan
+from lineal._sources.streams import Stream, owned
+from lineal._text import counted, quoted_listing
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller will ask of the data."""
+
+    # Names that show which line of a file is its header.
+    names: Collection[str] = ()
+    # A fitted model's columns, which those of a matrix must be.
+    matrix_columns: Sequence[str] | None = None
+    # The name for y in an iterator of (X, y) pairs.
+    target: str = "y"
+
+
+def open_source(data: Any, expected: Expected) -> Source:
+    if isinstance(data, str | os.PathLike) or _is_list_of(data, _is_path):
+        data = scan(data)
+    if isinstance(data, Scan):
+        from lineal._sources.files import open_files
+
+        return open_files(data, expected.names)
+    if hasattr(data, "collect_schema") and hasattr(data, "collect_batches"):  # lazy Polars
+        return _stream("The query", data.collect_batches, expected, repeatable=True)
+    if hasattr(data, "sql_query"):  # a DuckDB relation
+        import pyarrow as pa
+
+        reader = pa.RecordBatchReader.from_stream
+        return _stream("The query", lambda: reader(data), expected, repeatable=True)
+    if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
+        return _stream("The iterator", lambda: map(owned, data), expected, repeatable=False)
+    if _is_list_of(data, lambda item: _is_table(item) or _is_pair(item)):
+        return _stream("The list", lambda: data, expected, repeatable=True)
+    return _in_memory(data, expected)
+
+
+def is_series(value: Any) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "name") and hasattr(value, "to_frame")
+
+
+def require_same_order(data: Any, vector: Any, name: str) -> None:
+    """Rows are matched by position, which is wrong if only one of the two was reordered."""
+    if hasattr(data, "iloc") and hasattr(vector, "iloc") and len(data) == len(vector):
+        left, right = data.index, vector.index
+        if not left.equals(right) and left.is_unique and left.isin(right).all():
+            raise InputError(
+                f"The frame and {name} have the same index in different orders. "
+                "Reindex one by the other, or pass .to_numpy() to match rows by position."
+            )
+
+
+def _stream(
+    name: str, items: Callable[[], Iterable[Any]], expected: Expected, repeatable: bool
+) -> Source:
+    def pieces() -> Iterator[Source]:
+        first: Source | None = None
+        for number, item in enumerate(items()):
+            is_pair = isinstance(item, tuple) and len(item) == 2
+            table, label = item[0] if is_pair else item, f"Batch {number:,}"
+            piece = _in_memory(table, expected, label)
+            if is_pair:
+                if expected.target in piece.names:
+                    raise InputError(
+                        f"{label}: X has a column named like the target, {expected.target}."
+                    )
+                require_same_order(table, item[1], "y")
+                piece = Attached(piece, {expected.target: as_vector(item[1], f"{label}: y")})
+                piece.pairs = True
+            first = first or piece
+            if not _is_table(table) and len(piece.names) != len(first.names):
+                raise InputError(f"{label} does not have as many columns as the first batch.")
+            yield piece
+
+    return Stream(name, pieces, repeatable)
+
+
+def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source:
+    names = expected.matrix_columns
+    if is_series(data):
+        is_row = names is not None and len(names) > 1 and hasattr(data, "iloc")
+        data = data.to_dict() if is_row else data.to_frame() if data.name else data
+    if _is_table(data):
+        from lineal._sources.frames import Frame
+
+        return Frame(data, name or "The frame")
+    if names is None:
+        source = Matrix(as_matrix(data))
+    else:
+        array = as_numbers(data, "X")
+        matrix = as_matrix(array[None] if array.ndim == 1 and len(names) > 1 else array)
+        source = Matrix(matrix, names if matrix.shape[1] == len(names) else None)
+        if not set(names) <= set(source.names) or _is_every_column(names, matrix.shape[1]):
+            raise InputError(
+                f"X has {counted(matrix.shape[1], 'column')}, but the model takes "
+                f"{len(names):,}: {quoted_listing(names)}."
+            )
+    source.name = name or source.name
+    return source
+
+
+def _is_every_column(names: Sequence[str], width: int) -> bool:
+    """Whether the model took a whole matrix, so that a wider one is a mistake."""
+    return 0 < len(names) < width and all(name == f"x{i}" for i, name in enumerate(names))
+
+
+def _is_table(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    if hasattr(data, "tocsr") or is_series(data):
+        return False
+    return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
+
+
+def _is_path(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike)
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 2 and getattr(item[0], "ndim", 0) > 0
+
+
+def _is_list_of(data: Any, test: Callable[[Any], bool]) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(map(test, data))

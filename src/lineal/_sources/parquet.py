@@ -1,0 +1,88 @@
+"""Parquet files, a row group to a thread."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lineal._errors import InputError
+from lineal._sources.arrow import Arrow
+from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, batch_rows
+from lineal._sources.columns import profile_column, read_column
+from lineal._sources.names import Names
+from lineal._sources.profile import Profile
+from lineal._text import reason
+
+# Small row groups are read together, up to this many rows.
+_PART_ROWS = 2**17
+
+
+class Parquet(Source):
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self.name = path, name
+        self._metadata: Any = None
+        with self._open() as file:
+            self._metadata, self._names = file.metadata, file.schema_arrow.names
+        self._index = Names(self._names, name)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._names)
+
+    @property
+    def rows(self) -> int:
+        return int(self._metadata.num_rows)
+
+    @property
+    def size(self) -> int:
+        return self._path.stat().st_size
+
+    def profile(self, name: str) -> Profile:
+        position = self._index.position(name)
+        return Profile() if self._head is None else profile_column(self._head.column(position))
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        found = self._index.positions(field.name for field in fields)
+        columns = {field: self._names[found[field.name]] for field in fields}
+        count = self._metadata.num_row_groups
+        size, groups, start, rows = self.size, [], 0, 0
+        for group in range(count):
+            groups.append(group)
+            rows += self._metadata.row_group(group).num_rows
+            if rows >= _PART_ROWS or (rows and group == count - 1):
+                # With too few row groups to go round, Arrow's threads share the columns.
+                read = partial(self._read, columns, groups, start, count < threads)
+                yield Part(read, size * rows // self.rows, rows)
+                groups, start, rows = [], start + rows, 0
+
+    @cached_property
+    def _head(self) -> Arrow | None:
+        with self._open() as file:
+            return next(file.iter_batches(HEAD_ROWS, use_threads=False), None)
+
+    def _read(
+        self, columns: Mapping[Field, str], groups: list[int], start: int, use_threads: bool
+    ) -> Iterator[Batch]:
+        names = list(dict.fromkeys(columns.values()))
+        with self._open() as file:
+            for table in file.iter_batches(batch_rows(len(names)), groups, names, use_threads):
+                place = RowPlace(self.name, start, origin=1)
+                read = {f: read_column(table[name], f, place) for f, name in columns.items()}
+                yield Batch(table.num_rows, read, place)
+                start += table.num_rows
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            # Without these two, Arrow holds whole row groups, and memory grows with the file.
+            options = {"pre_buffer": False, "buffer_size": 2**16}
+            with pq.ParquetFile(self._path, metadata=self._metadata, **options) as file:
+                yield file
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{self.name} is not a whole Parquet file; it may be truncated: {reason(error)}."
+            ) from None

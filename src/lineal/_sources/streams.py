@@ -1,0 +1,129 @@
+"""Rows that arrive piece by piece: iterators, lazy frames, queries and lists of files."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import InputError
+from lineal._sources.base import HEAD_ROWS, Batch, Coded, Field, Level, Part, Source, batch_rows
+from lineal._sources.profile import Profile
+
+
+class Chain(Source):
+    """Sources end to end. Their columns are matched by name, each on its own."""
+
+    def __init__(
+        self,
+        name: str,
+        open_pieces: Callable[[], Iterator[Source]],
+        repeatable: bool,
+        rows: int | None = None,
+        size: int | None = None,
+    ) -> None:
+        self.name, self._open_pieces = name, open_pieces
+        self._head: list[Source] = []
+        self._rest: Iterator[Source] | None = open_pieces()
+        seen = 0
+        for piece in self._rest:
+            self._head.append(piece)
+            seen += HEAD_ROWS if piece.rows is None else piece.rows
+            if seen >= HEAD_ROWS:
+                break
+        else:
+            rows = seen
+        if not self._head:
+            raise InputError(f"{name} has no rows.")
+        self.repeatable = repeatable and all(piece.repeatable for piece in self._head)
+        self.pairs = self._head[0].pairs
+        self._rows, self._size = rows, size
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._head[0].names
+
+    @property
+    def rows(self) -> int | None:
+        return self._rows
+
+    @property
+    def size(self) -> int | None:
+        return self._size
+
+    def profile(self, name: str) -> Profile:
+        return reduce(add, (piece.profile(name) for piece in self._head))
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        pieces = self._open_pieces() if self._rest is None else chain(self._head, self._rest)
+        self._rest = None
+        for piece in pieces:
+            yield from piece.parts(fields, threads)
+
+
+class Stream(Chain):
+    """A chain of pieces in memory, which may be tiny: they are joined into full batches."""
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        # Raw columns may differ in type from piece to piece, so they are never joined.
+        enough = 0 if any(field.kind == "raw" for field in fields) else batch_rows(len(fields))
+        waiting: list[Batch] = []
+        rows = 0
+        for part in super().parts(fields, threads):
+            if part.size >= enough and not waiting:
+                yield part
+                continue
+            waiting.extend(part.batches())
+            rows += part.size
+            if rows >= enough:
+                yield Part(partial(_joined, waiting), rows, rows)
+                waiting, rows = [], 0
+        if waiting:
+            yield Part(partial(_joined, waiting), rows, rows)
+
+
+def owned(piece: Any) -> Any:
+    """A copy, since a generator may refill the same buffer while threads still read it."""
+    if isinstance(piece, tuple):
+        return tuple(map(owned, piece))
+    return (
+        deepcopy(piece) if isinstance(piece, np.ndarray | dict) or hasattr(piece, "iloc") else piece
+    )
+
+
+def _joined(batches: Sequence[Batch]) -> Iterator[Batch]:
+    starts = np.cumsum([0, *(batch.rows for batch in batches)])
+
+    def place(row: int) -> str:
+        index = int(np.searchsorted(starts, row, side="right")) - 1
+        return batches[index].place(row - int(starts[index]))
+
+    first = batches[0]
+    matrices = [batch.matrix for batch in batches if batch.matrix is not None]
+    fields: Iterable[Field] = [*first.matrix_columns, *first.columns]
+    joined = Batch(int(starts[-1]), {}, place)
+    if len(matrices) == len(batches) and all(
+        batch.matrix_columns == first.matrix_columns for batch in batches
+    ):
+        fields = first.columns
+        joined = replace(
+            joined, matrix=np.concatenate(matrices), matrix_columns=first.matrix_columns
+        )
+    yield replace(
+        joined, columns={f: _concatenate([batch[f] for batch in batches]) for f in fields}
+    )
+
+
+def _concatenate(columns: Sequence[Any]) -> Any:
+    if not isinstance(columns[0], Coded):
+        return np.concatenate(columns)
+    codes: dict[Level, int] = {}
+    recoded = [
+        np.array([*(codes.setdefault(level, len(codes)) for level in c.levels), -1])[c.codes]
+        for c in columns
+    ]
+    return Coded(np.concatenate(recoded), list(codes))

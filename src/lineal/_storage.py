@@ -1,0 +1,189 @@
+"""The model file: versioned JSON with a checksum. docs/model-file.md describes the format."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lineal._design.design import Design, Factor
+from lineal._design.screen import Tally
+from lineal._errors import InputError
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import DD
+from lineal._output import replacing
+from lineal._solvers.solution import Solution
+from lineal._solvers.system import Penalty
+from lineal._sources.base import Field
+from lineal._summary.summary import Pairs, Probe, Summary
+from lineal._text import printable, reason
+
+FORMAT = "lineal-model"
+VERSION = 1
+
+
+def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    body = {
+        "terms": fitted.coefficient_names,
+        "solution": _plain(asdict(fitted.solution)),
+        "se": fitted.se,
+        "penalty": asdict(fitted.penalty),
+        "design": _design_to_json(fitted.design),
+        "tally": _tally_to_json(fitted.tally),
+        "left_out": fitted.left_out,
+        "warnings": fitted.warnings,
+        "summary": _summary_to_json(fitted.summary),
+    }
+    document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
+    lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
+    with replacing(path) as stream:
+        stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def load(path: str | os.PathLike[str]) -> Fitted:
+    name = printable(os.fspath(path))
+    try:
+        body = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {reason(error)}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name} is damaged, or is not a lineal model file: it is not JSON ({reason(error)})."
+        ) from None
+    if not isinstance(body, dict) or body.pop("format", None) != FORMAT:
+        raise InputError(f"{name} is not a lineal model file. Save one with fit -o or Model.save.")
+    version, checksum = body.pop("version", None), body.pop("checksum", None)
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{name} has format version {version}, from a newer lineal. This one reads up to "
+            f"version {VERSION}: upgrade lineal."
+        )
+    if version != VERSION or checksum != _checksum(body):
+        raise InputError(f"{name} is damaged: its content does not match its checksum.")
+    try:
+        return _fitted_from_json(body)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise InputError(f"{name} is damaged: {reason(error)}.") from None
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    """Of the content and not the bytes, so that re-indenting or new line ends do no harm."""
+    canonical = json.dumps(body, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _fitted_from_json(body: dict[str, Any]) -> Fitted:
+    saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
+    for name, dtype in (("estimates", float), ("aliased", bool), ("unit_errors", float)):
+        saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
+    fitted = Fitted(
+        _design_from_json(body["design"]),
+        _tally_from_json(body["tally"]),
+        _summary_from_json(body["summary"]),
+        Penalty(**body["penalty"]),
+        Solution(**saved),
+        body["se"],
+        tuple(body["left_out"]),
+        tuple(body["warnings"]),
+    )
+    if fitted.coefficient_names != body["terms"]:
+        raise ValueError("its terms do not follow from its design")
+    return fitted
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in values.items()}
+
+
+def _design_to_json(design: Design) -> dict[str, Any]:
+    position = {factor: index for index, factor in enumerate(design.factors)}
+    return {
+        "target": _factor_to_json(design.target),
+        "factors": [_factor_to_json(factor) for factor in design.factors],
+        "terms": [[position[factor] for factor in term] for term in design.terms],
+        "intercept": design.intercept,
+        "weights": design.weights and design.weights.name,
+        "weight_kind": design.weight_kind,
+    }
+
+
+def _design_from_json(saved: dict[str, Any]) -> Design:
+    factors = [_factor_from_json(factor) for factor in saved["factors"]]
+    return Design(
+        _factor_from_json(saved["target"]),
+        tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
+        saved["intercept"],
+        None if saved["weights"] is None else Field(saved["weights"], "number"),
+        saved["weight_kind"],
+    )
+
+
+def _factor_to_json(factor: Factor) -> dict[str, Any]:
+    return {"name": factor.name, "column": factor.field.name, "kind": factor.field.kind}
+
+
+def _factor_from_json(saved: dict[str, Any]) -> Factor:
+    return Factor(saved["name"], Field(saved["column"], saved["kind"]))
+
+
+def _tally_to_json(tally: Tally) -> dict[str, Any]:
+    # JSON keys are text and levels need not be, so counts are lists of pairs.
+    levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
+    return vars(tally) | {"levels": levels}
+
+
+def _tally_from_json(saved: dict[str, Any]) -> Tally:
+    levels = {name: Counter(dict(weights)) for name, weights in saved["levels"].items()}
+    counters: dict[str, Any] = {
+        "levels": levels,
+        "missing_by_column": Counter(saved["missing_by_column"]),
+    }
+    return Tally(**saved | counters)
+
+
+def _summary_to_json(summary: Summary) -> dict[str, Any]:
+    pairs = summary.pairs
+    return {
+        **_plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
+        "keys": summary.keys,
+        "panel": _pair_of_lists(summary.panel),
+        "pairs": _plain({"first": pairs.first, "second": pairs.second})
+        | _pair_of_lists(pairs.values),
+        "probes": [
+            {"column": column, "vector": probe.vector.tolist(), **_pair_of_lists(probe.product)}
+            for column, probe in summary.probes.items()
+        ],
+    }
+
+
+def _summary_from_json(saved: dict[str, Any]) -> Summary:
+    dense, pairs = len(saved["shift"]), saved["pairs"]
+    size, count = dense + len(saved["keys"]), len(pairs["first"])
+    return Summary(
+        np.array(saved["shift"], float),
+        np.array(saved["exponent"], int).reshape(size),
+        np.array(saved["error"], float).reshape(size),
+        tuple((term, tuple(levels)) for term, levels in saved["keys"]),
+        _double_double(saved["panel"], size, dense),
+        Pairs(
+            np.array(pairs["first"], int),
+            np.array(pairs["second"], int).reshape(count),
+            _double_double(pairs, count),
+        ),
+        {
+            probe["column"]: Probe(np.array(probe["vector"], float), _double_double(probe, size))
+            for probe in saved["probes"]
+        },
+    )
+
+
+def _pair_of_lists(values: DD) -> dict[str, Any]:
+    return {"hi": values.hi.tolist(), "lo": values.lo.tolist()}
+
+
+def _double_double(saved: dict[str, Any], *shape: int) -> DD:
+    return DD(*(np.array(saved[part], float).reshape(shape) for part in ("hi", "lo")))

@@ -1,0 +1,106 @@
+"""One pass over the usable rows of a source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from operator import add
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from lineal._design.block import Block, block_of, numeric_product
+from lineal._design.design import Design
+from lineal._design.screen import Tally, complete_rows, looks_complete, tally_used
+from lineal._errors import InputError
+from lineal._executor import Executor, reduce_pairwise
+from lineal._sources.base import Batch, Part, Source, batch_rows
+from lineal._text import quote
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Total(Generic[T]):
+    """What some rows add up to. `value` is None while no row was usable."""
+
+    value: T | None = None
+    tally: Tally = field(default_factory=Tally)
+    notes: tuple[str, ...] = ()
+
+    def __add__(self, later: Total[T]) -> Total[T]:
+        values: list[Any] = [value for value in (self.value, later.value) if value is not None]
+        return Total(
+            reduce_pairwise(values, add), self.tally + later.tally, self.notes + later.notes
+        )
+
+
+@dataclass(frozen=True)
+class Reducer(Generic[T]):
+    """Functions from a block to something that adds up. They give None on NaN or infinity."""
+
+    # For blocks of a few megabytes, which it may copy.
+    on_small: Callable[[Block], T | None]
+    # Tried first, on a batch of any size: clean data is then read once and never copied.
+    in_place: Callable[[Block], T | None] | None = None
+
+
+@dataclass(frozen=True)
+class Passes:
+    source: Source
+    design: Design
+    executor: Executor
+    refuse_missing: bool = False
+
+    def run(self, reducer: Reducer[T]) -> Total[T]:
+        parts = self.source.parts(self.design.fields, self.executor.threads)
+        work = partial(_reduce_part, self.design, self.refuse_missing, reducer)
+        return self.executor.map_reduce(parts, work, add) or Total()
+
+
+def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part: Part) -> Total[T]:
+    def totals() -> Iterator[Total[T]]:
+        for batch in part.batches():
+            if batch.notes:
+                yield Total(notes=batch.notes)
+            if batch.rows and (whole := _attempt(design, batch, reducer.in_place)):
+                yield whole
+                continue
+            for piece in batch.split(batch_rows(len(design.terms)) // 2):
+                yield _reduce_piece(design, refuse_missing, reducer, piece)
+
+    return reduce_pairwise(totals(), add) or Total()
+
+
+def _reduce_piece(
+    design: Design, refuse_missing: bool, reducer: Reducer[T], piece: Batch
+) -> Total[T]:
+    if reducer.in_place is None and (whole := _attempt(design, piece, reducer.on_small)):
+        return whole
+    complete, dropped = complete_rows(design, piece, refuse_missing)
+    if not complete.rows:
+        return Total(tally=dropped)
+    for function in (reducer.in_place, reducer.on_small):
+        if total := _attempt(design, complete, function):
+            return total + Total(tally=dropped)
+    raise _overflow(design, complete)
+
+
+def _attempt(
+    design: Design, batch: Batch, function: Callable[[Block], T | None] | None
+) -> Total[T] | None:
+    if function is None or not looks_complete(design, batch):
+        return None
+    value = function(block_of(design, batch))
+    return None if value is None else Total(value, tally_used(design, batch))
+
+
+def _overflow(design: Design, batch: Batch) -> InputError:
+    for term in design.terms:
+        values = numeric_product(term, batch)
+        if values is not None and not np.isfinite(values).all():
+            name = quote(":".join(factor.name for factor in term))
+            place = batch.place(int(np.isfinite(values).argmin()))
+            return InputError(f"{place}: the term {name} is too large for float64. Rescale it.")
+    return InputError(f"{batch.place(0)}: the values from here on exceed float64. Rescale them.")

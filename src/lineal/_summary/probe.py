@@ -1,0 +1,51 @@
+"""S·v from a block's own values, in double-double and O(rows × columns).
+
+With v = (−β, 1), Z·v is the residual, so S·v = ZᵀW(Z·v) is free of the cancellation that makes
+the same product from the rounded S useless just when β is nearly right.
+"""
+
+import numpy as np
+
+from lineal._design.block import Block
+from lineal._kernels.doubledouble import DD, Floats, Integers, two_sum
+from lineal._kernels.groups import Groups
+from lineal._summary.summary import Summary
+
+
+def probe_products(
+    block: Block, summary: Summary, vectors: Floats, use_compiled: bool
+) -> DD | None:
+    """A row for each vector. None if the block holds NaN or infinity."""
+    values = block.dense(slice(None))
+    # The weights' scale goes to the weights, which leaves the column of ones as it is.
+    relative = np.where(summary.diagonal > 0, summary.exponent[0] - summary.exponent, 0)
+    scale = np.ldexp(1.0, relative)
+    given = np.ones(block.rows) if block.weights is None else block.weights
+    weights = np.ldexp(given, -2 * summary.exponent[0])
+    coded: list[tuple[Integers, Floats, Groups]] = []
+    for number, term in enumerate(block.coded):
+        # A level that the summary lacks is on no row here, unless the data has changed.
+        known = np.array([summary.position.get((number, levels), 0) for levels in term.levels])
+        columns = known[term.codes]
+        entries = scale[columns] * (1.0 if term.values is None else term.values)
+        coded.append((columns, entries, Groups(columns)))
+
+    dense = slice(summary.dense)
+    products = DD.zeros((len(vectors), summary.size))
+    for row, vector in enumerate(vectors):
+        residual = DD.zeros(block.rows)
+        for columns, entries, _ in coded:
+            residual += DD.of(entries) * vector[columns]
+        if use_compiled:
+            from lineal._kernels.compiled import residual_products
+
+            products[row, dense] = residual_products(
+                values, summary.shift, scale[dense], vector[dense], weights, residual
+            )
+        else:
+            shifted = two_sum(values, -summary.shift[:, None]).ldexp(relative[dense, None])
+            residual += (shifted * vector[dense, None]).sum()
+            products[row, dense] = (shifted * (residual * weights)).T.sum()
+        for _, entries, groups in coded:
+            products[row, groups.codes] = groups.sum(residual * weights * entries)
+    return products if np.isfinite(products.hi).all() else None

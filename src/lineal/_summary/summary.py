@@ -1,0 +1,193 @@
+"""The cross-products of a model's columns: all that an exact fit needs of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from lineal._kernels.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
+from lineal._kernels.groups import Groups
+from lineal._machine import require_room_for
+from lineal._sources.base import Level
+
+# A coded column: the position of its term among the coded terms, and its levels.
+LevelKey: TypeAlias = tuple[int, tuple[Level, ...]]
+
+# The exponent of a column of zeros: lower than any other, so it never sets a common scale.
+EMPTY_EXPONENT = -4000
+_MERGE_ROUNDING = 2.0**-103
+
+
+class Pairs(NamedTuple):
+    """The nonzero products of two coded columns, each pair once, with first ≤ second."""
+
+    first: Integers
+    second: Integers
+    values: DD
+
+    @staticmethod
+    def collect(parts: list[Pairs]) -> Pairs:
+        """Add up lists of pairs that may repeat each other and be in either order."""
+        if not any(len(part.values) for part in parts):
+            return Pairs(np.empty(0, np.intp), np.empty(0, np.intp), DD.zeros(0))
+        ends = np.concatenate([np.stack([part.first, part.second]) for part in parts], axis=1)
+        size = int(ends.max()) + 1
+        groups = Groups(ends.min(axis=0) * size + ends.max(axis=0))
+        values = groups.sum(DD.concatenate([part.values for part in parts]))
+        return Pairs(groups.codes // size, groups.codes % size, values)
+
+
+class Probe(NamedTuple):
+    """S·vector, taken from the rows in double-double. It pins S down along one direction."""
+
+    vector: Floats
+    product: DD
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """S = ZᵀWZ, where column j of Z is (xⱼ − shift[j]) / 2**exponent[j].
+
+    The dense columns come first: ones, the dense terms, and the target. The coded columns follow
+    in the order of `keys`, with every level and no shift. Rounding has moved S[i, j] by at most
+    error[i] · error[j].
+    """
+
+    shift: Floats
+    exponent: Integers
+    error: Floats
+    keys: tuple[LevelKey, ...]
+    # S[:, :dense]. The rest of S is sparse, and lies in `pairs`.
+    panel: DD
+    pairs: Pairs
+    # By the column that the probe's vector explains with earlier ones.
+    probes: Mapping[int, Probe] = field(default_factory=dict)
+
+    @property
+    def dense(self) -> int:
+        return len(self.shift)
+
+    @property
+    def size(self) -> int:
+        return len(self.exponent)
+
+    @property
+    def target(self) -> int:
+        return self.dense - 1
+
+    @cached_property
+    def position(self) -> dict[LevelKey, int]:
+        return {key: index for index, key in enumerate(self.keys, start=self.dense)}
+
+    @cached_property
+    def squares(self) -> DD:
+        """The diagonal of S."""
+        squares = DD.zeros(self.size)
+        squares[: self.dense] = DD(self.panel.hi.diagonal(), self.panel.lo.diagonal())
+        own = self.pairs.first == self.pairs.second
+        squares[self.pairs.first[own]] = self.pairs.values[own]
+        return squares
+
+    @property
+    def diagonal(self) -> Floats:
+        return self.squares.hi
+
+    def matrix(self, columns: Integers, precise: bool) -> Reals:
+        """S for the given columns, as DD or as float64."""
+        place = np.full(self.size, -1)
+        place[columns] = np.arange(len(columns))
+        dense = np.flatnonzero(columns < self.dense)
+        first, second = place[self.pairs.first], place[self.pairs.second]
+        wanted = (first >= 0) & (second >= 0)
+
+        def fill(panel: Floats, pairs: Floats) -> Floats:
+            if len(dense) == len(columns):
+                return panel.take(columns, axis=0).take(columns, axis=1)
+            matrix = np.zeros((len(columns), len(columns)))
+            matrix[:, dense] = panel[np.ix_(columns, columns[dense])]
+            matrix[dense, :] = matrix[:, dense].T
+            matrix[first[wanted], second[wanted]] = pairs[wanted]
+            matrix[second[wanted], first[wanted]] = pairs[wanted]
+            return matrix
+
+        hi = fill(self.panel.hi, self.pairs.values.hi)
+        return DD(hi, fill(self.panel.lo, self.pairs.values.lo)) if precise else hi
+
+    def normalised(self) -> Summary:
+        """With a diagonal near 1, so that no product of entries overflows."""
+        exponent = self.exponent + exponent_of(self.diagonal) // 2
+        return self._rescaled(np.where(self.diagonal > 0, exponent, EMPTY_EXPONENT))
+
+    def shifted(self, shift: Floats) -> Summary:
+        """The same rows about another centre: zⱼ gains δⱼ times the column of ones."""
+        moved = np.flatnonzero(shift != self.shift)
+        if not len(moved):
+            return self
+        distance = two_sum(self.shift[moved], -shift[moved])
+        exponent = self.exponent.copy()
+        exponent[moved] = np.maximum(exponent[moved], exponent_of(distance.hi) + exponent[0])
+        scaled = self._rescaled(exponent)
+        delta = distance.ldexp(exponent[0] - exponent[moved])
+        panel = DD(scaled.panel.hi.copy(), scaled.panel.lo.copy())
+        panel[:, moved] += panel[:, :1] * delta[None, :]
+        panel[moved, :] += delta[:, None] * panel[:1, :]
+        error = scaled.error.copy()
+        error[moved] += np.abs(delta.hi) * error[0]
+        return Summary(shift, exponent, error, self.keys, panel, scaled.pairs)
+
+    def __add__(self, other: Summary) -> Summary:
+        """The summary of both sets of rows. Probes describe one set, so they are not kept."""
+        shift = _common_shift(self, other)
+        keys = tuple(dict.fromkeys(self.keys + other.keys))
+        require_room_for(len(keys), ", one for each level of its categories")
+        a, b = self.shifted(shift)._widened(keys), other.shifted(shift)._widened(keys)
+        exponent = np.maximum(a.exponent, b.exponent)
+        a, b = a._rescaled(exponent), b._rescaled(exponent)
+        # Σ eᵢeⱼ over the two sides is at most the product of the pooled roots (Cauchy-Schwarz).
+        error = np.sqrt(a.error**2 + b.error**2 + _MERGE_ROUNDING * (a.diagonal + b.diagonal))
+        pairs = Pairs.collect([a.pairs, b.pairs])
+        return Summary(shift, exponent, error, keys, a.panel + b.panel, pairs)
+
+    def _rescaled(self, exponent: Integers) -> Summary:
+        change = (self.exponent - exponent).astype(np.int32)
+        if not change.any():
+            return self
+        first, second, values = self.pairs
+        return replace(
+            self,
+            exponent=exponent,
+            error=np.ldexp(self.error, change),
+            panel=self.panel.ldexp(change[:, None] + change[: self.dense]),
+            pairs=Pairs(first, second, values.ldexp(change[first] + change[second])),
+        )
+
+    def _widened(self, keys: tuple[LevelKey, ...]) -> Summary:
+        """With a column, if only of zeros, for each of `keys`."""
+        if keys == self.keys:
+            return self
+        position = {key: index for index, key in enumerate(keys, start=self.dense)}
+        moved = np.array([*range(self.dense), *(position[key] for key in self.keys)])
+        size = self.dense + len(keys)
+        exponent, error = np.full(size, EMPTY_EXPONENT), np.zeros(size)
+        panel = DD.zeros((size, self.dense))
+        exponent[moved], error[moved], panel[moved] = self.exponent, self.error, self.panel
+        pairs = Pairs(moved[self.pairs.first], moved[self.pairs.second], self.pairs.values)
+        return Summary(self.shift, exponent, error, keys, panel, pairs)
+
+
+def _common_shift(a: Summary, b: Summary) -> Floats:
+    """A shift within the pooled spread of the pooled mean. Any further, and digits cancel."""
+    a_weight, b_weight = (
+        np.ldexp(side.diagonal[0], 2 * (side.exponent[0] - max(a.exponent[0], b.exponent[0])))
+        for side in (a, b)
+    )
+    heavy, light = (a, b) if a_weight >= b_weight else (b, a)
+    pull = min(a_weight, b_weight) / (a_weight + b_weight) * (light.shift - heavy.shift)
+    ratio = heavy.diagonal[: a.dense] / heavy.diagonal[0]
+    spread = np.ldexp(np.sqrt(ratio), heavy.exponent[: a.dense] - heavy.exponent[0])
+    # Moving a shift costs a sweep over the matrix, so a small pull is not followed.
+    return np.where(np.abs(pull) <= spread / 2, heavy.shift, heavy.shift + pull)

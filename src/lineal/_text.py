@@ -1,0 +1,49 @@
+"""Putting the user's text into messages and tables, where it must stay text."""
+
+import unicodedata
+from collections.abc import Iterable
+
+_CONTROL_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
+_DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would act on."""
+    return "".join(
+        ascii(char)[1:-1]
+        if unicodedata.category(char) in _CONTROL_CATEGORIES or char in _DIRECTION_OVERRIDES
+        else char
+        for char in text
+    )
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut from the middle: names tend to differ at their ends."""
+    if len(text) <= limit:
+        return text
+    kept = (limit - 1) // 2
+    return f"{text[:kept]}…{text[-kept:]}"
+
+
+def quote(value: object) -> str:
+    return f'"{printable(shorten(str(value), 80))}"'
+
+
+def listing(items: Iterable[str], limit: int = 8) -> str:
+    everything = list(items)
+    shown = ", ".join(everything[:limit])
+    return shown if len(everything) <= limit else f"{shown} and {len(everything) - limit:,} more"
+
+
+def quoted_listing(values: Iterable[object], limit: int = 8) -> str:
+    return listing(map(quote, values), limit)
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
+
+
+def reason(error: BaseException) -> str:
+    """What another library said, on one line."""
+    said = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return printable(shorten(said.strip().rstrip("."), 200))
