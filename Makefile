@@ -20,6 +20,7 @@ package:
 	PYTHON=$(PYTHON) bash .ci/check-package
 
 bench: $(VENV)/.has-bench
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(SUITES)
 
 $(BIN)/python:

@@ -87,7 +87,7 @@ def missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
     """The missing cells of each column that has any. Infinity is refused."""
     sound: set[Field] = set()
     if batch.matrix is not None:
-        finite = np.isfinite(batch.matrix).all(axis=0)
+        finite = np.atleast_1d(np.isfinite(batch.matrix).all(axis=0))
         sound = {column for column, at in batch.matrix_columns.items() if finite[at]}
     gaps: dict[str, Mask] = {}
     for column in fields:

@@ -1,15 +1,11 @@
-"""The Numba kernels. Importing this module costs half a second, so only large inputs do."""
+"""Compiled cross-products, for large inputs."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from lineal._kernels.doubledouble import DD, UNIT, Floats
-
-F = TypeVar("F", bound=Callable[..., Any])
+from lineal._kernels.jit import fma, kernel, read_only
 
 _TILE = 256
 # Rows of a tile lie this far apart, so that they do not all fall in one cache set.
@@ -19,23 +15,6 @@ _LANES = 64
 
 # A tile is summed in at least two vector lanes; the rest is shifting, weighting and flushing.
 GRAM_ROUNDING = (_TILE // 2 + _TILES_PER_FLUSH + 8) * UNIT
-
-
-def _kernel(**options: Any) -> Callable[[F], F]:
-    def compile_lazily(function: F) -> F:
-        try:
-            return cast(F, numba.njit(nogil=True, cache=True, **options)(function))
-        except RuntimeError:  # Numba found no folder that it may write its cache to.
-            return cast(F, numba.njit(nogil=True, **options)(function))
-
-    return compile_lazily
-
-
-def _read_only(array: Any) -> Any:
-    """Numba compiles again for a read-only array, so make them all that."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def gram(matrix: Any, target: Any, root_weights: Floats | None, shift: Floats, scale: Floats) -> DD:
@@ -48,13 +27,13 @@ def gram(matrix: Any, target: Any, root_weights: Floats | None, shift: Floats, s
     hi, lo, recent = np.zeros((3, padded, padded))
     target = np.ascontiguousarray(target, dtype=np.float64)
     roots = np.empty(0) if root_weights is None else root_weights
-    _gram(_read_only(matrix), _read_only(target), roots, shift, scale, tile, recent, hi, lo)
+    _gram(read_only(matrix), read_only(target), roots, shift, scale, tile, recent, hi, lo)
     upper = np.triu(np.ones((width, width), dtype=bool))
     hi, lo = hi[:width, :width], lo[:width, :width]
     return DD.of(np.where(upper, hi, hi.T)) + np.where(upper, lo, lo.T)
 
 
-@_kernel()
+@kernel()
 def _gram(
     matrix: Any,
     target: Floats,
@@ -93,7 +72,7 @@ def _gram(
             return
 
 
-@_kernel(inline="always")
+@kernel(inline="always")
 def _transpose(
     matrix: Any, start: int, count: int, shift: Floats, scale: Floats, tile: Floats
 ) -> None:
@@ -115,7 +94,7 @@ def _transpose(
                 tile[j + 1, r] = (block[r, j] - centre) * factor
 
 
-@_kernel(fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _add_products(tile: Floats, total: Floats) -> None:
     """Add the upper triangle of tile @ tile.T, nine dot products at a time in registers."""
     for i in range(0, len(tile), 3):
@@ -144,7 +123,7 @@ def _add_products(tile: Floats, total: Floats) -> None:
             total[i + 2, j + 2] += s22
 
 
-@_kernel()
+@kernel()
 def _flush(recent: Floats, hi: Floats, lo: Floats) -> bool:
     """Move `recent` into the compensated total. False once a NaN or infinity has come in."""
     trace = 0.0
@@ -178,7 +157,7 @@ def residual_products(
     return lanes.T.sum()
 
 
-@_kernel()
+@kernel()
 def _residual_products(
     columns: Floats,
     shift: Floats,
@@ -216,31 +195,21 @@ def _residual_products(
                 )
 
 
-@_kernel()
+@kernel()
 def _add_product(
     hi: float, lo: float, a_hi: float, a_lo: float, b_hi: float, b_lo: float
 ) -> tuple[float, float]:
     """(hi + lo) + a · b in double-double."""
     product = a_hi * b_hi
-    small = _fma(a_lo, b_hi, _fma(a_hi, b_lo, _fma(a_hi, b_hi, -product)))
+    small = fma(a_lo, b_hi, fma(a_hi, b_lo, fma(a_hi, b_hi, -product)))
     large, error = _two_sum(hi, product)
     small += lo + error
     total = large + small
     return total, small - (total - large)
 
 
-@_kernel()
+@kernel()
 def _two_sum(a: float, b: float) -> tuple[float, float]:
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
-
-
-def _fused_multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fma(*arguments)
-
-    return numba.float64(numba.float64, numba.float64, numba.float64), generate
-
-
-_fma = intrinsic(_fused_multiply_add)

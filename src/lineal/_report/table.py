@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-
 from lineal._design.coding import baselines
 from lineal._fitted import Fitted
 from lineal._inference.classical import results
@@ -109,6 +107,8 @@ def _number(value: float | None, digits: int = 6) -> str:
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
+    from rich.cells import cell_len
+
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]

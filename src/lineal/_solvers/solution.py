@@ -88,7 +88,7 @@ def accuracy_of(factors: Factorisation) -> Accuracy:
         variance_errors[0] = np.sum((own @ root * error[:-1]) ** 2) / (own @ own)
     unaided = slope_digits(reach * np.linalg.norm(error * target.vector.hi))
 
-    penalty = system.penalty.hi @ target.vector.hi**2
+    penalty = float(system.penalty.hi @ target.vector.hi**2)
     rounding = RANK_TOLERANCE * factors.parts_norm(target.vector.hi).sum()
     largest_effect = np.max((slopes + bounds[first:]) * spreads[-1], initial=0)
     return Accuracy(

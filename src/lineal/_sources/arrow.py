@@ -68,7 +68,8 @@ def matching(text: Arrow, pattern: str) -> Mask:
 def from_numpy(values: Numbers) -> Arrow:
     """An Arrow array of integers or floats, with NaN as null."""
     values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
-    valid = pa.py_buffer(np.packbits(values == values, bitorder="little"))
+    has_nan = len(values) and np.isnan(values.min())
+    valid = pa.py_buffer(np.packbits(values == values, bitorder="little")) if has_nan else None
     arrow_type = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(arrow_type, len(values), [valid, pa.py_buffer(values)])
 

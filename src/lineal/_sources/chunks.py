@@ -11,6 +11,8 @@ import pyarrow as pa
 from lineal._errors import InputError
 from lineal._text import reason
 
+Bytes = bytes | bytearray
+
 CHUNK_BYTES = 2**22
 MAX_LINE_BYTES = 2**25
 # The last chunk holds at least this much, so that a file's closing rows are seen together.
@@ -19,8 +21,9 @@ _TAIL_BYTES = 2**14
 
 @dataclass(frozen=True)
 class Chunk:
-    data: bytes
+    data: Bytes
     first_line: int
+    line_ends: int
     is_last: bool
 
 
@@ -30,55 +33,65 @@ class Reader:
     def __init__(self, stream: Any, name: str, encoding: str) -> None:
         self._stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
         self._name, self._encoding = name, encoding
-        self._waiting = b""
+        self._waiting = bytearray()
         self._line = 1
-        self.ended = False
+        self._ended = False
 
-    def peek(self, size: int) -> bytes:
+    def _peek(self, size: int) -> bytearray:
         """At least `size` bytes, unless the stream ends first."""
-        while len(self._waiting) < size and not self.ended:
+        while len(self._waiting) < size and not self._ended:
+            held = len(self._waiting)
+            buffer = bytearray(size)
+            buffer[:held] = self._waiting
             try:
-                more = self._stream.read(max(size - len(self._waiting), _TAIL_BYTES))
+                with memoryview(buffer) as view:
+                    count = self._stream.readinto(view[held:])
             except UnicodeError:
                 raise wrong_encoding(self._name, self._encoding) from None
             except (OSError, pa.ArrowException) as error:
                 raise InputError(f"{self._name} cannot be read: {reason(error)}.") from None
-            self._waiting += more
-            self.ended = not more
+            del buffer[held + count :]
+            self._waiting, self._ended = buffer, not count
         return self._waiting
 
     def skip(self, size: int) -> None:
-        self._line += count_lines(self.peek(size)[:size])
+        self._line += count_lines(self._peek(size)[:size])
         self._waiting = self._waiting[size:]
 
     def head(self, lines: int, separator: str | None) -> Chunk:
         """Whole rows from the start: `lines` lines or more, if they fit in 16 MB."""
         size = 2**16
-        while count_lines(self.peek(size)) <= lines and not self.ended and size < 2**24:
+        while count_lines(self._peek(size)) <= lines and not self._ended and size < 2**24:
             size *= 2
-        return self._next(size, separator)
+        cut, is_last = self._next_cut(size, separator)
+        data = bytes(self._waiting[:cut])
+        return Chunk(data, self._line, count_lines(data), is_last)
 
     def chunks(self, separator: str | None) -> Iterator[Chunk]:
         """`separator` is None for a format whose rows never hold a line break."""
         try:
-            while self.peek(1):
-                chunk = self._next(CHUNK_BYTES, separator)
-                self._line += count_lines(chunk.data)
-                self._waiting = self._waiting[len(chunk.data) :]
+            while self._peek(1):
+                cut, is_last = self._next_cut(CHUNK_BYTES, separator)
+                # Only the short remainder is copied.
+                data, self._waiting = self._waiting, self._waiting[cut:]
+                del data[cut:]
+                chunk = Chunk(data, self._line, count_lines(data), is_last)
+                self._line += chunk.line_ends
                 yield chunk
         finally:
             self._stream.close()
 
-    def _next(self, size: int, separator: str | None) -> Chunk:
+    def _next_cut(self, size: int, separator: str | None) -> tuple[int, bool]:
+        """The length of the next chunk, and whether it is the last."""
         while True:
-            data = self.peek(size + _TAIL_BYTES)
-            stop = len(data) if self.ended else len(data) - _TAIL_BYTES
+            data = self._peek(size + _TAIL_BYTES)
+            stop = len(data) if self._ended else len(data) - _TAIL_BYTES
             cut, open_quote = _last_row_end(data, stop, separator)
-            if self.ended and open_quote is None:
-                return Chunk(data, self._line, is_last=True)
-            if cut and not self.ended:
-                return Chunk(data[:cut], self._line, is_last=False)
-            if self.ended or size >= MAX_LINE_BYTES:
+            if self._ended and open_quote is None:
+                return len(data), True
+            if cut and not self._ended:
+                return cut, False
+            if self._ended or size >= MAX_LINE_BYTES:
                 line = self._line + count_lines(data[: open_quote or 0])
                 cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
                 if open_quote is not None:
@@ -87,9 +100,10 @@ class Reader:
             size *= 2
 
 
-def decode(data: bytes, name: str, first_line: int) -> str:
+def require_utf8(data: Bytes, name: str, first_line: int) -> None:
     try:
-        return data.decode("utf-8")
+        if not data.isascii():
+            data.decode("utf-8")
     except UnicodeDecodeError as error:
         line = first_line + count_lines(data[: error.start])
         raise wrong_encoding(f"{name}, line {line:,}", "UTF-8") from None
@@ -102,11 +116,12 @@ def wrong_encoding(place: str, encoding: str) -> InputError:
     )
 
 
-def count_lines(data: bytes) -> int:
+def count_lines(data: Bytes) -> int:
+    # NumPy counts ten times faster than bytes.count, and lets other threads run.
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
 
 
-def _last_row_end(data: bytes, stop: int, separator: str | None) -> tuple[int, int | None]:
+def _last_row_end(data: Bytes, stop: int, separator: str | None) -> tuple[int, int | None]:
     """Where the last whole row before `stop` ends (0 if none), and any quote left open."""
     if separator is None or data.find(b'"', 0, stop) < 0:
         return _after_line_break(data, 0, stop), None
@@ -126,6 +141,6 @@ def _last_row_end(data: bytes, stop: int, separator: str | None) -> tuple[int, i
     return cut, open_quote
 
 
-def _after_line_break(data: bytes, start: int, stop: int) -> int:
+def _after_line_break(data: Bytes, start: int, stop: int) -> int:
     end = data.rfind(b"\n", start, stop) + 1 or data.rfind(b"\r", start, stop) + 1
     return end + 1 if end and data[end - 1 : end + 1] == b"\r\n" else end

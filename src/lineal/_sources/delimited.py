@@ -1,7 +1,6 @@
 """CSV and its relatives, parsed chunk by chunk."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -27,6 +26,9 @@ from lineal._sources.profile import Profile
 from lineal._sources.scan import Scan
 from lineal._text import counted, quote, reason
 
+# From here on, the compiled parser repays its import.
+_LARGE_BYTES = 2**28
+
 
 class Delimited(Source):
     def __init__(
@@ -41,8 +43,9 @@ class Delimited(Source):
         self.name, self.repeatable, self._size = name, repeatable, size
         self._open_stream, self._encoding = open_stream, options.encoding
         reader = Reader(self._open_stream(), self.name, self._encoding)
-        top = reader.head(SAMPLE_LINES + (options.skip_rows or 0), separator=None).data
-        if "\0" in chunks.decode(top, name, 1):
+        top = bytes(reader.head(SAMPLE_LINES + (options.skip_rows or 0), separator=None).data)
+        chunks.require_utf8(top, name, 1)
+        if b"\0" in top:
             raise chunks.wrong_encoding(name, "UTF-8")
         layout = find_layout(top, name, options, expected)
         self._index = Names(layout.names, name)
@@ -56,7 +59,7 @@ class Delimited(Source):
             options.default_na,
             doubts_point=layout.separator == ";",
         )
-        parser = _Parser(name, layout, notation, options.keep_totals)
+        parser = _Parser(name, layout, notation, options.keep_totals, (size or 0) >= _LARGE_BYTES)
         head = reader.head(HEAD_ROWS, layout.separator)
         table = parser.text(parser.trim(head)[0], range(len(layout.names)))
         self._head = table.slice(0, HEAD_ROWS)
@@ -104,24 +107,14 @@ class _Parser:
     layout: Layout
     notation: Notation
     keep_totals: bool
+    is_large: bool
 
     def batches(
         self, chunk: Chunk, positions: Mapping[Field, int], notes: tuple[str, ...]
     ) -> Iterator[Batch]:
         chunk, footer = self.trim(chunk)
         notation = self.notation
-        textual = {at for field, at in positions.items() if field.kind != "number"}
-        used = sorted(set(positions.values())) or [0]
-        # Arrow reads plain numbers fast. Any other spelling sends the chunk through `cells`.
-        table = None
-        if positions and not any(
-            marker[:1] in "+-.0123456789" for marker in notation.extra_markers
-        ):
-            with suppress(pa.ArrowInvalid):
-                types = {at: pa.string() if at in textual else pa.float64() for at in used}
-                table = self._parse(chunk, types)
-        if table is None:
-            table = self.text(chunk, used)
+        table = self._typed(chunk, positions)
         kept = [field for field in positions if field.kind == "raw"]
         verbatim = self._verbatim(chunk, sorted({positions[f] for f in kept})) if kept else table
         place = partial(self._place, chunk)
@@ -138,11 +131,48 @@ class _Parser:
             notation=notation,
         )
 
+    def _typed(self, chunk: Chunk, positions: Mapping[Field, int]) -> Arrow:
+        """Plain numbers are converted as they are parsed. Other spellings are left to `cells`."""
+        layout, notation = self.layout, self.notation
+        textual = {at for field, at in positions.items() if field.kind != "number"}
+        used = sorted(set(positions.values())) or [0]
+        # A marker such as -999 must be seen as text.
+        if not positions or any(marker[:1] in "+-.0123456789" for marker in notation.extra_markers):
+            return self.text(chunk, used)
+        if self.is_large and not textual and layout.width == len(layout.names) > 1:
+            from lineal._kernels.compiled_csv import parse_numbers
+
+            values = parse_numbers(
+                chunk.data,
+                chunk.line_ends,
+                layout.width,
+                used,
+                layout.separator,
+                self._decimal,
+                notation.markers,
+            )
+            if values is not None:
+                return pa.Table.from_arrays(
+                    list(map(arrow.from_numpy, values)), list(map(str, used))
+                )
+        try:
+            return self._parse(
+                chunk, {at: pa.string() if at in textual else pa.float64() for at in used}
+            )
+        except pa.ArrowInvalid:
+            return self.text(chunk, used)
+
+    @property
+    def _decimal(self) -> str:
+        """While 1.234 is in doubt no character is the decimal mark, so only whole numbers pass."""
+        mark = self.notation.decimal or ("\x01" if self.notation.doubts_point else ".")
+        return "\x01" if mark == self.layout.separator else mark
+
     def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
-        chunks.decode(chunk.data, self.name, chunk.first_line)
+        chunks.require_utf8(chunk.data, self.name, chunk.first_line)
         if not chunk.is_last:
             return chunk, []
-        data, footer = cut_footer(chunk.data, self.layout, self.keep_totals)
+        data, footer = cut_footer(bytes(chunk.data), self.layout, self.keep_totals)
         return replace(chunk, data=data), footer
 
     def text(self, chunk: Chunk, columns: Sequence[int]) -> Arrow:
@@ -164,8 +194,6 @@ class _Parser:
         # Cells after the named ones come from a trailing separator, and must stay empty.
         spare = [str(at) for at in range(len(layout.names), layout.width)]
         named = {str(at): arrow_type for at, arrow_type in types.items()}
-        # While 1.234 is in doubt, no character is the decimal mark, so only whole numbers pass.
-        decimal = notation.decimal or ("\x01" if notation.doubts_point else ".")
         table = pyarrow.csv.read_csv(
             pa.BufferReader(chunk.data or b"\n"),
             pyarrow.csv.ReadOptions(
@@ -186,7 +214,7 @@ class _Parser:
                 include_columns=[*named, *spare],
                 null_values=list(notation.markers),
                 strings_can_be_null=True,
-                decimal_point=decimal,
+                decimal_point=self._decimal,
             ),
         )
         if any(table[column].null_count < table.num_rows for column in spare):
@@ -201,7 +229,7 @@ class _Parser:
     def _records(self, chunk: Chunk) -> Iterator[Record]:
         """The rows that Arrow keeps, found again slowly for the sake of their line numbers."""
         width = self.layout.width
-        for record in records(chunk.data.splitlines(keepends=True), self.layout.separator):
+        for record in records(bytes(chunk.data).splitlines(keepends=True), self.layout.separator):
             if record.filled or len(record.cells) == width or width == 1:
                 yield record._replace(cells=record.cells or [""])
 

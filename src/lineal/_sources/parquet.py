@@ -54,8 +54,9 @@ class Parquet(Source):
             groups.append(group)
             rows += self._metadata.row_group(group).num_rows
             if rows >= _PART_ROWS or (rows and group == count - 1):
-                # With too few row groups to go round, Arrow's threads share the columns.
-                read = partial(self._read, columns, groups, start, count < threads)
+                # Where row groups are too few to go round, Arrow's threads share the columns.
+                is_odd = rows >= _PART_ROWS and group >= count - count % threads
+                read = partial(self._read, columns, groups, start, is_odd)
                 yield Part(read, size * rows // self.rows, rows)
                 groups, start, rows = [], start + rows, 0
 

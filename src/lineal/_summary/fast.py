@@ -68,7 +68,7 @@ def _tile_products(
 ) -> Iterator[Floats]:
     by_rows = abs(block.matrix.strides[0]) > abs(block.matrix.strides[1]) and block.matrix.size
     # Narrow tiles may be longer, which saves calls and still fits the cache.
-    length = min(block.rows, _TILE_ROWS * (2 if block.width <= 32 else 1))
+    length = min(block.rows, _TILE_ROWS * (4 if block.width <= 32 else 1))
     buffer = np.empty((block.width, length), order="F" if by_rows else "C")
     needs_scaling = (scale != 1).any()
     for start in range(0, block.rows, length):

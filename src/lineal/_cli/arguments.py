@@ -1,0 +1,108 @@
+"""The command line's grammar."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, HelpFormatter
+from functools import partial
+from typing import Any
+
+from lineal._sources.names import CommaSeparated
+from lineal._version import __version__
+
+_SETTINGS: dict[str, Any] = {
+    # An abbreviation would stop working the day that a new option shares it.
+    "allow_abbrev": False,
+    "formatter_class": partial(HelpFormatter, max_help_position=30),
+}
+_COLUMNS: dict[str, Any] = {"action": "append", "type": CommaSeparated, "metavar": "A,B"}
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        "lineal", description="Linear regression for ten rows or ten billion.", **_SETTINGS
+    )
+    parser.add_argument("--version", action="version", version=f"lineal {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, usage, steps in (
+        ("fit", "Fit a model and print it.", "DATA... -y COLUMN", [_fitting, _json, _data]),
+        ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
+        ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
+        ("show", "Print a saved model.", "MODEL", [_model, _json]),
+    ):
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            usage=f"%(prog)s {usage} [options]",
+            **_SETTINGS,
+        )
+        for add_arguments in steps:
+            add_arguments(command)
+    return parser
+
+
+def _fitting(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-y", "--target", required=True, metavar="COLUMN", help="the column to explain")
+    add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
+    add("-o", "--output", metavar="MODEL", help="save the model to this file")
+    add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
+    add("--weights", metavar="COLUMN", help="the column of weights")
+    _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
+    add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
+    add("--ridge", type=float, default=0.0, help="the strength of the penalty on the slopes")
+    add("--standardize", action="store_true", help="penalise slopes times their column's spread")
+    _choice(parser, "--solver", "auto exact", "how to solve")
+    _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
+    _choice(parser, "--se", "auto classical none", "the kind of standard error")
+    _choice(parser, "--missing", "drop error", "what to do with a row that has a missing value")
+
+
+def _predicting(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="write to this .csv or .parquet file")
+    add("--keep", **_COLUMNS, default=[], help="input columns to copy to the output")
+    _unseen(parser)
+
+
+def _scoring(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-y", "--target", metavar="COLUMN", help="the true values (default: as in the fit)")
+    add("--weights", metavar="COLUMN", help="the column of weights (default: as in the fit)")
+    _unseen(parser)
+
+
+def _unseen(parser: ArgumentParser) -> None:
+    _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
+
+
+def _model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file that `lineal fit -o` wrote")
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON at full precision")
+
+
+def _data(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help="files or globs; - is standard input")
+    add("--threads", type=int, metavar="N", help="default: all usable cores")
+    add("--progress", action=BooleanOptionalAction, help="show a bar (default: on a terminal)")
+
+    add = parser.add_argument_group("reading files").add_argument
+    add("--separator", metavar="CHAR", help="the character between cells (default: detected)")
+    add("--decimal", metavar="MARK", help='"." or "," (default: detected)')
+    add("--thousands", metavar="MARK", help="the mark between groups of digits")
+    add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252, gbk or utf-16")
+    add("--na", action="append", default=[], metavar="TEXT", help="one more missing value")
+    add("--no-default-na", dest="default_na", action="store_false", help="NA and null are text")
+    add("--skip-rows", type=int, metavar="N", help="lines above the header (default: detected)")
+    add("--no-header", dest="header", action="store_false", help="name the columns x0, x1, ...")
+    add("--keep-totals", action="store_true", help="use a last row that looks like totals")
+
+
+def _choice(parser: ArgumentParser, flag: str, choices: str, meaning: str) -> None:
+    """The first choice is the default."""
+    default, *_ = options = choices.split()
+    parser.add_argument(
+        flag, choices=options, default=default, help=f"{meaning} (default: {default})"
+    )

@@ -1,0 +1,95 @@
+"""The commands. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from lineal import _storage
+from lineal._errors import LinealError
+from lineal._fitted import Fitted
+from lineal._inference.classical import results
+from lineal._inference.predictor import Predictor
+from lineal._output import replacing
+from lineal._report.table import format_scores, format_table
+from lineal._run.fit import FitOptions, fit_model
+from lineal._run.predict import Predictions, score_model
+from lineal._solvers.exact import Exact
+from lineal._sources.scan import Scan, scan
+from lineal._text import printable
+
+
+def fit(given: Namespace) -> None:
+    data = _scan(given)
+    _require_other_file(given.output, data)
+    options = {field.name: getattr(given, field.name) for field in fields(FitOptions)}
+    if given.precision != "auto":
+        options["solver"] = Exact(given.precision)
+    fitted = fit_model(data, given.target, FitOptions(**options))
+    try:
+        if given.output is not None:
+            _storage.save(fitted, given.output)
+    finally:
+        # A long fit is not lost because its file could not be written.
+        _print_model(fitted, given.json)
+
+
+def predict(given: Namespace) -> None:
+    from lineal._report.predictions import write_csv, write_parquet
+
+    data, output = _scan(given), given.output
+    predictor = Predictor(_storage.load(given.model), given.unseen)
+    _require_other_file(output, data, given.model)
+    predictions = Predictions(predictor, data, given.keep, given.threads, given.progress)
+    write = write_parquet if output and output.lower().endswith((".parquet", ".pq")) else write_csv
+    with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
+        write(stream, predictions.names, predictions)
+    _warn(predictions.warnings)
+
+
+def score(given: Namespace) -> None:
+    predictor = Predictor(_storage.load(given.model), given.unseen)
+    scores, warnings = score_model(
+        predictor, _scan(given), given.target, given.weights, given.threads, given.progress
+    )
+    _warn(warnings)
+    print(_json(scores) if given.json else format_scores(scores))
+
+
+def show(given: Namespace) -> None:
+    _print_model(_storage.load(given.model), given.json)
+
+
+COMMANDS = {"fit": fit, "predict": predict, "score": score, "show": show}
+
+
+def _scan(given: Namespace) -> Scan:
+    names = [field.name for field in fields(Scan) if field.name != "paths"]
+    return scan(given.data, **{name: getattr(given, name) for name in names})
+
+
+def _require_other_file(output: str | None, data: Scan, *others: str) -> None:
+    from lineal._sources.files import expand
+
+    if output is not None and Path(output).is_file():
+        inputs = [*expand(data), *map(Path, others)]
+        if any(path.exists() and path.samefile(output) for path in inputs):
+            raise LinealError(f"{printable(output)} is an input too. Give -o another file.")
+
+
+def _print_model(fitted: Fitted, as_json: bool) -> None:
+    _warn(fitted.warnings)
+    print(_json(results(fitted)) if as_json else format_table(fitted))
+
+
+def _json(value: dict[str, Any]) -> str:
+    return json.dumps(value, indent=2, allow_nan=False)
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr)

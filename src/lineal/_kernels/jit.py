@@ -1,0 +1,44 @@
+"""Numba's set-up. Importing it costs half a second, so only large inputs do."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(**options: Any) -> Callable[[F], F]:
+    def compile_lazily(function: F) -> F:
+        try:
+            return cast(F, numba.njit(nogil=True, cache=True, **options)(function))
+        except RuntimeError:  # Numba found no folder that it may write its cache to.
+            return cast(F, numba.njit(nogil=True, **options)(function))
+
+    return compile_lazily
+
+
+def read_only(array: Any) -> Any:
+    """Numba compiles again for a read-only array, so make them all that."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _fused_multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return numba.float64(numba.float64, numba.float64, numba.float64), generate
+
+
+def _count_trailing_zeros(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], context.get_constant(numba.boolean, False))
+
+    return numba.uint64(numba.uint64), generate
+
+
+fma = intrinsic(_fused_multiply_add)
+trailing_zeros = intrinsic(_count_trailing_zeros)
