@@ -108,6 +108,7 @@ def _design_to_json(design: Design) -> dict[str, Any]:
         "intercept": design.intercept,
         "weights": design.weights and design.weights.name,
         "weight_kind": design.weight_kind,
+        "matrix_width": design.matrix_width,
     }
 
 
@@ -119,6 +120,7 @@ def _design_from_json(saved: dict[str, Any]) -> Design:
         saved["intercept"],
         None if saved["weights"] is None else Field(saved["weights"], "number"),
         saved["weight_kind"],
+        saved["matrix_width"],
     )
 
 

@@ -59,7 +59,7 @@ def baselines(design: Design, levels: Levels) -> dict[str, Level]:
         factor.name: levels[factor][0]
         for term, choices in coded_levels(design, levels).items()
         for factor, kept in zip(categories_of(term), choices, strict=True)
-        if len(kept) < len(levels[factor])
+        if 0 < len(kept) < len(levels[factor])
     }
 
 

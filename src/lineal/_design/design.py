@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
+from lineal._sources.arrays import matrix_names
 from lineal._sources.base import CATEGORY_KINDS, Field
 
 WeightKind: TypeAlias = Literal["precision", "frequency"]
@@ -41,6 +42,8 @@ class Design:
     intercept: bool = True
     weights: Field | None = None
     weight_kind: WeightKind = "precision"
+    # The width of the matrix that the model was fitted on; None for a table.
+    matrix_width: int | None = None
 
     @cached_property
     def dense_terms(self) -> tuple[Term, ...]:
@@ -61,6 +64,17 @@ class Design:
     @cached_property
     def predictor_fields(self) -> tuple[Field, ...]:
         return tuple(dict.fromkeys(factor.field for factor in self.factors))
+
+    @cached_property
+    def predictor_names(self) -> list[str]:
+        return list(dict.fromkeys(field.name for field in self.predictor_fields))
+
+    @cached_property
+    def matrix_columns(self) -> list[str]:
+        """What the columns of a matrix, which has no names, are taken to be."""
+        return (
+            self.predictor_names if self.matrix_width is None else matrix_names(self.matrix_width)
+        )
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:

@@ -9,7 +9,8 @@ from lineal._design.screen import count_by_column
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import rounded
 from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
-from lineal._sources.base import level_name
+from lineal._sources.base import Level, level_name
+from lineal._sources.names import loosely
 from lineal._text import counted, listing, quote, quoted_listing
 
 _FLOAT32_ROUNDING = 2.0**-23
@@ -45,12 +46,14 @@ def _about_levels(fitted: Fitted) -> Iterator[str]:
                 f"{name} has the one level {quote(level_name(levels[0]))}, "
                 "so its effect is not estimable."
             )
-        spellings = defaultdict(list)
+        spellings: defaultdict[Level, list[Level]] = defaultdict(list)
         for level in levels:
-            spellings[level_name(level).casefold()].append(level)
+            spellings[loosely(level).removesuffix(".") if isinstance(level, str) else level].append(
+                level
+            )
         alike = [" and ".join(map(quote, group)) for group in spellings.values() if len(group) > 1]
         if alike:
-            yield f"{name} has levels that differ only in case, kept apart: {listing(alike)}."
+            yield f"{name} has levels that differ only in case or form, kept apart: {listing(alike)}."
 
 
 def _about_terms(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:

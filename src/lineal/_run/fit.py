@@ -80,6 +80,7 @@ def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
         bool(options.intercept),
         weights,
         options.weight_kind,
+        source.matrix_width,
     )
     if not design.terms and not design.intercept:
         raise OptionError("The model has no features and no intercept.")

@@ -102,8 +102,8 @@ def score_model(
 
 
 def _expected(fitted: Fitted, also: Sequence[str]) -> Expected:
-    names = list(dict.fromkeys(column.name for column in fitted.design.predictor_fields))
-    return Expected([*names, *also], names, fitted.design.target.field.name)
+    design = fitted.design
+    return Expected([*design.predictor_names, *also], design.matrix_columns, design.target.name)
 
 
 def _predict_part(

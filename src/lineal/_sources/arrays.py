@@ -69,7 +69,7 @@ class Matrix(Source):
     name = "X"
 
     def __init__(self, matrix: Numbers, names: Sequence[str] | None = None) -> None:
-        self._matrix = matrix
+        self._matrix, self.matrix_width = matrix, matrix.shape[1]
         self._names = matrix_names(matrix.shape[1]) if names is None else names
 
     @property

@@ -17,6 +17,7 @@ class Attached(Source):
     def __init__(self, source: Source, vectors: Mapping[str, Numbers]) -> None:
         self._source, self._vectors = source, vectors
         self.name, self.repeatable = source.name, source.repeatable
+        self.matrix_width = source.matrix_width
 
     @property
     def names(self) -> Sequence[str]:

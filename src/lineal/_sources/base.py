@@ -117,6 +117,8 @@ class Source(ABC):
     repeatable: bool = True
     # Whether the rows came as (X, y) pairs, which bring their own target.
     pairs: bool = False
+    # The number of columns, if they came as a matrix without names.
+    matrix_width: int | None = None
 
     @property
     @abstractmethod

@@ -46,7 +46,7 @@ class Delimited(Source):
         top = bytes(reader.head(SAMPLE_LINES + (options.skip_rows or 0), separator=None).data)
         chunks.require_utf8(top, name, 1)
         if b"\0" in top:
-            raise chunks.wrong_encoding(name, "UTF-8")
+            raise chunks.wrong_encoding(f"{name} holds NUL characters", "UTF-8")
         layout = find_layout(top, name, options, expected)
         self._index = Names(layout.names, name)
         reader.skip(layout.data_offset)

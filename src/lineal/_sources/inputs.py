@@ -82,7 +82,7 @@ def _stream(
                 piece = Attached(piece, {expected.target: as_vector(item[1], f"{label}: y")})
                 piece.pairs = True
             first = first or piece
-            if not _is_table(table) and len(piece.names) != len(first.names):
+            if piece.matrix_width != first.matrix_width:
                 raise InputError(f"{label} does not have as many columns as the first batch.")
             yield piece
 
@@ -103,19 +103,14 @@ def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source
     else:
         array = as_numbers(data, "X")
         matrix = as_matrix(array[None] if array.ndim == 1 and len(names) > 1 else array)
-        source = Matrix(matrix, names if matrix.shape[1] == len(names) else None)
-        if not set(names) <= set(source.names) or _is_every_column(names, matrix.shape[1]):
+        source = Matrix(matrix, names)
+        if matrix.shape[1] != len(names):
             raise InputError(
                 f"X has {counted(matrix.shape[1], 'column')}, but the model takes "
                 f"{len(names):,}: {quoted_listing(names)}."
             )
     source.name = name or source.name
     return source
-
-
-def _is_every_column(names: Sequence[str], width: int) -> bool:
-    """Whether the model took a whole matrix, so that a wider one is a mistake."""
-    return 0 < len(names) < width and all(name == f"x{i}" for i, name in enumerate(names))
 
 
 def _is_table(data: Any) -> bool:

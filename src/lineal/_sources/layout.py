@@ -203,7 +203,7 @@ def _is_total(record: Record, label: str, data: bytes) -> bool:
 
 def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
     """Whether the last row is a comment, or prose that an empty row sets off from the table."""
-    if rows[-1].cells[0].startswith("# "):
+    if rows[-1].cells[0].startswith(("# ", "```")):
         return True
     for record in reversed(rows):
         if not record.filled:

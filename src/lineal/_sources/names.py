@@ -9,8 +9,8 @@ from lineal._text import quote, quoted_listing
 
 
 def loosely(name: str) -> str:
-    """A name without the differences of case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A name without the differences of case, spacing, underscores and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 class CommaSeparated(str):

@@ -40,7 +40,7 @@ class Chain(Source):
         if not self._head:
             raise InputError(f"{name} has no rows.")
         self.repeatable = repeatable and all(piece.repeatable for piece in self._head)
-        self.pairs = self._head[0].pairs
+        self.pairs, self.matrix_width = self._head[0].pairs, self._head[0].matrix_width
         self._rows, self._size = rows, size
 
     @property
