@@ -1,4 +1,4 @@
-"""One adapter for each tool. Each returns the slopes, and imports only what it needs.
+"""One adapter for each tool. Each returns its estimates, and imports only what it needs.
 
 `python rivals.py TOOL FILE` is the whole script that a user of that tool would run on a file.
 """
@@ -32,6 +32,36 @@ def pandas_and_scikit_learn(path):
     return scikit_learn(frame.drop(columns="y"), frame["y"])
 
 
+def lineal_formula(frame, formula, cluster):
+    import lineal
+
+    rows = lineal.fit(frame, formula=formula, cluster=cluster).to_dict()["coefficients"]
+    return [[row["estimate"], row["stderr"]] for row in rows]
+
+
+def statsmodels_formula(frame, formula, cluster):
+    import statsmodels.formula.api as smf
+
+    model, options = smf.ols(formula, frame), {}
+    if cluster:
+        groups = frame[cluster][model.data.row_labels].factorize()[0]
+        options = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    fitted = model.fit(**options)
+    return list(zip(fitted.params, fitted.bse, strict=True))
+
+
+def pyfixest_formula(frame, formula, cluster):
+    import pyfixest
+
+    fitted = pyfixest.feols(formula, frame, vcov={"CRV1": cluster} if cluster else "iid")
+    return list(zip(fitted.coef(), fitted.se(), strict=True))
+
+
+WITH_FORMULA = {
+    "lineal": lineal_formula,
+    "statsmodels": statsmodels_formula,
+    "pyfixest": pyfixest_formula,
+}
 IN_MEMORY = {"lineal": lineal_fit, "scikit-learn": scikit_learn, "bare NumPy": bare_numpy}
 WITHOUT_INTERCEPT = {"bare NumPy"}
 ON_FILES = {"pandas + scikit-learn": pandas_and_scikit_learn}

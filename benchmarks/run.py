@@ -2,9 +2,11 @@
 
 import json
 import sys
+import warnings
 from functools import partial
 
 import measure
+import numpy as np
 import problems
 import rivals
 
@@ -47,8 +49,30 @@ def files(copies=1):
             path.unlink()
 
 
-SUITES = {"memory": memory, "files": files, "long-files": partial(files, copies=10)}
+def flights():
+    """The error is the largest relative gap to statsmodels, in estimates and standard errors."""
+    measure.print_heading("Extra")
+    warnings.simplefilter("ignore")
+    frame = problems.flights()
+    formula = "arr_delay ~ dep_delay + distance + carrier + origin + C(month)"
+    for work, cluster in (("flights", None), ("flights, clustered", "tailnum")):
+        calls = {n: partial(fit, frame, formula, cluster) for n, fit in rivals.WITH_FORMULA.items()}
+        best, results = measure.side_by_side(calls)
+        # The tools order and name the terms differently.
+        tables = {name: np.array(sorted(map(tuple, rows))) for name, rows in results.items()}
+        for name, call in calls.items():
+            error = np.abs(tables[name] / tables["statsmodels"] - 1).max()
+            peak = measure.extra_megabytes(call)
+            measure.print_row(work, name, best[name], best["lineal"], peak, error)
+
+
+SUITES = {
+    "memory": memory,
+    "flights": flights,
+    "files": files,
+    "long-files": partial(files, copies=10),
+}
 
 if __name__ == "__main__":
-    for suite in sys.argv[1:] or ["memory", "files"]:
+    for suite in sys.argv[1:] or ["memory", "flights", "files"]:
         SUITES[suite]()

@@ -31,31 +31,36 @@ def solve(X, y, weights=None, intercept=True, ridge=0.0, standardize=False):
     variance = [gram[j][j] / total - (gram[0][j] / total) ** 2 for j in range(len(gram))]
 
     used = range(0 if intercept else 1, len(gram) - 1)
-    rows = [
-        [gram[i][j] for j in used] + [gram[i][-1]] + [Fraction(i == j) for j in used] for i in used
-    ]
+    matrix = np.array([[gram[i][j] for j in used] for i in used])
     for row, j in enumerate(used):
         if j:
-            rows[row][row] += total * Fraction(ridge) * (variance[j] if standardize else 1)
-    for k in range(len(rows)):
-        rows[k] = [value / rows[k][k] for value in rows[k]]
-        for i in range(len(rows)):
-            if i != k:
-                rows[i] = [a - rows[i][k] * b for a, b in zip(rows[i], rows[k], strict=True)]
-    beta = [row[len(rows)] for row in rows]
+            matrix[row, row] += total * Fraction(ridge) * (variance[j] if standardize else 1)
+    inverted = inverse(matrix)
+    beta = list(inverted @ [gram[i][-1] for i in used])
     vector = {**dict(zip(used, beta, strict=True)), len(gram) - 1: -1}
     rss = sum(a * b * gram[i][j] for i, a in vector.items() for j, b in vector.items())
-    df = (len(y) if weights is None else int(np.count_nonzero(weights))) - len(rows)
+    df = (len(y) if weights is None else int(np.count_nonzero(weights))) - len(beta)
     noise = rss / df if df else Fraction(0)
     slopes = beta[1:] if intercept else beta
     return Answer(
         float(beta[0]) if intercept else 0.0,
         np.array([float(slope) for slope in slopes]),
-        np.array([_root(noise * row[len(rows) + 1 + k]) for k, row in enumerate(rows)]),
-        _root(noise),
+        np.array([root(noise * value) for value in inverted.diagonal()]),
+        root(noise),
         slopes,
-        np.array([_root(value) for value in variance[1:-1]]),
+        np.array([root(value) for value in variance[1:-1]]),
     )
+
+
+def inverse(matrix):
+    size = len(matrix)
+    rows = np.hstack([matrix, np.eye(size, dtype=int).astype(object)])
+    for k in range(size):
+        rows[k] /= rows[k, k]
+        for i in range(size):
+            if i != k:
+                rows[i] -= rows[i, k] * rows[k]
+    return rows[:, size:]
 
 
 def slope_digits(coef, answer):
@@ -82,7 +87,7 @@ def _integers(values):
     return whole << np.maximum(exponent - lowest, 0).astype(object), Fraction(2) ** (lowest - 53)
 
 
-def _root(value):
+def root(value):
     if not value:
         return 0.0
     half = (value.numerator.bit_length() - value.denominator.bit_length()) // 2

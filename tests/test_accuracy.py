@@ -101,6 +101,15 @@ def test_ridge(seed, standardize, path):
         assert_promises_kept(lineal.fit(X, y, **options), answer)
 
 
+@pytest.mark.parametrize("offset", [1e6, 1e11])
+@pytest.mark.parametrize("ridge", [1.0, 1e8])
+def test_standardized_ridge_far_from_the_origin(offset, ridge, path):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 2)) + offset, rng.normal(size=100) + 5
+    options = {"ridge": ridge, "standardize": True, "intercept": False}
+    assert_promises_kept(lineal.fit(X, y, **options), rational.solve(X, y, **options))
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_categories_beside_hard_numbers(seed, path):
     X, y, options = hard_problem(4000 + seed, rows=400)

@@ -80,6 +80,23 @@ def test_kept_text_is_no_live_formula(model, write):
     assert kept == ["'=id", "'=1+1", "'@x", "-1.5", "007", "'-2+3"]
 
 
+def test_formula_clusters_intervals_and_diagnostics(tmp_path):
+    formula, model = "body_mass_g ~ species + flipper_length_mm", tmp_path / "model.json"
+    assert (
+        "clustered by year"
+        in run("fit", PENGUINS, "--formula", formula, "--cluster", "year").stdout
+    )
+    refused = run("fit", "-", "--formula", formula, "--se", "hc1", stdin=PENGUINS.read_text())
+    assert (refused.returncode, "pipe" in refused.stderr) == (1, True)
+    run("fit", PENGUINS, "--formula", formula, "-o", model)
+    result = run("predict", model, PENGUINS, "--interval", "0.9", "--diagnostics")
+    table = pd.read_csv(io.StringIO(result.stdout))
+    assert len(table) == len(FRAME)
+    table = table.dropna()
+    np.testing.assert_allclose(table[["low", "high"]], TRUTH.get_prediction().conf_int(True, 0.1))
+    np.testing.assert_allclose(table.leverage, TRUTH.get_influence().hat_matrix_diag)
+
+
 def test_score(model):
     scores = json.loads(run("score", model, PENGUINS, "--json").stdout)
     assert (scores["n"], scores["r2"]) == (342, pytest.approx(TRUTH.rsquared))

@@ -25,6 +25,8 @@ def model():
 def test_columns_match_by_name_and_nothing_is_clipped(model):
     assert model.predict({"g": "v", "extra": 0, "B ": 1, "a": 1e9}) == pytest.approx([2e9 + 10])
     assert model.predict(TRAIN.iloc[3]) == pytest.approx([15])
+    single = lineal.fit(TRAIN.assign(y=2 * TRAIN.a), "y", features=["a"])
+    assert single.predict(TRAIN[["b", "a"]].iloc[3]) == pytest.approx([6])
     assert model.predict(TRAIN[:0]).shape == (0,)
 
 

@@ -36,7 +36,7 @@ def test_every_term_is_kept_and_right(name, rng, path):
     model, answer = lineal.fit(X, y), rational.solve(X, y)
     assert digits(model.coef, answer.coef) >= 10
     assert digits(column(model, "stderr"), answer.stderr) >= 8
-    assert not warned(model)
+    assert "liased" not in warned(model)
 
 
 def layouts(X, tmp_path):

@@ -135,3 +135,24 @@ def test_long_integer_levels_stay_apart(write):
     rows = "".join(f"{2**60 + row % 2},{row}\n" for row in range(6))
     model = lineal.fit(write("id,y\n" + rows), "y", categorical=["id"])
     assert (model.terms, model.coef[0]) == ([f"C(id)[{2**60 + 1}]"], 1)
+
+
+def test_the_column_behind_a_transformed_target_is_no_feature():
+    frame = FRAME[["year", "body_mass_g"]]
+    model = lineal.fit(frame, np.log(frame.body_mass_g))
+    assert model.terms == ["year"]
+    with pytest.raises(lineal.InputError, match="no column"):
+        model.score(frame)
+
+
+def test_numbers_among_objects_and_as_text():
+    table = pd.DataFrame({"y": [1, 2, 9, 4], "x": [1.0, 2.0, "", 4.0], "s": list("1212")})
+    model = lineal.fit(table, "y")
+    assert (model.terms, model.coef[0]) == (["x", "s[2]"], pytest.approx(1))
+    assert '"s" holds numbers as text' in warned(model)
+
+
+def test_binned_and_numbered_columns():
+    frame = pd.DataFrame({0: pd.cut([1, 1, 9, 9], [0, 5, 10]), 1: 0, "y": [1, 3, 5, 9]})
+    model = lineal.fit(frame, "y", features=[0])
+    assert (model.terms, model.coef[0]) == (["0[(5, 10]]"], 5)

@@ -15,6 +15,7 @@ def fit(
     target: Any = None,
     *,
     features: Iterable[str | int] | None = None,
+    formula: str | None = None,
     categorical: Iterable[str | int] = (),
     weights: Any = None,
     weight_kind: Literal["precision", "frequency"] = "precision",
@@ -22,7 +23,8 @@ def fit(
     ridge: float = 0.0,
     standardize: bool = False,
     solver: Literal["auto", "exact"] | Exact = "auto",
-    se: Literal["auto", "classical", "none"] = "auto",
+    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"] = "auto",
+    cluster: Any = None,
     missing: Literal["drop", "error"] = "drop",
     threads: int | None = None,
     progress: bool | None = None,
@@ -35,6 +37,7 @@ def fit(
         target: A column's name, or a vector.
         features: The columns to use, in this order. By default, all but text identifiers, dates,
             empty columns and an unnamed index.
+        formula: In R's syntax, instead of `target` and `features`: "log(y) ~ a * b + C(year)".
         categorical: Numeric columns to treat as categories. Text and booleans always are.
         weights: A column's name, or a vector. A row of weight 0 is absent.
         weight_kind: "precision" for inverse variances, "frequency" for counts of repeated rows.
@@ -42,7 +45,9 @@ def fit(
         ridge: Adds ridge/2 · ‖w‖² to half the mean squared error.
         standardize: Penalise each numeric slope times its column's standard deviation.
         solver: "auto", "exact" or `lineal.Exact(...)`.
-        se: The kind of standard error. "auto" is classical without ridge, and otherwise none.
+        se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
+            otherwise classical. "hc0" to "hc3" are robust to unequal variances.
+        cluster: A column's name, or a vector, whose equal values mark correlated rows.
         missing: "drop" leaves out rows with a missing value and warns; "error" refuses them.
         threads: All usable cores by default.
         progress: Whether to show a progress bar. By default, on a terminal.
@@ -52,6 +57,7 @@ def fit(
     """
     options = FitOptions(
         features=features,
+        formula=formula,
         categorical=categorical,
         weights=weights,
         weight_kind=weight_kind,
@@ -60,6 +66,7 @@ def fit(
         standardize=standardize,
         solver=solver,
         se=se,
+        cluster=cluster,
         missing=missing,
         threads=threads,
         progress=progress,

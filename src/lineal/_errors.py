@@ -20,10 +20,10 @@ class LinealWarning(UserWarning):
     """The base of every warning that lineal gives."""
 
 
-def warn_caller(messages: Iterable[str]) -> None:
-    """Warn from a public function, pointing at the line that called it."""
+def warn_caller(messages: Iterable[str], depth: int = 1) -> None:
+    """Warn at the user's line, which is `depth` calls above the function that calls this."""
     for message in messages:
-        warnings.warn(message, LinealWarning, stacklevel=3)
+        warnings.warn(message, LinealWarning, stacklevel=2 + depth)
 
 
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

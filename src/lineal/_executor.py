@@ -111,3 +111,8 @@ def blas_threads(count: int) -> Iterator[None]:
     finally:
         with _limit_lock:
             _limits.pop().restore_original_limits()
+
+
+def blas_threads_for(size: int, executor: Executor) -> AbstractContextManager[None]:
+    """For size × size matrices. BLAS threads spin after each call, which only large ones repay."""
+    return blas_threads(executor.threads if size > 500 else 1)

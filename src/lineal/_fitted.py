@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from lineal._design.coding import Column, Levels, columns_of, sorted_levels
 from lineal._design.design import Design
@@ -17,15 +16,26 @@ INTERCEPT_NAME = "(Intercept)"
 
 
 @dataclass(frozen=True, eq=False)
+class Robust:
+    """The covariance is σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
+
+    # None where a row of leverage 1 leaves it undefined.
+    meat: Floats | None
+    clusters: int | None
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     design: Design
     tally: Tally
     summary: Summary
     penalty: Penalty
     solution: Solution
-    se: Literal["classical", "none"]
+    # "classical", "hc0" to "hc3", "cluster" or "none"
+    se: str
     left_out: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    robust: Robust | None = None
 
     @cached_property
     def levels(self) -> Levels:
@@ -62,6 +72,11 @@ class Fitted:
     @property
     def df_resid(self) -> int | float:
         return max(self.n - self.rank, 0)
+
+    @property
+    def df_tests(self) -> int | float:
+        """The degrees of freedom of t tests and intervals."""
+        return self.robust.clusters - 1 if self.robust and self.robust.clusters else self.df_resid
 
     def factorise(self) -> Factorisation:
         """The factors are as large as the summary and follow from it, so they are not stored."""

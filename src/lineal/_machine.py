@@ -33,6 +33,7 @@ def usable_memory() -> float:
 
 def require_room_for(terms: int, cause: str = "", matrices: int = 8) -> None:
     """Refuse, before allocating, a model whose m × m matrices cannot fit."""
+    terms = min(terms, 10**15)
     needed = matrices * 8 * terms**2
     if needed > usable_memory():
         raise InputError(

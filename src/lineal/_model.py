@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from lineal import _storage
 from lineal._errors import warn_caller
 from lineal._fitted import Fitted
-from lineal._inference import classical
+from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
-from lineal._run.predict import Predictions, score_model
+from lineal._inference.rows import Interval, RowStatistics
+from lineal._run.predict import Extras, NewData, Predictions, score_model
 
 Unseen = Literal["blank", "average", "error"]
 
@@ -19,11 +20,12 @@ Unseen = Literal["blank", "average", "error"]
 class Model:
     """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes or holds rows."""
 
-    __slots__ = ("_fitted", "_predictors")
+    __slots__ = ("_fitted", "_predictors", "_statistics")
 
     def __init__(self, fitted: Fitted, /) -> None:
         self._fitted = fitted
         self._predictors: dict[str, Predictor] = {}
+        self._statistics: RowStatistics | None = None
 
     @property
     def coef(self) -> NDArray[np.float64]:
@@ -52,9 +54,14 @@ class Model:
         """The same bound for the standard errors, and for the stored cross-products."""
         return self._fitted.solution.summary_digits
 
+    @property
+    def vif(self) -> dict[str, float | None]:
+        """Each term's variance inflation factor; None if it is aliased, or with ridge."""
+        return statistics.inflation_factors(self._fitted)
+
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
-        return classical.covariance(self._fitted)
+        return statistics.covariance(self._fitted)
 
     def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
         """One prediction for each row of `data`, whose columns are matched by name.
@@ -62,10 +69,38 @@ class Model:
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
         training data, unless `unseen` is "average" (the levels' mean effect) or "error".
         """
-        predictions = Predictions(self._predictor(unseen), data)
-        parts = [values for (values,) in predictions]
-        warn_caller(predictions.warnings)
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+        (values,) = self._columns(NewData(data), unseen).values()
+        return values
+
+    def predict_interval(
+        self,
+        data: Any,
+        level: float = 0.95,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        *,
+        weights: Any = None,
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """`(low, high)` for each row's next observation or, as "confidence", for its mean.
+
+        `weights` is a column or a vector. It defaults to the fitted column, or else to 1.
+        """
+        extras = Extras(self._row_statistics(), Interval(level, kind))
+        columns = self._columns(NewData(data, weights=weights), "blank", extras)
+        return columns["low"], columns["high"]
+
+    def diagnostics(self, data: Any, target: Any = None, *, weights: Any = None) -> Any:
+        """An Arrow table with a row for each row of `data`, which should be the fitted rows.
+
+        Its columns are prediction, residual, leverage, standard_resid, student_resid (with the row
+        left out of σ) and cooks_distance. They are null for a row that a fit would not use.
+        """
+        import pyarrow as pa
+
+        from lineal._sources.arrow import from_numpy
+
+        extras = Extras(self._row_statistics(), diagnostics=True)
+        columns = self._columns(NewData(data, target, weights), "blank", extras)
+        return pa.Table.from_arrays(list(map(from_numpy, columns.values())), list(columns))
 
     def score(
         self, data: Any, target: Any = None, *, weights: Any = None, unseen: Unseen = "blank"
@@ -74,13 +109,13 @@ class Model:
 
         `target` and `weights` are columns or vectors. They default to the columns of the fit.
         """
-        scores, warnings = score_model(self._predictor(unseen), data, target, weights)
+        scores, warnings = score_model(self._predictor(unseen), NewData(data, target, weights))
         warn_caller(warnings)
         return scores
 
     def to_dict(self) -> dict[str, Any]:
         """The coefficient table and the measures of fit, as `--json` prints them."""
-        return classical.results(self._fitted)
+        return statistics.results(self._fitted)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. If that fails, a file already at `path` stays whole."""
@@ -95,6 +130,21 @@ class Model:
         from lineal._report.table import format_table
 
         return format_table(self._fitted)
+
+    def _columns(
+        self, new: NewData, unseen: str, extras: Extras | None = None
+    ) -> dict[str, NDArray[np.float64]]:
+        predictions = Predictions(self._predictor(unseen), new, extras=extras)
+        batches = list(predictions) or [[np.empty(0)] * len(predictions.names)]
+        warn_caller(predictions.warnings, depth=2)
+        columns = (
+            batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
+        )
+        return dict(zip(predictions.names, columns, strict=True))
+
+    def _row_statistics(self) -> RowStatistics:
+        self._statistics = self._statistics or RowStatistics(self._fitted)
+        return self._statistics
 
     def _predictor(self, unseen: str) -> Predictor:
         if unseen not in self._predictors:

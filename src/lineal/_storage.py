@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
 from lineal._design.design import Design, Factor
 from lineal._design.screen import Tally
+from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._errors import InputError
-from lineal._fitted import Fitted
+from lineal._fitted import Fitted, Robust
 from lineal._kernels.doubledouble import DD
 from lineal._output import replacing
 from lineal._solvers.solution import Solution
@@ -36,6 +38,7 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         "tally": _tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
         "warnings": fitted.warnings,
+        "robust": fitted.robust and _plain(vars(fitted.robust)),
         "summary": _summary_to_json(fitted.summary),
     }
     document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
@@ -78,7 +81,8 @@ def _checksum(body: dict[str, Any]) -> str:
 
 def _fitted_from_json(body: dict[str, Any]) -> Fitted:
     saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
-    for name, dtype in (("estimates", float), ("aliased", bool), ("unit_errors", float)):
+    for name in ("estimates", "aliased", "unit_errors", "vif"):
+        dtype = bool if name == "aliased" else float
         saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
     fitted = Fitted(
         _design_from_json(body["design"]),
@@ -89,6 +93,7 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
         body["se"],
         tuple(body["left_out"]),
         tuple(body["warnings"]),
+        body["robust"] and _robust_from_json(body["robust"]),
     )
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")
@@ -100,14 +105,16 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _design_to_json(design: Design) -> dict[str, Any]:
-    position = {factor: index for index, factor in enumerate(design.factors)}
+    factors = dict.fromkeys(factor for term in design.terms for factor in term)
+    position = {factor: index for index, factor in enumerate(factors)}
     return {
         "target": _factor_to_json(design.target),
-        "factors": [_factor_to_json(factor) for factor in design.factors],
+        "factors": [_factor_to_json(factor) for factor in factors],
         "terms": [[position[factor] for factor in term] for term in design.terms],
         "intercept": design.intercept,
-        "weights": design.weights and design.weights.name,
+        "weights": design.weights,
         "weight_kind": design.weight_kind,
+        "cluster": design.cluster,
         "matrix_width": design.matrix_width,
     }
 
@@ -118,18 +125,37 @@ def _design_from_json(saved: dict[str, Any]) -> Design:
         _factor_from_json(saved["target"]),
         tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
         saved["intercept"],
-        None if saved["weights"] is None else Field(saved["weights"], "number"),
+        saved["weights"] and Field(*saved["weights"]),
         saved["weight_kind"],
+        saved["cluster"] and Field(*saved["cluster"]),
         saved["matrix_width"],
     )
 
 
 def _factor_to_json(factor: Factor) -> dict[str, Any]:
-    return {"name": factor.name, "column": factor.field.name, "kind": factor.field.kind}
+    return {
+        "name": factor.name,
+        "columns": factor.columns,
+        "expression": factor.expression and spell(factor.expression),
+        "degree": factor.degree,
+        "baseline": factor.baseline,
+    }
 
 
 def _factor_from_json(saved: dict[str, Any]) -> Factor:
-    return Factor(saved["name"], Field(saved["column"], saved["kind"]))
+    name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
+    if saved["expression"] is None:
+        return Factor(name, columns[0], baseline=saved["baseline"])
+    expression = parse_expression(saved["expression"])
+    require_arithmetic(expression)
+    if {*names_in(expression)} != {c.name for c in columns} or saved["degree"] > MAX_DEGREE:
+        raise ValueError(f"the factor {name} does not match its expression")
+    return Factor(name, Field(name, "derived"), expression, columns, degree=saved["degree"])
+
+
+def _robust_from_json(saved: dict[str, Any]) -> Robust:
+    meat = None if saved["meat"] is None else np.array(saved["meat"], float)
+    return Robust(meat, saved["clusters"])
 
 
 def _tally_to_json(tally: Tally) -> dict[str, Any]:

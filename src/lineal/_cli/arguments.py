@@ -22,7 +22,12 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lineal {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, usage, steps in (
-        ("fit", "Fit a model and print it.", "DATA... -y COLUMN", [_fitting, _json, _data]),
+        (
+            "fit",
+            "Fit a model and print it.",
+            "DATA... (-y COLUMN | --formula TEXT)",
+            [_fitting, _json, _data],
+        ),
         ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
         ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
         ("show", "Print a saved model.", "MODEL", [_model, _json]),
@@ -41,7 +46,9 @@ def build_parser() -> ArgumentParser:
 
 def _fitting(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-y", "--target", required=True, metavar="COLUMN", help="the column to explain")
+    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    either("-y", "--target", metavar="COLUMN", help="the column to explain")
+    either("--formula", metavar="TEXT", help='as in R: "log(y) ~ a * b + C(year)"')
     add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
     add("-o", "--output", metavar="MODEL", help="save the model to this file")
     add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
@@ -52,7 +59,8 @@ def _fitting(parser: ArgumentParser) -> None:
     add("--standardize", action="store_true", help="penalise slopes times their column's spread")
     _choice(parser, "--solver", "auto exact", "how to solve")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
-    _choice(parser, "--se", "auto classical none", "the kind of standard error")
+    _choice(parser, "--se", "auto classical hc0 hc1 hc2 hc3 none", "the kind of standard error")
+    add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")
     _choice(parser, "--missing", "drop error", "what to do with a row that has a missing value")
 
 
@@ -60,17 +68,16 @@ def _predicting(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="write to this .csv or .parquet file")
     add("--keep", **_COLUMNS, default=[], help="input columns to copy to the output")
-    _unseen(parser)
+    add("--interval", type=float, metavar="LEVEL", help="add low and high, at a level like 0.95")
+    _choice(parser, "--kind", "prediction confidence", "an interval for a new row, or its mean")
+    add("--diagnostics", action="store_true", help="add residuals, leverage and Cook's distance")
+    _scoring(parser)
 
 
 def _scoring(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-y", "--target", metavar="COLUMN", help="the true values (default: as in the fit)")
     add("--weights", metavar="COLUMN", help="the column of weights (default: as in the fit)")
-    _unseen(parser)
-
-
-def _unseen(parser: ArgumentParser) -> None:
     _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
 
 
@@ -97,6 +104,7 @@ def _data(parser: ArgumentParser) -> None:
     add("--no-default-na", dest="default_na", action="store_false", help="NA and null are text")
     add("--skip-rows", type=int, metavar="N", help="lines above the header (default: detected)")
     add("--no-header", dest="header", action="store_false", help="name the columns x0, x1, ...")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, or its number (default: the first)")
     add("--keep-totals", action="store_true", help="use a last row that looks like totals")
 
 

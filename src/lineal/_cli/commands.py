@@ -10,21 +10,36 @@ from pathlib import Path
 from typing import Any
 
 from lineal import _storage
-from lineal._errors import LinealError
+from lineal._errors import LinealError, OptionError
 from lineal._fitted import Fitted
-from lineal._inference.classical import results
 from lineal._inference.predictor import Predictor
+from lineal._inference.rows import Interval, RowStatistics
+from lineal._inference.statistics import results
 from lineal._output import replacing
 from lineal._report.table import format_scores, format_table
 from lineal._run.fit import FitOptions, fit_model
-from lineal._run.predict import Predictions, score_model
+from lineal._run.predict import Extras, NewData, Predictions, score_model
 from lineal._solvers.exact import Exact
 from lineal._sources.scan import Scan, scan
 from lineal._text import printable
 
+_UNWRITTEN_SUFFIXES = (
+    ".gz",
+    ".zst",
+    ".bz2",
+    ".tsv",
+    ".xlsx",
+    ".json",
+    ".jsonl",
+    ".arrow",
+    ".feather",
+)
+
 
 def fit(given: Namespace) -> None:
     data = _scan(given)
+    if given.output == "-":
+        raise OptionError("-o needs a file's name. For the results on standard output, use --json.")
     _require_other_file(given.output, data)
     options = {field.name: getattr(given, field.name) for field in fields(FitOptions)}
     if given.precision != "auto":
@@ -42,10 +57,17 @@ def predict(given: Namespace) -> None:
     from lineal._report.predictions import write_csv, write_parquet
 
     data, output = _scan(given), given.output
-    predictor = Predictor(_storage.load(given.model), given.unseen)
+    suffix = Path(output or "").suffix.lower()
+    if suffix in _UNWRITTEN_SUFFIXES:
+        raise OptionError(f"predict writes CSV or Parquet, not {suffix} files.")
+    fitted, extras = _storage.load(given.model), None
     _require_other_file(output, data, given.model)
-    predictions = Predictions(predictor, data, given.keep, given.threads, given.progress)
-    write = write_parquet if output and output.lower().endswith((".parquet", ".pq")) else write_csv
+    if given.interval is not None or given.diagnostics:
+        interval = None if given.interval is None else Interval(given.interval, given.kind)
+        extras = Extras(RowStatistics(fitted), interval, given.diagnostics)
+    new = NewData(data, given.target, given.weights, given.threads, given.progress)
+    predictions = Predictions(Predictor(fitted, given.unseen), new, given.keep, extras)
+    write = write_parquet if suffix in (".parquet", ".pq") else write_csv
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
         write(stream, predictions.names, predictions)
     _warn(predictions.warnings)
@@ -53,9 +75,8 @@ def predict(given: Namespace) -> None:
 
 def score(given: Namespace) -> None:
     predictor = Predictor(_storage.load(given.model), given.unseen)
-    scores, warnings = score_model(
-        predictor, _scan(given), given.target, given.weights, given.threads, given.progress
-    )
+    new = NewData(_scan(given), given.target, given.weights, given.threads, given.progress)
+    scores, warnings = score_model(predictor, new)
     _warn(warnings)
     print(_json(scores) if given.json else format_scores(scores))
 

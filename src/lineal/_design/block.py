@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from lineal._design.design import Design, Term, categories_of, numerics_of
+from lineal._design.arithmetic import evaluate, raised
+from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
 from lineal._kernels.doubledouble import Floats, Integers
 from lineal._sources.base import Batch, Coded, Level, Numbers
 
@@ -32,6 +33,7 @@ class Block:
     target: Numbers
     coded: Sequence[CodedTerm]
     weights: Floats | None
+    clusters: Coded | None
 
     @property
     def rows(self) -> int:
@@ -60,6 +62,19 @@ class Block:
         return out
 
 
+def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:
+    """The batch with the values of the factors that are computed from its columns."""
+    derived = {}
+    for factor in factors:
+        if factor.expression is not None:
+            inputs = {f.name: np.asarray(batch[f], dtype=np.float64) for f in factor.inputs}
+            values = raised(evaluate(factor.expression, inputs.__getitem__), factor.power)
+            # Arithmetic can hide a bad input: exp(-inf) is 0, and NaN^0 is 1.
+            sound = reduce(np.logical_and, map(np.isfinite, inputs.values()))
+            derived[factor.field] = np.where(sound, values, np.nan)
+    return replace(batch, columns={**batch.columns, **derived}) if derived else batch
+
+
 def block_of(design: Design, batch: Batch) -> Block:
     matrix, vectors = dense_columns(design, batch)
     return Block(
@@ -68,6 +83,7 @@ def block_of(design: Design, batch: Batch) -> Block:
         batch[design.target.field],
         [_coded_term(term, batch) for term in design.coded_terms],
         None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
+        design.cluster and batch[design.cluster],
     )
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from lineal._design.design import Factor, Term
+from lineal._design.design import Design, Factor, Term
 from lineal._errors import InputError
+from lineal._machine import require_room_for
 from lineal._sources.base import HEAD_ROWS, Field, Kind, Source
 from lineal._sources.names import Names
 from lineal._sources.profile import Content, Profile
@@ -24,8 +25,11 @@ class Chooser:
         self.notes: list[str] = []
         self.left_out: list[str] = []
 
+    def resolve(self, wanted: str) -> str:
+        return self._names.resolve(wanted)
+
     def number(self, wanted: str, role: str) -> Factor:
-        """The target or the weights."""
+        """A column that must be numeric."""
         name = self._names.resolve(wanted)
         if name in self._categorical:
             raise InputError(f"{quote(name)} is the {role}, so it cannot be a category.")
@@ -49,6 +53,7 @@ class Chooser:
 
     def usable(self, taken: Sequence[str]) -> list[str]:
         names = self._source.names
+        require_room_for(len(names) - len(taken))
         objections = {
             position: self._objection(name, position)
             for position, name in enumerate(names)
@@ -90,10 +95,22 @@ class Chooser:
                 f"{quote(name)} holds dates or times whose spelling can be read in more than one "
                 "way. Write dates as YYYY-MM-DD, or name the column in --categorical."
             )
+        if content == "text" and profile.cells["numeric text"] == profile.cells.total():
+            self.notes.append(
+                f"{quote(name)} holds numbers as text, so it is a category. Convert it to fit a "
+                "slope, or name it in --categorical to confirm."
+            )
         return Factor(name, Field(name, _KINDS.get(content, "number")))
 
+    def note_unused_categories(self, design: Design) -> None:
+        unused = sorted(self._categorical.difference(field.name for field in design.fields))
+        if unused:
+            self.notes.append(f"Named as categorical, but not a feature: {quoted_listing(unused)}.")
+
     def float32(self, factors: Term) -> frozenset[str]:
-        return frozenset(f.name for f in factors if self._profile(f.field.name).float32)
+        return frozenset(
+            f.name for f in factors if not f.expression and self._profile(f.field.name).float32
+        )
 
     def _profile(self, name: str) -> Profile:
         if name not in self._profiles:
@@ -123,5 +140,5 @@ class Chooser:
             case "unusable":
                 return "neither numbers nor text"
             case "text" if profile.is_identifier:
-                return "an identifier"
+                return "numbers as text" if profile.cells["numeric text"] else "an identifier"
         return None

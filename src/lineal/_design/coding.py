@@ -1,14 +1,17 @@
 """From terms and levels to the columns that get a coefficient, coded and ordered as in R."""
 
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
 from lineal._design.design import Design, Factor, Term, categories_of
 from lineal._design.screen import Tally
+from lineal._errors import InputError
 from lineal._machine import require_room_for
 from lineal._sources.base import Level, level_name
+from lineal._text import quote, quoted_listing
 
 Levels: TypeAlias = Mapping[Factor, Sequence[Level]]
 
@@ -21,8 +24,20 @@ class Column(NamedTuple):
 
 
 def sorted_levels(design: Design, tally: Tally) -> Levels:
-    """Text by code point and numbers by value. The first is the baseline."""
-    return {factor: sorted(tally.levels[factor.name]) for factor in design.categories}
+    """Text by code point and numbers by value, with the baseline first."""
+    found = {}
+    for factor in design.categories:
+        found[factor] = levels = sorted(tally.levels[factor.name])
+        if factor.baseline is not None:
+            names = list(map(level_name, levels))
+            wanted = unicodedata.normalize("NFC", level_name(factor.baseline).strip())
+            if wanted not in names:
+                raise InputError(
+                    f"{quote(factor.field.name)} has no level {quote(wanted)} to be its baseline. "
+                    f"The rows used have {quoted_listing(names)}."
+                )
+            levels.insert(0, levels.pop(names.index(wanted)))
+    return found
 
 
 def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Level]]]:
@@ -33,25 +48,33 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
     """
     chosen: dict[Term, list[Sequence[Level]]] = {}
     has_constant = design.intercept
-    for position, term in enumerate(design.terms):
+    earlier: set[frozenset[Factor]] = set()
+    for term in design.terms:
         chosen[term] = []
         for factor in categories_of(term):
-            rest = set(term) - {factor}
-            spanned = not rest or any(rest <= set(other) for other in design.terms[:position])
+            rest = frozenset(term) - {factor}
+            spanned = not rest or rest in earlier or any(rest <= other for other in earlier)
             chosen[term].append(levels[factor][1 if spanned and has_constant else 0 :])
             has_constant = True
+        earlier.add(frozenset(term))
     return chosen
 
 
 def columns_of(design: Design, levels: Levels) -> list[Column]:
-    chosen = coded_levels(design, levels)
-    require_room_for(sum(math.prod(map(len, choices)) for choices in chosen.values()))
-    return [
-        # The first factor varies fastest.
-        Column(_name(term, backwards[::-1]), term, backwards[::-1])
-        for term, choices in chosen.items()
-        for backwards in product(*choices[::-1])
-    ]
+    choices: list[list[Sequence[tuple[Factor, Level | None]]]] = []
+    for term, kept in coded_levels(design, levels).items():
+        remaining = iter(kept)
+        choices.append(
+            [
+                [(factor, level) for level in next(remaining)]
+                if factor.is_category
+                else [(power, None) for power in factor.powers]
+                for factor in term
+            ]
+        )
+    require_room_for(sum(math.prod(map(len, options)) for options in choices))
+    # The first factor varies fastest.
+    return [_column(picked[::-1]) for options in choices for picked in product(*options[::-1])]
 
 
 def baselines(design: Design, levels: Levels) -> dict[str, Level]:
@@ -63,9 +86,7 @@ def baselines(design: Design, levels: Levels) -> dict[str, Level]:
     }
 
 
-def _name(term: Term, levels: tuple[Level, ...]) -> str:
-    remaining = iter(levels)
-    return ":".join(
-        f"{factor.name}[{level_name(next(remaining))}]" if factor.is_category else factor.name
-        for factor in term
-    )
+def _column(picked: Sequence[tuple[Factor, Level | None]]) -> Column:
+    names = (f.name if level is None else f"{f.name}[{level_name(level)}]" for f, level in picked)
+    levels = tuple(level for _, level in picked if level is not None)
+    return Column(":".join(names), tuple(factor for factor, _ in picked), levels)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
+from lineal._design.syntax import Node
+from lineal._machine import require_room_for
 from lineal._sources.arrays import matrix_names
-from lineal._sources.base import CATEGORY_KINDS, Field
+from lineal._sources.base import CATEGORY_KINDS, Field, Level
 
 WeightKind: TypeAlias = Literal["precision", "frequency"]
 
@@ -16,11 +20,33 @@ class Factor(NamedTuple):
     """One variable of a model, under the name that it is shown with."""
 
     name: str
+    # Where a batch has its values: a column, or the result of `expression`.
     field: Field
+    expression: Node | None = None
+    inputs: tuple[Field, ...] = ()
+    # A category's baseline, if it is not the first level.
+    baseline: Level | None = None
+    # A polynomial stands for the powers of its expression up to `degree`.
+    degree: int = 0
+    power: int = 1
 
     @property
     def is_category(self) -> bool:
         return self.field.kind in CATEGORY_KINDS
+
+    @property
+    def columns(self) -> tuple[Field, ...]:
+        """What must be read for it."""
+        return self.inputs or (self.field,)
+
+    @property
+    def powers(self) -> tuple[Factor, ...]:
+        """A polynomial's factors, one for each power. Any other factor is its own."""
+        names = [f"{self.name}{power}" for power in range(1, self.degree + 1)]
+        return tuple(
+            Factor(name, Field(name, "derived"), self.expression, self.inputs, power=power)
+            for power, name in enumerate(names, start=1)
+        ) or (self,)
 
 
 # The product of its factors. With categories among them, it has a column for each level.
@@ -42,28 +68,39 @@ class Design:
     intercept: bool = True
     weights: Field | None = None
     weight_kind: WeightKind = "precision"
+    cluster: Field | None = None
     # The width of the matrix that the model was fitted on; None for a table.
     matrix_width: int | None = None
 
     @cached_property
+    def products(self) -> tuple[Term, ...]:
+        """The terms, with each power of a polynomial in a term of its own."""
+        require_room_for(sum(math.prod(f.degree or 1 for f in term) for term in self.terms))
+        return tuple(p for term in self.terms for p in product(*(f.powers for f in term)))
+
+    @cached_property
     def dense_terms(self) -> tuple[Term, ...]:
-        return tuple(term for term in self.terms if not categories_of(term))
+        return tuple(term for term in self.products if not categories_of(term))
 
     @cached_property
     def coded_terms(self) -> tuple[Term, ...]:
-        return tuple(term for term in self.terms if categories_of(term))
+        return tuple(term for term in self.products if categories_of(term))
 
     @cached_property
     def factors(self) -> Term:
-        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+        return tuple(dict.fromkeys(factor for term in self.products for factor in term))
 
     @cached_property
     def categories(self) -> Term:
         return categories_of(self.factors)
 
     @cached_property
+    def derived(self) -> Term:
+        return tuple(factor for factor in self.factors if factor.expression)
+
+    @cached_property
     def predictor_fields(self) -> tuple[Field, ...]:
-        return tuple(dict.fromkeys(factor.field for factor in self.factors))
+        return tuple(dict.fromkeys(field for factor in self.factors for field in factor.columns))
 
     @cached_property
     def predictor_names(self) -> list[str]:
@@ -72,11 +109,11 @@ class Design:
     @cached_property
     def matrix_columns(self) -> list[str]:
         """What the columns of a matrix, which has no names, are taken to be."""
-        return (
-            self.predictor_names if self.matrix_width is None else matrix_names(self.matrix_width)
-        )
+        width = self.matrix_width
+        return self.predictor_names if width is None else matrix_names(width)
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        weights = (self.weights,) if self.weights else ()
-        return tuple(dict.fromkeys((*self.predictor_fields, self.target.field, *weights)))
+        """All that a fit reads."""
+        others = filter(None, (self.weights, self.cluster))
+        return tuple(dict.fromkeys((*self.predictor_fields, *self.target.columns, *others)))

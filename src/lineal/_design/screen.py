@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from lineal._design.design import Design
+from lineal._design.design import Design, Factor
 from lineal._errors import InputError
 from lineal._kernels.doubledouble import Mask
 from lineal._sources.base import CATEGORY_KINDS, Batch, Field, Level
@@ -26,6 +26,10 @@ class Tally:
     log_weight: float = 0.0
     # The total weight of each level, by the name of its factor.
     levels: Mapping[str, Counter[Level]] = field(default_factory=dict)
+
+    @property
+    def level_count(self) -> int:
+        return sum(map(len, self.levels.values()))
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -48,25 +52,20 @@ def looks_complete(design: Design, batch: Batch) -> bool:
         weights = batch[design.weights]
         if not 0 < weights.min() <= weights.max() < np.inf:
             return False
-    return all(batch[factor.field].codes.min() >= 0 for factor in design.categories)
+    coded = (column for column in design.fields if column.kind in CATEGORY_KINDS)
+    return all(batch[column].codes.min() >= 0 for column in coded)
 
 
 def complete_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Batch, Tally]:
     """The rows that can be used, and a tally of the others."""
-    gaps = missing_cells(batch, design.fields)
     present: Mask = np.ones(batch.rows, bool) if batch.blank is None else ~batch.blank
     zero_weight_rows = 0
     if design.weights:
         weights = batch[design.weights]
-        if (weights < 0).any():
-            row = int((weights < 0).argmax())
-            raise InputError(
-                f"{batch.place(row)}: {quote(design.weights.name)} holds the negative weight "
-                f"{weights[row]:g}. Weights must be zero or more."
-            )
+        require_sound_weights(design.weights, batch)
         zero_weight_rows = int((weights == 0).sum())
         present &= weights != 0
-    gaps = {name: np.logical_and(rows, present) for name, rows in gaps.items()}
+    gaps = gaps_in(batch, design.fields, [design.target, *design.derived], present)
     incomplete = any_of(gaps.values(), batch.rows)
     if refuse_missing and incomplete.any():
         row = int(incomplete.argmax())
@@ -83,10 +82,36 @@ def complete_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[B
     return batch if usable.all() else batch.take(np.flatnonzero(usable)), dropped
 
 
-def missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
+def require_sound_weights(column: Field, batch: Batch) -> None:
+    weights = batch[column]
+    _missing_cells(batch, [column])
+    if (weights < 0).any():
+        row = int((weights < 0).argmax())
+        raise InputError(
+            f"{batch.place(row)}: {quote(column.name)} holds the negative weight "
+            f"{weights[row]:g}. Weights must be zero or more."
+        )
+
+
+def gaps_in(
+    batch: Batch, fields: Sequence[Field], factors: Iterable[Factor], present: Mask
+) -> dict[str, Mask]:
+    """Which of the `present` rows lack a cell, or the result of a function such as log(-1)."""
+    gaps = {name: rows & present for name, rows in _missing_cells(batch, fields).items()}
+    derived = [factor.field for factor in factors if factor.expression]
+    # As in R, log(0) does no harm on a row that takes no part anyway.
+    whole = np.flatnonzero(present & ~any_of(gaps.values(), batch.rows))
+    if derived:
+        for name, rows in _missing_cells(batch.take(whole), derived).items():
+            gaps[name] = np.zeros(batch.rows, bool)
+            gaps[name][whole[rows]] = True
+    return gaps
+
+
+def _missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
     """The missing cells of each column that has any. Infinity is refused."""
     sound: set[Field] = set()
-    if batch.matrix is not None:
+    if batch.matrix is not None and len(fields) > 1:
         finite = np.atleast_1d(np.isfinite(batch.matrix).all(axis=0))
         sound = {column for column, at in batch.matrix_columns.items() if finite[at]}
     gaps: dict[str, Mask] = {}

@@ -7,12 +7,15 @@ import numpy as np
 
 from lineal._design.screen import count_by_column
 from lineal._fitted import Fitted
+from lineal._inference.collinearity import collinear_terms
 from lineal._kernels.doubledouble import rounded
 from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
 from lineal._sources.base import Level, level_name
 from lineal._sources.names import loosely
+from lineal._sources.totals import TOTAL_LABEL
 from lineal._text import counted, listing, quote, quoted_listing
 
+_FEW_CLUSTERS = 10
 _FLOAT32_ROUNDING = 2.0**-23
 
 
@@ -41,10 +44,16 @@ def _about_rows(fitted: Fitted) -> Iterator[str]:
 def _about_levels(fitted: Fitted) -> Iterator[str]:
     for factor, levels in fitted.levels.items():
         name = quote(factor.field.name)
-        if len(levels) == 1:
+        if len(levels) == 1 and not any(factor in column.term for column in fitted.columns):
             yield (
                 f"{name} has the one level {quote(level_name(levels[0]))}, "
                 "so its effect is not estimable."
+            )
+        totals = [level for level in levels if TOTAL_LABEL.fullmatch(str(level))]
+        if any("total" in str(level).lower() for level in totals):
+            yield (
+                f"{name} has the level {quoted_listing(totals)}. If those rows add up others, "
+                "delete them."
             )
         spellings: defaultdict[Level, list[Level]] = defaultdict(list)
         for level in levels:
@@ -53,7 +62,9 @@ def _about_levels(fitted: Fitted) -> Iterator[str]:
             )
         alike = [" and ".join(map(quote, group)) for group in spellings.values() if len(group) > 1]
         if alike:
-            yield f"{name} has levels that differ only in case or form, kept apart: {listing(alike)}."
+            yield (
+                f"{name} has levels that differ only in case or form, kept apart: {listing(alike)}."
+            )
 
 
 def _about_terms(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
@@ -64,6 +75,13 @@ def _about_terms(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> 
             f"Aliased, so not estimable and given no slope: {quoted_listing(aliased)}. "
             f"{'It is' if len(aliased) == 1 else 'Each is'} constant, "
             "or a combination of earlier terms."
+        )
+    collinear = {} if fitted.penalty.ridge else collinear_terms(fitted, attempt.factors)
+    if collinear:
+        factors_shown = listing(f"{quote(name)} {vif:.3g}" for name, vif in collinear.items())
+        yield (
+            "Nearly collinear, so their separate slopes are uncertain "
+            f"(variance inflation: {factors_shown})."
         )
     if not float32 or fitted.penalty.ridge:
         return
@@ -89,6 +107,11 @@ def _about_accuracy(fitted: Fitted, attempt: Attempt) -> Iterator[str]:
         yield f"{quote(fitted.design.target.name)} is constant: R² and tests are not estimable."
     elif accuracy.is_perfect_fit and fitted.df_resid:
         yield "The fit is perfect to rounding, so its standard errors and tests mean nothing."
+    robust = fitted.robust
+    if robust and robust.meat is None:
+        yield f"{fitted.se} errors are undefined, since a row has leverage 1. Use --se hc1."
+    if robust and robust.clusters and robust.clusters < _FEW_CLUSTERS:
+        yield f"With only {robust.clusters} clusters, clustered errors tend to be too small."
     if solution.digits < WANTED_SUMMARY_DIGITS and not accuracy.is_flat:
         yield (
             f"The terms are so nearly dependent that the slopes are only known to "

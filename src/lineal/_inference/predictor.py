@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lineal._design.block import dense_columns, numeric_product
 from lineal._design.design import Factor, Term, categories_of
-from lineal._design.screen import any_of, count_by_column, missing_cells
+from lineal._design.screen import any_of, count_by_column, gaps_in
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import Batch, batch_rows, level_name
+from lineal._kernels.doubledouble import Floats, Integers, Mask
+from lineal._sources.base import Batch, Level, batch_rows, level_name
 from lineal._text import counted, quote
 
 _NAMED_LEVELS = 1000
@@ -27,6 +27,8 @@ class Gaps:
     missing_by_column: Counter[str] = field(default_factory=Counter)
     # Rows by (factor, level). Beyond the first thousand, levels are counted under None.
     unseen: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    # Rows whose levels were each seen in training, but never together.
+    empty_cell_rows: int = 0
     notes: tuple[str, ...] = ()
 
     def __add__(self, later: Gaps) -> Gaps:
@@ -37,6 +39,7 @@ class Gaps:
             self.missing_rows + later.missing_rows,
             self.missing_by_column + later.missing_by_column,
             unseen,
+            self.empty_cell_rows + later.empty_cell_rows,
             self.notes + later.notes,
         )
 
@@ -59,6 +62,11 @@ class Gaps:
                 f"training ({shown}): "
                 f"{'given the average effect' if unseen == 'average' else outcome}. See --unseen."
             )
+        if self.empty_cell_rows:
+            found.append(
+                f"{counted(self.empty_cell_rows, 'row')} with levels never seen together in "
+                "training: predicted as if their interaction were zero, which is not estimable."
+            )
         return found
 
 
@@ -71,8 +79,16 @@ class Predictor:
             factor: {level: index for index, level in enumerate(levels)}
             for factor, levels in fitted.levels.items()
         }
-        self._dense_slopes = fitted.slopes[[not column.levels for column in fitted.columns]]
+        self._slopes: defaultdict[Term, dict[tuple[Level, ...], float]] = defaultdict(dict)
+        for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
+            self._slopes[column.term][column.levels] = slope
+        self._dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
+        self._empty_cells = {
+            term: self._empty_cell_table(number, term)
+            for number, term in enumerate(design.coded_terms)
+            if len(categories_of(term)) > 1
+        }
 
     def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
         design = self.fitted.design
@@ -80,16 +96,28 @@ class Predictor:
         positions, unseen = {}, Counter[tuple[str, str | None]]()
         for factor in design.categories:
             positions[factor] = self._level_positions(factor, batch, unseen)
+        unsupported = np.zeros(batch.rows, bool)
         for term, table in self._effects.items():
-            effect = table[tuple(positions[factor] for factor in categories_of(term))]
+            cells = tuple(positions[factor] for factor in categories_of(term))
+            effect = table[cells]
+            if term in self._empty_cells:
+                unsupported |= self._empty_cells[term][cells]
             numbers = numeric_product(term, batch)
             values += effect if numbers is None else effect * numbers
+        found = Gaps(unseen=unseen, empty_cell_rows=int(unsupported.sum()), notes=batch.notes)
         if np.isfinite(values.sum()):
-            return values, Gaps(unseen=unseen, notes=batch.notes)
-        gaps = missing_cells(batch, design.predictor_fields)
+            return values, found
+        gaps = gaps_in(batch, design.predictor_fields, design.derived, np.ones(batch.rows, bool))
         missing = any_of(gaps.values(), batch.rows)
         by_column = Counter({name: int(rows.sum()) for name, rows in gaps.items()})
-        return values, Gaps(int(missing.sum()), by_column, unseen, batch.notes)
+        return values, found + Gaps(int(missing.sum()), by_column)
+
+    def has_known_levels(self, batch: Batch) -> Mask:
+        known = np.ones(batch.rows, bool)
+        for factor, position in self._position.items():
+            coded = batch[factor.field]
+            known &= np.array([*(level in position for level in coded.levels), False])[coded.codes]
+        return known
 
     def _dense_part(self, batch: Batch) -> Floats:
         matrix, vectors = dense_columns(self.fitted.design, batch)
@@ -110,10 +138,8 @@ class Predictor:
         """A term's slopes by level. Each axis ends in the effects of unseen and missing levels."""
         factors = categories_of(term)
         table = np.zeros([len(self._position[factor]) for factor in factors])
-        for column, slope in zip(self.fitted.columns, self.fitted.slopes, strict=True):
-            if column.term == term:
-                places = zip(factors, column.levels, strict=True)
-                table[tuple(self._position[factor][level] for factor, level in places)] = slope
+        for levels, slope in self._slopes[term].items():
+            table[self._cell(term, levels)] = slope
         for axis, factor in enumerate(factors):
             weights = self.fitted.tally.levels[factor.name]
             shares = [weights[level] for level in self._position[factor]]
@@ -123,6 +149,17 @@ class Predictor:
                 [table, average if self.unseen == "average" else blank, blank], axis
             )
         return table
+
+    def _empty_cell_table(self, number: int, term: Term) -> Mask:
+        empty = np.ones([len(self._position[factor]) for factor in categories_of(term)], bool)
+        for owner, levels in self.fitted.summary.keys:
+            if owner == number:
+                empty[self._cell(term, levels)] = False
+        return np.pad(empty, (0, 2))
+
+    def _cell(self, term: Term, levels: tuple[Level, ...]) -> tuple[int, ...]:
+        pairs = zip(categories_of(term), levels, strict=True)
+        return tuple(self._position[factor][level] for factor, level in pairs)
 
     def _level_positions(
         self, factor: Factor, batch: Batch, unseen: Counter[tuple[str, str | None]]

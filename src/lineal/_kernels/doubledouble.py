@@ -122,6 +122,10 @@ def rounded(values: Reals) -> Floats:
     return values.hi if isinstance(values, DD) else np.asarray(values)
 
 
+def ldexp(values: Reals, exponent: Any) -> Reals:
+    return values.ldexp(exponent) if isinstance(values, DD) else np.ldexp(values, exponent)
+
+
 def exponent_of(values: Any) -> Any:
     """The smallest e with |value| < 2**e; 0 for zero."""
     return np.frexp(values)[1]

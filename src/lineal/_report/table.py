@@ -5,7 +5,7 @@ from typing import Any
 
 from lineal._design.coding import baselines
 from lineal._fitted import Fitted
-from lineal._inference.classical import results
+from lineal._inference.statistics import results
 from lineal._sources.base import level_name
 from lineal._text import counted, listing, printable, shorten
 
@@ -72,11 +72,19 @@ def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
     if fitted.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if fitted.se == "cluster" and fitted.design.cluster and found["n_clusters"]:
+        yield (
+            f"Standard errors: clustered by {fitted.design.cluster.name} "
+            f"({found['n_clusters']:,} clusters, t on {fitted.df_tests:,} df)"
+        )
+    elif fitted.se.startswith("hc"):
+        yield f"Standard errors: robust ({fitted.se.upper()})"
     shown = {key: _number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
     fit = f"R² {shown['r2']}, adjusted {shown['adj_r2']}"
     if found["f"] is not None:
         df_model = fitted.rank - fitted.design.intercept
-        fit += f"; F {shown['f']} on {df_model:,} and {fitted.df_resid:,} df"
+        test = "classical F" if fitted.robust else "F"
+        fit += f"; {test} {shown['f']} on {df_model:,} and {fitted.df_resid:,} df"
         fit += f", p {_cell('p', found['f_p'])}"
     yield fit
     variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]

@@ -4,20 +4,24 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lineal._design.choose import Chooser
 from lineal._design.design import Design, WeightKind
+from lineal._design.formula import Formula
 from lineal._errors import InputError, OptionError, require_choice
+from lineal._executor import blas_threads_for
 from lineal._fitted import Fitted
 from lineal._inference.cautions import cautions
+from lineal._inference.robust import with_robust_errors
 from lineal._run.inputs import open_inputs
 from lineal._run.progress import executor_for
 from lineal._solvers.exact import Exact, solve_exactly
 from lineal._solvers.solution import solution_of
 from lineal._solvers.system import Penalty
+from lineal._sources.base import Source
 from lineal._sources.inputs import Expected
 from lineal._sources.names import spellings
 from lineal._summary.passes import Passes
@@ -27,6 +31,7 @@ from lineal._text import quoted_listing
 @dataclass(frozen=True)
 class FitOptions:
     features: Any
+    formula: str | None
     categorical: Any
     weights: Any
     weight_kind: WeightKind
@@ -35,56 +40,40 @@ class FitOptions:
     standardize: bool
     solver: str | Exact
     se: str
+    cluster: Any
     missing: str
     threads: int | None
     progress: bool | None
 
     def __post_init__(self) -> None:
         require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
-        require_choice("se", self.se, ("auto", "classical", "none"))
+        require_choice("se", self.se, ("auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"))
         require_choice("missing", self.missing, ("drop", "error"))
         if not isinstance(self.solver, Exact):
             require_choice("solver", self.solver, ("auto", "exact"))
         if not isinstance(self.ridge, Real) or not 0 <= float(self.ridge) < math.inf:
             raise OptionError(f"ridge must be a finite number from 0 up, not {self.ridge!r}.")
-        if self.ridge and self.se not in ("auto", "none"):
-            raise OptionError(f"se={self.se!r} does not go with ridge, whose slopes are biased.")
+        if self.cluster is not None and self.se not in ("auto", "hc1"):
+            raise OptionError(f"se={self.se!r} does not go with cluster, whose errors are HC1's.")
+        if self.ridge and self.standard_errors != "none":
+            asked = "cluster" if self.cluster is not None else f"se={self.se!r}"
+            raise OptionError(f"{asked} does not go with ridge, whose slopes are biased.")
         if self.weight_kind == "frequency" and self.weights is None:
             raise OptionError("weight_kind is 'frequency', but no weights were given.")
 
     @property
-    def standard_errors(self) -> Literal["classical", "none"]:
-        return "none" if self.ridge or self.se == "none" else "classical"
+    def standard_errors(self) -> str:
+        if self.cluster is not None:
+            return "cluster"
+        return self.se if self.se != "auto" else "none" if self.ridge else "classical"
+
+    @property
+    def is_robust(self) -> bool:
+        return self.standard_errors not in ("classical", "none")
 
 
 def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
-    features = None if options.features is None else _names(options.features)
-    categorical = _names(options.categorical)
-    expected = Expected(spellings([*(features or ()), *categorical]))
-    inputs = open_inputs(data, target, options.weights, expected)
-    source = inputs.source
-    if inputs.target is None:
-        raise OptionError("No target was given: name a column, or pass a vector.")
-    if source.rows == 0:
-        raise InputError(f"{source.name} has no rows.")
-
-    chooser = Chooser(source, categorical)
-    response = chooser.number(inputs.target, "target")
-    weights = (
-        None if inputs.weights is None else chooser.number(inputs.weights, "weight column").field
-    )
-    taken = [response.name, *([weights.name] if weights else [])]
-    design = Design(
-        response,
-        chooser.terms(features, taken),
-        bool(options.intercept),
-        weights,
-        options.weight_kind,
-        source.matrix_width,
-    )
-    if not design.terms and not design.intercept:
-        raise OptionError("The model has no features and no intercept.")
-
+    source, design, chooser = _prepare(data, target, options)
     executor = executor_for(source, "Fitting", options.threads, options.progress)
     passes = Passes(source, design, executor, refuse_missing=options.missing == "error")
     solver = options.solver if isinstance(options.solver, Exact) else Exact()
@@ -102,22 +91,78 @@ def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
             tuple(chooser.left_out),
         )
         _require_representable(fitted)
+        if options.is_robust:
+            with blas_threads_for(attempt.factors.system.size, executor):
+                fitted = with_robust_errors(fitted, attempt.factors, passes)
         found = cautions(fitted, attempt, chooser.float32(design.factors))
         return replace(fitted, warnings=(*attempt.total.notes, *chooser.notes, *found))
 
 
-def _names(columns: Any) -> list[str]:
+def _prepare(data: Any, target: Any, options: FitOptions) -> tuple[Source, Design, Chooser]:
+    formula = None if options.formula is None else Formula.parse(options.formula)
+    if formula and (target is not None or options.features is not None):
+        raise OptionError("A formula names the target and the features, so give it alone.")
+    features, categorical = _listed(options.features), _listed(options.categorical)
+    mentioned = formula.names if formula else spellings(map(str, features + categorical))
+    inputs = open_inputs(data, Expected(mentioned), target, options.weights, options.cluster)
+    source = inputs.source
+    if source.rows == 0:
+        raise InputError(f"{source.name} has no rows.")
+    if options.is_robust and not source.repeatable:
+        raise InputError(
+            f"{source.name} is a pipe or an iterator, which can be read only once, and "
+            f"{options.standard_errors} errors need a second pass. Give a file, a frame or a list."
+        )
+
+    chooser = Chooser(source, _names(categorical, source))
+    weights = cluster = None
+    if inputs.weights is not None:
+        weights = chooser.number(inputs.weights, "weight column").field
+    if inputs.cluster is not None:
+        cluster = chooser.factor(inputs.cluster, as_category=True).field
+    taken = [column.name for column in (weights, cluster) if column] + list(inputs.origins)
+    intercept = True
+    if formula:
+        response, terms, intercept = formula.bind(chooser, taken)
+    elif inputs.target is None:
+        raise OptionError("No target was given: name a column, pass a vector, or give a formula.")
+    else:
+        response = chooser.number(inputs.target, "target")
+        terms = chooser.terms(
+            None if options.features is None else _names(features, source), [response.name, *taken]
+        )
+    design = Design(
+        response,
+        terms,
+        intercept and bool(options.intercept),
+        weights,
+        options.weight_kind,
+        cluster,
+        source.matrix_width,
+    )
+    chooser.note_unused_categories(design)
+    if not design.terms and not design.intercept:
+        raise OptionError("The model has no features and no intercept.")
+    return source, design, chooser
+
+
+def _listed(columns: Any) -> list[Any]:
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        return [] if columns is None else [columns]
+    return list(columns)
+
+
+def _names(columns: list[Any], source: Source) -> list[str]:
     """A matrix's columns may be given by position."""
-    single = isinstance(columns, str) or not isinstance(columns, Iterable)
-    return [
-        column if isinstance(column, str) else f"x{column}"
-        for column in ([columns] if single else columns)
-    ]
+    prefix = "" if source.matrix_width is None else "x"
+    return [column if isinstance(column, str) else f"{prefix}{column}" for column in columns]
 
 
 def _require_representable(fitted: Fitted) -> None:
     solution = fitted.solution
-    sizes = [solution.residual_norm, solution.explained_norm, fitted.tally.weight]
+    if math.isinf(fitted.tally.weight):
+        raise InputError("The sum of the weights lies beyond the range of float64. Rescale them.")
+    sizes = [solution.residual_norm, solution.explained_norm]
     names = np.array(fitted.coefficient_names, dtype=object)
     beyond = list(names[~np.isfinite(solution.estimates + solution.unit_errors)])
     if beyond or not np.isfinite(sizes).all():

@@ -1,7 +1,7 @@
-"""Data with its target and weights, each given by name or as a vector."""
+"""Data with its target, weights and clusters, each given by name or as a vector."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lineal._sources.arrays import as_vector
@@ -9,7 +9,7 @@ from lineal._sources.attached import Attached
 from lineal._sources.base import Source
 from lineal._sources.inputs import Expected, is_series, open_source, require_same_order
 
-_WEIGHTS_VECTOR = "(weights)"
+_WEIGHTS_VECTOR, _CLUSTER_VECTOR = "(weights)", "(cluster)"
 
 
 @dataclass(frozen=True)
@@ -17,33 +17,52 @@ class Inputs:
     source: Source
     target: str | None
     weights: str | None
+    cluster: str | None
+    # Columns that a vector is named after. It was made from them, so they are no features.
+    origins: Sequence[str]
 
 
-def open_inputs(data: Any, target: Any, weights: Any, expected: Expected) -> Inputs:
+def open_inputs(
+    data: Any, expected: Expected, target: Any, weights: Any, cluster: Any = None
+) -> Inputs:
     """Vectors become columns of the source, so that everything later goes by name."""
-    named = [value for value in (target, weights) if isinstance(value, str)]
-    source = open_source(
-        data, Expected([*expected.names, *named], expected.matrix_columns, expected.target)
-    )
+    named = [value for value in (target, weights, cluster) if isinstance(value, str)]
+    source = open_source(data, replace(expected, names=[*expected.names, *named]))
     if target is None and source.pairs:
         target = expected.target
-    vectors = {}
-    if target is not None and not isinstance(target, str):
-        require_same_order(data, target, "the target")
-        name = target.name if is_series(target) and isinstance(target.name, str) else ""
-        name = _unused(name or expected.target, source.names, target, data)
-        vectors[name], target = as_vector(target, "The target"), name
-    if weights is not None and not isinstance(weights, str):
-        require_same_order(data, weights, "the weights")
-        vectors[_WEIGHTS_VECTOR], weights = as_vector(weights, "The weights"), _WEIGHTS_VECTOR
-    return Inputs(Attached(source, vectors) if vectors else source, target, weights)
+    vectors: dict[str, Any] = {}
+    origins = []
 
-
-def _unused(name: str, taken: Sequence[str], target: Any, data: Any) -> str:
-    """A vector may stand in for a column only if it is that column, as in `fit(df, df["y"])`."""
-    column: Any = data[name] if name in taken and hasattr(data, "equals") else None
-    if is_series(column) and type(column) is type(target) and target.equals(column):
+    def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
+        if value is None or isinstance(value, str):
+            return value
+        require_same_order(data, value, f"the {role}")
+        if is_series(value) and isinstance(value.name, str) and value.name:
+            name = value.name
+            origins.append(name)
+            if _is_column_of(data, value):
+                return name
+        while name in source.names or name in vectors:
+            name += " (vector)"
+        vectors[name] = convert(value, f"The {role}")
         return name
-    while name in taken:
-        name += "_"
-    return name
+
+    target = attach(target, expected.target, "target", as_vector)
+    weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
+    cluster = attach(cluster, _CLUSTER_VECTOR, "clusters", _as_labels)
+    return Inputs(
+        Attached(source, vectors) if vectors else source, target, weights, cluster, origins
+    )
+
+
+def _as_labels(values: Any, name: str) -> Any:
+    from lineal._sources.frames import Frame
+
+    return Frame({name: values}).column(name)
+
+
+def _is_column_of(data: Any, series: Any) -> bool:
+    """As in `fit(frame, frame["y"])`."""
+    is_frame = hasattr(data, "columns") and hasattr(data, "head") and hasattr(data, "equals")
+    column: Any = data[series.name] if is_frame and series.name in data else None
+    return type(column) is type(series) and bool(series.equals(column))

@@ -11,7 +11,7 @@ import numpy as np
 from lineal._design.coding import columns_of, sorted_levels
 from lineal._design.screen import count_by_column
 from lineal._errors import InputError, require_choice
-from lineal._executor import blas_threads
+from lineal._executor import blas_threads_for
 from lineal._machine import require_room_for
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.solution import Accuracy, accuracy_of
@@ -59,7 +59,8 @@ class Attempt:
 
     @property
     def summary(self) -> Summary:
-        return self.factors.system.summary
+        assert self.total.value is not None
+        return self.total.value
 
     @property
     def has_good_target(self) -> bool:
@@ -78,8 +79,7 @@ class Attempt:
 
 
 def solve_exactly(solver: Exact, passes: Passes, penalty: Penalty) -> Attempt:
-    source, width = passes.source, len(passes.design.terms) + 2
-    require_room_for(width - 2)
+    source, width = passes.source, len(passes.design.products) + 2
     is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
     ladder = _Ladder(passes, penalty)
     # Rows that cannot be read again get full precision at once: there is no second chance.
@@ -106,10 +106,7 @@ class _Ladder:
         total = self._passes.run(reducer)
         if total.value is None:
             raise self._no_rows(total)
-        summary = total.value
-        if not self._passes.design.intercept:
-            summary = summary.shifted(np.zeros(summary.dense))
-        return replace(total, value=summary.normalised())
+        return replace(total, value=total.value.normalised())
 
     def factor(self, total: Total[Summary], precise: bool) -> Attempt:
         assert total.value is not None
@@ -118,15 +115,14 @@ class _Ladder:
         system = system_of(total.value, design, columns, self._penalty)
         if precise:
             require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
-        # BLAS threads spin for a while after each call, which only a large system repays.
-        with blas_threads(self._passes.executor.threads if system.size > 500 else 1):
+        with blas_threads_for(system.size, self._passes.executor):
             factors = Factorisation(system, precise)
             return Attempt(total, factors, accuracy_of(factors))
 
     def probe(self, attempt: Attempt) -> Attempt:
         """Iterative refinement: one O(nm) pass settles the slopes and any doubtful column."""
-        factors, summary, tally = attempt.factors, attempt.summary, attempt.total.tally
-        system = factors.system
+        factors, tally = attempt.factors, attempt.total.tally
+        system, summary = factors.system, factors.system.summary
         wanted = dict(factors.doubtful)
         if not attempt.has_good_target:
             wanted[system.size - 1] = factors.target
@@ -139,14 +135,12 @@ class _Ladder:
             )
         large = tally.rows * summary.dense >= COMPILED_VALUES
         products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
-        again = self._passes.run(Reducer(products))
-        if again.value is None or again.tally.rows != tally.rows:
-            raise InputError(f"{self._passes.source.name} changed while it was being read.")
+        again = self._passes.run_again(Reducer(products), tally)
         probes = {
-            int(system.columns[row]): Probe(vectors[index], again.value[index])
+            int(system.columns[row]): Probe(vectors[index], again[index])
             for index, row in enumerate(wanted)
         }
-        probed = replace(attempt.total, value=replace(summary, probes=probes))
+        probed = replace(attempt.total, value=replace(attempt.summary, probes=probes))
         return self.factor(probed, factors.precise)
 
     def _no_rows(self, total: Total[Summary]) -> InputError:

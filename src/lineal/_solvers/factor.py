@@ -145,7 +145,10 @@ class Factorisation:
         before = (product * start).sum()
         gain = (DD.of(projections) * projections).sum()[0] if row else 0.0
         residual = np.sqrt(abs(float(before.hi)))
-        drift = float(np.linalg.norm(self.error * step.hi))
+        # The probe is exact for the rows, but the penalty still comes from the summary.
+        drift = float(
+            np.linalg.norm(self.error * step.hi) + np.linalg.norm(self.system.penalty_error * start)
+        )
         blur = HIGH_ROUNDING * float(np.abs(start) @ np.sqrt(self.system.diagonal))
         error = drift**2 + blur * (4 * residual + blur)
         return Regression(

@@ -22,6 +22,8 @@ class Solution:
     aliased: Mask
     # The standard errors for a noise of standard deviation 1.
     unit_errors: Floats
+    # 1/(1 − R²) of each column on the others; 0 where there is none.
+    vif: Floats
     residual_norm: float
     # √(TSS − RSS), about the mean if there is an intercept.
     explained_norm: float
@@ -129,6 +131,10 @@ def solution_of(factors: Factorisation, accuracy: Accuracy) -> Solution:
     unit_errors = np.zeros(len(system.present))
     norms = np.linalg.norm(unshifted_root(factors), axis=0)
     unit_errors[system.present] = np.ldexp(norms, -exponent[:-1])
+    vif = np.zeros(len(system.present))
+    spread = system.spread if system.intercept else system.uncentred_norm
+    vif[system.present] = (norms * spread[:-1]) ** 2
+    vif[: int(system.intercept)] = 0.0
 
     penalty = float(system.penalty.hi @ target.vector.hi**2)
     residual = target.residual_squares - penalty
@@ -141,6 +147,7 @@ def solution_of(factors: Factorisation, accuracy: Accuracy) -> Solution:
         estimates,
         aliased,
         unit_errors,
+        vif,
         residual_norm,
         explained_norm,
         penalty_norm,

@@ -1,13 +1,13 @@
 """The normal equations of one model, picked out of a summary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lineal._design.coding import Column
 from lineal._design.design import Design, numerics_of
-from lineal._kernels.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of
+from lineal._kernels.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
 from lineal._summary.summary import Summary
 
 
@@ -31,6 +31,8 @@ class System:
     present: Mask
     rescale: Integers
     penalty: DD
+    # The root of the bound on each penalty's error.
+    penalty_error: Floats
     # The norm of each column about its mean.
     spread: Floats
 
@@ -44,7 +46,9 @@ class System:
 
     @property
     def error(self) -> Floats:
-        return np.ldexp(self.summary.error[self.columns], self.rescale)
+        return np.hypot(
+            np.ldexp(self.summary.error[self.columns], self.rescale), self.penalty_error
+        )
 
     @property
     def diagonal(self) -> Floats:
@@ -63,10 +67,9 @@ class System:
         return np.asarray(np.hypot(self.spread, mean * np.sqrt(ones[0])))
 
     def matrix(self, precise: bool) -> Reals:
-        matrix = self.summary.matrix(self.columns, precise)
+        matrix = self.summary.matrix(self.columns, self.columns, precise)
         if self.rescale.any():
-            both = self.rescale[:, None] + self.rescale
-            matrix = matrix.ldexp(both) if precise else np.ldexp(matrix, both)
+            matrix = ldexp(matrix, self.rescale[:, None] + self.rescale)
         matrix[np.diag_indices(self.size)] += self.penalty if precise else self.penalty.hi
         return matrix
 
@@ -84,18 +87,31 @@ def system_of(
     is_scaled = [False] * design.intercept + [bool(numerics_of(c.term)) for c in columns] + [False]
     present = wanted >= 0
     indices = wanted[present]
-    variation = _variation(summary, indices)
+    variation, variation_error = _variation(summary, indices)
+    if not design.intercept:
+        # The variation is taken first: about zero, it would cancel.
+        centred = summary
+        summary = summary.shifted(np.zeros(summary.dense)).normalised()
+        summary = replace(summary, probes=centred.probes)
+        change = (centred.exponent - summary.exponent)[indices]
+        variation, variation_error = (
+            variation.ldexp(2 * change),
+            np.ldexp(variation_error, 2 * change),
+        )
 
     # W·ridge·βⱼ² joins the sum of squares, so W·ridge joins the diagonal.
     mantissa, power = np.frexp(penalty.ridge)
     amounts = summary.panel[np.zeros_like(indices), 0]
+    errors = np.full(len(indices), summary.error[0] ** 2)
     exponent = summary.exponent[indices]
     powers = power + 2 * (summary.exponent[0] - exponent)
     if penalty.standardize:
         scaled = np.array(is_scaled)[present]
-        amounts[scaled], powers[scaled] = variation[scaled], power
-    amounts = amounts * mantissa
-    amounts[[-1, 0] if design.intercept else [-1]] = 0.0
+        amounts[scaled], errors[scaled] = variation[scaled], variation_error[scaled]
+        powers[scaled] = power
+    strength = np.full(len(indices), mantissa)
+    strength[[-1, 0] if design.intercept else [-1]] = 0.0
+    amounts = amounts * strength
     # A penalty may dwarf its column by more than float64 spans: then it sets the column's scale.
     rescale = np.where(amounts.hi > 0, np.minimum(-(powers + exponent_of(amounts.hi)) // 2, 0), 0)
     # A constant column has no scale but that of its shift.
@@ -109,13 +125,15 @@ def system_of(
         present[:-1],
         rescale,
         amounts.ldexp(powers + 2 * rescale),
+        np.sqrt(np.ldexp(errors * strength, powers + 2 * rescale)),
         np.ldexp(np.sqrt(variation.hi), rescale),
     )
 
 
-def _variation(summary: Summary, indices: Integers) -> DD:
-    """Σw(x − mean)² of each column."""
+def _variation(summary: Summary, indices: Integers) -> tuple[DD, Floats]:
+    """Σw(x − mean)² of each column, and a bound on its error."""
     sums = summary.panel[indices, 0]
     variation = summary.squares[indices] - sums * sums / summary.panel[:1, 0]
     variation[variation.hi < 0] = 0.0
-    return variation
+    mean = np.abs(sums.hi) / summary.diagonal[0]
+    return variation, (summary.error[indices] + mean * summary.error[0]) ** 2

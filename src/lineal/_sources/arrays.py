@@ -36,8 +36,7 @@ def _from_objects(array: Numbers, name: str) -> Numbers:
     numbers = np.empty(array.shape)
     for index, value in np.ndenumerate(array):
         try:
-            missing = value is None or type(value).__name__ == "NAType"
-            numbers[index] = np.nan if missing else float(value)
+            numbers[index] = np.nan if is_missing_object(value) else float(value)
         except (ValueError, TypeError, OverflowError):
             column = f", column {index[1]:,}" if len(index) > 1 else ""
             raise InputError(
@@ -45,6 +44,12 @@ def _from_objects(array: Numbers, name: str) -> Numbers:
                 + (" For categories, pass a frame." if column else "")
             ) from None
     return numbers
+
+
+def is_missing_object(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or str(value) == "nan"
 
 
 def as_vector(values: Any, name: str) -> Numbers:

@@ -1,20 +1,21 @@
-"""A source with vectors beside it: a target or weights that are not among its columns."""
+"""A source with vectors beside it: a target, weights or clusters that are not among its columns."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.base import Batch, Field, Numbers, Part, Source
+from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, Source
 from lineal._sources.profile import Profile
 from lineal._text import counted, quote
 
 
 class Attached(Source):
-    def __init__(self, source: Source, vectors: Mapping[str, Numbers]) -> None:
+    def __init__(self, source: Source, vectors: Mapping[str, Any]) -> None:
         self._source, self._vectors = source, vectors
         self.name, self.repeatable = source.name, source.repeatable
         self.matrix_width = source.matrix_width
@@ -35,6 +36,10 @@ class Attached(Source):
         if name not in self._vectors:
             return self._source.profile(name)
         vector = self._vectors[name]
+        if not isinstance(vector, np.ndarray):
+            from lineal._sources.columns import profile_column
+
+            return profile_column(vector[:HEAD_ROWS])
         return Profile(len(vector), Counter(["number"]), float32=vector.dtype == np.float32)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
@@ -58,5 +63,10 @@ class Attached(Source):
     def _read(self, part: Part, fields: Sequence[Field], start: int) -> Iterator[Batch]:
         for batch in part.batches():
             extra = {f: self._vectors[f.name][start : start + batch.rows] for f in fields}
+            for field in fields:
+                if field.kind != "number" or not isinstance(extra[field], np.ndarray):
+                    from lineal._sources.columns import read_column
+
+                    extra[field] = read_column(extra[field], field, batch.place)
             yield replace(batch, columns={**batch.columns, **extra})
             start += batch.rows

@@ -24,7 +24,8 @@ Numbers: TypeAlias = NDArray[Any]
 
 # "number" and "date" (days since 1970) are read as Numbers, NaN where missing. "text", "boolean"
 # and "code" (a number that names a category) are read as Coded. "raw" is passed on as Arrow data.
-Kind: TypeAlias = Literal["number", "date", "text", "boolean", "code", "raw"]
+# "derived" is not read, but computed from other fields.
+Kind: TypeAlias = Literal["number", "date", "text", "boolean", "code", "raw", "derived"]
 CATEGORY_KINDS = ("text", "boolean", "code")
 
 
@@ -44,6 +45,14 @@ class Coded:
 
     def __getitem__(self, rows: Any) -> Coded:
         return Coded(self.codes[rows], self.levels)
+
+
+def recode(
+    positions: Integers, levels: Sequence[Level | None], codes: dict[Level, int]
+) -> Integers:
+    """Positions in `levels` as codes from `codes`, which gains the new levels. None is missing."""
+    lookup = [-1 if level is None else codes.setdefault(level, len(codes)) for level in levels]
+    return np.array([*lookup, -1], dtype=np.int32)[positions]
 
 
 class Place(Protocol):

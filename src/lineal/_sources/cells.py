@@ -83,6 +83,7 @@ class Notation:
             plain = pc.replace_substring_regex(plain, self._grouping(mark), "")
             plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
             values[rows] = arrow.numbers(pc.cast(plain, pa.float64()))
+        values[np.isin(values, self.numeric_markers)] = np.nan
         return values
 
     def days(self, text: Arrow) -> Floats:
@@ -95,6 +96,7 @@ class Notation:
         for row, cell in enumerate(text.to_pylist()):
             if not missing[row]:
                 spelled = re.sub("[/.]", "-", cell[:10]) + re.sub(" ?UTC", "Z", cell[10:])
+                spelled = re.sub(r"(?<=[T ])(?=\d:)", "0", spelled)
                 try:
                     moment = datetime.fromisoformat(spelled)
                 except ValueError:
@@ -105,17 +107,32 @@ class Notation:
 
     def shown_by(self, columns: Iterable[Arrow]) -> Notation:
         """Settle the decimal mark by the cells that only one mark explains: 1,5 or 1,234.5."""
-        votes = {".": 0, ",": 0}
+        usual = "," if self.doubts_point else "."
+        votes, has_doubtful_column = {".": 0, ",": 0}, False
         for text in columns:
             point, comma = (arrow.matching(text, self._number(mark)) for mark in votes)
             if 2 * (point | comma).sum() >= (~self.is_missing_number(text)).sum():
                 votes["."] += int((point & ~comma).sum())
                 votes[","] += int((comma & ~point).sum())
-            if max(votes.values()) > 1000:
+                if not (point ^ comma).any():
+                    has_doubtful_column |= bool(
+                        (point & arrow.matching(text, f".*[{usual}].*")).any()
+                    )
+            if votes[usual] > 1000:
                 break
         if not any(votes.values()):
             return self
-        return replace(self, decimal=max(votes, key=votes.__getitem__))
+        decimal = max(votes, key=lambda mark: (votes[mark], mark == usual))
+        # A column of lists such as "1,2" is too little reason to read another's 1.125 as 1125.
+        if decimal != usual and has_doubtful_column:
+            return replace(self, doubts_point=True)
+        return replace(self, decimal=decimal)
+
+    @property
+    def numeric_markers(self) -> list[float]:
+        """Markers such as -999, which a file may also write as -999.0."""
+        pattern = r"[-+]?\d+(?:[.,]\d*)?"
+        return [float(m.replace(",", ".")) for m in self.extra_markers if re.fullmatch(pattern, m)]
 
     @property
     def _missing_number(self) -> str:

@@ -26,6 +26,10 @@ class Chunk:
     line_ends: int
     is_last: bool
 
+    def estimate_rows(self, own_rows: int, file_size: int | None) -> int | None:
+        """The rows of the file that this chunk begins."""
+        return own_rows if self.is_last else file_size and file_size * own_rows // len(self.data)
+
 
 class Reader:
     """A stream of UTF-8 whose beginning can be looked at before it is read."""

@@ -22,6 +22,7 @@ from lineal._sources.base import (
     Numbers,
     Place,
     level_name,
+    recode,
 )
 from lineal._sources.cells import CellError, Notation
 from lineal._sources.profile import Content, Profile
@@ -166,8 +167,7 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
         error.row = int((positions == error.row).argmax())
         raise
     codes: dict[Level, int] = {}
-    recode = [-1 if level is None else codes.setdefault(level, len(codes)) for level in levels]
-    return Coded(np.array([*recode, -1], dtype=np.int32)[positions], list(codes))
+    return Coded(recode(positions, levels, codes), list(codes))
 
 
 def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]:
@@ -213,7 +213,7 @@ def _explain(error: CellError, field: Field, from_text: bool) -> str:
         return f"{name} holds dates, but {value} is not a date written YYYY-MM-DD. {remedy}"
     if field.kind == "boolean":
         return f"{name} is TRUE or FALSE but holds {value}. {remedy}"
-    if from_text and not set(str(error.value)) - set("0123456789.,+- "):
+    if from_text and not set(str(error.value)) - set("0123456789.,- "):
         remedy += " If the file writes numbers so, give --decimal and --thousands."
     elif field.kind == "number":
         remedy += " If the column is a category, name it in --categorical."

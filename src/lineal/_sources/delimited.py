@@ -28,6 +28,8 @@ from lineal._text import counted, quote, reason
 
 # From here on, the compiled parser repays its import.
 _LARGE_BYTES = 2**28
+# gzip, zstd, zip and Parquet
+_BINARY_SIGNATURES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04", b"PAR1\x15")
 
 
 class Delimited(Source):
@@ -39,11 +41,18 @@ class Delimited(Source):
         expected: Collection[str],
         size: int | None,
         repeatable: bool,
+        notes: tuple[str, ...] = (),
     ) -> None:
         self.name, self.repeatable, self._size = name, repeatable, size
+        self._notes = notes
         self._open_stream, self._encoding = open_stream, options.encoding
         reader = Reader(self._open_stream(), self.name, self._encoding)
         top = bytes(reader.head(SAMPLE_LINES + (options.skip_rows or 0), separator=None).data)
+        if top.startswith(_BINARY_SIGNATURES):
+            raise InputError(
+                f"{name} is not plain text. A compressed file or a workbook needs its usual "
+                "suffix, and a pipe takes only plain CSV."
+            )
         chunks.require_utf8(top, name, 1)
         if b"\0" in top:
             raise chunks.wrong_encoding(f"{name} holds NUL characters", "UTF-8")
@@ -68,9 +77,7 @@ class Delimited(Source):
                 cells.trimmed(arrow.contiguous(column)) for column in self._head.columns
             )
         self._parser = replace(parser, notation=notation)
-        self._rows: int | None = table.num_rows
-        if not head.is_last:
-            self._rows = size and size * table.num_rows // len(head.data)
+        self._rows = head.estimate_rows(table.num_rows, size)
 
     @property
     def names(self) -> Sequence[str]:
@@ -95,7 +102,7 @@ class Delimited(Source):
         if reader is None:
             reader = Reader(self._open_stream(), self.name, self._encoding)
             reader.skip(layout.data_offset)
-        notes = layout.notes
+        notes = self._notes + layout.notes
         for chunk in reader.chunks(layout.separator):
             yield Part(partial(self._parser.batches, chunk, positions, notes), len(chunk.data))
             notes = ()
@@ -136,8 +143,7 @@ class _Parser:
         layout, notation = self.layout, self.notation
         textual = {at for field, at in positions.items() if field.kind != "number"}
         used = sorted(set(positions.values())) or [0]
-        # A marker such as -999 must be seen as text.
-        if not positions or any(marker[:1] in "+-.0123456789" for marker in notation.extra_markers):
+        if not positions or notation.numeric_markers:
             return self.text(chunk, used)
         if self.is_large and not textual and layout.width == len(layout.names) > 1:
             from lineal._kernels.compiled_csv import parse_numbers

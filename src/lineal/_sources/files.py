@@ -2,14 +2,18 @@
 
 import glob
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import fields
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
-from lineal._errors import InputError
+from lineal._errors import InputError, OptionError
+from lineal._sources.arrow_file import open_arrow_file
 from lineal._sources.base import Source
 from lineal._sources.delimited import Delimited
 from lineal._sources.scan import Scan
@@ -18,24 +22,59 @@ from lineal._text import printable, reason
 
 STANDARD_INPUT = Path("-")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_FORMATS = {
+    "Parquet": (".parquet", ".pq"),
+    "Arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "JSON Lines": (".jsonl", ".ndjson", ".json"),
+    "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+}
+_CELL_OPTIONS = ("decimal", "thousands", "na", "default_na", "skip_rows", "header", "keep_totals")
+_OPTIONS = {
+    "text": (*_CELL_OPTIONS, "separator", "encoding"),
+    "workbook": (*_CELL_OPTIONS, "sheet"),
+    "JSON Lines": ("encoding",),
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_files(options: Scan, expected: Collection[str]) -> Source:
     paths = expand(options)
-    if len(paths) == 1:
-        return _open_file(paths[0], options, expected)
+    # Only the folders below what the user named are partitions.
+    named = [
+        (path if path.is_dir() else path.parent).absolute().parts for path in _matches(options)
+    ]
+    depth = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*named, strict=False))))
+    formats = {path: _format_of(path) for path in paths}
+    _require_use_for(options, set(formats.values()))
 
     def pieces() -> Iterator[Source]:
-        return (_open_file(path, options, expected) for path in paths)
+        for path in paths:
+            folders = path.parent.absolute().parts[depth:]
+            yield _open_file(path, formats[path], folders, options, expected)
 
+    if len(paths) == 1:
+        return next(pieces())
     regular = all(path.is_file() for path in paths)
-    measurable = regular and not any(path.suffix.lower() in _COMPRESSIONS for path in paths)
-    size = sum(path.stat().st_size for path in paths) if measurable else None
+    in_bytes = regular and all(
+        kind in ("text", "Parquet") and path.suffix.lower() not in _COMPRESSIONS
+        for path, kind in formats.items()
+    )
+    size = sum(path.stat().st_size for path in paths) if in_bytes else None
     name = f"{printable(str(paths[0]))} (first of {len(paths):,} files)"
     return Chain(name, pieces, repeatable=regular, size=size)
 
 
 def expand(options: Scan) -> list[Path]:
+    return [
+        path
+        for match in _matches(options)
+        for path in (
+            _parquet_files(match) if match != STANDARD_INPUT and match.is_dir() else [match]
+        )
+    ]
+
+
+def _matches(options: Scan) -> list[Path]:
     paths: list[Path] = []
     for pattern in options.paths:
         path = Path(pattern).expanduser()
@@ -48,26 +87,81 @@ def expand(options: Scan) -> list[Path]:
         if not matches or not pattern:
             cause = "no file matches" if any(char in pattern for char in "*?[") else "no such file"
             raise InputError(f"{printable(pattern)}: {cause}.")
-        paths.extend(map(Path, matches))
+        paths += map(Path, matches)
+    if paths.count(STANDARD_INPUT) > 1:
+        raise OptionError("Standard input can be read only once.")
     return paths
 
 
-def _open_file(path: Path, options: Scan, expected: Collection[str]) -> Source:
+def _parquet_files(folder: Path) -> list[Path]:
+    """As Hive and Spark write them: what begins with "_" or "." is bookkeeping."""
+    files = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not any(part[0] in "_." and "=" not in part for part in path.relative_to(folder).parts)
+    )
+    other = next((path for path in files if _format_of(path) != "Parquet"), None)
+    if other or not files:
+        cause = f"but holds {printable(other.name)}" if other else "but is empty"
+        raise InputError(
+            f"{printable(str(folder))} is read as a folder of Parquet files, {cause}. "
+            "Name the files, or give a glob."
+        )
+    return files
+
+
+def _partition_of(folders: Sequence[str]) -> dict[str, str | None]:
+    """The columns that folders such as year=2024 stand for."""
+    pairs = (part.split("=", 1) for part in folders if "=" in part)
+    return {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
+
+
+def _format_of(path: Path) -> str:
+    inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
+    for kind, suffixes in _FORMATS.items():
+        if inner.suffix.lower() in suffixes:
+            return kind
+    is_regular = path != STANDARD_INPUT and path.is_file()
+    return "Parquet" if is_regular and _magic(path, printable(str(path))) == b"PAR1" else "text"
+
+
+def _require_use_for(options: Scan, formats: Collection[str]) -> None:
+    used = {"paths", *(option for kind in formats for option in _OPTIONS.get(kind, ()))}
+    for field in fields(Scan):
+        if field.name not in used and getattr(options, field.name) != field.default:
+            raise OptionError(
+                f"{field.name} does not apply to {' or '.join(sorted(formats))} files."
+            )
+
+
+def _open_file(
+    path: Path, kind: str, folders: Sequence[str], options: Scan, expected: Collection[str]
+) -> Source:
     if path == STANDARD_INPUT:
         stream = partial(pa.input_stream, sys.stdin.buffer)
         return Delimited("standard input", stream, options, expected, None, repeatable=False)
-    name = printable(str(path))
-    if path.is_dir():
-        raise InputError(f"{name} is a folder. Name its files, or give a glob.")
-    regular = path.is_file()
-    if path.suffix.lower() in (".parquet", ".pq") or (regular and _magic(path, name) == b"PAR1"):
-        from lineal._sources.parquet import Parquet
-
-        return Parquet(path, name)
+    name, regular = printable(str(path)), path.is_file()
     compression = _COMPRESSIONS.get(path.suffix.lower())
     size = path.stat().st_size if regular and not compression else None
     stream = partial(_open_stream, path, name, compression)
-    return Delimited(name, stream, options, expected, size, repeatable=regular)
+    if kind == "text":
+        return Delimited(name, stream, options, expected, size, repeatable=regular)
+    if not regular:
+        raise InputError(f"{name} is a pipe, which only CSV can be read from.")
+    if kind == "Parquet":
+        from lineal._sources.parquet import Parquet
+
+        return Parquet(path, name, _partition_of(folders))
+    if kind == "workbook":
+        from lineal._sources.workbook import open_workbook
+
+        return open_workbook(path, name, options, expected)
+    if kind == "JSON Lines":
+        from lineal._sources.json_lines import JsonLines
+
+        return JsonLines(name, stream, options.encoding, size)
+    return open_arrow_file(path, name)
 
 
 def _open_stream(path: Path, name: str, compression: str | None) -> Any:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lineal._errors import InputError
+from lineal._sources.arrays import is_missing_object
 from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, row_ranges
 from lineal._sources.columns import profile_column, read_column
 from lineal._sources.names import Names
@@ -36,7 +38,10 @@ class Frame(Source):
         """A NumPy array of numbers, or Arrow data."""
         position = self._index.position(name)
         if position not in self._columns:
-            self._columns[position] = as_column(self._fetch(position))
+            try:
+                self._columns[position] = as_column(self._fetch(position))
+            except (pa.ArrowException, UnicodeError, OverflowError) as error:
+                raise InputError(f"{quote(name)} cannot be read: {reason(error)}.") from None
         return self._columns[position]
 
     def profile(self, name: str) -> Profile:
@@ -68,15 +73,16 @@ def as_column(values: Any) -> Any:
         return array if array.itemsize <= 8 and array.dtype != np.float16 else array.astype(float)
     if hasattr(values, "to_arrow"):
         return values.to_arrow()
+    if getattr(getattr(dtype, "categories", None), "closed", None):  # from pandas.cut
+        values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
-        # Mixed objects: as text, they are judged and refused like the cells of a file.
-        return pa.array([None if _is_missing(value) else str(value) for value in values])
-
-
-def _is_missing(value: object) -> bool:
-    return value is None or type(value).__name__ in ("NAType", "NaTType") or str(value) == "nan"
+        cells = [None if is_missing_object(value) else value for value in values]
+    if all(cell is None or isinstance(cell, Real) for cell in cells):
+        return np.array(cells, dtype=float)
+    # Mixed objects: as text, they are judged and refused like the cells of a file.
+    return pa.array([None if cell is None else str(cell) for cell in cells])
 
 
 def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:

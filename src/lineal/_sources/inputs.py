@@ -1,5 +1,6 @@
 """Telling what a user passed as `data`. Arrays never import PyArrow."""
 
+import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ def open_source(data: Any, expected: Expected) -> Source:
 
         reader = pa.RecordBatchReader.from_stream
         return _stream("The query", lambda: reader(data), expected, repeatable=True)
+    if isinstance(data, io.IOBase):
+        raise InputError("lineal reads a file by its path, not through an open file object.")
     if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
         return _stream("The iterator", lambda: map(owned, data), expected, repeatable=False)
     if _is_list_of(data, lambda item: _is_table(item) or _is_pair(item)):
@@ -92,8 +95,7 @@ def _stream(
 def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source:
     names = expected.matrix_columns
     if is_series(data):
-        is_row = names is not None and len(names) > 1 and hasattr(data, "iloc")
-        data = data.to_dict() if is_row else data.to_frame() if data.name else data
+        data = _series_as_data(data, names)
     if _is_table(data):
         from lineal._sources.frames import Frame
 
@@ -111,6 +113,13 @@ def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source
             )
     source.name = name or source.name
     return source
+
+
+def _series_as_data(series: Any, names: Sequence[str] | None) -> Any:
+    """One row where its labels are the model's columns, and otherwise one column."""
+    if names and hasattr(series, "iloc") and (len(names) > 1 or names[0] in series.index):
+        return series.to_dict()
+    return series.to_frame() if isinstance(series.name, str) and series.name else series
 
 
 def _is_table(data: Any) -> bool:

@@ -15,6 +15,7 @@ from lineal._sources.arrays import matrix_names
 from lineal._sources.cells import MARKERS
 from lineal._sources.names import loosely
 from lineal._sources.scan import Scan
+from lineal._sources.totals import TOTAL_LABEL
 from lineal._text import counted, quote
 
 # In order of preference: a file with semicolons often has commas in its numbers.
@@ -22,10 +23,6 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 SAMPLE_LINES = 120
 _FOOTER_LINES = 20
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?")
-TOTAL_LABEL = re.compile(
-    r"(?i)\W*(?:(?:grand |sub-?|overall )?totals?(?: \(.*\))?|sum|average|mean|summe|gesamt\w*"
-    r"|totale|totaal|合计|总计|合計|總計|итого)\W*"
-)
 
 
 class Record(NamedTuple):
@@ -81,6 +78,14 @@ def find_layout(head: bytes, name: str, options: Scan, expected: Collection[str]
     if not _splits_rows(readings[separator]) and len(readings) > 1:
         separator = ","
     rows = [record for record in readings[separator] if record.filled]
+    if (
+        not rows
+        and len(b"".join(lines[first : first + SAMPLE_LINES]).strip()) > csv.field_size_limit()
+    ):
+        raise InputError(
+            f"{name} has no header: it begins with a cell longer than the limit of "
+            f"{csv.field_size_limit():,} characters, or with a quote that does not close."
+        )
     if not rows:
         below = f" below the {counted(first, 'skipped line')}" if options.skip_rows else ""
         raise InputError(f"{name} is empty{below}.")
@@ -156,8 +161,10 @@ def _is_units(body: Sequence[Record], options: Scan) -> bool:
     for column, cell in enumerate(body[0].cells):
         below = [row.cells[column] for row in body[1:] if column < len(row.cells)]
         below = [value for value in below if not {value, value.lower()} & markers]
-        if {cell, cell.lower()} & markers:
+        if {cell, cell.lower()} & markers or not cell.strip("-?.*"):
             continue
+        if re.match(r"[-+]?\d[\d.,]*(?![\d./])", cell) and not cell.startswith("1000"):
+            return False
         if 2 * sum(bool(_NUMBER.fullmatch(value)) for value in below) > len(below):
             units += 1
         elif cell in below:
@@ -187,7 +194,7 @@ def without_footer(data: bytes, layout: Layout, keep_totals: bool) -> tuple[byte
         else:
             break
         end -= 1
-    if end == len(rows) or (len(layout.names) == 1 and not removed):
+    if not removed:
         return b"".join(lines), []
     return b"".join(lines[: rows[end].start]), removed[::-1]
 

@@ -56,7 +56,8 @@ class Names:
         names = []
         for value in values:
             is_list = isinstance(value, CommaSeparated) and not self.matches(value)
-            names += [name for name in value.split(",") if name.strip()] if is_list else [value]
+            listed = [name for name in value.split(",") if name.strip()] if is_list else []
+            names += listed or [value]
         return [self.resolve(name) for name in names]
 
     def positions(self, wanted: Iterable[str]) -> dict[str, int]:

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lineal._errors import InputError
+from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
 from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, batch_rows
+from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column, read_column
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
@@ -22,11 +24,15 @@ _PART_ROWS = 2**17
 
 
 class Parquet(Source):
-    def __init__(self, path: Path, name: str) -> None:
+    """`partition` has the columns that the file's folders give: one text each, or None."""
+
+    def __init__(self, path: Path, name: str, partition: Mapping[str, str | None]) -> None:
         self._path, self.name = path, name
         self._metadata: Any = None
         with self._open() as file:
             self._metadata, self._names = file.metadata, file.schema_arrow.names
+        self._partition = {key: text for key, text in partition.items() if key not in self._names}
+        self._names += list(self._partition)
         self._index = Names(self._names, name)
 
     @property
@@ -43,7 +49,13 @@ class Parquet(Source):
 
     def profile(self, name: str) -> Profile:
         position = self._index.position(name)
-        return Profile() if self._head is None else profile_column(self._head.column(position))
+        if self._head is None:
+            return Profile()
+        if self._names[position] in self._partition:
+            return profile_column(
+                self._constant(self._names[position], len(self._head)), Notation()
+            )
+        return profile_column(self._head.column(position))
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         found = self._index.positions(field.name for field in fields)
@@ -68,13 +80,21 @@ class Parquet(Source):
     def _read(
         self, columns: Mapping[Field, str], groups: list[int], start: int, use_threads: bool
     ) -> Iterator[Batch]:
-        names = list(dict.fromkeys(columns.values()))
+        names = [name for name in dict.fromkeys(columns.values()) if name not in self._partition]
         with self._open() as file:
             for table in file.iter_batches(batch_rows(len(names)), groups, names, use_threads):
                 place = RowPlace(self.name, start, origin=1)
-                read = {f: read_column(table[name], f, place) for f, name in columns.items()}
+                read = {
+                    field: read_column(self._constant(name, len(table)), field, place, Notation())
+                    if name in self._partition
+                    else read_column(table[name], field, place)
+                    for field, name in columns.items()
+                }
                 yield Batch(table.num_rows, read, place)
                 start += table.num_rows
+
+    def _constant(self, key: str, rows: int) -> Arrow:
+        return pa.repeat(arrow.from_strings([self._partition[key] or ""])[0], rows)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

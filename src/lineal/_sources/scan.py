@@ -25,6 +25,7 @@ class Scan:
     skip_rows: int | None = None
     header: bool = True
     keep_totals: bool = False
+    sheet: str | int | None = None
 
 
 def scan(
@@ -39,6 +40,7 @@ def scan(
     skip_rows: int | None = None,
     header: bool = True,
     keep_totals: bool = False,
+    sheet: str | int | None = None,
 ) -> Scan:
     """Say how to read a path, a glob or a list of them. Pass the result as `data`.
 
@@ -52,6 +54,7 @@ def scan(
         skip_rows: The number of lines above the header. Found by default.
         header: False if the first row is data; the columns are then x0, x1, ….
         keep_totals: True fits a last row that looks like totals.
+        sheet: A workbook's sheet, by name or by number from 1. The first by default.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
@@ -82,4 +85,5 @@ def scan(
         skip_rows,
         header,
         keep_totals,
+        sheet,
     )

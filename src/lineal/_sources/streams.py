@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.base import HEAD_ROWS, Batch, Coded, Field, Level, Part, Source, batch_rows
+from lineal._sources.base import (
+    HEAD_ROWS,
+    Batch,
+    Coded,
+    Field,
+    Level,
+    Part,
+    Source,
+    batch_rows,
+    recode,
+)
 from lineal._sources.profile import Profile
 
 
@@ -122,8 +132,5 @@ def _concatenate(columns: Sequence[Any]) -> Any:
     if not isinstance(columns[0], Coded):
         return np.concatenate(columns)
     codes: dict[Level, int] = {}
-    recoded = [
-        np.array([*(codes.setdefault(level, len(codes)) for level in c.levels), -1])[c.codes]
-        for c in columns
-    ]
+    recoded = [recode(column.codes, column.levels, codes) for column in columns]
     return Coded(np.concatenate(recoded), list(codes))

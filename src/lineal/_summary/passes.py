@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lineal._design.block import Block, block_of, numeric_product
+from lineal._design.block import Block, block_of, numeric_product, with_derived
 from lineal._design.design import Design
 from lineal._design.screen import Tally, complete_rows, looks_complete, tally_used
 from lineal._errors import InputError
 from lineal._executor import Executor, reduce_pairwise
-from lineal._sources.base import Batch, Part, Source, batch_rows
+from lineal._machine import require_room_for
+from lineal._sources.base import Batch, Field, Part, Source, batch_rows
+from lineal._sources.totals import Ending
 from lineal._text import quote
 
 T = TypeVar("T")
@@ -28,12 +30,16 @@ class Total(Generic[T]):
     value: T | None = None
     tally: Tally = field(default_factory=Tally)
     notes: tuple[str, ...] = ()
+    endings: Mapping[str, Ending] = field(default_factory=dict)
 
     def __add__(self, later: Total[T]) -> Total[T]:
         values: list[Any] = [value for value in (self.value, later.value) if value is not None]
-        return Total(
-            reduce_pairwise(values, add), self.tally + later.tally, self.notes + later.notes
-        )
+        endings = {**self.endings, **later.endings}
+        for file in self.endings.keys() & later.endings.keys():
+            endings[file] = self.endings[file] + later.endings[file]
+        tally = self.tally + later.tally
+        require_room_for(tally.level_count, ", one for each level of its categories")
+        return Total(reduce_pairwise(values, add), tally, self.notes + later.notes, endings)
 
 
 @dataclass(frozen=True)
@@ -56,21 +62,36 @@ class Passes:
     def run(self, reducer: Reducer[T]) -> Total[T]:
         parts = self.source.parts(self.design.fields, self.executor.threads)
         work = partial(_reduce_part, self.design, self.refuse_missing, reducer)
-        return self.executor.map_reduce(parts, work, add) or Total()
+        total = self.executor.map_reduce(parts, work, add) or Total()
+        findings = (note for file, ending in total.endings.items() for note in ending.judge(file))
+        return replace(total, notes=(*total.notes, *findings))
+
+    def run_again(self, reducer: Reducer[T], first: Tally) -> T:
+        total = self.run(reducer)
+        if total.value is None or total.tally.rows != first.rows:
+            raise InputError(f"{self.source.name} changed between two readings of it.")
+        return total.value
 
 
 def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part: Part) -> Total[T]:
     def totals() -> Iterator[Total[T]]:
         for batch in part.batches():
-            if batch.notes:
-                yield Total(notes=batch.notes)
+            ending = batch.sheet and Ending.of(batch, _summed_fields(design))
+            if ending or batch.notes:
+                endings = {batch.sheet: ending} if batch.sheet and ending else {}
+                yield Total(notes=batch.notes, endings=endings)
+            batch = with_derived([design.target, *design.derived], batch)
             if batch.rows and (whole := _attempt(design, batch, reducer.in_place)):
                 yield whole
                 continue
-            for piece in batch.split(batch_rows(len(design.terms)) // 2):
+            for piece in batch.split(batch_rows(len(design.products)) // 2):
                 yield _reduce_piece(design, refuse_missing, reducer, piece)
 
     return reduce_pairwise(totals(), add) or Total()
+
+
+def _summed_fields(design: Design) -> list[Field]:
+    return list(dict.fromkeys([*design.target.columns, *design.predictor_fields]))
 
 
 def _reduce_piece(
@@ -97,7 +118,7 @@ def _attempt(
 
 
 def _overflow(design: Design, batch: Batch) -> InputError:
-    for term in design.terms:
+    for term in design.products:
         values = numeric_product(term, batch)
         if values is not None and not np.isfinite(values).all():
             name = quote(":".join(factor.name for factor in term))

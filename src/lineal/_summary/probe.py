@@ -25,8 +25,7 @@ def probe_products(
     coded: list[tuple[Integers, Floats, Groups]] = []
     for number, term in enumerate(block.coded):
         # A level that the summary lacks is on no row here, unless the data has changed.
-        known = np.array([summary.position.get((number, levels), 0) for levels in term.levels])
-        columns = known[term.codes]
+        columns = summary.positions(number, term.levels, absent=0)[term.codes]
         entries = scale[columns] * (1.0 if term.values is None else term.values)
         coded.append((columns, entries, Groups(columns)))
 

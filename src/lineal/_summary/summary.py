@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -11,7 +11,6 @@ import numpy as np
 
 from lineal._kernels.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
 from lineal._kernels.groups import Groups
-from lineal._machine import require_room_for
 from lineal._sources.base import Level
 
 # A coded column: the position of its term among the coded terms, and its levels.
@@ -96,26 +95,30 @@ class Summary:
     def diagonal(self) -> Floats:
         return self.squares.hi
 
-    def matrix(self, columns: Integers, precise: bool) -> Reals:
-        """S for the given columns, as DD or as float64."""
-        place = np.full(self.size, -1)
-        place[columns] = np.arange(len(columns))
-        dense = np.flatnonzero(columns < self.dense)
-        first, second = place[self.pairs.first], place[self.pairs.second]
-        wanted = (first >= 0) & (second >= 0)
+    def positions(self, term: int, levels: Sequence[tuple[Level, ...]], absent: int) -> Integers:
+        """The column of each of a coded term's levels."""
+        return np.array([self.position.get((term, key), absent) for key in levels], dtype=np.intp)
+
+    def matrix(self, rows: Integers, columns: Integers, precise: bool) -> Reals:
+        """A part of S, as DD or as float64."""
+        row_of, column_of = np.full((2, self.size), -1)
+        row_of[rows], column_of[columns] = np.arange(len(rows)), np.arange(len(columns))
+        dense_rows, dense_columns = rows < self.dense, columns < self.dense
+        first, second, values = self.pairs
 
         def fill(panel: Floats, pairs: Floats) -> Floats:
-            if len(dense) == len(columns):
-                return panel.take(columns, axis=0).take(columns, axis=1)
-            matrix = np.zeros((len(columns), len(columns)))
-            matrix[:, dense] = panel[np.ix_(columns, columns[dense])]
-            matrix[dense, :] = matrix[:, dense].T
-            matrix[first[wanted], second[wanted]] = pairs[wanted]
-            matrix[second[wanted], first[wanted]] = pairs[wanted]
+            if dense_columns.all():
+                return panel.take(rows, axis=0).take(columns, axis=1)
+            matrix = np.zeros((len(rows), len(columns)))
+            matrix[dense_rows] = panel[np.ix_(columns, rows[dense_rows])].T
+            matrix[:, dense_columns] = panel[np.ix_(rows, columns[dense_columns])]
+            for i, j in ((row_of[first], column_of[second]), (row_of[second], column_of[first])):
+                wanted = (i >= 0) & (j >= 0)
+                matrix[i[wanted], j[wanted]] = pairs[wanted]
             return matrix
 
-        hi = fill(self.panel.hi, self.pairs.values.hi)
-        return DD(hi, fill(self.panel.lo, self.pairs.values.lo)) if precise else hi
+        hi = fill(self.panel.hi, values.hi)
+        return DD(hi, fill(self.panel.lo, values.lo)) if precise else hi
 
     def normalised(self) -> Summary:
         """With a diagonal near 1, so that no product of entries overflows."""
@@ -143,7 +146,6 @@ class Summary:
         """The summary of both sets of rows. Probes describe one set, so they are not kept."""
         shift = _common_shift(self, other)
         keys = tuple(dict.fromkeys(self.keys + other.keys))
-        require_room_for(len(keys), ", one for each level of its categories")
         a, b = self.shifted(shift)._widened(keys), other.shifted(shift)._widened(keys)
         exponent = np.maximum(a.exponent, b.exponent)
         a, b = a._rescaled(exponent), b._rescaled(exponent)

@@ -17,21 +17,41 @@ def sigma(fitted: Fitted) -> float:
     return fitted.solution.residual_norm / math.sqrt(df) if df else math.nan
 
 
-def covariance(fitted: Fitted) -> Floats:
-    """σ²(XᵀWX)⁻¹, with NaN in the rows and columns of aliased terms."""
+def t_quantile(fitted: Fitted, level: float) -> float:
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(float(fitted.df_tests), (1 - level) / 2))
+
+
+def require_errors(fitted: Fitted) -> None:
     if fitted.se == "none":
         cause = "uses ridge" if fitted.penalty.ridge else 'was fitted with se="none"'
-        raise LinealError(f"The model has no covariance, since it {cause}.")
-    factors = fitted.factorise()
-    mantissa, power = math.frexp(sigma(fitted))
-    root = unshifted_root(factors) * mantissa
-    exponent = power - factors.system.exponent[:-1]
-    present, aliased = factors.system.present, fitted.solution.aliased
-    matrix = np.zeros((len(present), len(present)))
-    with np.errstate(over="ignore"):
-        matrix[np.ix_(present, present)] = np.ldexp(root.T @ root, exponent[:, None] + exponent)
+        raise LinealError(f"The model has no covariance or intervals, since it {cause}.")
+
+
+def covariance(fitted: Fitted) -> Floats:
+    """With NaN in the rows and columns of aliased terms."""
+    require_errors(fitted)
+    with np.errstate(all="ignore"):
+        factors = fitted.factorise()
+        mantissa, power = math.frexp(sigma(fitted))
+        root = right = unshifted_root(factors) * mantissa
+        if fitted.robust:
+            right = root * np.nan if fitted.robust.meat is None else fitted.robust.meat @ root
+        exponent = power - factors.system.exponent[:-1]
+        present, aliased = factors.system.present, fitted.solution.aliased
+        matrix = np.zeros((len(present), len(present)))
+        matrix[np.ix_(present, present)] = np.ldexp(root.T @ right, exponent[:, None] + exponent)
     matrix[aliased] = matrix[:, aliased] = np.nan
     return matrix
+
+
+def inflation_factors(fitted: Fitted) -> dict[str, float | None]:
+    found = fitted.solution.vif[int(fitted.design.intercept) :].tolist()
+    return {
+        column.name: vif if vif and not fitted.penalty.ridge else None
+        for column, vif in zip(fitted.columns, found, strict=True)
+    }
 
 
 def results(fitted: Fitted) -> dict[str, Any]:
@@ -52,6 +72,8 @@ def results(fitted: Fitted) -> dict[str, Any]:
         "solver": "exact",
         "converged": True,
         "se": fitted.se,
+        "n_clusters": fitted.robust and fitted.robust.clusters,
+        "vif": inflation_factors(fitted),
         "ridge": fitted.penalty.ridge,
         "digits": solution.digits,
         "summary_digits": solution.summary_digits,
@@ -60,20 +82,20 @@ def results(fitted: Fitted) -> dict[str, Any]:
 
 
 def _coefficient_table(fitted: Fitted) -> dict[str, Floats]:
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtr
 
     solution = fitted.solution
     estimate = np.where(solution.aliased, np.nan, solution.estimates)
     stderr = np.where(solution.aliased, np.nan, solution.unit_errors * sigma(fitted))
-    if fitted.se == "none":
+    if fitted.se == "none" or (fitted.robust and fitted.robust.meat is None):
         stderr[:] = np.nan
     t = estimate / stderr
-    margin = stdtrit(float(fitted.df_resid), 0.975) * stderr
+    margin = t_quantile(fitted, 0.95) * stderr
     return {
         "estimate": estimate,
         "stderr": stderr,
         "t": t,
-        "p": 2 * stdtr(float(fitted.df_resid), -np.abs(t)),
+        "p": 2 * stdtr(float(fitted.df_tests), -np.abs(t)),
         "conf_low": estimate - margin,
         "conf_high": estimate + margin,
     }

@@ -1,0 +1,39 @@
+"""The terms behind large variance inflation factors."""
+
+import numpy as np
+
+from lineal._design.coding import Column
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import rounded
+from lineal._solvers.factor import Factorisation
+
+# At this factor, the other terms explain 99% of a term's variance.
+WARNING_VIF = 100
+
+
+def collinear_terms(fitted: Fitted, factors: Factorisation) -> dict[str, float]:
+    """The inflated terms with their factors, and for each the term that it depends on most.
+
+    A column and its own powers, interactions or other levels are collinear by construction, so
+    they count only where the closest term comes from other columns.
+    """
+    first, present = int(fitted.design.intercept), factors.system.present
+    columns = [c for c, there in zip(fitted.columns, present[first:], strict=True) if there]
+    vif = fitted.solution.vif[present][first:]
+    inflated = np.flatnonzero(vif >= WARNING_VIF)
+    if not len(inflated):
+        return {}
+    root = rounded(factors.inverse_root)[:, first:]
+    norms = np.linalg.norm(root, axis=0)
+    # Up to a factor for each row, these are the partial correlations.
+    closeness = np.abs(root[:, inflated].T @ root) / np.where(norms > 0, norms, 1)
+    closeness[np.arange(len(inflated)), inflated] = 0
+    named = set()
+    for own, closest in zip(inflated.tolist(), closeness.argmax(axis=1).tolist(), strict=True):
+        if _sources(columns[own]).isdisjoint(_sources(columns[closest])):
+            named |= {own, closest}
+    return {columns[index].name: float(vif[index]) for index in sorted(named)}
+
+
+def _sources(column: Column) -> set[str]:
+    return {field.name for factor in column.term for field in factor.columns}

@@ -1,0 +1,68 @@
+"""A row's residual and its position among the fitted rows, without building dummies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lineal._design.block import Block
+from lineal._kernels.doubledouble import DD, Floats, Reals, rounded, two_sum
+from lineal._solvers.factor import Factorisation
+
+_TILE_VALUES = 2**18
+# Beyond this much cancellation, float64 would cost a row more than three digits.
+_CANCELLATION = 1e3
+
+
+class Geometry:
+    """With A = XᵀWX = RᵀR, a row x has the position u = R⁻ᵀx, and w·‖u‖² is its leverage."""
+
+    def __init__(self, factors: Factorisation) -> None:
+        system, target = factors.system, factors.target
+        self._summary = summary = system.summary
+        self._exponent = np.full(summary.size + 1, summary.exponent[0])
+        self._exponent[system.columns] = system.exponent
+        # A row for each column of the summary, and a last one of zeros for levels that it lacks.
+        self._root = DD.zeros((summary.size + 1, system.size - 1))
+        self._root[system.columns[:-1]] = factors.inverse_root.T
+        self._vector = DD.zeros((summary.size + 1, 1))
+        self._vector[system.columns, 0] = target.vector
+        self._is_delicate = bool(
+            np.abs(self._root.hi).max(initial=0) > _CANCELLATION
+            or np.sum(target.vector.hi**2) > _CANCELLATION**2 * target.residual_squares
+        )
+
+    def residuals(self, block: Block) -> Floats:
+        scaled = np.concatenate([tile[:, 0] for tile in self._times(block, self._vector)])
+        return np.asarray(
+            np.ldexp(scaled, self._exponent[self._summary.target] - self._exponent[0])
+        )
+
+    def variances(self, block: Block, meat: Floats | None = None) -> Floats:
+        """uᵀ·meat·u: the variance of each fitted value over σ². Classically, meat is I."""
+        squares = [
+            np.einsum("ij,ij->i", tile if meat is None else tile @ meat, tile)
+            for tile in self._times(block, self._root)
+        ]
+        return np.asarray(np.ldexp(np.concatenate(squares), -2 * self._exponent[0]))
+
+    def _times(self, block: Block, matrix: DD) -> Iterator[Floats]:
+        """The shifted, scaled rows times `matrix`, some rows at a time."""
+        summary, dense = self._summary, self._summary.dense
+        scale = self._exponent[0] - self._exponent
+        right: Reals = matrix if self._is_delicate else matrix.hi
+        positions = [summary.positions(n, term.levels, -1) for n, term in enumerate(block.coded)]
+        step = max(_TILE_VALUES // max(dense, matrix.hi.shape[1]), 64)
+        for start in range(0, block.rows, step):
+            rows = slice(start, start + step)
+            if self._is_delicate:
+                shifted = two_sum(block.dense(rows).T, -summary.shift).ldexp(scale[:dense])
+            else:
+                shifted = block.dense(rows, summary.shift).T * np.ldexp(1.0, scale[:dense])
+            product = shifted @ right[:dense]
+            for term, known in zip(block.coded, positions, strict=True):
+                columns = known[term.codes[rows]]
+                entries = np.ldexp(
+                    1.0 if term.values is None else term.values[rows], scale[columns]
+                )
+                product += right[columns] * entries[:, None]
+            yield rounded(product)

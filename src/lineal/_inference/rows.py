@@ -1,0 +1,85 @@
+"""Intervals and diagnostics for each row of a batch."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from lineal._design.block import Block, block_of
+from lineal._design.design import Design
+from lineal._errors import LinealError, OptionError, require_choice
+from lineal._fitted import Fitted
+from lineal._inference.geometry import Geometry
+from lineal._inference.robust import FULL_LEVERAGE
+from lineal._inference.statistics import require_errors, sigma, t_quantile
+from lineal._kernels.doubledouble import Floats, Integers
+from lineal._sources.base import Batch
+
+INTERVAL_NAMES = ("low", "high")
+DIAGNOSTIC_NAMES = ("residual", "leverage", "standard_resid", "student_resid", "cooks_distance")
+
+
+@dataclass(frozen=True)
+class Interval:
+    level: float
+    kind: str
+
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, ("prediction", "confidence"))
+        if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
+            raise OptionError(
+                f"An interval's level is between 0 and 1, as 0.95, not {self.level!r}."
+            )
+
+
+class RowStatistics:
+    """Each method takes the rows that could be predicted, and gives NaN for the others."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        if fitted.penalty.ridge:
+            raise LinealError("A model with ridge has no intervals or diagnostics: it is biased.")
+        self._fitted = fitted
+        with np.errstate(all="ignore"):
+            self._geometry = Geometry(fitted.factorise())
+
+    def interval(
+        self, interval: Interval, design: Design, batch: Batch, values: Floats, rows: Integers
+    ) -> list[Floats]:
+        fitted = self._fitted
+        require_errors(fitted)
+        margin = np.full(batch.rows, np.nan)
+        if len(rows) and not (fitted.robust and fitted.robust.meat is None):
+            # No position depends on the target, which new rows need not have.
+            columns = {**batch.columns, design.target.field: np.zeros(batch.rows)}
+            block = block_of(design, replace(batch, columns=columns).take(rows))
+            variance = self._geometry.variances(
+                block, fitted.robust.meat if fitted.robust else None
+            )
+            if interval.kind == "prediction":
+                variance += 1 / self._own_weights(block)
+            margin[rows] = np.sqrt(variance) * sigma(fitted) * t_quantile(fitted, interval.level)
+        margin[np.isinf(margin)] = np.nan
+        return [values - margin, values + margin]
+
+    def diagnostics(self, design: Design, batch: Batch, rows: Integers) -> list[Floats]:
+        """As for rows that were in the fit. With frequencies, for one of a row's copies."""
+        fitted = self._fitted
+        found = np.full((len(DIAGNOSTIC_NAMES), batch.rows), np.nan)
+        if design.weights:
+            rows = rows[batch[design.weights][rows] > 0]
+        if len(rows):
+            block = block_of(design, batch.take(rows))
+            weights, df = self._own_weights(block), fitted.df_resid
+            residual = self._geometry.residuals(block)
+            leverage = weights * self._geometry.variances(block)
+            free = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+            standard = residual / sigma(fitted) * np.sqrt(weights / free)
+            # Leaving a row out takes standard² · σ² off the residual sum of squares.
+            student = standard * np.sqrt((df - 1) / (df - standard**2)) if df > 1 else free * np.nan
+            cooks = standard**2 * leverage / free / fitted.rank
+            found[:, rows] = residual, leverage, standard, student, cooks
+        return list(np.where(np.isinf(found), np.nan, found))
+
+    def _own_weights(self, block: Block) -> Floats:
+        is_precision = self._fitted.design.weight_kind == "precision"
+        return block.weights if block.weights is not None and is_precision else np.ones(block.rows)
