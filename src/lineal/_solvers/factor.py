@@ -7,7 +7,7 @@ column, the target, it is the solution and the residual sum of squares.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ RANK_TOLERANCE = 1e-13
 _TRUSTED_PIVOT = 100
 # Below this many rows, double-double updates are cheaper one row at a time than by BLAS.
 _LEAF_ROWS = 8
+_LAPACK_ROWS = 32
+
+
+def _is_kept(independence: Any, relative_pivot_error: Any) -> Any:
+    return (independence > RANK_TOLERANCE) & (_TRUSTED_PIVOT * relative_pivot_error < 1)
 
 
 class Regression(NamedTuple):
@@ -78,12 +83,14 @@ class Factorisation:
         """|vₖ|·‖xₖ‖ for the unshifted columns: what the rank rule measures a residual against."""
         parts = np.abs(vector) * self._norm
         if self.system.intercept:
-            parts[0] = abs(vector[0] - vector @ self._offset) * self._norm[0]
+            parts[..., 0] = abs(vector[..., 0] - vector @ self._offset) * self._norm[0]
         return parts
 
     def _eliminate(self, start: int, stop: int, updated: int) -> None:
         """Finish rows start to stop, and take them out of the rows from there to `updated`."""
-        if stop - start <= (_LEAF_ROWS if self.precise else 1):
+        if not self.precise and 1 < stop - start <= _LAPACK_ROWS and self._keep_all(start, stop):
+            pass
+        elif stop - start <= (_LEAF_ROWS if self.precise else 1):
             for row in range(start, stop):
                 self._pivot(row)
                 self._subtract(row, row + 1, stop)
@@ -103,6 +110,28 @@ class Factorisation:
             multipliers * rows if stop - start == 1 else multipliers @ rows
         )
 
+    def _keep_all(self, start: int, stop: int) -> bool:
+        """Finish some rows at once with LAPACK, provided that each passes the rank rule."""
+        size, rows = self.system.size, slice(start, stop)
+        window = slice(start, size + 1 + stop)
+        try:
+            lower = np.linalg.cholesky(self._work[rows, rows].T)
+        except np.linalg.LinAlgError:
+            return False
+        finished = self._work[rows, window].copy()
+        for row in range(len(lower)):
+            finished[row] -= lower[row, :row] @ finished[:row]
+            finished[row] /= lower[row, row]
+        # Divided by its residual's norm, each regression vector has a pivot of 1.
+        vectors = np.zeros((len(lower), size))
+        vectors[:, :stop] = finished[:, -stop:]
+        independence = 1 / self.parts_norm(vectors).sum(axis=1)
+        if not _is_kept(independence, vectors**2 @ self.error**2).all():
+            return False
+        self._work[rows, window] = finished
+        self.kept[rows], self.independence[rows] = True, independence
+        return True
+
     def _pivot(self, row: int) -> None:
         regression = self._regression(row)
         squares, error = regression.residual_squares, regression.squares_error
@@ -110,9 +139,9 @@ class Factorisation:
         threshold = (RANK_TOLERANCE * scale) ** 2
         pivot = self._work[row, row : row + 1]
         pivot_error = np.sum((self.error * regression.vector.hi) ** 2)
-        if squares > threshold and rounded(pivot)[0] > _TRUSTED_PIVOT * pivot_error:
-            self.kept[row] = True
-            self.independence[row] = np.sqrt(squares) / scale
+        independence = np.sqrt(max(squares, 0.0)) / scale if scale else 0.0
+        if rounded(pivot)[0] > 0 and _is_kept(independence, pivot_error / rounded(pivot)[0]):
+            self.kept[row], self.independence[row] = True, independence
             root = pivot.sqrt() if self.precise else np.sqrt(pivot)
             window = slice(row, self.system.size + 2 + row)
             self._work[row, window] = self._work[row, window] / root

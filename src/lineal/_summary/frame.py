@@ -25,7 +25,7 @@ def frame_of(columns: Floats, root_weights: Floats | None) -> Frame:
     scaled -= mean[:, None]
     spread = np.sqrt(np.square(scaled, out=scaled) @ share)
     # A round shift is often the same from block to block, which makes merging cheap.
-    grid = np.ldexp(0.5, exponent_of(spread))
+    grid = np.ldexp(0.5, exponent_of(1.5 * spread))
     centre = np.where(spread > 0, np.rint(mean / grid) * grid, mean)
     # Clipping makes a constant column exactly zero, whatever the rounding of its mean.
     shift = np.clip(np.ldexp(centre, exponent), low, high)
