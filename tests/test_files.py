@@ -56,6 +56,7 @@ NOTED = {
     "skipped 2 lines above": f"Prices\nExported,2024-01-01\n\n{CLEAN}",
     'above the table, from "Prices"': f"Prices,,,\nTarget,price,,\n,,,\n{CLEAN}",
     "line 2, a row of units": f"{HEADER}\n,m²,count,$\n{BODY}",
+    "skipped line 2": f"{HEADER}\n-,-,-,-\n{BODY}",
     'row labelled "Total"': f"{CLEAN}Total,{TOTALS}",
     'closing line, "Source: survey"': f"{CLEAN}\nSource: survey\n",
     r'"" \(an unnamed index\)': FRAME.to_csv(),

@@ -161,7 +161,7 @@ def _is_units(body: Sequence[Record], options: Scan) -> bool:
     for column, cell in enumerate(body[0].cells):
         below = [row.cells[column] for row in body[1:] if column < len(row.cells)]
         below = [value for value in below if not {value, value.lower()} & markers]
-        if {cell, cell.lower()} & markers or not cell.strip("-?.*"):
+        if {cell, cell.lower()} & markers or cell in ("?", "."):
             continue
         if re.match(r"[-+]?\d[\d.,]*(?![\d./])", cell) and not cell.startswith("1000"):
             return False
