@@ -58,6 +58,7 @@ NOTED = {
     "line 2, a row of units": f"{HEADER}\n,m²,count,$\n{BODY}",
     "skipped line 2": f"{HEADER}\n-,-,-,-\n{BODY}",
     'row labelled "Total"': f"{CLEAN}Total,{TOTALS}",
+    "left out the row labelled": f"{CLEAN}Total,{TOTALS}Source: ONS,,,\n",
     'closing line, "Source: survey"': f"{CLEAN}\nSource: survey\n",
     r'"" \(an unnamed index\)': FRAME.to_csv(),
 }
@@ -157,8 +158,9 @@ def test_hive_partitions(tmp_path):
     folder = tmp_path / "run=3" / "sales"
     FRAME.to_parquet(folder, partition_cols=["town", "rooms"])
     (folder / "_SUCCESS").touch()
-    for data in (folder, folder / "*" / "*" / "*.parquet"):
+    for data in (folder, folder / "*" / "*" / "*.parquet", folder / "**"):
         model = lineal.fit(data, "price")
+        assert model.to_dict()["n"] == 40
         assert model.terms == ["area", "town[Na]", "town[None]", "rooms"]
         np.testing.assert_allclose(model.coef, ANSWER.coef[[2, 0, 1, 3]], rtol=1e-10)
 
@@ -292,3 +294,35 @@ def test_predict_keeps_empty_rows(write):
     model = lineal.fit({"a": [0, 1], "y": [0, 2]}, "y")
     np.testing.assert_array_equal(model.predict(write("a,b\n,\n1,2\n,\n")), [np.nan, 2, np.nan])
     np.testing.assert_array_equal(model.predict(write("a\n1\n\n2\n")), [2, np.nan, 4])
+
+
+@pytest.mark.parametrize("label", ["Total", "Na Total", "SUBTOTAL"])
+def test_totals_among_the_rows_draw_a_warning(label, write):
+    file = write(f"{HEADER}\n{label},{TOTALS}{BODY}")
+    assert f'labelled "{label}" was used' in warned(lineal.fit(file, "price", features=["area"]))
+
+
+def test_a_date_is_one_level_in_every_format(tmp_path):
+    frame = pd.DataFrame({"day": ["2024-01-01", "2024-01-02"] * 2, "y": [1, 3, 1, 3]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.assign(day=pd.to_datetime(frame.day)).to_parquet(tmp_path / "a.parquet")
+    assert lineal.fit(tmp_path / "a.*", formula="y ~ C(day)").terms == ["C(day)[2024-01-02]"]
+
+
+def test_codes_that_are_equal_as_numbers(write):
+    model = lineal.fit(write("id,y\n1.1,1\n1.10,3\n"), formula="y ~ C(id)")
+    assert (model.terms, model.coef[0]) == (["C(id)[1.10]"], 2)
+    assert "kept apart" in warned(model)
+
+
+def test_json_lines_with_a_quoted_number_and_broken_text(write):
+    rows = ['{"x": 1, "y": 2, "t": "\\ud83d"}', '{"x": "2.5", "y": 5, "t": 1%s}' % ("0" * 400)]
+    assert lineal.fit(write("\n".join(rows), "a.jsonl"), "y", features=["x"]).coef[0] == 2
+
+
+def test_merged_cells_below_an_empty_sheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="Cover")
+        FRAME.sort_values("town").set_index(["town", "area"]).to_excel(book, sheet_name="Data")
+    assert_clean(tmp_path / "a.xlsx")

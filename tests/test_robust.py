@@ -161,3 +161,8 @@ def test_intervals_need_standard_errors():
             lineal.fit(FRAME, formula=FORMULA, **options).predict_interval(FRAME)
     with pytest.raises(lineal.InputError, match="between 0 and 1"):
         lineal.fit(FRAME, formula=FORMULA).predict_interval(FRAME, 95)
+
+
+def test_errors_that_vanish_by_construction():
+    assert "zero by construction" in warned(lineal.fit(FRAME, formula="y ~ firm", cluster="firm"))
+    assert not warned(lineal.fit(FRAME, formula=FORMULA, cluster="firm"))

@@ -23,18 +23,6 @@ from lineal._solvers.exact import Exact
 from lineal._sources.scan import Scan, scan
 from lineal._text import printable
 
-_UNWRITTEN_SUFFIXES = (
-    ".gz",
-    ".zst",
-    ".bz2",
-    ".tsv",
-    ".xlsx",
-    ".json",
-    ".jsonl",
-    ".arrow",
-    ".feather",
-)
-
 
 def fit(given: Namespace) -> None:
     data = _scan(given)
@@ -55,11 +43,15 @@ def fit(given: Namespace) -> None:
 
 def predict(given: Namespace) -> None:
     from lineal._report.predictions import write_csv, write_parquet
+    from lineal._sources.files import could_be_csv
 
     data, output = _scan(given), given.output
     suffix = Path(output or "").suffix.lower()
-    if suffix in _UNWRITTEN_SUFFIXES:
+    is_parquet = suffix in (".parquet", ".pq")
+    if output and not is_parquet and not could_be_csv(Path(output)):
         raise OptionError(f"predict writes CSV or Parquet, not {suffix} files.")
+    if given.kind != "prediction" and given.interval is None:
+        raise OptionError("--kind needs --interval.")
     fitted, extras = _storage.load(given.model), None
     _require_other_file(output, data, given.model)
     if given.interval is not None or given.diagnostics:
@@ -67,7 +59,7 @@ def predict(given: Namespace) -> None:
         extras = Extras(RowStatistics(fitted), interval, given.diagnostics)
     new = NewData(data, given.target, given.weights, given.threads, given.progress)
     predictions = Predictions(Predictor(fitted, given.unseen), new, given.keep, extras)
-    write = write_parquet if suffix in (".parquet", ".pq") else write_csv
+    write = write_parquet if is_parquet else write_csv
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
         write(stream, predictions.names, predictions)
     _warn(predictions.warnings)

@@ -55,6 +55,12 @@ class _Expansion:
                 return self._combine({}, "-", inside)
             case Call("^", (base, power)):
                 return self._crossed(self.terms(base), power)
+            case Chain(first, rest) if rest[0][0] not in "+-" and any(
+                isinstance(operand, Constant) for operand in (first, *(n for _, n in rest))
+            ):
+                raise OptionError(
+                    f"For arithmetic, write I({spell(node)}): a number is not a term."
+                )
             case Chain(first, rest):
                 return reduce(
                     lambda left, step: self._combine(left, *step), rest, self.terms(first)

@@ -10,6 +10,7 @@ from lineal._errors import OptionError
 from lineal._text import quote
 
 MAX_DEGREE = 100
+CATEGORY_FUNCTIONS = ("C", "factor", "as.factor")
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "log": np.log,
     "log2": np.log2,
@@ -44,10 +45,10 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
             return _UNARY[function](evaluate(argument, column))
         case Call(function) if function in _UNARY:
             raise OptionError(f"In {quote(spell(node))}, {function} takes one argument.")
-        case Call(function) if function not in ("C", "factor", "poly"):
+        case Call(function) if function not in (*CATEGORY_FUNCTIONS, "poly"):
             known = ", ".join(name for name in _UNARY if name.isalnum())
             raise OptionError(
-                f"A formula has no function {quote(function)}. It has {known}, C and poly."
+                f"A formula has no function {quote(function)}. It has {known}, C, factor and poly."
             )
     raise OptionError(f"In the formula, {quote(spell(node))} cannot be a part of arithmetic.")
 

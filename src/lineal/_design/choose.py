@@ -87,7 +87,12 @@ class Chooser:
         profile = self._profile(name)
         if as_category or name in self._categorical or profile.declared:
             kind: Kind = "boolean" if content == "boolean" else "text"
-            if content == "number" and not profile.words:
+            if profile.spelling_matters:
+                self.notes.append(
+                    f"{quote(name)} has codes such as 1.1 and 1.10 that are equal as numbers. "
+                    "They are kept apart, as text."
+                )
+            elif content == "number" and not profile.words:
                 kind = "code"
             return Factor(f"C({name})" if kind == "code" else name, Field(name, kind))
         if content == "odd date":

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from lineal._design.algebra import expand
-from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
+from lineal._design.arithmetic import CATEGORY_FUNCTIONS, MAX_DEGREE, require_arithmetic
 from lineal._design.choose import Chooser
 from lineal._design.design import Factor, Term
 from lineal._design.syntax import (
@@ -59,7 +60,11 @@ class Formula:
         if any(left in term for term in terms):
             raise InputError(f"{quote(target.name)} is the target, so it cannot be a term too.")
         factor = cache(lambda variable: _factor(variable, chooser))
-        bound = (tuple(dict.fromkeys(map(factor, term))) for term in terms)
+        bound = [tuple(dict.fromkeys(map(factor, term))) for term in terms]
+        named: dict[str, Factor] = {}
+        for found in chain.from_iterable(bound):
+            if named.setdefault(found.name, found) != found:
+                raise OptionError(f"The formula has {quote(found.name)} in two different forms.")
         return target, tuple(dict.fromkeys(bound)), intercept
 
 
@@ -76,7 +81,7 @@ def _variables(node: Node) -> Iterator[Node]:
 
 def _argument(variable: Node) -> Node:
     """The arithmetic within a variable, once the rest of it is found to be in order."""
-    if isinstance(variable, Call) and variable.function in ("C", "factor"):
+    if isinstance(variable, Call) and variable.function in CATEGORY_FUNCTIONS:
         _baseline(variable)
         return variable.arguments[0]
     if isinstance(variable, Call) and variable.function == "poly":
@@ -87,7 +92,7 @@ def _argument(variable: Node) -> Node:
 
 def _factor(variable: Node, chooser: Chooser) -> Factor:
     match variable:
-        case Call("C" | "factor" as function, (Name(column), *_)):
+        case Call(function, (Name(column), *_)) if function in CATEGORY_FUNCTIONS:
             plain = chooser.factor(column, as_category=True)
             name = spell(Call(function, (Name(column),)))
             return plain._replace(name=name, baseline=_baseline(variable))

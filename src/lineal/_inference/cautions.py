@@ -110,6 +110,11 @@ def _about_accuracy(fitted: Fitted, attempt: Attempt) -> Iterator[str]:
     robust = fitted.robust
     if robust and robust.meat is None:
         yield f"{fitted.se} errors are undefined, since a row has leverage 1. Use --se hc1."
+    elif robust and not solution.summary_digits and accuracy.residual:
+        yield (
+            "Some robust errors are zero by construction, as for a term that is nested in one "
+            "cluster. Their tests mean nothing."
+        )
     if robust and robust.clusters and robust.clusters < _FEW_CLUSTERS:
         yield f"With only {robust.clusters} clusters, clustered errors tend to be too small."
     if solution.digits < WANTED_SUMMARY_DIGITS and not accuracy.is_flat:

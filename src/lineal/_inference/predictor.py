@@ -13,7 +13,7 @@ from lineal._design.screen import any_of, count_by_column, gaps_in
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import Floats, Integers, Mask
-from lineal._sources.base import Batch, Level, batch_rows, level_name
+from lineal._sources.base import Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
 
 _NAMED_LEVELS = 1000
@@ -40,7 +40,7 @@ class Gaps:
             self.missing_by_column + later.missing_by_column,
             unseen,
             self.empty_cell_rows + later.empty_cell_rows,
-            self.notes + later.notes,
+            joined_notes(self.notes, later.notes),
         )
 
     def warnings(self, outcome: str, unseen: str) -> list[str]:

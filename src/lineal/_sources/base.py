@@ -169,6 +169,11 @@ def level_name(level: object) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
+def joined_notes(first: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]:
+    """Each note once, and no more of them than anyone would read."""
+    return tuple(dict.fromkeys(first + later))[:100]
+
+
 def row_ranges(rows: int, longest: int, shortest: int, threads: int) -> list[range]:
     """Equal ranges, the same number for each thread unless that makes them too short."""
     count = -(-rows // longest)

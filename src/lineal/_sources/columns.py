@@ -1,6 +1,7 @@
 """Reading an Arrow column of any type as the kind that a model needs."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
@@ -30,6 +31,7 @@ from lineal._text import quote
 
 # For text in a typed source, where a string such as "NA" was put there on purpose.
 _TYPED = Notation(decimal=None, default_markers=False)
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -58,6 +60,7 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
     if declared:
         array = array.dictionary_decode()
     rows, present = len(array), len(array) - array.null_count
+    spelled = array
     if arrow.is_text(array.type):
         if notation is None or notation.decimal == ",":
             return _profile_text(array, notation, declared)
@@ -76,6 +79,10 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
         +Counter[Content]({content: int((values == values).sum())}),
         float32=pa.types.is_float32(array.type),
         counts_rows=_counts_rows(values),
+        # Codes too long for a float are kept whole by `_code`.
+        spelling_matters=spelled is not array
+        and not (np.abs(values) >= 2**53).any()
+        and len(spelled.unique()) > len(array.unique()),
         declared=declared,
     )
 
@@ -181,12 +188,19 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
     markers = {None, *notation.markers}
     words = [None if v in markers or v != v else level_name(v) for v in spelled]
     if kind == "text":
-        return [word and unicodedata.normalize("NFC", word) for word in words]
+        return [word and _canonical(word) for word in words]
     missing = notation.is_missing_number(values) if from_text else np.zeros(len(words), bool)
     for row, word in enumerate(words):
         if word and not missing[row] and word.lower() not in _TRUTHS:
             raise CellError(row, word)
     return [_TRUTHS.get(word.lower()) if word else None for word in words]
+
+
+def _canonical(word: str) -> str:
+    """One spelling for a level, whether a format gives it as text, a date or a timestamp."""
+    if moment := _MOMENT.fullmatch(word):
+        return f"{moment[1]} {moment[2]}".removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", word)
 
 
 def _code(row: int, spelled: object, number: float) -> Level | None:

@@ -19,7 +19,7 @@ from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, Source
 from lineal._sources.cells import Notation
 from lineal._sources.chunks import Chunk, Reader
 from lineal._sources.columns import profile_column, read_column
-from lineal._sources.layout import SAMPLE_LINES, Layout, Record, find_layout, records
+from lineal._sources.layout import SAMPLE_LINES, Layout, Record, find_layout, inner_total, records
 from lineal._sources.layout import without_footer as cut_footer
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
@@ -28,8 +28,8 @@ from lineal._text import counted, quote, reason
 
 # From here on, the compiled parser repays its import.
 _LARGE_BYTES = 2**28
-# gzip, zstd, zip and Parquet
-_BINARY_SIGNATURES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04", b"PAR1\x15")
+# gzip, zstd, xz, zip and Parquet
+_BINARY_SIGNATURES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15")
 
 
 class Delimited(Source):
@@ -50,7 +50,7 @@ class Delimited(Source):
         top = bytes(reader.head(SAMPLE_LINES + (options.skip_rows or 0), separator=None).data)
         if top.startswith(_BINARY_SIGNATURES):
             raise InputError(
-                f"{name} is not plain text. A compressed file or a workbook needs its usual "
+                f"{name} is not plain text. A .gz, .zst, .bz2 or workbook file needs its usual "
                 "suffix, and a pipe takes only plain CSV."
             )
         chunks.require_utf8(top, name, 1)
@@ -122,6 +122,11 @@ class _Parser:
         chunk, footer = self.trim(chunk)
         notation = self.notation
         table = self._typed(chunk, positions)
+        if not self.keep_totals and (label := inner_total(chunk.data, self.layout.separator)):
+            footer.append(
+                f"a row labelled {quote(label)} was used as data. If it adds up others, delete "
+                "such rows; if not, --keep-totals silences this"
+            )
         kept = [field for field in positions if field.kind == "raw"]
         verbatim = self._verbatim(chunk, sorted({positions[f] for f in kept})) if kept else table
         place = partial(self._place, chunk)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -87,7 +87,9 @@ def _matches(options: Scan) -> list[Path]:
         if not matches or not pattern:
             cause = "no file matches" if any(char in pattern for char in "*?[") else "no such file"
             raise InputError(f"{printable(pattern)}: {cause}.")
-        paths += map(Path, matches)
+        # A folder brings its files along, so what "**" finds inside it is not read again.
+        found = dict.fromkeys(map(Path, matches))
+        paths += [path for path in found if not any(up in found for up in path.parents)]
     if paths.count(STANDARD_INPUT) > 1:
         raise OptionError("Standard input can be read only once.")
     return paths
@@ -115,6 +117,11 @@ def _partition_of(folders: Sequence[str]) -> dict[str, str | None]:
     """The columns that folders such as year=2024 stand for."""
     pairs = (part.split("=", 1) for part in folders if "=" in part)
     return {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
+
+
+def could_be_csv(path: Path) -> bool:
+    """Whether its name promises no other format."""
+    return path.suffix.lower() not in chain(_COMPRESSIONS, *_FORMATS.values(), [".tsv"])
 
 
 def _format_of(path: Path) -> str:

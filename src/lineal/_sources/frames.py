@@ -1,6 +1,7 @@
 """Tables in memory: pandas, Polars, Arrow, and dicts of columns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from lineal._errors import InputError
+from lineal._sources import arrow
 from lineal._sources.arrays import is_missing_object
 from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, row_ranges
 from lineal._sources.columns import profile_column, read_column
@@ -40,7 +42,7 @@ class Frame(Source):
         if position not in self._columns:
             try:
                 self._columns[position] = as_column(self._fetch(position))
-            except (pa.ArrowException, UnicodeError, OverflowError) as error:
+            except pa.ArrowException as error:
                 raise InputError(f"{quote(name)} cannot be read: {reason(error)}.") from None
         return self._columns[position]
 
@@ -77,12 +79,13 @@ def as_column(values: Any) -> Any:
         values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        cells = [None if is_missing_object(value) else value for value in values]
-    if all(cell is None or isinstance(cell, Real) for cell in cells):
-        return np.array(cells, dtype=float)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        cells = ["" if is_missing_object(value) else str(value) for value in values]
+    if any(isinstance(value, Real) and not is_missing_object(value) for value in values):
+        with suppress(ValueError):
+            return np.array([float(cell or "nan") for cell in cells])
     # Mixed objects: as text, they are judged and refused like the cells of a file.
-    return pa.array([None if cell is None else str(cell) for cell in cells])
+    return arrow.from_strings(cells)
 
 
 def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:

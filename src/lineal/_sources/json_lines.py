@@ -18,6 +18,7 @@ from lineal._sources.columns import profile_column, read_column
 from lineal._sources.frames import as_column
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
+from lineal._text import printable
 
 
 class JsonLines(Source):
@@ -32,6 +33,10 @@ class JsonLines(Source):
         self._head = _parse(name, head)
         if not self._head.num_rows:
             raise InputError(f"{name} is empty.")
+        if self._head.num_rows == 1 and all(map(pa.types.is_nested, self._head.schema.types)):
+            raise InputError(
+                f"{name} is one JSON document, not JSON Lines with a row on each line."
+            )
         self._rows = head.estimate_rows(self._head.num_rows, size)
         self._index = Names(self.names, name)
 
@@ -80,7 +85,8 @@ def _parse(name: str, chunk: Chunk) -> Arrow:
         # Arrow names no line, and refuses a key of mixed types even if no term uses it.
         rows = [_row(line, f"{name}, line {number:,}") for number, line in _lines(chunk)]
         keys = dict.fromkeys(key for row in rows for key in row)
-        return pa.table({key: as_column([row.get(key) for row in rows]) for key in keys})
+        columns = (as_column([row.get(key) for row in rows]) for key in keys)
+        return pa.Table.from_arrays(list(columns), list(map(printable, keys)))
 
 
 def _lines(chunk: Chunk) -> list[tuple[int, bytes]]:

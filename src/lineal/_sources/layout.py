@@ -199,6 +199,18 @@ def without_footer(data: bytes, layout: Layout, keep_totals: bool) -> tuple[byte
     return b"".join(lines[: rows[end].start]), removed[::-1]
 
 
+def inner_total(data: bytes | bytearray, separator: str) -> str | None:
+    """The label of a row of totals or subtotals among the data, if there seems to be one."""
+    if not any(word[1] in data and word in data for word in (b"otal", b"OTAL")):
+        return None
+    edge = re.escape(separator.encode()) + rb'"\r\n'
+    for found in islice(re.finditer(rb"(?:otal|OTAL)[sS]?:? *(?![^%b])" % edge, data), 100):
+        cell = re.split(rb"[%b]" % edge, data[max(found.start() - 60, 0) : found.end()])[-1]
+        if re.fullmatch(rb"(?i)(?:.* |sub-?)?totals?:? *", cell):
+            return cell.decode(errors="replace").strip()
+    return None
+
+
 def _is_total(record: Record, label: str, data: bytes) -> bool:
     """A label that also stands on other rows is a level of the data."""
     return (
@@ -210,7 +222,9 @@ def _is_total(record: Record, label: str, data: bytes) -> bool:
 
 def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
     """Whether the last row is a comment, or prose that an empty row sets off from the table."""
-    if rows[-1].cells[0].startswith(("# ", "```")):
+    if rows[-1].cells[0].startswith(("# ", "```")) or (
+        rows[-1].filled == 1 and ": " in rows[-1].cells[0]
+    ):
         return True
     for record in reversed(rows):
         if not record.filled:

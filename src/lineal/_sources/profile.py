@@ -28,6 +28,8 @@ class Profile:
     counts_rows: bool = False
     # Whether the source calls it a category, which settles the matter.
     declared: bool = False
+    # Whether one number is written in two ways, as the codes 1.1 and 1.10 are.
+    spelling_matters: bool = False
 
     def __add__(self, later: Profile) -> Profile:
         return Profile(
@@ -37,6 +39,7 @@ class Profile:
             self.float32 or later.float32,
             self.counts_rows if self.cells else later.counts_rows,
             self.declared or later.declared,
+            self.spelling_matters or later.spelling_matters,
         )
 
     @property

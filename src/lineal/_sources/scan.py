@@ -54,7 +54,7 @@ def scan(
         skip_rows: The number of lines above the header. Found by default.
         header: False if the first row is data; the columns are then x0, x1, ….
         keep_totals: True fits a last row that looks like totals.
-        sheet: A workbook's sheet, by name or by number from 1. The first by default.
+        sheet: A workbook's sheet, by name or by number from 1. By default, the first with data.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:

@@ -6,9 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from lineal._errors import InputError
 from lineal._sources.base import Source, level_name
@@ -22,8 +23,11 @@ def open_workbook(path: Path, name: str, options: Scan, expected: Collection[str
     try:
         with CalamineWorkbook.from_path(path) as workbook:
             sheets = workbook.sheet_names
-            sheet = _choose(sheets, options.sheet, name)
-            rows = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+            if options.sheet is None:
+                sheet = _first_with_data(workbook)
+            else:
+                sheet = _choose(sheets, options.sheet, name)
+            rows = _rows(workbook.get_sheet_by_name(sheet))
     except (CalamineError, OSError) as error:
         raise InputError(f"{name} is not a whole workbook: {reason(error)}.") from None
 
@@ -43,13 +47,29 @@ def open_workbook(path: Path, name: str, options: Scan, expected: Collection[str
             f"{name}: read the sheet {quote(sheet)} of {quoted_listing(sheets)}. See --sheet.",
         )
     options = replace(options, separator="\t", encoding="utf-8")
-    label = f"{name}, sheet {quote(sheet)}" if len(sheets) > 1 else name
+    label = f"{name} (--sheet {quote(sheet)})" if len(sheets) > 1 else name
     return Delimited(label, partial(pa.BufferReader, data), options, expected, None, True, notes)
 
 
-def _choose(sheets: list[str], wanted: str | int | None, name: str) -> str:
+def _first_with_data(workbook: CalamineWorkbook) -> str:
+    shown = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+    filled = (sheet for sheet in shown if workbook.get_sheet_by_name(sheet).height)
+    return next(filled, workbook.sheet_names[0])
+
+
+def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+    """A cell merged down over several rows is on each of them."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left == right < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _choose(sheets: list[str], wanted: str | int, name: str) -> str:
     """By name, or else by number from 1."""
-    label = str(1 if wanted is None else wanted)
+    label = str(wanted)
     by_name = [s for s in sheets if s == label] or [
         s for s in sheets if loosely(s) == loosely(label)
     ]

@@ -16,7 +16,7 @@ from lineal._design.screen import Tally, complete_rows, looks_complete, tally_us
 from lineal._errors import InputError
 from lineal._executor import Executor, reduce_pairwise
 from lineal._machine import require_room_for
-from lineal._sources.base import Batch, Field, Part, Source, batch_rows
+from lineal._sources.base import Batch, Field, Part, Source, batch_rows, joined_notes
 from lineal._sources.totals import Ending
 from lineal._text import quote
 
@@ -39,7 +39,8 @@ class Total(Generic[T]):
             endings[file] = self.endings[file] + later.endings[file]
         tally = self.tally + later.tally
         require_room_for(tally.level_count, ", one for each level of its categories")
-        return Total(reduce_pairwise(values, add), tally, self.notes + later.notes, endings)
+        notes = joined_notes(self.notes, later.notes)
+        return Total(reduce_pairwise(values, add), tally, notes, endings)
 
 
 @dataclass(frozen=True)
