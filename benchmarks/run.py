@@ -5,6 +5,7 @@ import sys
 import warnings
 from functools import partial
 
+import descent
 import measure
 import numpy as np
 import problems
@@ -67,6 +68,7 @@ def flights():
 
 
 SUITES = {
+    "sgd": descent.run,
     "memory": memory,
     "flights": flights,
     "files": files,
@@ -74,5 +76,5 @@ SUITES = {
 }
 
 if __name__ == "__main__":
-    for suite in sys.argv[1:] or ["memory", "flights", "files"]:
+    for suite in sys.argv[1:] or ["memory", "flights", "files", "sgd"]:
         SUITES[suite]()

@@ -52,7 +52,7 @@ CASES = {
     "one NoneType": (None, Y, {}),
     "not a rectangular array": ([[1, 2], [3]], [1, 2], {}),
     'row 1, column 0 holds "x"': ([[1], ["x"]], [1, 2], {}),
-    "sparse matrix": (scipy.sparse.csr_array(X), Y, {}),
+    "is sparse, which only X may be": (X, scipy.sparse.csr_array(X), {}),
     "No target": (X, None, {}),
     "nowhere.csv: no such file": ("nowhere.csv", "y", {}),
     "no file matches": ("nowhere*.csv", "y", {}),

@@ -144,3 +144,19 @@ def test_bad_usage_exits_with_2(extra):
 def test_version_and_help():
     assert run("--version").stdout == f"lineal {lineal.__version__}\n"
     assert "--weight-kind" in run("fit", "--help").stdout
+
+
+def test_sgd_with_a_check_from_a_pipe_and_tuned(tmp_path):
+    found = json.loads(run("fit", PENGUINS, *FIT, "--solver", "sgd", "--check", "--json").stdout)
+    assert found["check"]["exact_loss"] == pytest.approx(TRUTH.ssr / TRUTH.nobs / 2)
+    assert found["converged"]
+    assert 0 <= found["check"]["excess_loss"] <= 1e-3
+    piped = run("fit", "-", *FIT, "--solver", "sgd", stdin=PENGUINS.read_text())
+    assert "not converged in one pass" in piped.stdout
+    ranges = ("--learning-rate", "auto,50", "--epochs", "5:20", "--batch-size", "16")
+    tuned = run("tune", PENGUINS, *FIT, *ranges, "-o", tmp_path / "model.json")
+    assert tuned.stdout.splitlines()[-1].endswith("diverged")
+    assert lineal.load(tmp_path / "model.json").score(FRAME)["r2"] == pytest.approx(
+        TRUTH.rsquared, 1e-3
+    )
+    assert run("fit", PENGUINS, *FIT, "--epochs", "3").returncode == 2

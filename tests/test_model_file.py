@@ -45,6 +45,15 @@ def test_a_version_1_file_opens():
     np.testing.assert_allclose(model.predict(frame), truth.predict(frame), rtol=1e-10)
 
 
+def test_a_version_1_sgd_file_opens_and_carries_on():
+    model = lineal.load(Path(__file__).parent / "data" / "model-v1-sgd.json")
+    best = smf.ols("body_mass_g ~ species + sex + flipper_length_mm", pd.read_csv(PENGUINS)).fit()
+    assert model.score(PENGUINS)["mse"] == pytest.approx(best.ssr / best.nobs, 1e-3)
+    assert model.update(PENGUINS).score(PENGUINS)["mse"] == pytest.approx(
+        best.ssr / best.nobs, 0.05
+    )
+
+
 def test_the_file_does_not_grow_with_the_rows(tmp_path):
     X = np.random.default_rng(0).normal(size=(20_000, 4))
     lineal.fit(X[:, 1:], X[:, 0]).save(tmp_path / "model.json")

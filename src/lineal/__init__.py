@@ -1,6 +1,7 @@
 """Linear regression for ten rows or ten billion: fast, and never silently wrong."""
 
-from lineal._api import fit, load
+from lineal._api import fit, load, tune
+from lineal._descent.settings import SGD
 from lineal._errors import InputError, LinealError, LinealWarning
 from lineal._model import Model
 from lineal._solvers.exact import Exact
@@ -8,6 +9,7 @@ from lineal._sources.scan import scan
 from lineal._version import __version__
 
 __all__ = [
+    "SGD",
     "Exact",
     "InputError",
     "LinealError",
@@ -17,4 +19,5 @@ __all__ = [
     "fit",
     "load",
     "scan",
+    "tune",
 ]

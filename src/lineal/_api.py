@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from lineal._errors import warn_caller
+from lineal._descent.settings import SGD
+from lineal._errors import OptionError, warn_caller
 from lineal._model import Model
 from lineal._run.fit import FitOptions, fit_model
+from lineal._run.tune import Space, tune_model
 from lineal._solvers.exact import Exact
 
 
@@ -22,9 +25,11 @@ def fit(
     intercept: bool = True,
     ridge: float = 0.0,
     standardize: bool = False,
-    solver: Literal["auto", "exact"] | Exact = "auto",
+    solver: Literal["auto", "exact", "sgd"] | Exact | SGD = "auto",
     se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"] = "auto",
     cluster: Any = None,
+    seed: int = 0,
+    validation: Any = None,
     missing: Literal["drop", "error"] = "drop",
     threads: int | None = None,
     progress: bool | None = None,
@@ -44,10 +49,12 @@ def fit(
         intercept: Whether to fit b.
         ridge: Adds ridge/2 · ‖w‖² to half the mean squared error.
         standardize: Penalise each numeric slope times its column's standard deviation.
-        solver: "auto", "exact" or `lineal.Exact(...)`.
+        solver: "auto", "exact", "sgd", `lineal.Exact(...)` or `lineal.SGD(...)`.
         se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
             otherwise classical. "hc0" to "hc3" are robust to unequal variances.
         cluster: A column's name, or a vector, whose equal values mark correlated rows.
+        seed: For SGD's start, its order of rows, and the validation split.
+        validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
         missing: "drop" leaves out rows with a missing value and warns; "error" refuses them.
         threads: All usable cores by default.
         progress: Whether to show a progress bar. By default, on a terminal.
@@ -67,6 +74,8 @@ def fit(
         solver=solver,
         se=se,
         cluster=cluster,
+        seed=seed,
+        validation=validation,
         missing=missing,
         threads=threads,
         progress=progress,
@@ -74,6 +83,49 @@ def fit(
     fitted = fit_model(data, target, options)
     warn_caller(fitted.warnings)
     return Model(fitted)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The best settings refitted on all rows, and every trial from the best to the worst."""
+
+    model: Model
+    trials: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        from lineal._report.descent import format_trials
+
+        return format_trials(self.trials)
+
+
+def tune(
+    data: Any,
+    target: Any = None,
+    *,
+    learning_rate: Any = None,
+    batch_size: Any = (32, 128),
+    epochs: Any = (10, 1000),
+    ridge: Any = 0.0,
+    plain: bool = False,
+    validation: Any = 0.2,
+    **options: Any,
+) -> Tuning:
+    """Search SGD's settings on held-out rows, and refit the best on all rows.
+
+    `learning_rate`, `batch_size`, `epochs` and `ridge` are each one value, a list of values, or a
+    (low, high) tuple to search on a log scale. The default rates are "auto" and 1e-5 to 1e-1.
+    `options` are those of `fit`, except `solver`.
+    """
+    defaults = dict(fit.__kwdefaults__ or {})
+    if unknown := sorted(options.keys() - (defaults.keys() - {"solver"})):
+        raise OptionError(f"tune has no option {unknown[0]!r}.")
+    chosen: dict[str, Any] = (
+        defaults | options | {"solver": SGD(plain=plain), "validation": validation}
+    )
+    space = Space(learning_rate, batch_size, epochs, ridge)
+    fitted, trials = tune_model(data, target, FitOptions(**chosen), space)
+    warn_caller(fitted.warnings)
+    return Tuning(Model(fitted), trials)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,41 +1,44 @@
 """A fitted model as plain, immutable data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
+from lineal._descent.dataset import parameter_positions
+from lineal._descent.state import Descent
 from lineal._design.coding import Column, Levels, columns_of, sorted_levels
 from lineal._design.design import Design
 from lineal._design.screen import Tally
+from lineal._errors import LinealError
 from lineal._kernels.doubledouble import Floats
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.solution import Solution
 from lineal._solvers.system import Penalty, system_of
-from lineal._summary.summary import Summary
+from lineal._summary.summary import LevelKey, Summary
 
 INTERCEPT_NAME = "(Intercept)"
 
 
 @dataclass(frozen=True, eq=False)
-class Robust:
-    """The covariance is σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
-
-    # None where a row of leverage 1 leaves it undefined.
-    meat: Floats | None
-    clusters: int | None
-
-
-@dataclass(frozen=True, eq=False)
 class Fitted:
+    """What the models of every solver have."""
+
     design: Design
     tally: Tally
-    summary: Summary
     penalty: Penalty
-    solution: Solution
-    # "classical", "hc0" to "hc3", "cluster" or "none"
-    se: str
-    left_out: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    robust: Robust | None = None
+    left_out: tuple[str, ...] = field(default=(), kw_only=True)
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def estimates(self) -> Floats:
+        """The intercept if there is one, and the slopes."""
+        raise NotImplementedError
+
+    @property
+    def keys(self) -> tuple[LevelKey, ...]:
+        """The combinations of levels that the rows had."""
+        raise NotImplementedError
 
     @cached_property
     def levels(self) -> Levels:
@@ -52,18 +55,49 @@ class Fitted:
 
     @property
     def slopes(self) -> Floats:
-        return self.solution.estimates[int(self.design.intercept) :]
+        return self.estimates[int(self.design.intercept) :]
 
     @property
     def intercept(self) -> float:
-        return float(self.solution.estimates[0]) if self.design.intercept else 0.0
+        return float(self.estimates[0]) if self.design.intercept else 0.0
 
     @property
     def n(self) -> int | float:
         """The number of observations: rows, or the sum of their frequencies."""
-        if self.design.weights is None or self.design.weight_kind == "precision":
+        if self.design.weight_kind == "precision":
             return self.tally.rows
         return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
+
+    def require_exact(self, wanted: str) -> "ExactFit":
+        if not isinstance(self, ExactFit):
+            raise LinealError(f"A model fitted by SGD has no {wanted}. Use the exact solver.")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Robust:
+    """The covariance is σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
+
+    # None where a row of leverage 1 leaves it undefined.
+    meat: Floats | None
+    clusters: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class ExactFit(Fitted):
+    summary: Summary
+    solution: Solution
+    # "classical", "hc0" to "hc3", "cluster" or "none"
+    se: str
+    robust: Robust | None = None
+
+    @property
+    def estimates(self) -> Floats:
+        return self.solution.estimates
+
+    @property
+    def keys(self) -> tuple[LevelKey, ...]:
+        return self.summary.keys
 
     @property
     def rank(self) -> int:
@@ -82,3 +116,18 @@ class Fitted:
         """The factors are as large as the summary and follow from it, so they are not stored."""
         system = system_of(self.summary, self.design, self.columns, self.penalty)
         return Factorisation(system, self.solution.precise)
+
+
+@dataclass(frozen=True, eq=False)
+class DescentFit(Fitted):
+    descent: Descent
+
+    @cached_property
+    def estimates(self) -> Floats:
+        positions = parameter_positions(self.design, self.tally, self.keys)
+        beta = np.append(self.descent.beta, 0.0)
+        return np.concatenate([beta[: int(self.design.intercept)], beta[positions]])
+
+    @property
+    def keys(self) -> tuple[LevelKey, ...]:
+        return self.descent.keys

@@ -39,5 +39,5 @@ def require_room_for(terms: int, cause: str = "", matrices: int = 8) -> None:
         raise InputError(
             f"The model has at least {terms:,} terms{cause}. An exact fit of that many needs "
             f"{needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{usable_memory() / 1e9:,.0f} GB. Use fewer columns or levels."
+            f"{usable_memory() / 1e9:,.0f} GB. Use fewer terms, or --solver sgd."
         )

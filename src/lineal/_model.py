@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lineal import _storage
-from lineal._errors import warn_caller
-from lineal._fitted import Fitted
+from lineal._errors import LinealError, warn_caller
+from lineal._fitted import DescentFit, ExactFit, Fitted
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
+from lineal._run.descent import update_by_descent
 from lineal._run.predict import Extras, NewData, Predictions, score_model
 
 Unseen = Literal["blank", "average", "error"]
@@ -47,21 +48,28 @@ class Model:
     @property
     def digits(self) -> float | None:
         """A lower bound on the correct significant digits of the slopes."""
-        return self._fitted.solution.digits
+        return self._fitted.solution.digits if isinstance(self._fitted, ExactFit) else None
 
     @property
     def summary_digits(self) -> float | None:
         """The same bound for the standard errors, and for the stored cross-products."""
-        return self._fitted.solution.summary_digits
+        return self._fitted.solution.summary_digits if isinstance(self._fitted, ExactFit) else None
 
     @property
     def vif(self) -> dict[str, float | None]:
         """Each term's variance inflation factor; None if it is aliased, or with ridge."""
-        return statistics.inflation_factors(self._fitted)
+        return statistics.inflation_factors(self._fitted.require_exact("variance inflation"))
+
+    @property
+    def history(self) -> list[dict[str, Any]] | None:
+        """`epoch`, `loss` and `validation_loss` for each epoch of SGD; None for an exact fit."""
+        if not isinstance(self._fitted, DescentFit):
+            return None
+        return [epoch._asdict() for epoch in self._fitted.descent.history]
 
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
-        return statistics.covariance(self._fitted)
+        return statistics.covariance(self._fitted.require_exact("covariance"))
 
     def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
         """One prediction for each row of `data`, whose columns are matched by name.
@@ -112,6 +120,14 @@ class Model:
         scores, warnings = score_model(self._predictor(unseen), NewData(data, target, weights))
         warn_caller(warnings)
         return scores
+
+    def update(self, data: Any, target: Any = None, *, weights: Any = None) -> "Model":
+        """A new SGD model that has also learned, in one pass, from the rows of `data`."""
+        if not isinstance(self._fitted, DescentFit):
+            raise LinealError("Only a model fitted by SGD can be updated. Fit again on all rows.")
+        fitted, warnings = update_by_descent(self._fitted, NewData(data, target, weights))
+        warn_caller(warnings)
+        return Model(fitted)
 
     def to_dict(self) -> dict[str, Any]:
         """The coefficient table and the measures of fit, as `--json` prints them."""

@@ -4,24 +4,27 @@ import hashlib
 import json
 import os
 from collections import Counter
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lineal._descent.moments import Moments
+from lineal._descent.settings import SGD
+from lineal._descent.state import Descent, Epoch
 from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
 from lineal._design.design import Design, Factor
 from lineal._design.screen import Tally
 from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._errors import InputError
-from lineal._fitted import Fitted, Robust
+from lineal._fitted import DescentFit, ExactFit, Fitted, Robust
 from lineal._kernels.doubledouble import DD
 from lineal._output import replacing
 from lineal._solvers.solution import Solution
 from lineal._solvers.system import Penalty
 from lineal._sources.base import Field
-from lineal._summary.summary import Pairs, Probe, Summary
+from lineal._summary.summary import LevelKey, Pairs, Probe, Summary
 from lineal._text import printable, reason
 
 FORMAT = "lineal-model"
@@ -29,18 +32,25 @@ VERSION = 1
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    body = {
+    body: dict[str, Any] = {
         "terms": fitted.coefficient_names,
-        "solution": _plain(asdict(fitted.solution)),
-        "se": fitted.se,
         "penalty": asdict(fitted.penalty),
         "design": _design_to_json(fitted.design),
         "tally": _tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
         "warnings": fitted.warnings,
-        "robust": fitted.robust and _plain(vars(fitted.robust)),
-        "summary": _summary_to_json(fitted.summary),
     }
+    if isinstance(fitted, ExactFit):
+        body |= {
+            "solution": _plain(asdict(fitted.solution)),
+            "se": fitted.se,
+            "robust": fitted.robust and _plain(vars(fitted.robust)),
+            "summary": _summary_to_json(fitted.summary),
+        }
+    elif isinstance(fitted, DescentFit):
+        descent = fitted.descent
+        nested = {"solver": asdict(descent.solver), "moments": _plain(vars(descent.moments))}
+        body["descent"] = _plain(vars(descent)) | nested
     document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
     lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
     with replacing(path) as stream:
@@ -80,21 +90,19 @@ def _checksum(body: dict[str, Any]) -> str:
 
 
 def _fitted_from_json(body: dict[str, Any]) -> Fitted:
-    saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
-    for name in ("estimates", "aliased", "unit_errors", "vif"):
-        dtype = bool if name == "aliased" else float
-        saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
-    fitted = Fitted(
-        _design_from_json(body["design"]),
-        _tally_from_json(body["tally"]),
-        _summary_from_json(body["summary"]),
-        Penalty(**body["penalty"]),
-        Solution(**saved),
-        body["se"],
-        tuple(body["left_out"]),
-        tuple(body["warnings"]),
-        body["robust"] and _robust_from_json(body["robust"]),
-    )
+    design, tally = _design_from_json(body["design"]), _tally_from_json(body["tally"])
+    penalty = Penalty(**body["penalty"])
+    if "descent" in body:
+        fitted: Fitted = DescentFit(design, tally, penalty, _descent_from_json(body["descent"]))
+    else:
+        saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
+        for name in ("estimates", "aliased", "unit_errors", "vif"):
+            dtype = bool if name == "aliased" else float
+            saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
+        summary = _summary_from_json(body["summary"])
+        robust = body["robust"] and _robust_from_json(body["robust"])
+        fitted = ExactFit(design, tally, penalty, summary, Solution(**saved), body["se"], robust)
+    fitted = replace(fitted, left_out=tuple(body["left_out"]), warnings=tuple(body["warnings"]))
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")
     return fitted
@@ -153,6 +161,26 @@ def _factor_from_json(saved: dict[str, Any]) -> Factor:
     return Factor(name, Field(name, "derived"), expression, columns, degree=saved["degree"])
 
 
+def _descent_from_json(saved: dict[str, Any]) -> Descent:
+    size, moments = len(saved["beta"]), saved["moments"]
+    arrays = (
+        np.array(moments[name], float).reshape(size + 1) for name in ("mean", "variance", "peak")
+    )
+    restored: dict[str, Any] = {
+        "solver": SGD(**saved["solver"]),
+        "keys": _keys_from_json(saved["keys"]),
+        "moments": Moments(moments["rows"], moments["weight"], *arrays),
+        "beta": np.array(saved["beta"], float),
+        "iterate": np.array(saved["iterate"], float).reshape(size),
+        "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
+    }
+    return Descent(**saved | restored)
+
+
+def _keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
+    return tuple((term, tuple(levels)) for term, levels in saved)
+
+
 def _robust_from_json(saved: dict[str, Any]) -> Robust:
     meat = None if saved["meat"] is None else np.array(saved["meat"], float)
     return Robust(meat, saved["clusters"])
@@ -195,7 +223,7 @@ def _summary_from_json(saved: dict[str, Any]) -> Summary:
         np.array(saved["shift"], float),
         np.array(saved["exponent"], int).reshape(size),
         np.array(saved["error"], float).reshape(size),
-        tuple((term, tuple(levels)) for term, levels in saved["keys"]),
+        _keys_from_json(saved["keys"]),
         _double_double(saved["panel"], size, dense),
         Pairs(
             np.array(pairs["first"], int),

@@ -1,6 +1,7 @@
 """The command line's grammar."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, HelpFormatter
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,8 +27,9 @@ def build_parser() -> ArgumentParser:
             "fit",
             "Fit a model and print it.",
             "DATA... (-y COLUMN | --formula TEXT)",
-            [_fitting, _json, _data],
+            [_fitting, _solving, _json, _data],
         ),
+        ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
         ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
         ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
         ("show", "Print a saved model.", "MODEL", [_model, _json]),
@@ -55,13 +57,57 @@ def _fitting(parser: ArgumentParser) -> None:
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
-    add("--ridge", type=float, default=0.0, help="the strength of the penalty on the slopes")
     add("--standardize", action="store_true", help="penalise slopes times their column's spread")
-    _choice(parser, "--solver", "auto exact", "how to solve")
+    add("--seed", type=int, default=0, help="for SGD and its validation split (default: 0)")
+    _choice(parser, "--missing", "drop error", "what to do with a row that has a missing value")
+
+
+def _solving(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--ridge", type=float, default=0.0, help="the strength of the penalty on the slopes")
+    _choice(parser, "--solver", "auto exact sgd", "how to solve")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
     _choice(parser, "--se", "auto classical hc0 hc1 hc2 hc3 none", "the kind of standard error")
     add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")
-    _choice(parser, "--missing", "drop error", "what to do with a row that has a missing value")
+
+    add = parser.add_argument_group("with --solver sgd").add_argument
+    add("--learning-rate", type=_setting, default="auto", metavar="R", help="default: auto")
+    add("--batch-size", type=_setting, default="auto", metavar="B", help="a number, full or auto")
+    add("--epochs", type=_setting, default="auto", metavar="T", help="the most passes to make")
+    add("--tol", type=_setting, default="auto", help="the relative excess loss to stop at")
+    add("--no-shuffle", dest="shuffle", action="store_false", help="keep the order of the rows")
+    add("--init", choices=["random", "zeros"], default="random", help="where to start")
+    add("--plain", action="store_true", help="the textbook algorithm, on raw columns")
+    add("--validation", type=_setting, metavar="F", help="a fraction or a file to stop early on")
+    add("--check", action="store_true", help="also solve exactly, and print the gaps")
+
+
+def _tuning(parser: ArgumentParser) -> None:
+    parser.set_defaults(se="auto", cluster=None)
+    add = parser.add_argument_group(
+        "to search: values as A,B,C or a range as LOW:HIGH"
+    ).add_argument
+    add("--learning-rate", type=_settings, metavar="R", help="default: auto and 1e-5:1e-1")
+    add("--batch-size", type=_settings, default="32:128", metavar="B", help="default: 32:128")
+    add("--epochs", type=_settings, default="10:1000", metavar="T", help="default: 10:1000")
+    add("--ridge", type=_settings, default="0", help="default: 0")
+    add = parser.add_argument
+    add("--plain", action="store_true", help="tune the textbook algorithm")
+    add("--validation", type=_setting, default=0.2, metavar="F", help="a fraction (0.2) or a file")
+
+
+def _setting(text: str) -> int | float | str:
+    """A number, or a word for the solver to judge."""
+    for convert in (int, float):
+        with suppress(ValueError):
+            return convert(text)
+    return text
+
+
+def _settings(text: str) -> Any:
+    if ":" in text:
+        return tuple(map(_setting, text.split(":")))
+    return list(map(_setting, text.split(",")))
 
 
 def _predicting(parser: ArgumentParser) -> None:

@@ -5,40 +5,56 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from lineal import _storage
+from lineal._descent.settings import SGD
 from lineal._errors import LinealError, OptionError
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.statistics import results
 from lineal._output import replacing
+from lineal._report.descent import format_check, format_trials
 from lineal._report.table import format_scores, format_table
+from lineal._run.check import fit_and_check
 from lineal._run.fit import FitOptions, fit_model
 from lineal._run.predict import Extras, NewData, Predictions, score_model
+from lineal._run.tune import Space, tune_model
 from lineal._solvers.exact import Exact
 from lineal._sources.scan import Scan, scan
 from lineal._text import printable
 
 
 def fit(given: Namespace) -> None:
-    data = _scan(given)
-    if given.output == "-":
-        raise OptionError("-o needs a file's name. For the results on standard output, use --json.")
-    _require_other_file(given.output, data)
-    options = {field.name: getattr(given, field.name) for field in fields(FitOptions)}
-    if given.precision != "auto":
-        options["solver"] = Exact(given.precision)
-    fitted = fit_model(data, given.target, FitOptions(**options))
-    try:
-        if given.output is not None:
-            _storage.save(fitted, given.output)
-    finally:
-        # A long fit is not lost because its file could not be written.
-        _print_model(fitted, given.json)
+    data = _training_data(given)
+    descent = SGD(**{field.name: getattr(given, field.name) for field in fields(SGD)})
+    if given.solver != "sgd" and descent != SGD():
+        raise OptionError(
+            "--learning-rate, --epochs and the other settings of SGD need --solver sgd."
+        )
+    if given.solver == "sgd" and given.precision != "auto":
+        raise OptionError("--precision goes with the exact solver.")
+    options = _options(given, data, descent if given.solver == "sgd" else Exact(given.precision))
+    if not given.check:
+        _finish(fit_model(data, given.target, options), given)
+        return
+    if "-" in data.paths:
+        raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
+    fitted, check = fit_and_check(data, given.target, options)
+    _finish(fitted, given, {"check": check}, format_check(check))
+
+
+def tune(given: Namespace) -> None:
+    data = _training_data(given)
+    space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
+    given.ridge = 0.0
+    fitted, trials = tune_model(
+        data, given.target, _options(given, data, SGD(plain=given.plain)), space
+    )
+    _finish(fitted, given, {"trials": trials}, format_trials(trials))
 
 
 def predict(given: Namespace) -> None:
@@ -74,10 +90,10 @@ def score(given: Namespace) -> None:
 
 
 def show(given: Namespace) -> None:
-    _print_model(_storage.load(given.model), given.json)
+    _finish(_storage.load(given.model), given)
 
 
-COMMANDS = {"fit": fit, "predict": predict, "score": score, "show": show}
+COMMANDS = {"fit": fit, "tune": tune, "predict": predict, "score": score, "show": show}
 
 
 def _scan(given: Namespace) -> Scan:
@@ -94,9 +110,35 @@ def _require_other_file(output: str | None, data: Scan, *others: str) -> None:
             raise LinealError(f"{printable(output)} is an input too. Give -o another file.")
 
 
-def _print_model(fitted: Fitted, as_json: bool) -> None:
-    _warn(fitted.warnings)
-    print(_json(results(fitted)) if as_json else format_table(fitted))
+def _training_data(given: Namespace) -> Scan:
+    data = _scan(given)
+    if given.output == "-":
+        raise OptionError("-o needs a file's name. For the results on standard output, use --json.")
+    others = [given.validation] if isinstance(given.validation, str) else []
+    _require_other_file(given.output, data, *others)
+    return data
+
+
+def _options(given: Namespace, data: Scan, solver: Exact | SGD) -> FitOptions:
+    options: dict[str, Any] = vars(given) | {"solver": solver}
+    if isinstance(given.validation, str):
+        options["validation"] = replace(data, paths=(given.validation,))
+    return FitOptions(**{field.name: options[field.name] for field in fields(FitOptions)})
+
+
+def _finish(
+    fitted: Fitted, given: Namespace, more: dict[str, Any] | None = None, more_text: str = ""
+) -> None:
+    try:
+        if getattr(given, "output", None) is not None:
+            _storage.save(fitted, given.output)
+    finally:
+        # A long fit is not lost because its file could not be written.
+        _warn(fitted.warnings)
+        if given.json:
+            print(_json(results(fitted) | (more or {})))
+        else:
+            print(f"{format_table(fitted)}\n\n{more_text}".rstrip())
 
 
 def _json(value: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from lineal._design.arithmetic import evaluate, raised
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import Batch, Coded, Level, Numbers
+from lineal._sources.base import WHOLE_MATRIX, Batch, Coded, Level, Numbers
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ def block_of(design: Design, batch: Batch) -> Block:
 
 def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:
     """The dense terms: as one matrix if they lie side by side in the input, else as vectors."""
+    if design.sparse_width:
+        return batch[WHOLE_MATRIX], []
     terms = design.dense_terms
     if batch.matrix is not None and terms:
         at = [

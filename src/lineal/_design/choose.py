@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from lineal._design.design import Design, Factor, Term
 from lineal._errors import InputError
-from lineal._machine import require_room_for
 from lineal._sources.base import HEAD_ROWS, Field, Kind, Source
 from lineal._sources.names import Names
 from lineal._sources.profile import Content, Profile
@@ -53,7 +52,6 @@ class Chooser:
 
     def usable(self, taken: Sequence[str]) -> list[str]:
         names = self._source.names
-        require_room_for(len(names) - len(taken))
         objections = {
             position: self._objection(name, position)
             for position, name in enumerate(names)

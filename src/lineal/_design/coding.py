@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
-from lineal._design.design import Design, Factor, Term, categories_of
+from lineal._design.design import Design, Factor, Term, categories_of, require_few_enough
 from lineal._design.screen import Tally
 from lineal._errors import InputError
-from lineal._machine import require_room_for
 from lineal._sources.base import Level, level_name
 from lineal._text import quote, quoted_listing
 
@@ -60,7 +59,17 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
     return chosen
 
 
+def column_count(design: Design, levels: Levels) -> int:
+    return sum(
+        math.prod(map(len, kept)) * math.prod(factor.degree or 1 for factor in term)
+        for term, kept in coded_levels(design, levels).items()
+    )
+
+
 def columns_of(design: Design, levels: Levels) -> list[Column]:
+    if design.sparse_width:
+        return [Column(name, design.terms[0], ()) for name in design.matrix_columns]
+    require_few_enough(column_count(design, levels))
     choices: list[list[Sequence[tuple[Factor, Level | None]]]] = []
     for term, kept in coded_levels(design, levels).items():
         remaining = iter(kept)
@@ -72,7 +81,6 @@ def columns_of(design: Design, levels: Levels) -> list[Column]:
                 for factor in term
             ]
         )
-    require_room_for(sum(math.prod(map(len, options)) for options in choices))
     # The first factor varies fastest.
     return [_column(picked[::-1]) for options in choices for picked in product(*options[::-1])]
 

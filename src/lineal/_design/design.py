@@ -9,9 +9,9 @@ from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
 from lineal._design.syntax import Node
-from lineal._machine import require_room_for
+from lineal._errors import InputError
 from lineal._sources.arrays import matrix_names
-from lineal._sources.base import CATEGORY_KINDS, Field, Level
+from lineal._sources.base import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
 
 WeightKind: TypeAlias = Literal["precision", "frequency"]
 
@@ -53,6 +53,16 @@ class Factor(NamedTuple):
 Term: TypeAlias = tuple[Factor, ...]
 
 
+# One term for all the columns of a sparse matrix, which may be too many to handle one by one.
+WHOLE_MATRIX_TERM = (Factor(WHOLE_MATRIX.name, WHOLE_MATRIX),)
+MAX_NAMED_TERMS = 2_000_000
+
+
+def require_few_enough(terms: int) -> None:
+    if terms > MAX_NAMED_TERMS:
+        raise InputError(f"The model has more than the limit of {MAX_NAMED_TERMS:,} terms.")
+
+
 def categories_of(term: Term) -> Term:
     return tuple(factor for factor in term if factor.is_category)
 
@@ -73,9 +83,18 @@ class Design:
     matrix_width: int | None = None
 
     @cached_property
+    def sparse_width(self) -> int:
+        """The number of slopes if the one term is a whole matrix, and otherwise 0."""
+        return (self.matrix_width or 0) if self.terms == (WHOLE_MATRIX_TERM,) else 0
+
+    @property
+    def product_count(self) -> int:
+        return sum(math.prod(factor.degree or 1 for factor in term) for term in self.terms)
+
+    @cached_property
     def products(self) -> tuple[Term, ...]:
         """The terms, with each power of a polynomial in a term of its own."""
-        require_room_for(sum(math.prod(f.degree or 1 for f in term) for term in self.terms))
+        require_few_enough(self.product_count)
         return tuple(p for term in self.terms for p in product(*(f.powers for f in term)))
 
     @cached_property

@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from lineal._design.design import Design, Factor
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Mask
+from lineal._kernels.doubledouble import Floats, Mask
 from lineal._sources.base import CATEGORY_KINDS, Batch, Field, Level
-from lineal._text import listing, quote
+from lineal._text import counted, listing, quote
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Tally:
     @property
     def level_count(self) -> int:
         return sum(map(len, self.levels.values()))
+
+    def warnings(self) -> list[str]:
+        rows, columns = counted(self.missing_rows, "row"), count_by_column(self.missing_by_column)
+        return [f"Dropped {rows} with missing values ({columns})."] if self.missing_rows else []
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -58,6 +63,11 @@ def looks_complete(design: Design, batch: Batch) -> bool:
 
 def complete_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Batch, Tally]:
     """The rows that can be used, and a tally of the others."""
+    usable, dropped = usable_rows(design, batch, refuse_missing)
+    return batch if usable.all() else batch.take(np.flatnonzero(usable)), dropped
+
+
+def usable_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Mask, Tally]:
     present: Mask = np.ones(batch.rows, bool) if batch.blank is None else ~batch.blank
     zero_weight_rows = 0
     if design.weights:
@@ -78,8 +88,7 @@ def complete_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[B
         zero_weight_rows=zero_weight_rows,
         missing_by_column=+Counter({name: int(rows.sum()) for name, rows in gaps.items()}),
     )
-    usable = present & ~incomplete
-    return batch if usable.all() else batch.take(np.flatnonzero(usable)), dropped
+    return present & ~incomplete, dropped
 
 
 def require_sound_weights(column: Field, batch: Batch) -> None:
@@ -118,7 +127,7 @@ def _missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
     for column in fields:
         if column in sound:
             continue
-        values = batch[column]
+        values: Any = _worst_of_rows(batch[column]) if column.kind == "matrix" else batch[column]
         rows: Mask = values.codes < 0 if column.kind in CATEGORY_KINDS else ~np.isfinite(values)
         if not rows.any():
             continue
@@ -130,6 +139,19 @@ def _missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
             )
         gaps[column.name] = rows
     return gaps
+
+
+def _worst_of_rows(matrix: Any) -> Floats:
+    """For each row of a dense or sparse matrix: infinity if it has one, else NaN, else 0."""
+    worst = np.zeros(matrix.shape[0])
+    for test, mark in ((np.isnan, np.nan), (np.isinf, np.inf)):
+        if isinstance(matrix, np.ndarray):
+            worst[test(matrix).any(axis=1)] = mark
+        else:
+            worst[
+                np.searchsorted(matrix.indptr, np.flatnonzero(test(matrix.data)), "right") - 1
+            ] = mark
+    return worst
 
 
 def any_of(masks: Iterable[Mask], rows: int) -> Mask:

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from lineal._design.screen import count_by_column
-from lineal._fitted import Fitted
+from lineal._fitted import DescentFit, ExactFit, Fitted
 from lineal._inference.collinearity import collinear_terms
 from lineal._kernels.doubledouble import rounded
 from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
@@ -19,20 +18,33 @@ _FEW_CLUSTERS = 10
 _FLOAT32_ROUNDING = 2.0**-23
 
 
-def cautions(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
-    yield from _about_rows(fitted)
+def about_data(fitted: Fitted) -> Iterator[str]:
+    yield from fitted.tally.warnings()
     yield from _about_levels(fitted)
+
+
+def about_descent(fitted: DescentFit) -> Iterator[str]:
+    descent = fitted.descent
+    epochs = counted(len(descent.history), "epoch")
+    if descent.stopped == "one pass":
+        yield "SGD learned in one pass, which gives no evidence that it has converged."
+    elif descent.stopped == "validation":
+        yield f"SGD kept the model with the best validation loss of {epochs}. It has not converged."
+    elif descent.stopped:
+        remedy = {"tol": "Lower --tol", "epochs": "Raise --epochs"}[descent.stopped]
+        yield (
+            f"SGD has not converged after {epochs}: the loss may be well above the best. "
+            f"{remedy}{', drop --plain' if descent.solver.plain else ''}, or use the exact solver."
+        )
+
+
+def about_exact(fitted: ExactFit, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
+    yield from _about_rows(fitted)
     yield from _about_terms(fitted, attempt, float32)
     yield from _about_accuracy(fitted, attempt)
 
 
-def _about_rows(fitted: Fitted) -> Iterator[str]:
-    tally = fitted.tally
-    if tally.missing_rows:
-        yield (
-            f"Dropped {counted(tally.missing_rows, 'row')} with missing values "
-            f"({count_by_column(tally.missing_by_column)})."
-        )
+def _about_rows(fitted: ExactFit) -> Iterator[str]:
     if not fitted.df_resid:
         terms = counted(len(fitted.coefficient_names), "term")
         yield (
@@ -67,7 +79,7 @@ def _about_levels(fitted: Fitted) -> Iterator[str]:
             )
 
 
-def _about_terms(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
+def _about_terms(fitted: ExactFit, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:
     names = np.array(fitted.coefficient_names, dtype=object)
     aliased = names[fitted.solution.aliased]
     if len(aliased):
@@ -101,7 +113,7 @@ def _about_terms(fitted: Fitted, attempt: Attempt, float32: Collection[str]) -> 
         )
 
 
-def _about_accuracy(fitted: Fitted, attempt: Attempt) -> Iterator[str]:
+def _about_accuracy(fitted: ExactFit, attempt: Attempt) -> Iterator[str]:
     solution, accuracy = fitted.solution, attempt.accuracy
     if not solution.residual_norm and not solution.explained_norm:
         yield f"{quote(fitted.design.target.name)} is constant: R² and tests are not estimable."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lineal._design.coding import Column
-from lineal._fitted import Fitted
+from lineal._fitted import ExactFit
 from lineal._kernels.doubledouble import rounded
 from lineal._solvers.factor import Factorisation
 
@@ -11,7 +11,7 @@ from lineal._solvers.factor import Factorisation
 WARNING_VIF = 100
 
 
-def collinear_terms(fitted: Fitted, factors: Factorisation) -> dict[str, float]:
+def collinear_terms(fitted: ExactFit, factors: Factorisation) -> dict[str, float]:
     """The inflated terms with their factors, and for each the term that it depends on most.
 
     A column and its own powers, interactions or other levels are collinear by construction, so

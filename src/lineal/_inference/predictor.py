@@ -80,9 +80,11 @@ class Predictor:
             for factor, levels in fitted.levels.items()
         }
         self._slopes: defaultdict[Term, dict[tuple[Level, ...], float]] = defaultdict(dict)
-        for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
-            self._slopes[column.term][column.levels] = slope
-        self._dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
+        self._dense_slopes = fitted.slopes
+        if not design.sparse_width:
+            for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
+                self._slopes[column.term][column.levels] = slope
+            self._dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
         self._empty_cells = {
             term: self._empty_cell_table(number, term)
@@ -123,7 +125,9 @@ class Predictor:
         matrix, vectors = dense_columns(self.fitted.design, batch)
         slopes = self._dense_slopes
         values = np.zeros(batch.rows)
-        if matrix.size:
+        if not isinstance(matrix, np.ndarray):
+            values += matrix @ slopes
+        elif matrix.size:
             # NumPy would convert a whole matrix of another type at once.
             step = batch.rows if matrix.dtype == np.float64 else batch_rows(len(slopes))
             for start in range(0, batch.rows, step):
@@ -152,7 +156,7 @@ class Predictor:
 
     def _empty_cell_table(self, number: int, term: Term) -> Mask:
         empty = np.ones([len(self._position[factor]) for factor in categories_of(term)], bool)
-        for owner, levels in self.fitted.summary.keys:
+        for owner, levels in self.fitted.keys:
             if owner == number:
                 empty[self._cell(term, levels)] = False
         return np.pad(empty, (0, 2))

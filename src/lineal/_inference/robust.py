@@ -18,7 +18,7 @@ import numpy as np
 from lineal._design.block import Block, CodedTerm
 from lineal._errors import InputError
 from lineal._executor import reduce_pairwise
-from lineal._fitted import Fitted, Robust
+from lineal._fitted import ExactFit, Robust
 from lineal._inference.geometry import Geometry
 from lineal._inference.statistics import sigma
 from lineal._kernels.doubledouble import Floats, Integers, ldexp, rounded
@@ -45,7 +45,7 @@ class _Meat:
         return _Meat(self.summary + other.summary, max(self.leverage, other.leverage))
 
 
-def with_robust_errors(fitted: Fitted, factors: Factorisation, passes: Passes) -> Fitted:
+def with_robust_errors(fitted: ExactFit, factors: Factorisation, passes: Passes) -> ExactFit:
     noise = sigma(fitted)
     if not noise > 0:
         return fitted
@@ -88,7 +88,7 @@ def with_robust_errors(fitted: Fitted, factors: Factorisation, passes: Passes) -
 
 def _measure(
     geometry: Geometry,
-    fitted: Fitted,
+    fitted: ExactFit,
     noise: float,
     summarise: Callable[[Block], Summary | None],
     block: Block,

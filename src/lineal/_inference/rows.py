@@ -35,7 +35,8 @@ class Interval:
 class RowStatistics:
     """Each method takes the rows that could be predicted, and gives NaN for the others."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, model: Fitted) -> None:
+        fitted = model.require_exact("intervals or diagnostics")
         if fitted.penalty.ridge:
             raise LinealError("A model with ridge has no intervals or diagnostics: it is biased.")
         self._fitted = fitted

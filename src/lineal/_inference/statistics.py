@@ -6,30 +6,39 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import LinealError
-from lineal._fitted import Fitted
+from lineal._fitted import DescentFit, ExactFit, Fitted
 from lineal._kernels.doubledouble import Floats
 from lineal._solvers.solution import unshifted_root
 
+_PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")
+# Null for a solver that has none.
+_OPTIONAL = (
+    *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p", "loglik"),
+    *("aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
+    *("epochs", "learning_rate", "batch_size"),
+)
+_Results = tuple[dict[str, Floats], dict[str, float], dict[str, Any]]
 
-def sigma(fitted: Fitted) -> float:
+
+def sigma(fitted: ExactFit) -> float:
     """The estimate of the noise's standard deviation whose square is unbiased."""
     df = fitted.df_resid
     return fitted.solution.residual_norm / math.sqrt(df) if df else math.nan
 
 
-def t_quantile(fitted: Fitted, level: float) -> float:
+def t_quantile(fitted: ExactFit, level: float) -> float:
     from scipy.special import stdtrit
 
     return -float(stdtrit(float(fitted.df_tests), (1 - level) / 2))
 
 
-def require_errors(fitted: Fitted) -> None:
+def require_errors(fitted: ExactFit) -> None:
     if fitted.se == "none":
         cause = "uses ridge" if fitted.penalty.ridge else 'was fitted with se="none"'
         raise LinealError(f"The model has no covariance or intervals, since it {cause}.")
 
 
-def covariance(fitted: Fitted) -> Floats:
+def covariance(fitted: ExactFit) -> Floats:
     """With NaN in the rows and columns of aliased terms."""
     require_errors(fitted)
     with np.errstate(all="ignore"):
@@ -46,7 +55,7 @@ def covariance(fitted: Fitted) -> Floats:
     return matrix
 
 
-def inflation_factors(fitted: Fitted) -> dict[str, float | None]:
+def inflation_factors(fitted: ExactFit) -> dict[str, float | None]:
     found = fitted.solution.vif[int(fitted.design.intercept) :].tolist()
     return {
         column.name: vif if vif and not fitted.penalty.ridge else None
@@ -56,32 +65,63 @@ def inflation_factors(fitted: Fitted) -> dict[str, float | None]:
 
 def results(fitted: Fitted) -> dict[str, Any]:
     """What `to_dict` gives: only values that strict JSON can hold."""
-    solution = fitted.solution
     with np.errstate(all="ignore"):
-        table, measures = _coefficient_table(fitted), _measures(fitted)
+        if isinstance(fitted, DescentFit):
+            table, measures, method = _descent_results(fitted)
+        else:
+            table, measures, method = _exact_results(fitted.require_exact("results"))
+    nothing = dict.fromkeys(_PER_TERM)
     return {
         "coefficients": [
-            {"term": name} | {key: _finite(column[row]) for key, column in table.items()}
+            {"term": name} | nothing | {key: _finite(column[row]) for key, column in table.items()}
             for row, name in enumerate(fitted.coefficient_names)
         ],
         "n": fitted.n,
         "n_missing": fitted.tally.missing_rows,
+        **dict.fromkeys(_OPTIONAL),
+        **{key: _finite(value) for key, value in measures.items()},
+        **method,
+        "ridge": fitted.penalty.ridge,
+        "warnings": list(fitted.warnings),
+    }
+
+
+def _exact_results(fitted: ExactFit) -> _Results:
+    method = {
         "rank": fitted.rank,
         "df_resid": fitted.df_resid,
-        **{key: _finite(value) for key, value in measures.items()},
         "solver": "exact",
         "converged": True,
         "se": fitted.se,
         "n_clusters": fitted.robust and fitted.robust.clusters,
         "vif": inflation_factors(fitted),
-        "ridge": fitted.penalty.ridge,
-        "digits": solution.digits,
-        "summary_digits": solution.summary_digits,
-        "warnings": list(fitted.warnings),
+        "digits": fitted.solution.digits,
+        "summary_digits": fitted.solution.summary_digits,
     }
+    return _coefficient_table(fitted), _measures(fitted), method
 
 
-def _coefficient_table(fitted: Fitted) -> dict[str, Floats]:
+def _descent_results(fitted: DescentFit) -> _Results:
+    descent, measures = fitted.descent, {}
+    if descent.loss is not None and descent.squared_error is not None:
+        mean, variance = descent.moments.mean[-1], descent.moments.variance[-1]
+        measures = {
+            "loss": descent.loss,
+            "sigma2_mle": descent.squared_error * fitted.tally.weight / fitted.n,
+            "r2": 1 - descent.squared_error / (variance + (not fitted.design.intercept) * mean**2),
+        }
+    method = {
+        "solver": "sgd",
+        "converged": descent.converged,
+        "se": "none",
+        "epochs": descent.history[-1].epoch,
+        "learning_rate": descent.learning_rate,
+        "batch_size": descent.batch_size,
+    }
+    return {"estimate": fitted.estimates}, measures, method
+
+
+def _coefficient_table(fitted: ExactFit) -> dict[str, Floats]:
     from scipy.special import stdtr
 
     solution = fitted.solution
@@ -101,7 +141,7 @@ def _coefficient_table(fitted: Fitted) -> dict[str, Floats]:
     }
 
 
-def _measures(fitted: Fitted) -> dict[str, float]:
+def _measures(fitted: ExactFit) -> dict[str, float]:
     from scipy.special import fdtrc
 
     solution, design = fitted.solution, fitted.design

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lineal._design.coding import baselines
-from lineal._fitted import Fitted
+from lineal._fitted import DescentFit, ExactFit, Fitted
 from lineal._inference.statistics import results
 from lineal._sources.base import level_name
 from lineal._text import counted, listing, printable, shorten
@@ -29,21 +29,22 @@ def format_table(fitted: Fitted) -> str:
 
 def format_scores(scores: dict[str, Any]) -> str:
     rows = [
-        [name, f"{value:,}" if name == "n" else _number(value)] for name, value in scores.items()
+        [name, f"{value:,}" if name == "n" else number(value)] for name, value in scores.items()
     ]
-    return "\n".join(_aligned(rows))
+    return "\n".join(aligned(rows))
 
 
 def _heading(fitted: Fitted) -> Iterator[str]:
     design, tally, penalty = fitted.design, fitted.tally, fitted.penalty
-    traits = ["exact solver"]
+    traits = [_solver(fitted)]
     if not design.intercept:
         traits.append("no intercept")
     if design.weights:
         traits.append(f"{design.weight_kind} weights {design.weights.name}")
     if penalty.ridge:
         traits.append(f"ridge {penalty.ridge:g}{' (standardized)' if penalty.standardize else ''}")
-    traits.append(f"at least {int(fitted.solution.digits)} correct digits")
+    if isinstance(fitted, ExactFit):
+        traits.append(f"at least {int(fitted.solution.digits)} correct digits")
     yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
     rows = [f"{counted(tally.rows, 'row')} used"]
     if fitted.n != tally.rows:
@@ -54,15 +55,24 @@ def _heading(fitted: Fitted) -> Iterator[str]:
     yield ", ".join(rows)
 
 
+def _solver(fitted: Fitted) -> str:
+    if not isinstance(fitted, DescentFit):
+        return "exact solver"
+    descent = fitted.descent
+    outcome = "converged" if descent.converged else "not converged"
+    length = "one pass" if descent.stopped == "one pass" else counted(len(descent.history), "epoch")
+    return f"{'plain ' * descent.solver.plain}SGD, {outcome} in {length}"
+
+
 def _coefficients(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
-    keys = list(_HEADINGS) if fitted.se != "none" else ["estimate"]
+    keys = list(_HEADINGS) if found["se"] != "none" else ["estimate"]
     rows = [["term", *(_HEADINGS[key] for key in keys)]]
     for entry in found["coefficients"]:
         cells = [_cell(key, entry[key]) for key in keys]
         if entry["estimate"] is None:
             cells = ["aliased"] + [""] * (len(keys) - 1)
         rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
@@ -72,6 +82,15 @@ def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
     if fitted.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if isinstance(fitted, ExactFit):
+        yield from _inference(fitted, found)
+    else:
+        yield f"Learning rate {found['learning_rate']:.3g}, batch size {found['batch_size']:,}"
+        if found["loss"] is not None:
+            yield f"Loss {number(found['loss'])}; R² {number(found['r2'], 4)}"
+
+
+def _inference(fitted: ExactFit, found: dict[str, Any]) -> Iterator[str]:
     if fitted.se == "cluster" and fitted.design.cluster and found["n_clusters"]:
         yield (
             f"Standard errors: clustered by {fitted.design.cluster.name} "
@@ -79,7 +98,7 @@ def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         )
     elif fitted.se.startswith("hc"):
         yield f"Standard errors: robust ({fitted.se.upper()})"
-    shown = {key: _number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
+    shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
     fit = f"R² {shown['r2']}, adjusted {shown['adj_r2']}"
     if found["f"] is not None:
         df_model = fitted.rank - fitted.design.intercept
@@ -89,7 +108,7 @@ def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     yield fit
     variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]
     yield (
-        f"Noise: σ {shown['sigma']}; σ² {_number(variance, 4)} unbiased, "
+        f"Noise: σ {shown['sigma']}; σ² {number(variance, 4)} unbiased, "
         f"{shown['sigma2_mle']} by maximum likelihood"
     )
     criteria = {"Log-likelihood": found["loglik"], "AIC": found["aic"], "BIC": found["bic"]}
@@ -104,16 +123,16 @@ def _cell(key: str, value: float | None) -> str:
         return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
     if value is not None and key == "t" and abs(value) < 1e5:
         return f"{value:.2f}"
-    return _number(value, 6 if key == "estimate" else 4)
+    return number(value, 6 if key == "estimate" else 4)
 
 
-def _number(value: float | None, digits: int = 6) -> str:
+def number(value: float | None, digits: int = 6) -> str:
     if value is None:
         return _NOTHING
     return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e8 else f"{value:.{digits}g}"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
     from rich.cells import cell_len
 

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from lineal._descent.settings import SGD
 from lineal._design.choose import Chooser
-from lineal._design.design import Design, WeightKind
+from lineal._design.design import WHOLE_MATRIX_TERM, Design, WeightKind
 from lineal._design.formula import Formula
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._executor import blas_threads_for
-from lineal._fitted import Fitted
-from lineal._inference.cautions import cautions
+from lineal._fitted import ExactFit, Fitted
+from lineal._inference.cautions import about_data, about_exact
 from lineal._inference.robust import with_robust_errors
+from lineal._machine import require_room_for
+from lineal._run.descent import fit_by_descent
 from lineal._run.inputs import open_inputs
 from lineal._run.progress import executor_for
 from lineal._solvers.exact import Exact, solve_exactly
@@ -38,9 +41,11 @@ class FitOptions:
     intercept: bool
     ridge: float
     standardize: bool
-    solver: str | Exact
+    solver: str | Exact | SGD
     se: str
     cluster: Any
+    seed: int
+    validation: Any
     missing: str
     threads: int | None
     progress: bool | None
@@ -49,8 +54,14 @@ class FitOptions:
         require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
         require_choice("se", self.se, ("auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"))
         require_choice("missing", self.missing, ("drop", "error"))
-        if not isinstance(self.solver, Exact):
-            require_choice("solver", self.solver, ("auto", "exact"))
+        if not isinstance(self.solver, Exact | SGD):
+            require_choice("solver", self.solver, ("auto", "exact", "sgd"))
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise OptionError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
+        if self.validation is not None and not self.descent:
+            raise OptionError("validation goes with the SGD solver, which stops early on it.")
+        if self.descent and self.standard_errors != "none":
+            raise OptionError("SGD gives no standard errors: se and cluster need the exact solver.")
         if not isinstance(self.ridge, Real) or not 0 <= float(self.ridge) < math.inf:
             raise OptionError(f"ridge must be a finite number from 0 up, not {self.ridge!r}.")
         if self.cluster is not None and self.se not in ("auto", "hc1"):
@@ -62,10 +73,18 @@ class FitOptions:
             raise OptionError("weight_kind is 'frequency', but no weights were given.")
 
     @property
+    def descent(self) -> SGD | None:
+        if isinstance(self.solver, SGD):
+            return self.solver
+        return SGD() if self.solver == "sgd" else None
+
+    @property
     def standard_errors(self) -> str:
         if self.cluster is not None:
             return "cluster"
-        return self.se if self.se != "auto" else "none" if self.ridge else "classical"
+        return (
+            self.se if self.se != "auto" else "none" if self.ridge or self.descent else "classical"
+        )
 
     @property
     def is_robust(self) -> bool:
@@ -73,32 +92,36 @@ class FitOptions:
 
 
 def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
-    source, design, chooser = _prepare(data, target, options)
-    executor = executor_for(source, "Fitting", options.threads, options.progress)
-    passes = Passes(source, design, executor, refuse_missing=options.missing == "error")
-    solver = options.solver if isinstance(options.solver, Exact) else Exact()
+    passes, chooser = prepare(data, target, options)
     penalty = Penalty(float(options.ridge), bool(options.standardize))
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):
-        attempt = solve_exactly(solver, passes, penalty)
-        fitted = Fitted(
-            design,
-            attempt.total.tally,
-            attempt.summary,
-            penalty,
-            solution_of(attempt.factors, attempt.accuracy),
-            options.standard_errors,
-            tuple(chooser.left_out),
-        )
-        _require_representable(fitted)
-        if options.is_robust:
-            with blas_threads_for(attempt.factors.system.size, executor):
-                fitted = with_robust_errors(fitted, attempt.factors, passes)
-        found = cautions(fitted, attempt, chooser.float32(design.factors))
-        return replace(fitted, warnings=(*attempt.total.notes, *chooser.notes, *found))
+        if solver := options.descent:
+            fitted: Fitted = fit_by_descent(
+                solver, passes, penalty, int(options.seed), options.validation, options.progress
+            )
+        else:
+            fitted = _fit_exactly(options, passes, penalty, chooser)
+    warnings = (*chooser.notes, *fitted.warnings)
+    return replace(fitted, left_out=tuple(chooser.left_out), warnings=warnings)
 
 
-def _prepare(data: Any, target: Any, options: FitOptions) -> tuple[Source, Design, Chooser]:
+def _fit_exactly(options: FitOptions, passes: Passes, penalty: Penalty, chooser: Chooser) -> Fitted:
+    solver = options.solver if isinstance(options.solver, Exact) else Exact()
+    attempt, design = solve_exactly(solver, passes, penalty), passes.design
+    solution = solution_of(attempt.factors, attempt.accuracy)
+    fitted = ExactFit(
+        design, attempt.total.tally, penalty, attempt.summary, solution, options.standard_errors
+    )
+    _require_representable(fitted)
+    if options.is_robust:
+        with blas_threads_for(attempt.factors.system.size, passes.executor):
+            fitted = with_robust_errors(fitted, attempt.factors, passes)
+    found = about_exact(fitted, attempt, chooser.float32(design.factors))
+    return replace(fitted, warnings=(*attempt.total.notes, *about_data(fitted), *found))
+
+
+def prepare(data: Any, target: Any, options: FitOptions) -> tuple[Passes, Chooser]:
     formula = None if options.formula is None else Formula.parse(options.formula)
     if formula and (target is not None or options.features is not None):
         raise OptionError("A formula names the target and the features, so give it alone.")
@@ -128,9 +151,13 @@ def _prepare(data: Any, target: Any, options: FitOptions) -> tuple[Source, Desig
         raise OptionError("No target was given: name a column, pass a vector, or give a formula.")
     else:
         response = chooser.number(inputs.target, "target")
-        terms = chooser.terms(
-            None if options.features is None else _names(features, source), [response.name, *taken]
-        )
+        named = None if options.features is None else _names(features, source)
+        if options.descent and source.is_sparse and named is None and not categorical:
+            terms = (WHOLE_MATRIX_TERM,)
+        else:
+            if not options.descent:
+                require_room_for(len(source.names if named is None else named) - len(taken) - 1)
+            terms = chooser.terms(named, [response.name, *taken])
     design = Design(
         response,
         terms,
@@ -143,7 +170,8 @@ def _prepare(data: Any, target: Any, options: FitOptions) -> tuple[Source, Desig
     chooser.note_unused_categories(design)
     if not design.terms and not design.intercept:
         raise OptionError("The model has no features and no intercept.")
-    return source, design, chooser
+    executor = executor_for(source, "Fitting", options.threads, options.progress)
+    return Passes(source, design, executor, refuse_missing=options.missing == "error"), chooser
 
 
 def _listed(columns: Any) -> list[Any]:
@@ -158,7 +186,7 @@ def _names(columns: list[Any], source: Source) -> list[str]:
     return [column if isinstance(column, str) else f"{prefix}{column}" for column in columns]
 
 
-def _require_representable(fitted: Fitted) -> None:
+def _require_representable(fitted: ExactFit) -> None:
     solution = fitted.solution
     if math.isinf(fitted.tally.weight):
         raise InputError("The sum of the weights lies beyond the range of float64. Rescale them.")

@@ -55,7 +55,7 @@ class Predictions:
         extras: Extras | None = None,
     ) -> None:
         self._predictor = predictor
-        self._source, design = _open(predictor.fitted, new, spellings(keep))
+        self._source, design = open_for(predictor.fitted.design, new, spellings(keep))
         source = self._source
         self._executor = executor_for(source, "Predicting", new.threads, new.progress)
         kept = list(dict.fromkeys(Names(source.names, source.name).expand(keep))) if keep else []
@@ -89,7 +89,7 @@ class Predictions:
 
 
 def score_model(predictor: Predictor, new: NewData) -> tuple[dict[str, Any], list[str]]:
-    source, design = _open(predictor.fitted, new, ())
+    source, design = open_for(predictor.fitted.design, new)
     executor = executor_for(source, "Scoring", new.threads, new.progress)
     scores, gaps = Scores(), Gaps()
     parts = source.parts(design.fields, executor.threads)
@@ -103,9 +103,8 @@ def score_model(predictor: Predictor, new: NewData) -> tuple[dict[str, Any], lis
     return scores.as_dict(design.weight_kind == "frequency"), warnings
 
 
-def _open(fitted: Fitted, new: NewData, also: Sequence[str]) -> tuple[Source, Design]:
+def open_for(design: Design, new: NewData, also: Sequence[str] = ()) -> tuple[Source, Design]:
     """The source, and the design with its target and weights as that source names them."""
-    design = fitted.design
     targets = [column.name for column in design.target.columns]
     expected = Expected(
         [*design.predictor_names, *targets, *also], design.matrix_columns, targets[0]

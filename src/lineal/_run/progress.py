@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Integral
 
+from lineal._descent.state import Epoch
 from lineal._errors import OptionError
 from lineal._executor import Executor, Threads
 from lineal._machine import usable_cores
@@ -17,39 +18,50 @@ _PATIENCE_SECONDS = 0.5
 
 
 def executor_for(
-    source: Source, label: str, threads: int | None, progress: bool | None
+    source: Source | None,
+    label: str,
+    threads: int | None,
+    progress: bool | None,
+    total: int | None = None,
 ) -> Executor:
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise OptionError(f"threads must be a whole number from 1 up, not {threads!r}.")
-    delay = 0.0 if progress else float("inf")
-    if progress is None and sys.stderr is not None and sys.stderr.isatty():
-        delay = _PATIENCE_SECONDS
-    return Threads(int(threads or usable_cores()), partial(_bar, label, source.size, delay))
+    bar = partial(_bar, label, source.size if source else total, progress)
+    return Threads(int(threads or usable_cores()), bar)
 
 
 @contextmanager
-def _bar(label: str, total: int | None, delay: float) -> Iterator[Callable[[int], None]]:
-    due, done = time.monotonic() + delay, 0
-    show: Callable[[int], None] | None = None
+def epoch_bar(total: int | None, progress: bool | None) -> Iterator[Callable[[Epoch], None]]:
+    with _bar("", total, progress) as advance:
+        yield lambda epoch: advance(1, f"Epoch {epoch.epoch:,}, loss {epoch.loss:.6g}")
 
-    def advance(size: int) -> None:
+
+@contextmanager
+def _bar(label: str, total: int | None, progress: bool | None) -> Iterator[Callable[..., None]]:
+    delay = 0.0 if progress else float("inf")
+    if progress is None and sys.stderr is not None and sys.stderr.isatty():
+        delay = _PATIENCE_SECONDS
+    due, done = time.monotonic() + delay, 0
+    show: Callable[[int, str], None] | None = None
+
+    def advance(size: int, text: str = label) -> None:
         nonlocal done, show
         done += size
         if show is None and time.monotonic() >= due:
-            show = stack.enter_context(_rich_bar(label, total, transient=delay > 0))
+            show = stack.enter_context(_rich_bar(total, transient=delay > 0))
         if show:
-            show(done)
+            show(done, text)
 
     with ExitStack() as stack:
         yield advance
 
 
 @contextmanager
-def _rich_bar(label: str, total: int | None, transient: bool) -> Iterator[Callable[[int], None]]:
+def _rich_bar(total: int | None, transient: bool) -> Iterator[Callable[[int, str], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=transient, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda done: bar.update(task, completed=done)
+        task = bar.add_task("", total=total)
+        yield lambda done, text: bar.update(task, completed=done, description=text)
         bar.update(task, total=1, completed=1)

@@ -8,9 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from lineal._design.coding import columns_of, sorted_levels
-from lineal._design.screen import count_by_column
-from lineal._errors import InputError, require_choice
+from lineal._design.coding import column_count, columns_of, sorted_levels
+from lineal._errors import require_choice
 from lineal._executor import blas_threads_for
 from lineal._machine import require_room_for
 from lineal._solvers.factor import Factorisation
@@ -21,7 +20,6 @@ from lineal._summary.high import summarise_high
 from lineal._summary.passes import Passes, Reducer, Total
 from lineal._summary.probe import probe_products
 from lineal._summary.summary import Probe, Summary
-from lineal._text import counted
 
 WANTED_DIGITS = 10
 WANTED_SUMMARY_DIGITS = 8
@@ -79,6 +77,7 @@ class Attempt:
 
 
 def solve_exactly(solver: Exact, passes: Passes, penalty: Penalty) -> Attempt:
+    require_room_for(passes.design.product_count)
     source, width = passes.source, len(passes.design.products) + 2
     is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
     ladder = _Ladder(passes, penalty)
@@ -105,13 +104,15 @@ class _Ladder:
     def summarise(self, reducer: Reducer[Summary]) -> Total[Summary]:
         total = self._passes.run(reducer)
         if total.value is None:
-            raise self._no_rows(total)
+            raise self._passes.no_rows(total.tally)
         return replace(total, value=total.value.normalised())
 
     def factor(self, total: Total[Summary], precise: bool) -> Attempt:
         assert total.value is not None
         design = self._passes.design
-        columns = columns_of(design, sorted_levels(design, total.tally))
+        levels = sorted_levels(design, total.tally)
+        require_room_for(column_count(design, levels))
+        columns = columns_of(design, levels)
         system = system_of(total.value, design, columns, self._penalty)
         if precise:
             require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
@@ -142,13 +143,3 @@ class _Ladder:
         }
         probed = replace(attempt.total, value=replace(attempt.summary, probes=probes))
         return self.factor(probed, factors.precise)
-
-    def _no_rows(self, total: Total[Summary]) -> InputError:
-        tally, causes = total.tally, []
-        if tally.missing_rows:
-            causes.append(f"{counted(tally.missing_rows, 'row')} with missing values")
-            causes[-1] += f" ({count_by_column(tally.missing_by_column)})"
-        if tally.zero_weight_rows:
-            causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
-        only = f", only {' and '.join(causes)}" if causes else ""
-        return InputError(f"{self._passes.source.name} has no rows to fit{only}.")

@@ -1,14 +1,23 @@
 """NumPy arrays, read where they lie."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.base import Batch, Field, Numbers, Part, RowPlace, Source, row_ranges
+from lineal._sources.base import (
+    WHOLE_MATRIX,
+    Batch,
+    Field,
+    Numbers,
+    Part,
+    RowPlace,
+    Source,
+    row_ranges,
+)
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._text import quote, reason
@@ -17,7 +26,7 @@ from lineal._text import quote, reason
 def as_numbers(values: Any, name: str) -> Numbers:
     """An array of real numbers, with NaN for missing ones. Numeric arrays are not copied."""
     if hasattr(values, "tocsr"):
-        raise InputError(f"{name} is a sparse matrix, which lineal does not take. Use .toarray().")
+        raise InputError(f"{name} is sparse, which only X may be. Use .toarray().")
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as error:
@@ -53,7 +62,7 @@ def is_missing_object(value: object) -> bool:
 
 
 def as_vector(values: Any, name: str) -> Numbers:
-    array = as_numbers(values, name)
+    array = as_numbers([values] if np.isscalar(values) else values, name)
     if array.ndim > 2 or array.size != len(array):
         raise InputError(f"{name} must be one column, but its shape is {array.shape}.")
     return array.reshape(len(array))
@@ -83,7 +92,7 @@ class Matrix(Source):
 
     @property
     def rows(self) -> int:
-        return len(self._matrix)
+        return int(self._matrix.shape[0])
 
     def profile(self, name: str) -> Profile:
         return self._profile
@@ -92,18 +101,31 @@ class Matrix(Source):
     def _profile(self) -> Profile:
         return Profile(self.rows, Counter(["number"]), float32=self._matrix.dtype == np.float32)
 
+    def whole(self, fields: Sequence[Field]) -> Batch | None:
+        return next(self._reader(fields)(range(self.rows)))
+
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        positions = Names(self.names, self.name).positions(field.name for field in fields)
-        numeric = {field: positions[field.name] for field in fields if field.kind == "number"}
-        other = {field: positions[field.name] for field in fields if field.kind != "number"}
-        width = len(self.names) + 2
+        read = self._reader(fields)
+        width = 2 if self.is_sparse else len(self.names) + 2
         # Batches are views, so they may be long: merging their m × m sums then costs nothing.
         longest = min(2**20, max(2**24 // width, 64 * width))
         for rows in row_ranges(self.rows, longest, max(2**19 // width, 4 * width), threads):
-            yield Part(partial(self._read, rows, numeric, other), len(rows), len(rows))
+            yield Part(partial(read, rows), len(rows), len(rows))
+
+    def _reader(self, fields: Sequence[Field]) -> Callable[[range], Iterator[Batch]]:
+        if WHOLE_MATRIX in fields:
+            return self._read_whole
+        positions = Names(self.names, self.name).positions(field.name for field in fields)
+        numeric = {field: positions[field.name] for field in fields if field.kind == "number"}
+        other = {field: positions[field.name] for field in fields if field.kind != "number"}
+        return partial(self._read, numeric, other)
+
+    def _read_whole(self, rows: range) -> Iterator[Batch]:
+        matrix = self._matrix if len(rows) == self.rows else self._matrix[rows.start : rows.stop]
+        yield Batch(len(rows), {WHOLE_MATRIX: matrix}, RowPlace(self.name, rows.start))
 
     def _read(
-        self, rows: range, numeric: dict[Field, int], other: dict[Field, int]
+        self, numeric: dict[Field, int], other: dict[Field, int], rows: range
     ) -> Iterator[Batch]:
         matrix, place = self._matrix[rows.start : rows.stop], RowPlace(self.name, rows.start)
         columns = {}

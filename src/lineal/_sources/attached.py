@@ -18,7 +18,7 @@ class Attached(Source):
     def __init__(self, source: Source, vectors: Mapping[str, Any]) -> None:
         self._source, self._vectors = source, vectors
         self.name, self.repeatable = source.name, source.repeatable
-        self.matrix_width = source.matrix_width
+        self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
 
     @property
     def names(self) -> Sequence[str]:
@@ -42,6 +42,14 @@ class Attached(Source):
             return profile_column(vector[:HEAD_ROWS])
         return Profile(len(vector), Counter(["number"]), float32=vector.dtype == np.float32)
 
+    def whole(self, fields: Sequence[Field]) -> Batch | None:
+        batch = self._source.whole([field for field in fields if field.name not in self._vectors])
+        if batch is None:
+            return None
+        self._require_length(batch.rows)
+        own = [field for field in fields if field.name in self._vectors]
+        return next(self._read(Part(lambda: iter([batch]), batch.rows), own, 0))
+
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         own = [field for field in fields if field.name in self._vectors]
         rest = [field for field in fields if field.name not in self._vectors]
@@ -53,10 +61,13 @@ class Attached(Source):
             if start + rows <= shortest:
                 yield Part(partial(self._read, part, own, start), part.size, rows)
             start += rows
+        self._require_length(start)
+
+    def _require_length(self, rows: int) -> None:
         for name, vector in self._vectors.items():
-            if len(vector) != start:
+            if len(vector) != rows:
                 raise InputError(
-                    f"The lengths differ: {self.name} has {counted(start, 'row')}, "
+                    f"The lengths differ: {self.name} has {counted(rows, 'row')}, "
                     f"but {quote(name)} has {counted(len(vector), 'value')}."
                 )
 

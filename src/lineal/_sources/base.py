@@ -25,7 +25,7 @@ Numbers: TypeAlias = NDArray[Any]
 # "number" and "date" (days since 1970) are read as Numbers, NaN where missing. "text", "boolean"
 # and "code" (a number that names a category) are read as Coded. "raw" is passed on as Arrow data.
 # "derived" is not read, but computed from other fields.
-Kind: TypeAlias = Literal["number", "date", "text", "boolean", "code", "raw", "derived"]
+Kind: TypeAlias = Literal["number", "date", "text", "boolean", "code", "raw", "derived", "matrix"]
 CATEGORY_KINDS = ("text", "boolean", "code")
 
 
@@ -34,6 +34,10 @@ class Field(NamedTuple):
 
     name: str
     kind: Kind
+
+
+# All the columns of a matrix as one field, which a sparse one can give without becoming dense.
+WHOLE_MATRIX = Field("X", "matrix")
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,7 @@ class Source(ABC):
     pairs: bool = False
     # The number of columns, if they came as a matrix without names.
     matrix_width: int | None = None
+    is_sparse: bool = False
 
     @property
     @abstractmethod
@@ -149,6 +154,10 @@ class Source(ABC):
 
     @abstractmethod
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]: ...
+
+    def whole(self, fields: Sequence[Field]) -> Batch | None:
+        """Every row as one batch, if they already lie in one matrix."""
+        return None
 
     def profile_first_values(self, name: str) -> Profile:
         """The profile of the first batch in which a column is not empty. Costs a reading."""

@@ -13,6 +13,7 @@ from lineal._sources.arrays import Matrix, as_matrix, as_numbers, as_vector
 from lineal._sources.attached import Attached
 from lineal._sources.base import Source
 from lineal._sources.scan import Scan, scan
+from lineal._sources.sparse import Sparse
 from lineal._sources.streams import Stream, owned
 from lineal._text import counted, quoted_listing
 
@@ -100,17 +101,17 @@ def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source
         from lineal._sources.frames import Frame
 
         return Frame(data, name or "The frame")
-    if names is None:
-        source = Matrix(as_matrix(data))
+    if hasattr(data, "tocsr"):
+        source: Source = Sparse(data, names)
     else:
         array = as_numbers(data, "X")
-        matrix = as_matrix(array[None] if array.ndim == 1 and len(names) > 1 else array)
-        source = Matrix(matrix, names)
-        if matrix.shape[1] != len(names):
-            raise InputError(
-                f"X has {counted(matrix.shape[1], 'column')}, but the model takes "
-                f"{len(names):,}: {quoted_listing(names)}."
-            )
+        is_row = array.ndim == 1 and names is not None and len(names) > 1
+        source = Matrix(as_matrix(array[None] if is_row else array), names)
+    if names is not None and source.matrix_width != len(names):
+        raise InputError(
+            f"X has {counted(source.matrix_width or 0, 'column')}, but the model takes "
+            f"{len(names):,}: {quoted_listing(names)}."
+        )
     source.name = name or source.name
     return source
 

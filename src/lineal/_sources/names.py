@@ -22,15 +22,27 @@ def spellings(values: Iterable[str]) -> list[str]:
     return [name for value in values for name in {value, *value.split(",")}]
 
 
+def _positions_by_name(names: Sequence[str]) -> defaultdict[str, list[int]]:
+    positions = defaultdict(list)
+    for position, name in enumerate(names):
+        positions[name].append(position)
+    return positions
+
+
 class Names:
     def __init__(self, names: Sequence[str], source: str) -> None:
         self._names = names
         self._source = source
         self._exact: defaultdict[str, list[int]] = defaultdict(list)
-        for position, name in enumerate(names):
-            self._exact[name].append(position)
+        self._searches = 0
 
     def matches(self, wanted: str) -> list[int]:
+        self._searches += 1
+        # A sparse matrix has a great many names, and is asked only for its target and weights.
+        if self._searches <= 2 and self._names.count(wanted) == 1:
+            return [self._names.index(wanted)]
+        if not self._exact:
+            self._exact = _positions_by_name(self._names)
         if wanted in self._exact:
             return self._exact[wanted]
         key = loosely(wanted)

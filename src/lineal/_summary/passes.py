@@ -12,13 +12,13 @@ import numpy as np
 
 from lineal._design.block import Block, block_of, numeric_product, with_derived
 from lineal._design.design import Design
-from lineal._design.screen import Tally, complete_rows, looks_complete, tally_used
+from lineal._design.screen import Tally, complete_rows, count_by_column, looks_complete, tally_used
 from lineal._errors import InputError
 from lineal._executor import Executor, reduce_pairwise
 from lineal._machine import require_room_for
-from lineal._sources.base import Batch, Field, Part, Source, batch_rows, joined_notes
+from lineal._sources.base import Batch, Part, Source, batch_rows, joined_notes
 from lineal._sources.totals import Ending
-from lineal._text import quote
+from lineal._text import counted, quote
 
 T = TypeVar("T")
 
@@ -38,9 +38,15 @@ class Total(Generic[T]):
         for file in self.endings.keys() & later.endings.keys():
             endings[file] = self.endings[file] + later.endings[file]
         tally = self.tally + later.tally
-        require_room_for(tally.level_count, ", one for each level of its categories")
+        if values:
+            require_room_for(tally.level_count, ", one for each level of its categories")
         notes = joined_notes(self.notes, later.notes)
         return Total(reduce_pairwise(values, add), tally, notes, endings)
+
+    def judged(self) -> Total[T]:
+        """Once every row is in: with a note for each file that may end in totals."""
+        findings = (note for file, ending in self.endings.items() for note in ending.judge(file))
+        return replace(self, notes=(*self.notes, *findings), endings={})
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,17 @@ class Passes:
     def run(self, reducer: Reducer[T]) -> Total[T]:
         parts = self.source.parts(self.design.fields, self.executor.threads)
         work = partial(_reduce_part, self.design, self.refuse_missing, reducer)
-        total = self.executor.map_reduce(parts, work, add) or Total()
-        findings = (note for file, ending in total.endings.items() for note in ending.judge(file))
-        return replace(total, notes=(*total.notes, *findings))
+        return (self.executor.map_reduce(parts, work, add) or Total()).judged()
+
+    def no_rows(self, tally: Tally) -> InputError:
+        causes = []
+        if tally.missing_rows:
+            columns = count_by_column(tally.missing_by_column)
+            causes.append(f"{counted(tally.missing_rows, 'row')} with missing values ({columns})")
+        if tally.zero_weight_rows:
+            causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
+        only = f", only {' and '.join(causes)}" if causes else ""
+        return InputError(f"{self.source.name} has no rows to fit{only}.")
 
     def run_again(self, reducer: Reducer[T], first: Tally) -> T:
         total = self.run(reducer)
@@ -77,10 +91,8 @@ class Passes:
 def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part: Part) -> Total[T]:
     def totals() -> Iterator[Total[T]]:
         for batch in part.batches():
-            ending = batch.sheet and Ending.of(batch, _summed_fields(design))
-            if ending or batch.notes:
-                endings = {batch.sheet: ending} if batch.sheet and ending else {}
-                yield Total(notes=batch.notes, endings=endings)
+            if batch.sheet or batch.notes:
+                yield remarks_on(design, batch)
             batch = with_derived([design.target, *design.derived], batch)
             if batch.rows and (whole := _attempt(design, batch, reducer.in_place)):
                 yield whole
@@ -91,8 +103,11 @@ def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part
     return reduce_pairwise(totals(), add) or Total()
 
 
-def _summed_fields(design: Design) -> list[Field]:
-    return list(dict.fromkeys([*design.target.columns, *design.predictor_fields]))
+def remarks_on(design: Design, batch: Batch) -> Total[Any]:
+    """What a file's batch says besides its rows."""
+    summed = list(dict.fromkeys([*design.target.columns, *design.predictor_fields]))
+    ending = Ending.of(batch, summed) if batch.sheet else None
+    return Total(notes=batch.notes, endings={batch.sheet: ending} if batch.sheet and ending else {})
 
 
 def _reduce_piece(

@@ -1,0 +1,1 @@
+"""Gradient descent: passes over the rows themselves, O(nonzeros) each."""

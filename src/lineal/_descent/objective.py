@@ -1,0 +1,165 @@
+"""The loss over some rows: its value, its gradient, and steps down it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._descent.moments import Coordinates, Moments, pieces
+from lineal._descent.rows import MANY_ROWS, Rows
+from lineal._descent.settings import SGD
+from lineal._errors import LinealError
+from lineal._executor import Executor
+from lineal._kernels.doubledouble import Floats
+
+_SAMPLE_ROWS = 2048
+_POWER_STEPS = 8
+_BATCH_ROWS = 32
+# Steps in an epoch.
+_LEAST_STEPS, _AMPLE_STEPS = 256, 30_000
+# A loss this many times that of predicting nothing is no slow start.
+WILD = 1e4
+
+
+class DivergenceError(LinealError):
+    """The learning rate is too large for the data."""
+
+
+class Step(NamedTuple):
+    rate: float
+    batch: int
+    # The rate that the data suggests.
+    safe_rate: float
+    is_capped: bool
+
+    def diverged(self, epoch: int) -> DivergenceError:
+        lower = min(self.safe_rate, self.rate / 10)
+        return DivergenceError(
+            f"SGD diverged in epoch {epoch:,} (learning rate {self.rate:g}, batch size "
+            f"{self.batch:,}). Try --learning-rate auto, or {lower:.2g}."
+        )
+
+
+@dataclass(frozen=True)
+class Objective:
+    windows: Callable[[], Iterable[Rows]]
+    moments: Moments
+    coordinates: Coordinates
+    executor: Executor
+
+    def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
+        """L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
+        total, penalty = np.zeros(len(theta) + 3), self.coordinates.penalty
+        work = partial(_sums, self.coordinates, theta, target_share)
+        for rows in self.windows():
+            total += np.asarray(self.executor.map_reduce(pieces(rows, len(theta)), work, add))
+        total /= self.moments.weight
+        return float(total[-3] + penalty @ theta**2) / 2, total[:-3] + penalty * theta
+
+    def choose_step(self, solver: SGD, rows: Rows) -> Step:
+        """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""
+        sample = rows.sampled(_SAMPLE_ROWS)
+        per_weight = self.moments.rows / self.moments.weight
+        vector = np.cos(np.arange(len(self.coordinates.scale))) + 1.0
+        for _ in range(min(_POWER_STEPS, sample.size + 1)):
+            sums = _sums(self.coordinates, vector / (np.linalg.norm(vector) or 1), 0.0, sample)
+            vector = sums[:-3] * (per_weight / sample.size)
+        radius = float(np.nan_to_num(per_weight * sums[-1] / (sums[-2] or 1)))
+        top = float(np.nan_to_num(np.linalg.norm(vector)))
+        batch = self._batch(solver, radius / (top or 1))
+        curvature = (radius + (batch - 1) * top) / batch
+        safe_rate = 0.5 / float(curvature + self.coordinates.penalty.max() or 1)
+        if solver.learning_rate == "auto":
+            return Step(safe_rate, batch, safe_rate, is_capped=not solver.plain)
+        return Step(solver.learning_rate, batch, safe_rate, is_capped=False)
+
+    def _batch(self, solver: SGD, critical: float) -> int:
+        """Beyond R²/λ rows a batch allows no longer step, so only ample rows can afford more."""
+        rows = self.moments.rows
+        if solver.batch_size != "auto":
+            return rows if solver.batch_size == "full" else min(solver.batch_size, rows)
+        affordable = min(max(critical, rows / _AMPLE_STEPS), rows / _LEAST_STEPS)
+        return min(_BATCH_ROWS, rows if solver.plain else max(int(affordable), 1))
+
+    def descend(
+        self,
+        windows: Iterable[Rows],
+        step: Step,
+        theta: Floats,
+        average: Floats,
+        seen: int = 0,
+        anchor_gradient: Floats | None = None,
+    ) -> None:
+        """One pass, which moves `theta` and `average` in place.
+
+        With `anchor_gradient` it is SVRG: θ is then a displacement d from the anchor, and a batch's
+        gradient is its own H·d plus the anchor's full gradient, so its noise shrinks with d.
+        """
+        if step.batch == self.moments.rows > _SAMPLE_ROWS:
+            # The one batch may span windows.
+            gradient = self.evaluate(theta, float(anchor_gradient is None))[1]
+            theta -= step.rate * (
+                gradient if anchor_gradient is None else gradient + anchor_gradient
+            )
+            average[:] = theta
+            return
+        for rows in windows:
+            chains = _chains(rows) if step.is_capped else [rows]
+            run = partial(
+                _descend, self, step, anchor_gradient, seen // len(chains), theta, average
+            )
+            ends = list(self.executor.map(chains, run))
+            theta[:], average[:] = np.mean(ends, axis=0) if len(ends) > 1 else ends[0]
+            seen += rows.size
+
+
+def _chains(rows: Rows) -> list[Rows]:
+    """Two descents on alternate rows, averaged, are as good as one on all when rows are plenty."""
+    if rows.size < max(MANY_ROWS, 1000 * rows.dense.shape[1]):
+        return [rows]
+    return [rows.using(rows.used[0::2]), rows.using(rows.used[1::2])]
+
+
+def _descend(
+    objective: Objective,
+    step: Step,
+    anchor_gradient: Floats | None,
+    seen: int,
+    theta: Floats,
+    average: Floats,
+    rows: Rows,
+) -> tuple[Floats, Floats]:
+    from lineal._kernels.compiled_descent import descend
+
+    centre, scale, penalty = vars(objective.coordinates).values()
+    theta, average, edge = theta.copy(), average.copy(), rows.dense.shape[1] + 1
+    # Averaging sweeps all the columns, so it waits until more entries than that have gone by.
+    period = 8 * len(theta) / (step.batch * (edge + rows.entries_per_row))
+    settings = (
+        step.rate,
+        step.batch,
+        max(int(period), 1),
+        seen,
+        float(anchor_gradient is None),
+        objective.moments.rows / objective.moments.weight,
+        step.is_capped,
+        bool(anchor_gradient is not None or penalty.any()),
+    )
+    drift = np.zeros(len(theta)) if anchor_gradient is None else anchor_gradient
+    lazy = penalty, drift, np.zeros(len(theta), np.int64)
+    scratch = np.zeros(edge), np.zeros(edge), np.zeros(step.batch)
+    descend(rows.arrays, rows.used, centre, scale, settings, lazy, theta, average, scratch)
+    return theta, average
+
+
+def _sums(coordinates: Coordinates, theta: Floats, target_share: float, rows: Rows) -> Floats:
+    """Σw·r·z, followed by Σw·r², Σw‖z‖² and Σ(w‖z‖²)²."""
+    from lineal._kernels.compiled_descent import add_gradient
+
+    sums, z = np.zeros(len(theta) + 3), np.empty(rows.dense.shape[1] + 1)
+    centre, scale = coordinates.centre, coordinates.scale
+    sums[-3:] = add_gradient(rows.arrays, rows.used, centre, scale, theta, target_share, z, sums)
+    return sums
