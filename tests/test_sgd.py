@@ -277,6 +277,10 @@ def test_tuning(problem):
     ("action", "message"),
     [
         (lambda X, y: SGD(learning_rate=-1), "learning_rate must be"),
+        (lambda X, y: SGD(learning_rate=y), "learning_rate must be"),
+        (lambda X, y: SGD(epochs=10**20), "epochs must be"),
+        (lambda X, y: lineal.tune(X, y, batch_size=None), "batch_size must be"),
+        (lambda X, y: lineal.fit(X * [1e-160, 1, 1], y, solver="sgd"), "beyond float64"),
         (lambda X, y: SGD(batch_size=2.5), "batch_size must be"),
         (lambda X, y: lineal.fit(X, y, solver="sgd", se="hc1"), "no standard errors"),
         (lambda X, y: lineal.fit(X, y, validation=0.2), "validation goes with"),
@@ -306,3 +310,54 @@ def test_one_epoch_over_a_large_sorted_matrix(gap):
     model = lineal.fit(X, y, solver=SGD(epochs=1))
     assert model.score(X, y)["mse"] / best - 1 < 1e-3
     assert (model.to_dict()["n_missing"], model.to_dict()["converged"]) == (gap, False)
+
+
+@pytest.mark.parametrize("name", ["sparse offset", "no intercept", "near twin"])
+def test_no_false_claim_where_float64_barely_sees_a_direction(name):
+    rng = np.random.default_rng(6)
+    Z = rng.normal(size=(500, 3))
+    y = Z @ [1, 2, 3] + rng.normal(size=500)
+    X, options = Z + 1e10, {"intercept": name != "no intercept"}
+    if name == "near twin":
+        X = np.column_stack([Z[:, 0], Z[:, 0] + 1e-10 * Z[:, 1], Z[:, 2]])
+    stored = scipy.sparse.csr_array(X) if name == "sparse offset" else X
+    model = lineal.fit(stored, y, solver=SGD(epochs=50), **options)
+    assert not model.to_dict()["converged"] or excess(model, X, y, **options) <= 2e-3
+
+
+def test_dependent_columns_still_converge(problem):
+    X, y = problem
+    model = lineal.fit(np.column_stack([X, X[:, 0] * 0.3 + X[:, 1]]), y, solver="sgd")
+    assert model.to_dict()["converged"]
+
+
+def test_updates_cannot_creep_away(problem):
+    X, y = problem
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    model = lineal.fit(X[:1], y[:1], solver=SGD(1.0, plain=True))
+    with pytest.raises(lineal.LinealError, match="diverged"):
+        for row in range(1, 300):
+            model = model.update(X[row], y[row])
+
+
+def test_an_update_without_usable_rows_changes_nothing(problem):
+    model = lineal.fit(*problem, solver="sgd")
+    with pytest.warns(lineal.LinealWarning, match="Dropped 1 row"):
+        updated = model.update([[np.nan, 1, 1]], [1])
+    np.testing.assert_array_equal(updated.coef, model.coef)
+
+
+def test_the_plain_rate_bears_an_outlier():
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(50_000, 3))
+    X[7, 0] = 1e3
+    y = X @ [1, 2, 3] + rng.normal(size=len(X))
+    model = lineal.fit(X, y, solver=SGD(plain=True, epochs=20))
+    assert model.history[-1]["loss"] < model.history[0]["loss"]
+
+
+def test_loosely_written_ranges_and_validation(problem):
+    X, y = problem
+    result = lineal.tune(X, y, learning_rate="auto", epochs=(10, 1e2), validation=[X[:99], y[:99]])
+    assert excess(result.model, X, y) <= 1e-3
+    assert lineal.tune(X, y, learning_rate="auto", epochs=["auto", 10]).trials

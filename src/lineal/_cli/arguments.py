@@ -1,6 +1,6 @@
 """The command line's grammar."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, HelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, HelpFormatter
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -106,7 +106,10 @@ def _setting(text: str) -> int | float | str:
 
 def _settings(text: str) -> Any:
     if ":" in text:
-        return tuple(map(_setting, text.split(":")))
+        ends = tuple(map(_setting, text.split(":")))
+        if len(ends) != 2 or any(isinstance(end, str) for end in ends):
+            raise ArgumentTypeError(f"a range is two numbers, LOW:HIGH, unlike {text!r}")
+        return ends
     return list(map(_setting, text.split(",")))
 
 

@@ -49,6 +49,7 @@ class Reader:
         self._passes, self._quiet, self._design = passes, quiet, passes.design
         self.packer = Packer(dense_count(passes.design), keys)
         self.total: Total[None] = Total()
+        self._is_empty = False
 
     @property
     def size(self) -> int:
@@ -121,7 +122,8 @@ class Reader:
             rows = rows.using(np.flatnonzero(np.concatenate([usable for usable, _ in screened])))
             dropped = reduce(add, (tally for _, tally in screened))
             if not rows.size:
-                raise self._passes.no_rows(dropped)
+                self._is_empty, self.total = True, Total(tally=dropped)
+                return None
             moments = self.measure(rows)
         self.total = Total(tally=self._tally_in_place(batch, rows.used, dropped))
         return rows, moments, batch
@@ -133,6 +135,8 @@ class Reader:
         spare: Windows | None = None,
         learns: bool = True,
     ) -> Iterator[Floats]:
+        if self._is_empty:
+            return
         passes, design = self._passes, self._design
         parts = passes.source.parts(design.fields, passes.executor.threads)
         screen = partial(_screen, design, passes.refuse_missing)

@@ -18,6 +18,7 @@ _TRUSTED_FALL = 1e-5
 class Point(NamedTuple):
     """In standardised coordinates, with `beta` the same point in the data's units."""
 
+    theta: Floats
     beta: Floats
     loss: float
     gradient: Floats
@@ -33,7 +34,8 @@ def plain_epochs(
     while True:
         beta = beta.copy()
         raw.descend(order(), step, beta, np.zeros(len(beta)))
-        yield Point(beta, *standard.evaluate(standard.coordinates.to_theta(beta)))
+        theta = standard.coordinates.to_theta(beta)
+        yield Point(theta, beta, *standard.evaluate(theta))
 
 
 def accelerated_epochs(
@@ -51,14 +53,14 @@ def accelerated_epochs(
     measured = loss
     earlier: deque[tuple[Floats, Floats]] = deque(maxlen=_DIRECTIONS_KEPT)
     while True:
-        yield Point(to_beta(theta), loss, gradient)
+        yield Point(theta, to_beta(theta), loss, gradient)
         direction = np.zeros(len(theta))
         objective.descend(order(), step, direction.copy(), direction, anchor_gradient=gradient)
         for previous, image in earlier:
             direction -= (direction @ image) * previous
         half_curvature, image = objective.evaluate(direction, target_share=0.0)
         if not half_curvature <= WILD**2 * loss + 1e-300:
-            yield Point(to_beta(theta), np.inf, gradient)
+            yield Point(theta, to_beta(theta), np.inf, gradient)
         if half_curvature <= 1e-17 * (direction @ direction):
             earlier.clear()
             continue

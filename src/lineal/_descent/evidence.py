@@ -6,14 +6,18 @@ from operator import add
 
 import numpy as np
 
+from lineal._descent.epochs import Point
 from lineal._descent.moments import Coordinates
 from lineal._descent.objective import Objective
 from lineal._descent.rows import Rows
 from lineal._kernels.doubledouble import Floats
+from lineal._solvers.factor import RANK_TOLERANCE
 
 _MAX_COLUMNS = 2000
-# Flatter than this, a direction is beyond what float64 gradients can show.
+# Flatter than this, a direction is lost in the rounding of float64 cross-products.
 _LEAST_CURVATURE = 1e-16
+# Flatter than this, the exact solver calls a column aliased.
+_ALIASED_CURVATURE = RANK_TOLERANCE**2
 # In multiply-adds for a subset's cross-products: what is always affordable, and what never is.
 _CHEAP, _DEAR = 2e9, 4e11
 _TRIES_PER_SUBSET = 3
@@ -32,50 +36,72 @@ class GapBound:
         self._stride = max(
             min(math.ceil(rows * size**2 / _CHEAP), size // 20, rows // (20 * size)), 1
         )
-        self._whitener: Floats | None = None
+        self._whiteners: list[Floats] = []
         self._tries = 0
 
-    def is_within(self, gradient: Floats, allowed: float) -> bool:
-        penalty = self._objective.coordinates.penalty
-        # Half of each penalty is kept back, to pay for the unpenalised intercept's coupling.
-        floor = penalty / 2 + _LEAST_CURVATURE
-        floor[0] = self._intercept_curvature()
+    def is_within(self, point: Point, allowed: float) -> bool:
+        gradient = point.gradient
+        is_wide = len(gradient) > _MAX_COLUMNS
+        floor = self._penalty_floor(_LEAST_CURVATURE if is_wide else _ALIASED_CURVATURE)
         if np.sum(gradient**2 / floor) <= 2 * allowed:
             return True
         # No curvature exceeds H's trace, which is at most the number of columns.
-        if len(gradient) > _MAX_COLUMNS or gradient @ gradient > 2 * allowed * len(gradient):
+        if is_wide or gradient @ gradient > 2 * allowed * len(gradient):
             return False
         self._tries += 1
         if self._tries % _TRIES_PER_SUBSET == 0 and self._stride > self._least_stride:
-            self._stride, self._whitener = max(self._stride // 4, self._least_stride), None
-        if self._whitener is None:
-            self._whitener = self._whiten()
-        return bool(np.sum((self._whitener @ gradient) ** 2) <= 2 * allowed)
+            self._stride, self._whiteners = max(self._stride // 4, self._least_stride), []
+        self._whiteners = self._whiteners or self._whiten()
+        coarse, *finer = self._whiteners
+        if np.sum((coarse @ gradient) ** 2) > 2 * allowed:
+            return False
+        for fine in finer:
+            # A gradient that was updated along lines has too much rounding for this.
+            gradient = self._objective.evaluate(point.theta)[1]
+            return bool(np.sum((fine @ gradient) ** 2) <= 2 * allowed)
+        return True
 
-    def _intercept_curvature(self) -> float:
-        """The least of (s·b + μ·θ)² + Σ penalty·θ²/2 over θ, for b = 1."""
+    def _penalty_floor(self, least: float) -> Floats:
+        """A diagonal below H. Half of each penalty pays for the intercept's coupling."""
         moments, coordinates = self._objective.moments, self._objective.coordinates
+        floor = coordinates.penalty / 2 + least
         means = ((moments.mean - coordinates.centre)[:-1] * coordinates.scale)[1:]
-        taken = np.sum(means**2 / (coordinates.penalty[1:] / 2 + _LEAST_CURVATURE))
-        return float(coordinates.scale[0] ** 2 / (1 + taken)) + _LEAST_CURVATURE
+        # The least of (s·b + μ·θ)² + Σ penalty·θ²/2 over θ, for b = 1.
+        floor[0] = coordinates.scale[0] ** 2 / (1 + np.sum(means**2 / floor[1:])) + least
+        return floor
 
-    def _whiten(self) -> Floats:
+    def _whiten(self) -> list[Floats]:
+        """B with BᵀB ≥ H⁻¹. Directions too flat to measure at once get a second, closer look."""
+        values, coarse = _inverse_root(self._curvature(None), _LEAST_CURVATURE)
+        if (values < 1e-13).sum() <= (self._objective.coordinates.scale == 0).sum():
+            return [coarse]
+        fine = _inverse_root(self._curvature(coarse), _ALIASED_CURVATURE / _LEAST_CURVATURE)[1]
+        return [coarse, fine @ coarse]
+
+    def _curvature(self, basis: Floats | None) -> Floats:
         objective = self._objective
-        coordinates = objective.coordinates
-        matrix = np.diag(coordinates.penalty)
+        matrix = np.diag(objective.coordinates.penalty)
+        matrix = matrix if basis is None else basis @ matrix @ basis.T
+        work = partial(_products, objective.coordinates, basis)
         for rows in objective.windows():
             subset = rows.using(rows.used[:: max(self._stride, self._least_stride)])
-            parts = subset.split(-(-subset.size // 4096))
-            products = objective.executor.map_reduce(parts, partial(_products, coordinates), add)
+            products = objective.executor.map_reduce(
+                subset.split(-(-subset.size // 4096)), work, add
+            )
             matrix += np.asarray(products) / objective.moments.weight
-        values, vectors = np.linalg.eigh(matrix)
-        curvature = np.maximum(values - 1e-15 * values[-1], 0) + _LEAST_CURVATURE
-        return np.asarray((vectors / np.sqrt(curvature)).T)
+        return matrix
 
 
-def _products(coordinates: Coordinates, rows: Rows) -> Floats:
+def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
+    values, vectors = np.linalg.eigh(matrix)
+    curvature = np.maximum(values - 1e-15 * values[-1], 0) + least
+    return values, (vectors / np.sqrt(curvature)).T
+
+
+def _products(coordinates: Coordinates, basis: Floats | None, rows: Rows) -> Floats:
     from lineal._kernels.compiled_descent import fill_weighted
 
     tile = np.zeros((rows.size, len(coordinates.scale)))
     fill_weighted(rows.arrays, rows.used, coordinates.centre, coordinates.scale, tile)
+    tile = tile if basis is None else tile @ basis.T
     return tile.T @ tile

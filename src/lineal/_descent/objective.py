@@ -37,9 +37,10 @@ class Step(NamedTuple):
 
     def diverged(self, epoch: int) -> DivergenceError:
         lower = min(self.safe_rate, self.rate / 10)
+        automatic = "" if self.rate == self.safe_rate else "auto, or "
         return DivergenceError(
             f"SGD diverged in epoch {epoch:,} (learning rate {self.rate:g}, batch size "
-            f"{self.batch:,}). Try --learning-rate auto, or {lower:.2g}."
+            f"{self.batch:,}). Try --learning-rate {automatic}{lower:.2g}."
         )
 
 
@@ -71,6 +72,10 @@ class Objective:
         top = float(np.nan_to_num(np.linalg.norm(vector)))
         batch = self._batch(solver, radius / (top or 1))
         curvature = (radius + (batch - 1) * top) / batch
+        if solver.plain:
+            # Nothing caps a step here, so it must bear an outlier that the sample has missed.
+            peak = (self.moments.peak[:-1] * self.coordinates.scale**2).max()
+            curvature = max(curvature, per_weight * peak / batch / 2)
         safe_rate = 0.5 / float(curvature + self.coordinates.penalty.max() or 1)
         if solver.learning_rate == "auto":
             return Step(safe_rate, batch, safe_rate, is_capped=not solver.plain)

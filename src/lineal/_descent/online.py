@@ -104,14 +104,15 @@ def _advance(
     measuring = replace(
         objective, windows=lambda: [sample], moments=replace(own, weight=sample.weight)
     )
-    before = 0.0 if step.is_capped else measuring.evaluate(theta)[0]
+    # Later losses are not measured against the one before, or they could rise for ever by steps.
+    at_start = 0.0 if step.is_capped else _random_start_loss(solver, coordinates, moments)
     order = rows.shuffled(rng, not solver.plain) if solver.shuffle else rows
     objective.descend([order], step, theta, average, seen)
 
     model = theta if solver.plain else average
     history = state.history if state else ()
     number, loss = history[-1].epoch + 1 if history else 1, measuring.evaluate(model)[0]
-    bound = WILD * max(before, moments.variance[-1] + moments.mean[-1] ** 2)
+    bound = WILD * max(at_start, moments.variance[-1] + moments.mean[-1] ** 2)
     if not np.isfinite(loss) or (loss > bound and not step.is_capped):
         raise step.diverged(number)
     shrinkage = float(coordinates.penalty @ model**2)
@@ -128,6 +129,12 @@ def _advance(
         loss=loss if is_measured else None,
         squared_error=max(2 * loss - shrinkage, 0.0) if is_measured else None,
     )
+
+
+def _random_start_loss(solver: SGD, coordinates: Coordinates, moments: Moments) -> float:
+    """On raw columns, the start from N(0, 0.01²) may be far worse than predicting nothing."""
+    is_raw = solver.plain and solver.init == "random"
+    return 1e-4 * float(_squares(moments, coordinates).sum()) if is_raw else 0.0
 
 
 def _squares(moments: Moments, coordinates: Coordinates) -> np.typing.NDArray[np.float64]:

@@ -1,11 +1,13 @@
 """The options of gradient descent."""
 
-import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
 
 from lineal._errors import OptionError, require_choice
+
+_FULL_BATCH = ("batch_size", "full")
+_LARGEST = 2**63
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ class SGD:
         require_choice("init", self.init, ("random", "zeros"))
         for name in ("learning_rate", "batch_size", "epochs", "tol"):
             value, is_count = getattr(self, name), name in ("batch_size", "epochs")
-            if value == "auto" or (name, value) == ("batch_size", "full"):
+            if isinstance(value, str) and (value == "auto" or (name, value) == _FULL_BATCH):
                 continue
             is_number = isinstance(value, Integral if is_count else Real)
-            if not is_number or not (0 < value < math.inf or (name, value) == ("tol", 0)):
+            if not is_number or not (0 < value < _LARGEST or (name, value) == ("tol", 0)):
                 kind = "whole number" if is_count else "number"
-                raise OptionError(f"{name} must be 'auto' or a positive {kind}, not {value!r}.")
+                raise OptionError(
+                    f"{name} must be 'auto' or a positive {kind} below 2**63, not {value!r}."
+                )
             # NumPy's scalars would not go into a model file.
             object.__setattr__(self, name, int(value) if is_count else float(value))

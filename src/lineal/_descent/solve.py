@@ -66,7 +66,7 @@ def solve_by_descent(
 
     def has_converged(point: Point, tolerance: float) -> bool:
         best = max(point.loss / (1 + tolerance), 1e-12 * moments.variance[-1])
-        return evidence.is_within(point.gradient, tolerance * best)
+        return evidence.is_within(point, tolerance * best)
 
     history: list[Epoch] = []
     best, best_epoch, stopped = None, 0, "epochs"
@@ -91,6 +91,8 @@ def solve_by_descent(
         best, TOLERANCE
     )
     cause = stopped if is_last else "validation"
+    if solver.plain and best.loss > 2 * scale > 0:
+        cause = "rising"
     squared_error = max(2 * best.loss - float(raw.coordinates.penalty @ best.beta**2), 0.0)
     return Descent(
         solver,

@@ -33,5 +33,5 @@ class Descent:
     # The loss at `beta` and its unpenalised part, if every row was there to measure them on.
     loss: float | None = None
     squared_error: float | None = None
-    # Why it ended, if it has not converged: "epochs", "tol", "validation" or "one pass".
+    # Why it ended, if it has not converged: "epochs", "tol", "validation", "rising", "one pass".
     stopped: str | None = "one pass"

@@ -29,7 +29,16 @@ def about_descent(fitted: DescentFit) -> Iterator[str]:
     if descent.stopped == "one pass":
         yield "SGD learned in one pass, which gives no evidence that it has converged."
     elif descent.stopped == "validation":
-        yield f"SGD kept the model with the best validation loss of {epochs}. It has not converged."
+        kept = min(descent.history, key=lambda epoch: epoch.validation_loss or 0.0).epoch
+        yield (
+            f"SGD kept the model of epoch {kept:,}, which had the best validation loss of "
+            f"{epochs}. As usual with early stopping, it has not converged on the training rows."
+        )
+    elif descent.stopped == "rising":
+        yield (
+            f"SGD has not converged after {epochs}, and the loss is above where it began. "
+            f"Lower --learning-rate from {descent.learning_rate:g}."
+        )
     elif descent.stopped:
         remedy = {"tol": "Lower --tol", "epochs": "Raise --epochs"}[descent.stopped]
         yield (

@@ -14,8 +14,10 @@ from lineal._run.fit import FitOptions, fit_model
 
 
 def fit_and_check(data: Any, target: Any, options: FitOptions) -> tuple[Fitted, dict[str, Any]]:
-    if options.descent is None or isinstance(options.validation, float):
-        raise OptionError("--check goes with --solver sgd on all the rows.")
+    if options.descent is None:
+        raise OptionError("--check goes with --solver sgd.")
+    if isinstance(options.validation, float):
+        raise OptionError("--check compares fits of all the rows, so --validation must be a file.")
     start = time.perf_counter()
     fitted = fit_model(data, target, options)
     middle = time.perf_counter()

@@ -80,10 +80,12 @@ def read_dataset(passes: Passes, solver: SGD, seed: int, validation: Any) -> Dat
         if not 0 < held_out < 1:
             raise OptionError(f"A validation fraction is between 0 and 1, not {validation!r}.")
     elif validation is not None:
-        is_pair = isinstance(validation, tuple) and len(validation) == 2
+        is_pair = isinstance(validation, tuple | list) and len(validation) == 2
+        is_pair = is_pair and np.ndim(validation[1]) == 1
         source, design = open_for(
             passes.design, NewData(*validation) if is_pair else NewData(validation)
         )
+        source.name = "The validation X" if source.name == "X" else source.name
         other = Passes(source, design, quiet_executor(passes))
     reader = Reader(passes, quiet_executor(passes))
     return reader.dataset(np.random.default_rng([seed, 0]), solver.shuffle, held_out, other)

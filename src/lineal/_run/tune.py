@@ -1,10 +1,10 @@
 """Searching SGD's settings on held-out rows, by successive halving."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,8 @@ def tune_model(
             rates, _values(space.batch_size, 2), _values(space.ridge, 10)
         )
     ]
-    rungs = sorted(replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2))
+    rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
+    rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
     passes, _ = prepare(data, target, options)
     if not passes.source.repeatable:
         raise InputError(f"{passes.source.name} is a pipe or an iterator; tuning reads it twice.")
@@ -123,9 +124,9 @@ def _values(given: Any, ratio: float) -> Sequence[Any]:
             raise OptionError(f"A range to search runs from low to high above 0, unlike {given}.")
         count = math.ceil(math.log(high / low, ratio) - 1e-9) + 1
         values = [float(f"{value:.12g}") for value in np.geomspace(low, high, count)]
-        is_whole = ratio < 10 and all(isinstance(end, Integral) for end in given)
+        is_whole = ratio < 10 and all(end == int(end) for end in given)
         return list(map(round, values)) if is_whole else values
-    listed = [given] if isinstance(given, str | Real) else list(given)
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not listed:
         raise OptionError("A list of values to search is empty.")
     return listed
