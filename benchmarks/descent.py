@@ -26,17 +26,6 @@ def correlated(rows, columns):
     return X, y
 
 
-def sparse(rows, columns, entries):
-    rng = np.random.default_rng(0)
-    indices = rng.integers(0, columns, rows * entries, dtype=np.int32)
-    indptr = np.arange(rows + 1, dtype=np.int32) * entries
-    X = scipy.sparse.csr_array(
-        (rng.standard_normal(len(indices)), indices, indptr), (rows, columns)
-    )
-    X.sum_duplicates()
-    return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows) + 3
-
-
 def excess_of(X, y):
     if scipy.sparse.issparse(X):
         ones = scipy.sparse.hstack([X, np.ones((len(y), 1))], format="csr")
@@ -77,13 +66,6 @@ def by_vowpal_wabbit(file):
     return lambda X: X @ slopes + intercept
 
 
-def compare(work, calls, excess, rounds=3):
-    best, predictors = measure.side_by_side(calls, rounds)
-    for name, call in calls.items():
-        peak, error = measure.extra_megabytes(call), excess(predictors[name])
-        measure.print_row(work, name, best[name], best["lineal"], peak, error)
-
-
 def epoch_seconds(X, y):
     """One more epoch, with its measuring of the loss, and without the costs of starting."""
     calls = {count: partial(by_lineal, X, y, epochs=count, plain=True) for count in (1, 5)}
@@ -104,7 +86,7 @@ def run():
             by_scikit_learn, X, y, epochs, True
         ),
     }
-    compare("1,000,000 × 100, to 1e-3", calls, excess)
+    measure.compare("1,000,000 × 100, to 1e-3", calls, excess)
 
     X /= X.std(axis=0)
     excess = excess_of(X, y)
@@ -113,7 +95,7 @@ def run():
         "SGDRegressor, averaged": partial(by_scikit_learn, X, y, 1),
         "SGDRegressor": partial(by_scikit_learn, X, y, 1, average=False),
     }
-    compare("The same, scaled, one pass", calls, excess)
+    measure.compare("The same, scaled, one pass", calls, excess)
 
     X, y = X[:STREAMED_ROWS].copy(), y[:STREAMED_ROWS]
     problems.FOLDER.mkdir(exist_ok=True)
@@ -125,20 +107,22 @@ def run():
         "Vowpal Wabbit, from its text file": partial(by_vowpal_wabbit, file),
         "river": partial(by_river, X, y),
     }
-    compare("Its first 50,000 rows, one pass", calls, excess_of(X, y), rounds=1)
+    measure.compare("Its first 50,000 rows, one pass", calls, excess_of(X, y), rounds=1)
 
-    X, y = sparse(1_000_000, 20_000, 30)
+    X, y = problems.sparse(1_000_000, 20_000, 30)
     calls = {
         "lineal": partial(by_lineal, X, y, epochs=1),
         "SGDRegressor": partial(by_scikit_learn, X, y, 1, average=False),
     }
-    compare("Sparse 1,000,000 × 20,000, 30 a row, one pass", calls, excess_of(X, y))
+    measure.compare("Sparse 1,000,000 × 20,000, 30 a row, one pass", calls, excess_of(X, y))
 
     print("\n| Data | Seconds an epoch | Nanoseconds an entry |\n| --- | ---: | ---: |")
     shapes = [(100_000, 100), (1_000_000, 100), (100_000, 1_000)]
     cases = {f"{n:,} × {m:,}": partial(problems.dense, n, m) for n, m in shapes}
     for columns in (20_000, 200_000):
-        cases[f"Sparse 500,000 × {columns:,}, 30 a row"] = partial(sparse, 500_000, columns, 30)
+        cases[f"Sparse 500,000 × {columns:,}, 30 a row"] = partial(
+            problems.sparse, 500_000, columns, 30
+        )
     for name, make in cases.items():
         X, y = make()
         seconds = epoch_seconds(X, y)

@@ -62,3 +62,11 @@ def print_heading(memory):
 def print_row(work, tool, seconds, lineal_seconds, megabytes, error):
     cells = [f"{seconds:.3g}", f"{seconds / lineal_seconds:.2f}", f"{megabytes:,.0f}"]
     print(f"| {work} | {tool} | {' | '.join(cells)} | {error:.0e} |", flush=True)
+
+
+def compare(work, calls, error, rounds=3):
+    """Print a row for each call. `error` judges its result."""
+    best, results = side_by_side(calls, rounds)
+    for name, call in calls.items():
+        peak = extra_megabytes(call)
+        print_row(work, name, best[name], best["lineal"], peak, error(results[name]))

@@ -17,6 +17,20 @@ def dense(rows, columns, seed=0):
     return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows) + 1
 
 
+def sparse(rows, columns, entries, zipf=False):
+    """Normal entries in random columns. With `zipf`, column k is drawn in proportion to 1/k."""
+    import scipy.sparse
+
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, columns + 1) if zipf else np.ones(columns)
+    indices = rng.choice(columns, rows * entries, p=shares / shares.sum()).astype(np.int32)
+    indptr = np.arange(rows + 1, dtype=np.int32) * entries
+    values = rng.standard_normal(len(indices))
+    X = scipy.sparse.csr_array((values, indices, indptr), (rows, columns))
+    X.sum_duplicates()
+    return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows) + 3
+
+
 def true_slopes(X, y, intercept=True):
     """The normal equations, refined twice with residuals in extended precision."""
     x_mean, y_mean = (v.mean(axis=0, dtype=np.longdouble) * intercept for v in (X, y))

@@ -8,8 +8,10 @@ from functools import partial
 import descent
 import measure
 import numpy as np
+import planner
 import problems
 import rivals
+import wide
 
 SHAPES = [(10_000_000, 10), (1_000_000, 100), (100_000, 1_000)]
 
@@ -69,6 +71,10 @@ def flights():
 
 SUITES = {
     "sgd": descent.run,
+    "wide": wide.run,
+    "cv": wide.cross_validation,
+    "planner": planner.run,
+    "planner-figure": planner.figure,
     "memory": memory,
     "flights": flights,
     "files": files,

@@ -61,7 +61,7 @@ CASES = {
     "solver must be one of": (X, Y, {"solver": "magic"}),
     "threads must be": (X, Y, {"threads": 0}),
     "no weights were given": (X, Y, {"weight_kind": "frequency"}),
-    "200,000 terms.* GB": (np.broadcast_to(0.0, (6, 200_000)), Y, {}),
+    "200,000 terms.* GB": (np.broadcast_to(0.0, (6, 200_000)), Y, {"solver": "exact"}),
 }
 
 

@@ -152,4 +152,4 @@ def test_too_many_crossed_levels_are_refused():
     rows = np.arange(3000)
     table = {"y": rows, "a": rows % 1000, "b": rows % 999}
     with pytest.raises(lineal.InputError, match=r"terms.* GB"):
-        lineal.fit(table, formula="y ~ C(a) * C(b)")
+        lineal.fit(table, formula="y ~ C(a) * C(b)", solver="exact")

@@ -290,7 +290,6 @@ def test_tuning(problem):
         (lambda X, y: lineal.fit(X * 1e-200, y, solver="sgd"), "beyond float64"),
         (lambda X, y: lineal.fit(X, y[1:], solver="sgd"), "lengths differ"),
         (lambda X, y: lineal.fit(X, y, solver="sgd").predict_interval(X), "has no intervals"),
-        (lambda X, y: lineal.fit(X, y).update(X, y), "Only a model fitted by SGD"),
         (lambda X, y: lineal.tune(X, y, plain=True, learning_rate=1.0), "Every trial diverged"),
     ],
 )

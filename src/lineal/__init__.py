@@ -1,6 +1,7 @@
 """Linear regression for ten rows or ten billion: fast, and never silently wrong."""
 
-from lineal._api import fit, load, tune
+from lineal._api import fit, load, plan, tune
+from lineal._descent.conjugate import CG
 from lineal._descent.settings import SGD
 from lineal._errors import InputError, LinealError, LinealWarning
 from lineal._model import Model
@@ -9,6 +10,7 @@ from lineal._sources.scan import scan
 from lineal._version import __version__
 
 __all__ = [
+    "CG",
     "SGD",
     "Exact",
     "InputError",
@@ -18,6 +20,7 @@ __all__ = [
     "__version__",
     "fit",
     "load",
+    "plan",
     "scan",
     "tune",
 ]

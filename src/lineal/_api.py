@@ -1,14 +1,17 @@
 """The public functions."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
+from lineal._descent.conjugate import CG
 from lineal._descent.settings import SGD
 from lineal._errors import OptionError, warn_caller
 from lineal._model import Model
-from lineal._run.fit import FitOptions, fit_model
+from lineal._run.fit import fit_model
+from lineal._run.options import FitOptions
+from lineal._run.plan import Plan, plan_fit
 from lineal._run.tune import Space, tune_model
 from lineal._solvers.exact import Exact
 
@@ -23,9 +26,11 @@ def fit(
     weights: Any = None,
     weight_kind: Literal["precision", "frequency"] = "precision",
     intercept: bool = True,
-    ridge: float = 0.0,
+    ridge: float | Literal["cv"] | Collection[float] = 0.0,
     standardize: bool = False,
-    solver: Literal["auto", "exact", "sgd"] | Exact | SGD = "auto",
+    folds: int = 5,
+    cv_by: Any = None,
+    solver: Literal["auto", "exact", "cg", "sgd"] | Exact | CG | SGD = "auto",
     se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"] = "auto",
     cluster: Any = None,
     seed: int = 0,
@@ -47,13 +52,16 @@ def fit(
         weights: A column's name, or a vector. A row of weight 0 is absent.
         weight_kind: "precision" for inverse variances, "frequency" for counts of repeated rows.
         intercept: Whether to fit b.
-        ridge: Adds ridge/2 · ‖w‖² to half the mean squared error.
+        ridge: Adds ridge/2 · ‖w‖² to half the mean squared error. "cv", or a list of
+            strengths, takes the best by cross-validation.
         standardize: Penalise each numeric slope times its column's standard deviation.
-        solver: "auto", "exact", "sgd", `lineal.Exact(...)` or `lineal.SGD(...)`.
+        folds: The number of seeded folds to cross-validate on.
+        cv_by: A column's name, or a vector, whose values are the folds instead.
+        solver: "auto", "exact", "cg" or "sgd", or `lineal.Exact`, `CG` or `SGD` with settings.
         se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
             otherwise classical. "hc0" to "hc3" are robust to unequal variances.
         cluster: A column's name, or a vector, whose equal values mark correlated rows.
-        seed: For SGD's start, its order of rows, and the validation split.
+        seed: For the folds, SGD's start, its order of rows, and the validation split.
         validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
         missing: "drop" leaves out rows with a missing value and warns; "error" refuses them.
         threads: All usable cores by default.
@@ -71,6 +79,8 @@ def fit(
         intercept=intercept,
         ridge=ridge,
         standardize=standardize,
+        folds=folds,
+        cv_by=cv_by,
         solver=solver,
         se=se,
         cluster=cluster,
@@ -116,16 +126,50 @@ def tune(
     (low, high) tuple to search on a log scale. The default rates are "auto" and 1e-5 to 1e-1.
     `options` are those of `fit`, except `solver`.
     """
-    defaults = dict(fit.__kwdefaults__ or {})
-    if unknown := sorted(options.keys() - (defaults.keys() - {"solver"})):
-        raise OptionError(f"tune has no option {unknown[0]!r}.")
-    chosen: dict[str, Any] = (
-        defaults | options | {"solver": SGD(plain=plain), "validation": validation}
-    )
+    _require_known("tune", options, "solver")
+    chosen = FitOptions(**options, solver=SGD(plain=plain), validation=validation)
     space = Space(learning_rate, batch_size, epochs, ridge)
-    fitted, trials = tune_model(data, target, FitOptions(**chosen), space)
+    fitted, trials = tune_model(data, target, chosen, space)
     warn_caller(fitted.warnings)
     return Tuning(Model(fitted), trials)
+
+
+class Planned(Plan):
+    def to_dict(self) -> dict[str, Any]:
+        """What `lineal plan --json` prints."""
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        from lineal._report.plan import format_plan
+
+        return format_plan(self)
+
+
+def plan(
+    data: Any = None,
+    target: Any = None,
+    *,
+    rows: float | None = None,
+    terms: int | None = None,
+    nonzeros: float | None = None,
+    memory: float | None = None,
+    **options: Any,
+) -> Planned:
+    """The solver that `fit` would use and what each would cost, without fitting.
+
+    Give data as to `fit`, or a shape: `rows`, `terms` and, for a sparse matrix, all its `nonzeros`.
+    `memory` is a budget in bytes, by default this machine's. `options` are those of `fit`.
+    """
+    _require_known("plan", options)
+    return Planned(
+        **vars(plan_fit(data, target, (rows, terms, nonzeros), memory, FitOptions(**options)))
+    )
+
+
+def _require_known(function: str, options: Iterable[str], *excluded: str) -> None:
+    known = {field.name for field in fields(FitOptions)}.difference(excluded)
+    if unknown := sorted(set(options) - known):
+        raise OptionError(f"{function} has no option {unknown[0]!r}.")
 
 
 def load(path: str | os.PathLike[str]) -> Model:

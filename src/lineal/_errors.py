@@ -16,6 +16,10 @@ class OptionError(InputError):
     """An option has a value that lineal does not take, whatever the data."""
 
 
+class TooWideError(LinealError):
+    """The rows hold more levels than was planned for. `args[0]` is the terms so far."""
+
+
 class LinealWarning(UserWarning):
     """The base of every warning that lineal gives."""
 

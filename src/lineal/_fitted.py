@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from lineal._descent.dataset import parameter_positions
-from lineal._descent.state import Descent
+from lineal._descent.state import Conjugate, Descent
 from lineal._design.coding import Column, Levels, columns_of, sorted_levels
 from lineal._design.design import Design
 from lineal._design.screen import Tally
 from lineal._errors import LinealError
-from lineal._kernels.doubledouble import Floats
+from lineal._kernels.doubledouble import Floats, Integers
 from lineal._solvers.factor import Factorisation
+from lineal._solvers.folds import Curve
 from lineal._solvers.solution import Solution
 from lineal._solvers.system import Penalty, system_of
 from lineal._summary.summary import LevelKey, Summary
@@ -29,6 +30,11 @@ class Fitted:
     penalty: Penalty
     left_out: tuple[str, ...] = field(default=(), kw_only=True)
     warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    curve: Curve | None = field(default=None, kw_only=True)
+
+    @property
+    def method(self) -> str:
+        return "the exact solver"
 
     @property
     def estimates(self) -> Floats:
@@ -70,7 +76,10 @@ class Fitted:
 
     def require_exact(self, wanted: str) -> "ExactFit":
         if not isinstance(self, ExactFit):
-            raise LinealError(f"A model fitted by SGD has no {wanted}. Use the exact solver.")
+            raise LinealError(
+                f"A model fitted by {self.method} has no {wanted}. "
+                "That takes the normal equations: see --solver exact."
+            )
         return self
 
 
@@ -119,15 +128,63 @@ class ExactFit(Fitted):
 
 
 @dataclass(frozen=True, eq=False)
-class DescentFit(Fitted):
-    descent: Descent
+class IterativeFit(Fitted):
+    """A fit from passes over the rows, with a parameter for each column that they had."""
+
+    @property
+    def end(self) -> Descent | Conjugate:
+        raise NotImplementedError
+
+    @property
+    def spread(self) -> Floats:
+        """The standard deviation of each parameter's column, and of the target."""
+        raise NotImplementedError
+
+    @cached_property
+    def positions(self) -> Integers:
+        if self.design.whole_width:
+            return np.arange(1, self.design.whole_width + 1)
+        return parameter_positions(self.design, self.columns, self.keys)
 
     @cached_property
     def estimates(self) -> Floats:
-        positions = parameter_positions(self.design, self.tally, self.keys)
-        beta = np.append(self.descent.beta, 0.0)
-        return np.concatenate([beta[: int(self.design.intercept)], beta[positions]])
+        beta = np.append(self.end.beta, 0.0)
+        return np.concatenate([beta[: int(self.design.intercept)], beta[self.positions]])
 
     @property
     def keys(self) -> tuple[LevelKey, ...]:
-        return self.descent.keys
+        return self.end.keys
+
+
+@dataclass(frozen=True, eq=False)
+class DescentFit(IterativeFit):
+    descent: Descent
+
+    @property
+    def method(self) -> str:
+        return "SGD"
+
+    @property
+    def end(self) -> Descent:
+        return self.descent
+
+    @property
+    def spread(self) -> Floats:
+        return np.sqrt(self.descent.moments.variance)
+
+
+@dataclass(frozen=True, eq=False)
+class ConjugateFit(IterativeFit):
+    conjugate: Conjugate
+
+    @property
+    def method(self) -> str:
+        return "the dual system" if self.conjugate.is_dual else "CG"
+
+    @property
+    def end(self) -> Conjugate:
+        return self.conjugate
+
+    @property
+    def spread(self) -> Floats:
+        return self.conjugate.spread

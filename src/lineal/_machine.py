@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from lineal._errors import InputError
+from lineal._text import in_bytes
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -31,13 +32,13 @@ def usable_memory() -> float:
     return min(limits)
 
 
-def require_room_for(terms: int, cause: str = "", matrices: int = 8) -> None:
+def require_room_for(terms: int, cause: str, matrices: int) -> None:
     """Refuse, before allocating, a model whose m × m matrices cannot fit."""
     terms = min(terms, 10**15)
     needed = matrices * 8 * terms**2
     if needed > usable_memory():
         raise InputError(
             f"The model has at least {terms:,} terms{cause}. An exact fit of that many needs "
-            f"{needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{usable_memory() / 1e9:,.0f} GB. Use fewer terms, or --solver sgd."
+            f"{in_bytes(needed)} of memory, and there is "
+            f"{in_bytes(usable_memory())}. Use fewer terms, or --solver cg."
         )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lineal import _storage
 from lineal._errors import LinealError, warn_caller
-from lineal._fitted import DescentFit, ExactFit, Fitted
+from lineal._fitted import DescentFit, ExactFit, Fitted, IterativeFit
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
@@ -62,10 +62,15 @@ class Model:
 
     @property
     def history(self) -> list[dict[str, Any]] | None:
-        """`epoch`, `loss` and `validation_loss` for each epoch of SGD; None for an exact fit."""
-        if not isinstance(self._fitted, DescentFit):
+        """`epoch`, `loss` and `validation_loss` for each epoch of SGD or iteration of CG."""
+        if not isinstance(self._fitted, IterativeFit):
             return None
-        return [epoch._asdict() for epoch in self._fitted.descent.history]
+        return [epoch._asdict() for epoch in self._fitted.end.history]
+
+    @property
+    def cv(self) -> list[dict[str, float]] | None:
+        """`ridge`, the held-out `mse` and its `stderr`, for each strength that was tried."""
+        return statistics.cross_validation(self._fitted)
 
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
@@ -124,7 +129,7 @@ class Model:
     def update(self, data: Any, target: Any = None, *, weights: Any = None) -> "Model":
         """A new SGD model that has also learned, in one pass, from the rows of `data`."""
         if not isinstance(self._fitted, DescentFit):
-            raise LinealError("Only a model fitted by SGD can be updated. Fit again on all rows.")
+            raise LinealError(f"A model fitted by {self._fitted.method} cannot be updated.")
         fitted, warnings = update_by_descent(self._fitted, NewData(data, target, weights))
         warn_caller(warnings)
         return Model(fitted)

@@ -12,15 +12,16 @@ import numpy as np
 
 from lineal._descent.moments import Moments
 from lineal._descent.settings import SGD
-from lineal._descent.state import Descent, Epoch
+from lineal._descent.state import Conjugate, Descent, Epoch
 from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
 from lineal._design.design import Design, Factor
 from lineal._design.screen import Tally
 from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._errors import InputError
-from lineal._fitted import DescentFit, ExactFit, Fitted, Robust
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted, Robust
 from lineal._kernels.doubledouble import DD
 from lineal._output import replacing
+from lineal._solvers.folds import Curve
 from lineal._solvers.solution import Solution
 from lineal._solvers.system import Penalty
 from lineal._sources.base import Field
@@ -39,6 +40,7 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         "tally": _tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
         "warnings": fitted.warnings,
+        "curve": fitted.curve and asdict(fitted.curve),
     }
     if isinstance(fitted, ExactFit):
         body |= {
@@ -51,6 +53,8 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         descent = fitted.descent
         nested = {"solver": asdict(descent.solver), "moments": _plain(vars(descent.moments))}
         body["descent"] = _plain(vars(descent)) | nested
+    elif isinstance(fitted, ConjugateFit):
+        body["conjugate"] = _plain(vars(fitted.conjugate))
     document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
     lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
     with replacing(path) as stream:
@@ -94,6 +98,8 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
     penalty = Penalty(**body["penalty"])
     if "descent" in body:
         fitted: Fitted = DescentFit(design, tally, penalty, _descent_from_json(body["descent"]))
+    elif "conjugate" in body:
+        fitted = ConjugateFit(design, tally, penalty, _conjugate_from_json(body["conjugate"]))
     else:
         saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
         for name in ("estimates", "aliased", "unit_errors", "vif"):
@@ -102,7 +108,12 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
         summary = _summary_from_json(body["summary"])
         robust = body["robust"] and _robust_from_json(body["robust"])
         fitted = ExactFit(design, tally, penalty, summary, Solution(**saved), body["se"], robust)
-    fitted = replace(fitted, left_out=tuple(body["left_out"]), warnings=tuple(body["warnings"]))
+    fitted = replace(
+        fitted,
+        left_out=tuple(body["left_out"]),
+        warnings=tuple(body["warnings"]),
+        curve=Curve(**body["curve"]) if body.get("curve") else None,
+    )
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")
     return fitted
@@ -175,6 +186,16 @@ def _descent_from_json(saved: dict[str, Any]) -> Descent:
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
     }
     return Descent(**saved | restored)
+
+
+def _conjugate_from_json(saved: dict[str, Any]) -> Conjugate:
+    restored: dict[str, Any] = {
+        "keys": _keys_from_json(saved["keys"]),
+        "beta": np.array(saved["beta"], float),
+        "spread": np.array(saved["spread"], float).reshape(len(saved["beta"]) + 1),
+        "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
+    }
+    return Conjugate(**saved | restored)
 
 
 def _keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 
 _CONTROL_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
+_BYTE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 _DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -41,6 +42,11 @@ def quoted_listing(values: Iterable[object], limit: int = 8) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
+
+
+def in_bytes(size: float) -> str:
+    unit, name = next(pair for pair in _BYTE_UNITS if size >= pair[0] or pair[1] == "kB")
+    return f"{size / unit:,.{0 if size >= 10 * unit else 1}f} {name}"
 
 
 def reason(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The command line's grammar."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, HelpFormatter
 from contextlib import suppress
 from functools import partial
@@ -22,12 +23,19 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"lineal {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    steps: Any
     for name, summary, usage, steps in (
         (
             "fit",
             "Fit a model and print it.",
             "DATA... (-y COLUMN | --formula TEXT)",
-            [_fitting, _solving, _json, _data],
+            [_fitting, _solving, _iterating, _json, _data],
+        ),
+        (
+            "plan",
+            "Show what each solver would cost, and which one auto picks.",
+            "(DATA... -y COLUMN | --rows N --terms M)",
+            [partial(_fitting, fits=False), _solving, _sizing, _json, partial(_data, count="*")],
         ),
         ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
         ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
@@ -46,44 +54,59 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def _fitting(parser: ArgumentParser) -> None:
+def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
     add = parser.add_argument
-    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    either = parser.add_mutually_exclusive_group(required=fits).add_argument
     either("-y", "--target", metavar="COLUMN", help="the column to explain")
     either("--formula", metavar="TEXT", help='as in R: "log(y) ~ a * b + C(year)"')
     add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
-    add("-o", "--output", metavar="MODEL", help="save the model to this file")
+    if fits:
+        add("-o", "--output", metavar="MODEL", help="save the model to this file")
     add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
     add("--standardize", action="store_true", help="penalise slopes times their column's spread")
-    add("--seed", type=int, default=0, help="for SGD and its validation split (default: 0)")
+    add("--seed", type=int, default=0, help="for folds and SGD (default: 0)")
     _choice(parser, "--missing", "drop error", "what to do with a row that has a missing value")
 
 
 def _solving(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--ridge", type=float, default=0.0, help="the strength of the penalty on the slopes")
-    _choice(parser, "--solver", "auto exact sgd", "how to solve")
+    add("--ridge", type=_strengths, default=0.0, help="the penalty; cv or A,B,C to cross-validate")
+    add("--folds", type=int, default=5, metavar="K", help="for --ridge cv (default: 5)")
+    add("--cv-by", metavar="COLUMN", help="make a fold of each of this column's values")
+    _choice(parser, "--solver", "auto exact cg sgd", "how to solve")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
     _choice(parser, "--se", "auto classical hc0 hc1 hc2 hc3 none", "the kind of standard error")
     add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")
+
+
+def _sizing(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("a shape, instead of data").add_argument
+    add("--rows", type=float, metavar="N", help="the number of rows, as 1e9")
+    add("--terms", type=float, metavar="M", help="the number of slopes")
+    add("--nonzeros", type=float, metavar="Z", help="all the stored values of a sparse matrix")
+    parser.add_argument("--memory", type=_bytes, help="a budget, as 8GB (default: this machine's)")
+
+
+def _iterating(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("with --solver cg or sgd").add_argument
+    add("--tol", type=_setting, default="auto", help="the gradient (CG) or excess loss to stop at")
+    add("--max-iterations", type=int, metavar="K", help="for CG (default: 2000)")
+    add("--check", action="store_true", help="also solve exactly, and print the gaps")
 
     add = parser.add_argument_group("with --solver sgd").add_argument
     add("--learning-rate", type=_setting, default="auto", metavar="R", help="default: auto")
     add("--batch-size", type=_setting, default="auto", metavar="B", help="a number, full or auto")
     add("--epochs", type=_setting, default="auto", metavar="T", help="the most passes to make")
-    add("--tol", type=_setting, default="auto", help="the relative excess loss to stop at")
     add("--no-shuffle", dest="shuffle", action="store_false", help="keep the order of the rows")
     add("--init", choices=["random", "zeros"], default="random", help="where to start")
     add("--plain", action="store_true", help="the textbook algorithm, on raw columns")
     add("--validation", type=_setting, metavar="F", help="a fraction or a file to stop early on")
-    add("--check", action="store_true", help="also solve exactly, and print the gaps")
 
 
 def _tuning(parser: ArgumentParser) -> None:
-    parser.set_defaults(se="auto", cluster=None)
     add = parser.add_argument_group(
         "to search: values as A,B,C or a range as LOW:HIGH"
     ).add_argument
@@ -102,6 +125,17 @@ def _setting(text: str) -> int | float | str:
         with suppress(ValueError):
             return convert(text)
     return text
+
+
+def _strengths(text: str) -> Any:
+    return list(map(_setting, text.split(","))) if "," in text else _setting(text)
+
+
+def _bytes(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\d+)?) ?(?:([kmgt])(i?))?b?", text.lower())
+    if not match:
+        raise ArgumentTypeError(f"a size reads like 512MB or 8GiB, unlike {text!r}")
+    return float(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def _settings(text: str) -> Any:
@@ -138,9 +172,9 @@ def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON at full precision")
 
 
-def _data(parser: ArgumentParser) -> None:
+def _data(parser: ArgumentParser, count: str = "+") -> None:
     add = parser.add_argument
-    add("data", nargs="+", metavar="DATA", help="files or globs; - is standard input")
+    add("data", nargs=count, metavar="DATA", help="files or globs; - is standard input")
     add("--threads", type=int, metavar="N", help="default: all usable cores")
     add("--progress", action=BooleanOptionalAction, help="show a bar (default: on a terminal)")
 

@@ -5,11 +5,12 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 from lineal import _storage
+from lineal._descent.conjugate import CG
 from lineal._descent.settings import SGD
 from lineal._errors import LinealError, OptionError
 from lineal._fitted import Fitted
@@ -18,9 +19,12 @@ from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.statistics import results
 from lineal._output import replacing
 from lineal._report.descent import format_check, format_trials
+from lineal._report.plan import format_plan
 from lineal._report.table import format_scores, format_table
 from lineal._run.check import fit_and_check
-from lineal._run.fit import FitOptions, fit_model
+from lineal._run.fit import fit_model
+from lineal._run.options import FitOptions
+from lineal._run.plan import plan_fit
 from lineal._run.predict import Extras, NewData, Predictions, score_model
 from lineal._run.tune import Space, tune_model
 from lineal._solvers.exact import Exact
@@ -30,14 +34,7 @@ from lineal._text import printable
 
 def fit(given: Namespace) -> None:
     data = _training_data(given)
-    descent = SGD(**{field.name: getattr(given, field.name) for field in fields(SGD)})
-    if given.solver != "sgd" and descent != SGD():
-        raise OptionError(
-            "--learning-rate, --epochs and the other settings of SGD need --solver sgd."
-        )
-    if given.solver == "sgd" and given.precision != "auto":
-        raise OptionError("--precision goes with the exact solver.")
-    options = _options(given, data, descent if given.solver == "sgd" else Exact(given.precision))
+    options = _options(given, data, _solver(given))
     if not given.check:
         _finish(fit_model(data, given.target, options), given)
         return
@@ -45,6 +42,13 @@ def fit(given: Namespace) -> None:
         raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
     fitted, check = fit_and_check(data, given.target, options)
     _finish(fitted, given, {"check": check}, format_check(check))
+
+
+def plan(given: Namespace) -> None:
+    data = _scan(given) if given.data else None
+    sizes = given.rows, given.terms, given.nonzeros
+    found = plan_fit(data, given.target, sizes, given.memory, _options(given, data, _solver(given)))
+    print(_json(asdict(found)) if given.json else format_plan(found))
 
 
 def tune(given: Namespace) -> None:
@@ -93,7 +97,7 @@ def show(given: Namespace) -> None:
     _finish(_storage.load(given.model), given)
 
 
-COMMANDS = {"fit": fit, "tune": tune, "predict": predict, "score": score, "show": show}
+COMMANDS = {command.__name__: command for command in (fit, plan, tune, predict, score, show)}
 
 
 def _scan(given: Namespace) -> Scan:
@@ -119,11 +123,29 @@ def _training_data(given: Namespace) -> Scan:
     return data
 
 
-def _options(given: Namespace, data: Scan, solver: Exact | SGD) -> FitOptions:
-    options: dict[str, Any] = vars(given) | {"solver": solver}
-    if isinstance(given.validation, str):
+def _solver(given: Namespace) -> str | Exact | CG | SGD:
+    """With the settings that were given, each of which must be one of this solver's."""
+    kinds: dict[str, Any] = {"exact": Exact, "cg": CG, "sgd": SGD}
+    name = "exact" if given.solver == "auto" and given.precision != "auto" else given.solver
+    settings = {}
+    for field in (field for kind in kinds.values() for field in fields(kind)):
+        value = getattr(given, field.name, None)
+        if value in (None, "auto") or (field.name != "tol" and value == field.default):
+            continue
+        owners = [key for key, kind in kinds.items() if hasattr(kind, field.name)]
+        if name not in owners:
+            flag = "no-" * (value is False) + field.name.replace("_", "-")
+            raise OptionError(f"--{flag} needs --solver {' or '.join(owners)}.")
+        settings[field.name] = value
+    return kinds[name](**settings) if name in kinds else str(name)
+
+
+def _options(given: Namespace, data: Scan | None, solver: str | Exact | CG | SGD) -> FitOptions:
+    options = {f.name: vars(given)[f.name] for f in fields(FitOptions) if f.name in given}
+    if data and isinstance(options.get("validation"), str):
         options["validation"] = replace(data, paths=(given.validation,))
-    return FitOptions(**{field.name: options[field.name] for field in fields(FitOptions)})
+    options["solver"] = solver
+    return FitOptions(**options)
 
 
 def _finish(

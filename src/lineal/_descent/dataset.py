@@ -13,13 +13,14 @@ from lineal._descent.moments import Moments, Roles
 from lineal._descent.rows import MANY_ROWS, SAMPLE_ROWS, Packer, Rows
 from lineal._descent.windows import Windows
 from lineal._design.block import block_of, dense_columns, with_derived
-from lineal._design.coding import columns_of, sorted_levels
+from lineal._design.coding import Column, columns_of, sorted_levels
 from lineal._design.design import Design, numerics_of
 from lineal._design.screen import Tally, complete_rows, looks_complete, tally_used, usable_rows
 from lineal._errors import InputError
 from lineal._executor import Executor
 from lineal._kernels.doubledouble import Floats, Integers
 from lineal._sources.base import Batch, Part, batch_rows
+from lineal._sources.streams import joined
 from lineal._summary.passes import Passes, Total, remarks_on
 from lineal._summary.summary import LevelKey
 
@@ -54,17 +55,27 @@ class Reader:
     @property
     def size(self) -> int:
         """The number of parameters so far."""
-        return 1 + self.packer.dense + (self._design.sparse_width or len(self.packer.columns))
+        return 1 + self.packer.dense + (self._design.whole_width or len(self.packer.columns))
+
+    @property
+    def reads_matrices(self) -> bool:
+        return bool(self._design.whole_width)
 
     def dataset(
-        self, rng: np.random.Generator, shuffle: bool, held_out: float, validation: Passes | None
+        self,
+        rng: np.random.Generator | None = None,
+        shuffle: bool = False,
+        held_out: float = 0.0,
+        validation: Passes | None = None,
+        room: float = 0,
     ) -> Dataset:
-        training, spare = Windows(self.packer, rng if shuffle else None), Windows(self.packer, None)
-        found = self.in_place()
+        """`room` is the bytes of unshuffled rows that may stay in memory."""
+        training = Windows(self.packer, rng if shuffle else None, room)
+        spare, found = Windows(self.packer, None), self.in_place(joining=True)
         if found is None:
             for table in self.tables(rng, held_out, spare):
                 training.add(table)
-        elif held_out:
+        elif rng and held_out:
             rows, batch = found[0], found[2]
             is_held = _held_out(rng, rows.size, held_out)
             training.whole, spare.whole = (
@@ -79,7 +90,7 @@ class Reader:
         self.require_rows()
         if validation is not None:
             other = Reader(validation, self._quiet, tuple(self.packer.columns))
-            if whole := other.in_place():
+            if whole := other.in_place(joining=True):
                 spare.whole = whole[0]
             else:
                 for table in other.tables(learns=False):
@@ -97,36 +108,62 @@ class Reader:
             total.notes,
         )
 
-    def in_place(self, trusting: bool = False) -> tuple[Rows, Moments, Batch] | None:
+    def in_place(
+        self, trusting: bool = False, joining: bool = False
+    ) -> tuple[Rows, Moments, Batch] | None:
         """A matrix in memory is read where it lies, and its unusable rows are just passed over.
 
-        If `trusting`, only a sample of a large one is looked at, so a NaN may lie in wait.
+        If `trusting`, only a sample of a large one is looked at, so a NaN may lie in wait. If
+        `joining`, the batches of a sparse matrix are joined into one.
         """
         design = self._design
         batch = self._passes.source.whole(design.fields)
+        if batch is None and joining and design.whole_width:
+            batch = next(joined(batches), None) if (batches := list(self._batches())) else None
         if batch is None or not batch.rows or design.derived or design.coded_terms:
             return None
         batch = with_derived([design.target], batch)
         matrix, vectors = dense_columns(design, batch)
-        if vectors or (isinstance(matrix, np.ndarray) and matrix.dtype not in _KERNEL_DTYPES):
+        if vectors or not (design.whole_width or matrix.dtype in _KERNEL_DTYPES):
             return None
+        self.total = Total()
+        found = self._read_matrix(batch, trusting)
+        self._is_empty = found is None
+        return found and (*found, batch)
+
+    def matrices(self) -> Iterator[tuple[Rows, Moments]]:
+        """The batches of a sparse matrix, one by one."""
+        for batch in () if self._is_empty else self._batches():
+            if batch.rows and (found := self._read_matrix(batch, trusting=False)):
+                yield found
+
+    def _batches(self) -> Iterator[Batch]:
+        for part in self._passes.source.parts(self._design.fields, 1):
+            yield from part.batches()
+
+    def _read_matrix(self, batch: Batch, trusting: bool) -> tuple[Rows, Moments] | None:
+        design, matrix = self._design, dense_columns(self._design, batch)[0]
+        if isinstance(matrix, np.ndarray) and matrix.dtype not in _KERNEL_DTYPES:
+            matrix = matrix.astype(np.float64)
         weights = None if design.weights is None else batch[design.weights]
         rows = Rows.in_place(matrix, batch[design.target.field], weights, np.arange(batch.rows))
+        if design.cluster:
+            rows = replace(rows, folds=self.packer.fold_numbers(batch[design.cluster]))
         moments, dropped = self._estimate(rows) if trusting else None, Tally()
         moments = moments or Moments.of(rows, self.size, self._quiet)
         if not (looks_complete(design, batch) and np.isfinite(moments.variance).all()):
             screened = [
                 usable_rows(design, piece, self._passes.refuse_missing)
-                for piece in batch.split(batch_rows(self.packer.dense))
+                for piece in batch.split(batch_rows(rows.dense.shape[1]))
             ]
             rows = rows.using(np.flatnonzero(np.concatenate([usable for usable, _ in screened])))
             dropped = reduce(add, (tally for _, tally in screened))
             if not rows.size:
-                self._is_empty, self.total = True, Total(tally=dropped)
+                self.total += Total(tally=dropped)
                 return None
             moments = self.measure(rows)
-        self.total = Total(tally=self._tally_in_place(batch, rows.used, dropped))
-        return rows, moments, batch
+        self.total += Total(tally=self._tally_in_place(batch, rows.used, dropped))
+        return rows, moments
 
     def tables(
         self,
@@ -135,7 +172,7 @@ class Reader:
         spare: Windows | None = None,
         learns: bool = True,
     ) -> Iterator[Floats]:
-        if self._is_empty:
+        if self._is_empty or self.reads_matrices:
             return
         passes, design = self._passes, self._design
         parts = passes.source.parts(design.fields, passes.executor.threads)
@@ -155,7 +192,9 @@ class Reader:
     def measure(self, rows: Rows) -> Moments:
         moments = Moments.of(rows, self.size, self._quiet)
         if not np.isfinite(moments.variance).all():
-            raise InputError("The squares of the data lie beyond float64. Rescale it for SGD.")
+            raise InputError(
+                "The squares of the data lie beyond float64. Rescale it, or use the exact solver."
+            )
         return moments
 
     def require_rows(self) -> None:
@@ -185,27 +224,32 @@ class Reader:
 
 
 def dense_count(design: Design) -> int:
-    return 0 if design.sparse_width else len(design.dense_terms)
+    return 0 if design.whole_width else len(design.dense_terms)
 
 
-def parameter_positions(design: Design, tally: Tally, keys: Sequence[LevelKey]) -> Integers:
+def parameter_positions(
+    design: Design, columns: Sequence[Column], keys: Sequence[LevelKey]
+) -> Integers:
     """The parameter of each slope of the model; -1 for levels that no row has together."""
-    if design.sparse_width:
-        return np.arange(1, design.sparse_width + 1)
     dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
     coded = {term: index for index, term in enumerate(design.coded_terms)}
     sparse = {key: index for index, key in enumerate(keys, start=len(dense) + 1)}
-    columns = columns_of(design, sorted_levels(design, tally))
-    found = [dense.get(c.term) or sparse.get((coded[c.term], c.levels), -1) for c in columns]
+    found = [
+        sparse.get((coded[c.term], c.levels), -1) if c.levels else dense[c.term] for c in columns
+    ]
     return np.array(found, dtype=np.intp)
 
 
 def roles_of(design: Design, tally: Tally, keys: Sequence[LevelKey]) -> Roles:
     numeric_terms = [bool(numerics_of(term)) for term in design.coded_terms]
-    leading = 1 + (design.sparse_width or len(design.dense_terms))
+    leading = 1 + (design.whole_width or len(design.dense_terms))
     is_numeric = np.concatenate([np.ones(leading, bool), [numeric_terms[t] for t, _ in keys]]) > 0
-    positions, is_free = parameter_positions(design, tally, keys), np.zeros(len(is_numeric), bool)
-    is_free[positions[positions > 0]], is_free[0] = True, design.intercept
+    is_free = np.arange(len(is_numeric)) < leading
+    if keys:
+        columns = columns_of(design, sorted_levels(design, tally))
+        positions = parameter_positions(design, columns, keys)
+        is_free[positions[positions > 0]] = True
+    is_free[0] = design.intercept
     return Roles(dense_count(design), is_free, is_numeric)
 
 

@@ -29,13 +29,12 @@ class GapBound:
     With too many columns for that, only the penalty bounds H from below.
     """
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, all_rows: bool = False) -> None:
         self._objective = objective
         rows, size = objective.moments.rows, len(objective.coordinates.scale)
-        self._least_stride = math.ceil(rows * size**2 / _DEAR)
-        self._stride = max(
-            min(math.ceil(rows * size**2 / _CHEAP), size // 20, rows // (20 * size)), 1
-        )
+        self._least_stride = 1 if all_rows else math.ceil(rows * size**2 / _DEAR)
+        stride = min(math.ceil(rows * size**2 / _CHEAP), size // 20, rows // (20 * size))
+        self._stride = 1 if all_rows else max(stride, 1)
         self._whiteners: list[Floats] = []
         self._tries = 0
 

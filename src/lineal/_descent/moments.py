@@ -73,7 +73,15 @@ def _measure(size: int, rows: Rows) -> Moments:
     variance = np.maximum(sums[1] / weight - offset**2, 0)
     # Squares that underflow would make a column look constant.
     variance[(sums[1] < 1e-280) & (sums[0] != 0)] = np.nan
-    return Moments(rows.size, weight, shift + offset, variance, sums[2])
+    mean, edge = shift + offset, rows.dense.shape[1] + 1
+    # Sparse columns have no shift, so the variance cancels in one that is full and far from zero.
+    if len(offset_columns := np.flatnonzero(variance[edge:-1] < 1e-6 * mean[edge:-1] ** 2)):
+        values = rows.sparse(size - edge)[:, offset_columns].toarray()
+        weights, first = rows.weights[rows.used] if len(rows.weights) else None, values[0].copy()
+        gap = np.average(values - first, 0, weights)
+        mean[edge + offset_columns] = first + gap
+        variance[edge + offset_columns] = np.average((values - first - gap) ** 2, 0, weights)
+    return Moments(rows.size, weight, mean, variance, sums[2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +122,19 @@ class Coordinates:
         floor = peak * (moments.rows / moments.weight) / max(_LARGEST_SQUARE, roles.dense)
         strength = Coordinates.raw(moments, roles, penalty).penalty
         square = np.maximum(moments.variance[:-1] + away, floor)
+        moves = roles.is_free & (square > 0)
+        scale = np.divide(1.0, np.sqrt(square + strength), np.zeros(len(square)), where=moves)
+        return Coordinates(centre, scale, strength * scale**2)
+
+    @staticmethod
+    def unit_diagonal(moments: Moments, roles: Roles, penalty: Penalty, dense: int) -> Coordinates:
+        """For a Hessian with ones on its diagonal, once the intercept is eliminated."""
+        centre, mean, square = np.zeros(len(moments.mean)), moments.mean[:-1], moments.variance[:-1]
+        if roles.is_free[0]:
+            centre[1 : dense + 1], centre[-1] = mean[1 : dense + 1], moments.mean[-1]
+        square = square + mean**2 * (not roles.is_free[0])
+        square[0] = 1.0
+        strength = Coordinates.raw(moments, roles, penalty).penalty
         moves = roles.is_free & (square > 0)
         scale = np.divide(1.0, np.sqrt(square + strength), np.zeros(len(square)), where=moves)
         return Coordinates(centre, scale, strength * scale**2)

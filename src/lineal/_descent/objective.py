@@ -53,28 +53,29 @@ class Objective:
 
     def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
         """L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
-        total, penalty = np.zeros(len(theta) + 3), self.coordinates.penalty
-        work = partial(_sums, self.coordinates, theta, target_share)
+        centre, scale, penalty = vars(self.coordinates).values()
+        total, work = np.zeros(len(theta) + 1), partial(_sums, centre, theta * scale, target_share)
         for rows in self.windows():
             total += np.asarray(self.executor.map_reduce(pieces(rows, len(theta)), work, add))
         total /= self.moments.weight
-        return float(total[-3] + penalty @ theta**2) / 2, total[:-3] + penalty * theta
+        return float(total[-1] + penalty @ theta**2) / 2, total[:-1] * scale + penalty * theta
 
     def choose_step(self, solver: SGD, rows: Rows) -> Step:
         """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""
         sample = rows.sampled(_SAMPLE_ROWS)
         per_weight = self.moments.rows / self.moments.weight
-        vector = np.cos(np.arange(len(self.coordinates.scale))) + 1.0
+        centre, scale = self.coordinates.centre, self.coordinates.scale
+        vector = np.cos(np.arange(len(scale))) + 1.0
         for _ in range(min(_POWER_STEPS, sample.size + 1)):
-            sums = _sums(self.coordinates, vector / (np.linalg.norm(vector) or 1), 0.0, sample)
-            vector = sums[:-3] * (per_weight / sample.size)
-        radius = float(np.nan_to_num(per_weight * sums[-1] / (sums[-2] or 1)))
+            sums = _sums(centre, scale * vector / (np.linalg.norm(vector) or 1), 0.0, sample)
+            vector = sums[:-1] * scale * (per_weight / sample.size)
+        radius = float(np.nan_to_num(per_weight * _radius(self.coordinates, sample)))
         top = float(np.nan_to_num(np.linalg.norm(vector)))
         batch = self._batch(solver, radius / (top or 1))
         curvature = (radius + (batch - 1) * top) / batch
         if solver.plain:
             # Nothing caps a step here, so it must bear an outlier that the sample has missed.
-            peak = (self.moments.peak[:-1] * self.coordinates.scale**2).max()
+            peak = (self.moments.peak[:-1] * scale**2).max()
             curvature = max(curvature, per_weight * peak / batch / 2)
         safe_rate = 0.5 / float(curvature + self.coordinates.penalty.max() or 1)
         if solver.learning_rate == "auto":
@@ -160,11 +161,23 @@ def _descend(
     return theta, average
 
 
-def _sums(coordinates: Coordinates, theta: Floats, target_share: float, rows: Rows) -> Floats:
-    """Σw·r·z, followed by Σw·r², Σw‖z‖² and Σ(w‖z‖²)²."""
-    from lineal._kernels.compiled_descent import add_gradient
+def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Rows) -> Floats:
+    """Σw·r·(x − centre), followed by Σw·r²."""
+    from lineal._kernels.compiled_descent import add_gradient, add_gradient_by_columns
 
-    sums, z = np.zeros(len(theta) + 3), np.empty(rows.dense.shape[1] + 1)
-    centre, scale = coordinates.centre, coordinates.scale
-    sums[-3:] = add_gradient(rows.arrays, rows.used, centre, scale, theta, target_share, z, sums)
+    sums = np.zeros(len(slopes) + 1)
+    arguments = rows.arrays, rows.used, centre, slopes, target_share, sums
+    if rows.dense.size and abs(rows.dense.strides[0]) < abs(rows.dense.strides[1]):
+        sums[-1] = add_gradient_by_columns(*arguments, np.empty(512))
+    else:
+        sums[-1] = add_gradient(*arguments)
     return sums
+
+
+def _radius(coordinates: Coordinates, rows: Rows) -> float:
+    """Σ(w‖z‖²)² / Σw‖z‖²"""
+    from lineal._kernels.compiled_descent import sum_norms
+
+    z = np.empty(rows.dense.shape[1] + 1)
+    norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale, z)
+    return squares / (norms or 1)

@@ -53,6 +53,8 @@ def _windows(reader: Reader) -> Iterator[tuple[Rows, Moments]]:
     if found := reader.in_place():
         yield found[:2]
         return
+    if reader.reads_matrices:
+        yield from reader.matrices()
     waiting = []
     for table in reader.tables():
         waiting.append(table)

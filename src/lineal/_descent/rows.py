@@ -10,7 +10,7 @@ import numpy as np
 
 from lineal._design.block import Block
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import Numbers
+from lineal._sources.base import Coded, Level, Numbers, recode
 from lineal._summary.summary import LevelKey
 
 MANY_ROWS = 200_000
@@ -31,6 +31,8 @@ class Rows:
     # Empty for ones.
     weights: Floats
     used: Integers
+    # Each row's fold, for cross-validation.
+    folds: Integers | None = None
 
     @property
     def size(self) -> int:
@@ -48,7 +50,17 @@ class Rows:
     def arrays(self) -> tuple[Any, ...]:
         from lineal._kernels.jit import read_only
 
-        return tuple(read_only(array) for name, array in vars(self).items() if name != "used")
+        arrays = self.dense, self.indptr, self.indices, self.values, self.target, self.weights
+        return tuple(map(read_only, arrays))
+
+    def sparse(self, width: int) -> Any:
+        """A copy of the used rows of the CSR matrix."""
+        from scipy.sparse import csr_array
+
+        if not width:
+            return csr_array((self.size, 0))
+        arrays = self.values, self.indices, self.indptr
+        return csr_array(arrays, (len(self.target), width))[self.used]
 
     def using(self, used: Integers) -> Rows:
         return replace(self, used=np.ascontiguousarray(used))
@@ -66,6 +78,10 @@ class Rows:
         used[:whole] = runs.reshape(-1, _RUNS_ABREAST, _RUN_ROWS).transpose(0, 2, 1).ravel()
         # The rest goes first, where the average soon forgets it.
         return self.using(np.roll(used, self.size - whole))
+
+    def of_fold(self, fold: int, inside: bool) -> Rows:
+        assert self.folds is not None
+        return self.using(self.used[(self.folds[self.used] == fold) == inside])
 
     def sampled(self, rows: int) -> Rows:
         """About that many rows or more, evenly spread."""
@@ -89,20 +105,26 @@ class Rows:
 class Packer:
     """Copies blocks into one float64 table, which can be shuffled, cut and written to disk.
 
-    A row holds the dense columns, the target, the weight, and a column and a value for each coded
-    term. Every level gets a column, numbered in the order in which they appear.
+    A row holds the dense columns, the target, the weight, a column and a value for each coded term,
+    and its fold if it has one. Levels and folds are numbered in the order in which they appear.
     """
 
     def __init__(self, dense: int, keys: Sequence[LevelKey] = ()) -> None:
         self.dense = dense
         self.columns = {key: column for column, key in enumerate(keys)}
+        self.folds: dict[Level, int] = {}
+
+    def fold_numbers(self, folds: Coded) -> Integers:
+        return recode(folds.codes, folds.levels, self.folds)
 
     def pack(self, block: Block, learns: bool = True) -> Floats:
         """Unless it `learns` new levels, their rows are left out."""
         edge, terms = self.dense + 2, len(block.coded)
-        table = np.empty((block.rows, edge + 2 * terms))
+        table = np.empty((block.rows, edge + 2 * terms + (block.clusters is not None)))
         table[:, : edge - 1] = block.dense(slice(None))[1:].T
         table[:, edge - 1] = 1.0 if block.weights is None else block.weights
+        if block.clusters is not None:
+            table[:, -1] = self.fold_numbers(block.clusters)
         for number, term in enumerate(block.coded):
             lookup = np.full(len(term.levels), -1)
             for code in np.flatnonzero(np.bincount(term.codes)).tolist():
@@ -115,13 +137,14 @@ class Packer:
 
     def rows(self, table: Floats) -> Rows:
         edge, count = self.dense + 2, len(table)
-        terms = (table.shape[1] - edge) // 2
+        terms, has_folds = divmod(table.shape[1] - edge, 2)
         return Rows(
             np.ascontiguousarray(table[:, : self.dense]),
             np.arange(count + 1, dtype=np.int32) * terms if terms else _NO_INDICES,
             table[:, edge : edge + terms].astype(np.int32).ravel(),
-            table[:, edge + terms :].ravel(),
+            table[:, edge + terms : edge + 2 * terms].ravel(),
             table[:, edge - 2].copy(),
             table[:, edge - 1].copy(),
             np.arange(count),
+            table[:, -1].astype(np.int32) if has_folds else None,
         )

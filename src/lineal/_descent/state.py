@@ -35,3 +35,22 @@ class Descent:
     squared_error: float | None = None
     # Why it ended, if it has not converged: "epochs", "tol", "validation", "rising", "one pass".
     stopped: str | None = "one pass"
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """The end of conjugate gradients, with parameters as in `Descent`."""
+
+    beta: Floats
+    # The standard deviation of each parameter's column, and of the target.
+    spread: Floats
+    history: tuple[Epoch, ...]
+    converged: bool
+    tol: float
+    loss: float
+    # The mean squares of the residuals, and of the target about what an intercept alone explains.
+    squared_error: float
+    total_square: float
+    keys: tuple[LevelKey, ...] = ()
+    # Whether the dual system gave the solution, and the iterations only polished it.
+    is_dual: bool = False

@@ -18,11 +18,13 @@ class Windows:
     """All the rows, a memory-sized window at a time.
 
     Beyond one window they go to temporary files, each shuffled as it is written. Window k then
-    takes the k-th slice of every file, so it is a fair sample even of a sorted table.
+    takes the k-th slice of every file, so it is a fair sample even of a sorted table. Without
+    shuffling, the first windows stay in memory, up to `room` bytes.
     """
 
-    def __init__(self, packer: Packer, rng: np.random.Generator | None) -> None:
-        self._packer, self._rng = packer, rng
+    def __init__(self, packer: Packer, rng: np.random.Generator | None, room: float = 0) -> None:
+        self._packer, self._rng, self._room = packer, rng, room
+        self._kept: list[Rows] = []
         self._waiting: list[Floats] = []
         self._files: list[Path] = []
         self._folder: TemporaryDirectory[str] | None = None
@@ -34,7 +36,7 @@ class Windows:
             self._spill()
 
     def finish(self) -> None:
-        if self._files:
+        if self._files or self._kept:
             self._spill()
         elif sum(map(len, self._waiting)):
             self.whole, self._waiting = self._packer.rows(np.concatenate(self._waiting)), []
@@ -46,6 +48,7 @@ class Windows:
         if self.whole is not None:
             yield self.whole if rng is None else self.whole.shuffled(rng, in_runs)
             return
+        yield from self._kept
         count = len(self._files)
         for window in range(count) if rng is None else rng.permutation(count):
             if self._rng is None:
@@ -60,14 +63,18 @@ class Windows:
         if not self._waiting:
             return
         table, self._waiting = np.concatenate(self._waiting), []
+        self._room -= table.nbytes
+        if self._room > 0:
+            self._kept.append(self._packer.rows(table))
+            return
         try:
             self._folder = self._folder or TemporaryDirectory(prefix="lineal-")
             self._files.append(Path(self._folder.name, f"{len(self._files)}.npy"))
             np.save(self._files[-1], table if self._rng is None else self._rng.permutation(table))
         except OSError as error:
             raise LinealError(
-                f"SGD keeps the rows in temporary files, and cannot write them: {reason(error)}. "
-                "Set TMPDIR to a folder with room, or pipe the rows in for a single pass."
+                f"The rows wait in temporary files, which cannot be written: {reason(error)}. "
+                "Set TMPDIR to a folder with room, or pipe the rows to SGD for a single pass."
             ) from None
 
 

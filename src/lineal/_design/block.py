@@ -23,12 +23,18 @@ class CodedTerm:
     levels: Sequence[tuple[Level, ...]]
     values: Floats | None
 
+    def take(self, rows: Integers) -> CodedTerm:
+        return CodedTerm(
+            self.codes[rows], self.levels, None if self.values is None else self.values[rows]
+        )
+
 
 @dataclass(frozen=True)
 class Block:
     """The dense columns are a column of ones, those of `matrix`, `vectors`, and `target`."""
 
-    matrix: Numbers
+    # A NumPy array, or a CSR matrix.
+    matrix: Any
     vectors: Sequence[Numbers]
     target: Numbers
     coded: Sequence[CodedTerm]
@@ -43,11 +49,26 @@ class Block:
     def width(self) -> int:
         return int(self.matrix.shape[1]) + len(self.vectors) + 2
 
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    def take(self, rows: Integers) -> Block:
+        is_by_rows = not self.is_sparse and self.matrix.flags.c_contiguous
+        return Block(
+            self.matrix.take(rows, axis=0) if is_by_rows else self.matrix[rows],
+            [vector[rows] for vector in self.vectors],
+            self.target[rows],
+            [term.take(rows) for term in self.coded],
+            None if self.weights is None else self.weights[rows],
+            self.clusters and self.clusters[rows],
+        )
+
     def column(self, index: int) -> Numbers:
         """A dense column other than the ones."""
         in_matrix: int = self.matrix.shape[1]
         if index <= in_matrix:
-            return self.matrix[:, index - 1]
+            return np.asarray(self.matrix[:, index - 1])
         return [*self.vectors, self.target][index - 1 - in_matrix]
 
     def dense(self, rows: slice, shift: Floats | None = None, out: Floats | None = None) -> Floats:
@@ -56,7 +77,8 @@ class Block:
         count, edge = len(self.target[rows]), self.matrix.shape[1] + 1
         out = np.empty((self.width, count)) if out is None else out[:, :count]
         out[0] = 1.0
-        np.subtract(self.matrix[rows].T, shift[1:edge, None], out=out[1:edge], dtype=np.float64)
+        matrix = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
+        np.subtract(matrix.T, shift[1:edge, None], out=out[1:edge], dtype=np.float64)
         for index, vector in enumerate([*self.vectors, self.target], start=edge):
             np.subtract(vector[rows], shift[index], out=out[index], dtype=np.float64)
         return out
@@ -89,7 +111,7 @@ def block_of(design: Design, batch: Batch) -> Block:
 
 def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:
     """The dense terms: as one matrix if they lie side by side in the input, else as vectors."""
-    if design.sparse_width:
+    if design.whole_width:
         return batch[WHOLE_MATRIX], []
     terms = design.dense_terms
     if batch.matrix is not None and terms:

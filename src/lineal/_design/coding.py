@@ -3,7 +3,6 @@
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import NamedTuple, TypeAlias
 
 from lineal._design.design import Design, Factor, Term, categories_of, require_few_enough
@@ -66,23 +65,29 @@ def column_count(design: Design, levels: Levels) -> int:
     )
 
 
+def terms_so_far(design: Design, tally: Tally) -> int:
+    """The slopes that the levels in `tally` make."""
+    counts = {factor: range(len(tally.levels.get(factor.name, ()))) for factor in design.categories}
+    return design.whole_width or column_count(design, counts)
+
+
 def columns_of(design: Design, levels: Levels) -> list[Column]:
-    if design.sparse_width:
+    if design.whole_width:
         return [Column(name, design.terms[0], ()) for name in design.matrix_columns]
     require_few_enough(column_count(design, levels))
-    choices: list[list[Sequence[tuple[Factor, Level | None]]]] = []
+    found = []
     for term, kept in coded_levels(design, levels).items():
         remaining = iter(kept)
-        choices.append(
-            [
-                [(factor, level) for level in next(remaining)]
-                if factor.is_category
-                else [(power, None) for power in factor.powers]
-                for factor in term
+        first, *later = (_columns_alone(f, next(remaining) if f.is_category else ()) for f in term)
+        for columns in later:
+            # The first factor varies fastest.
+            first = [
+                Column(f"{a.name}:{b.name}", a.term + b.term, a.levels + b.levels)
+                for b in columns
+                for a in first
             ]
-        )
-    # The first factor varies fastest.
-    return [_column(picked[::-1]) for options in choices for picked in product(*options[::-1])]
+        found += first
+    return found
 
 
 def baselines(design: Design, levels: Levels) -> dict[str, Level]:
@@ -94,7 +99,8 @@ def baselines(design: Design, levels: Levels) -> dict[str, Level]:
     }
 
 
-def _column(picked: Sequence[tuple[Factor, Level | None]]) -> Column:
-    names = (f.name if level is None else f"{f.name}[{level_name(level)}]" for f, level in picked)
-    levels = tuple(level for _, level in picked if level is not None)
-    return Column(":".join(names), tuple(factor for factor, _ in picked), levels)
+def _columns_alone(factor: Factor, levels: Sequence[Level]) -> list[Column]:
+    if not factor.is_category:
+        return [Column(power.name, (power,), ()) for power in factor.powers]
+    name, term = factor.name, (factor,)
+    return [Column(f"{name}[{level_name(level)}]", term, (level,)) for level in levels]

@@ -53,7 +53,7 @@ class Factor(NamedTuple):
 Term: TypeAlias = tuple[Factor, ...]
 
 
-# One term for all the columns of a sparse matrix, which may be too many to handle one by one.
+# One term for all the columns of a sparse or wide matrix: too many to handle one by one.
 WHOLE_MATRIX_TERM = (Factor(WHOLE_MATRIX.name, WHOLE_MATRIX),)
 MAX_NAMED_TERMS = 2_000_000
 
@@ -78,18 +78,24 @@ class Design:
     intercept: bool = True
     weights: Field | None = None
     weight_kind: WeightKind = "precision"
+    # The groups of rows: clusters, or the folds of cross-validation.
     cluster: Field | None = None
     # The width of the matrix that the model was fitted on; None for a table.
     matrix_width: int | None = None
 
     @cached_property
-    def sparse_width(self) -> int:
+    def whole_width(self) -> int:
         """The number of slopes if the one term is a whole matrix, and otherwise 0."""
         return (self.matrix_width or 0) if self.terms == (WHOLE_MATRIX_TERM,) else 0
 
     @property
     def product_count(self) -> int:
         return sum(math.prod(factor.degree or 1 for factor in term) for term in self.terms)
+
+    @property
+    def width(self) -> int:
+        """The values in a row, once it is dense."""
+        return self.whole_width or self.product_count
 
     @cached_property
     def products(self) -> tuple[Term, ...]:

@@ -28,10 +28,6 @@ class Tally:
     # The total weight of each level, by the name of its factor.
     levels: Mapping[str, Counter[Level]] = field(default_factory=dict)
 
-    @property
-    def level_count(self) -> int:
-        return sum(map(len, self.levels.values()))
-
     def warnings(self) -> list[str]:
         rows, columns = counted(self.missing_rows, "row"), count_by_column(self.missing_by_column)
         return [f"Dropped {rows} with missing values ({columns})."] if self.missing_rows else []
@@ -45,10 +41,19 @@ class Tally:
             self.weight + other.weight,
             self.log_weight + other.log_weight,
             {
-                name: self.levels.get(name, Counter()) + other.levels.get(name, Counter())
+                name: _pooled(self.levels.get(name, Counter()), other.levels.get(name, Counter()))
                 for name in {**self.levels, **other.levels}
             },
         )
+
+
+def _pooled(first: Counter[Level], later: Counter[Level]) -> Counter[Level]:
+    """Counter's own sum walks both in Python, which is slow for a million levels."""
+    if not first or not later:
+        return first or later
+    total = first.copy()
+    total.update(later)
+    return total
 
 
 def looks_complete(design: Design, batch: Batch) -> bool:

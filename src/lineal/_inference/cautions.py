@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from lineal._fitted import DescentFit, ExactFit, Fitted
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
 from lineal._inference.collinearity import collinear_terms
 from lineal._kernels.doubledouble import rounded
 from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
@@ -45,6 +45,27 @@ def about_descent(fitted: DescentFit) -> Iterator[str]:
             f"SGD has not converged after {epochs}: the loss may be well above the best. "
             f"{remedy}{', drop --plain' if descent.solver.plain else ''}, or use the exact solver."
         )
+
+
+def about_conjugate(fitted: ConjugateFit) -> Iterator[str]:
+    end, terms = fitted.conjugate, len(fitted.estimates)
+    if not end.converged:
+        yield (
+            f"CG has not converged to {end.tol:g} after {counted(len(end.history), 'iteration')}: "
+            "the loss may be well above the best. Raise --max-iterations, add --ridge, centre "
+            "the columns or drop those that repeat others, or use the exact solver."
+        )
+    if not fitted.penalty.ridge and terms > fitted.tally.rows:
+        yield (
+            f"With {counted(fitted.tally.rows, 'row')} for {counted(terms, 'term')}, the solution "
+            "is not unique. This is the one of least norm on standardised columns. See --ridge."
+        )
+
+
+def about_curve(fitted: Fitted) -> Iterator[str]:
+    curve = fitted.curve
+    if curve and len(curve.ridge) > 1 and curve.best == curve.ridge[-1]:
+        yield f"Cross-validation chose the strongest ridge that it tried, {curve.best:g}."
 
 
 def about_exact(fitted: ExactFit, attempt: Attempt, float32: Collection[str]) -> Iterator[str]:

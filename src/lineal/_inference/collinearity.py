@@ -3,6 +3,7 @@
 import numpy as np
 
 from lineal._design.coding import Column
+from lineal._design.design import WHOLE_MATRIX_TERM
 from lineal._fitted import ExactFit
 from lineal._kernels.doubledouble import rounded
 from lineal._solvers.factor import Factorisation
@@ -36,4 +37,6 @@ def collinear_terms(fitted: ExactFit, factors: Factorisation) -> dict[str, float
 
 
 def _sources(column: Column) -> set[str]:
+    if column.term == WHOLE_MATRIX_TERM:
+        return {column.name}
     return {field.name for factor in column.term for field in factor.columns}

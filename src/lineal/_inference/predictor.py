@@ -81,7 +81,7 @@ class Predictor:
         }
         self._slopes: defaultdict[Term, dict[tuple[Level, ...], float]] = defaultdict(dict)
         self._dense_slopes = fitted.slopes
-        if not design.sparse_width:
+        if not design.whole_width:
             for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
                 self._slopes[column.term][column.levels] = slope
             self._dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])

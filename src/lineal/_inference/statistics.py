@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import LinealError
-from lineal._fitted import DescentFit, ExactFit, Fitted
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
 from lineal._kernels.doubledouble import Floats
 from lineal._solvers.solution import unshifted_root
 
@@ -15,7 +15,7 @@ _PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")
 _OPTIONAL = (
     *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p", "loglik"),
     *("aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
-    *("epochs", "learning_rate", "batch_size"),
+    *("epochs", "learning_rate", "batch_size", "iterations"),
 )
 _Results = tuple[dict[str, Floats], dict[str, float], dict[str, Any]]
 
@@ -63,11 +63,20 @@ def inflation_factors(fitted: ExactFit) -> dict[str, float | None]:
     }
 
 
+def cross_validation(fitted: Fitted) -> list[dict[str, float]] | None:
+    if not (curve := fitted.curve):
+        return None
+    points = zip(curve.ridge, curve.mse, curve.stderr, strict=True)
+    return [{"ridge": ridge, "mse": mse, "stderr": stderr} for ridge, mse, stderr in points]
+
+
 def results(fitted: Fitted) -> dict[str, Any]:
     """What `to_dict` gives: only values that strict JSON can hold."""
     with np.errstate(all="ignore"):
         if isinstance(fitted, DescentFit):
             table, measures, method = _descent_results(fitted)
+        elif isinstance(fitted, ConjugateFit):
+            table, measures, method = _conjugate_results(fitted)
         else:
             table, measures, method = _exact_results(fitted.require_exact("results"))
     nothing = dict.fromkeys(_PER_TERM)
@@ -82,6 +91,7 @@ def results(fitted: Fitted) -> dict[str, Any]:
         **{key: _finite(value) for key, value in measures.items()},
         **method,
         "ridge": fitted.penalty.ridge,
+        "cv": cross_validation(fitted),
         "warnings": list(fitted.warnings),
     }
 
@@ -117,6 +127,22 @@ def _descent_results(fitted: DescentFit) -> _Results:
         "epochs": descent.history[-1].epoch,
         "learning_rate": descent.learning_rate,
         "batch_size": descent.batch_size,
+    }
+    return {"estimate": fitted.estimates}, measures, method
+
+
+def _conjugate_results(fitted: ConjugateFit) -> _Results:
+    end = fitted.conjugate
+    measures = {
+        "loss": end.loss,
+        "sigma2_mle": end.squared_error * fitted.tally.weight / fitted.n,
+        "r2": 1 - end.squared_error / np.float64(end.total_square),
+    }
+    method = {
+        "solver": "exact" if end.is_dual else "cg",
+        "converged": end.converged,
+        "se": "none",
+        "iterations": len(end.history),
     }
     return {"estimate": fitted.estimates}, measures, method
 

@@ -136,6 +136,49 @@ def _flush(recent: Floats, hi: Floats, lo: Floats) -> bool:
     return bool(np.isfinite(trace))
 
 
+def sparse_gram(matrix: Any, values: Floats, target: DD, weights: Floats) -> DD:
+    """ZᵀWZ for Z = [1, matrix, target], where the CSR `matrix` holds `values`."""
+    width = matrix.shape[1] + 2
+    sums, gram = np.zeros((width, width, 2)), DD.zeros((width, width))
+    arrays = matrix.indptr, matrix.indices, values, target.hi, target.lo, weights
+    _sparse_gram(tuple(map(read_only, arrays)), sums, gram.hi, gram.lo)
+    return gram
+
+
+@kernel()
+def _sparse_gram(arrays: Any, sums: Floats, hi: Floats, lo: Floats) -> None:
+    indptr, indices, values, target_hi, target_lo, weights = arrays
+    last = len(sums) - 1
+    for row in range(len(weights)):
+        weight, y_hi, y_lo = weights[row], target_hi[row], target_lo[row]
+        pull_hi, pull_lo = _add_product(0.0, 0.0, y_hi, y_lo, weight, 0.0)
+        _add_to(sums, 0, 0, weight, 0.0, 1.0)
+        _add_to(sums, 0, last, pull_hi, pull_lo, 1.0)
+        sums[last, last, 0], sums[last, last, 1] = _add_product(
+            sums[last, last, 0], sums[last, last, 1], pull_hi, pull_lo, y_hi, y_lo
+        )
+        stop = np.uint64(indptr[row + 1])
+        for at in range(np.uint64(indptr[row]), stop):
+            i, value = np.uint64(indices[at] + 1), values[at]
+            a_hi = weight * value
+            a_lo = fma(weight, value, -a_hi)
+            _add_to(sums, 0, i, weight, 0.0, value)
+            # The target's products go to the last row, where they lie side by side.
+            _add_to(sums, last, i, pull_hi, pull_lo, value)
+            for other in range(at, stop):
+                _add_to(sums, i, np.uint64(indices[other] + 1), a_hi, a_lo, values[other])
+    sums[1:last, last] = sums[last, 1:last]
+    for j in range(last + 1):
+        for k in range(j, last + 1):
+            hi[j, k] = hi[k, j] = sums[j, k, 0]
+            lo[j, k] = lo[k, j] = sums[j, k, 1]
+
+
+@kernel(inline="always")
+def _add_to(sums: Floats, i: Any, j: Any, a_hi: float, a_lo: float, b: float) -> None:
+    sums[i, j, 0], sums[i, j, 1] = _add_product(sums[i, j, 0], sums[i, j, 1], a_hi, a_lo, b, 0.0)
+
+
 def residual_products(
     columns: Floats, shift: Floats, scale: Floats, vector: Floats, weights: Floats, residual: DD
 ) -> DD:

@@ -68,39 +68,90 @@ def _standardise(x: Any, centre: Floats, scale: Floats, theta: Floats, z: Floats
 
 @kernel(**_VECTORISED)
 def add_gradient(
+    rows: Any, order: Integers, centre: Floats, slopes: Floats, target_share: float, sums: Floats
+) -> float:
+    """Add Σw·r·(x − centre) for r = (x − centre)·slopes − target_share·y, and give Σw·r²."""
+    dense, indptr, indices, values, target, weights = rows
+    edge = dense.shape[1] + 1
+    middle, dense_slopes, dense_sums = centre[1:], slopes[1:], sums[1:]
+    sparse_slopes, sparse_sums = slopes[edge:], sums[edge:]
+    squares = pulls = 0.0
+    for row in order:
+        x, dot = dense[row], 0.0
+        for j in range(edge - 1):
+            dot += _minus(x[j], middle[j]) * dense_slopes[j]
+        if len(indptr):
+            for at in _entries(indptr, row):
+                dot += values[at] * sparse_slopes[np.uint64(indices[at])]
+        residual = dot + slopes[0] - target_share * _minus(target[row], centre[-1])
+        pull = weights[row] * residual if len(weights) else residual
+        for j in range(edge - 1):
+            dense_sums[j] += pull * _minus(x[j], middle[j])
+        if len(indptr):
+            for at in _entries(indptr, row):
+                sparse_sums[np.uint64(indices[at])] += pull * values[at]
+        pulls += pull
+        squares += pull * residual
+    sums[0] += pulls
+    return squares
+
+
+@kernel(**_VECTORISED)
+def add_gradient_by_columns(
     rows: Any,
     order: Integers,
     centre: Floats,
-    scale: Floats,
-    theta: Floats,
+    slopes: Floats,
     target_share: float,
-    z: Floats,
-    gradient: Floats,
-) -> tuple[float, float, float]:
-    """Add Σw·r·z for r = z·θ − target_share·y, and give Σw·r², Σw‖z‖² and Σ(w‖z‖²)²."""
-    dense, indptr, indices, values, target, weights = rows
-    edge = len(z)
-    squares = norms = norm_squares = 0.0
+    sums: Floats,
+    pulls: Floats,
+) -> float:
+    """`add_gradient` for a dense matrix in column order, `len(pulls)` rows at a time."""
+    dense, _, _, _, target, weights = rows
+    squares = 0.0
+    for start in range(0, len(order), len(pulls)):
+        some = order[start : start + len(pulls)]
+        for i in range(len(some)):
+            pulls[i] = slopes[0] - target_share * _minus(target[some[i]], centre[-1])
+        for j in range(dense.shape[1]):
+            x, middle, slope = dense[:, j], centre[j + 1], slopes[j + 1]
+            for i in range(len(some)):
+                pulls[i] += _minus(x[np.uint64(some[i])], middle) * slope
+        for i in range(len(some)):
+            residual = pulls[i]
+            pulls[i] *= weights[some[i]] if len(weights) else 1.0
+            squares += pulls[i] * residual
+            sums[0] += pulls[i]
+        for j in range(dense.shape[1]):
+            x, middle, total = dense[:, j], centre[j + 1], 0.0
+            for i in range(len(some)):
+                total += pulls[i] * _minus(x[np.uint64(some[i])], middle)
+            sums[j + 1] += total
+    return squares
+
+
+@kernel(fastmath=False)
+def _minus(value: Any, centre: float) -> float:
+    """Compiled apart, so that no reordering of the caller's sums can undo the centring."""
+    return np.float64(value) - centre
+
+
+@kernel(**_VECTORISED)
+def sum_norms(
+    rows: Any, order: Integers, centre: Floats, scale: Floats, z: Floats
+) -> tuple[float, float]:
+    """Σw‖z‖² and Σ(w‖z‖²)²."""
+    dense, indptr, indices, values, _, weights = rows
+    norms = squares = 0.0
     for row in order:
-        weight = weights[row] if len(weights) else 1.0
-        dot, norm = _standardise(dense[row], centre, scale, theta, z)
-        start, stop = (indptr[row], indptr[row + 1]) if len(indptr) else (0, 0)
-        for at in range(start, stop):
-            k = np.uint64(edge + indices[at])
-            value = values[at] * scale[k]
-            dot += value * theta[k]
-            norm += value * value
-        residual = dot - target_share * (target[row] - centre[-1])
-        pull = weight * residual
-        for j in range(edge):
-            gradient[j] += pull * z[j]
-        for at in range(start, stop):
-            k = np.uint64(edge + indices[at])
-            gradient[k] += pull * values[at] * scale[k]
-        squares += pull * residual
-        norms += weight * norm
-        norm_squares += (weight * norm) ** 2
-    return squares, norms, norm_squares
+        norm = _standardise(dense[row], centre, scale, scale, z)[1]
+        if len(indptr):
+            for at in _entries(indptr, row):
+                norm += (values[at] * scale[len(z) + indices[at]]) ** 2
+        norm *= weights[row] if len(weights) else 1.0
+        norms += norm
+        squares += norm * norm
+    return norms, squares
 
 
 @kernel(**_VECTORISED)

@@ -17,6 +17,9 @@ class Groups:
         self.codes = ordered[self._starts].astype(np.intp)
         self.sizes = np.diff(self._starts, append=len(codes))
 
+    def members(self) -> list[Integers]:
+        return np.split(self._order, self._starts[1:])
+
     def sum(self, values: Reals) -> DD:
         """Each group's sum, to the precision of `values`."""
         if not isinstance(values, DD):

@@ -20,5 +20,5 @@ def format_check(check: dict[str, Any]) -> str:
     return (
         f"Beside the exact fit: excess loss {number(check['excess_loss'], 2)}, "
         f"largest gap in a slope {number(check['coefficient_gap'], 2)} of the largest effect\n"
-        f"Seconds: {check['seconds']:.3g} by SGD, {check['exact_seconds']:.3g} exactly"
+        f"Seconds: {check['seconds']:.3g} iteratively, {check['exact_seconds']:.3g} exactly"
     )

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lineal._design.coding import baselines
-from lineal._fitted import DescentFit, ExactFit, Fitted
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
 from lineal._inference.statistics import results
 from lineal._sources.base import level_name
 from lineal._text import counted, listing, printable, shorten
 
 _NAME_LENGTH = 60
+_MOST_TERMS, _FIRST_TERMS = 1001, 20
 _NOTHING = "-"
 _HEADINGS = {
     "estimate": "estimate",
@@ -56,6 +57,12 @@ def _heading(fitted: Fitted) -> Iterator[str]:
 
 
 def _solver(fitted: Fitted) -> str:
+    if isinstance(fitted, ConjugateFit):
+        end = fitted.conjugate
+        if end.is_dual and end.converged:
+            return "exact solver (dual system)"
+        outcome = f"{'' if end.converged else 'not '}converged to {end.tol:g}"
+        return f"CG, {outcome} in {counted(len(end.history), 'iteration')}"
     if not isinstance(fitted, DescentFit):
         return "exact solver"
     descent = fitted.descent
@@ -67,12 +74,15 @@ def _solver(fitted: Fitted) -> str:
 def _coefficients(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     keys = list(_HEADINGS) if found["se"] != "none" else ["estimate"]
     rows = [["term", *(_HEADINGS[key] for key in keys)]]
-    for entry in found["coefficients"]:
+    entries = found["coefficients"]
+    for entry in entries[:_FIRST_TERMS] if len(entries) > _MOST_TERMS else entries:
         cells = [_cell(key, entry[key]) for key in keys]
         if entry["estimate"] is None:
             cells = ["aliased"] + [""] * (len(keys) - 1)
         rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
-    return aligned(rows)
+    yield from aligned(rows)
+    if len(rows) <= len(entries):
+        yield f"… and {len(entries) - _FIRST_TERMS:,} more terms: see --json or to_dict()."
 
 
 def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
@@ -82,12 +92,21 @@ def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
     if fitted.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if curve := fitted.curve:
+        yield (
+            f"Ridge: the best of {len(curve.ridge):,} strengths on {curve.folds:,} folds, "
+            f"with a held-out mean squared error of {number(min(curve.mse), 4)}"
+        )
     if isinstance(fitted, ExactFit):
         yield from _inference(fitted, found)
-    else:
+        return
+    if isinstance(fitted, DescentFit):
         yield f"Learning rate {found['learning_rate']:.3g}, batch size {found['batch_size']:,}"
-        if found["loss"] is not None:
-            yield f"Loss {number(found['loss'])}; R² {number(found['r2'], 4)}"
+    elif not fitted.penalty.ridge:
+        yield "CG gives no standard errors. They take the exact solver: see --se classical."
+        yield "If terms are dependent, these slopes have the least norm on standardised columns."
+    if found["loss"] is not None:
+        yield f"Loss {number(found['loss'])}; R² {number(found['r2'], 4)}"
 
 
 def _inference(fitted: ExactFit, found: dict[str, Any]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from lineal._sources.attached import Attached
 from lineal._sources.base import Source
 from lineal._sources.inputs import Expected, is_series, open_source, require_same_order
 
-_WEIGHTS_VECTOR, _CLUSTER_VECTOR = "(weights)", "(cluster)"
+_WEIGHTS_VECTOR, _CLUSTER_VECTOR = "(weights)", "(groups)"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def open_inputs(
 
     target = attach(target, expected.target, "target", as_vector)
     weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
-    cluster = attach(cluster, _CLUSTER_VECTOR, "clusters", _as_labels)
+    cluster = attach(cluster, _CLUSTER_VECTOR, "groups", _as_labels)
     return Inputs(
         Attached(source, vectors) if vectors else source, target, weights, cluster, origins
     )

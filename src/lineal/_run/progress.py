@@ -31,9 +31,11 @@ def executor_for(
 
 
 @contextmanager
-def epoch_bar(total: int | None, progress: bool | None) -> Iterator[Callable[[Epoch], None]]:
+def epoch_bar(
+    total: int | None, progress: bool | None, noun: str = "Epoch"
+) -> Iterator[Callable[[Epoch], None]]:
     with _bar("", total, progress) as advance:
-        yield lambda epoch: advance(1, f"Epoch {epoch.epoch:,}, loss {epoch.loss:.6g}")
+        yield lambda epoch: advance(1, f"{noun} {epoch.epoch:,}, loss {epoch.loss:.6g}")
 
 
 @contextmanager

@@ -15,7 +15,9 @@ from lineal._descent.solve import solve_by_descent
 from lineal._errors import InputError, LinealError, OptionError
 from lineal._fitted import Fitted
 from lineal._run.descent import read_dataset
-from lineal._run.fit import FitOptions, fit_model, prepare
+from lineal._run.fit import fit_model
+from lineal._run.options import FitOptions
+from lineal._run.prepare import prepare
 from lineal._run.progress import executor_for
 from lineal._solvers.system import Penalty
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from functools import partial, reduce
+from operator import add
+from typing import Any, Literal
 
 import numpy as np
 
-from lineal._design.coding import column_count, columns_of, sorted_levels
+from lineal._design.coding import columns_of, sorted_levels
 from lineal._errors import require_choice
 from lineal._executor import blas_threads_for
 from lineal._machine import require_room_for
 from lineal._solvers.factor import Factorisation
+from lineal._solvers.folds import Curve, Search, validate
 from lineal._solvers.solution import Accuracy, accuracy_of
 from lineal._solvers.system import Penalty, system_of
 from lineal._summary.fast import COMPILED_VALUES, summarise_fast
+from lineal._summary.folds import Folds, require_few_folds, summarise_folds
 from lineal._summary.high import summarise_high
 from lineal._summary.passes import Passes, Reducer, Total
 from lineal._summary.probe import probe_products
@@ -54,6 +57,7 @@ class Attempt:
     total: Total[Summary]
     factors: Factorisation
     accuracy: Accuracy
+    curve: Curve | None = None
 
     @property
     def summary(self) -> Summary:
@@ -76,14 +80,17 @@ class Attempt:
         return self.has_good_target and self.has_good_summary and not self.factors.doubtful
 
 
-def solve_exactly(solver: Exact, passes: Passes, penalty: Penalty) -> Attempt:
-    require_room_for(passes.design.product_count)
-    source, width = passes.source, len(passes.design.products) + 2
+def solve_exactly(
+    solver: Exact, passes: Passes, penalty: Penalty, search: Search | None = None
+) -> Attempt:
+    source, width = passes.source, passes.design.width + 2
     is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
-    ladder = _Ladder(passes, penalty)
+    ladder = _Ladder(passes, penalty, search)
     # Rows that cannot be read again get full precision at once: there is no second chance.
     if solver.precision == "auto" and source.repeatable and not is_small:
         attempt = ladder.factor(ladder.summarise(_FAST), precise=False)
+        if not attempt.is_good and attempt.summary.is_precise:
+            attempt = ladder.factor(attempt.total, precise=True)
         if attempt.has_good_summary and not attempt.is_good:
             attempt = ladder.probe(attempt)
         if attempt.is_good:
@@ -98,27 +105,38 @@ def solve_exactly(solver: Exact, passes: Passes, penalty: Penalty) -> Attempt:
 
 
 class _Ladder:
-    def __init__(self, passes: Passes, penalty: Penalty) -> None:
-        self._passes, self._penalty = passes, penalty
+    def __init__(self, passes: Passes, penalty: Penalty, search: Search | None) -> None:
+        self._passes, self._penalty, self._search = passes, penalty, search
+        self._curve: Curve | None = None
 
     def summarise(self, reducer: Reducer[Summary]) -> Total[Summary]:
-        total = self._passes.run(reducer)
+        """With a search, this also sets the penalty."""
+        total: Total[Any] = self._passes.run(_by_folds(reducer) if self._search else reducer)
         if total.value is None:
             raise self._passes.no_rows(total.tally)
-        return replace(total, value=total.value.normalised())
+        if not self._search:
+            return replace(total, value=total.value.normalised())
+        design, folds = self._passes.design, list(total.value.summaries.values())
+        require_few_folds(len(folds))
+        columns = columns_of(design, sorted_levels(design, total.tally))
+        require_room_for(len(columns), f" in each of {len(folds):,} folds", 8 + 2 * len(folds))
+        with blas_threads_for(len(columns), self._passes.executor):
+            self._curve = validate(
+                folds, design, columns, self._search.strengths, self._penalty.standardize
+            )
+        self._penalty = replace(self._penalty, ridge=self._curve.best)
+        return replace(total, value=reduce(add, folds).normalised())
 
     def factor(self, total: Total[Summary], precise: bool) -> Attempt:
         assert total.value is not None
         design = self._passes.design
-        levels = sorted_levels(design, total.tally)
-        require_room_for(column_count(design, levels))
-        columns = columns_of(design, levels)
+        columns = columns_of(design, sorted_levels(design, total.tally))
         system = system_of(total.value, design, columns, self._penalty)
         if precise:
             require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
         with blas_threads_for(system.size, self._passes.executor):
             factors = Factorisation(system, precise)
-            return Attempt(total, factors, accuracy_of(factors))
+            return Attempt(total, factors, accuracy_of(factors), self._curve)
 
     def probe(self, attempt: Attempt) -> Attempt:
         """Iterative refinement: one O(nm) pass settles the slopes and any doubtful column."""
@@ -143,3 +161,8 @@ class _Ladder:
         }
         probed = replace(attempt.total, value=replace(attempt.summary, probes=probes))
         return self.factor(probed, factors.precise)
+
+
+def _by_folds(reducer: Reducer[Summary]) -> Reducer[Folds]:
+    in_place = reducer.in_place and partial(summarise_folds, reducer.in_place)
+    return Reducer(partial(summarise_folds, reducer.on_small), in_place)

@@ -74,17 +74,27 @@ class System:
         return matrix
 
 
-def system_of(
-    summary: Summary, design: Design, columns: Sequence[Column], penalty: Penalty
-) -> System:
+def summary_columns(
+    summary: Summary, design: Design, columns: Sequence[Column]
+) -> tuple[Integers, Mask]:
+    """Each slope's column of the summary, or -1 if no row has it; and whether it is numeric."""
+    if design.whole_width:
+        return np.arange(1, design.whole_width + 1), np.ones(design.whole_width, bool)
     dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
     coded = {term: index for index, term in enumerate(design.coded_terms)}
     slopes = [
         dense.get(column.term) or summary.position.get((coded[column.term], column.levels), -1)
         for column in columns
     ]
-    wanted = np.array([0] * design.intercept + slopes + [summary.target])
-    is_scaled = [False] * design.intercept + [bool(numerics_of(c.term)) for c in columns] + [False]
+    return np.array(slopes, np.intp), np.array([bool(numerics_of(c.term)) for c in columns], bool)
+
+
+def system_of(
+    summary: Summary, design: Design, columns: Sequence[Column], penalty: Penalty
+) -> System:
+    slopes, is_numeric = summary_columns(summary, design, columns)
+    wanted = np.array([0] * design.intercept + [*slopes, summary.target])
+    is_scaled = [False] * design.intercept + [*is_numeric, False]
     present = wanted >= 0
     indices = wanted[present]
     variation, variation_error = _variation(summary, indices)

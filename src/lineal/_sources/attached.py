@@ -11,26 +11,18 @@ import numpy as np
 from lineal._errors import InputError
 from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, Source
 from lineal._sources.profile import Profile
+from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
 
 
-class Attached(Source):
+class Attached(Wrapped):
     def __init__(self, source: Source, vectors: Mapping[str, Any]) -> None:
-        self._source, self._vectors = source, vectors
-        self.name, self.repeatable = source.name, source.repeatable
-        self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
+        super().__init__(source)
+        self._vectors = vectors
 
     @property
     def names(self) -> Sequence[str]:
         return [*(name for name in self._source.names if name not in self._vectors), *self._vectors]
-
-    @property
-    def rows(self) -> int | None:
-        return self._source.rows
-
-    @property
-    def size(self) -> int | None:
-        return self._source.size
 
     def profile(self, name: str) -> Profile:
         if name not in self._vectors:

@@ -122,6 +122,8 @@ class Part:
     size: int
     # None where only reading tells.
     rows: int | None = None
+    # What stands in for `rows` in a text file.
+    lines: int = 0
 
 
 class Source(ABC):
@@ -133,6 +135,8 @@ class Source(ABC):
     # The number of columns, if they came as a matrix without names.
     matrix_width: int | None = None
     is_sparse: bool = False
+    # The stored values of a sparse matrix in a row.
+    row_entries: float = 0.0
 
     @property
     @abstractmethod

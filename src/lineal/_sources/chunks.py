@@ -26,6 +26,11 @@ class Chunk:
     line_ends: int
     is_last: bool
 
+    @property
+    def is_open(self) -> bool:
+        """Whether its last line has no end."""
+        return self.data[-1:] not in b"\r\n"
+
     def estimate_rows(self, own_rows: int, file_size: int | None) -> int | None:
         """The rows of the file that this chunk begins."""
         return own_rows if self.is_last else file_size and file_size * own_rows // len(self.data)

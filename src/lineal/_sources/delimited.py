@@ -104,7 +104,8 @@ class Delimited(Source):
             reader.skip(layout.data_offset)
         notes = self._notes + layout.notes
         for chunk in reader.chunks(layout.separator):
-            yield Part(partial(self._parser.batches, chunk, positions, notes), len(chunk.data))
+            read = partial(self._parser.batches, chunk, positions, notes)
+            yield Part(read, len(chunk.data), lines=chunk.line_ends + chunk.is_open)
             notes = ()
 
 

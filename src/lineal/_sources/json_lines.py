@@ -59,7 +59,8 @@ class JsonLines(Source):
         found, names = self._index.positions(field.name for field in fields), self.names
         keys = {field: names[found[field.name]] for field in fields}
         for chunk in self._open_reader().chunks(separator=None):
-            yield Part(partial(_batches, self.name, keys, chunk), len(chunk.data))
+            read = partial(_batches, self.name, keys, chunk)
+            yield Part(read, len(chunk.data), lines=chunk.line_ends + chunk.is_open)
 
 
 def _batches(name: str, keys: dict[Field, str], chunk: Chunk) -> Iterator[Batch]:

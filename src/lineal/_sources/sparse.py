@@ -21,7 +21,7 @@ class Sparse(Matrix):
             matrix = matrix.copy()
             matrix.sum_duplicates()
         super().__init__(matrix, names)
-        self.is_sparse = True
+        self.is_sparse, self.row_entries = True, matrix.nnz / max(matrix.shape[0], 1)
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         return super().whole(fields) if WHOLE_MATRIX in fields else None

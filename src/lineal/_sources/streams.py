@@ -51,6 +51,7 @@ class Chain(Source):
             raise InputError(f"{name} has no rows.")
         self.repeatable = repeatable and all(piece.repeatable for piece in self._head)
         self.pairs, self.matrix_width = self._head[0].pairs, self._head[0].matrix_width
+        self.is_sparse, self.row_entries = self._head[0].is_sparse, self._head[0].row_entries
         self._rows, self._size = rows, size
 
     @property
@@ -90,22 +91,21 @@ class Stream(Chain):
             waiting.extend(part.batches())
             rows += part.size
             if rows >= enough:
-                yield Part(partial(_joined, waiting), rows, rows)
+                yield Part(partial(joined, waiting), rows, rows)
                 waiting, rows = [], 0
         if waiting:
-            yield Part(partial(_joined, waiting), rows, rows)
+            yield Part(partial(joined, waiting), rows, rows)
 
 
 def owned(piece: Any) -> Any:
     """A copy, since a generator may refill the same buffer while threads still read it."""
     if isinstance(piece, tuple):
         return tuple(map(owned, piece))
-    return (
-        deepcopy(piece) if isinstance(piece, np.ndarray | dict) or hasattr(piece, "iloc") else piece
-    )
+    is_mutable = isinstance(piece, np.ndarray | dict) or hasattr(piece, "iloc")
+    return deepcopy(piece) if is_mutable or hasattr(piece, "tocsr") else piece
 
 
-def _joined(batches: Sequence[Batch]) -> Iterator[Batch]:
+def joined(batches: Sequence[Batch]) -> Iterator[Batch]:
     starts = np.cumsum([0, *(batch.rows for batch in batches)])
 
     def place(row: int) -> str:
@@ -115,20 +115,20 @@ def _joined(batches: Sequence[Batch]) -> Iterator[Batch]:
     first = batches[0]
     matrices = [batch.matrix for batch in batches if batch.matrix is not None]
     fields: Iterable[Field] = [*first.matrix_columns, *first.columns]
-    joined = Batch(int(starts[-1]), {}, place)
+    whole = Batch(int(starts[-1]), {}, place)
     if len(matrices) == len(batches) and all(
         batch.matrix_columns == first.matrix_columns for batch in batches
     ):
         fields = first.columns
-        joined = replace(
-            joined, matrix=np.concatenate(matrices), matrix_columns=first.matrix_columns
-        )
-    yield replace(
-        joined, columns={f: _concatenate([batch[f] for batch in batches]) for f in fields}
-    )
+        whole = replace(whole, matrix=np.concatenate(matrices), matrix_columns=first.matrix_columns)
+    yield replace(whole, columns={f: _concatenate([batch[f] for batch in batches]) for f in fields})
 
 
 def _concatenate(columns: Sequence[Any]) -> Any:
+    if any(hasattr(column, "tocsr") for column in columns):
+        from scipy.sparse import csr_array, vstack
+
+        return vstack(list(map(csr_array, columns)), format="csr")
     if not isinstance(columns[0], Coded):
         return np.concatenate(columns)
     codes: dict[Level, int] = {}

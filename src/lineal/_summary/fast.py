@@ -1,6 +1,7 @@
 """A block's summary in float64, read in place."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import add
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from lineal._design.block import Block
 from lineal._executor import reduce_pairwise
 from lineal._kernels.doubledouble import DD, UNIT, Floats
+from lineal._sources.base import batch_rows
 from lineal._summary.coded import summary_of
 from lineal._summary.frame import Frame, frame_of, unit_scaled
+from lineal._summary.sparse import suits_sparse_kernel, summarise_sparse
 from lineal._summary.summary import Summary
 
 _SAMPLE_ROWS = 256
@@ -25,7 +28,16 @@ _SAFE_EXPONENT = 100
 
 
 def summarise_fast(block: Block) -> Summary | None:
-    """None if the block holds NaN or infinity, or magnitudes that a sample did not foretell."""
+    """None if the block holds NaN or infinity, or magnitudes that a sample did not foretell.
+
+    None, too, if it must be made dense and is too long for that.
+    """
+    if block.is_sparse:
+        if suits_sparse_kernel(block):
+            return summarise_sparse(block)
+        if block.rows > batch_rows(block.width):
+            return None
+        block = replace(block, matrix=block.matrix.toarray())
     roots, root_exponent = None, 0
     if block.weights is not None:
         roots, root_exponent = unit_scaled(np.sqrt(block.weights))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,11 +12,11 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from lineal._design.block import Block, block_of, numeric_product, with_derived
+from lineal._design.coding import terms_so_far
 from lineal._design.design import Design
 from lineal._design.screen import Tally, complete_rows, count_by_column, looks_complete, tally_used
-from lineal._errors import InputError
+from lineal._errors import InputError, TooWideError
 from lineal._executor import Executor, reduce_pairwise
-from lineal._machine import require_room_for
 from lineal._sources.base import Batch, Part, Source, batch_rows, joined_notes
 from lineal._sources.totals import Ending
 from lineal._text import counted, quote
@@ -37,11 +38,8 @@ class Total(Generic[T]):
         endings = {**self.endings, **later.endings}
         for file in self.endings.keys() & later.endings.keys():
             endings[file] = self.endings[file] + later.endings[file]
-        tally = self.tally + later.tally
-        if values:
-            require_room_for(tally.level_count, ", one for each level of its categories")
         notes = joined_notes(self.notes, later.notes)
-        return Total(reduce_pairwise(values, add), tally, notes, endings)
+        return Total(reduce_pairwise(values, add), self.tally + later.tally, notes, endings)
 
     def judged(self) -> Total[T]:
         """Once every row is in: with a note for each file that may end in totals."""
@@ -65,11 +63,16 @@ class Passes:
     design: Design
     executor: Executor
     refuse_missing: bool = False
+    # A pass ends with a TooWideError as soon as the levels found make more terms than this.
+    most_terms: float = math.inf
 
     def run(self, reducer: Reducer[T]) -> Total[T]:
         parts = self.source.parts(self.design.fields, self.executor.threads)
         work = partial(_reduce_part, self.design, self.refuse_missing, reducer)
-        return (self.executor.map_reduce(parts, work, add) or Total()).judged()
+        combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
+            _add_within, self.design, self.most_terms
+        )
+        return combine(self.executor.map_reduce(parts, work, combine) or Total(), Total()).judged()
 
     def no_rows(self, tally: Tally) -> InputError:
         causes = []
@@ -88,6 +91,13 @@ class Passes:
         return total.value
 
 
+def _add_within(design: Design, most_terms: float, first: Total[T], later: Total[T]) -> Total[T]:
+    total = first + later
+    if design.categories and (terms := terms_so_far(design, total.tally)) > most_terms:
+        raise TooWideError(terms)
+    return total
+
+
 def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part: Part) -> Total[T]:
     def totals() -> Iterator[Total[T]]:
         for batch in part.batches():
@@ -97,7 +107,7 @@ def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part
             if batch.rows and (whole := _attempt(design, batch, reducer.in_place)):
                 yield whole
                 continue
-            for piece in batch.split(batch_rows(len(design.products)) // 2):
+            for piece in batch.split(batch_rows(design.width) // 2):
                 yield _reduce_piece(design, refuse_missing, reducer, piece)
 
     return reduce_pairwise(totals(), add) or Total()
@@ -135,7 +145,7 @@ def _attempt(
 
 def _overflow(design: Design, batch: Batch) -> InputError:
     for term in design.products:
-        values = numeric_product(term, batch)
+        values = None if design.whole_width else numeric_product(term, batch)
         if values is not None and not np.isfinite(values).all():
             name = quote(":".join(factor.name for factor in term))
             place = batch.place(int(np.isfinite(values).argmin()))

@@ -95,6 +95,11 @@ class Summary:
     def diagonal(self) -> Floats:
         return self.squares.hi
 
+    @property
+    def is_precise(self) -> bool:
+        """Whether it was summed in double-double."""
+        return bool((self.error**2 <= 2.0**-70 * self.diagonal).all())
+
     def positions(self, term: int, levels: Sequence[tuple[Level, ...]], absent: int) -> Integers:
         """The column of each of a coded term's levels."""
         return np.array([self.position.get((term, key), absent) for key in levels], dtype=np.intp)
@@ -141,6 +146,10 @@ class Summary:
         error = scaled.error.copy()
         error[moved] += np.abs(delta.hi) * error[0]
         return Summary(shift, exponent, error, self.keys, panel, scaled.pairs)
+
+    def aligned(self, whole: Summary) -> Summary:
+        """With the columns, shifts and scales of a summary that holds these rows and more."""
+        return self.shifted(whole.shift)._widened(whole.keys)._rescaled(whole.exponent)
 
     def __add__(self, other: Summary) -> Summary:
         """The summary of both sets of rows. Probes describe one set, so they are not kept."""

@@ -1,0 +1,1 @@
+"""What each solver costs for a shape of data, and which one to use."""

@@ -1,0 +1,52 @@
+"""Fitting by the normal equations."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from lineal._errors import InputError
+from lineal._executor import blas_threads_for
+from lineal._fitted import ExactFit
+from lineal._inference.cautions import about_data, about_exact
+from lineal._inference.robust import with_robust_errors
+from lineal._run.options import FitOptions
+from lineal._solvers.exact import solve_exactly
+from lineal._solvers.solution import solution_of
+from lineal._summary.passes import Passes
+from lineal._text import quoted_listing
+
+
+def fit_exactly(options: FitOptions, passes: Passes, float32: Collection[str]) -> ExactFit:
+    penalty = options.penalty
+    attempt = solve_exactly(options.exact, passes, penalty, options.search)
+    fitted = ExactFit(
+        passes.design,
+        attempt.total.tally,
+        replace(penalty, ridge=attempt.curve.best) if attempt.curve else penalty,
+        attempt.summary,
+        solution_of(attempt.factors, attempt.accuracy),
+        options.standard_errors,
+        curve=attempt.curve,
+    )
+    _require_representable(fitted)
+    if options.is_robust:
+        with blas_threads_for(attempt.factors.system.size, passes.executor):
+            fitted = with_robust_errors(fitted, attempt.factors, passes)
+    found = about_exact(fitted, attempt, float32)
+    return replace(fitted, warnings=(*attempt.total.notes, *about_data(fitted), *found))
+
+
+def _require_representable(fitted: ExactFit) -> None:
+    solution = fitted.solution
+    if math.isinf(fitted.tally.weight):
+        raise InputError("The sum of the weights lies beyond the range of float64. Rescale them.")
+    sizes = [solution.residual_norm, solution.explained_norm]
+    names = np.array(fitted.coefficient_names, dtype=object)
+    beyond = list(names[~np.isfinite(solution.estimates + solution.unit_errors)])
+    if beyond or not np.isfinite(sizes).all():
+        raise InputError(
+            f"The results for {quoted_listing(beyond or [fitted.design.target.name])} lie beyond "
+            "the range of float64. Rescale the data."
+        )

@@ -1,0 +1,29 @@
+"""A source that adds columns to another."""
+
+from collections.abc import Sequence
+
+from lineal._sources.base import Source
+from lineal._sources.profile import Profile
+
+
+class Wrapped(Source):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.name, self.repeatable = source.name, source.repeatable
+        self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
+        self.row_entries = source.row_entries
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._source.names
+
+    @property
+    def rows(self) -> int | None:
+        return self._source.rows
+
+    @property
+    def size(self) -> int | None:
+        return self._source.size
+
+    def profile(self, name: str) -> Profile:
+        return self._source.profile(name)
