@@ -1,9 +1,11 @@
-"""The planner's choices and estimates beside measured times, and the figure of the solvers' costs."""
+"""The planner's choices and estimates beside measured times, and the figure of costs."""
 
 import time
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import problems
@@ -34,9 +36,9 @@ LONGEST_SECONDS = 30
 
 
 def timed(call):
-    """The best of up to three runs, and the result."""
+    """The best of two or three runs, and the result."""
     times = []
-    while len(times) < 3 and sum(times) < 6:
+    while len(times) < 2 or (len(times) < 3 and sum(times) < 6):
         time.sleep(0.2)
         start, result = time.perf_counter(), call()
         times.append(time.perf_counter() - start)
@@ -44,15 +46,23 @@ def timed(call):
 
 
 def seconds_per_pass(fit, solver, passes):
-    """From the difference between a long and a short run."""
-    short, long = (timed(partial(fit, solver=solver(count))) for count in (2, passes))
-    return (long[0] - short[0]) / (len(long[1].history) - len(short[1].history))
+    """The median time between two reports to the progress bar."""
+    times = []
+    with patch("lineal._run.progress._bar", lambda *_: nullcontext(lambda *said: note(said))):
+
+        def note(said):
+            if len(said) > 1:
+                times.append(time.perf_counter())
+
+        fit(solver=solver(passes))
+    return np.median(np.diff(times))
 
 
 def run():
     warnings.simplefilter("ignore")
     print(
-        "\n| Shape | Auto | Auto, s | Exact, s | CG, s | Auto ÷ best allowed | Estimate ÷ measured: exact | CG pass | SGD epoch |"
+        "\n| Shape | Auto | Auto, s | Exact, s | CG, s | Auto ÷ best allowed "
+        "| Estimate ÷ measured: exact | CG pass | SGD epoch |"
     )
     print("| --- | --- |" + " ---: |" * 7)
     for rows, columns, entries in GRID:
@@ -68,7 +78,7 @@ def run():
             "exact" in seconds and exact["seconds"] / seconds["exact"],
             cg["seconds_per_pass"] / seconds_per_pass(fit, lambda k: lineal.CG(0, k), 40),
             sgd["seconds_per_pass"]
-            / seconds_per_pass(fit, lambda k: lineal.SGD(epochs=k, tol=0), 6),
+            / seconds_per_pass(fit, lambda k: lineal.SGD(epochs=k, tol=1e-30), 6),
         ]
         cells = [
             seconds["auto"],

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import add
+from operator import add, contains
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from lineal._descent.moments import Moments, Roles
 from lineal._descent.rows import MANY_ROWS, SAMPLE_ROWS, Packer, Rows
 from lineal._descent.windows import Windows
 from lineal._design.block import block_of, dense_columns, with_derived
-from lineal._design.coding import Column, columns_of, sorted_levels
+from lineal._design.coding import Column, coded_levels, sorted_levels
 from lineal._design.design import Design, numerics_of
 from lineal._design.screen import Tally, complete_rows, looks_complete, tally_used, usable_rows
 from lineal._errors import InputError
@@ -244,11 +245,15 @@ def roles_of(design: Design, tally: Tally, keys: Sequence[LevelKey]) -> Roles:
     numeric_terms = [bool(numerics_of(term)) for term in design.coded_terms]
     leading = 1 + (design.whole_width or len(design.dense_terms))
     is_numeric = np.concatenate([np.ones(leading, bool), [numeric_terms[t] for t, _ in keys]]) > 0
-    is_free = np.arange(len(is_numeric)) < leading
-    if keys:
-        columns = columns_of(design, sorted_levels(design, tally))
-        positions = parameter_positions(design, columns, keys)
-        is_free[positions[positions > 0]] = True
+    kept = coded_levels(design, sorted_levels(design, tally)).items()
+    allowed = [
+        list(map(set, levels))
+        for term, levels in kept
+        if levels
+        for _ in range(math.prod(factor.degree or 1 for factor in term))
+    ]
+    has_slope = [all(map(contains, allowed[term], levels)) for term, levels in keys]
+    is_free = np.concatenate([np.ones(leading, bool), has_slope]) > 0
     is_free[0] = design.intercept
     return Roles(dense_count(design), is_free, is_numeric)
 

@@ -15,7 +15,7 @@ from lineal._kernels.doubledouble import Floats
 from lineal._solvers.system import Penalty
 
 _TILE_VALUES = 2**22
-_REFINEMENTS = 2
+_REFINEMENTS = 1
 
 
 def solve_dual(problem: Problem, penalty: Penalty) -> Floats | None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -174,7 +175,9 @@ def tally_used(design: Design, batch: Batch) -> Tally:
     for factor in design.categories:
         coded = batch[factor.field]
         totals = np.bincount(coded.codes, weights, len(coded.levels)).tolist()
-        levels[factor.name] = +Counter(dict(zip(coded.levels, totals, strict=True)))
+        levels[factor.name] = Counter(
+            dict(compress(zip(coded.levels, totals, strict=True), totals))
+        )
     if weights is None:
         return Tally(batch.rows, weight=float(batch.rows), levels=levels)
     log_weight = float(np.log(weights).sum())

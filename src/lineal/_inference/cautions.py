@@ -15,6 +15,8 @@ from lineal._sources.totals import TOTAL_LABEL
 from lineal._text import counted, listing, quote, quoted_listing
 
 _FEW_CLUSTERS = 10
+# More levels than this are identifiers, which nobody typed.
+_COMPARED_LEVELS = 100_000
 _FLOAT32_ROUNDING = 2.0**-23
 
 
@@ -91,6 +93,8 @@ def _about_levels(fitted: Fitted) -> Iterator[str]:
                 f"{name} has the one level {quote(level_name(levels[0]))}, "
                 "so its effect is not estimable."
             )
+        if len(levels) > _COMPARED_LEVELS:
+            continue
         totals = [level for level in levels if TOTAL_LABEL.fullmatch(str(level))]
         if any("total" in str(level).lower() for level in totals):
             yield (

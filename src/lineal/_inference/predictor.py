@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -142,8 +143,7 @@ class Predictor:
         """A term's slopes by level. Each axis ends in the effects of unseen and missing levels."""
         factors = categories_of(term)
         table = np.zeros([len(self._position[factor]) for factor in factors])
-        for levels, slope in self._slopes[term].items():
-            table[self._cell(term, levels)] = slope
+        table[self._cells(term, self._slopes[term])] = list(self._slopes[term].values())
         for axis, factor in enumerate(factors):
             weights = self.fitted.tally.levels[factor.name]
             shares = [weights[level] for level in self._position[factor]]
@@ -156,14 +156,16 @@ class Predictor:
 
     def _empty_cell_table(self, number: int, term: Term) -> Mask:
         empty = np.ones([len(self._position[factor]) for factor in categories_of(term)], bool)
-        for owner, levels in self.fitted.keys:
-            if owner == number:
-                empty[self._cell(term, levels)] = False
+        seen = [levels for owner, levels in self.fitted.keys if owner == number]
+        empty[self._cells(term, seen)] = False
         return np.pad(empty, (0, 2))
 
-    def _cell(self, term: Term, levels: tuple[Level, ...]) -> tuple[int, ...]:
-        pairs = zip(categories_of(term), levels, strict=True)
-        return tuple(self._position[factor][level] for factor, level in pairs)
+    def _cells(self, term: Term, keys: Collection[tuple[Level, ...]]) -> tuple[Integers, ...]:
+        known = [self._position[factor] for factor in categories_of(term)]
+        return tuple(
+            np.array([position[levels[axis]] for levels in keys], np.intp)
+            for axis, position in enumerate(known)
+        )
 
     def _level_positions(
         self, factor: Factor, batch: Batch, unseen: Counter[tuple[str, str | None]]

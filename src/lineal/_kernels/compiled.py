@@ -12,6 +12,7 @@ _TILE = 256
 _PITCH = _TILE + 8
 _TILES_PER_FLUSH = 16
 _LANES = 64
+_BAND_VALUES = 2**19
 
 # A tile is summed in at least two vector lanes; the rest is shifting, weighting and flushing.
 GRAM_ROUNDING = (_TILE // 2 + _TILES_PER_FLUSH + 8) * UNIT
@@ -157,16 +158,22 @@ def _sparse_gram(arrays: Any, sums: Floats, hi: Floats, lo: Floats) -> None:
         sums[last, last, 0], sums[last, last, 1] = _add_product(
             sums[last, last, 0], sums[last, last, 1], pull_hi, pull_lo, y_hi, y_lo
         )
-        stop = np.uint64(indptr[row + 1])
-        for at in range(np.uint64(indptr[row]), stop):
-            i, value = np.uint64(indices[at] + 1), values[at]
-            a_hi = weight * value
-            a_lo = fma(weight, value, -a_hi)
-            _add_to(sums, 0, i, weight, 0.0, value)
+        for at in range(indptr[row], indptr[row + 1]):
+            _add_to(sums, 0, indices[at] + 1, weight, 0.0, values[at])
             # The target's products go to the last row, where they lie side by side.
-            _add_to(sums, last, i, pull_hi, pull_lo, value)
-            for other in range(at, stop):
-                _add_to(sums, i, np.uint64(indices[other] + 1), a_hi, a_lo, values[other])
+            _add_to(sums, last, indices[at] + 1, pull_hi, pull_lo, values[at])
+    # The sums are filled a band at a time, which stays in the cache.
+    band, cursors = max(_BAND_VALUES // last, 1), indptr[:-1].copy()
+    for edge in range(band, last + band, band):
+        for row in range(len(weights)):
+            at, stop = cursors[row], indptr[row + 1]
+            while at < stop and indices[at] < edge:
+                i, a_hi = np.uint64(indices[at] + 1), weights[row] * values[at]
+                a_lo = fma(weights[row], values[at], -a_hi)
+                for other in range(np.uint64(at), np.uint64(stop)):
+                    _add_to(sums, i, np.uint64(indices[other] + 1), a_hi, a_lo, values[other])
+                at += 1
+            cursors[row] = at
     sums[1:last, last] = sums[last, 1:last]
     for j in range(last + 1):
         for k in range(j, last + 1):

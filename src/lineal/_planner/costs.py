@@ -1,7 +1,7 @@
 """Each solver's work and memory. The constants are fitted to `make bench SUITES=planner`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lineal._planner.rates import Work
 
@@ -61,11 +61,15 @@ def costs(shape: Shape) -> dict[str, Cost]:
 def primal_cost(shape: Shape) -> Cost:
     n, m, dense, entries = shape.rows, float(shape.terms), shape.dense + 2.0, shape.entries
     pairs = n * entries * (entries / 2 + (dense if shape.is_coded else 2.5))
-    sums = Work(n * dense**2, 8 * n * dense * 3.5, 12 * pairs if shape.is_coded else 5 * pairs)
+    sums = Work(n * dense**2, 8 * n * dense * 2.5, 12 * pairs if shape.is_coded else 2 * pairs)
     if entries and not shape.is_coded:
         as_dense = Work(n * m**2, 8 * n * m * 12)
-        sums = as_dense if 100 * entries**2 > m * (m + 100) else sums + Work(0, 900 * m**2)
-    factoring = Work(2.6 * m**3, 1200 * m**2 + 1200 * dense**2, 3e6 + 2e4 * m)
+        sums = (
+            as_dense
+            if 100 * entries**2 > m * (m + 100)
+            else sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
+        )
+    factoring = Work(3.2 * m**3, 1200 * m**2 + 2500 * dense**2, 1.5e6 + 1e4 * m)
     work = shape.reading + sums.times(10 if shape.is_precise else 1) + factoring
     work += Work(16 * m**3, 400 * m**2).times(shape.folds)
     memory = 8 * m**2 * (8 + 4 * shape.folds)
@@ -75,7 +79,11 @@ def primal_cost(shape: Shape) -> Cost:
 def dual_cost(shape: Shape) -> Cost:
     n = shape.rows
     pairs = (n * shape.entries) ** 2 / max(shape.terms - shape.dense, 1)
-    work = Work(n**2 * shape.dense + n**3 / 2, 8 * n * shape.dense * 30 + 300 * n**2, 25 * pairs)
+    work = Work(
+        n**2 * shape.dense + n**3 / 2,
+        8 * n * shape.dense * 45 + 300 * n**2,
+        15 * pairs + 10 * shape.nonzeros * (shape.entries > 0) + 300 * shape.terms,
+    )
     memory = 8 * (2 * n**2 + 2 * shape.nonzeros * (shape.is_table or shape.entries > 0))
     conjugate = _conjugate_cost(shape)
     operations = n**2 * shape.dense + 2 * pairs + n**3 / 3
@@ -87,24 +95,28 @@ def _conjugate_cost(shape: Shape) -> Cost:
     ratio = min(shape.rows, shape.terms) / max(shape.rows, shape.terms)
     passes = round(min(46 / max(-math.log(ratio), 1e-9) + 4, 1000)) if ratio else 1
     passes *= 1 + 4 * shape.folds
-    each = _pass(shape, dense_factor=1.3, sparse_factor=2.0)
-    once = _loading(shape) + each.times(4)
+    each = _pass(shape, dense_factor=1.6, sparse_factor=0.7 + min(shape.terms / 1e5, 1) / 2)
+    once = _loading(shape) + each.times(6)
     return Cost("O(k · nonzeros)", 4 * passes * shape.nonzeros, _memory(shape), once, each, passes)
 
 
 def _descent_cost(shape: Shape) -> Cost:
-    each = _pass(shape, dense_factor=10.0, sparse_factor=20.0) + Work(scattered=40 * shape.rows)
+    repeated = replace(shape, rows=shape.rows * math.ceil(2048 / shape.rows))
+    each = _pass(repeated, dense_factor=6.0, sparse_factor=9.0 + 10 * min(shape.terms / 1e5, 1))
+    each += Work(0, 3000 * shape.terms, 10 * repeated.rows)
     operations = 8 * _SGD_EPOCHS * shape.nonzeros
     return Cost("O(T · nonzeros)", operations, _memory(shape), _loading(shape), each, _SGD_EPOCHS)
 
 
 def _pass(shape: Shape, dense_factor: float, sparse_factor: float) -> Work:
-    in_order = 8 * shape.rows * shape.dense * dense_factor + 400 * shape.terms
-    return Work(0, in_order, shape.rows * (8 + shape.entries * sparse_factor) + 4e5)
+    # The vectors of a wide matrix outgrow the fastest cache.
+    dense_factor *= 1 + min(shape.dense / 6e4, 1)
+    in_order = 8 * shape.rows * shape.dense * dense_factor + 600 * shape.terms
+    return Work(0, in_order, shape.rows * (3 + shape.entries * sparse_factor) + 3e5)
 
 
 def _loading(shape: Shape) -> Work:
-    naming = shape.terms * 2e4 * shape.is_coded
+    naming = shape.terms * 1e4 * shape.is_coded
     return shape.reading + Work(0, 8 * shape.nonzeros * (30 if shape.is_table else 3), naming)
 
 

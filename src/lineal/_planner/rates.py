@@ -16,7 +16,7 @@ class Work(NamedTuple):
     flops: float = 0.0
     # Read or written in order.
     bytes: float = 0.0
-    # Values fetched or stored by an index.
+    # Values fetched and stored by an index.
     scattered: float = 0.0
 
     def __add__(self, other: "Work") -> "Work":  # type: ignore[override]
@@ -30,29 +30,32 @@ class Work(NamedTuple):
 
 
 # A second's work on two cores of a current server. Choices go by this, never by a clock.
-REFERENCE = Work(flops=1.5e11, bytes=5e10, scattered=2e9)
+REFERENCE = Work(flops=8e10, bytes=3.3e10, scattered=6e8)
 
 
 @cache
 def measured(threads: int) -> Work:
-    """A second's work on this machine, from a fifth of a second of trials."""
-    matrix = np.sin(np.arange(2.0**19)).reshape(2**10, 2**9)
-    streams = np.ones((threads, max(2**24 // threads, 2**20)))
+    """A second's work on this machine, from a third of a second of trials."""
+    matrix = np.sin(np.arange(2.0**21)).reshape(2**12, 2**9)
+    streams = np.ones((threads, max(2**24 // threads, 2**19)))
     table, positions = np.ones(2**17), np.arange(2**20) * 2654435761 % 2**17
+    products = np.ones((threads, 2**9, 2**9))
     out = np.zeros((threads, len(positions)))
 
     with ThreadPoolExecutor(threads) as pool, blas_threads(1):
 
         def rate(amount: float, trial: Callable[[int], object]) -> float:
             best = np.inf
-            for _ in range(4):
+            for _ in range(7):
                 start = time.perf_counter()
                 list(pool.map(trial, range(threads)))
                 best = min(best, time.perf_counter() - start)
             return amount * threads / best
 
         return Work(
-            rate(matrix.size * matrix.shape[1], lambda _: matrix.T @ matrix),
+            rate(
+                matrix.size * matrix.shape[1], lambda at: np.matmul(matrix.T, matrix, products[at])
+            ),
             rate(streams[0].nbytes, lambda at: streams[at] @ streams[at]),
-            rate(len(positions), lambda at: table.take(positions, out=out[at], mode="wrap")),
+            rate(len(positions) / 2, lambda at: table.take(positions, out=out[at], mode="wrap")),
         )

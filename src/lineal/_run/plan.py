@@ -20,7 +20,7 @@ from lineal._summary.passes import Passes
 # What a pipe is taken to hold, and how far a plan reads to count levels.
 _ASSUMED_ROWS = 1_000_000
 # Reading a byte of a file costs about this many scattered values.
-_FILE_BYTE = 3.0
+_FILE_BYTE = 1.0
 
 
 @dataclass(frozen=True)

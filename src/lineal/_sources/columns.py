@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,8 @@ from lineal._text import quote
 # For text in a typed source, where a string such as "NA" was put there on purpose.
 _TYPED = Notation(decimal=None, default_markers=False)
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
+# ASCII without a colon has one spelling.
+_PLAIN_WORD = "[ -9;-~]*"
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -173,6 +175,8 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     except CellError as error:
         error.row = int((positions == error.row).argmax())
         raise
+    if len(distinct := set(levels)) == len(levels) and None not in distinct:
+        return Coded(positions, cast(list[Level], levels))
     codes: dict[Level, int] = {}
     return Coded(recode(positions, levels, codes), list(codes))
 
@@ -186,6 +190,8 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
         numbers = _numbers(values, "number", notation).tolist()
         return [_code(row, *pair) for row, pair in enumerate(zip(spelled, numbers, strict=True))]
     markers = {None, *notation.markers}
+    if kind == "text" and from_text and arrow.matching(values, _PLAIN_WORD).all():
+        return [None if word in markers else word for word in spelled]
     words = [None if v in markers or v != v else level_name(v) for v in spelled]
     if kind == "text":
         return [word and _canonical(word) for word in words]

@@ -68,7 +68,7 @@ class Passes:
 
     def run(self, reducer: Reducer[T]) -> Total[T]:
         parts = self.source.parts(self.design.fields, self.executor.threads)
-        work = partial(_reduce_part, self.design, self.refuse_missing, reducer)
+        work = partial(_reduce_part, self.design, self.refuse_missing, self.most_terms, reducer)
         combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
             _add_within, self.design, self.most_terms
         )
@@ -93,17 +93,26 @@ class Passes:
 
 def _add_within(design: Design, most_terms: float, first: Total[T], later: Total[T]) -> Total[T]:
     total = first + later
-    if design.categories and (terms := terms_so_far(design, total.tally)) > most_terms:
-        raise TooWideError(terms)
+    _require_within(design, most_terms, total.tally)
     return total
 
 
-def _reduce_part(design: Design, refuse_missing: bool, reducer: Reducer[T], part: Part) -> Total[T]:
+def _require_within(design: Design, most_terms: float, tally: Tally) -> None:
+    if design.categories and (terms := terms_so_far(design, tally)) > most_terms:
+        raise TooWideError(terms)
+
+
+def _reduce_part(
+    design: Design, refuse_missing: bool, most_terms: float, reducer: Reducer[T], part: Part
+) -> Total[T]:
     def totals() -> Iterator[Total[T]]:
         for batch in part.batches():
             if batch.sheet or batch.notes:
                 yield remarks_on(design, batch)
             batch = with_derived([design.target, *design.derived], batch)
+            if any(len(batch[factor.field].levels) > most_terms for factor in design.categories):
+                complete = complete_rows(design, batch, refuse_missing)[0]
+                _require_within(design, most_terms, tally_used(design, complete))
             if batch.rows and (whole := _attempt(design, batch, reducer.in_place)):
                 yield whole
                 continue
