@@ -5,6 +5,7 @@ import sys
 import warnings
 from functools import partial
 
+import cluster
 import descent
 import measure
 import numpy as np
@@ -72,6 +73,7 @@ def flights():
 SUITES = {
     "sgd": descent.run,
     "wide": wide.run,
+    "cluster": cluster.run,
     "cv": wide.cross_validation,
     "planner": planner.run,
     "planner-figure": planner.figure,

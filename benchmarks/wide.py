@@ -13,6 +13,8 @@ import lineal
 
 ROWS, COLUMNS, ENTRIES = 500_000, 100_000, 30
 GAP = 1e-9
+# Looser tolerances than 10 to the minus this miss the gap, and take minutes to show it.
+LOOSEST = {"uniform": 4, "Zipf": 6.5}
 
 
 def objective(X, y, coef, intercept):
@@ -31,8 +33,8 @@ def gap_of(X, y):
     return lambda solution: abs(objective(X, y, *solution) / best - 1)
 
 
-def by_lineal(X, y):
-    model = lineal.fit(X, y, ridge=1 / ROWS)
+def by_lineal(X, y, solver="auto"):
+    model = lineal.fit(X, y, ridge=1 / ROWS, solver=solver)
     return model.coef, model.intercept
 
 
@@ -41,14 +43,14 @@ def by_scikit_learn(X, y, solver, tol):
     return model.coef_, model.intercept_
 
 
-def quickest_rival(X, y, gap):
+def quickest_rival(X, y, gap, loosest):
     """Of Ridge's solvers for sparse input with an intercept, at the loosest tolerance that does.
 
     "sag" is left out: it does not reach the gap in thousands of passes.
     """
     timed = []
     for solver in ("sparse_cg", "lsqr"):
-        for tol in 10.0 ** -np.arange(4, 12, 0.5):
+        for tol in 10.0 ** -np.arange(loosest, 12, 0.5):
             call, start = partial(by_scikit_learn, X, y, solver, tol), time.perf_counter()
             solution = call()
             seconds = time.perf_counter() - start
@@ -59,14 +61,18 @@ def quickest_rival(X, y, gap):
     return min(timed)[1:]
 
 
-def run():
+def run(spreads=("uniform", "Zipf")):
     warnings.simplefilter("ignore")
     measure.print_heading("Extra")
-    for spread in ("uniform", "Zipf"):
+    for spread in spreads:
         X, y = problems.sparse(ROWS, COLUMNS, ENTRIES, zipf=spread == "Zipf")
         gap, size = gap_of(X, y), (X.data.nbytes + X.indices.nbytes + X.indptr.nbytes) / 1e6
-        calls = dict([("lineal", partial(by_lineal, X, y)), quickest_rival(X, y, gap)])
-        measure.compare(f"{spread}, {size:.0f} MB", calls, gap, rounds=1 if spread == "Zipf" else 3)
+        calls = {
+            "lineal": partial(by_lineal, X, y),
+            "lineal, CG(tol=1e-5)": partial(by_lineal, X, y, lineal.CG(tol=1e-5)),
+            **dict([quickest_rival(X, y, gap, LOOSEST[spread])]),
+        }
+        measure.compare(f"{spread}, {size:.0f} MB", calls, gap, rounds=1 if spread == "Zipf" else 7)
 
 
 def cross_validation():

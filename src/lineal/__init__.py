@@ -1,6 +1,6 @@
 """Linear regression for ten rows or ten billion: fast, and never silently wrong."""
 
-from lineal._api import fit, load, plan, tune
+from lineal._api import fit, load, merge, plan, tune
 from lineal._descent.conjugate import CG
 from lineal._descent.settings import SGD
 from lineal._errors import InputError, LinealError, LinealWarning
@@ -20,6 +20,7 @@ __all__ = [
     "__version__",
     "fit",
     "load",
+    "merge",
     "plan",
     "scan",
     "tune",

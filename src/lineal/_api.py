@@ -13,6 +13,7 @@ from lineal._run.fit import fit_model
 from lineal._run.options import FitOptions
 from lineal._run.plan import Plan, plan_fit
 from lineal._run.tune import Space, tune_model
+from lineal._run.update import merge_models
 from lineal._solvers.exact import Exact
 
 
@@ -36,6 +37,7 @@ def fit(
     seed: int = 0,
     validation: Any = None,
     missing: Literal["drop", "error"] = "drop",
+    client: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Model:
@@ -43,7 +45,8 @@ def fit(
 
     Args:
         data: A matrix, or a table: a path, a glob, a list of paths, `lineal.scan(...)`, a frame,
-            a dict of columns, or an iterator of frames or of (X, y) pairs.
+            a dict of columns, or an iterator of frames or of (X, y) pairs. Dask arrays and frames,
+            and object-store URLs, work too.
         target: A column's name, or a vector.
         features: The columns to use, in this order. By default, all but text identifiers, dates,
             empty columns and an unnamed index.
@@ -64,6 +67,7 @@ def fit(
         seed: For the folds, SGD's start, its order of rows, and the validation split.
         validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
         missing: "drop" leaves out rows with a missing value and warns; "error" refuses them.
+        client: A Dask client, whose workers then read the files or the Dask collection.
         threads: All usable cores by default.
         progress: Whether to show a progress bar. By default, on a terminal.
 
@@ -87,6 +91,7 @@ def fit(
         seed=seed,
         validation=validation,
         missing=missing,
+        client=client,
         threads=threads,
         progress=progress,
     )
@@ -170,6 +175,17 @@ def _require_known(function: str, options: Iterable[str], *excluded: str) -> Non
     known = {field.name for field in fields(FitOptions)}.difference(excluded)
     if unknown := sorted(set(options) - known):
         raise OptionError(f"{function} has no option {unknown[0]!r}.")
+
+
+def merge(models: Iterable[Model]) -> Model:
+    """The exact fit of all the models' rows. They must have the same design and ridge."""
+    listed = list(models) if isinstance(models, Iterable) else None
+    if listed is None or not all(isinstance(model, Model) for model in listed):
+        raise OptionError("merge takes a list of models. Open saved ones with lineal.load.")
+    names = [f"model {number}" for number in range(len(listed))]
+    fitted = merge_models([model._fitted for model in listed], names)
+    warn_caller(fitted.warnings)
+    return Model(fitted)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,12 +1,14 @@
 """Running a function over the parts of a source, in a fixed order."""
 
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any, Protocol, TypeVar
 
@@ -63,7 +65,7 @@ class Threads:
         if self.threads == 1 or len(first) < 2:
             yield from map(work, chain(first, parts))
             return
-        pool = ThreadPoolExecutor(self.threads, "lineal")
+        pool = _pool(self.threads, os.getpid())
         pending: deque[Future[tuple[int, R]]] = deque()
         try:
             for part in chain(first, parts):
@@ -73,7 +75,16 @@ class Threads:
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            running = [future for future in pending if not future.cancel()]
+            # Ctrl-C is answered at once, and the parts under way end unseen.
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                wait(running)
+
+
+@lru_cache(maxsize=4)
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since new threads share one core for their first milliseconds. A fork gets its own."""
+    return ThreadPoolExecutor(threads, "lineal")
 
 
 def reduce_pairwise(items: Iterable[R], combine: Callable[[R, R], R]) -> R | None:
@@ -113,6 +124,6 @@ def blas_threads(count: int) -> Iterator[None]:
             _limits.pop().restore_original_limits()
 
 
-def blas_threads_for(size: int, executor: Executor) -> AbstractContextManager[None]:
+def blas_threads_for(size: int, threads: int) -> AbstractContextManager[None]:
     """For size × size matrices. BLAS threads spin after each call, which only large ones repay."""
-    return blas_threads(executor.threads if size > 500 else 1)
+    return blas_threads(threads if size > 500 else 1)

@@ -12,10 +12,12 @@ from lineal._design.design import Design
 from lineal._design.screen import Tally
 from lineal._errors import LinealError
 from lineal._kernels.doubledouble import Floats, Integers
+from lineal._solvers.exact import Exact
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.folds import Curve
 from lineal._solvers.solution import Solution
 from lineal._solvers.system import Penalty, system_of
+from lineal._sources.base import Fingerprint
 from lineal._summary.summary import LevelKey, Summary
 
 INTERCEPT_NAME = "(Intercept)"
@@ -30,6 +32,8 @@ class Fitted:
     penalty: Penalty
     left_out: tuple[str, ...] = field(default=(), kw_only=True)
     warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    # The files that the rows came from.
+    seen: tuple[Fingerprint, ...] = field(default=(), kw_only=True)
     curve: Curve | None = field(default=None, kw_only=True)
 
     @property
@@ -99,6 +103,7 @@ class ExactFit(Fitted):
     # "classical", "hc0" to "hc3", "cluster" or "none"
     se: str
     robust: Robust | None = None
+    solver: Exact = field(default_factory=Exact)
 
     @property
     def estimates(self) -> Floats:

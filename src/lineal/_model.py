@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lineal import _storage
-from lineal._errors import LinealError, warn_caller
-from lineal._fitted import DescentFit, ExactFit, Fitted, IterativeFit
+from lineal._errors import warn_caller
+from lineal._fitted import ExactFit, Fitted, IterativeFit
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
-from lineal._run.descent import update_by_descent
 from lineal._run.predict import Extras, NewData, Predictions, score_model
+from lineal._run.update import update_model
+from lineal._sources.inputs import is_dask
 
 Unseen = Literal["blank", "average", "error"]
 
@@ -80,8 +81,13 @@ class Model:
         """One prediction for each row of `data`, whose columns are matched by name.
 
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
-        training data, unless `unseen` is "average" (the levels' mean effect) or "error".
+        training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
+        collection gives a lazy Dask array.
         """
+        if is_dask(data):
+            from lineal._run.lazy import predict_lazily
+
+            return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
         (values,) = self._columns(NewData(data), unseen).values()
         return values
 
@@ -127,10 +133,11 @@ class Model:
         return scores
 
     def update(self, data: Any, target: Any = None, *, weights: Any = None) -> "Model":
-        """A new SGD model that has also learned, in one pass, from the rows of `data`."""
-        if not isinstance(self._fitted, DescentFit):
-            raise LinealError(f"A model fitted by {self._fitted.method} cannot be updated.")
-        fitted, warnings = update_by_descent(self._fitted, NewData(data, target, weights))
+        """A new model that also has the rows of `data`, without needing the old ones.
+
+        An exact model becomes the fit of all the rows. An SGD model learns on, in one pass.
+        """
+        fitted, warnings = update_model(self._fitted, NewData(data, target, weights))
         warn_caller(warnings)
         return Model(fitted)
 

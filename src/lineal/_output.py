@@ -1,14 +1,32 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writing files so that a failure leaves the old ones whole, and nothing else behind."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
+from weakref import WeakSet
 
 from lineal._errors import LinealError
 from lineal._text import printable, reason
+
+_drafts: set[Path] = set()
+_folders: WeakSet[TemporaryDirectory[str]] = WeakSet()
+
+
+def temporary_folder() -> TemporaryDirectory[str]:
+    _folders.add(folder := TemporaryDirectory(prefix="lineal-", ignore_cleanup_errors=True))
+    return folder
+
+
+def discard_unfinished() -> None:
+    """For a process that is about to end without unwinding."""
+    for draft in list(_drafts):
+        draft.unlink(missing_ok=True)
+    for folder in list(_folders):
+        folder.cleanup()
 
 
 @contextmanager
@@ -23,6 +41,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             return
         target = named.resolve()
         draft = target.with_name(f".lineal-{os.urandom(6).hex()}.part")
+        _drafts.add(draft)
         try:
             with draft.open("xb") as stream:
                 if target.exists():
@@ -33,5 +52,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+            _drafts.discard(draft)
     except OSError as error:
         raise LinealError(f"Cannot write {printable(str(path))}: {reason(error)}.") from error

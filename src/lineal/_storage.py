@@ -21,10 +21,11 @@ from lineal._errors import InputError
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted, Robust
 from lineal._kernels.doubledouble import DD
 from lineal._output import replacing
+from lineal._solvers.exact import Exact
 from lineal._solvers.folds import Curve
 from lineal._solvers.solution import Solution
 from lineal._solvers.system import Penalty
-from lineal._sources.base import Field
+from lineal._sources.base import Field, Fingerprint
 from lineal._summary.summary import LevelKey, Pairs, Probe, Summary
 from lineal._text import printable, reason
 
@@ -40,12 +41,14 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         "tally": _tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
         "warnings": fitted.warnings,
+        "seen": fitted.seen,
         "curve": fitted.curve and asdict(fitted.curve),
     }
     if isinstance(fitted, ExactFit):
         body |= {
             "solution": _plain(asdict(fitted.solution)),
             "se": fitted.se,
+            "precision": fitted.solver.precision,
             "robust": fitted.robust and _plain(vars(fitted.robust)),
             "summary": _summary_to_json(fitted.summary),
         }
@@ -107,12 +110,14 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
             saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
         summary = _summary_from_json(body["summary"])
         robust = body["robust"] and _robust_from_json(body["robust"])
-        fitted = ExactFit(design, tally, penalty, summary, Solution(**saved), body["se"], robust)
+        solution, solver = Solution(**saved), Exact(body["precision"])
+        fitted = ExactFit(design, tally, penalty, summary, solution, body["se"], robust, solver)
     fitted = replace(
         fitted,
         left_out=tuple(body["left_out"]),
         warnings=tuple(body["warnings"]),
-        curve=Curve(**body["curve"]) if body.get("curve") else None,
+        seen=tuple(Fingerprint(*file) for file in body["seen"]),
+        curve=body["curve"] and Curve(**body["curve"]),
     )
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")
@@ -231,7 +236,8 @@ def _summary_to_json(summary: Summary) -> dict[str, Any]:
         "pairs": _plain({"first": pairs.first, "second": pairs.second})
         | _pair_of_lists(pairs.values),
         "probes": [
-            {"column": column, "vector": probe.vector.tolist(), **_pair_of_lists(probe.product)}
+            {"column": column, "vector": probe.vector.tolist(), "drift": probe.drift}
+            | _pair_of_lists(probe.product)
             for column, probe in summary.probes.items()
         ],
     }
@@ -252,7 +258,9 @@ def _summary_from_json(saved: dict[str, Any]) -> Summary:
             _double_double(pairs, count),
         ),
         {
-            probe["column"]: Probe(np.array(probe["vector"], float), _double_double(probe, size))
+            probe["column"]: Probe(
+                np.array(probe["vector"], float), _double_double(probe, size), probe["drift"]
+            )
             for probe in saved["probes"]
         },
     )

@@ -4,15 +4,18 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from lineal._cli.arguments import build_parser
 from lineal._cli.commands import COMMANDS
 from lineal._errors import LinealError, OptionError
+from lineal._output import discard_unfinished
 from lineal._text import printable, reason
 
-_INTERRUPTED = 130
+_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 def main() -> None:
@@ -21,16 +24,29 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:] or ["--help"]))
+    given = build_parser().parse_args(sys.argv[1:] or ["--help"])
+    signal.signal(signal.SIGTERM, _stop)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _stop)
+    # Signals are handled on the main thread, which a long BLAS call or a silent pipe would hold up.
+    with ThreadPoolExecutor(1) as pool:
+        status = pool.submit(_run, given)
+        while wait([status], timeout=0.1).not_done:
+            pass
+    sys.exit(status.result())
 
 
-def run(arguments: Sequence[str]) -> int:
-    given = build_parser().parse_args(arguments)
+def _stop(number: int, frame: object) -> None:
+    discard_unfinished()
+    if sys.stderr is not None and sys.stderr.isatty():
+        os.write(sys.stderr.fileno(), _SHOW_CURSOR)
+    os._exit(128 + number)
+
+
+def _run(given: Namespace) -> int:
     try:
         COMMANDS[given.command](given)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return _INTERRUPTED
     except LinealError as error:
         _complain(str(error))
         return 2 if isinstance(error, OptionError) else 1

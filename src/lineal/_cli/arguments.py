@@ -29,7 +29,7 @@ def build_parser() -> ArgumentParser:
             "fit",
             "Fit a model and print it.",
             "DATA... (-y COLUMN | --formula TEXT)",
-            [_fitting, _solving, _iterating, _json, _data],
+            [_fitting, _solving, _iterating, _json, _data, _scheduler],
         ),
         (
             "plan",
@@ -40,6 +40,13 @@ def build_parser() -> ArgumentParser:
         ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
         ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
         ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
+        (
+            "update",
+            "Add rows to a model, without the old ones.",
+            "MODEL DATA... -o MODEL",
+            [_model, _updating, _json, _data, _scheduler],
+        ),
+        ("merge", "Join models of different rows.", "MODEL... -o MODEL", [_merging, _json]),
         ("show", "Print a saved model.", "MODEL", [_model, _json]),
     ):
         command = commands.add_parser(
@@ -61,7 +68,7 @@ def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
     either("--formula", metavar="TEXT", help='as in R: "log(y) ~ a * b + C(year)"')
     add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
     if fits:
-        add("-o", "--output", metavar="MODEL", help="save the model to this file")
+        _saving(parser)
     add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
@@ -157,11 +164,40 @@ def _predicting(parser: ArgumentParser) -> None:
     _scoring(parser)
 
 
+def _updating(parser: ArgumentParser) -> None:
+    _saving(parser)
+    _roles(parser)
+    parser.add_argument("--force", action="store_true", help="take a file that was seen before")
+
+
+def _merging(parser: ArgumentParser) -> None:
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="exact models of one design")
+    _saving(parser)
+
+
+def _saving(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=_file, metavar="MODEL", help="the file to save to")
+
+
+def _file(text: str) -> str:
+    if text == "-" or "://" in text:
+        raise ArgumentTypeError("it needs a local file's name. For standard output, use --json")
+    return text
+
+
+def _scheduler(parser: ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="read the files on a Dask cluster")
+
+
 def _scoring(parser: ArgumentParser) -> None:
+    _roles(parser)
+    _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
+
+
+def _roles(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-y", "--target", metavar="COLUMN", help="the true values (default: as in the fit)")
     add("--weights", metavar="COLUMN", help="the column of weights (default: as in the fit)")
-    _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
 
 
 def _model(parser: ArgumentParser) -> None:
@@ -174,7 +210,7 @@ def _json(parser: ArgumentParser) -> None:
 
 def _data(parser: ArgumentParser, count: str = "+") -> None:
     add = parser.add_argument
-    add("data", nargs=count, metavar="DATA", help="files or globs; - is standard input")
+    add("data", nargs=count, metavar="DATA", help="files, globs or URLs; - is standard input")
     add("--threads", type=int, metavar="N", help="default: all usable cores")
     add("--progress", action=BooleanOptionalAction, help="show a bar (default: on a terminal)")
 

@@ -4,7 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -27,21 +27,37 @@ from lineal._run.options import FitOptions
 from lineal._run.plan import plan_fit
 from lineal._run.predict import Extras, NewData, Predictions, score_model
 from lineal._run.tune import Space, tune_model
+from lineal._run.update import merge_models, update_model
 from lineal._solvers.exact import Exact
 from lineal._sources.scan import Scan, scan
-from lineal._text import printable
+from lineal._text import printable, quote, reason
 
 
 def fit(given: Namespace) -> None:
     data = _training_data(given)
     options = _options(given, data, _solver(given))
-    if not given.check:
-        _finish(fit_model(data, given.target, options), given)
-        return
-    if "-" in data.paths:
+    if given.check and "-" in data.paths:
         raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
-    fitted, check = fit_and_check(data, given.target, options)
-    _finish(fitted, given, {"check": check}, format_check(check))
+    with _connected(given.scheduler) as client:
+        options = replace(options, client=client)
+        if given.check:
+            fitted, check = fit_and_check(data, given.target, options)
+            _finish(fitted, given, {"check": check}, format_check(check))
+        else:
+            _finish(fit_model(data, given.target, options), given)
+
+
+def update(given: Namespace) -> None:
+    data, fitted = _training_data(given), _storage.load(given.model)
+    with _connected(given.scheduler) as client:
+        new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
+        fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
+    _finish(fitted, given, warnings=warnings)
+
+
+def merge(given: Namespace) -> None:
+    models = list(map(_storage.load, given.models))
+    _finish(merge_models(models, list(map(printable, given.models))), given)
 
 
 def plan(given: Namespace) -> None:
@@ -97,7 +113,27 @@ def show(given: Namespace) -> None:
     _finish(_storage.load(given.model), given)
 
 
-COMMANDS = {command.__name__: command for command in (fit, plan, tune, predict, score, show)}
+COMMANDS = {
+    command.__name__: command for command in (fit, update, merge, plan, tune, predict, score, show)
+}
+
+
+def _connected(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise LinealError("--scheduler needs Dask: install lineal with its extra [dask].") from None
+    try:
+        client: Any = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise LinealError(
+            f"No Dask scheduler answers at {quote(address)}: {reason(error)}."
+        ) from None
+    if not client.nthreads():
+        _warn([f"The cluster at {quote(address)} has no workers yet. Waiting for one."])
+    return client  # type: ignore[no-any-return]
 
 
 def _scan(given: Namespace) -> Scan:
@@ -106,19 +142,18 @@ def _scan(given: Namespace) -> Scan:
 
 
 def _require_other_file(output: str | None, data: Scan, *others: str) -> None:
-    from lineal._sources.files import expand
+    from lineal._sources.locations import find_files
 
     if output is not None and Path(output).is_file():
-        inputs = [*expand(data), *map(Path, others)]
+        inputs = [Path(file.path) for file in find_files(data) if file.store is None]
+        inputs += map(Path, others)
         if any(path.exists() and path.samefile(output) for path in inputs):
             raise LinealError(f"{printable(output)} is an input too. Give -o another file.")
 
 
 def _training_data(given: Namespace) -> Scan:
     data = _scan(given)
-    if given.output == "-":
-        raise OptionError("-o needs a file's name. For the results on standard output, use --json.")
-    others = [given.validation] if isinstance(given.validation, str) else []
+    others = [given.validation] if isinstance(vars(given).get("validation"), str) else []
     _require_other_file(given.output, data, *others)
     return data
 
@@ -149,14 +184,18 @@ def _options(given: Namespace, data: Scan | None, solver: str | Exact | CG | SGD
 
 
 def _finish(
-    fitted: Fitted, given: Namespace, more: dict[str, Any] | None = None, more_text: str = ""
+    fitted: Fitted,
+    given: Namespace,
+    more: dict[str, Any] | None = None,
+    more_text: str = "",
+    warnings: Iterable[str] | None = None,
 ) -> None:
     try:
         if getattr(given, "output", None) is not None:
             _storage.save(fitted, given.output)
     finally:
         # A long fit is not lost because its file could not be written.
-        _warn(fitted.warnings)
+        _warn(fitted.warnings if warnings is None else warnings)
         if given.json:
             print(_json(results(fitted) | (more or {})))
         else:

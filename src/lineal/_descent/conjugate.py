@@ -21,7 +21,7 @@ from lineal._solvers.system import Penalty
 
 # Up to this width, the gap to the best loss is cheap to bound, and so it is checked too.
 _CHECKED_COLUMNS = 256
-_BASIS_VALUES = 2**20
+_BASIS_VALUES, _LEAST_BASIS = 2**20, 16
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ def solve_by_conjugates(
     theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
     total_square = float(moments.variance[-1] + (moments.mean[-1] - coordinates.centre[-1]) ** 2)
     room = max(_BASIS_VALUES, int(problem.entries * moments.rows) // 16) // len(theta)
+    room = room if room >= _LEAST_BASIS else 0
     basis = np.empty((min(room, len(theta), solver.max_iterations), len(theta)))
     history: list[Epoch] = []
     tol, top, previous = float(solver.tol), 1.0, math.inf

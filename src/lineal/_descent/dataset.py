@@ -11,7 +11,7 @@ from operator import add, contains
 import numpy as np
 
 from lineal._descent.moments import Moments, Roles
-from lineal._descent.rows import MANY_ROWS, SAMPLE_ROWS, Packer, Rows
+from lineal._descent.rows import KERNEL_DTYPES, MANY_ROWS, SAMPLE_ROWS, Packer, Rows
 from lineal._descent.windows import Windows
 from lineal._design.block import block_of, dense_columns, with_derived
 from lineal._design.coding import Column, coded_levels, sorted_levels
@@ -24,8 +24,6 @@ from lineal._sources.base import Batch, Part, batch_rows
 from lineal._sources.streams import joined
 from lineal._summary.passes import Passes, Total, remarks_on
 from lineal._summary.summary import LevelKey
-
-_KERNEL_DTYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8")))
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,7 @@ class Reader:
             return None
         batch = with_derived([design.target], batch)
         matrix, vectors = dense_columns(design, batch)
-        if vectors or not (design.whole_width or matrix.dtype in _KERNEL_DTYPES):
+        if vectors or not (design.whole_width or matrix.dtype in KERNEL_DTYPES):
             return None
         self.total = Total()
         found = self._read_matrix(batch, trusting)
@@ -143,13 +141,7 @@ class Reader:
             yield from part.batches()
 
     def _read_matrix(self, batch: Batch, trusting: bool) -> tuple[Rows, Moments] | None:
-        design, matrix = self._design, dense_columns(self._design, batch)[0]
-        if isinstance(matrix, np.ndarray) and matrix.dtype not in _KERNEL_DTYPES:
-            matrix = matrix.astype(np.float64)
-        weights = None if design.weights is None else batch[design.weights]
-        rows = Rows.in_place(matrix, batch[design.target.field], weights, np.arange(batch.rows))
-        if design.cluster:
-            rows = replace(rows, folds=self.packer.fold_numbers(batch[design.cluster]))
+        design, rows = self._design, self.packer.in_place(self._design, batch)
         moments, dropped = self._estimate(rows) if trusting else None, Tally()
         moments = moments or Moments.of(rows, self.size, self._quiet)
         if not (looks_complete(design, batch) and np.isfinite(moments.variance).all()):
@@ -177,8 +169,8 @@ class Reader:
             return
         passes, design = self._passes, self._design
         parts = passes.source.parts(design.fields, passes.executor.threads)
-        screen = partial(_screen, design, passes.refuse_missing)
-        for results in passes.executor.map(parts, screen):
+        screening = partial(screen, design, passes.refuse_missing)
+        for results in passes.executor.map(parts, screening):
             for batch, dropped in results:
                 self.total += dropped
                 if rng and held_out and spare:
@@ -191,12 +183,7 @@ class Reader:
                     spare.add(self.packer.pack(block_of(design, held), learns=False))
 
     def measure(self, rows: Rows) -> Moments:
-        moments = Moments.of(rows, self.size, self._quiet)
-        if not np.isfinite(moments.variance).all():
-            raise InputError(
-                "The squares of the data lie beyond float64. Rescale it, or use the exact solver."
-            )
-        return moments
+        return measured(rows, self.size, self._quiet)
 
     def require_rows(self) -> None:
         if not self.total.tally.rows:
@@ -222,6 +209,15 @@ class Reader:
         weights = {column: batch[column][used]} if column else {}
         counted = tally_used(self._design, Batch(len(used), weights, batch.place))
         return replace(dropped, rows=0, weight=0.0, log_weight=0.0) + counted
+
+
+def measured(rows: Rows, size: int, executor: Executor) -> Moments:
+    moments = Moments.of(rows, size, executor)
+    if not np.isfinite(moments.variance).all():
+        raise InputError(
+            "The squares of the data lie beyond float64. Rescale it, or use the exact solver."
+        )
+    return moments
 
 
 def dense_count(design: Design) -> int:
@@ -262,7 +258,7 @@ def _held_out(rng: np.random.Generator, rows: int, share: float) -> np.typing.ND
     return rng.permutation(rows) < int(share * rows + rng.random())
 
 
-def _screen(design: Design, refuse_missing: bool, part: Part) -> list[tuple[Batch, Total[None]]]:
+def screen(design: Design, refuse_missing: bool, part: Part) -> list[tuple[Batch, Total[None]]]:
     results = []
     for batch in part.batches():
         remarks: Total[None] = remarks_on(design, batch)

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from operator import add
 
 import numpy as np
 
@@ -21,6 +20,7 @@ _ALIASED_CURVATURE = RANK_TOLERANCE**2
 # In multiply-adds for a subset's cross-products: what is always affordable, and what never is.
 _CHEAP, _DEAR = 2e9, 4e11
 _TRIES_PER_SUBSET = 3
+_TILE_ROWS = 4096
 
 
 class GapBound:
@@ -81,14 +81,8 @@ class GapBound:
         objective = self._objective
         matrix = np.diag(objective.coordinates.penalty)
         matrix = matrix if basis is None else basis @ matrix @ basis.T
-        work = partial(_products, objective.coordinates, basis)
-        for rows in objective.windows():
-            subset = rows.using(rows.used[:: max(self._stride, self._least_stride)])
-            products = objective.executor.map_reduce(
-                subset.split(-(-subset.size // 4096)), work, add
-            )
-            matrix += np.asarray(products) / objective.moments.weight
-        return matrix
+        stride = max(self._stride, self._least_stride)
+        return matrix + objective.mean_of(partial(_products, objective.coordinates, basis, stride))
 
 
 def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
@@ -97,10 +91,15 @@ def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
     return values, (vectors / np.sqrt(curvature)).T
 
 
-def _products(coordinates: Coordinates, basis: Floats | None, rows: Rows) -> Floats:
+def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Rows) -> Floats:
     from lineal._kernels.compiled_descent import fill_weighted
 
-    tile = np.zeros((rows.size, len(coordinates.scale)))
-    fill_weighted(rows.arrays, rows.used, coordinates.centre, coordinates.scale, tile)
-    tile = tile if basis is None else tile @ basis.T
-    return tile.T @ tile
+    size, subset = len(coordinates.scale), rows.used[::stride]
+    total = np.zeros((size, size))
+    for start in range(0, len(subset), _TILE_ROWS):
+        used = subset[start : start + _TILE_ROWS].copy()
+        tile = np.zeros((len(used), size))
+        fill_weighted(rows.arrays, used, coordinates.centre, coordinates.scale, tile)
+        tile = tile if basis is None else tile @ basis.T
+        total += tile.T @ tile
+    return total

@@ -30,11 +30,9 @@ class Moments:
 
     @staticmethod
     def of(rows: Rows, size: int, executor: Executor) -> Moments:
-        found: Moments | None = executor.map_reduce(
-            pieces(rows, size), partial(_measure, size), add
-        )
-        assert found is not None
-        return found
+        """Of weight 0, if there are no rows."""
+        found = executor.map_reduce(rows.pieces(size), partial(_measure, size), add)
+        return found or _no_moments(size)
 
     def widened(self, size: int) -> Moments:
         """With new sparse columns, which were zero on these rows."""
@@ -43,6 +41,8 @@ class Moments:
         return Moments(self.rows, self.weight, *wider)
 
     def __add__(self, other: Moments) -> Moments:
+        if not self.rows or not other.rows:
+            return self if self.rows else other
         weight = self.weight + other.weight
         share, gap = other.weight / weight, other.mean - self.mean
         return Moments(
@@ -54,15 +54,15 @@ class Moments:
         )
 
 
-def pieces(rows: Rows, size: int) -> list[Rows]:
-    """Shares for threads. They depend on the data alone, so that results do not vary with cores."""
-    work = rows.size * (rows.dense.shape[1] + rows.entries_per_row + 1)
-    return rows.split(int(np.clip(work // max(2**20, 8 * size), 1, 32)))
+def _no_moments(size: int) -> Moments:
+    return Moments(0, 0.0, *np.zeros((3, size + 1)))
 
 
 def _measure(size: int, rows: Rows) -> Moments:
     from lineal._kernels.compiled_descent import add_moments
 
+    if not rows.size:
+        return _no_moments(size)
     shift, sums, early = np.zeros(size + 1), np.zeros((3, size + 1)), rows.used[:31]
     # A median makes a constant column exactly zero.
     shift[1 : rows.dense.shape[1] + 1] = np.median(rows.dense[early], axis=0)

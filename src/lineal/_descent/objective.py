@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._descent.moments import Coordinates, Moments, pieces
+from lineal._descent.moments import Coordinates, Moments
 from lineal._descent.rows import MANY_ROWS, Rows
 from lineal._descent.settings import SGD
 from lineal._errors import LinealError
@@ -54,11 +54,14 @@ class Objective:
     def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
         """L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
         centre, scale, penalty = vars(self.coordinates).values()
-        total, work = np.zeros(len(theta) + 1), partial(_sums, centre, theta * scale, target_share)
-        for rows in self.windows():
-            total += np.asarray(self.executor.map_reduce(pieces(rows, len(theta)), work, add))
-        total /= self.moments.weight
+        total = self.mean_of(partial(_sums, centre, theta * scale, target_share))
         return float(total[-1] + penalty @ theta**2) / 2, total[:-1] * scale + penalty * theta
+
+    def mean_of(self, work: Callable[[Rows], Floats]) -> Floats:
+        """The sum of `work` over all the rows, divided by their weight."""
+        size = len(self.coordinates.scale)
+        sums = (self.executor.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
+        return np.asarray(sum(part for part in sums if part is not None) / self.moments.weight)
 
     def choose_step(self, solver: SGD, rows: Rows) -> Step:
         """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""

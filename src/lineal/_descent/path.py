@@ -25,13 +25,13 @@ _PATH_TOLERANCE = 1e-7
 def validate_by_conjugates(
     solver: CG,
     problem: Problem,
-    folds: Sequence[Moments | None],
+    folds: Sequence[Moments],
     strengths: Sequence[float] | None,
     standardize: bool,
     report: Callable[[Epoch], None],
 ) -> tuple[Curve, bool]:
     """The curve, and whether every fit behind it converged. `folds` has each one's moments."""
-    present = {number: moments for number, moments in enumerate(folds) if moments}
+    present = {number: moments for number, moments in enumerate(folds) if moments.rows}
     require_folds(len(present))
     trained, held = [], []
     for number, moments in present.items():
@@ -68,18 +68,16 @@ def _is_level(scores: Floats) -> bool:
     return len(scores) > _PATIENCE and bool(np.ptp(scores[-_PATIENCE - 1 :]) <= 1e-6 * scores[-1])
 
 
-def fold_moments(problem: Problem, count: int) -> list[Moments | None]:
-    size = len(problem.roles.is_free)
-    found = (
-        [Moments.of(rows, size, problem.executor) for rows in _fold_windows(problem, fold, True)]
-        for fold in range(count)
-    )
-    return [reduce(add, parts) if parts else None for parts in found]
+def fold_moments(problem: Problem, count: int) -> list[Moments]:
+    size, executor = len(problem.roles.is_free), problem.executor
+    return [
+        reduce(add, (Moments.of(rows, size, executor) for rows in _fold_windows(problem, k, True)))
+        for k in range(count)
+    ]
 
 
 def _fold_windows(problem: Problem, fold: int, inside: bool) -> Iterator[Rows]:
-    chosen = (rows.of_fold(fold, inside) for rows in problem.windows())
-    return (rows for rows in chosen if rows.size)
+    return (rows.of_fold(fold, inside) for rows in problem.windows())
 
 
 def _error(problem: Problem, beta: Floats) -> float:

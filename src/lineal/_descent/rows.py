@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lineal._design.block import Block
+from lineal._design.block import Block, block_of
+from lineal._design.design import Design
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import Coded, Level, Numbers, recode
+from lineal._sources.base import Batch, Coded, Level, Numbers, recode
 from lineal._summary.summary import LevelKey
 
 MANY_ROWS = 200_000
 SAMPLE_ROWS = 20_000
 _RUN_ROWS, _RUNS_ABREAST = 8, 64
+KERNEL_DTYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8")))
 _NO_INDICES = np.empty(0, np.int32)
 
 
@@ -40,7 +42,7 @@ class Rows:
 
     @property
     def entries_per_row(self) -> float:
-        return len(self.values) / len(self.target)
+        return len(self.values) / max(len(self.target), 1)
 
     @property
     def weight(self) -> float:
@@ -61,6 +63,15 @@ class Rows:
             return csr_array((self.size, 0))
         arrays = self.values, self.indices, self.indptr
         return csr_array(arrays, (len(self.target), width))[self.used]
+
+    def __sizeof__(self) -> int:
+        """By which Dask's workers know when to spill."""
+        return sum(array.nbytes for array in vars(self).values() if array is not None)
+
+    def pieces(self, size: int) -> list[Any]:
+        """Shares for threads. They depend on the data alone, so results do not vary with cores."""
+        work = self.size * (self.dense.shape[1] + self.entries_per_row + 1)
+        return self.split(2 ** int(np.log2(np.clip(work / max(2**20, 32 * size), 1, 32))))
 
     def using(self, used: Integers) -> Rows:
         return replace(self, used=np.ascontiguousarray(used))
@@ -89,17 +100,6 @@ class Rows:
 
     def split(self, count: int) -> list[Rows]:
         return [self.using(used) for used in np.array_split(self.used, count) if len(used)]
-
-    @staticmethod
-    def in_place(matrix: Any, target: Numbers, weights: Numbers | None, used: Integers) -> Rows:
-        y, w = (
-            np.ascontiguousarray(v, np.float64)
-            for v in (target, () if weights is None else weights)
-        )
-        if isinstance(matrix, np.ndarray):
-            return Rows(matrix, _NO_INDICES, _NO_INDICES, np.empty(0), y, w, used)
-        values = np.asarray(matrix.data, np.float64)
-        return Rows(np.empty((len(y), 0)), matrix.indptr, matrix.indices, values, y, w, used)
 
 
 class Packer:
@@ -134,6 +134,19 @@ class Packer:
             table[:, edge + number] = lookup[term.codes]
             table[:, edge + terms + number] = 1.0 if term.values is None else term.values
         return table if learns else table[(table[:, edge : edge + terms] >= 0).all(axis=1)]
+
+    def in_place(self, design: Design, batch: Batch) -> Rows:
+        """For a batch whose terms all lie in one matrix."""
+        block, used = block_of(design, batch), np.arange(batch.rows)
+        y = np.ascontiguousarray(block.target, np.float64)
+        w = np.ascontiguousarray(() if block.weights is None else block.weights, np.float64)
+        folds = None if block.clusters is None else self.fold_numbers(block.clusters)
+        matrix = block.matrix
+        if block.is_sparse:
+            arrays = matrix.indptr, matrix.indices, np.asarray(matrix.data, np.float64)
+            return Rows(np.empty((len(y), 0)), *arrays, y, w, used, folds)
+        matrix = matrix if matrix.dtype in KERNEL_DTYPES else matrix.astype(np.float64)
+        return Rows(matrix, _NO_INDICES, _NO_INDICES, np.empty(0), y, w, used, folds)
 
     def rows(self, table: Floats) -> Rows:
         edge, count = self.dense + 2, len(table)

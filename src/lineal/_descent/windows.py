@@ -9,6 +9,7 @@ import numpy as np
 from lineal._descent.rows import Packer, Rows
 from lineal._errors import LinealError
 from lineal._kernels.doubledouble import Floats
+from lineal._output import temporary_folder
 from lineal._text import reason
 
 WINDOW_BYTES = 2**26
@@ -68,7 +69,7 @@ class Windows:
             self._kept.append(self._packer.rows(table))
             return
         try:
-            self._folder = self._folder or TemporaryDirectory(prefix="lineal-")
+            self._folder = self._folder or temporary_folder()
             self._files.append(Path(self._folder.name, f"{len(self._files)}.npy"))
             np.save(self._files[-1], table if self._rng is None else self._rng.permutation(table))
         except OSError as error:

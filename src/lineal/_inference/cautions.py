@@ -76,6 +76,26 @@ def about_exact(fitted: ExactFit, attempt: Attempt, float32: Collection[str]) ->
     yield from _about_accuracy(fitted, attempt)
 
 
+def about_merge(fitted: ExactFit, attempt: Attempt) -> Iterator[str]:
+    """The old rows cannot be read again to win digits back."""
+    remedy = "Fit all the rows at once, or the parts with --precision high."
+    names = np.array(fitted.coefficient_names, dtype=object)[attempt.factors.system.present]
+    solution, accuracy = fitted.solution, attempt.accuracy
+    if doubtful := list(attempt.factors.doubtful):
+        yield (
+            f"The stored sums cannot tell whether {quoted_listing(names[doubtful])} "
+            f"is aliased or only nearly so, so no digit is certain. {remedy}"
+        )
+    elif not accuracy.is_flat:
+        errors = (
+            solution.digits
+            if accuracy.is_perfect_fit or not fitted.df_resid
+            else solution.summary_digits
+        )
+        if (digits := min(solution.digits, errors)) < WANTED_SUMMARY_DIGITS:
+            yield f"The stored sums give the results only {digits:g} digits. {remedy}"
+
+
 def _about_rows(fitted: ExactFit) -> Iterator[str]:
     if not fitted.df_resid:
         terms = counted(len(fitted.coefficient_names), "term")

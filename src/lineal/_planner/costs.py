@@ -25,6 +25,8 @@ class Shape:
     has_ridge: bool = False
     folds: int = 0
     is_precise: bool = False
+    # Whether the rows lie with workers, so that no one of them sees them all.
+    is_spread: bool = False
 
     @property
     def nonzeros(self) -> float:
@@ -33,7 +35,7 @@ class Shape:
     @property
     def suits_dual(self) -> bool:
         is_wide = self.terms > max(self.rows, EXACT_TERMS)
-        return is_wide and self.has_ridge and not self.folds and not self.is_precise
+        return is_wide and self.has_ridge and not (self.folds or self.is_precise or self.is_spread)
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ def _conjugate_cost(shape: Shape) -> Cost:
     """The passes are those for unrelated columns, whose spectrum follows from n and m alone."""
     ratio = min(shape.rows, shape.terms) / max(shape.rows, shape.terms)
     passes = round(min(46 / max(-math.log(ratio), 1e-9) + 4, 1000)) if ratio else 1
+    # With more terms than rows, the penalty adds a second cluster of eigenvalues.
+    passes = round(passes * (2.5 if shape.terms > shape.rows and shape.has_ridge else 1))
     passes *= 1 + 4 * shape.folds
     each = _pass(shape, dense_factor=1.6, sparse_factor=0.7 + min(shape.terms / 1e5, 1) / 2)
     once = _loading(shape) + each.times(6)

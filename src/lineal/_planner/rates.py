@@ -44,11 +44,11 @@ def measured(threads: int) -> Work:
 
     with ThreadPoolExecutor(threads) as pool, blas_threads(1):
 
-        def rate(amount: float, trial: Callable[[int], object]) -> float:
+        def rate(amount: float, trial: Callable[[int], object], at_once: int = threads) -> float:
             best = np.inf
             for _ in range(7):
                 start = time.perf_counter()
-                list(pool.map(trial, range(threads)))
+                list(pool.map(trial, range(at_once)))
                 best = min(best, time.perf_counter() - start)
             return amount * threads / best
 
@@ -57,5 +57,6 @@ def measured(threads: int) -> Work:
                 matrix.size * matrix.shape[1], lambda at: np.matmul(matrix.T, matrix, products[at])
             ),
             rate(streams[0].nbytes, lambda at: streams[at] @ streams[at]),
-            rate(len(positions) / 2, lambda at: table.take(positions, out=out[at], mode="wrap")),
+            # Too short to keep threads in step, and it hardly competes with them.
+            rate(len(positions) / 2, lambda at: table.take(positions, out=out[at], mode="wrap"), 1),
         )

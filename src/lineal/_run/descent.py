@@ -13,7 +13,7 @@ from lineal._descent.settings import SGD
 from lineal._descent.solve import solve_by_descent
 from lineal._errors import InputError, OptionError
 from lineal._executor import Executor, blas_threads
-from lineal._fitted import DescentFit
+from lineal._fitted import DescentFit, Fitted
 from lineal._inference.cautions import about_data, about_descent
 from lineal._run.predict import NewData, open_for
 from lineal._run.progress import epoch_bar, executor_for
@@ -56,17 +56,14 @@ def fit_by_descent(
     return replace(fitted, warnings=(*notes, *about_data(fitted), *about_descent(fitted)))
 
 
-def update_by_descent(fitted: DescentFit, new: NewData) -> tuple[DescentFit, list[str]]:
+def update_by_descent(fitted: DescentFit, passes: Passes) -> tuple[Fitted, list[str]]:
     """The model after one more pass, over new rows, and the warnings about those rows."""
-    source, design = open_for(fitted.design, new)
-    passes = Passes(source, design, executor_for(source, "Learning", new.threads, new.progress))
     descent, quiet = fitted.descent, quiet_executor(passes)
     reader = Reader(passes, quiet, descent.keys)
-    with np.errstate(all="ignore"):
-        earlier = descent, fitted.tally
-        learned = learn_online(
-            descent.solver, descent.seed, fitted.penalty, design, reader, quiet, earlier
-        )
+    earlier, design = (descent, fitted.tally), passes.design
+    learned = learn_online(
+        descent.solver, descent.seed, fitted.penalty, design, reader, quiet, earlier
+    )
     total = reader.total.judged()
     updated = replace(fitted, tally=fitted.tally + total.tally, descent=learned or descent)
     warnings = [*total.notes, *total.tally.warnings()]
@@ -86,10 +83,10 @@ def read_dataset(passes: Passes, solver: SGD, seed: int, validation: Any) -> Dat
             passes.design, NewData(*validation) if is_pair else NewData(validation)
         )
         source.name = "The validation X" if source.name == "X" else source.name
-        other = Passes(source, design, quiet_executor(passes))
+        other = Passes(source, design, executor_for(source, "", passes.executor.threads, False))
     reader = Reader(passes, quiet_executor(passes))
     return reader.dataset(np.random.default_rng([seed, 0]), solver.shuffle, held_out, other)
 
 
 def quiet_executor(passes: Passes) -> Executor:
-    return executor_for(passes.source, "", passes.executor.threads, progress=False)
+    return executor_for(None, "", passes.executor.threads, progress=False)

@@ -12,30 +12,28 @@ from lineal._fitted import ExactFit
 from lineal._inference.cautions import about_data, about_exact
 from lineal._inference.robust import with_robust_errors
 from lineal._run.options import FitOptions
-from lineal._solvers.exact import solve_exactly
+from lineal._solvers.exact import Attempt, Exact, solve_exactly
 from lineal._solvers.solution import solution_of
 from lineal._summary.passes import Passes
 from lineal._text import quoted_listing
 
 
 def fit_exactly(options: FitOptions, passes: Passes, float32: Collection[str]) -> ExactFit:
-    penalty = options.penalty
-    attempt = solve_exactly(options.exact, passes, penalty, options.search)
-    fitted = ExactFit(
-        passes.design,
-        attempt.total.tally,
-        replace(penalty, ridge=attempt.curve.best) if attempt.curve else penalty,
-        attempt.summary,
-        solution_of(attempt.factors, attempt.accuracy),
-        options.standard_errors,
-        curve=attempt.curve,
-    )
-    _require_representable(fitted)
+    attempt = solve_exactly(options.exact, passes, options.penalty, options.search)
+    fitted = model_of(attempt, options.exact, options.standard_errors)
     if options.is_robust:
-        with blas_threads_for(attempt.factors.system.size, passes.executor):
+        with blas_threads_for(attempt.factors.system.size, passes.executor.threads):
             fitted = with_robust_errors(fitted, attempt.factors, passes)
     found = about_exact(fitted, attempt, float32)
     return replace(fitted, warnings=(*attempt.total.notes, *about_data(fitted), *found))
+
+
+def model_of(attempt: Attempt, solver: Exact, se: str) -> ExactFit:
+    solution = solution_of(attempt.factors, attempt.accuracy)
+    shared = attempt.design, attempt.total.tally, attempt.penalty
+    fitted = ExactFit(*shared, attempt.summary, solution, se, solver=solver, curve=attempt.curve)
+    _require_representable(fitted)
+    return fitted
 
 
 def _require_representable(fitted: ExactFit) -> None:

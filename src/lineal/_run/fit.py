@@ -33,6 +33,7 @@ def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
     return replace(
         fitted,
         design=replace(fitted.design, cluster=None) if options.search else fitted.design,
+        seen=passes.source.fingerprints(),
         left_out=tuple(chooser.left_out),
         warnings=(*chooser.notes, *fitted.warnings, *about_curve(fitted)),
     )

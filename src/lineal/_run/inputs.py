@@ -4,10 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lineal._run.progress import cluster_executor
 from lineal._sources.arrays import as_vector
 from lineal._sources.attached import Attached
 from lineal._sources.base import Source
-from lineal._sources.inputs import Expected, is_series, open_source, require_same_order
+from lineal._sources.inputs import (
+    Expected,
+    as_scan,
+    is_dask,
+    is_series,
+    open_source,
+    require_same_order,
+)
 
 _WEIGHTS_VECTOR, _CLUSTER_VECTOR = "(weights)", "(groups)"
 
@@ -23,11 +31,17 @@ class Inputs:
 
 
 def open_inputs(
-    data: Any, expected: Expected, target: Any, weights: Any, cluster: Any = None
+    data: Any,
+    expected: Expected,
+    target: Any,
+    weights: Any,
+    cluster: Any = None,
+    client: Any = None,
 ) -> Inputs:
     """Vectors become columns of the source, so that everything later goes by name."""
     named = [value for value in (target, weights, cluster) if isinstance(value, str)]
-    source = open_source(data, replace(expected, names=[*expected.names, *named]))
+    expected = replace(expected, names=[*expected.names, *named])
+    source = open_source(data, expected)
     if target is None and source.pairs:
         target = expected.target
     vectors: dict[str, Any] = {}
@@ -44,15 +58,23 @@ def open_inputs(
                 return name
         while name in source.names or name in vectors:
             name += " (vector)"
-        vectors[name] = convert(value, f"The {role}")
+        vectors[name] = value if source.is_spread else convert(value, f"The {role}")
         return name
 
     target = attach(target, expected.target, "target", as_vector)
     weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
     cluster = attach(cluster, _CLUSTER_VECTOR, "groups", _as_labels)
-    return Inputs(
-        Attached(source, vectors) if vectors else source, target, weights, cluster, origins
-    )
+    if source.is_spread:
+        source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
+        source.client = client
+    elif vectors:
+        source = Attached(source, vectors)
+    elif client is not None and source.repeatable and (files := as_scan(data)):
+        from lineal._sources.spread import Spread
+
+        executor = cluster_executor(client, "", None, progress=False)
+        source = Spread(source, files, expected.names, executor, client)
+    return Inputs(source, target, weights, cluster, origins)
 
 
 def _as_labels(values: Any, name: str) -> Any:
@@ -63,6 +85,9 @@ def _as_labels(values: Any, name: str) -> Any:
 
 def _is_column_of(data: Any, series: Any) -> bool:
     """As in `fit(frame, frame["y"])`."""
+    if is_dask(data) or is_dask(series):
+        is_listed = is_dask(data) and series.name in getattr(data, "columns", ())
+        return is_listed and is_dask(series) and data[series.name]._name == series._name
     is_frame = hasattr(data, "columns") and hasattr(data, "head") and hasattr(data, "equals")
     column: Any = data[series.name] if is_frame and series.name in data else None
     return type(column) is type(series) and bool(series.equals(column))

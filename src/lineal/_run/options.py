@@ -37,6 +37,7 @@ class FitOptions:
     seed: int = 0
     validation: Any = None
     missing: str = "drop"
+    client: Any = None
     threads: int | None = None
     progress: bool | None = None
 
@@ -49,6 +50,10 @@ class FitOptions:
             raise OptionError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
         if self.validation is not None and not self.descent:
             raise OptionError("validation goes with the SGD solver, which stops early on it.")
+        if self.client is not None and not hasattr(self.client, "submit"):
+            raise OptionError("client must be a distributed.Client, as Client(address) gives.")
+        if self.client is not None and self.descent:
+            raise OptionError("SGD steps one after another, so it does not run on a cluster.")
         self._check_ridge()
         if self.solver_name in ("cg", "sgd") and self.errors_wish == "wanted":
             name = self.solver_name.upper()

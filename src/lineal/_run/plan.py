@@ -50,6 +50,7 @@ def shape_of(passes: Passes, options: FitOptions) -> Shape:
         is_coded=bool(design.coded_terms),
         is_table=source.matrix_width is None or bool(design.coded_terms),
         reading=Work(scattered=_FILE_BYTE * (source.size or 0) * is_file),
+        is_spread=source.is_spread,
     )
     return _with_options(shape, options, source.repeatable)
 

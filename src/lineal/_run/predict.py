@@ -33,6 +33,7 @@ class NewData:
     weights: Any = None
     threads: int | None = None
     progress: bool | None = None
+    client: Any = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def open_for(design: Design, new: NewData, also: Sequence[str] = ()) -> tuple[So
     expected = Expected(
         [*design.predictor_names, *targets, *also], design.matrix_columns, targets[0]
     )
-    inputs = open_inputs(new.data, expected, new.target, new.weights)
+    inputs = open_inputs(new.data, expected, new.target, new.weights, client=new.client)
     source, weights = inputs.source, inputs.weights
     if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
         weights = design.weights.name

@@ -27,7 +27,7 @@ def prepare(data: Any, target: Any, options: FitOptions) -> tuple[Passes, Choose
     features, categorical = _listed(options.features), _listed(options.categorical)
     mentioned = formula.names if formula else spellings(map(str, features + categorical))
     groups = options.cv_by if options.search else options.cluster
-    inputs = open_inputs(data, Expected(mentioned), target, options.weights, groups)
+    inputs = open_inputs(data, Expected(mentioned), target, options.weights, groups, options.client)
     source = inputs.source
     if source.rows == 0:
         raise InputError(f"{source.name} has no rows.")
@@ -38,6 +38,11 @@ def prepare(data: Any, target: Any, options: FitOptions) -> tuple[Passes, Choose
         )
 
     chooser = Chooser(source, _names(categorical, source))
+    if options.client is not None and not source.is_spread:
+        chooser.notes.append(
+            f"{source.name} was fitted in this process, not on the cluster: its workers read only "
+            "Dask collections, and files that hold the target too."
+        )
     weights = cluster = None
     if inputs.weights is not None:
         weights = chooser.number(inputs.weights, "weight column").field

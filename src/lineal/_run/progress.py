@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Integral
+from typing import Any
 
 from lineal._descent.state import Epoch
 from lineal._errors import OptionError
@@ -26,8 +27,18 @@ def executor_for(
 ) -> Executor:
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise OptionError(f"threads must be a whole number from 1 up, not {threads!r}.")
+    if source and source.is_spread:
+        return cluster_executor(source.client, label, source.size, progress, threads)
     bar = partial(_bar, label, source.size if source else total, progress)
     return Threads(int(threads or usable_cores()), bar)
+
+
+def cluster_executor(
+    client: Any, label: str, total: int | None, progress: bool | None, threads: int | None = None
+) -> Executor:
+    from lineal._cluster import Cluster
+
+    return Cluster(int(threads or usable_cores()), partial(_bar, label, total, progress), client)
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def tune_model(
         raise OptionError("Tuning needs validation: a fraction, a table or an (X, y) pair.")
     with np.errstate(all="ignore"):
         dataset = read_dataset(passes, base, options.seed, options.validation)
-    alone = executor_for(passes.source, "", 1, progress=False)
+    alone = executor_for(None, "", 1, progress=False)
 
     def run(trial: _Trial) -> _Trial:
         penalty = Penalty(float(trial.ridge), options.standardize)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -10,8 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from lineal._design.coding import columns_of, sorted_levels
+from lineal._design.design import Design
 from lineal._errors import require_choice
 from lineal._executor import blas_threads_for
+from lineal._kernels.doubledouble import Floats
 from lineal._machine import require_room_for
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.folds import Curve, Search, validate
@@ -33,8 +36,8 @@ _CHEAP_FACTORISATION = 600
 # More probes than this cost as much as accumulating everything precisely.
 _MAX_PROBES = 8
 
-_FAST = Reducer(summarise_high, in_place=summarise_fast)
-_HIGH = Reducer(summarise_high)
+FAST = Reducer(summarise_high, in_place=summarise_fast)
+HIGH = Reducer(summarise_high)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class Exact:
 @dataclass(frozen=True)
 class Attempt:
     total: Total[Summary]
+    design: Design
+    penalty: Penalty
+    threads: int
     factors: Factorisation
     accuracy: Accuracy
     curve: Curve | None = None
@@ -79,35 +85,80 @@ class Attempt:
     def is_good(self) -> bool:
         return self.has_good_target and self.has_good_summary and not self.factors.doubtful
 
+    def wanted_probes(self) -> dict[int, Floats]:
+        """For each column of the summary that is in doubt, its regression on the earlier ones."""
+        system, wanted = self.factors.system, dict(self.factors.doubtful)
+        if not self.has_good_target:
+            wanted[system.size - 1] = self.factors.target
+        vectors = np.zeros((len(wanted), system.summary.size))
+        for vector, (row, regression) in zip(vectors, wanted.items(), strict=True):
+            scaled = np.ldexp(regression.vector.hi, system.rescale - system.rescale[row])
+            vector[system.columns] = scaled
+        return dict(zip(system.columns[list(wanted)].tolist(), vectors, strict=True))
+
+    def factored_again(self, precise: bool, probes: Mapping[int, Probe] | None = None) -> Attempt:
+        total = replace(self.total, value=replace(self.summary, probes=probes or {}))
+        return factor(total, self.design, self.penalty, self.threads, precise)
+
 
 def solve_exactly(
     solver: Exact, passes: Passes, penalty: Penalty, search: Search | None = None
 ) -> Attempt:
-    source, width = passes.source, passes.design.width + 2
-    is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
-    ladder = _Ladder(passes, penalty, search)
-    # Rows that cannot be read again get full precision at once: there is no second chance.
-    if solver.precision == "auto" and source.repeatable and not is_small:
-        attempt = ladder.factor(ladder.summarise(_FAST), precise=False)
+    ladder, design, threads = (
+        _Ladder(passes, penalty, search),
+        passes.design,
+        passes.executor.threads,
+    )
+    if may_start_fast(solver, passes):
+        attempt = factor(ladder.summarise(FAST), design, ladder.penalty, threads, precise=False)
         if not attempt.is_good and attempt.summary.is_precise:
-            attempt = ladder.factor(attempt.total, precise=True)
+            attempt = attempt.factored_again(precise=True)
         if attempt.has_good_summary and not attempt.is_good:
             attempt = ladder.probe(attempt)
         if attempt.is_good:
+            return replace(attempt, curve=ladder.curve)
+    attempt = factor_well(solver, ladder.summarise(HIGH), design, ladder.penalty, threads)
+    if passes.source.repeatable and not attempt.has_good_target:
+        attempt = ladder.probe(attempt)
+    return replace(attempt, curve=ladder.curve)
+
+
+def may_start_fast(solver: Exact, passes: Passes) -> bool:
+    """Rows that cannot be read again get full precision at once: there is no second chance."""
+    source, width = passes.source, passes.design.width + 2
+    is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
+    return solver.precision == "auto" and source.repeatable and not is_small
+
+
+def factor(
+    total: Total[Summary], design: Design, penalty: Penalty, threads: int, precise: bool
+) -> Attempt:
+    assert total.value is not None
+    columns = columns_of(design, sorted_levels(design, total.tally))
+    system = system_of(total.value, design, columns, penalty)
+    if precise:
+        require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
+    with blas_threads_for(system.size, threads):
+        factors = Factorisation(system, precise)
+        return Attempt(total, design, penalty, threads, factors, accuracy_of(factors))
+
+
+def factor_well(
+    solver: Exact, total: Total[Summary], design: Design, penalty: Penalty, threads: int
+) -> Attempt:
+    """A precise summary, in double-double unless that is dear and float64 does."""
+    assert total.value is not None
+    if total.value.size > _CHEAP_FACTORISATION and solver.precision == "auto":
+        attempt = factor(total, design, penalty, threads, precise=False)
+        if attempt.is_good:
             return attempt
-    total = ladder.summarise(_HIGH)
-    if total.value is not None and total.value.size > _CHEAP_FACTORISATION:
-        attempt = ladder.factor(total, precise=False)
-        if attempt.is_good and solver.precision == "auto":
-            return attempt
-    attempt = ladder.factor(total, precise=True)
-    return ladder.probe(attempt) if source.repeatable and not attempt.has_good_target else attempt
+    return factor(total, design, penalty, threads, precise=True)
 
 
 class _Ladder:
     def __init__(self, passes: Passes, penalty: Penalty, search: Search | None) -> None:
-        self._passes, self._penalty, self._search = passes, penalty, search
-        self._curve: Curve | None = None
+        self._passes, self.penalty, self._search = passes, penalty, search
+        self.curve: Curve | None = None
 
     def summarise(self, reducer: Reducer[Summary]) -> Total[Summary]:
         """With a search, this also sets the penalty."""
@@ -120,47 +171,24 @@ class _Ladder:
         require_few_folds(len(folds))
         columns = columns_of(design, sorted_levels(design, total.tally))
         require_room_for(len(columns), f" in each of {len(folds):,} folds", 8 + 2 * len(folds))
-        with blas_threads_for(len(columns), self._passes.executor):
-            self._curve = validate(
-                folds, design, columns, self._search.strengths, self._penalty.standardize
+        with blas_threads_for(len(columns), self._passes.executor.threads):
+            self.curve = validate(
+                folds, design, columns, self._search.strengths, self.penalty.standardize
             )
-        self._penalty = replace(self._penalty, ridge=self._curve.best)
+        self.penalty = replace(self.penalty, ridge=self.curve.best)
         return replace(total, value=reduce(add, folds).normalised())
-
-    def factor(self, total: Total[Summary], precise: bool) -> Attempt:
-        assert total.value is not None
-        design = self._passes.design
-        columns = columns_of(design, sorted_levels(design, total.tally))
-        system = system_of(total.value, design, columns, self._penalty)
-        if precise:
-            require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
-        with blas_threads_for(system.size, self._passes.executor):
-            factors = Factorisation(system, precise)
-            return Attempt(total, factors, accuracy_of(factors), self._curve)
 
     def probe(self, attempt: Attempt) -> Attempt:
         """Iterative refinement: one O(nm) pass settles the slopes and any doubtful column."""
-        factors, tally = attempt.factors, attempt.total.tally
-        system, summary = factors.system, factors.system.summary
-        wanted = dict(factors.doubtful)
-        if not attempt.has_good_target:
-            wanted[system.size - 1] = factors.target
+        wanted, tally = attempt.wanted_probes(), attempt.total.tally
         if len(wanted) > _MAX_PROBES:
             return attempt
-        vectors = np.zeros((len(wanted), summary.size))
-        for vector, (row, regression) in zip(vectors, wanted.items(), strict=True):
-            vector[system.columns] = np.ldexp(
-                regression.vector.hi, system.rescale - system.rescale[row]
-            )
+        summary, vectors = attempt.factors.system.summary, np.array(list(wanted.values()))
         large = tally.rows * summary.dense >= COMPILED_VALUES
         products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
         again = self._passes.run_again(Reducer(products), tally)
-        probes = {
-            int(system.columns[row]): Probe(vectors[index], again[index])
-            for index, row in enumerate(wanted)
-        }
-        probed = replace(attempt.total, value=replace(attempt.summary, probes=probes))
-        return self.factor(probed, factors.precise)
+        probes = {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
+        return attempt.factored_again(attempt.factors.precise, probes)
 
 
 def _by_folds(reducer: Reducer[Summary]) -> Reducer[Folds]:

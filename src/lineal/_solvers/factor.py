@@ -159,12 +159,13 @@ class Factorisation:
             # A probe serves only while the columns that it leans on are still in the model.
             if np.array_equal(np.flatnonzero((start != 0) & ~self.kept), [row]):
                 product = probe.product[system.columns].ldexp(system.rescale + system.rescale[row])
-                return self._refined(row, start, product + system.penalty * start)
+                inherited = float(np.ldexp(probe.drift, system.rescale[row]))
+                return self._refined(row, start, product + system.penalty * start, inherited)
         vector = DD.of(self._work[row, system.size + 1 :]) + 0.0
         drift = float(np.linalg.norm(self.error * vector.hi))
         return Regression(vector, float(rounded(self._work[row, row])), drift**2, drift)
 
-    def _refined(self, row: int, start: Floats, product: DD) -> Regression:
+    def _refined(self, row: int, start: Floats, product: DD, inherited: float) -> Regression:
         """One Newton step from `start`, where A·start is known far better than A."""
         root = self._work[:row, self.system.size + 1 :][:, :row]
         gradient = product[:row, None]
@@ -175,7 +176,7 @@ class Factorisation:
         gain = (DD.of(projections) * projections).sum()[0] if row else 0.0
         residual = np.sqrt(abs(float(before.hi)))
         # The probe is exact for the rows, but the penalty still comes from the summary.
-        drift = float(
+        drift = inherited + float(
             np.linalg.norm(self.error * step.hi) + np.linalg.norm(self.system.penalty_error * start)
         )
         blur = HIGH_ROUNDING * float(np.abs(start) @ np.sqrt(self.system.diagonal))

@@ -1,7 +1,7 @@
 """The normal equations of one model, picked out of a summary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -100,9 +100,7 @@ def system_of(
     variation, variation_error = _variation(summary, indices)
     if not design.intercept:
         # The variation is taken first: about zero, it would cancel.
-        centred = summary
-        summary = summary.shifted(np.zeros(summary.dense)).normalised()
-        summary = replace(summary, probes=centred.probes)
+        centred, summary = summary, summary.uncentred()
         change = (centred.exponent - summary.exponent)[indices]
         variation, variation_error = (
             variation.ldexp(2 * change),

@@ -1,23 +1,25 @@
 """Arrow IPC (Feather) files, in the file or the stream format."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 
 from lineal._errors import InputError
 from lineal._sources.base import Source
 from lineal._sources.frames import Frame
+from lineal._sources.locations import File
 from lineal._sources.streams import Stream
 from lineal._text import reason
 
 MAGIC = b"ARROW1"
 
 
-def open_arrow_file(path: Path, name: str) -> Source:
+def open_arrow_file(location: File) -> Source:
+    name = location.name
+
     def pieces() -> Iterator[Source]:
         try:
-            with pa.OSFile(str(path)) as file:
+            with location.open() as file:
                 is_stream = file.read(len(MAGIC)) != MAGIC
                 file.seek(0)
                 batches = reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ class Attached(Wrapped):
         super().__init__(source)
         self._vectors = vectors
 
-    @property
+    @cached_property
     def names(self) -> Sequence[str]:
-        return [*(name for name in self._source.names if name not in self._vectors), *self._vectors]
+        return [*filterfalse(self._vectors.__contains__, self._source.names), *self._vectors]
 
     def profile(self, name: str) -> Profile:
         if name not in self._vectors:

@@ -15,6 +15,7 @@ from lineal._sources.profile import Profile
 
 if TYPE_CHECKING:
     from lineal._sources.cells import Notation
+    from lineal._sources.locations import File
 
 # Columns are judged on this many rows.
 HEAD_ROWS = 10_000
@@ -126,6 +127,13 @@ class Part:
     lines: int = 0
 
 
+class Fingerprint(NamedTuple):
+    """Enough to know a file again, under any name."""
+
+    size: int
+    digest: str
+
+
 class Source(ABC):
     name: str
     # Whether `parts` may be called again.
@@ -137,6 +145,10 @@ class Source(ABC):
     is_sparse: bool = False
     # The stored values of a sparse matrix in a row.
     row_entries: float = 0.0
+    # Whether its parts are for Dask's workers, and the client to reach them by, if not the default.
+    is_spread: bool = False
+    client: Any = None
+    files: Sequence[File] = ()
 
     @property
     @abstractmethod
@@ -158,6 +170,12 @@ class Source(ABC):
 
     @abstractmethod
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]: ...
+
+    def count_rows(self) -> None:  # noqa: B027
+        """From now on, parts know their rows or lines, even if that costs a reading."""
+
+    def fingerprints(self) -> tuple[Fingerprint, ...]:
+        return tuple(filter(None, (file.fingerprint() for file in self.files)))
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         """Every row as one batch, if they already lie in one matrix."""

@@ -39,11 +39,11 @@ class Chunk:
 class Reader:
     """A stream of UTF-8 whose beginning can be looked at before it is read."""
 
-    def __init__(self, stream: Any, name: str, encoding: str) -> None:
+    def __init__(self, stream: Any, name: str, encoding: str, first_line: int = 1) -> None:
         self._stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
         self._name, self._encoding = name, encoding
         self._waiting = bytearray()
-        self._line = 1
+        self._line = first_line
         self._ended = False
 
     def _peek(self, size: int) -> bytearray:

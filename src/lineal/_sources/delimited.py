@@ -94,16 +94,22 @@ class Delimited(Source):
     def profile(self, name: str) -> Profile:
         return profile_column(self._head.column(self._index.position(name)), self._parser.notation)
 
+    @property
+    def layout(self) -> Layout:
+        return self._parser.layout
+
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        found = self._index.positions(field.name for field in fields)
-        positions = {field: found[field.name] for field in fields}
-        layout = self._parser.layout
         reader, self._unread = self._unread, None
         if reader is None:
             reader = Reader(self._open_stream(), self.name, self._encoding)
-            reader.skip(layout.data_offset)
-        notes = self._notes + layout.notes
-        for chunk in reader.chunks(layout.separator):
+            reader.skip(self.layout.data_offset)
+        return self.parts_of(reader.chunks(self.layout.separator), fields)
+
+    def parts_of(self, pieces: Iterator[Chunk], fields: Sequence[Field]) -> Iterator[Part]:
+        found = self._index.positions(field.name for field in fields)
+        positions = {field: found[field.name] for field in fields}
+        notes = self._notes + self.layout.notes
+        for chunk in pieces:
             read = partial(self._parser.batches, chunk, positions, notes)
             yield Part(read, len(chunk.data), lines=chunk.line_ends + chunk.is_open)
             notes = ()

@@ -1,12 +1,10 @@
-"""From paths and globs to sources."""
+"""From files to sources, by their format."""
 
-import glob
-import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields
 from functools import partial
-from itertools import chain, takewhile
-from pathlib import Path
+from itertools import chain
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,11 +14,11 @@ from lineal._errors import InputError, OptionError
 from lineal._sources.arrow_file import open_arrow_file
 from lineal._sources.base import Source
 from lineal._sources.delimited import Delimited
+from lineal._sources.locations import File, find_files, not_parquet
 from lineal._sources.scan import Scan
 from lineal._sources.streams import Chain
-from lineal._text import printable, reason
+from lineal._text import printable
 
-STANDARD_INPUT = Path("-")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _FORMATS = {
     "Parquet": (".parquet", ".pq"),
@@ -38,79 +36,26 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_files(options: Scan, expected: Collection[str]) -> Source:
-    paths = expand(options)
-    # Only the folders below what the user named are partitions.
-    named = [
-        (path if path.is_dir() else path.parent).absolute().parts for path in _matches(options)
-    ]
-    depth = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*named, strict=False))))
-    formats = {path: _format_of(path) for path in paths}
-    _require_use_for(options, set(formats.values()))
-
-    def pieces() -> Iterator[Source]:
-        for path in paths:
-            folders = path.parent.absolute().parts[depth:]
-            yield _open_file(path, formats[path], folders, options, expected)
-
-    if len(paths) == 1:
-        return next(pieces())
-    regular = all(path.is_file() for path in paths)
-    in_bytes = regular and all(
-        kind in ("text", "Parquet") and path.suffix.lower() not in _COMPRESSIONS
-        for path, kind in formats.items()
-    )
-    size = sum(path.stat().st_size for path in paths) if in_bytes else None
-    name = f"{printable(str(paths[0]))} (first of {len(paths):,} files)"
-    return Chain(name, pieces, repeatable=regular, size=size)
-
-
-def expand(options: Scan) -> list[Path]:
-    return [
-        path
-        for match in _matches(options)
-        for path in (
-            _parquet_files(match) if match != STANDARD_INPUT and match.is_dir() else [match]
+    files = find_files(options)
+    formats = list(map(format_of, files))
+    _require_use_for(options, set(formats))
+    opened = partial(map, partial(open_file, options, expected), files, formats)
+    if len(files) == 1:
+        source: Source = next(opened())
+    else:
+        regular = all(file.size is not None for file in files)
+        in_bytes = regular and all(map(is_divisible, files, formats))
+        size = sum(file.size or 0 for file in files) if in_bytes else None
+        source = Chain(
+            f"{files[0].name} (first of {len(files):,} files)", opened, regular, size=size
         )
-    ]
+    source.files = files
+    return source
 
 
-def _matches(options: Scan) -> list[Path]:
-    paths: list[Path] = []
-    for pattern in options.paths:
-        path = Path(pattern).expanduser()
-        try:
-            exists = path == STANDARD_INPUT or (bool(pattern) and path.exists())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{printable(pattern[:200])}: {reason(error)}.") from None
-        # pathlib's glob takes no absolute pattern.
-        matches = [str(path)] if exists else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-        if not matches or not pattern:
-            cause = "no file matches" if any(char in pattern for char in "*?[") else "no such file"
-            raise InputError(f"{printable(pattern)}: {cause}.")
-        # A folder brings its files along, so what "**" finds inside it is not read again.
-        found = dict.fromkeys(map(Path, matches))
-        paths += [path for path in found if not any(up in found for up in path.parents)]
-    if paths.count(STANDARD_INPUT) > 1:
-        raise OptionError("Standard input can be read only once.")
-    return paths
-
-
-def _parquet_files(folder: Path) -> list[Path]:
-    """As Hive and Spark write them: what begins with "_" or "." is bookkeeping."""
-    files = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not any(part[0] in "_." and "=" not in part for part in path.relative_to(folder).parts)
-    )
-    other = next((path for path in files if _format_of(path) != "Parquet"), None)
-    if other or not files:
-        cause = f"but holds {printable(other.name)}" if other else "but is empty"
-        raise InputError(
-            f"{printable(str(folder))} is read as a folder of Parquet files, {cause}. "
-            "Name the files, or give a glob."
-        )
-    return files
+def is_divisible(file: File, kind: str) -> bool:
+    """Whether a share of its bytes is a share of its rows."""
+    return kind in ("text", "Parquet") and file.path.suffix.lower() not in _COMPRESSIONS
 
 
 def _partition_of(folders: Sequence[str]) -> dict[str, str | None]:
@@ -119,18 +64,21 @@ def _partition_of(folders: Sequence[str]) -> dict[str, str | None]:
     return {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
 
 
-def could_be_csv(path: Path) -> bool:
+def could_be_csv(path: PurePath) -> bool:
     """Whether its name promises no other format."""
     return path.suffix.lower() not in chain(_COMPRESSIONS, *_FORMATS.values(), [".tsv"])
 
 
-def _format_of(path: Path) -> str:
+def format_of(file: File) -> str:
+    path = file.path
     inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
-    for kind, suffixes in _FORMATS.items():
-        if inner.suffix.lower() in suffixes:
-            return kind
-    is_regular = path != STANDARD_INPUT and path.is_file()
-    return "Parquet" if is_regular and _magic(path, printable(str(path))) == b"PAR1" else "text"
+    kind = next((k for k, suffixes in _FORMATS.items() if inner.suffix.lower() in suffixes), "text")
+    if kind == "text" and file.size:
+        with file.open() as stream:
+            kind = "Parquet" if stream.read(4) == b"PAR1" else kind
+    if file.found_in and kind != "Parquet":
+        raise not_parquet(file.found_in, f"holds {printable(path.name)}")
+    return kind
 
 
 def _require_use_for(options: Scan, formats: Collection[str]) -> None:
@@ -142,16 +90,13 @@ def _require_use_for(options: Scan, formats: Collection[str]) -> None:
             )
 
 
-def _open_file(
-    path: Path, kind: str, folders: Sequence[str], options: Scan, expected: Collection[str]
-) -> Source:
-    if path == STANDARD_INPUT:
-        stream = partial(pa.input_stream, sys.stdin.buffer)
-        return Delimited("standard input", stream, options, expected, None, repeatable=False)
-    name, regular = printable(str(path)), path.is_file()
-    compression = _COMPRESSIONS.get(path.suffix.lower())
-    size = path.stat().st_size if regular and not compression else None
-    stream = partial(_open_stream, path, name, compression)
+def open_file(options: Scan, expected: Collection[str], file: File, kind: str) -> Source:
+    compression = _COMPRESSIONS.get(file.path.suffix.lower())
+    name, size, regular = file.name, None if compression else file.size, file.size is not None
+
+    def stream() -> Any:
+        return pa.input_stream(file.open(), compression)
+
     if kind == "text":
         return Delimited(name, stream, options, expected, size, repeatable=regular)
     if not regular:
@@ -159,25 +104,13 @@ def _open_file(
     if kind == "Parquet":
         from lineal._sources.parquet import Parquet
 
-        return Parquet(path, name, _partition_of(folders))
+        return Parquet(file, _partition_of(file.folders))
     if kind == "workbook":
         from lineal._sources.workbook import open_workbook
 
-        return open_workbook(path, name, options, expected)
+        return open_workbook(file, options, expected)
     if kind == "JSON Lines":
         from lineal._sources.json_lines import JsonLines
 
         return JsonLines(name, stream, options.encoding, size)
-    return open_arrow_file(path, name)
-
-
-def _open_stream(path: Path, name: str, compression: str | None) -> Any:
-    try:
-        return pa.input_stream(path if path.is_file() else path.open("rb"), compression)
-    except OSError as error:
-        raise InputError(f"{name} cannot be read: {reason(error)}.") from None
-
-
-def _magic(path: Path, name: str) -> bytes:
-    with _open_stream(path, name, None) as stream:
-        return bytes(stream.read(4))
+    return open_arrow_file(file)

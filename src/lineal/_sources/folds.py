@@ -18,6 +18,7 @@ class Folded(Wrapped):
 
     def __init__(self, source: Source, folds: int, seed: int) -> None:
         super().__init__(source)
+        source.count_rows()
         self._deal = partial(
             _dealt, folds, np.random.SeedSequence(seed).generate_state(1, np.uint64)
         )
@@ -30,7 +31,7 @@ class Folded(Wrapped):
         start = 0
         for part in self._source.parts([field for field in fields if field != FOLD], threads):
             yield replace(part, batches=partial(self._deal, part, start))
-            start += part.rows or part.lines or part.size
+            start += part.lines if part.rows is None else part.rows
 
 
 def _dealt(folds: int, key: Any, part: Part, start: int) -> Iterator[Batch]:

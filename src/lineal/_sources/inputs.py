@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,14 @@ class Expected:
 
 
 def open_source(data: Any, expected: Expected) -> Source:
-    if isinstance(data, str | os.PathLike) or _is_list_of(data, _is_path):
-        data = scan(data)
-    if isinstance(data, Scan):
+    if files := as_scan(data):
         from lineal._sources.files import open_files
 
-        return open_files(data, expected.names)
+        return open_files(files, expected.names)
+    if is_dask(data):
+        from lineal._sources.collections import Collection as DaskCollection
+
+        return DaskCollection(data, partial(_in_memory_as, expected))
     if hasattr(data, "collect_schema") and hasattr(data, "collect_batches"):  # lazy Polars
         return _stream("The query", data.collect_batches, expected, repeatable=True)
     if hasattr(data, "sql_query"):  # a DuckDB relation
@@ -53,12 +56,24 @@ def open_source(data: Any, expected: Expected) -> Source:
     return _in_memory(data, expected)
 
 
+def as_scan(data: Any) -> Scan | None:
+    if isinstance(data, str | os.PathLike) or _is_list_of(data, _is_path):
+        return scan(data)
+    return data if isinstance(data, Scan) else None
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__") and hasattr(value, "to_delayed")
+
+
 def is_series(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "name") and hasattr(value, "to_frame")
 
 
 def require_same_order(data: Any, vector: Any, name: str) -> None:
     """Rows are matched by position, which is wrong if only one of the two was reordered."""
+    if is_dask(data) or is_dask(vector):
+        return
     if hasattr(data, "iloc") and hasattr(vector, "iloc") and len(data) == len(vector):
         left, right = data.index, vector.index
         if not left.equals(right) and left.is_unique and left.isin(right).all():
@@ -114,6 +129,10 @@ def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source
         )
     source.name = name or source.name
     return source
+
+
+def _in_memory_as(expected: Expected, data: Any, name: str) -> Source:
+    return _in_memory(data, expected, name)
 
 
 def _series_as_data(series: Any, names: Sequence[str] | None) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from lineal._sources.arrow import Arrow
 from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, batch_rows
 from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column, read_column
+from lineal._sources.locations import File
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._text import reason
@@ -26,14 +26,14 @@ _PART_ROWS = 2**17
 class Parquet(Source):
     """`partition` has the columns that the file's folders give: one text each, or None."""
 
-    def __init__(self, path: Path, name: str, partition: Mapping[str, str | None]) -> None:
-        self._path, self.name = path, name
+    def __init__(self, location: File, partition: Mapping[str, str | None]) -> None:
+        self._location, self.name = location, location.name
         self._metadata: Any = None
         with self._open() as file:
             self._metadata, self._names = file.metadata, file.schema_arrow.names
         self._partition = {key: text for key, text in partition.items() if key not in self._names}
         self._names += list(self._partition)
-        self._index = Names(self._names, name)
+        self._index = Names(self._names, self.name)
 
     @property
     def names(self) -> Sequence[str]:
@@ -45,7 +45,7 @@ class Parquet(Source):
 
     @property
     def size(self) -> int:
-        return self._path.stat().st_size
+        return self._location.size or 0
 
     def profile(self, name: str) -> Profile:
         position = self._index.position(name)
@@ -101,8 +101,11 @@ class Parquet(Source):
         try:
             # Without these two, Arrow holds whole row groups, and memory grows with the file.
             options = {"pre_buffer": False, "buffer_size": 2**16}
-            with pq.ParquetFile(self._path, metadata=self._metadata, **options) as file:
-                yield file
+            if self._location.store is not None:
+                # There a read is a request, and few long ones are worth a row group's memory.
+                options = {"pre_buffer": True}
+            with self._location.open() as stream:
+                yield pq.ParquetFile(stream, metadata=self._metadata, **options)
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"{self.name} is not a whole Parquet file; it may be truncated: {reason(error)}."

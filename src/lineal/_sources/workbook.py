@@ -5,7 +5,6 @@ import io
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,14 +13,16 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from lineal._errors import InputError
 from lineal._sources.base import Source, level_name
 from lineal._sources.delimited import Delimited
+from lineal._sources.locations import File
 from lineal._sources.names import loosely
 from lineal._sources.scan import Scan
 from lineal._text import quote, quoted_listing, reason
 
 
-def open_workbook(path: Path, name: str, options: Scan, expected: Collection[str]) -> Source:
+def open_workbook(file: File, options: Scan, expected: Collection[str]) -> Source:
+    name = file.name
     try:
-        with CalamineWorkbook.from_path(path) as workbook:
+        with file.open() as stream, CalamineWorkbook.from_filelike(stream) as workbook:
             sheets = workbook.sheet_names
             if options.sheet is None:
                 sheet = _first_with_data(workbook)

@@ -11,7 +11,8 @@ class Wrapped(Source):
         self._source = source
         self.name, self.repeatable = source.name, source.repeatable
         self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
-        self.row_entries = source.row_entries
+        self.row_entries, self.files = source.row_entries, source.files
+        self.is_spread, self.client = source.is_spread, source.client
 
     @property
     def names(self) -> Sequence[str]:

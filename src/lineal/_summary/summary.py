@@ -45,6 +45,8 @@ class Probe(NamedTuple):
 
     vector: Floats
     product: DD
+    # After a merge, product[i] is off by at most this times the summary's error[i].
+    drift: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,10 @@ class Summary:
         error = scaled.error.copy()
         error[moved] += np.abs(delta.hi) * error[0]
         return Summary(shift, exponent, error, self.keys, panel, scaled.pairs)
+
+    def uncentred(self) -> Summary:
+        """About zero, as a model without an intercept takes it, and as its probes then are."""
+        return replace(self.shifted(np.zeros(self.dense)).normalised(), probes=self.probes)
 
     def aligned(self, whole: Summary) -> Summary:
         """With the columns, shifts and scales of a summary that holds these rows and more."""

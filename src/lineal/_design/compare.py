@@ -1,0 +1,41 @@
+"""Telling how two designs differ."""
+
+from lineal._design.design import Design, Term
+from lineal._text import quote, quoted_listing
+
+_KIND_NAMES = {"code": "a category of numbers", "boolean": "TRUE or FALSE", "text": "a category"}
+
+
+def difference(first: Design, second: Design) -> str | None:
+    """What keeps their summaries from adding up."""
+    if first.target != second.target:
+        return f"the targets are {quote(first.target.name)} and {quote(second.target.name)}"
+    if first.intercept != second.intercept:
+        return "only one has an intercept"
+    weights = [quote(d.weights.name) if d.weights else "none" for d in (first, second)]
+    if weights[0] != weights[1]:
+        return f"the weights are {' and '.join(weights)}"
+    if first.weight_kind != second.weight_kind:
+        return f"the weight kinds are {first.weight_kind} and {second.weight_kind}"
+    kinds = {field.name: field.kind for field in second.predictor_fields}
+    for field in first.predictor_fields:
+        if field.name in kinds and field not in second.predictor_fields:
+            both = (_KIND_NAMES.get(kind, f"a {kind}") for kind in (field.kind, kinds[field.name]))
+            return f"{quote(field.name)} is {' in one and '.join(both)} in the other"
+    names, other_names = _term_names(first), _term_names(second)
+    for own, other, which in ((names, other_names, "first"), (other_names, names, "second")):
+        if extra := sorted(set(own) - set(other)):
+            return f"only the {which} has {quoted_listing(extra)}"
+    if names != other_names:
+        return "they have their terms in different orders. Name them with -x"
+    if first.terms != second.terms and not (first.whole_width or second.whole_width):
+        return "they have different baselines"
+    return None
+
+
+def _term_names(design: Design) -> list[str]:
+    return design.matrix_columns if design.whole_width else list(map(_name, design.products))
+
+
+def _name(term: Term) -> str:
+    return ":".join(factor.name for factor in term)

@@ -1,0 +1,205 @@
+"""Dask collections, and a real cluster of two worker processes on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import rational
+import scipy.sparse
+import statsmodels.formula.api as smf
+from distributed import Client, LocalCluster
+from support import column, conditioned, run, warned
+
+import lineal
+from lineal._sources import spread
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame({"x": RNG.normal(1e3, 1, 3000), "firm": RNG.integers(0, 40, 3000)})
+FRAME["g"] = np.sort(RNG.choice(["a", 'b\n"c"\nd\n\ne,f', "z"], 3000))[::-1]
+FRAME["w"] = RNG.integers(1, 4, 3000)
+FRAME["y"] = FRAME.x * (FRAME.g == "a") * 1e-2 + FRAME.x + RNG.normal(size=3000)
+FRAME.loc[[5, 2000], "x"] = np.nan
+FORMULA = "y ~ x * g"
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared")
+    FRAME.to_csv(folder / "one.csv", index=False)
+    FRAME.to_parquet(folder / "one.parquet", row_group_size=500)
+    FRAME[:1001].to_csv(folder / "a.csv.gz", index=False)
+    FRAME[1001:].to_csv(folder / "b.csv.gz", index=False)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def small_shares(monkeypatch):
+    monkeypatch.setattr(spread, "SHARE_BYTES", 12_000)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"se": "hc3", "weights": "w"},
+        {"cluster": "firm"},
+        {"ridge": "cv"},
+        {"ridge": "cv", "cv_by": "w"},
+        {"solver": "cg", "weights": "w"},
+        {"solver": "cg", "ridge": [0.1, 1.0], "folds": 2},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("data", ["one.parquet", "*.csv.gz", "one.csv", "frame"])
+def test_a_cluster_gives_the_local_fit(data, options, client, files):
+    if options.get("folds") and data != "frame":
+        options = {**options, "ridge": 0.1, "folds": 5}
+    source = dd.from_pandas(FRAME, npartitions=4) if data == "frame" else files / data
+    # A text file's folds go by its lines, which here are not its rows.
+    is_by_line = options == {"ridge": "cv"} and "csv" in data
+    local = lineal.fit(source if is_by_line else FRAME, formula=FORMULA, **options)
+    model = lineal.fit(source, formula=FORMULA, client=client, **options)
+    if is_by_line:
+        assert min(p["mse"] for p in model.cv) == pytest.approx(
+            min(p["mse"] for p in local.cv), 0.01
+        )
+        return
+    assert (model.terms, model.to_dict()["n"]) == (local.terms, 2998)
+    np.testing.assert_allclose(model.predict(FRAME), local.predict(FRAME), rtol=1e-9)
+    np.testing.assert_allclose(column(model, "stderr"), column(local, "stderr"), rtol=1e-8)
+    assert [p["mse"] for p in model.cv or ()] == pytest.approx([p["mse"] for p in local.cv or ()])
+    assert warned(model) == warned(local)
+
+
+def test_seeded_folds_of_a_cut_text_file(client, tmp_path):
+    frame = FRAME.drop(columns="g")
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    model = lineal.fit(tmp_path / "data.csv", "y", ridge=[0.1], client=client)
+    assert model.cv[0] == pytest.approx(lineal.fit(frame, "y", ridge=[0.1]).cv[0])
+
+
+def test_a_bad_cell_is_named_by_its_line(client, files, tmp_path):
+    lines = (files / "one.csv").read_text().splitlines()
+    lines[-20] = "12 km" + lines[-20][lines[-20].index(",") :]
+    (tmp_path / "bad.csv").write_text("\n".join(lines))
+    with pytest.raises(lineal.InputError, match=f'line {len(lines) - 19:,}: "x" is numeric'):
+        lineal.fit(tmp_path / "bad.csv", formula=FORMULA, client=client)
+
+
+@pytest.mark.parametrize("kappa", [1, 1e3, 1e8])
+def test_the_ladder_on_a_dask_array(kappa, client):
+    rng = np.random.default_rng(1)
+    X = conditioned(rng, 60_000, 4, kappa) + 5
+    y = X.sum(axis=1) + rng.normal(size=len(X))
+    model = lineal.fit(da.from_array(X, (7000, 3)), da.from_array(y, 9000), client=client)
+    assert rational.slope_digits(model.coef, rational.solve(X, y)) >= model.digits >= 10
+
+
+@pytest.mark.parametrize("solver", ["exact", "cg", "sgd"])
+@pytest.mark.parametrize("storage", ["dense", "sparse", "filtered", "frame", "vector beside frame"])
+def test_collections_without_a_cluster(storage, solver):
+    rng = np.random.default_rng(2)
+    X, y, weights = rng.normal(size=(500, 3)), rng.normal(size=500), rng.random(500)
+    lazy = da.from_array(X, 120)
+    data, target = lazy, da.from_array(y, 77)
+    if storage == "sparse":
+        data = lazy.map_blocks(scipy.sparse.csr_array, meta=scipy.sparse.csr_array((0, 0)))
+    elif storage == "filtered":
+        data = lazy[lazy[:, 0] < 99]
+    elif "frame" in storage:
+        frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")).assign(y=y), npartitions=3)
+        data, target = (frame, frame.y) if storage == "frame" else (frame[list("abc")], y)
+    model = lineal.fit(data, target, weights=weights, solver=solver)
+    answer = rational.solve(X, y, weights)
+    np.testing.assert_allclose(model.coef, answer.coef, atol=0.05 if solver == "sgd" else 1e-9)
+    np.testing.assert_allclose(model.predict(data).compute(), X @ model.coef + model.intercept)
+    assert model.score(data, target)["n"] == 500
+    if solver == "exact":
+        updated = model.update(data, target, weights=weights)
+        np.testing.assert_allclose(updated.coef, answer.coef)
+
+
+def test_predict_is_lazy_and_empty_partitions_do_no_harm():
+    frame = dd.from_pandas(FRAME, npartitions=6)
+    model = lineal.fit(frame[frame.g != "z"], formula=FORMULA)
+    truth = smf.ols(FORMULA, FRAME[FRAME.g != "z"]).fit()
+    np.testing.assert_allclose(np.sort(column(model, "stderr")), np.sort(truth.bse), rtol=1e-7)
+    assert isinstance(
+        model.predict(frame.map_partitions(lambda _: 1 / 0, meta=frame._meta)), da.Array
+    )
+    with pytest.raises(lineal.InputError, match='no column "x"'):
+        model.predict(frame[["g"]])
+
+
+def test_the_shell_reaches_a_scheduler(client, files, tmp_path):
+    flags = (
+        "--scheduler",
+        client.scheduler.address,
+        "-o",
+        tmp_path / "m.json",
+        "--json",
+        "--progress",
+    )
+    run("fit", files / "a.csv.gz", "--formula", FORMULA, *flags)
+    result = run("update", tmp_path / "m.json", files / "b.csv.gz", *flags)
+    estimates = [row["estimate"] for row in json.loads(result.stdout)["coefficients"]]
+    np.testing.assert_allclose(
+        np.sort(estimates), np.sort(smf.ols(FORMULA, FRAME).fit().params), rtol=1e-6
+    )
+    assert "100%" in result.stderr
+
+
+def test_what_a_cluster_cannot_do_is_said(client):
+    assert "in this process" in warned(lineal.fit(FRAME, formula=FORMULA, client=client))
+    with pytest.raises(lineal.InputError, match="does not run on a cluster"):
+        lineal.fit(FRAME, formula=FORMULA, client=client, solver="sgd")
+
+
+def test_dask_is_not_imported_without_need(files):
+    script = "import lineal, sys; lineal.fit(sys.argv[1], 'y'); assert 'dask' not in sys.modules"
+    subprocess.run(
+        [sys.executable, "-c", script, files / "one.parquet"], check=True, capture_output=True
+    )
+
+
+@pytest.mark.parametrize("solver", ["exact", "cg"])
+def test_a_killed_worker_loses_no_part_and_repeats_none(solver, client, tmp_path):
+    rng = np.random.default_rng(3)
+    X, y, mark = rng.normal(size=(4000, 3)), rng.normal(size=4000), tmp_path / "killed"
+
+    def read(block, block_id=None):
+        time.sleep(0.02)
+        with (tmp_path / "reads").open("a") as log:
+            log.write(".")
+        # For CG this falls in the second reading, whose rows the workers keep.
+        if (tmp_path / "reads").stat().st_size > (
+            12 if solver == "exact" else 32
+        ) and not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    client.wait_for_workers(2)
+    data = da.from_array(X, 200).map_blocks(read, meta=np.empty((0, 0)))
+    model = lineal.fit(data, y, client=client, solver=solver)
+    assert mark.exists()
+    assert model.to_dict()["n"] == 4000
+    np.testing.assert_allclose(model.coef, rational.solve(X, y).coef, rtol=1e-8)
