@@ -11,6 +11,7 @@ import numpy as np
 import problems
 import pyarrow as pa
 import pyarrow.parquet as pq
+from dask import delayed
 from distributed import Client, LocalCluster, wait
 
 import lineal
@@ -56,9 +57,23 @@ def read_columns(path, group):
     return np.column_stack([column.to_numpy() for column in table.columns])
 
 
-def run():
-    from dask import delayed
+def beside_lstsq(paths):
+    blocks = [delayed(read_columns)(path, group) for path in paths for group in range(4)]
+    shape = FILE_ROWS // 4, COLUMNS + 1
+    lazy = da.concatenate([da.from_delayed(block, shape, float) for block in blocks])
+    wait(held := lazy.persist())
+    X, y = held[:, :-1], held[:, -1]
+    # lstsq fits no intercept, so neither does lineal here.
+    calls = {
+        "lineal": lambda: lineal.fit(X, y, intercept=False).coef,
+        "dask.array.linalg.lstsq": lambda: da.linalg.lstsq(X, y)[0].compute(),
+    }
+    truth = problems.true_slopes(*problems.dense(FILE_ROWS, COLUMNS), intercept=False)
+    work = "The same, a Dask array in the workers' memory"
+    measure.compare(work, calls, partial(problems.error, truth=truth), rounds=1)
 
+
+def run(with_lstsq=True):
     paths, truth = write_files()
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with (
@@ -73,25 +88,13 @@ def run():
         error = partial(problems.error, truth=truth)
         measure.compare("20,000,000 × 50, Parquet", calls, error)
 
-        blocks = [delayed(read_columns)(path, group) for path in paths for group in range(4)]
-        shape = FILE_ROWS // 4, COLUMNS + 1
-        lazy = da.concatenate([da.from_delayed(block, shape, float) for block in blocks])
-        wait(held := lazy.persist())
-        X, y = held[:, :-1], held[:, -1]
-        # lstsq fits no intercept, so neither does lineal here.
-        calls = {
-            "lineal": lambda: lineal.fit(X, y, intercept=False).coef,
-            "dask.array.linalg.lstsq": lambda: da.linalg.lstsq(X, y)[0].compute(),
-        }
-        truth = problems.true_slopes(*problems.dense(FILE_ROWS, COLUMNS), intercept=False)
-        work = "The same, a Dask array in the workers' memory"
-        measure.compare(work, calls, partial(problems.error, truth=truth), rounds=1)
-        del held, X, y, calls
-
         print("\n| Rows | Seconds | Client's extra MB | Parts | Bytes to a part | Bytes from it |")
         print("|" + " ---: |" * 6)
         for count in (2, FILES):
             seconds, *others = traffic(client, paths[:count])
             cells = " | ".join(f"{value:,.0f}" for value in others)
             print(f"| {count * FILE_ROWS:,} | {seconds:.2f} | {cells} |", flush=True)
+        if with_lstsq:
+            measure.print_heading("Client's extra")
+            beside_lstsq(paths)
     shutil.rmtree(paths[0].parent)

@@ -5,7 +5,6 @@ import sys
 import warnings
 from functools import partial
 
-import cluster
 import descent
 import measure
 import numpy as np
@@ -13,6 +12,7 @@ import planner
 import problems
 import rivals
 import wide
+from cluster import run as on_cluster
 
 SHAPES = [(10_000_000, 10), (1_000_000, 100), (100_000, 1_000)]
 
@@ -73,7 +73,7 @@ def flights():
 SUITES = {
     "sgd": descent.run,
     "wide": wide.run,
-    "cluster": cluster.run,
+    "cluster": on_cluster,
     "cv": wide.cross_validation,
     "planner": planner.run,
     "planner-figure": planner.figure,

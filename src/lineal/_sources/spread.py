@@ -64,7 +64,9 @@ class Spread(Wrapped):
         client: Any,
     ) -> None:
         super().__init__(source)
-        self._options, self._expected, self._executor = options, list(expected), executor
+        # Every share carries the options, so they go without the list of all files.
+        self._options = replace(options, paths=())
+        self._expected, self._executor = list(expected), executor
         self.is_spread, self.client = True, client
 
     @property
