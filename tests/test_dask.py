@@ -203,3 +203,22 @@ def test_a_killed_worker_loses_no_part_and_repeats_none(solver, client, tmp_path
     assert mark.exists()
     assert model.to_dict()["n"] == 4000
     np.testing.assert_allclose(model.coef, rational.solve(X, y).coef, rtol=1e-8)
+
+
+def test_vectors_beside_a_dask_frame_keep_text_masks_and_their_own_partitions():
+    frame = FRAME.dropna().reset_index(drop=True)
+    lazy = dd.from_pandas(frame[["x"]], 3).clear_divisions()
+    truth = smf.ols("y ~ x", frame[1:]).fit().params["x"]
+    masked = np.ma.masked_array(frame.y, np.arange(len(frame)) == 0)
+    uneven = dd.from_map(frame.y.mask(masked.mask).__getitem__, np.split(frame.index, [5, 50]))
+    for target in (masked, [None, *frame.y[1:]], uneven):
+        model = lineal.fit(lazy, target, cluster=list(frame.g))
+        assert model.coef[0] == pytest.approx(truth, rel=1e-9)
+        assert model.to_dict()["n_clusters"] == 3
+
+
+def test_a_reordered_series_is_refused_beside_a_dask_frame():
+    lazy, shuffled = dd.from_pandas(FRAME[["x"]], 3), FRAME.y.sample(frac=1, random_state=0)
+    for target in (shuffled, dd.from_pandas(shuffled, 3, sort=False)):
+        with pytest.raises(lineal.InputError, match="different orders"):
+            lineal.fit(lazy, target)

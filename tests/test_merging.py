@@ -216,3 +216,12 @@ def test_update_and_merge_in_the_shell(tmp_path):
     forced = lineal_in("update", "m.json", "copy.csv", "--force", "--json")
     assert json.loads(forced.stdout)["n"] == len(FRAME) + (FRAME.year == 2007).sum()
     assert "count twice" in lineal_in("merge", "m.json", "2007.json").stderr
+
+
+def test_a_partition_is_known_again_however_its_path_is_typed(tmp_path):
+    for year in (1, 2):
+        (folder := tmp_path / "rows" / f"year={year}").mkdir(parents=True)
+        pd.DataFrame({"x": [1, 2, 4], "y": [1, 3, year]}).to_parquet(folder / "0.parquet")
+    model = lineal.fit(tmp_path / "rows", "y", features=["x"])
+    with pytest.warns(lineal.LinealWarning, match="already seen"):
+        model.update(folder / "0.parquet")

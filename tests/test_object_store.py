@@ -37,6 +37,7 @@ def query():
         store = boto3.client("s3", endpoint_url=f"http://{address}")
         store.create_bucket(Bucket="birds")
         objects = {"all.csv": PENGUINS.read_bytes(), "hive/_SUCCESS": b""}
+        objects |= {"text/.2007.csv.gz": b"hidden", "é [1].csv": objects["all.csv"]}
         for year, rows in FRAME.groupby("year"):
             objects[f"hive/year={year}/0.parquet"] = rows.drop(columns="year").to_parquet()
             objects[f"text/{year}.csv.gz"] = gzip.compress(rows.to_csv(index=False).encode())
@@ -46,7 +47,9 @@ def query():
     server.stop()
 
 
-@pytest.mark.parametrize("key", ["all.csv", "hive", "hive/", "text/*.csv.gz", "**/200[789].csv.gz"])
+@pytest.mark.parametrize(
+    "key", ["all.csv", "é [1].csv", "hive", "hive/", "text/*.csv.gz", "**/200[789].csv.gz"]
+)
 def test_files_folders_and_globs(key, query):
     model = lineal.fit(f"s3://birds/{key}{query}", formula=FORMULA)
     np.testing.assert_allclose(column(model, "stderr"), TRUTH.bse, rtol=1e-7)
@@ -66,3 +69,8 @@ def test_a_missing_object_is_named_without_the_secret(key, query):
     ) as caught:
         lineal.fit(f"s3://dummy:hunter2@{key}{query}", "y")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_model_is_not_at_a_url():
+    with pytest.raises(lineal.InputError, match=r"^s3://birds/m.json: only data"):
+        lineal.load("s3://dummy:hunter2@birds/m.json")

@@ -164,3 +164,17 @@ def test_cg_in_the_shell_also_from_a_pipe():
     assert piped["loss"] == pytest.approx(checked["check"]["exact_loss"], 1e-12)
     refused = run("fit", PENGUINS, *flags, "--epochs", "3")
     assert (refused.returncode, refused.stderr) == (2, "error: --epochs needs --solver sgd.\n")
+
+
+@pytest.mark.parametrize("solver", ["auto", "cg"])
+@pytest.mark.parametrize("ridge", [1e-6, 1e-12, 1e-16])
+def test_a_weak_ridge_on_more_terms_than_rows_is_right_or_says_so(solver, ridge):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 1200)) * 10 ** rng.uniform(-1, 1, 1200), rng.normal(size=60)
+    left, values, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    truth = (y @ left * values / (values**2 + 60 * ridge))[:-1] @ right[:-1]
+    model = lineal.fit(X, y, ridge=ridge, solver=solver)
+    if solver == "auto" or model.to_dict()["converged"]:
+        assert np.linalg.norm(model.coef - truth) < 1e-2 * np.linalg.norm(truth)
+    else:
+        assert "not converged" in warned(model)

@@ -132,12 +132,14 @@ class Model:
         warn_caller(warnings)
         return scores
 
-    def update(self, data: Any, target: Any = None, *, weights: Any = None) -> "Model":
+    def update(
+        self, data: Any, target: Any = None, *, weights: Any = None, client: Any = None
+    ) -> "Model":
         """A new model that also has the rows of `data`, without needing the old ones.
 
         An exact model becomes the fit of all the rows. An SGD model learns on, in one pass.
         """
-        fitted, warnings = update_model(self._fitted, NewData(data, target, weights))
+        fitted, warnings = update_model(self._fitted, NewData(data, target, weights, client=client))
         warn_caller(warnings)
         return Model(fitted)
 

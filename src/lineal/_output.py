@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 from weakref import WeakSet
 
-from lineal._errors import LinealError
-from lineal._text import printable, reason
+from lineal._errors import LinealError, OptionError
+from lineal._text import URL, printable, reason, without_secrets
 
 _drafts: set[Path] = set()
 _folders: WeakSet[TemporaryDirectory[str]] = WeakSet()
@@ -29,10 +29,16 @@ def discard_unfinished() -> None:
         folder.cleanup()
 
 
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if isinstance(path, str) and URL.match(path):
+        raise OptionError(f"{printable(without_secrets(path))}: only data can be at a URL.")
+    return Path(path).expanduser()
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a draft that takes the place of `path` once it is complete and on disk."""
-    named = Path(path).expanduser()
+    named = local_path(path)
     try:
         if named.exists() and not named.is_file():
             # A device or a pipe is written to, never replaced.

@@ -5,7 +5,6 @@ import json
 import os
 from collections import Counter
 from dataclasses import asdict, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._errors import InputError
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted, Robust
 from lineal._kernels.doubledouble import DD
-from lineal._output import replacing
+from lineal._output import local_path, replacing
 from lineal._solvers.exact import Exact
 from lineal._solvers.folds import Curve
 from lineal._solvers.solution import Solution
@@ -65,9 +64,9 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Fitted:
-    name = printable(os.fspath(path))
+    name, file = printable(os.fspath(path)), local_path(path)
     try:
-        body = json.loads(Path(path).expanduser().read_bytes())
+        body = json.loads(file.read_bytes())
     except OSError as error:
         raise InputError(f"{name} cannot be read: {reason(error)}.") from None
     except (ValueError, RecursionError) as error:

@@ -1,8 +1,10 @@
 """Putting the user's text into messages and tables, where it must stay text."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _CONTROL_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
 _BYTE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 _DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
@@ -16,6 +18,11 @@ def printable(text: str) -> str:
         else char
         for char in text
     )
+
+
+def without_secrets(url: str) -> str:
+    """A password, which may hold slashes, and the query."""
+    return re.sub(r"(?<=://)[^/@]*:[^?]*@|\?.*", "", url)
 
 
 def shorten(text: str, limit: int) -> str:

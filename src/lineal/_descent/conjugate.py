@@ -87,8 +87,12 @@ def solve_by_conjugates(
     penalty: Penalty,
     report: Callable[[Epoch], None] = lambda epoch: None,
     start: Floats | None = None,
+    is_dual: bool = False,
 ) -> Conjugate:
-    """From zero, it ends at the best slopes of least norm on standardised columns."""
+    """From zero, it ends at the best slopes of least norm on standardised columns.
+
+    `is_dual` says that `start` solves the dual system, and so is right where the rows are flat.
+    """
     objective, moments = problem.objective(penalty), problem.moments
     coordinates, centred = objective.coordinates, _Centred(objective)
     theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
@@ -112,7 +116,12 @@ def solve_by_conjugates(
         )
         history[-1:] = [epoch._replace(loss=loss) for epoch in history[-1:]]
         is_reached = is_small(gradient, loss, float(solver.tol))
-        converged = is_reached and _is_near_best(problem, penalty, beta)
+        allowed = min(math.sqrt(max(float(solver.tol), CG.tol)), TOLERANCE) * loss
+        converged = (
+            is_reached
+            and (is_dual or _flat_gap(coordinates, theta, gradient) <= allowed)
+            and _is_near_best(problem, penalty, beta)
+        )
         if converged or len(history) >= solver.max_iterations or not 0 < square < previous / 4:
             break
         direction, previous, kept, tol = -gradient, square, 0, tol * (1e-3 if is_reached else 1)
@@ -144,7 +153,18 @@ def solve_by_conjugates(
         loss=loss,
         squared_error=max(2 * loss - float(coordinates.penalty @ theta**2), 0.0),
         total_square=total_square,
+        is_dual=is_dual,
     )
+
+
+def _flat_gap(coordinates: Coordinates, theta: Floats, gradient: Floats) -> float:
+    """What may still be gained where only the penalty curves, as with more terms than rows.
+
+    A weak penalty makes the gradient small there, however far the slopes are from the best.
+    """
+    penalty, is_held = coordinates.penalty, coordinates.penalty > 0
+    by_gradient = float(np.sum(gradient[is_held] ** 2 / penalty[is_held]))
+    return min(float(penalty @ theta**2), by_gradient) / 2
 
 
 def _is_near_best(problem: Problem, penalty: Penalty, beta: Floats) -> bool:

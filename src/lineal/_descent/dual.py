@@ -15,7 +15,7 @@ from lineal._kernels.doubledouble import Floats
 from lineal._solvers.system import Penalty
 
 _TILE_VALUES = 2**22
-_REFINEMENTS = 1
+_MOST_STEPS, _SETTLED = 6, 1e-9
 
 
 def solve_dual(problem: Problem, penalty: Penalty) -> Floats | None:
@@ -28,6 +28,12 @@ def solve_dual(problem: Problem, penalty: Penalty) -> Floats | None:
     mean = moments.mean * has_intercept
     scaled = _Scaled(list(problem.windows()), mean[1:-1], scale[1:])
     kernel = scaled.kernel()
+    if has_intercept:
+        # Centring makes √w a null vector, which a weak ridge would not lift above rounding. The
+        # target has no part along it, so lifting it changes no answer.
+        lift = scaled.roots * np.sqrt(kernel.diagonal().mean() / moments.weight)
+        for row, multiple in zip(kernel, lift, strict=True):
+            row += multiple * lift
     kernel[np.diag_indices(len(kernel))] += moments.weight
     try:
         factor = cho_factor(kernel.T, overwrite_a=True)
@@ -35,12 +41,16 @@ def solve_dual(problem: Problem, penalty: Penalty) -> Floats | None:
         return None
     target = scaled.roots * (scaled.target - mean[-1])
     dual, theta = np.zeros(len(target)), np.zeros(len(scale) - 1)
-    for refinement in range(_REFINEMENTS + 1):
-        residual = target - moments.weight * dual - scaled.times(theta) if refinement else target
+    residual = target
+    for _ in range(_MOST_STEPS):
         step = cho_solve(factor, residual, check_finite=False)
-        dual, theta = dual + step, theta + scaled.transposed_times(step)
-    slopes = theta * scale[1:]
-    return np.concatenate([[mean[-1] - mean[1:-1] @ slopes], slopes])
+        change = scaled.transposed_times(step)
+        dual, theta = dual + step, theta + change
+        if np.linalg.norm(change) <= _SETTLED * np.linalg.norm(theta):
+            slopes = theta * scale[1:]
+            return np.concatenate([[mean[-1] - mean[1:-1] @ slopes], slopes])
+        residual = target - moments.weight * dual - scaled.times(theta)
+    return None
 
 
 class _Scaled:

@@ -54,8 +54,9 @@ def about_conjugate(fitted: ConjugateFit) -> Iterator[str]:
     if not end.converged:
         yield (
             f"CG has not converged to {end.tol:g} after {counted(len(end.history), 'iteration')}: "
-            "the loss may be well above the best. Raise --max-iterations, add --ridge, centre "
-            "the columns or drop those that repeat others, or use the exact solver."
+            "the loss may be well above the best. Use the exact solver or a stronger --ridge, "
+            "centre the columns or drop those that repeat others. If it ended at "
+            "--max-iterations, raise that."
         )
     if not fitted.penalty.ridge and terms > fitted.tally.rows:
         yield (
@@ -97,7 +98,7 @@ def about_merge(fitted: ExactFit, attempt: Attempt) -> Iterator[str]:
 
 
 def _about_rows(fitted: ExactFit) -> Iterator[str]:
-    if not fitted.df_resid:
+    if not fitted.df_resid and not fitted.penalty.ridge:
         terms = counted(len(fitted.coefficient_names), "term")
         yield (
             f"With {counted(fitted.n, 'row')} for {terms}, "

@@ -45,8 +45,13 @@ def fit_by_conjugates(
             penalty = replace(penalty, ridge=curve.best)
             if not converged:
                 notes.append("CG did not converge on some folds, so their scores are approximate.")
-        end = solve_by_conjugates(solver, problem, penalty, report, start)
-    end = replace(end, keys=labels.keys, is_dual=start is not None)
+        end = solve_by_conjugates(solver, problem, penalty, report, start, start is not None)
+    if is_dual and start is None:
+        notes.append(
+            "The dual system is too near singular for float64, so CG took over. "
+            "For an exact fit, use --precision high."
+        )
+    end = replace(end, keys=labels.keys)
     fitted = ConjugateFit(passes.design, total.tally, penalty, end, curve=curve)
     return replace(fitted, warnings=(*notes, *about_data(fitted), *about_conjugate(fitted)))
 

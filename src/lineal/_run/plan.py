@@ -60,6 +60,8 @@ def plan_fit(
 ) -> Plan:
     """For data, or else for `sizes`: rows, terms and nonzeros."""
     if data is None:
+        if not (target is None and options.features is None and options.formula is None):
+            raise OptionError("A target, features or a formula need data. A shape has only terms.")
         return _plan_for_shape(*sizes, options, memory)
     if any(size is not None for size in sizes):
         raise OptionError("A plan is for data or for rows and terms, not for both.")

@@ -39,6 +39,8 @@ def update_model(
             updated, warnings = update_by_descent(fitted, passes)
         else:
             updated, warnings = _update_exactly(fitted, passes)
+    if fitted.design.weights and not design.weights:
+        warnings.append("The model was fitted with weights. The new rows have none, so each is 1.")
     if repeats:
         warnings.insert(0, f"{listing(repeats, 3)}. Those rows now count twice.")
     seen = tuple(dict.fromkeys((*fitted.seen, *source.fingerprints())))

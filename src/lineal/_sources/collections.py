@@ -81,12 +81,23 @@ class Collection(Source):
     def _top(self) -> Source:
         return self._empty if self._is_array else self._open_piece(_head(self._data), self.name)
 
+    def _has_partitions_of(self, series: Any) -> bool:
+        if self._is_array or series.divisions != self._data.divisions:
+            return False
+        if _share_index(self._data, series):
+            return True
+        self.count_rows()
+        return bool(series.map_partitions(len).compute().tolist() == self._lengths)
+
     def _aligned(self, name: str, vector: Any) -> Any:
         if hasattr(vector, "to_dask_array"):
-            if not self._is_array and vector.divisions == self._data.divisions:
+            if self._has_partitions_of(vector):
                 return vector
             vector = vector.to_dask_array(lengths=True)
-        vector = vector if isinstance(vector, da.Array) else da.from_array(np.asarray(vector))
+        if not isinstance(vector, da.Array):
+            is_masked = np.ma.isMaskedArray(vector)
+            values = as_vector(vector, quote(name)) if is_masked else np.asarray(vector)
+            vector = da.from_array(values, chunks=-1, name=False)
         if np.isnan(vector.shape[0]):
             vector = vector.copy().compute_chunk_sizes()
         self.count_rows()
@@ -96,6 +107,35 @@ class Collection(Source):
                 f"but the shape of {quote(name)} is {vector.shape}."
             )
         return vector.ravel().rechunk((tuple(self._lengths or ()),))
+
+
+def is_reordered(frame: Any, series: Any) -> bool:
+    """Whether the two hold the same labels in different orders. Only sums of hashes travel."""
+    if _share_index(frame, series):
+        return False
+    (labels, order), (other_labels, other_order) = _index_hashes(frame), _index_hashes(series)
+    return labels == other_labels and order != other_order
+
+
+def _share_index(frame: Any, series: Any) -> bool:
+    are_lazy = dask.is_dask_collection(frame) and dask.is_dask_collection(series)
+    return bool(are_lazy and frame.index.simplify()._name == series.index.simplify()._name)
+
+
+def _index_hashes(table: Any) -> tuple[int, int]:
+    """Σ hash and Σ position · hash, modulo 2**64."""
+    pieces = table.index.to_delayed() if dask.is_dask_collection(table) else [table.index]
+    rows = labels = order = 0
+    for count, plain, placed in dask.compute(*map(dask.delayed(_hash_sums), pieces)):
+        rows, labels, order = rows + count, labels + plain, order + placed + rows * plain
+    return labels % 2**64, order % 2**64
+
+
+def _hash_sums(index: Any) -> tuple[int, int, int]:
+    from pandas.util import hash_pandas_object
+
+    hashes = hash_pandas_object(index).to_numpy()
+    return len(hashes), int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
 
 
 def as_rows(data: Any) -> Any:

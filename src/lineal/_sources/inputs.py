@@ -72,15 +72,21 @@ def is_series(value: Any) -> bool:
 
 def require_same_order(data: Any, vector: Any, name: str) -> None:
     """Rows are matched by position, which is wrong if only one of the two was reordered."""
-    if is_dask(data) or is_dask(vector):
+    if not (hasattr(data, "loc") and hasattr(vector, "loc")):
         return
-    if hasattr(data, "iloc") and hasattr(vector, "iloc") and len(data) == len(vector):
+    if is_dask(data) or is_dask(vector):
+        from lineal._sources.collections import is_reordered
+
+        differs = is_reordered(data, vector)
+    else:
         left, right = data.index, vector.index
-        if not left.equals(right) and left.is_unique and left.isin(right).all():
-            raise InputError(
-                f"The frame and {name} have the same index in different orders. "
-                "Reindex one by the other, or pass .to_numpy() to match rows by position."
-            )
+        differs = len(left) == len(right) and not left.equals(right)
+        differs = differs and left.is_unique and left.isin(right).all()
+    if differs:
+        raise InputError(
+            f"The frame and {name} have the same index in different orders. "
+            "Reindex one by the other, or pass .to_numpy() to match rows by position."
+        )
 
 
 def _stream(

@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,17 +9,16 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 
 from lineal._errors import InputError, OptionError
 from lineal._sources.base import Fingerprint
 from lineal._sources.scan import Scan
-from lineal._text import printable, reason
+from lineal._text import URL, printable, reason, without_secrets
 
 _STANDARD_INPUT = Path("-")
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 # A larger file is known by three blocks of it.
 _HASHED_BYTES, _BLOCK_BYTES = 2**20, 2**16
 
@@ -56,7 +54,7 @@ class File:
         if self.size is None:
             return None
         size = self.size if size is None else size
-        partition = [folder for folder in self.folders if "=" in folder]
+        partition = [folder for folder in self.path.parent.parts if "=" in folder]
         digest = hashlib.sha256(repr((partition, self.sheet)).encode())
         blocks = [(_BLOCK_BYTES, at) for at in (0, size // 2, size - _BLOCK_BYTES)]
         with self.open() as stream:
@@ -71,7 +69,7 @@ def find_files(options: Scan) -> list[File]:
     matches = [
         match
         for pattern in options.paths
-        for match in (_in_store(pattern) if _URL.match(pattern) else _on_disk(pattern))
+        for match in (_in_store(pattern) if URL.match(pattern) else _on_disk(pattern))
     ]
     named = [folder.parts for folder, _ in matches]
     depth = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*named, strict=False))))
@@ -113,14 +111,16 @@ def _on_disk(pattern: str) -> list[tuple[PurePath, list[File]]]:
 def _in_store(url: str) -> list[tuple[PurePath, list[File]]]:
     from pyarrow import fs
 
-    # Names are shown without what may be secret: a password, and the query.
-    scheme, shown = url.partition("://")[0], re.sub(r"(?<=//).*@|\?.*", "", url)
+    scheme, shown = url.partition("://")[0], without_secrets(url)
     try:
         if urlsplit(url).scheme in ("http", "https"):
             raise ValueError("download it first, or pipe it in")
-        store, text = fs.FileSystem.from_uri(url.replace("[", "%5B").replace("]", "%5D"))
-        pattern = PurePosixPath(text)
-        fixed = PurePosixPath(*takewhile(lambda part: not glob.has_magic(part), pattern.parts))
+        store, text = fs.FileSystem.from_uri(quote(url, safe=":/?@&=%*+"))
+        pattern = fixed = PurePosixPath(text)
+        if glob.has_magic(text) and store.get_file_info(text).type == fs.FileType.NotFound:
+            fixed = PurePosixPath(*takewhile(lambda part: not glob.has_magic(part), pattern.parts))
+        else:
+            pattern = PurePosixPath(glob.escape(text))
         infos = [store.get_file_info(str(fixed))]
         if infos[0].type == fs.FileType.Directory:
             infos += store.get_file_info(fs.FileSelector(str(fixed), recursive=True))
@@ -146,10 +146,15 @@ def _in_store(url: str) -> list[tuple[PurePath, list[File]]]:
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As on disk, a wildcard does not match the dot that hides a name."""
+    is_hidden = bool(parts) and parts[0].startswith(".")
     if pattern and pattern[0] == "**":
-        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+        goes_deeper = bool(parts) and not is_hidden and _matches(parts[1:], pattern)
+        return goes_deeper or _matches(parts, pattern[1:])
     if not parts or not pattern:
         return not parts and not pattern
+    if is_hidden and not pattern[0].startswith("."):
+        return False
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
