@@ -134,9 +134,9 @@ def tune(
     _require_known("tune", options, "solver")
     chosen = FitOptions(**options, solver=SGD(plain=plain), validation=validation)
     space = Space(learning_rate, batch_size, epochs, ridge)
-    fitted, trials = tune_model(data, target, chosen, space)
+    fitted = tune_model(data, target, chosen, space)
     warn_caller(fitted.warnings)
-    return Tuning(Model(fitted), trials)
+    return Tuning(Model(fitted), list(map(dict, fitted.trials)))
 
 
 class Planned(Plan):

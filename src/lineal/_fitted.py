@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class Fitted:
     # The files that the rows came from.
     seen: tuple[Fingerprint, ...] = field(default=(), kw_only=True)
     curve: Curve | None = field(default=None, kw_only=True)
+    # The search that chose SGD's settings, from the best trial to the worst.
+    trials: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)
 
     @property
     def method(self) -> str:

@@ -7,16 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lineal import _storage
-from lineal._errors import warn_caller
+from lineal._errors import OptionError, require_choice, warn_caller
 from lineal._fitted import ExactFit, Fitted, IterativeFit
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
-from lineal._run.predict import Extras, NewData, Predictions, score_model
+from lineal._run.inputs import require_other_file
+from lineal._run.predict import Extras, NewData, Predictions, about_scale, score_model
+from lineal._run.survey import survey_rows
 from lineal._run.update import update_model
-from lineal._sources.inputs import is_dask
+from lineal._sources.inputs import as_scan, is_dask
 
 Unseen = Literal["blank", "average", "error"]
+Dialect = Literal["duckdb", "postgres", "sqlite"]
 
 
 class Model:
@@ -143,6 +146,50 @@ class Model:
         warn_caller(warnings)
         return Model(fitted)
 
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        data: Any = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+    ) -> None:
+        """Write one self-contained web page. Its plots of the rows take one pass over `data`."""
+        from lineal._report.page import write_page
+        from lineal._report.recipe import call_of
+
+        files = as_scan(data)
+        require_other_file(path, files)
+        survey = None if data is None else survey_rows(self._fitted, NewData(data, target, weights))
+        write_page(path, self._fitted, survey, call_of(self._fitted, data, target), bool(files))
+
+    def plot(self, kind: str, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
+        """One plot of the report, as a Matplotlib figure.
+
+        "predicted", "residuals", "qq" and "influence" need `data`. "coefficients" does not, nor do
+        "loss", "cv" and "tuning", which only models that were fitted so have.
+        """
+        from lineal._report.figures import figure_of
+        from lineal._report.page import numbered
+        from lineal._report.plots import OF_ROWS, kinds_of
+
+        require_choice("For this model, kind", kind, tuple(kinds_of(self._fitted)))
+        if kind not in OF_ROWS:
+            return figure_of(kind, self._fitted, None)
+        if data is None:
+            raise OptionError(f"The plot {kind!r} needs data, since a model holds no rows.")
+        survey = survey_rows(self._fitted, NewData(data, target, weights))
+        warn_caller(survey.warnings)
+        return figure_of(kind, self._fitted, numbered(survey, bool(as_scan(data))))
+
+    def to_sql(self, table: str, dialect: Dialect = "duckdb", *, schema: str | None = None) -> str:
+        """A SELECT of the table's columns and `prediction`, NULL where `predict` gives NaN."""
+        from lineal._report.sql import select_for
+
+        select = select_for(self._fitted, table, dialect, schema)
+        warn_caller(about_scale(self._fitted, "Predictions"))
+        return select
+
     def to_dict(self) -> dict[str, Any]:
         """The coefficient table and the measures of fit, as `--json` prints them."""
         return statistics.results(self._fitted)
@@ -160,6 +207,11 @@ class Model:
         from lineal._report.table import format_table
 
         return format_table(self._fitted)
+
+    def _repr_html_(self) -> str:
+        from lineal._report.page import table_html
+
+        return table_html(self._fitted)
 
     def _columns(
         self, new: NewData, unseen: str, extras: Extras | None = None

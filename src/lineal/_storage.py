@@ -55,6 +55,7 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         descent = fitted.descent
         nested = {"solver": asdict(descent.solver), "moments": _plain(vars(descent.moments))}
         body["descent"] = _plain(vars(descent)) | nested
+        body |= {"trials": fitted.trials} if fitted.trials else {}
     elif isinstance(fitted, ConjugateFit):
         body["conjugate"] = _plain(vars(fitted.conjugate))
     document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
@@ -117,6 +118,7 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
         warnings=tuple(body["warnings"]),
         seen=tuple(Fingerprint(*file) for file in body["seen"]),
         curve=body["curve"] and Curve(**body["curve"]),
+        trials=tuple(body.get("trials", ())),
     )
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")

@@ -48,6 +48,12 @@ def build_parser() -> ArgumentParser:
         ),
         ("merge", "Join models of different rows.", "MODEL... -o MODEL", [_merging, _json]),
         ("show", "Print a saved model.", "MODEL", [_model, _json]),
+        (
+            "export",
+            "Write a SELECT that scores a table.",
+            "MODEL --sql DIALECT --table NAME",
+            [_model, _exporting],
+        ),
     ):
         command = commands.add_parser(
             name,
@@ -69,6 +75,7 @@ def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
     add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
     if fits:
         _saving(parser)
+        add("--report", type=_file, metavar="FILE.html", help="also write a page with plots")
     add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
@@ -175,13 +182,21 @@ def _merging(parser: ArgumentParser) -> None:
     _saving(parser)
 
 
+def _exporting(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--sql", required=True, choices=["duckdb", "postgres", "sqlite"], help="the dialect")
+    add("--table", required=True, metavar="NAME", help="the table to score, as one name")
+    add("--schema", metavar="NAME", help="the schema that holds it")
+    add("-o", "--output", type=_file, metavar="FILE", help="default: standard output")
+
+
 def _saving(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=_file, metavar="MODEL", help="the file to save to")
 
 
 def _file(text: str) -> str:
     if text == "-" or "://" in text:
-        raise ArgumentTypeError("it needs a local file's name. For standard output, use --json")
+        raise ArgumentTypeError("it needs a local file's name")
     return text
 
 

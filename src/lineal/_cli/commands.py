@@ -23,9 +23,11 @@ from lineal._report.plan import format_plan
 from lineal._report.table import format_scores, format_table
 from lineal._run.check import fit_and_check
 from lineal._run.fit import fit_model
+from lineal._run.inputs import require_other_file
 from lineal._run.options import FitOptions
 from lineal._run.plan import plan_fit
-from lineal._run.predict import Extras, NewData, Predictions, score_model
+from lineal._run.predict import Extras, NewData, Predictions, about_scale, score_model
+from lineal._run.survey import survey_rows
 from lineal._run.tune import Space, tune_model
 from lineal._run.update import merge_models, update_model
 from lineal._solvers.exact import Exact
@@ -40,11 +42,13 @@ def fit(given: Namespace) -> None:
         raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
     with _connected(given.scheduler) as client:
         options = replace(options, client=client)
+        fitted: Fitted
         if given.check:
             fitted, check = fit_and_check(data, given.target, options)
             _finish(fitted, given, {"check": check}, format_check(check))
         else:
-            _finish(fit_model(data, given.target, options), given)
+            _finish(fitted := fit_model(data, given.target, options), given)
+        _report(fitted, given, data, client)
 
 
 def update(given: Namespace) -> None:
@@ -71,10 +75,9 @@ def tune(given: Namespace) -> None:
     data = _training_data(given)
     space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
     given.ridge = 0.0
-    fitted, trials = tune_model(
-        data, given.target, _options(given, data, SGD(plain=given.plain)), space
-    )
-    _finish(fitted, given, {"trials": trials}, format_trials(trials))
+    fitted = tune_model(data, given.target, _options(given, data, SGD(plain=given.plain)), space)
+    _finish(fitted, given, {"trials": fitted.trials}, format_trials(fitted.trials))
+    _report(fitted, given, data)
 
 
 def predict(given: Namespace) -> None:
@@ -89,7 +92,7 @@ def predict(given: Namespace) -> None:
     if given.kind != "prediction" and given.interval is None:
         raise OptionError("--kind needs --interval.")
     fitted, extras = _storage.load(given.model), None
-    _require_other_file(output, data, given.model)
+    require_other_file(output, data, given.model)
     if given.interval is not None or given.diagnostics:
         interval = None if given.interval is None else Interval(given.interval, given.kind)
         extras = Extras(RowStatistics(fitted), interval, given.diagnostics)
@@ -113,9 +116,43 @@ def show(given: Namespace) -> None:
     _finish(_storage.load(given.model), given)
 
 
+def export(given: Namespace) -> None:
+    from lineal._report.sql import select_for
+
+    fitted = _storage.load(given.model)
+    require_other_file(given.output, None, given.model)
+    select = select_for(fitted, given.table, given.sql, given.schema)
+    if given.output is not None:
+        with replacing(given.output) as stream:
+            stream.write(f"{select};\n".encode())
+    elif sys.stdout.isatty() and any(line != printable(line) for line in select.split("\n")):
+        raise LinealError("A name holds control characters, which a terminal would act on. Use -o.")
+    else:
+        sys.stdout.buffer.write(f"{select};\n".encode())
+    _warn(about_scale(fitted, "Predictions"))
+
+
 COMMANDS = {
-    command.__name__: command for command in (fit, update, merge, plan, tune, predict, score, show)
+    command.__name__: command
+    for command in (fit, update, merge, plan, tune, predict, score, show, export)
 }
+
+
+def _report(fitted: Fitted, given: Namespace, data: Scan, client: Any = None) -> None:
+    if given.report is None:
+        return
+    from lineal._report.page import write_page
+    from lineal._report.recipe import command_of
+    from lineal._sources.locations import find_files
+
+    survey, notes = None, []
+    if any(file.size is None for file in find_files(data)):
+        notes = ["A pipe cannot be read again, so the report has no plots of the rows."]
+    else:
+        new = NewData(data, threads=given.threads, progress=given.progress, client=client)
+        survey = survey_rows(fitted, new)
+    _warn(notes)
+    write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes)
 
 
 def _connected(address: str | None) -> AbstractContextManager[Any]:
@@ -141,20 +178,14 @@ def _scan(given: Namespace) -> Scan:
     return scan(given.data, **{name: getattr(given, name) for name in names})
 
 
-def _require_other_file(output: str | None, data: Scan, *others: str) -> None:
-    from lineal._sources.locations import find_files
-
-    if output is not None and Path(output).is_file():
-        inputs = [Path(file.path) for file in find_files(data) if file.store is None]
-        inputs += map(Path, others)
-        if any(path.exists() and path.samefile(output) for path in inputs):
-            raise LinealError(f"{printable(output)} is an input too. Give -o another file.")
-
-
 def _training_data(given: Namespace) -> Scan:
     data = _scan(given)
     others = [given.validation] if isinstance(vars(given).get("validation"), str) else []
-    _require_other_file(given.output, data, *others)
+    require_other_file(given.output, data, *others)
+    if report := vars(given).get("report"):
+        require_other_file(report, data, *others)
+        if given.output and Path(report).resolve() == Path(given.output).resolve():
+            raise OptionError("-o and --report name the same file.")
     return data
 
 

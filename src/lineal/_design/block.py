@@ -110,17 +110,17 @@ def block_of(design: Design, batch: Batch) -> Block:
 
 
 def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:
-    """The dense terms: as one matrix if they lie side by side in the input, else as vectors."""
+    """The first dense terms as a matrix, while they lie side by side in the input; and the rest."""
+    terms = design.dense_terms
     if design.whole_width:
         return batch[WHOLE_MATRIX], []
-    terms = design.dense_terms
+    matrix, count = np.empty((batch.rows, 0)), 0
     if batch.matrix is not None and terms:
-        at = [
-            batch.matrix_columns.get(term[0].field, -1) if len(term) == 1 else -1 for term in terms
-        ]
-        if at[0] >= 0 and at == list(range(at[0], at[0] + len(at))):
-            return batch.matrix[:, at[0] : at[0] + len(at)], []
-    return np.empty((batch.rows, 0)), [numeric_product(term, batch) for term in terms]
+        at = [batch.matrix_columns.get(t[0].field) if len(t) == 1 else None for t in terms]
+        if (first := at[0]) is not None:
+            count = next((n for n, column in enumerate(at) if column != first + n), len(at))
+            matrix = batch.matrix[:, first : first + count]
+    return matrix, [numeric_product(term, batch) for term in terms[count:]]
 
 
 def numeric_product(term: Term, batch: Batch) -> Any:

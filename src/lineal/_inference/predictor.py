@@ -81,11 +81,11 @@ class Predictor:
             for factor, levels in fitted.levels.items()
         }
         self._slopes: defaultdict[Term, dict[tuple[Level, ...], float]] = defaultdict(dict)
-        self._dense_slopes = fitted.slopes
+        self.dense_slopes = fitted.slopes
         if not design.whole_width:
             for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
                 self._slopes[column.term][column.levels] = slope
-            self._dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
+            self.dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
         self._empty_cells = {
             term: self._empty_cell_table(number, term)
@@ -115,6 +115,11 @@ class Predictor:
         by_column = Counter({name: int(rows.sum()) for name, rows in gaps.items()})
         return values, found + Gaps(int(missing.sum()), by_column)
 
+    def known_effects(self, term: Term) -> Floats:
+        """A coded term's slopes, with an axis for each category and its levels in order."""
+        table = self._effects[term]
+        return table[(slice(-2),) * table.ndim]
+
     def has_known_levels(self, batch: Batch) -> Mask:
         known = np.ones(batch.rows, bool)
         for factor, position in self._position.items():
@@ -124,7 +129,7 @@ class Predictor:
 
     def _dense_part(self, batch: Batch) -> Floats:
         matrix, vectors = dense_columns(self.fitted.design, batch)
-        slopes = self._dense_slopes
+        slopes, later = np.split(self.dense_slopes, [matrix.shape[1]])
         values = np.zeros(batch.rows)
         if not isinstance(matrix, np.ndarray):
             values += matrix @ slopes
@@ -134,7 +139,7 @@ class Predictor:
             for start in range(0, batch.rows, step):
                 rows = np.asarray(matrix[start : start + step], dtype=np.float64)
                 np.matmul(rows, slopes, out=values[start : start + step])
-        for slope, vector in zip(slopes, vectors, strict=False):
+        for slope, vector in zip(later, vectors, strict=True):
             values += np.multiply(vector, slope, dtype=np.float64)
         values += self.fitted.intercept
         return values

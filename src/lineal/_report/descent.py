@@ -9,11 +9,15 @@ _COLUMNS = ("learning_rate", "batch_size", "epochs", "ridge", "validation_loss")
 
 
 def format_trials(trials: Sequence[dict[str, Any]]) -> str:
+    return "\n".join(aligned(trial_rows(trials)))
+
+
+def trial_rows(trials: Sequence[dict[str, Any]]) -> list[list[str]]:
     rows = [["rank", *(column.replace("_", " ") for column in _COLUMNS)]]
     for rank, trial in enumerate(trials, start=1):
         cells = [v if isinstance(v := trial[column], str) else number(v) for column in _COLUMNS]
         rows.append([str(rank), *cells[:-1], "diverged" if trial["diverged"] else cells[-1]])
-    return "\n".join(aligned(rows))
+    return rows
 
 
 def format_check(check: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The printed coefficient table."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from lineal._design.coding import baselines
@@ -24,7 +25,8 @@ _HEADINGS = {
 
 def format_table(fitted: Fitted) -> str:
     found = results(fitted)
-    sections = [_heading(fitted), _coefficients(fitted, found), _footing(fitted, found)]
+    rows, more = coefficient_rows(found)
+    sections = [heading(fitted), chain(aligned(rows), more), footing(fitted, found)]
     return "\n\n".join("\n".join(map(printable, section)) for section in sections)
 
 
@@ -35,7 +37,7 @@ def format_scores(scores: dict[str, Any]) -> str:
     return "\n".join(aligned(rows))
 
 
-def _heading(fitted: Fitted) -> Iterator[str]:
+def heading(fitted: Fitted) -> Iterator[str]:
     design, tally, penalty = fitted.design, fitted.tally, fitted.penalty
     traits = [_solver(fitted)]
     if not design.intercept:
@@ -71,7 +73,8 @@ def _solver(fitted: Fitted) -> str:
     return f"{'plain ' * descent.solver.plain}SGD, {outcome} in {length}"
 
 
-def _coefficients(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
+def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
+    """The cells under their headings, and a line about any terms that are left out."""
     keys = list(_HEADINGS) if found["se"] != "none" else ["estimate"]
     rows = [["term", *(_HEADINGS[key] for key in keys)]]
     entries = found["coefficients"]
@@ -80,12 +83,11 @@ def _coefficients(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         if entry["estimate"] is None:
             cells = ["aliased"] + [""] * (len(keys) - 1)
         rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
-    yield from aligned(rows)
-    if len(rows) <= len(entries):
-        yield f"… and {len(entries) - _FIRST_TERMS:,} more terms: see --json or to_dict()."
+    more = f"… and {len(entries) - _FIRST_TERMS:,} more terms: see --json or to_dict()."
+    return rows, [more] * (len(rows) <= len(entries))
 
 
-def _footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
+def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     bases = baselines(fitted.design, fitted.levels)
     if bases:
         named = (f"{name} = {level_name(level)}" for name, level in bases.items())

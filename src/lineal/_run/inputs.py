@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from lineal._errors import LinealError
+from lineal._output import local_path
 from lineal._run.progress import cluster_executor
 from lineal._sources.arrays import as_vector
 from lineal._sources.attached import Attached
@@ -16,6 +19,8 @@ from lineal._sources.inputs import (
     open_source,
     require_same_order,
 )
+from lineal._sources.scan import PathLike, Scan
+from lineal._text import printable
 
 _WEIGHTS_VECTOR, _CLUSTER_VECTOR = "(weights)", "(groups)"
 
@@ -75,6 +80,18 @@ def open_inputs(
         executor = cluster_executor(client, "", None, progress=False)
         source = Spread(source, files, expected.names, executor, client)
     return Inputs(source, target, weights, cluster, origins)
+
+
+def require_other_file(output: PathLike | None, data: Scan | None, *others: str) -> None:
+    if output is None or not (written := local_path(output)).is_file():
+        return
+    inputs = [Path(other).expanduser() for other in others]
+    if data:
+        from lineal._sources.locations import find_files
+
+        inputs += [Path(file.path) for file in find_files(data) if file.store is None]
+    if any(path.exists() and path.samefile(written) for path in inputs):
+        raise LinealError(f"{printable(str(output))} is an input too. Write to another file.")
 
 
 def _as_labels(values: Any, name: str) -> Any:

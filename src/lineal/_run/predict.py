@@ -86,7 +86,7 @@ class Predictions:
     @property
     def warnings(self) -> list[str]:
         found = self._gaps.warnings("left blank", self._predictor.unseen)
-        return found + _about_scale(self._predictor.fitted, "Predictions")
+        return found + about_scale(self._predictor.fitted, "Predictions")
 
 
 def score_model(predictor: Predictor, new: NewData) -> tuple[dict[str, Any], list[str]]:
@@ -100,7 +100,7 @@ def score_model(predictor: Predictor, new: NewData) -> tuple[dict[str, Any], lis
     warnings = gaps.warnings("not scored", predictor.unseen)
     if not scores.rows:
         raise InputError(" ".join([f"{source.name} has no rows to score.", *warnings]))
-    warnings += _about_scale(predictor.fitted, "Scores")
+    warnings += about_scale(predictor.fitted, "Scores")
     return scores.as_dict(design.weight_kind == "frequency"), warnings
 
 
@@ -131,7 +131,7 @@ def _reading(target: Factor, name: str) -> Factor:
     return target._replace(expression=renamed(target.expression, lambda _: name), inputs=(column,))
 
 
-def _about_scale(fitted: Fitted, what: str) -> list[str]:
+def about_scale(fitted: Fitted, what: str) -> list[str]:
     target = fitted.design.target
     if target.expression is None:
         return []

@@ -48,9 +48,7 @@ class _Trial:
         return self.validation_loss, self.epochs_run
 
 
-def tune_model(
-    data: Any, target: Any, options: FitOptions, space: Space
-) -> tuple[Fitted, list[dict[str, Any]]]:
+def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fitted:
     base = options.solver
     assert isinstance(base, SGD)
     rates = (
@@ -116,7 +114,7 @@ def tune_model(
     refitted = fit_model(
         data, target, replace(options, solver=solver, ridge=best.ridge, validation=None)
     )
-    return refitted, list(map(_describe, ranking))
+    return replace(refitted, trials=tuple(map(_describe, ranking)))
 
 
 def _values(given: Any, ratio: float) -> Sequence[Any]:

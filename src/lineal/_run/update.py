@@ -28,7 +28,7 @@ def update_model(
 ) -> tuple[Fitted, list[str]]:
     """The new model, and the warnings that are news to the caller."""
     if not isinstance(fitted, DescentFit):
-        fitted = _require_summary(fitted, "updated")
+        fitted = require_summary(fitted, "updated")
     source, design = open_for(fitted.design, new)
     repeats = list(_repeats(fitted.seen, source))
     if repeats and refuse_seen:
@@ -50,7 +50,7 @@ def update_model(
 def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
     if not models:
         raise InputError("There are no models to merge.")
-    first, *others = parts = [_require_summary(model, "merged") for model in models]
+    first, *others = parts = [require_summary(model, "merged") for model in models]
     for other, name in zip(others, names[1:], strict=True):
         if cause := difference(first.design, other.design) or _other_penalty(first, other):
             raise InputError(f"{names[0]} and {name} cannot be merged: {cause}.")
@@ -91,14 +91,21 @@ def _update_exactly(fitted: ExactFit, passes: Passes) -> tuple[Fitted, list[str]
     return replace(updated, warnings=(*about_data(updated), *warnings)), news
 
 
+def merged_model(attempt: Attempt, solver: Exact, se: str) -> ExactFit:
+    """With the warnings that follow from having only sums."""
+    model = model_of(attempt, solver, se)
+    warnings = (*about_exact(model, attempt, ()), *about_merge(model, attempt))
+    if attempt.factors.doubtful:
+        model = replace(model, solution=replace(model.solution, digits=0.0, summary_digits=0.0))
+    return replace(model, warnings=warnings)
+
+
 def _combined(
     parts: Sequence[ExactFit], attempt: Attempt, solver: Exact
 ) -> tuple[ExactFit, list[str]]:
     se = "none" if all(part.se == "none" for part in parts) else "classical"
-    model = replace(model_of(attempt, solver, se), left_out=parts[0].left_out)
-    warnings = [*about_exact(model, attempt, ()), *about_merge(model, attempt)]
-    if attempt.factors.doubtful:
-        model = replace(model, solution=replace(model.solution, digits=0.0, summary_digits=0.0))
+    model = replace(merged_model(attempt, solver, se), left_out=parts[0].left_out)
+    warnings = list(model.warnings)
     if robust := sorted({part.se for part in parts} - {"classical", "none"}):
         warnings.append(
             f"Robust errors ({listing(robust)}) need the old rows, so the standard errors are now "
@@ -111,7 +118,7 @@ def _total_of(fitted: ExactFit) -> Total[Summary]:
     return Total(fitted.summary, fitted.tally)
 
 
-def _require_summary(fitted: Fitted, action: str) -> ExactFit:
+def require_summary(fitted: Fitted, action: str) -> ExactFit:
     if not isinstance(fitted, ExactFit):
         raise LinealError(
             f"A model fitted by {fitted.method} keeps no summary of its rows, so it cannot be "

@@ -131,31 +131,35 @@ def _centred(matrix: Reals) -> Floats:
 def _slopes(
     matrix: Reals, intercept: bool, units: Floats, by_variance: Mask, path: Floats
 ) -> Floats:
-    """A column for each strength λ.
-
-    With A + λ₀P = LLᵀ and L⁻¹λ₀P·L⁻ᵀ = QΜQᵀ, (A + λP)⁻¹ = L⁻ᵀQ·(I + (λ/λ₀ − 1)·Μ)⁻¹·QᵀL⁻¹. The
-    eigenvalues of A itself would lose the small columns beside the large ones.
-    """
+    """A column for each strength."""
     centred = _centred(matrix)
     products = centred if intercept else rounded(matrix)[1:, 1:]
     amounts = np.where(by_variance, centred.diagonal()[:-1], rounded(matrix)[0, 0] * units**2)
     slopes = np.zeros((len(units), len(path)))
-    if not len(units):
-        return slopes
-    groups = np.floor(np.log(path / path[0]) / math.log(_SPAN))
-    for group in np.unique(groups):
+    for served, basis, divisors in ridge_inverses(products[:-1, :-1], amounts, path):
+        slopes[:, served] = basis @ ((products[-1, :-1] @ basis)[:, None] / divisors)
+    return slopes
+
+
+def ridge_inverses(
+    products: Floats, amounts: Floats, path: Floats
+) -> Iterator[tuple[Mask, Floats, Floats]]:
+    """(A + λP)⁻¹ = B·D⁻¹·Bᵀ: some of the strengths λ, their B, and a column of D for each.
+
+    With A + λ₀P = LLᵀ and L⁻¹λ₀P·L⁻ᵀ = QΜQᵀ, B is L⁻ᵀQ and D is I + (λ/λ₀ − 1)·Μ. The
+    eigenvalues of A itself would lose the small columns beside the large ones.
+    """
+    groups = np.floor(np.log(path / path.min()) / math.log(_SPAN))
+    for group in np.unique(groups) if len(amounts) else ():
         strengths = path[groups == group]
-        middle = math.sqrt(strengths[0]) * math.sqrt(strengths[-1])
-        scale = np.ldexp(1.0, -exponent_of(products.diagonal()[:-1] + middle * amounts) // 2)
+        middle = math.sqrt(strengths.min()) * math.sqrt(strengths.max())
+        scale = np.ldexp(1.0, -exponent_of(products.diagonal() + middle * amounts) // 2)
         penalty = middle * amounts * scale**2
-        system = products[:-1, :-1] * scale * scale[:, None] + np.diag(penalty)
-        inverse = np.linalg.inv(_cholesky(system))
+        inverse = np.linalg.inv(_cholesky(products * scale * scale[:, None] + np.diag(penalty)))
         root = inverse * np.sqrt(penalty)
         shares, vectors = np.linalg.eigh(root @ root.T)
-        basis = inverse.T @ vectors * scale[:, None]
         divisors = 1 + shares.clip(0, 1)[:, None] * (strengths / middle - 1)
-        slopes[:, groups == group] = basis @ ((products[-1, :-1] @ basis)[:, None] / divisors)
-    return slopes
+        yield groups == group, inverse.T @ vectors * scale[:, None], divisors
 
 
 def _cholesky(matrix: Floats) -> Floats:

@@ -32,6 +32,8 @@ class Expected:
 
 
 def open_source(data: Any, expected: Expected) -> Source:
+    if isinstance(data, Source):
+        return data
     if files := as_scan(data):
         from lineal._sources.files import open_files
 

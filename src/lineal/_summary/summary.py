@@ -153,6 +153,11 @@ class Summary:
         """About zero, as a model without an intercept takes it, and as its probes then are."""
         return replace(self.shifted(np.zeros(self.dense)).normalised(), probes=self.probes)
 
+    def of_dense(self, columns: Integers) -> Summary:
+        """Some of the columns of a summary that has no coded ones."""
+        chosen = self.shift[columns], self.exponent[columns], self.error[columns]
+        return Summary(*chosen, (), self.panel[np.ix_(columns, columns)], self.pairs)
+
     def aligned(self, whole: Summary) -> Summary:
         """With the columns, shifts and scales of a summary that holds these rows and more."""
         return self.shifted(whole.shift)._widened(whole.keys)._rescaled(whole.exponent)

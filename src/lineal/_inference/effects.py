@@ -1,0 +1,54 @@
+"""Slopes on one scale, so that terms in different units can be compared."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._design.design import numerics_of
+from lineal._fitted import ExactFit, Fitted, IterativeFit
+from lineal._inference.statistics import results
+from lineal._kernels.doubledouble import Floats
+from lineal._solvers.system import system_of
+
+
+class Effect(NamedTuple):
+    """The change in the target for a level, or for one standard deviation of any other term."""
+
+    term: str
+    size: float
+    # The 95% interval; NaN without standard errors.
+    low: float
+    high: float
+    slope: float
+    is_level: bool
+
+
+def largest_effects(fitted: Fitted, count: int) -> list[Effect]:
+    """In the model's order. Aliased terms have none."""
+    entries = results(fitted)["coefficients"][int(fitted.design.intercept) :]
+    keys = ("estimate", "conf_low", "conf_high")
+    values = np.array([[entry[key] for key in keys] for entry in entries], float).reshape(-1, 3)
+    is_level = np.array([not numerics_of(column.term) for column in fitted.columns], bool)
+    spreads = _spreads(fitted)
+    scaled = values * np.where(is_level, 1.0, spreads)[:, None]
+    # A rare level's large effect moves few rows, so all are ranked by their spread.
+    ranked = np.argsort(-np.abs(values[:, 0] * spreads), kind="stable")
+    return [
+        Effect(entries[at]["term"], size, low, high, values[at, 0], bool(is_level[at]))
+        for at in sorted(ranked[np.isfinite(scaled[ranked, 0])][:count])
+        for size, low, high in [scaled[at].tolist()]
+    ]
+
+
+def _spreads(fitted: Fitted) -> Floats:
+    if isinstance(fitted, IterativeFit):
+        return np.append(fitted.spread[:-1], 0.0)[fitted.positions]
+    assert isinstance(fitted, ExactFit)
+    summary, spreads = fitted.summary, np.zeros(len(fitted.estimates))
+    with np.errstate(all="ignore"):
+        system = system_of(summary, fitted.design, fitted.columns, fitted.penalty)
+        scaled = system.spread / np.sqrt(system.summary.diagonal[0])
+        spreads[system.present] = np.ldexp(scaled, system.exponent - system.summary.exponent[0])[
+            :-1
+        ]
+    return spreads[int(fitted.design.intercept) :]

@@ -1,0 +1,67 @@
+"""What the estimators share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from lineal._errors import OptionError, warn_caller
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import Floats
+from lineal._model import Model
+from lineal.sklearn._sample import require_finite
+
+
+class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    coef_: Floats
+    intercept_: Any
+    model_: Any
+
+    def predict(self, X: Any) -> Floats:
+        """One value for each row of X, or a column of them for each target."""
+        check_is_fitted(self)
+        X = validate_data(
+            self, X, reset=False, accept_sparse=["csr", "csc"], ensure_all_finite=False
+        )
+        with np.errstate(all="ignore"):
+            predicted: Floats = X @ self.coef_.T
+            predicted += self.intercept_
+            if not np.isfinite(predicted.sum()):
+                require_finite(X)
+        return predicted
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
+        models = list(map(Model, fits))
+        coef, intercept = (
+            np.array([m.coef for m in models]),
+            np.array([m.intercept for m in models]),
+        )
+        self.coef_, self.intercept_ = (coef[0], intercept[0]) if is_vector else (coef, intercept)
+        self.model_ = models[0] if is_vector else models
+        warn_caller(dict.fromkeys(text for fit in fits for text in fit.warnings), depth=3)
+
+    def _require(self, **supported: Sequence[Any]) -> None:
+        """Refuse, by name, a parameter whose value is none of those supported."""
+        for name, values in supported.items():
+            if (value := getattr(self, name)) not in values:
+                raise OptionError(
+                    f"lineal's {type(self).__name__} does not support {name}={value!r}, only "
+                    f"{' or '.join(map(repr, values))}."
+                )
+
+
+def strengths(name: str, given: Any) -> Floats:
+    try:
+        values = np.atleast_1d(np.asarray(given, np.float64))
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim > 1 or not len(values) or not (np.isfinite(values) & (values >= 0)).all():
+        raise OptionError(f"{name} takes finite numbers from 0 up, not {given!r}.")
+    return values

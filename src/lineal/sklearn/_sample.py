@@ -1,0 +1,117 @@
+"""scikit-learn's X, y and sample_weight, checked as it checks them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import validate_data
+
+from lineal._errors import InputError
+from lineal._fitted import Fitted
+from lineal._kernels.doubledouble import Floats
+from lineal._run.fit import fit_model
+from lineal._run.options import FitOptions
+from lineal._sources.arrays import Matrix
+from lineal._sources.attached import Attached
+from lineal._sources.sparse import Sparse
+
+
+@dataclass(frozen=True)
+class Sample:
+    X: Any
+    # A column for each target.
+    Y: Floats
+    weights: Floats | None
+    # None for columns without names.
+    features: list[str] | None
+    targets: list[str]
+    # Whether y was a vector, so that results have no axis for targets.
+    is_vector: bool
+
+    @staticmethod
+    def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "Sample":
+        given = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+        # The fit finds NaN in X at no cost, where a check of its own would take a pass.
+        X, y = validate_data(
+            estimator,
+            X,
+            y,
+            reset=reset,
+            accept_sparse="csr",
+            ensure_all_finite=False,
+            y_numeric=True,
+            multi_output=estimator.__sklearn_tags__().target_tags.multi_output,
+        )
+        Y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, np.float64).reshape(
+            X.shape[0], -1
+        )
+        features = list(getattr(estimator, "feature_names_in_", ()))
+        if hasattr(X, "tocsr") or len(set(features)) < X.shape[1]:
+            features = []
+        taken = set(features or (f"x{column}" for column in range(X.shape[1])))
+        targets = [
+            name for name in dict.fromkeys(given) if isinstance(name, str) and name not in taken
+        ]
+        if len(targets) != Y.shape[1]:
+            stem = "y"
+            while any(name.startswith(stem) for name in taken):
+                stem = f"({stem})"
+            targets = [stem] if Y.shape[1] == 1 else [f"{stem}{at}" for at in range(Y.shape[1])]
+        return Sample(X, Y, _weights(weights, len(Y)), features or None, targets, y.ndim == 1)
+
+    @property
+    def weight(self) -> float:
+        return float(len(self.Y) if self.weights is None else self.weights.sum())
+
+    def take(self, rows: Any) -> "Sample":
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
+
+    def table(self, target: int) -> Any:
+        """X with that target beside it, under their names."""
+        source = (Sparse if hasattr(self.X, "tocsr") else Matrix)(self.X, self.features)
+        if self.features:
+            source.matrix_width = None
+        return Attached(source, {self.targets[target]: self.Y[:, target]})
+
+    def options(self, options: FitOptions) -> FitOptions:
+        return replace(options, features=self.features, weights=self.weights, missing="error")
+
+    def fit(self, target: int, options: FitOptions) -> Fitted:
+        with self.reading():
+            return fit_model(self.table(target), self.targets[target], self.options(options))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """NaN and infinity are refused in scikit-learn's words, which say how to impute."""
+        try:
+            yield
+        except InputError:
+            require_finite(self.X)
+            raise
+
+
+def require_finite(X: Any) -> None:
+    try:
+        assert_all_finite(X, input_name="X")
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _weights(given: Any, rows: int) -> Floats | None:
+    if given is None:
+        return None
+    weights: Floats = check_array(
+        np.full(rows, given) if np.isscalar(given) else given,
+        ensure_2d=False,
+        dtype=np.float64,
+        input_name="sample_weight",
+    )
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has the shape {weights.shape}, but X has {rows:,} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("sample_weight must be zero or more, and not zero for every row.")
+    return weights

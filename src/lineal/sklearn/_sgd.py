@@ -1,0 +1,142 @@
+"""SGDRegressor."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from lineal._descent.settings import SGD
+from lineal._errors import OptionError
+from lineal._fitted import DescentFit, Fitted
+from lineal._run.fit import fit_model
+from lineal._run.options import FitOptions
+from lineal._run.predict import NewData
+from lineal._run.update import update_model
+from lineal._solvers.system import Penalty
+from lineal.sklearn._base import Regressor, strengths
+from lineal.sklearn._sample import Sample, require_finite
+
+
+class SGDRegressor(Regressor):
+    """Least squares by SGD, with scikit-learn's parameters and objective.
+
+    `learning_rate="auto"` needs no scaling or tuning. "constant" is the textbook algorithm, one
+    row at a time at the rate `eta0`. `tol` is the excess over the best loss, relative to it.
+    """
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        random_state: Any = None,
+        learning_rate: str = "auto",
+        eta0: float = 0.01,
+        power_t: float = 0.25,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        average: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.average = average
+
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        """Descend from scratch, for at most `max_iter` epochs."""
+        solver = replace(self._solver(), epochs=self.max_iter, tol=self.tol or 0)
+        sample = Sample.of(self, X, y, sample_weight)
+        validation = self.validation_fraction if self.early_stopping else None
+        options = replace(self._options(solver, sample), validation=validation)
+        return self._learned(sample.fit(0, options))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from these rows too, in one pass."""
+        self._require(early_stopping=[False])
+        solver, is_first = self._solver(), not hasattr(self, "model_")
+        sample = Sample.of(self, X, y, sample_weight, reset=is_first)
+        # An update would drop such a row.
+        require_finite(sample.X)
+        if is_first:
+            table = sample.table(0)
+            table.repeatable = False
+            options = sample.options(self._options(solver, sample))
+            fitted = fit_model(table, sample.targets[0], options)
+        else:
+            before = self.model_._fitted
+            rows = before.tally.rows + before.tally.zero_weight_rows + len(sample.Y)
+            penalty = Penalty(self._ridge(rows, before.tally.weight + sample.weight))
+            before = replace(
+                before, penalty=penalty, descent=replace(before.descent, solver=solver)
+            )
+            fitted = update_model(before, NewData(sample.X, sample.Y[:, 0], sample.weights))[0]
+        # That one pass proves no convergence is news to no one who calls this.
+        self._learned(replace(fitted, warnings=()))
+        return self
+
+    def _learned(self, fitted: Fitted) -> Self:
+        assert isinstance(fitted, DescentFit)
+        self._adopt([fitted], is_vector=True)
+        self.intercept_ = np.array([fitted.intercept])
+        self.n_iter_ = fitted.descent.history[-1].epoch
+        return self
+
+    def _solver(self) -> SGD:
+        self._require(
+            loss=["squared_error"],
+            penalty=["l2", None],
+            fit_intercept=[True, False],
+            learning_rate=["auto", "constant"],
+            power_t=[0.25],
+            n_iter_no_change=[5],
+            warm_start=[False],
+            average=[False, True] if self.learning_rate == "auto" else [False],
+        )
+        if self.learning_rate == "constant":
+            return SGD(self.eta0, 1, shuffle=bool(self.shuffle), init="zeros", plain=True)
+        if self.eta0 != 0.01:
+            raise OptionError("eta0 goes with learning_rate='constant'. 'auto' finds its own rate.")
+        return SGD(shuffle=bool(self.shuffle))
+
+    def _options(self, solver: SGD, sample: Sample) -> FitOptions:
+        seed = self.random_state
+        return FitOptions(
+            intercept=bool(self.fit_intercept),
+            ridge=self._ridge(len(sample.Y), sample.weight),
+            solver=solver,
+            seed=int(seed)
+            if isinstance(seed, Integral)
+            else check_random_state(seed).randint(2**31),
+            progress=bool(self.verbose),
+        )
+
+    def _ridge(self, rows: int, weight: float) -> float:
+        """scikit-learn divides the weighted squares by the number of rows, not by their weight."""
+        return float(strengths("alpha", self.alpha)[0]) * rows / weight if self.penalty else 0.0
