@@ -8,7 +8,7 @@ demo: $(VENV)/.has-lineal
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

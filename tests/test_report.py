@@ -165,7 +165,7 @@ def test_effects_are_for_a_standard_deviation(solver):
     axes = lineal.fit(BIRDS, formula=FORMULA, solver=solver).plot("coefficients").axes[0]
     close(axes.lines[1].get_xdata(), truth.params.iloc[[4, 1, 2, 3]] * [spread, 1, 1, 1], rtol=1e-5)
     if solver == "exact":
-        close(axes.collections[0].get_segments()[0][:, 0], truth.conf_int().iloc[4] * spread)
+        close(axes.collections[1].get_segments()[0][:, 0], truth.conf_int().iloc[4] * spread)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -31,14 +31,15 @@ def label(text: str) -> str:
 def coefficients(axes: Any, fitted: Fitted) -> None:
     effects = largest_effects(fitted, PLOTTED_TERMS)
     axes.figure.set_figheight(0.9 + 0.34 * max(len(effects), 2))
-    axes.axvline(0, color=_GUIDE, linewidth=0.8)
     rows = np.arange(len(effects))
+    axes.axvline(0, color=_GUIDE, linewidth=0.8)
+    axes.hlines(rows, 0, 1, "#dddddd", linewidth=0.6, transform=axes.get_yaxis_transform())
     axes.hlines(rows, [e.low for e in effects], [e.high for e in effects], _INK, linewidth=2)
     axes.plot([effect.size for effect in effects], rows, "o", color=_INK, markersize=4)
     # Above their lines, since a browser's fonts may be wider than the room left beside them.
     for row, effect in enumerate(effects):
-        where = axes.get_yaxis_transform()
-        axes.text(0.01, row - 0.22, label(effect.term), transform=where, in_layout=False)
+        text = axes.text(0, row - 0.24, label(effect.term), transform=axes.get_yaxis_transform())
+        text.set(in_layout=False, bbox={"facecolor": "white", "linewidth": 0, "pad": 0})
     axes.set(ylim=(len(effects) - 0.6, -0.8), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.set_xlabel(f"Change in {label(fitted.design.target.name)}")
@@ -92,8 +93,7 @@ def tuning(axes: Any, fitted: Fitted) -> None:
 def predicted(axes: Any, fitted: Fitted, survey: Survey) -> None:
     grid = _plotted(survey).actual
     _density(axes, grid)
-    both = grid.x + grid.y
-    axes.plot([both.low, both.high], [both.low, both.high], color=_ACCENT, linewidth=1)
+    axes.plot(*[[grid.y.low, grid.y.high]] * 2, color=_ACCENT, linewidth=1)
     axes.set(xlabel=f"Actual {label(fitted.design.target.name)}", ylabel="Predicted")
 
 
