@@ -237,6 +237,28 @@ def test_the_call_on_the_page_fits_the_model_again(options):
         assert ours == pytest.approx(theirs)
 
 
+def test_the_mean_residual_is_exact_beside_an_outlier():
+    y = X[:, 0] + NOISE + 1e4 * (np.arange(3000) == 0)
+    model = lineal.fit(X, y)
+    line = model.plot("residuals", X, y).axes[0].lines[-1].get_ydata()
+    assert np.median(line) == pytest.approx(np.median(y - model.predict(X)), abs=3)
+
+
+def test_other_rows_and_lost_weights_are_pointed_out(tmp_path):
+    page, model = tmp_path / "r.html", lineal.fit(X, NOISE, weights=abs(NOISE))
+    for weights, shift, is_other in [
+        (abs(NOISE), 0, False),
+        (abs(NOISE), 5, True),
+        (None, 0, True),
+    ]:
+        model.report(page, X + shift, NOISE, weights=weights)
+        assert ("not the rows fitted" in page.read_text("utf-8")) == is_other
+    with pytest.warns(lineal.LinealWarning, match="Give weights"):
+        model.plot("influence", X, NOISE)
+    lineal.fit(BIRDS[:150], formula="year ~ sex * bill_depth_mm").report(page, PENGUINS)
+    assert not any(text in page.read_text("utf-8") for text in ("penguins.csv", "held fixed"))
+
+
 def test_a_saved_model_keeps_its_tuning_grid(tmp_path):
     lineal.tune(X, NOISE, epochs=3, learning_rate=[0.01, 0.1], batch_size=32).model.save(
         tmp_path / "m"

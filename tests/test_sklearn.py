@@ -74,6 +74,19 @@ def test_hard_targets_keep_their_digits(path):
     close(LinearRegression().fit(hard, Y).coef_, truth, rtol=1e-9)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("rows", [4, 90])
+def test_dependent_columns_get_the_least_norm(rows, intercept, path):
+    dummies = np.eye(3)[np.arange(90) % 3]
+    wide = np.column_stack([X, dummies, X[:, 0] * 1.8 + 32, np.full(90, 0.5)])[:rows]
+    ours, theirs = (
+        kind(fit_intercept=intercept).fit(wide, Y[:rows])
+        for kind in (LinearRegression, linear_model.LinearRegression)
+    )
+    close(ours.coef_, theirs.coef_, atol=1e-7)
+    close(ours.intercept_, theirs.intercept_, atol=1e-5, strict=True)
+
+
 def test_names_reach_the_model():
     frame = pd.DataFrame(X, columns=["Unnamed: 0", "y", "", "b c", "x0"])
     fitted = LinearRegression().fit(frame, pd.Series(Y[:, 0], name="price"))
@@ -107,7 +120,7 @@ def test_a_refused_batch_loses_nothing():
     for batch in ((X * np.nan, Y[:, 0]), (X, Y), (X[:, :2], Y[:, 0])):
         with pytest.raises(ValueError, match=r"NaN|targets|features"):
             ours.partial_fit(*batch)
-    close(ours.coef_, rational.solve(X, Y[:, 0]).coef)
+    close(ours.partial_fit(X, Y[:, 1], 0.0).coef_, rational.solve(X, Y[:, 0]).coef)
 
 
 @pytest.mark.parametrize("rows", [90, 6, 4])
@@ -133,7 +146,11 @@ def test_leave_one_out(options, weights, rows):
         close(getattr(ours, name), getattr(theirs, name), rtol=1e-6)
 
 
-@pytest.mark.parametrize("scoring", [None, "neg_mean_squared_error"])
+@pytest.mark.parametrize(
+    "scoring",
+    [None, "neg_mean_squared_error", "neg_median_absolute_error", lambda e, X, y: e.score(X, y)],
+)
+@pytest.mark.filterwarnings("ignore:The scoring")
 @pytest.mark.parametrize(
     "cv",
     [
@@ -176,7 +193,8 @@ def test_a_constant_rate_takes_scikit_learns_steps():
     settings = {"learning_rate": "constant", "eta0": 0.02, "shuffle": False, "alpha": 0.1}
     ours, theirs = SGDRegressor(**settings), linear_model.SGDRegressor(**settings)
     for rows in (slice(40), slice(40, 41), slice(41, None)):
-        ours.partial_fit(scaled[rows], Y[rows, 0]), theirs.partial_fit(scaled[rows], Y[rows, 0])
+        for estimator in (ours, theirs):
+            estimator.partial_fit(scaled[rows], Y[rows, 0], WEIGHTS[rows])
     close(ours.coef_, theirs.coef_, rtol=1e-9)
     close(ours.intercept_, theirs.intercept_, rtol=1e-9, strict=True)
 

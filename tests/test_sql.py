@@ -202,6 +202,16 @@ def test_sqlite_does_not_take_text_for_zero():
     assert found == [("1.5", 4.0), ("", None), ("NA", None)]
 
 
+def test_words_that_the_database_took_for_booleans(write):
+    path = write("v,prediction,y\n" + "T,1,5\nF,2,3\nT,4,1\nF,0,9\n")
+    model = lineal.fit(path, "y")
+    with pytest.raises(lineal.InputError, match="--column"):
+        model.to_sql("t")
+    found = duckdb.sql(model.to_sql(str(path), column="score")).df()
+    assert found.v.dtype == bool
+    np.testing.assert_allclose(found.score, model.predict(path), rtol=1e-12)
+
+
 def test_refusals():
     model = lineal.fit({"x": [1, 2, 3, 5], "X": [1, 0, 4, 2], "y": [3, 5, 7, 1]}, "y")
     with pytest.raises(lineal.InputError, match="ignores case"):

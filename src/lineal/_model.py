@@ -14,7 +14,7 @@ from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._run.inputs import require_other_file
 from lineal._run.predict import Extras, NewData, Predictions, about_scale, score_model
-from lineal._run.survey import survey_rows
+from lineal._run.survey import is_of_fitted_rows, survey_rows
 from lineal._run.update import update_model
 from lineal._sources.inputs import as_scan, is_dask
 
@@ -161,7 +161,10 @@ class Model:
         files = as_scan(data)
         require_other_file(path, files)
         survey = None if data is None else survey_rows(self._fitted, NewData(data, target, weights))
-        write_page(path, self._fitted, survey, call_of(self._fitted, data, target), bool(files))
+        fitted_files = files if survey and is_of_fitted_rows(survey, self._fitted) else None
+        recipe = call_of(self._fitted, fitted_files, target)
+        write_page(path, self._fitted, survey, recipe, bool(files))
+        warn_caller(survey.gaps.notes if survey and not fitted_files else ())
 
     def plot(self, kind: str, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """One plot of the report, as a Matplotlib figure.
@@ -182,11 +185,18 @@ class Model:
         warn_caller(survey.warnings)
         return figure_of(kind, self._fitted, numbered(survey, bool(as_scan(data))))
 
-    def to_sql(self, table: str, dialect: Dialect = "duckdb", *, schema: str | None = None) -> str:
-        """A SELECT of the table's columns and `prediction`, NULL where `predict` gives NaN."""
+    def to_sql(
+        self,
+        table: str,
+        dialect: Dialect = "duckdb",
+        *,
+        schema: str | None = None,
+        column: str = "prediction",
+    ) -> str:
+        """A SELECT of the table's columns and the new `column`, NULL where `predict` gives NaN."""
         from lineal._report.sql import select_for
 
-        select = select_for(self._fitted, table, dialect, schema)
+        select = select_for(self._fitted, table, dialect, schema, column)
         warn_caller(about_scale(self._fitted, "Predictions"))
         return select
 

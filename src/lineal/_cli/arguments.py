@@ -187,6 +187,7 @@ def _exporting(parser: ArgumentParser) -> None:
     add("--sql", required=True, choices=["duckdb", "postgres", "sqlite"], help="the dialect")
     add("--table", required=True, metavar="NAME", help="the table to score, as one name")
     add("--schema", metavar="NAME", help="the schema that holds it")
+    add("--column", default="prediction", metavar="NAME", help="the new column's name")
     add("-o", "--output", type=_file, metavar="FILE", help="default: standard output")
 
 

@@ -121,7 +121,7 @@ def export(given: Namespace) -> None:
 
     fitted = _storage.load(given.model)
     require_other_file(given.output, None, given.model)
-    select = select_for(fitted, given.table, given.sql, given.schema)
+    select = select_for(fitted, given.table, given.sql, given.schema, given.column)
     if given.output is not None:
         with replacing(given.output) as stream:
             stream.write(f"{select};\n".encode())

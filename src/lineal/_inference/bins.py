@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import add
 
 import numpy as np
 
@@ -50,24 +52,32 @@ class Grid:
     x: Axis
     y: Axis
     counts: Floats
+    # Σx and Σy in each column of cells. Means from the cells' centres would be far off.
+    sums: Floats
     points: Floats | None
 
     @staticmethod
     def of(x: Floats, y: Floats) -> Grid:
         across, up = (Axis(float(values.min()), float(values.max())) for values in (x, y))
-        counts = _counted(across.cells(x) * _SIDE + up.cells(y), None)
-        return Grid(across, up, counts, np.stack([x, y]) if len(x) <= _KEPT_POINTS else None)
+        columns, points = across.cells(x), np.stack([x, y]) if len(x) <= _KEPT_POINTS else None
+        counts = _counted(columns * _SIDE + up.cells(y), None)
+        return Grid(across, up, counts, _summed(columns, (x, y)), points)
 
     def __add__(self, other: Grid) -> Grid:
         x, y = self.x + other.x, self.y + other.y
-        counts = self._on(x, y) + other._on(x, y)
+        counts, sums = map(add, self._on(x, y), other._on(x, y))
         if self.points is None or other.points is None or counts.sum() > _KEPT_POINTS:
-            return Grid(x, y, counts, None)
-        return Grid(x, y, counts, np.hstack([self.points, other.points]))
+            return Grid(x, y, counts, sums, None)
+        return Grid(x, y, counts, sums, np.hstack([self.points, other.points]))
 
-    def _on(self, x: Axis, y: Axis) -> Floats:
-        cells = x.cells(self.x.edges[:-1])[:, None] * _SIDE + y.cells(self.y.edges[:-1])
-        return _counted(cells.ravel(), self.counts.ravel())
+    def _on(self, x: Axis, y: Axis) -> tuple[Floats, Floats]:
+        columns = x.cells(self.x.edges[:-1])
+        cells = columns[:, None] * _SIDE + y.cells(self.y.edges[:-1])
+        return _counted(cells.ravel(), self.counts.ravel()), _summed(columns, self.sums)
+
+
+def _summed(columns: Integers, series: Iterable[Floats]) -> Floats:
+    return np.array([np.bincount(columns, values, _SIDE) for values in series], np.float64)
 
 
 def _counted(cells: Integers, weights: Floats | None) -> Floats:

@@ -15,7 +15,7 @@ from lineal._output import replacing
 from lineal._report import table
 from lineal._report.descent import trial_rows
 from lineal._report.prose import sentences
-from lineal._run.survey import Survey, has_leverage
+from lineal._run.survey import Survey, has_leverage, is_of_fitted_rows
 from lineal._sources.base import Field, Level, level_name
 from lineal._text import printable, shorten
 from lineal._version import __version__
@@ -88,7 +88,7 @@ def _table_parts(fitted: Fitted, found: dict[str, Any]) -> dict[str, Any]:
 
 def _news(fitted: Fitted, survey: Survey | None) -> list[str]:
     """On the fitted rows, the fit's own warnings have said it all."""
-    if not survey or not survey.plotted or survey.plotted.scores.rows == fitted.tally.rows:
+    if not survey or is_of_fitted_rows(survey, fitted):
         return []
     others = "The rows plotted are not the rows fitted."
     if has_leverage(fitted):

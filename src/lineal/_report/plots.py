@@ -101,11 +101,10 @@ def residuals(axes: Any, fitted: Fitted, survey: Survey) -> None:
     grid = _plotted(survey).residual
     _density(axes, grid)
     axes.axhline(0, color=_GUIDE, linewidth=0.8)
-    x, y = ((axis.edges[:-1] + axis.edges[1:]) / 2 for axis in (grid.x, grid.y))
     # The mean residual in each eighth of the rows, or so.
     rows = grid.counts.sum(axis=1)
     bands = (8 * (rows.cumsum() - rows / 2) / rows.sum()).astype(int)
-    totals, across, up = (np.bincount(bands, sums) for sums in (rows, rows * x, grid.counts @ y))
+    totals, across, up = (np.bincount(bands, sums) for sums in (rows, *grid.sums))
     filled = totals >= 5
     axes.plot(across[filled] / totals[filled], up[filled] / totals[filled], color=_ACCENT)
     axes.set(xlabel=f"Fitted {label(fitted.design.target.name)}", ylabel="Residual")

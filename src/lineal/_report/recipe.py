@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
+from lineal._descent.conjugate import CG
 from lineal._design.design import Design, Factor
 from lineal._design.syntax import Call, Constant, Name, spell
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
-from lineal._sources.inputs import as_scan
 from lineal._sources.scan import Scan
 from lineal._text import URL, without_secrets
 
@@ -17,9 +17,9 @@ def command_of(arguments: Iterable[str]) -> str:
     return shlex.join(["lineal", *map(_public, arguments)])
 
 
-def call_of(fitted: Fitted, data: Any, target: Any) -> str:
+def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
     """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
-    design, files = fitted.design, as_scan(data)
+    design = fitted.design
     arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
@@ -44,7 +44,8 @@ def call_of(fitted: Fitted, data: Any, target: Any) -> str:
         arguments.append(f"solver={solver}")
     if isinstance(fitted, DescentFit) and fitted.end.history[-1].validation_loss is not None:
         arguments.append("validation=validation")
-    return "lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    remark = "# Cross-validation chose this ridge.\n" if fitted.curve else ""
+    return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
 def _public(argument: str) -> str:
@@ -100,6 +101,8 @@ def _solver(fitted: Fitted) -> str | None:
     if isinstance(fitted, DescentFit):
         return f"lineal.SGD({', '.join(_changed(fitted.descent.solver))})"
     if isinstance(fitted, ConjugateFit) and not fitted.conjugate.is_dual:
-        return f"lineal.CG(tol={fitted.conjugate.tol!r})"
+        end = fitted.conjugate
+        most = CG.max_iterations if end.converged else max(len(end.history), 1)
+        return f"lineal.CG({', '.join(_changed(CG(end.tol, most)))})"
     is_high = isinstance(fitted, ExactFit) and fitted.solver.precision == "high"
     return "lineal.Exact('high')" if is_high else None

@@ -12,7 +12,7 @@ from lineal._errors import InputError, OptionError, require_choice
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
 from lineal._kernels.doubledouble import Floats
-from lineal._report.sql_values import DIALECTS, Dialect, arithmetic, double, identifier
+from lineal._report.sql_values import DIALECTS, Dialect, double, identifier
 from lineal._sources.base import Field, Level
 from lineal._text import quote
 
@@ -20,13 +20,20 @@ from lineal._text import quote
 _CASE_CELLS = 500
 # Databases limit how deep an expression is, and a flat sum is as deep as it is long.
 _SUM_LENGTH = 100
+_UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){4}[0-9A-F]{8}")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d))?")
 
 
-def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None = None) -> str:
+def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None, column: str) -> str:
     require_choice("dialect", dialect, DIALECTS)
-    if not isinstance(table, str) or not isinstance(schema, str | None):
-        raise OptionError("table and schema are names, given as text.")
+    if (
+        not isinstance(table, str)
+        or not isinstance(column, str)
+        or not isinstance(schema, str | None)
+    ):
+        raise OptionError("table, schema and column are names, given as text.")
+    if column.lower() in (field.name.lower() for field in fitted.design.fields):
+        raise InputError(f"The model has a column {quote(column)}. Name the new one with --column.")
     query, design, predictor = (
         _Query(fitted, Dialect(dialect)),
         fitted.design,
@@ -49,7 +56,10 @@ def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None = No
         effect = query.effect(categories_of(term), predictor.known_effects(term))
         addends.append(" * ".join([*query.numerics(term), effect]))
     source = ".".join(identifier(name) for name in (schema, table) if name is not None)
-    lines = [f"SELECT t.*,\n    {_sum(addends)}\n    AS prediction", f"FROM {source} AS t"]
+    lines = [
+        f"SELECT t.*,\n    {_sum(addends)}\n    AS {identifier(column)}",
+        f"FROM {source} AS t",
+    ]
     lists = ["WITH " + ",\n".join(query.lists)] if query.lists else []
     return "\n".join([*lists, *lines, *query.joins])
 
@@ -89,7 +99,7 @@ class _Query:
         if factor.expression is None:
             return self.value(factor.field)
         inputs = {field.name: self.value(field) for field in factor.inputs}
-        value = arithmetic(factor.expression, inputs.__getitem__)
+        value = self._dialect.arithmetic(factor.expression, inputs.__getitem__)
         return value if factor.power == 1 else f"({' * '.join([value] * factor.power)})"
 
     def _matching(self, factor: Factor) -> tuple[str, list[tuple[str, int]]]:
@@ -100,11 +110,11 @@ class _Query:
             if any(abs(float(level)) >= 2**53 for level in levels):
                 return column, [(repr(level), at) for at, level in enumerate(levels)]
             return dialect.number(column), [(double(float(v)), at) for at, v in enumerate(levels)]
-        words = dialect.words(column)
+        words, truths = dialect.words(column), _truths(levels)
         return f"LOWER({words})" if factor.field.kind == "boolean" else words, [
             (dialect.text(spelling), at)
             for at, level in enumerate(levels)
-            for spelling in dict.fromkeys(_spellings(level))
+            for spelling in dict.fromkeys([*_spellings(level), *truths[at : at + 1]])
             if dialect.can_hold(spelling)
         ]
 
@@ -114,11 +124,21 @@ def _column(field: Field) -> str:
     return f"t.{identifier(field.name)}"
 
 
+def _truths(levels: Sequence[Level]) -> Sequence[str]:
+    """How the levels read once a database has taken them for booleans, as it does T and F."""
+    words = [str(level).lower() for level in levels]
+    if sorted(words) not in (["f", "t"], ["n", "y"], ["no", "yes"], ["false", "true"]):
+        return ()
+    return ["true" if word[0] in "ty" else "false" for word in words]
+
+
 def _spellings(level: Level) -> Iterator[str]:
     if isinstance(level, bool):
         yield from (str(level).lower(), str(int(level)), str(float(level)))
         return
     yield from (str(level), unicodedata.normalize("NFD", str(level)))
+    if _UUID.fullmatch(str(level)):
+        yield str(level).lower()
     if moment := _DATE.fullmatch(str(level)):
         yield from (f"{moment[1]}{mark}{moment[2] or '00:00:00'}" for mark in " T")
 

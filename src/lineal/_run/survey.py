@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from lineal._inference.bins import Grid, Quantiles
 from lineal._inference.predictor import Gaps, Predictor
 from lineal._inference.rows import RowStatistics
 from lineal._inference.scores import Scores
+from lineal._inference.statistics import results
 from lineal._run.predict import NewData, open_for
 from lineal._run.progress import executor_for
 from lineal._sources.base import CATEGORY_KINDS, Batch, Field, Level, Part, batch_rows
@@ -72,6 +73,16 @@ class Survey:
         return self.gaps.warnings("not plotted", "blank")
 
 
+def is_of_fitted_rows(survey: Survey, fitted: Fitted) -> bool:
+    """As far as their count, weight and mean squared error tell."""
+    assert survey.plotted
+    scores, tally, variance = survey.plotted.scores, fitted.tally, results(fitted)["sigma2_mle"]
+    rmse = scores.rmse if variance is None else math.sqrt(variance * fitted.n / tally.weight)
+    rounding = 1e-9 * (scores.spread + abs(scores.mean))
+    is_as_far = math.isclose(scores.rmse, rmse, rel_tol=1e-5, abs_tol=rounding)
+    return scores.rows == tally.rows and math.isclose(scores.weight, tally.weight) and is_as_far
+
+
 def has_leverage(fitted: Fitted) -> bool:
     if not isinstance(fitted, ExactFit) or fitted.penalty.ridge or fitted.rank > _LEVERAGE_TERMS:
         return False
@@ -89,6 +100,9 @@ def survey_rows(fitted: Fitted, new: NewData) -> Survey:
         spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
         causes = survey.warnings if survey else spent
         raise InputError(" ".join([f"{source.name} has no rows to plot.", *causes]))
+    if fitted.design.weights and not design.weights:
+        note = "The fit had weights and these rows have none, so influence is off. Give weights."
+        survey = replace(survey, gaps=survey.gaps + Gaps(notes=(note,)))
     return survey
 
 

@@ -1,6 +1,6 @@
 """What the estimators share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from lineal._errors import OptionError, warn_caller
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import Floats
 from lineal._model import Model
+from lineal.sklearn._least_norm import least_norm
 from lineal.sklearn._sample import require_finite
 
 
@@ -39,13 +40,12 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
         models = list(map(Model, fits))
-        coef, intercept = (
-            np.array([m.coef for m in models]),
-            np.array([m.intercept for m in models]),
-        )
+        coef, intercept = map(np.array, zip(*map(least_norm, fits), strict=True))
         self.coef_, self.intercept_ = (coef[0], intercept[0]) if is_vector else (coef, intercept)
+        if not self.fit_intercept:
+            self.intercept_ = 0.0
         self.model_ = models[0] if is_vector else models
-        warn_caller(dict.fromkeys(text for fit in fits for text in fit.warnings), depth=3)
+        warn_caller(dict.fromkeys(text for fit in fits for text in _warnings(fit)), depth=3)
 
     def _require(self, **supported: Sequence[Any]) -> None:
         """Refuse, by name, a parameter whose value is none of those supported."""
@@ -55,6 +55,11 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                     f"lineal's {type(self).__name__} does not support {name}={value!r}, only "
                     f"{' or '.join(map(repr, values))}."
                 )
+
+
+def _warnings(fitted: Fitted) -> Iterator[str]:
+    for text in fitted.warnings:
+        yield f"{text} That is in model_; coef_ has the least norm." if "Aliased" in text else text
 
 
 def strengths(name: str, given: Any) -> Floats:

@@ -49,6 +49,8 @@ class _LeastSquares(Regressor):
         if options.solver_name == "cg":
             raise OptionError("partial_fit is exact, so it needs solver='auto' or 'cholesky'.")
         sample = Sample.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+        if not sample.weight:
+            return self
         sums, is_vector = Summariser(sample, options).precise(), sample.is_vector
         earlier = self._earlier_fits() if unsolved is None else []
         designs = unsolved[0].designs if unsolved else [fit.design for fit in earlier]
@@ -98,8 +100,8 @@ class _LeastSquares(Regressor):
 class LinearRegression(_LeastSquares):
     """Least squares, with scikit-learn's parameters. `model_` has the inference table.
 
-    A feature that is a combination of earlier ones gets the coefficient 0 and a warning, where
-    scikit-learn spreads the effect over them.
+    Where features are dependent, `coef_` is the solution of least norm, as in scikit-learn, and
+    `model_` marks the later ones as aliased.
     """
 
     def __init__(
@@ -177,5 +179,5 @@ class Ridge(_LeastSquares):
         passes = (len(fit.end.history) if isinstance(fit, IterativeFit) else 1 for fit in fits)
         self.n_iter_ = np.array([max(count, 1) for count in passes])
         super()._adopt(fits, is_vector or len(fits) == 1)
-        if not is_vector:
+        if not is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
-from lineal._errors import InputError, OptionError
+from lineal._errors import InputError, OptionError, warn_caller
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import Floats
 from lineal._run.options import FitOptions
@@ -64,7 +65,7 @@ class RidgeCV(Regressor):
         self.alpha_, self.best_score_ = (best, score) if len(best) > 1 else (best[0], score[0])
         targets = sample.Y.shape[1]
         self._adopt(fit_targets(sample, options, np.resize(best, targets)), targets == 1)
-        if not sample.is_vector:
+        if not sample.is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self
 
@@ -126,9 +127,16 @@ class RidgeCV(Regressor):
             yield scores
 
     def _score(self, predicted: Floats, held: Sample, targets: Any) -> float:
-        weights = {} if held.weights is None else {"sample_weight": held.weights}
         scorer = check_scoring(self, self.scoring)
-        return float(scorer(_Known(predicted), held.X, held.Y[:, targets], **weights))
+        score = partial(scorer, _Known(predicted), held.X, held.Y[:, targets])
+        if held.weights is not None:
+            try:
+                return float(score(sample_weight=held.weights))
+            except TypeError as error:
+                if "sample_weight" not in str(error):
+                    raise
+            warn_caller(["scoring takes no sample_weight, so the scores are not weighted."])
+        return float(score())
 
 
 class _Known(RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -60,7 +60,9 @@ class Sample:
             while any(name.startswith(stem) for name in taken):
                 stem = f"({stem})"
             targets = [stem] if Y.shape[1] == 1 else [f"{stem}{at}" for at in range(Y.shape[1])]
-        return Sample(X, Y, _weights(weights, len(Y)), features or None, targets, y.ndim == 1)
+        return Sample(
+            X, Y, _weights(weights, len(Y), reset), features or None, targets, y.ndim == 1
+        )
 
     @property
     def weight(self) -> float:
@@ -101,7 +103,7 @@ def require_finite(X: Any) -> None:
         raise InputError(str(error)) from None
 
 
-def _weights(given: Any, rows: int) -> Floats | None:
+def _weights(given: Any, rows: int, is_first: bool) -> Floats | None:
     if given is None:
         return None
     weights: Floats = check_array(
@@ -112,6 +114,6 @@ def _weights(given: Any, rows: int) -> Floats | None:
     )
     if weights.shape != (rows,):
         raise InputError(f"sample_weight has the shape {weights.shape}, but X has {rows:,} rows.")
-    if weights.min() < 0 or not weights.any():
+    if weights.min() < 0 or (is_first and not weights.any()):
         raise InputError("sample_weight must be zero or more, and not zero for every row.")
     return weights

@@ -92,7 +92,9 @@ class SGDRegressor(Regressor):
         else:
             before = self.model_._fitted
             rows = before.tally.rows + before.tally.zero_weight_rows + len(sample.Y)
-            penalty = Penalty(self._ridge(rows, before.tally.weight + sample.weight))
+            mean_weight = (before.tally.weight + sample.weight) / rows
+            penalty = Penalty(self._ridge(mean_weight))
+            solver = _for_weights(solver, mean_weight)
             before = replace(
                 before, penalty=penalty, descent=replace(before.descent, solver=solver)
             )
@@ -126,17 +128,25 @@ class SGDRegressor(Regressor):
         return SGD(shuffle=bool(self.shuffle))
 
     def _options(self, solver: SGD, sample: Sample) -> FitOptions:
-        seed = self.random_state
+        seed, mean_weight = self.random_state, sample.weight / len(sample.Y)
         return FitOptions(
             intercept=bool(self.fit_intercept),
-            ridge=self._ridge(len(sample.Y), sample.weight),
-            solver=solver,
+            ridge=self._ridge(mean_weight),
+            solver=_for_weights(solver, mean_weight),
             seed=int(seed)
             if isinstance(seed, Integral)
             else check_random_state(seed).randint(2**31),
             progress=bool(self.verbose),
         )
 
-    def _ridge(self, rows: int, weight: float) -> float:
+    def _ridge(self, mean_weight: float) -> float:
         """scikit-learn divides the weighted squares by the number of rows, not by their weight."""
-        return float(strengths("alpha", self.alpha)[0]) * rows / weight if self.penalty else 0.0
+        if np.ndim(self.alpha):
+            raise OptionError(f"alpha is one number, not {self.alpha!r}.")
+        return float(strengths("alpha", self.alpha)[0]) / mean_weight if self.penalty else 0.0
+
+
+def _for_weights(solver: SGD, mean_weight: float) -> SGD:
+    """scikit-learn multiplies a step by the row's weight, and lineal by its share of the mean."""
+    rate = solver.learning_rate
+    return solver if rate == "auto" else replace(solver, learning_rate=rate * mean_weight)

@@ -1,0 +1,28 @@
+"""Of all the best slopes, the ones that scikit-learn returns."""
+
+import numpy as np
+
+from lineal._fitted import ExactFit, Fitted
+from lineal._kernels.doubledouble import Floats, rounded
+
+
+def least_norm(fitted: Fitted) -> tuple[Floats, float]:
+    """The slopes and the intercept, less their part along the directions that change no fit."""
+    if not isinstance(fitted, ExactFit) or not fitted.solution.aliased.any():
+        return fitted.slopes, fitted.intercept
+    with np.errstate(all="ignore"):
+        factors = fitted.factorise()
+        system, root, first = factors.system, factors.inverse_root, int(fitted.design.intercept)
+        aliased, exponent = np.flatnonzero(fitted.solution.aliased), system.exponent[:-1]
+        # Each aliased column's regression on the kept ones. Rounding must not pass for a
+        # dependency, which the data's units could magnify.
+        shares = rounded(root.T @ (root @ system.matrix(factors.precise)[:-1][:, aliased]))
+        sizes = np.abs(shares) * np.sqrt(system.diagonal[:-1, None])
+        shares[sizes < 1e-11 * sizes.max(axis=0)] = 0.0
+        shares[aliased, np.arange(len(aliased))] = -1.0
+        flat = np.ldexp(shares, exponent[aliased] - exponent[:, None])
+        amounts = np.linalg.lstsq(flat[first:], fitted.slopes, rcond=1e-300)[0]
+        change = flat @ amounts
+    # The directions are those of the shifted columns.
+    moved = change[0] - change[1:] @ system.summary.shift[1:-1] if first else 0.0
+    return fitted.slopes - change[first:], fitted.intercept - moved
