@@ -2,7 +2,6 @@ import pytest
 
 from lineal._solvers import exact
 from lineal._sources import chunks
-from lineal._summary import fast
 
 
 @pytest.fixture(params=["small", "blas", "compiled"])
@@ -11,8 +10,8 @@ def path(request, monkeypatch):
     if request.param != "small":
         monkeypatch.setattr(exact, "_SMALL_VALUES", 0)
     if request.param == "compiled":
-        monkeypatch.setattr(exact, "COMPILED_VALUES", 0)
-        monkeypatch.setattr(fast, "COMPILED_VALUES", 0)
+        monkeypatch.setattr(exact, "_COMPILED_VALUES", 0)
+        monkeypatch.setattr(exact, "_COMPILED_FILE_VALUES", 0)
     return request.param
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from lineal._kernels import compiled
+from lineal._kernels import gram, tiles
 from lineal._kernels.doubledouble import DD, HIGH_ROUNDING, UNIT, two_product
 from lineal._kernels.groups import Groups
 from lineal._summary import fast
@@ -57,8 +57,8 @@ def test_worst_case_rounding_of_the_float64_products(width):
     matrix = np.tile(row, (8192, 1))
     truth = np.outer(as_fractions(row), as_fractions(row)) * 8192
     assert (abs(as_fractions(matrix.T @ matrix) / truth - 1) < fast._BLAS_ROUNDING).all()
-    gram = compiled.gram(matrix, matrix[:, 0], None, np.zeros(width + 2), np.ones(width + 2))
-    assert (abs(exact(gram[1:-1, 1:-1]) / truth - 1) < compiled.GRAM_ROUNDING).all()
+    found = gram.gram(tiles.Columns(matrix, []), None, np.zeros(width + 1), np.ones(width + 1))
+    assert (abs(exact(found[1:, 1:]) / truth - 1) < gram.GRAM_ROUNDING).all()
 
 
 def test_division_and_roots():

@@ -53,6 +53,20 @@ class Block:
     def is_sparse(self) -> bool:
         return not isinstance(self.matrix, np.ndarray)
 
+    @property
+    def is_readable(self) -> bool:
+        """Whether `in_place` leaves the matrix where it is."""
+        from lineal._kernels.tiles import is_readable
+
+        return not self.is_sparse and is_readable(self.matrix)
+
+    def in_place(self, rows: Integers | None = None) -> Any:
+        """The dense columns, or some of their rows, as the compiled kernels read them."""
+        from lineal._kernels.tiles import Columns
+
+        matrix = self.matrix.toarray() if self.is_sparse else self.matrix
+        return Columns(matrix, [*self.vectors, self.target], rows)
+
     def take(self, rows: Integers) -> Block:
         is_by_rows = not self.is_sparse and self.matrix.flags.c_contiguous
         return Block(
@@ -71,7 +85,9 @@ class Block:
             return np.asarray(self.matrix[:, index - 1])
         return [*self.vectors, self.target][index - 1 - in_matrix]
 
-    def dense(self, rows: slice, shift: Floats | None = None, out: Floats | None = None) -> Floats:
+    def dense(
+        self, rows: slice | Integers, shift: Floats | None = None, out: Floats | None = None
+    ) -> Floats:
         """Some rows of the dense columns, less `shift`, as float64 with one column to a row."""
         shift = np.zeros(self.width) if shift is None else shift
         count, edge = len(self.target[rows]), self.matrix.shape[1] + 1

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._kernels.jit import kernel, prefetch
+from lineal._kernels.jit import kernel
+from lineal._kernels.vectors import prefetch
 
 _VECTORISED = {"fastmath": {"reassoc", "contract"}, "_nrt": False}
 _ROWS_AHEAD = 8

@@ -15,7 +15,7 @@ from lineal._run.descent import update_by_descent
 from lineal._run.exact import model_of
 from lineal._run.predict import NewData, open_for
 from lineal._run.progress import executor_for
-from lineal._solvers.exact import FAST, HIGH, Attempt, Exact, may_start_fast
+from lineal._solvers.exact import Attempt, Exact, may_start_fast, summariser
 from lineal._solvers.merged import solve_merged
 from lineal._sources.base import Fingerprint, Source
 from lineal._summary.passes import Passes, Total
@@ -72,9 +72,9 @@ def _update_exactly(fitted: ExactFit, passes: Passes) -> tuple[Fitted, list[str]
     passes = replace(passes, most_terms=(usable_memory() / 64) ** 0.5)
     # What the old rows needed a probe for, the new ones need double-double for.
     is_easy = may_start_fast(solver, passes) and not fitted.summary.probes
-    for reducer in (FAST, HIGH) if is_easy else (HIGH,):
+    for fast in (True, False) if is_easy else (False,):
         try:
-            fresh = passes.run(reducer)
+            fresh = passes.run(summariser(passes, fast))
         except TooWideError as error:
             raise InputError(
                 f"The new levels make at least {error.args[0]:,} terms, too many for the exact "

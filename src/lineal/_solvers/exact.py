@@ -20,24 +20,24 @@ from lineal._solvers.factor import Factorisation
 from lineal._solvers.folds import Curve, Search, validate
 from lineal._solvers.solution import Accuracy, accuracy_of
 from lineal._solvers.system import Penalty, system_of
-from lineal._summary.fast import COMPILED_VALUES, summarise_fast
-from lineal._summary.folds import Folds, require_few_folds, summarise_folds
+from lineal._summary.fast import summarise_fast
+from lineal._summary.folds import require_few_folds, summarise_folds
 from lineal._summary.high import summarise_high
 from lineal._summary.passes import Passes, Reducer, Total
-from lineal._summary.probe import probe_products
+from lineal._summary.probe import probe_in_place, probe_products
 from lineal._summary.summary import Probe, Summary
 
 WANTED_DIGITS = 10
 WANTED_SUMMARY_DIGITS = 8
 # Up to this many values, double-double takes only milliseconds.
 _SMALL_VALUES = 2**18
+# From this many values the compiled kernels are used: in memory, where fits tend to be repeated,
+# and in files, where one run must repay their import.
+_COMPILED_VALUES, _COMPILED_FILE_VALUES = 2**21, 2**28
 # Up to this many columns, a precise summary is factored in double-double without a first try.
 _CHEAP_FACTORISATION = 600
 # More probes than this cost as much as accumulating everything precisely.
 _MAX_PROBES = 8
-
-FAST = Reducer(summarise_high, in_place=summarise_fast)
-HIGH = Reducer(summarise_high)
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,16 @@ def solve_exactly(
         passes.executor.threads,
     )
     if may_start_fast(solver, passes):
-        attempt = factor(ladder.summarise(FAST), design, ladder.penalty, threads, precise=False)
+        attempt = factor(
+            ladder.summarise(fast=True), design, ladder.penalty, threads, precise=False
+        )
         if not attempt.is_good and attempt.summary.is_precise:
             attempt = attempt.factored_again(precise=True)
         if attempt.has_good_summary and not attempt.is_good:
             attempt = ladder.probe(attempt)
         if attempt.is_good:
             return replace(attempt, curve=ladder.curve)
-    attempt = factor_well(solver, ladder.summarise(HIGH), design, ladder.penalty, threads)
+    attempt = factor_well(solver, ladder.summarise(fast=False), design, ladder.penalty, threads)
     if passes.source.repeatable and not attempt.has_good_target:
         attempt = ladder.probe(attempt)
     return replace(attempt, curve=ladder.curve)
@@ -128,6 +130,18 @@ def may_start_fast(solver: Exact, passes: Passes) -> bool:
     source, width = passes.source, passes.design.width + 2
     is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
     return solver.precision == "auto" and source.repeatable and not is_small
+
+
+def summariser(passes: Passes, fast: bool) -> Reducer[Summary]:
+    """In float64 where a block allows it, or else all in double-double."""
+    in_place = partial(summarise_fast, use_compiled=_suits_compiled(passes))
+    return Reducer(summarise_high, in_place if fast else None)
+
+
+def _suits_compiled(passes: Passes) -> bool:
+    source = passes.source
+    least = _COMPILED_FILE_VALUES if source.files else _COMPILED_VALUES
+    return (source.rows or 0) * (passes.design.width + 2) >= least
 
 
 def factor(
@@ -160,9 +174,16 @@ class _Ladder:
         self._passes, self.penalty, self._search = passes, penalty, search
         self.curve: Curve | None = None
 
-    def summarise(self, reducer: Reducer[Summary]) -> Total[Summary]:
+    def summarise(self, fast: bool) -> Total[Summary]:
         """With a search, this also sets the penalty."""
-        total: Total[Any] = self._passes.run(_by_folds(reducer) if self._search else reducer)
+        reducer: Reducer[Any] = summariser(self._passes, fast)
+        if self._search:
+            use_compiled = _suits_compiled(self._passes)
+            in_place = reducer.in_place and partial(
+                summarise_folds, reducer.in_place, use_compiled=use_compiled
+            )
+            reducer = Reducer(partial(summarise_folds, reducer.on_small), in_place)
+        total = self._passes.run(reducer)
         if total.value is None:
             raise self._passes.no_rows(total.tally)
         if not self._search:
@@ -184,13 +205,9 @@ class _Ladder:
         if len(wanted) > _MAX_PROBES:
             return attempt
         summary, vectors = attempt.factors.system.summary, np.array(list(wanted.values()))
-        large = tally.rows * summary.dense >= COMPILED_VALUES
+        large = tally.rows * summary.dense >= _COMPILED_VALUES
         products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
-        again = self._passes.run_again(Reducer(products), tally)
+        in_place = partial(probe_in_place, summary=summary, vectors=vectors) if large else None
+        again = self._passes.run_again(Reducer(products, in_place), tally)
         probes = {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
         return attempt.factored_again(attempt.factors.precise, probes)
-
-
-def _by_folds(reducer: Reducer[Summary]) -> Reducer[Folds]:
-    in_place = reducer.in_place and partial(summarise_folds, reducer.in_place)
-    return Reducer(partial(summarise_folds, reducer.on_small), in_place)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lineal._design.block import Block
 from lineal._executor import reduce_pairwise
-from lineal._kernels.doubledouble import DD, UNIT, Floats
+from lineal._kernels.doubledouble import DD, UNIT, Floats, Integers
 from lineal._sources.base import batch_rows
 from lineal._summary.coded import summary_of
 from lineal._summary.frame import Frame, frame_of, unit_scaled
@@ -19,15 +19,11 @@ _SAMPLE_ROWS = 256
 _TILE_ROWS = 4096
 # BLAS libraries sum a few hundred rows at a time in registers, and then add up those sums.
 _BLAS_ROUNDING = 320 * UNIT
-# The compiled kernel beats BLAS up to this width, and repays its import from this many values.
-_COMPILED_WIDTH = 104
-COMPILED_VALUES = 2**21
-_COMPILED_DTYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "int32")))
 # Values within 2**±100 can be squared and summed without scaling.
 _SAFE_EXPONENT = 100
 
 
-def summarise_fast(block: Block) -> Summary | None:
+def summarise_fast(block: Block, use_compiled: bool) -> Summary | None:
     """None if the block holds NaN or infinity, or magnitudes that a sample did not foretell.
 
     None, too, if it must be made dense and is too long for that.
@@ -38,41 +34,40 @@ def summarise_fast(block: Block) -> Summary | None:
         if block.rows > batch_rows(block.width):
             return None
         block = replace(block, matrix=block.matrix.toarray())
+    return _summarise(block, use_compiled and block.is_readable, None)
+
+
+def summarise_chosen(block: Block, rows: Integers) -> Summary | None:
+    """The same for some rows of a readable block without coded terms. They are not copied."""
+    return _summarise(block, True, rows)
+
+
+def _summarise(block: Block, use_compiled: bool, rows: Integers | None) -> Summary | None:
+    chosen = slice(None) if rows is None else rows
     roots, root_exponent = None, 0
     if block.weights is not None:
-        roots, root_exponent = unit_scaled(np.sqrt(block.weights))
-    sampled = slice(None, None, max(block.rows // _SAMPLE_ROWS, 1))
-    sample = block.dense(sampled)
+        roots, root_exponent = unit_scaled(np.sqrt(block.weights[chosen]))
+    sampled = slice(None, None, max((block.rows if rows is None else len(rows)) // _SAMPLE_ROWS, 1))
+    sample = block.dense(sampled if rows is None else rows[sampled])
     if not np.isfinite(sample).all():
         return None
     shift, exponent = frame_of(sample, None if roots is None else roots[sampled])
     frame = Frame(shift, np.where(np.abs(exponent) > _SAFE_EXPONENT, exponent, 0))
     scale = np.ldexp(1.0, -frame.exponent)
 
-    if _suits_compiled_kernel(block):
-        from lineal._kernels import compiled
+    if use_compiled:
+        from lineal._kernels import gram as compiled
 
-        gram = compiled.gram(block.matrix, block.target, roots, shift, scale)
+        gram = compiled.gram(block.in_place(rows), roots, shift, scale)
         rounding = compiled.GRAM_ROUNDING
     else:
         gram = DD.of(reduce_pairwise(_tile_products(block, roots, shift, scale), add))
         rounding = _BLAS_ROUNDING
-    if not _in_range(gram.hi.diagonal(), block, shift):
+    if not _in_range(gram.hi.diagonal(), block, chosen, shift):
         return None
     columns = _weighted_columns(block, roots, shift, scale)
     summary = summary_of(block, frame, gram, columns, roots, root_exponent, rounding)
     return summary if np.isfinite(summary.error).all() else None
-
-
-def _suits_compiled_kernel(block: Block) -> bool:
-    matrix = block.matrix
-    return (
-        not block.vectors
-        and block.width <= _COMPILED_WIDTH
-        and matrix.size >= COMPILED_VALUES
-        and matrix.dtype in _COMPILED_DTYPES
-        and matrix.flags.aligned
-    )
 
 
 def _tile_products(
@@ -96,12 +91,12 @@ def _tile_products(
             return
 
 
-def _in_range(diagonal: Floats, block: Block, shift: Floats) -> bool:
+def _in_range(diagonal: Floats, block: Block, rows: slice | Integers, shift: Floats) -> bool:
     """Whether no sum of squares has overflowed, or vanished though its column varies."""
     if not (diagonal < 2.0**900).all():
         return False
     vanished = np.flatnonzero(diagonal < 2.0**-800).tolist()
-    return not any((block.column(index) != shift[index]).any() for index in vanished)
+    return not any((block.column(index)[rows] != shift[index]).any() for index in vanished)
 
 
 def _weighted_columns(

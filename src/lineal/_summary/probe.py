@@ -16,7 +16,6 @@ def probe_products(
     block: Block, summary: Summary, vectors: Floats, use_compiled: bool
 ) -> DD | None:
     """A row for each vector. None if the block holds NaN or infinity."""
-    values = block.dense(slice(None))
     # The weights' scale goes to the weights, which leaves the column of ones as it is.
     relative = np.where(summary.diagonal > 0, summary.exponent[0] - summary.exponent, 0)
     scale = np.ldexp(1.0, relative)
@@ -31,20 +30,28 @@ def probe_products(
 
     dense = slice(summary.dense)
     products = DD.zeros((len(vectors), summary.size))
-    for row, vector in enumerate(vectors):
-        residual = DD.zeros(block.rows)
-        for columns, entries, _ in coded:
-            residual += DD.of(entries) * vector[columns]
-        if use_compiled:
-            from lineal._kernels.compiled import residual_products
+    residuals = DD.zeros((len(vectors), block.rows if coded or not use_compiled else 0))
+    for columns, entries, _ in coded:
+        residuals += DD.of(vectors[:, columns]) * entries
+    if use_compiled:
+        from lineal._kernels.residuals import residual_products
 
-            products[row, dense] = residual_products(
-                values, summary.shift, scale[dense], vector[dense], weights, residual
-            )
-        else:
-            shifted = two_sum(values, -summary.shift[:, None]).ldexp(relative[dense, None])
-            residual += (shifted * vector[dense, None]).sum()
-            products[row, dense] = (shifted * (residual * weights)).T.sum()
+        frame = summary.shift, scale[dense]
+        products[:, dense] = residual_products(
+            block.in_place(), *frame, vectors[:, dense], weights, residuals
+        )
+    else:
+        values = block.dense(slice(None))
+        shifted = two_sum(values, -summary.shift[:, None]).ldexp(relative[dense, None])
+        for row, vector in enumerate(vectors):
+            residuals[row] += (shifted * vector[dense, None]).sum()
+            products[row, dense] = (shifted * (residuals[row] * weights)).T.sum()
+    for row in range(len(vectors)):
         for _, entries, groups in coded:
-            products[row, groups.codes] = groups.sum(residual * weights * entries)
+            products[row, groups.codes] = groups.sum(residuals[row] * weights * entries)
     return products if np.isfinite(products.hi).all() else None
+
+
+def probe_in_place(block: Block, summary: Summary, vectors: Floats) -> DD | None:
+    """None also for a block that would have to be copied."""
+    return probe_products(block, summary, vectors, True) if block.is_readable else None

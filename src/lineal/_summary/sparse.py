@@ -21,7 +21,7 @@ def suits_sparse_kernel(block: Block) -> bool:
 
 def summarise_sparse(block: Block) -> Summary | None:
     """None if the block holds NaN, infinity, or magnitudes whose products need scaling."""
-    from lineal._kernels.compiled import sparse_gram
+    from lineal._kernels.sparse_gram import sparse_gram
 
     weights = np.ones(block.rows) if block.weights is None else block.weights
     values, target = (np.asarray(v, np.float64) for v in (block.matrix.data, block.target))

@@ -16,13 +16,13 @@ from lineal._run.options import FitOptions
 from lineal._run.plan import shape_of
 from lineal._run.prepare import prepare
 from lineal._run.update import merged_model
-from lineal._solvers.exact import FAST, HIGH, Attempt, Exact, may_start_fast
+from lineal._solvers.exact import Attempt, Exact, may_start_fast, summariser
 from lineal._solvers.merged import solve_merged
 from lineal._solvers.system import Penalty
 from lineal._sources.attached import Attached
 from lineal._sources.base import Field
 from lineal._sources.sparse import Sparse
-from lineal._summary.passes import Passes, Reducer, Total
+from lineal._summary.passes import Passes, Total
 from lineal._summary.summary import Summary
 from lineal.sklearn._sample import Sample
 
@@ -84,19 +84,19 @@ class Summariser:
         return "dual" if solver == "exact" and shape.suits_dual else solver
 
     def precise(self) -> Sums:
-        return self._run(HIGH)
+        return self._run(fast=False)
 
     def fit(self, alphas: Sequence[float]) -> list[Fitted]:
         if may_start_fast(Exact(), self._joint):
-            attempts = self._run(FAST).attempts(alphas)
+            attempts = self._run(fast=True).attempts(alphas)
             if all(attempt.is_good for attempt in attempts):
                 return models_of(attempts)
         return models_of(self.precise().attempts(alphas))
 
-    def _run(self, reducer: Reducer[Summary]) -> Sums:
+    def _run(self, fast: bool) -> Sums:
         require_room_for(self._joint.design.width, "", matrices=8)
         with self._sample.reading(), np.errstate(all="ignore"):
-            total = self._joint.run(reducer)
+            total = self._joint.run(summariser(self._joint, fast))
         assert total.value is not None
         return Sums(self._designs, replace(total, value=total.value.normalised()))
 
