@@ -1,12 +1,9 @@
 """Linear regression for ten rows or ten billion: fast, and never silently wrong."""
 
-from lineal._api import fit, load, merge, plan, tune
-from lineal._descent.conjugate import CG
-from lineal._descent.settings import SGD
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from lineal._errors import InputError, LinealError, LinealWarning
-from lineal._model import Model
-from lineal._solvers.exact import Exact
-from lineal._sources.scan import scan
 from lineal._version import __version__
 
 __all__ = [
@@ -25,3 +22,16 @@ __all__ = [
     "scan",
     "tune",
 ]
+
+if _TYPE_CHECKING:
+    from lineal._api import CG, SGD, Exact, Model, fit, load, merge, plan, scan, tune
+else:
+    # The rest is imported when first used, so that `lineal --help` need not load NumPy.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'lineal' has no attribute {name!r}")
+        globals()[name] = value = getattr(_import_module("lineal._api"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -15,6 +15,9 @@ from lineal._run.plan import Plan, plan_fit
 from lineal._run.tune import Space, tune_model
 from lineal._run.update import merge_models
 from lineal._solvers.exact import Exact
+from lineal._sources.scan import scan
+
+__all__ = ["CG", "SGD", "Exact", "Model", "fit", "load", "merge", "plan", "scan", "tune"]
 
 
 def fit(

@@ -87,6 +87,11 @@ class Model:
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
         collection gives a lazy Dask array.
         """
+        if (
+            type(data) is np.ndarray
+            and (direct := self._predictor(unseen).of_matrix(data)) is not None
+        ):
+            return direct
         if is_dask(data):
             from lineal._run.lazy import predict_lazily
 

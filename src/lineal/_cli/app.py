@@ -10,7 +10,6 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from lineal._cli.arguments import build_parser
-from lineal._cli.commands import COMMANDS
 from lineal._errors import LinealError, OptionError
 from lineal._output import discard_unfinished
 from lineal._text import printable, reason
@@ -44,6 +43,8 @@ def _stop(number: int, frame: object) -> None:
 
 
 def _run(given: Namespace) -> int:
+    from lineal._cli.commands import COMMANDS
+
     try:
         COMMANDS[given.command](given)
         sys.stdout.flush()

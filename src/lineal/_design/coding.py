@@ -74,6 +74,8 @@ def terms_so_far(design: Design, tally: Tally) -> int:
 def columns_of(design: Design, levels: Levels) -> list[Column]:
     if design.whole_width:
         return [Column(name, design.terms[0], ()) for name in design.matrix_columns]
+    if not design.categories and all(len(term) == 1 for term in design.terms):
+        return [Column(term[0].name, term, ()) for term in design.products]
     require_few_enough(column_count(design, levels))
     found = []
     for term, kept in coded_levels(design, levels).items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -42,11 +42,13 @@ class Factor(NamedTuple):
     @property
     def powers(self) -> tuple[Factor, ...]:
         """A polynomial's factors, one for each power. Any other factor is its own."""
+        if not self.degree:
+            return (self,)
         names = [f"{self.name}{power}" for power in range(1, self.degree + 1)]
         return tuple(
             Factor(name, Field(name, "derived"), self.expression, self.inputs, power=power)
             for power, name in enumerate(names, start=1)
-        ) or (self,)
+        )
 
 
 # The product of its factors. With categories among them, it has a column for each level.
@@ -56,6 +58,10 @@ Term: TypeAlias = tuple[Factor, ...]
 # One term for all the columns of a sparse or wide matrix: too many to handle one by one.
 WHOLE_MATRIX_TERM = (Factor(WHOLE_MATRIX.name, WHOLE_MATRIX),)
 MAX_NAMED_TERMS = 2_000_000
+
+
+def number_factor(name: str) -> Factor:
+    return Factor(name, Field(name, "number"))
 
 
 def require_few_enough(terms: int) -> None:
@@ -88,7 +94,7 @@ class Design:
         """The number of slopes if the one term is a whole matrix, and otherwise 0."""
         return (self.matrix_width or 0) if self.terms == (WHOLE_MATRIX_TERM,) else 0
 
-    @property
+    @cached_property
     def product_count(self) -> int:
         return sum(math.prod(factor.degree or 1 for factor in term) for term in self.terms)
 
@@ -138,7 +144,21 @@ class Design:
         return self.predictor_names if width is None else matrix_names(width)
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether the terms are a matrix's columns as they are, all of them and in order."""
+        if self.whole_width:
+            return True
+        return self.terms == tuple((number_factor(name),) for name in self.matrix_columns)
+
+    @cached_property
     def fields(self) -> tuple[Field, ...]:
         """All that a fit reads."""
         others = filter(None, (self.weights, self.cluster))
         return tuple(dict.fromkeys((*self.predictor_fields, *self.target.columns, *others)))
+
+
+@lru_cache(maxsize=8)
+def plain_design(width: int) -> Design:
+    """For `fit(X, y)`. It is kept, with what it has worked out, since such fits come in loops."""
+    terms = tuple((number_factor(name),) for name in matrix_names(width))
+    return Design(number_factor("y"), terms, matrix_width=width)

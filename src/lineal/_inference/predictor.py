@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +88,9 @@ class Predictor:
             for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
                 self._slopes[column.term][column.levels] = slope
             self.dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
+        self._intercept = fitted.intercept
+        is_plain = design.is_plain and not design.target.expression
+        self._plain_shape = self.dense_slopes.shape if is_plain else None
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
         self._empty_cells = {
             term: self._empty_cell_table(number, term)
@@ -115,6 +120,15 @@ class Predictor:
         by_column = Counter({name: int(rows.sum()) for name, rows in gaps.items()})
         return values, found + Gaps(int(missing.sum()), by_column)
 
+    def of_matrix(self, matrix: Any) -> Floats | None:
+        """The short way for a float64 matrix of the terms. None if there is anything to report."""
+        if matrix.shape[1:] != self._plain_shape or matrix.dtype != np.float64:
+            return None
+        with np.errstate(all="ignore"):
+            values: Floats = matrix @ self.dense_slopes
+            values += self._intercept
+            return values if math.isfinite(values @ values) else None
+
     def known_effects(self, term: Term) -> Floats:
         """A coded term's slopes, with an axis for each category and its levels in order."""
         table = self._effects[term]
@@ -141,7 +155,7 @@ class Predictor:
                 np.matmul(rows, slopes, out=values[start : start + step])
         for slope, vector in zip(later, vectors, strict=True):
             values += np.multiply(vector, slope, dtype=np.float64)
-        values += self.fitted.intercept
+        values += self._intercept
         return values
 
     def _effect_table(self, term: Term) -> Floats:

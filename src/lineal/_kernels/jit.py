@@ -19,6 +19,10 @@ def kernel(**options: Any) -> Callable[[F], F]:
     return compile_lazily
 
 
+# For kernels that allocate nothing. Counting references to each slice would take atomic operations.
+lean_kernel = kernel(_nrt=False)
+
+
 def read_only(array: Any) -> Any:
     """Numba compiles again for a read-only array, so make them all that."""
     view = array.view()

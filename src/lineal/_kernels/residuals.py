@@ -4,19 +4,18 @@ import numpy as np
 
 from lineal._kernels import vectors
 from lineal._kernels.doubledouble import DD, Floats
-from lineal._kernels.jit import kernel
+from lineal._kernels.jit import kernel, lean_kernel
 from lineal._kernels.scalars import add_product, two_sum
 from lineal._kernels.tiles import (
+    PITCH,
     TILE_ROWS,
     Columns,
     Layout,
     Workspace,
-    address_of,
     aligned_zeros,
     look_ahead,
-    pack,
+    pack_columns,
 )
-from lineal._kernels.vectors import LANES
 
 # Independent sums for each column, which the processor works on at once.
 _SUMS = 32
@@ -30,7 +29,7 @@ def residual_products(
     r is Z·v plus a row of `residuals`, which then holds it. They may have no columns, for zeros.
     """
     work = columns.workspace(np.zeros(columns.width - 1), np.ones(columns.width - 1))
-    shifted = aligned_zeros(2, len(work.panels) * LANES, TILE_ROWS)
+    shifted = work.tile.reshape(-1, PITCH), aligned_zeros(columns.width, PITCH)
     sums = aligned_zeros(2, len(slopes), columns.width, _SUMS)
     # The tiles have the column of ones last.
     shift, scale, slopes = (np.roll(values, -1, -1) for values in (shift, scale, slopes))
@@ -39,7 +38,7 @@ def residual_products(
     return DD(*np.roll(sums, 1, 2).transpose(0, 3, 1, 2)).sum()
 
 
-@kernel()
+@lean_kernel
 def _products(
     layout: Layout,
     work: Workspace,
@@ -49,35 +48,32 @@ def _products(
     weights: Floats,
     all_hi: Floats,
     all_lo: Floats,
-    shifted: Floats,
+    shifted: tuple[Floats, Floats],
     sums: Floats,
     residual: Floats,
 ) -> None:
     hi, lo, width = residual[0], residual[1], len(shift)
     for start in range(0, layout.rows, TILE_ROWS):
         count = min(TILE_ROWS, layout.rows - start)
-        pack(layout, work, start, count, shift[:0])
+        pack_columns(layout, work, start, count, shift[:0])
         lines = look_ahead(layout, work.ahead, start + TILE_ROWS)
-        for p in range(len(work.panels)):
-            out = address_of(shifted[0, p * LANES]), shifted.strides[1]
-            vectors.to_columns((address_of(work.panels[p]), TILE_ROWS // LANES, *out))
         for j in range(width):
-            _shift(shifted[0, j], shifted[1, j], shift[j], scale[j])
+            _shift(shifted[0][j], shifted[1][j], shift[j], scale[j])
             for line in range(j * lines // width, (j + 1) * lines // width):
                 vectors.prefetch(work.ahead[line])
         for v in range(len(slopes)):
-            residual[:] = 0.0
+            hi[:], lo[:] = 0.0, 0.0
             for r in range(count if all_hi.size else 0):
                 hi[r], lo[r] = all_hi[v, start + r], all_lo[v, start + r]
             for j in range(width):
                 if slopes[v, j]:
-                    _add_multiple(hi, lo, shifted[0, j], shifted[1, j], slopes[v, j])
+                    _add_multiple(hi, lo, shifted[0][j], shifted[1][j], slopes[v, j])
             for r in range(count if all_hi.size else 0):
                 all_hi[v, start + r], all_lo[v, start + r] = hi[r], lo[r]
-            residual[:, count:] = 0.0
+            hi[count:], lo[count:] = 0.0, 0.0
             if _weigh(hi, lo, weights[start : start + count]):
                 for j in range(width):
-                    _add_dot(sums[0, v, j], sums[1, v, j], shifted[0, j], shifted[1, j], hi, lo)
+                    _add_dot(sums[0, v, j], sums[1, v, j], shifted[0][j], shifted[1][j], hi, lo)
 
 
 @kernel(inline="always")

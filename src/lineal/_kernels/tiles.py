@@ -7,15 +7,17 @@ matrix in either order, a frame's vectors and a selection of rows all take the s
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from lineal._kernels import vectors
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._kernels.jit import kernel
+from lineal._kernels.jit import kernel, lean_kernel
 from lineal._kernels.vectors import LANES
 
 TILE_ROWS = 128
+# The extra rows keep columns and panels from all falling in the same cache sets.
+PITCH = TILE_ROWS + 8
+_GROUPS, _ZEROS, _ROOTS = TILE_ROWS // LANES, LANES, LANES + 1
 _TYPES = [np.dtype(name) for name in ("float64", "float32", "int64", "int32", "uint8")]
 _DOUBLE, _FLOAT, _LONG, _INT = range(4)
 _LINE = 64
@@ -38,10 +40,11 @@ class Layout(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    panels: Floats
+    # For each LANES columns: a panel, or the columns one after another.
+    tile: Floats
     # A panel's shifts and scales, for each panel.
     frames: Floats
-    # Columns on their way to a panel, then zeros and ones.
+    # Columns on their way to a panel, then zeros and the roots of the weights.
     scratch: Floats
     offsets: Integers
     starts: Integers
@@ -71,11 +74,11 @@ class Columns:
         frames = np.zeros((2, panels * LANES))
         frames[:, : self.width] = np.append(shift, -1.0), np.append(scale, 1.0)
         scratch = aligned_zeros(LANES + 2, TILE_ROWS)
-        scratch[-1] = 1.0
+        scratch[_ROOTS] = 1.0
         lines = self.width * (TILE_ROWS * 8 // _LINE + 2) + 4 * TILE_ROWS
         return Workspace(
-            # The extra rows keep the panels from all falling in the same cache sets.
-            aligned_zeros(panels, TILE_ROWS + LANES, LANES),
+            # A block of three columns may reach beyond the last.
+            aligned_zeros(panels + 1, PITCH * LANES)[:-1],
             np.ascontiguousarray(frames.reshape(2, panels, LANES).swapaxes(0, 1)),
             scratch,
             np.zeros(TILE_ROWS, np.int64),
@@ -114,25 +117,16 @@ def address_of(array: Any) -> int:
     return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
-@kernel()
-def pack(layout: Layout, work: Workspace, start: int, count: int, roots: Floats) -> None:
+@lean_kernel
+def pack_panels(layout: Layout, work: Workspace, start: int, count: int, roots: Floats) -> None:
     """Fill the panels with (values − shift) · scale · roots. No roots stand for ones."""
-    panels, frames, scratch, offsets, starts, _ = work
-    width, is_chosen = len(layout.address), len(layout.chosen) > 0
-    factors = roots[start:] if len(roots) else scratch[LANES + 1]
-    if count < TILE_ROWS:
-        # A whole group of rows is read, and so a whole group of roots.
-        for r in range(count):
-            scratch[LANES + 1, r] = factors[r]
-        factors = scratch[LANES + 1]
-    last = 0
-    for r in range(count):
-        row = layout.chosen[start + r] if is_chosen else start + r
-        offsets[r], last = row * layout.stride[0], max(last, row)
-    for p in range(len(panels)):
-        first, panel = p * LANES, panels[p]
+    tile, frames, scratch, offsets, starts, _ = work
+    factors, has_runs = _begin(layout, work, start, count, roots)
+    width = len(layout.address)
+    for p in range(len(tile)):
+        first, panel = p * LANES, tile[p]
         framing = address_of(frames[p]), address_of(factors), address_of(panel)
-        run = layout.run[first] if first < width and last < layout.safe_rows else 0
+        run = layout.run[first] if has_runs and first < width else 0
         if run:
             rows = layout.address[first], address_of(offsets), run, count
             if layout.kind[first] == _DOUBLE:
@@ -140,61 +134,112 @@ def pack(layout: Layout, work: Workspace, start: int, count: int, roots: Floats)
             else:
                 vectors.from_float_rows(rows + framing)
             for lane in range(run, min(LANES, width - first)):
-                values = _doubles(layout, first + lane, start, count, scratch[0])
+                at = _doubles(layout, first + lane, start, count, scratch[0])
+                values = vectors.pointer(at, np.float64)
                 shift, scale = frames[p, 0, lane], frames[p, 1, lane]
                 for r in range(count):
-                    panel[r, lane] = (values[r] - shift) * scale * factors[r]
+                    panel[r * LANES + lane] = (values[r] - shift) * scale * factors[r]
             continue
         for lane in range(LANES):
-            starts[lane] = address_of(scratch[LANES])
+            starts[lane] = address_of(scratch[_ZEROS])
             if first + lane < width:
-                starts[lane] = address_of(
-                    _doubles(layout, first + lane, start, count, scratch[lane])
-                )
-        vectors.from_columns((address_of(starts), -(-count // LANES), *framing))
+                starts[lane] = _doubles(layout, first + lane, start, count, scratch[lane])
+        vectors.from_columns((address_of(starts), _GROUPS, *framing))
+
+
+@lean_kernel
+def pack_columns(layout: Layout, work: Workspace, start: int, count: int, roots: Floats) -> None:
+    """The same values column by column, `PITCH` apart, with zeros beyond `count`."""
+    tile, frames, scratch, offsets, _, _ = work
+    factors, has_runs = _begin(layout, work, start, count, roots)
+    width, pitch = len(layout.address), 8 * PITCH
+    for p in range(len(tile)):
+        first, frame, out = p * LANES, address_of(frames[p]), address_of(tile[p])
+        run = layout.run[first] if has_runs and first < width else 0
+        if run:
+            rows = layout.address[first], address_of(offsets), _GROUPS
+            given = (*rows, frame, address_of(factors), out, pitch)
+            if layout.kind[first] != _DOUBLE:
+                vectors.floats_to_columns(given)
+            elif run > LANES // 2:
+                vectors.doubles_to_columns(given)
+            else:
+                vectors.doubles_to_half(given)
+        # The last block of three is filled up, since a whole vector may have brought in anything.
+        for lane in range(run, min(LANES, width // 3 * 3 + 3 - first)):
+            at = address_of(scratch[_ZEROS])
+            if first + lane < width:
+                at = _doubles(layout, first + lane, start, count, scratch[lane])
+            vectors.frame_column(
+                (at, _GROUPS, frame + 8 * lane, address_of(factors), out + lane * pitch)
+            )
 
 
 @kernel(inline="always")
-def _doubles(layout: Layout, column: int, start: int, count: int, out: Floats) -> Floats:
-    """A tile of a column as contiguous float64: in place if it lies so, and otherwise in `out`."""
-    kind, step = layout.kind[column], layout.stride[column]
-    if kind == _DOUBLE and step == 8 and count == TILE_ROWS and not len(layout.chosen):
-        return numba.carray(vectors.pointer(layout.address[column] + 8 * start), count, np.float64)  # type: ignore[no-any-return]
-    _convert(
-        layout.address[column], kind, step // layout.size[column], layout.chosen, start, out[:count]
-    )
-    return out
-
-
-@kernel()
-def _convert(address: int, kind: int, step: int, chosen: Integers, start: int, out: Floats) -> None:
-    at = vectors.pointer(address)
-    if kind == _DOUBLE:
-        _copy(numba.carray(at, 2**40, np.float64), step, chosen, start, out)
-    elif kind == _FLOAT:
-        _copy(numba.carray(at, 2**40, np.float32), step, chosen, start, out)
-    elif kind == _LONG:
-        _copy(numba.carray(at, 2**40, np.int64), step, chosen, start, out)
-    elif kind == _INT:
-        _copy(numba.carray(at, 2**40, np.int32), step, chosen, start, out)
+def _begin(
+    layout: Layout, work: Workspace, start: int, count: int, roots: Floats
+) -> tuple[Floats, bool]:
+    """A whole tile of roots, and whether runs can be read from the rows now in `offsets`."""
+    factors = work.scratch[_ROOTS]
+    for r in range(count if len(roots) else 0):
+        factors[r] = roots[np.uint64(start + r)]
+    for r in range(count, TILE_ROWS):
+        factors[r] = 0.0
+    if count < TILE_ROWS or not layout.run[0]:
+        return factors, False
+    last, stride, offsets = start + count - 1, layout.stride[0], work.offsets
+    if len(layout.chosen):
+        last = 0
+        for r in range(count):
+            offsets[r], last = (
+                layout.chosen[start + r] * stride,
+                max(last, layout.chosen[start + r]),
+            )
     else:
-        _copy(numba.carray(at, 2**40, np.uint8), step, chosen, start, out)
+        for r in range(TILE_ROWS):
+            offsets[r] = (start + r) * stride
+    return factors, last < layout.safe_rows
+
+
+@kernel(inline="always")
+def _doubles(layout: Layout, column: int, start: int, count: int, out: Floats) -> int:
+    """The address of a tile of a column as float64: its own if it lies so, or else `out`'s."""
+    address, kind, stride = layout.address[column], layout.kind[column], layout.stride[column]
+    if kind == _DOUBLE and stride == 8 and count == TILE_ROWS and not len(layout.chosen):
+        return address + 8 * start  # type: ignore[no-any-return]
+    _convert(address, kind, stride // layout.size[column], layout.chosen, start, out[:count])
+    out[count:] = 0.0
+    return address_of(out)
+
+
+@lean_kernel
+def _convert(address: int, kind: int, step: int, chosen: Integers, start: int, out: Floats) -> None:
+    if kind == _DOUBLE:
+        _copy(vectors.pointer(address, np.float64), step, chosen, start, out)
+    elif kind == _FLOAT:
+        _copy(vectors.pointer(address, np.float32), step, chosen, start, out)
+    elif kind == _LONG:
+        _copy(vectors.pointer(address, np.int64), step, chosen, start, out)
+    elif kind == _INT:
+        _copy(vectors.pointer(address, np.int32), step, chosen, start, out)
+    else:
+        _copy(vectors.pointer(address, np.uint8), step, chosen, start, out)
 
 
 @kernel(inline="always")
 def _copy(values: Any, step: int, chosen: Integers, start: int, out: Floats) -> None:
     if len(chosen):
         for r in range(len(out)):
-            out[r] = values[np.uint64(chosen[start + r] * step)]
+            out[r] = values[chosen[start + r] * step]
     elif step == 1:
         for r in range(len(out)):
-            out[r] = values[np.uint64(start + r)]
+            out[r] = values[start + r]
     else:
         for r in range(len(out)):
-            out[r] = values[np.uint64((start + r) * step)]
+            out[r] = values[(start + r) * step]
 
 
-@kernel()
+@lean_kernel
 def look_ahead(layout: Layout, ahead: Integers, start: int) -> int:
     """List the cache lines of the tile that begins at `start`, and return their number."""
     count, found, column = min(TILE_ROWS, layout.rows - start), 0, 0

@@ -5,6 +5,7 @@ Left to vectorise loops on its own, it does not keep a block of sums in register
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numba
@@ -17,8 +18,9 @@ _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 # LANES × 3 vectors of sums, and four more for their factors, fit the registers.
 LANES = 8 if _HAS_AVX512 else 4
 VECTOR_BYTES = 8 * LANES
+_LINES_PER_STEP = LANES // 4
 
-_DOUBLE, _WORD, _INDEX = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_DOUBLE, _FLOAT, _WORD, _INDEX = ir.DoubleType(), ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_DOUBLE, LANES)
 
 
@@ -52,9 +54,26 @@ class _Writer:
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, arguments)
 
+    def row(self, start: Any, offset: Any, element: Any) -> Any:
+        """A whole vector is read, so the caller keeps away from the end of the array."""
+        row = self.load(
+            self.builder.add(start, self.load(offset, _INDEX)), ir.VectorType(element, LANES)
+        )
+        return row if element == _DOUBLE else self.builder.fpext(row, _VECTOR)
+
+    def add_product(self, held: Any, a: Any, b: Any) -> None:
+        total = self.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, a, b, self.builder.load(held))
+        self.builder.store(total, held)
+
     def prefetch(self, address: Any) -> None:
         pointer = self.builder.inttoptr(address, ir.IntType(8).as_pointer())
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _WORD(0), _WORD(2), _WORD(1))
+
+    def prefetch_from(self, ahead: Any, step: Any, rate: Any, count: int) -> None:
+        """`ahead` lists addresses, and a step moves on by rate / 256 of them."""
+        at = self.at(ahead, self.builder.lshr(self.builder.mul(step, rate), _INDEX(8)), 8)
+        for line in range(count):
+            self.prefetch(self.load(self.at(at, line, 8), _INDEX))
 
     def transposed(self, vectors: list[Any]) -> list[Any]:
         """Swap the off-diagonal blocks of size 1, then 2, then 4."""
@@ -90,46 +109,68 @@ def _instruction(write: Callable[..., None]) -> Any:
     return intrinsic(typed)
 
 
-def outer_products(rows: int, panels: int) -> Any:
+def _outer_products(w: _Writer, rows: Any, panels: Any, *given: Any) -> None:
+    """One loop for each shape of block, since its sums must lie in registers."""
+    for shape in product(range(2, LANES + 1, 2), (1, 2, 3)):
+        tests = (
+            w.builder.icmp_signed("==", a, _INDEX(b))
+            for a, b in zip((rows, panels), shape, strict=True)
+        )
+        with w.builder.if_then(w.builder.and_(*tests)):
+            _outer_block(w, *shape, given)
+
+
+def _outer_block(w: _Writer, rows: int, panels: int, given: tuple[Any, ...]) -> None:
     """sums[panel, i] += Σᵣ left[r, i] · right[panel, r], for i < rows.
 
     Each step also prefetches an address from `ahead`, so memory is read during the arithmetic.
     """
+    builder, (left, right, pitch, count, sums, ahead, rate) = w.builder, given
+    held = {
+        key: cgutils.alloca_once_value(builder, _VECTOR([0.0] * LANES))
+        for key in product(range(panels), range(rows))
+    }
+    places = {(panel, i): w.at(sums, panel * LANES + i, VECTOR_BYTES) for panel, i in held}
+    for place in places.values():
+        w.prefetch(place)
+    with cgutils.for_range(builder, count) as loop:
+        w.prefetch_from(ahead, loop.index, rate, 1)
+        own, other = (w.at(start, loop.index, VECTOR_BYTES) for start in (left, right))
+        vectors = [w.load(w.at(other, panel, pitch)) for panel in range(panels)]
+        for i in range(rows):
+            factor = w.broadcast(w.at(own, i, 8))
+            for panel, vector in enumerate(vectors):
+                w.add_product(held[panel, i], factor, vector)
+    for key, place in places.items():
+        w.store(builder.fadd(w.load(place), builder.load(held[key])), place)
+
+
+def dot_products(is_diagonal: bool) -> Any:
+    """sums[i, j] += left[i] · right[j] lane by lane, for three columns of each, `pitch` apart."""
 
     def write(
-        w: _Writer, left: Any, right: Any, pitch: Any, count: Any, sums: Any, ahead: Any
+        w: _Writer, left: Any, right: Any, pitch: Any, groups: Any, sums: Any, ahead: Any, rate: Any
     ) -> None:
         builder = w.builder
-        held = {
-            (panel, i): cgutils.alloca_once_value(builder, _VECTOR([0.0] * LANES))
-            for panel in range(panels)
-            for i in range(rows)
-        }
-        places = {(panel, i): w.at(sums, panel * LANES + i, VECTOR_BYTES) for panel, i in held}
-        for place in places.values():
-            w.prefetch(place)
-        with cgutils.for_range(builder, count) as loop:
-            w.prefetch(w.load(w.at(ahead, loop.index, 8), _INDEX))
-            own, other = (w.at(start, loop.index, VECTOR_BYTES) for start in (left, right))
-            vectors = [w.load(w.at(other, panel, pitch)) for panel in range(panels)]
-            for i in range(rows):
-                factor = w.broadcast(w.at(own, i, 8))
-                for panel, vector in enumerate(vectors):
-                    terms = factor, vector, builder.load(held[panel, i])
-                    builder.store(
-                        w.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, *terms), held[panel, i]
-                    )
+        pairs = [(i, j) for i in range(3) for j in range(i + 1 if is_diagonal else 3)]
+        places = {(i, j): w.at(sums, 3 * i + j, VECTOR_BYTES) for i, j in pairs}
+        held = {key: cgutils.alloca_once_value(builder, w.load(at)) for key, at in places.items()}
+        with cgutils.for_range(builder, groups) as loop:
+            w.prefetch_from(ahead, loop.index, rate, _LINES_PER_STEP)
+            a, b = (
+                [w.load(w.at(w.at(start, loop.index, VECTOR_BYTES), k, pitch)) for k in range(3)]
+                for start in (left, left if is_diagonal else right)
+            )
+            for i, j in pairs:
+                w.add_product(held[i, j], a[i], b[j])
         for key, place in places.items():
-            w.store(builder.fadd(w.load(place), builder.load(held[key])), place)
+            w.store(builder.load(held[key]), place)
 
     return _instruction(write)
 
 
 def from_rows(element: Any) -> Any:
-    """panel[r] = (the first `width` values at start + offsets[r] − shift) · scale · roots[r].
-
-    A whole vector is read, so the caller keeps away from the end of the array.
-    """
+    """panel[r] = (the first `width` values at start + offsets[r] − shift) · scale · roots[r]."""
 
     def write(
         w: _Writer,
@@ -147,9 +188,7 @@ def from_rows(element: Any) -> Any:
             "<", indices(list(range(LANES))), w.shuffle(widths, widths, [0] * LANES)
         )
         with cgutils.for_range(builder, count) as loop:
-            address = builder.add(start, w.load(w.at(offsets, loop.index, 8), _INDEX))
-            row = w.load(address, ir.VectorType(element, LANES))
-            row = row if element == _DOUBLE else builder.fpext(row, _VECTOR)
+            row = w.row(start, w.at(offsets, loop.index, 8), element)
             row = framed(
                 builder.select(wanted, row, _VECTOR([0.0] * LANES)), w.at(roots, loop.index, 8)
             )
@@ -158,10 +197,48 @@ def from_rows(element: Any) -> Any:
     return _instruction(write)
 
 
+def rows_to_columns(element: Any, width: int) -> Any:
+    """The same values as `width` columns, `pitch` apart, for `groups` × LANES rows."""
+
+    def write(
+        w: _Writer,
+        start: Any,
+        offsets: Any,
+        groups: Any,
+        frame: Any,
+        roots: Any,
+        out: Any,
+        pitch: Any,
+    ) -> None:
+        builder = w.builder
+        shifts, scales = (
+            [w.broadcast(w.at(frame, at + k, 8)) for k in range(width)] for at in (0, LANES)
+        )
+        with cgutils.for_range(builder, groups) as loop:
+            own, root, to = (w.at(at, loop.index, VECTOR_BYTES) for at in (offsets, roots, out))
+            columns = w.transposed([w.row(start, w.at(own, r, 8), element) for r in range(LANES)])
+            factors = w.load(root)
+            for k in range(width):
+                scaled = builder.fmul(builder.fsub(columns[k], shifts[k]), scales[k])
+                w.store(builder.fmul(scaled, factors), w.at(to, k, pitch))
+
+    return _instruction(write)
+
+
+def _column(w: _Writer, start: Any, groups: Any, frame: Any, roots: Any, out: Any) -> None:
+    """The same for one contiguous column."""
+    builder, shift, scale = w.builder, w.broadcast(frame), w.broadcast(w.at(frame, LANES, 8))
+    with cgutils.for_range(builder, groups) as loop:
+        values, root, to = (w.at(at, loop.index, VECTOR_BYTES) for at in (start, roots, out))
+        w.store(
+            builder.fmul(builder.fmul(builder.fsub(w.load(values), shift), scale), w.load(root)), to
+        )
+
+
 def _from_columns(
     w: _Writer, columns: Any, groups: Any, frame: Any, roots: Any, panel: Any
 ) -> None:
-    """The same from LANES contiguous columns, for `groups` × LANES rows."""
+    """A panel from LANES contiguous columns, for `groups` × LANES rows."""
     framed = w.framed(frame)
     starts = [w.load(w.at(columns, lane, 8), _INDEX) for lane in range(LANES)]
     with cgutils.for_range(w.builder, groups) as loop:
@@ -174,22 +251,14 @@ def _from_columns(
             w.store(framed(row, w.at(root, r, 8)), w.at(out, r, VECTOR_BYTES))
 
 
-def _to_columns(w: _Writer, panel: Any, groups: Any, columns: Any, pitch: Any) -> None:
-    with cgutils.for_range(w.builder, groups) as loop:
-        start, out = (
-            w.at(panel, loop.index, LANES * VECTOR_BYTES),
-            w.at(columns, loop.index, VECTOR_BYTES),
-        )
-        rows = [w.load(w.at(start, r, VECTOR_BYTES)) for r in range(LANES)]
-        for lane, column in enumerate(w.transposed(rows)):
-            w.store(column, w.at(out, lane, pitch))
+def _pointer(typing_context: Any, address: Any, element: Any) -> Any:
+    """An address as something to index, with elements of a NumPy type."""
+    result = numba.types.CPointer(element.instance_type)
 
-
-def _pointer(typing_context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
 
-    return numba.types.voidptr(numba.int64), generate
+    return result(numba.int64, element), generate
 
 
 def _prefetch(typing_context: Any, address: Any) -> Any:
@@ -200,6 +269,10 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
     return numba.void(numba.int64), generate
 
 
-from_double_rows, from_float_rows = from_rows(_DOUBLE), from_rows(ir.FloatType())
-from_columns, to_columns = _instruction(_from_columns), _instruction(_to_columns)
+outer_products = _instruction(_outer_products)
+from_double_rows, from_float_rows = from_rows(_DOUBLE), from_rows(_FLOAT)
+from_columns, frame_column = _instruction(_from_columns), _instruction(_column)
+doubles_to_columns, doubles_to_half, floats_to_columns = (
+    rows_to_columns(*form) for form in ((_DOUBLE, LANES), (_DOUBLE, LANES // 2), (_FLOAT, LANES))
+)
 pointer, prefetch = intrinsic(_pointer), intrinsic(_prefetch)

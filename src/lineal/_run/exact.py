@@ -3,17 +3,22 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from lineal._design.design import plain_design
+from lineal._design.screen import Tally
 from lineal._errors import InputError
 from lineal._executor import blas_threads_for
 from lineal._fitted import ExactFit
 from lineal._inference.cautions import about_data, about_exact
 from lineal._inference.robust import with_robust_errors
 from lineal._run.options import FitOptions
-from lineal._solvers.exact import Attempt, Exact, solve_exactly
+from lineal._solvers.direct import solve_directly
+from lineal._solvers.exact import Attempt, Exact, is_small, solve_exactly
 from lineal._solvers.solution import solution_of
+from lineal._solvers.system import Penalty
 from lineal._summary.passes import Passes
 from lineal._text import quoted_listing
 
@@ -26,6 +31,25 @@ def fit_exactly(options: FitOptions, passes: Passes, float32: Collection[str]) -
             fitted = with_robust_errors(fitted, attempt.factors, passes)
     found = about_exact(fitted, attempt, float32)
     return replace(fitted, warnings=(*attempt.total.notes, *about_data(fitted), *found))
+
+
+def fit_directly(data: Any, target: Any, options: FitOptions) -> ExactFit | None:
+    """None unless this is `fit(X, y)` on a small matrix that has nothing to warn of."""
+    if type(data) is not np.ndarray or type(target) is not np.ndarray or not options.are_plain:
+        return None
+    if (
+        data.ndim != 2
+        or target.shape != data.shape[:1]
+        or {data.dtype.kind, target.dtype.kind} - {*"fiu"}
+    ):
+        return None
+    rows, width = data.shape
+    if not 0 < width < rows - 1 or not is_small(rows, width + 2):
+        return None
+    with np.errstate(all="ignore"):
+        found = solve_directly(data, target)
+    tally = Tally(rows, weight=float(rows))
+    return found and ExactFit(plain_design(width), tally, Penalty(), *found, "classical")
 
 
 def model_of(attempt: Attempt, solver: Exact, se: str) -> ExactFit:

@@ -15,7 +15,7 @@ from lineal._planner.choice import affordable_passes, choose, most_primal_terms
 from lineal._planner.costs import Shape
 from lineal._run.conjugate import fit_by_conjugates
 from lineal._run.descent import fit_by_descent
-from lineal._run.exact import fit_exactly
+from lineal._run.exact import fit_directly, fit_exactly
 from lineal._run.options import FitOptions
 from lineal._run.plan import shape_of
 from lineal._run.prepare import prepare
@@ -26,6 +26,8 @@ _PATIENCE = 10
 
 
 def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
+    if direct := fit_directly(data, target, options):
+        return direct
     passes, chooser = prepare(data, target, options)
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):

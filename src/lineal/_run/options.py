@@ -89,6 +89,17 @@ class FitOptions:
             )
 
     @property
+    def are_plain(self) -> bool:
+        """Whether they ask for nothing but least squares with classical errors."""
+        named = self.features, self.formula, self.weights, self.cluster, self.client
+        if any(option is not None for option in named) or self.has_ridge or self.standardize:
+            return False
+        is_usual = self.se in ("auto", "classical") and self.solver in ("auto", "exact")
+        is_quiet = not self.progress and (self.threads is None or self.threads in range(1, 2**16))
+        has_none = isinstance(self.categorical, tuple) and not self.categorical
+        return is_usual and is_quiet and has_none and bool(self.intercept)
+
+    @property
     def solver_name(self) -> Any:
         return _SOLVER_NAMES.get(type(self.solver), self.solver)
 

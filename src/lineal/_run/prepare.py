@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from lineal._design.choose import Chooser
-from lineal._design.design import WHOLE_MATRIX_TERM, Design
+from lineal._design.design import WHOLE_MATRIX_TERM, Design, plain_design
 from lineal._design.formula import Formula
 from lineal._errors import InputError, OptionError
 from lineal._run.inputs import open_inputs
@@ -60,6 +62,8 @@ def prepare(data: Any, target: Any, options: FitOptions) -> tuple[Passes, Choose
         others = {response.name, *(column.name for column in (weights, cluster) if column)}
         if named is None and not categorical and _is_read_whole(source, options, others):
             terms = (WHOLE_MATRIX_TERM,)
+        elif named is None and not categorical and _is_all_numbers(source, data, others):
+            terms = plain_design(source.matrix_width or 0).terms
         else:
             terms = chooser.terms(named, [response.name, *taken])
     if options.search and not cluster:
@@ -90,6 +94,12 @@ def _names(columns: list[Any], source: Source) -> list[str]:
     """A matrix's columns may be given by position."""
     prefix = "" if source.matrix_width is None else "x"
     return [column if isinstance(column, str) else f"{prefix}{column}" for column in columns]
+
+
+def _is_all_numbers(source: Source, data: Any, others: set[str]) -> bool:
+    """A NumPy matrix, whose columns need no judging."""
+    width = source.matrix_width
+    return isinstance(data, np.ndarray) and bool(width) and len(source.names) - len(others) == width
 
 
 def _is_read_whole(source: Source, options: FitOptions, others: set[str]) -> bool:

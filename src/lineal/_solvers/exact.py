@@ -128,8 +128,12 @@ def solve_exactly(
 def may_start_fast(solver: Exact, passes: Passes) -> bool:
     """Rows that cannot be read again get full precision at once: there is no second chance."""
     source, width = passes.source, passes.design.width + 2
-    is_small = source.rows is not None and source.rows * width <= _SMALL_VALUES
-    return solver.precision == "auto" and source.repeatable and not is_small
+    starts_high = source.rows is not None and is_small(source.rows, width)
+    return solver.precision == "auto" and source.repeatable and not starts_high
+
+
+def is_small(rows: int, width: int) -> bool:
+    return rows * width <= _SMALL_VALUES
 
 
 def summariser(passes: Passes, fast: bool) -> Reducer[Summary]:

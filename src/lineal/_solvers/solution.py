@@ -75,7 +75,7 @@ def accuracy_of(factors: Factorisation) -> Accuracy:
     def slope_digits(bounds: Floats) -> float:
         bounds = bounds[first:] + UNIT * slopes
         return min(
-            _digits((bounds * spread).max(initial=0), (slopes * spread).max(initial=0))
+            digits_of((bounds * spread).max(initial=0), (slopes * spread).max(initial=0))
             for spread in spreads
         )
 
@@ -95,8 +95,8 @@ def accuracy_of(factors: Factorisation) -> Accuracy:
     largest_effect = np.max((slopes + bounds[first:]) * spreads[-1], initial=0)
     return Accuracy(
         slopes=slope_digits(bounds),
-        summary=min(unaided, _digits(np.max(variance_errors, initial=0) / 2, 1.0)),
-        residual=_digits(
+        summary=min(unaided, digits_of(np.max(variance_errors, initial=0) / 2, 1.0)),
+        residual=digits_of(
             target.squares_error / 2 + UNIT * penalty, max(target.residual_squares - penalty, 0)
         ),
         is_perfect_fit=bool(target.residual_squares + target.squares_error <= rounding**2),
@@ -104,7 +104,7 @@ def accuracy_of(factors: Factorisation) -> Accuracy:
     )
 
 
-def _digits(error: float, size: float) -> float:
+def digits_of(error: float, size: float) -> float:
     if error == 0:
         return MAX_DIGITS
     if not error < size / 2:

@@ -16,6 +16,7 @@ from lineal._sources.base import (
     Part,
     RowPlace,
     Source,
+    longest_view,
     row_ranges,
 )
 from lineal._sources.names import Names
@@ -107,9 +108,9 @@ class Matrix(Source):
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         read = self._reader(fields)
         width = 2 if self.is_sparse else len(self.names) + 2
-        # Batches are views, so they may be long: merging their m × m sums then costs nothing.
-        longest = min(2**20, max(2**24 // width, 64 * width))
-        for rows in row_ranges(self.rows, longest, max(2**19 // width, 4 * width), threads):
+        for rows in row_ranges(
+            self.rows, longest_view(width), max(2**19 // width, 4 * width), threads
+        ):
             yield Part(partial(read, rows), len(rows), len(rows))
 
     def _reader(self, fields: Sequence[Field]) -> Callable[[range], Iterator[Batch]]:

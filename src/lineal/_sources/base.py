@@ -216,3 +216,8 @@ def row_ranges(rows: int, longest: int, shortest: int, threads: int) -> list[ran
 def batch_rows(width: int) -> int:
     """Rows for a copied batch: about 8 MB, but enough to outweigh merging m × m sums."""
     return max(4096, min(2**17, 2**20 // max(width, 1)))
+
+
+def longest_view(width: int) -> int:
+    """Rows for a batch that is not copied: so many that merging its sums costs nothing."""
+    return min(2**21, max(2**25 // width, 64 * width))

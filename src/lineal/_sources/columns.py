@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -56,8 +57,9 @@ def read_column(column: Any, field: Field, place: Place, notation: Notation | No
 
 
 def profile_column(column: Any, notation: Notation | None = None) -> Profile:
-    array = arrow.from_numpy(column + 0) if isinstance(column, np.ndarray) else column
-    array = arrow.contiguous(array)
+    if isinstance(column, np.ndarray):
+        return _profile_numbers(column)
+    array = arrow.contiguous(column)
     declared = pa.types.is_dictionary(array.type)
     if declared:
         array = array.dictionary_decode()
@@ -71,21 +73,28 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
         except pa.ArrowInvalid:
             return _profile_text(array, notation, declared)
     content = _content_of_type(array.type)
-    if isinstance(column, np.ndarray) and column.dtype == bool:
-        content = "boolean"
     if content != "number":
         return Profile(rows, +Counter[Content]({content: present}), declared=declared)
     values = _numbers(array, "number", _TYPED)
-    return Profile(
-        rows,
-        +Counter[Content]({content: int((values == values).sum())}),
+    return replace(
+        _profile_numbers(values),
         float32=pa.types.is_float32(array.type),
-        counts_rows=_counts_rows(values),
         # Codes too long for a float are kept whole by `_code`.
         spelling_matters=spelled is not array
         and not (np.abs(values) >= 2**53).any()
         and len(spelled.unique()) > len(array.unique()),
         declared=declared,
+    )
+
+
+def _profile_numbers(values: Numbers) -> Profile:
+    content: Content = "boolean" if values.dtype == bool else "number"
+    present = int(np.count_nonzero(values == values))
+    return Profile(
+        len(values),
+        Counter({content: present} if present else {}),
+        float32=values.dtype == np.float32,
+        counts_rows=content == "number" and _counts_rows(values),
     )
 
 

@@ -12,7 +12,16 @@ import pyarrow as pa
 from lineal._errors import InputError
 from lineal._sources import arrow
 from lineal._sources.arrays import is_missing_object
-from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, RowPlace, Source, row_ranges
+from lineal._sources.base import (
+    HEAD_ROWS,
+    Batch,
+    Field,
+    Part,
+    RowPlace,
+    Source,
+    longest_view,
+    row_ranges,
+)
 from lineal._sources.columns import profile_column, read_column
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
@@ -54,6 +63,8 @@ class Frame(Source):
         columns = {field: self.column(field.name) for field in fields}
         width = len(fields) + 1
         longest = min(2**17, max(2**22 // width, 16 * width))
+        if all(f.kind == "number" and _is_in_place(column) for f, column in columns.items()):
+            longest = longest_view(width)
         for rows in row_ranges(self.rows, longest, max(2**17 // width, 4 * width), threads):
             yield Part(partial(self._read, columns, rows), len(rows), len(rows))
 
@@ -64,6 +75,13 @@ class Frame(Source):
             for field, column in columns.items()
         }
         yield Batch(len(rows), read, place)
+
+
+def _is_in_place(column: Any) -> bool:
+    if isinstance(column, np.ndarray):
+        return True
+    is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+    return is_number and not column.null_count and getattr(column, "num_chunks", 1) == 1
 
 
 def as_column(values: Any) -> Any:
@@ -100,7 +118,7 @@ def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:
             raise InputError(f"The lengths of the columns differ: {found}.")
         return list(map(str, table)), min(lengths, default=0), columns.__getitem__
     if hasattr(table, "iloc"):
-        return list(map(str, table.columns)), len(table), lambda at: table.iloc[:, at]
+        return list(map(str, table.columns)), len(table), partial(_pandas_column, table)
     if hasattr(table, "to_series"):
         return table.columns, len(table), table.to_series
     try:
@@ -108,6 +126,12 @@ def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(f"A {type(table).__name__} is no table: {reason(error)}.") from None
     return table.schema.names, table.num_rows, table.column
+
+
+def _pandas_column(frame: Any, position: int) -> Any:
+    """By name where that is safe, which takes half the time."""
+    by_name = frame.columns.is_unique and isinstance(name := frame.columns[position], str)
+    return frame[name] if by_name else frame.iloc[:, position]
 
 
 def _listed(name: object, values: Any) -> Any:

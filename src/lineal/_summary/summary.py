@@ -32,12 +32,15 @@ class Pairs(NamedTuple):
     def collect(parts: list[Pairs]) -> Pairs:
         """Add up lists of pairs that may repeat each other and be in either order."""
         if not any(len(part.values) for part in parts):
-            return Pairs(np.empty(0, np.intp), np.empty(0, np.intp), DD.zeros(0))
+            return NO_PAIRS
         ends = np.concatenate([np.stack([part.first, part.second]) for part in parts], axis=1)
         size = int(ends.max()) + 1
         groups = Groups(ends.min(axis=0) * size + ends.max(axis=0))
         values = groups.sum(DD.concatenate([part.values for part in parts]))
         return Pairs(groups.codes // size, groups.codes % size, values)
+
+
+NO_PAIRS = Pairs(np.empty(0, np.intp), np.empty(0, np.intp), DD.zeros(0))
 
 
 class Probe(NamedTuple):

@@ -84,6 +84,8 @@ class Sample:
 
     def fit(self, target: int, options: FitOptions) -> Fitted:
         with self.reading():
+            if self.features is None and self.targets == ["y"]:
+                return fit_model(self.X, self.Y[:, 0], self.options(options))
             return fit_model(self.table(target), self.targets[target], self.options(options))
 
     @contextmanager

@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from lineal._design.design import Design, Factor
+from lineal._design.design import Design, number_factor
 from lineal._executor import reduce_pairwise
 from lineal._fitted import ExactFit, Fitted
 from lineal._machine import require_room_for, usable_cores, usable_memory
@@ -20,7 +20,6 @@ from lineal._solvers.exact import Attempt, Exact, may_start_fast, summariser
 from lineal._solvers.merged import solve_merged
 from lineal._solvers.system import Penalty
 from lineal._sources.attached import Attached
-from lineal._sources.base import Field
 from lineal._sources.sparse import Sparse
 from lineal._summary.passes import Passes, Total
 from lineal._summary.summary import Summary
@@ -73,7 +72,7 @@ class Summariser:
     def __init__(self, sample: Sample, options: FitOptions) -> None:
         self._sample, self._options = sample, sample.options(options)
         self._passes = prepare(sample.table(-1), sample.targets[-1], self._options)[0]
-        factors = [Factor(name, Field(name, "number")) for name in sample.targets]
+        factors = [number_factor(name) for name in sample.targets]
         self._designs = [replace(self._passes.design, target=factor) for factor in factors]
 
     @property
