@@ -5,6 +5,7 @@
 
 import json
 import sys
+from importlib.util import find_spec
 
 
 def lineal_fit(X, y):
@@ -23,6 +24,49 @@ def bare_numpy(X, y):
     import numpy as np
 
     return np.linalg.solve(X.T @ X, X.T @ y)
+
+
+def intelex(X, y):
+    from sklearnex.linear_model import LinearRegression
+
+    return LinearRegression().fit(X, y).coef_
+
+
+def cholesky_ridge(X, y):
+    from sklearn.linear_model import Ridge
+
+    return Ridge(alpha=0, solver="cholesky").fit(X, y).coef_
+
+
+def glum_fit(X, y):
+    from glum import GeneralizedLinearRegressor
+
+    return GeneralizedLinearRegressor(family="normal", alpha=0).fit(X, y).coef_
+
+
+def statsmodels_fit(X, y):
+    import statsmodels.api as sm
+
+    return sm.OLS(y, sm.add_constant(X)).fit().params[1:]
+
+
+def pyfixest_fit(X, y):
+    import pandas as pd
+    import pyfixest
+
+    frame = pd.DataFrame(X, copy=False).add_prefix("x")
+    formula = f"y ~ {' + '.join(frame)}"
+    fitted = pyfixest.feols(formula, frame.assign(y=y), lean=True, copy_data=False)
+    return fitted.coef().to_numpy()[1:]
+
+
+def polars_and_numpy(path):
+    import numpy as np
+    import polars as pl
+
+    frame = pl.read_csv(path) if path.endswith(".csv") else pl.read_parquet(path)
+    X = frame.drop("y").with_columns(one=1.0).to_numpy()
+    return np.linalg.solve(X.T @ X, X.T @ frame["y"].to_numpy())[:-1]
 
 
 def pandas_and_scikit_learn(path):
@@ -62,9 +106,18 @@ WITH_FORMULA = {
     "statsmodels": statsmodels_formula,
     "pyfixest": pyfixest_formula,
 }
-IN_MEMORY = {"lineal": lineal_fit, "scikit-learn": scikit_learn, "bare NumPy": bare_numpy}
+IN_MEMORY = {
+    "lineal": lineal_fit,
+    "bare NumPy": bare_numpy,
+    **({"scikit-learn-intelex": intelex} if find_spec("sklearnex") else {}),
+    'Ridge(solver="cholesky")': cholesky_ridge,
+    "scikit-learn": scikit_learn,
+    "glum": glum_fit,
+    "pyfixest": pyfixest_fit,
+    "statsmodels": statsmodels_fit,
+}
 WITHOUT_INTERCEPT = {"bare NumPy"}
-ON_FILES = {"pandas + scikit-learn": pandas_and_scikit_learn}
+ON_FILES = {"Polars + NumPy": polars_and_numpy, "pandas + scikit-learn": pandas_and_scikit_learn}
 
 if __name__ == "__main__":
     print(json.dumps(ON_FILES[sys.argv[1]](sys.argv[2]).tolist()))

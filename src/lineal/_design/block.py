@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from lineal._design.arithmetic import evaluate, raised
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import WHOLE_MATRIX, Batch, Coded, Level, Numbers
+from lineal._sources.base import WHOLE_MATRIX, Batch, Coded, Level, Numbers, Part, batch_rows
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,13 @@ class Block:
         for index, vector in enumerate([*self.vectors, self.target], start=edge):
             np.subtract(vector[rows], shift[index], out=out[index], dtype=np.float64)
         return out
+
+
+def batches_of(design: Design, part: Part) -> Iterator[Batch]:
+    """A view may be very long, so it is cut short wherever columns are made from it."""
+    for batch in part.batches():
+        is_long = batch.rows > (length := 4 * batch_rows(design.width))
+        yield from batch.split(length) if is_long and design.makes_columns else [batch]
 
 
 def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:

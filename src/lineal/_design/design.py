@@ -144,6 +144,10 @@ class Design:
         return self.predictor_names if width is None else matrix_names(width)
 
     @cached_property
+    def makes_columns(self) -> bool:
+        return bool(self.derived or self.categories) or any(len(term) > 1 for term in self.terms)
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether the terms are a matrix's columns as they are, all of them and in order."""
         if self.whole_width:

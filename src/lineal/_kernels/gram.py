@@ -7,6 +7,7 @@ from lineal._kernels.doubledouble import DD, UNIT, Floats
 from lineal._kernels.jit import lean_kernel
 from lineal._kernels.scalars import add_product, two_sum
 from lineal._kernels.tiles import (
+    BURST,
     PITCH,
     TILE_ROWS,
     Columns,
@@ -52,12 +53,14 @@ def _narrow_gram(layout: Layout, work: Workspace, roots: Floats, sums: Floats) -
     blocks = len(layout.address) // 3 + 1
     steps = groups * blocks * (blocks + 1) // 2
     for start in range(0, layout.rows, TILE_ROWS):
+        early = BURST * len(work.tile)
+        lines = look_ahead(layout, work.ahead, start + 2 * TILE_ROWS)
         pack_columns(layout, work, start, min(TILE_ROWS, layout.rows - start), roots)
-        rate, step = 256 * look_ahead(layout, work.ahead, start + 2 * TILE_ROWS) // steps, 0
+        rate, step = 256 * max(lines - early, 0) // steps, 0
         block = address_of(sums)
         for i in range(0, len(layout.address) + 1, 3):
             for j in range(0, i + 1, 3):
-                ahead = address_of(work.ahead) + 8 * (step * rate // 256)
+                ahead = address_of(work.ahead) + 8 * (early + step * rate // 256)
                 given = tile + i * pitch, tile + j * pitch, pitch, groups, block, ahead, rate
                 if i == j:
                     _diagonal(given)

@@ -15,6 +15,7 @@ from lineal._kernels.jit import kernel, lean_kernel
 from lineal._kernels.vectors import LANES
 
 TILE_ROWS = 128
+BURST = 24
 # The extra rows keep columns and panels from all falling in the same cache sets.
 PITCH = TILE_ROWS + 8
 _GROUPS, _ZEROS, _ROOTS = TILE_ROWS // LANES, LANES, LANES + 1
@@ -154,6 +155,8 @@ def pack_columns(layout: Layout, work: Workspace, start: int, count: int, roots:
     factors, has_runs = _begin(layout, work, start, count, roots)
     width, pitch = len(layout.address), 8 * PITCH
     for p in range(len(tile)):
+        for line in range(p * BURST, (p + 1) * BURST):
+            vectors.prefetch(work.ahead[line])
         first, frame, out = p * LANES, address_of(frames[p]), address_of(tile[p])
         run = layout.run[first] if has_runs and first < width else 0
         if run:

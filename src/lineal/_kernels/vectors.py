@@ -54,12 +54,12 @@ class _Writer:
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, arguments)
 
-    def row(self, start: Any, offset: Any, element: Any) -> Any:
-        """A whole vector is read, so the caller keeps away from the end of the array."""
-        row = self.load(
-            self.builder.add(start, self.load(offset, _INDEX)), ir.VectorType(element, LANES)
-        )
-        return row if element == _DOUBLE else self.builder.fpext(row, _VECTOR)
+    def row(self, start: Any, offset: Any) -> Any:
+        """A whole vector is read from here, so the caller keeps away from the end of the array."""
+        return self.builder.add(start, self.load(offset, _INDEX))
+
+    def widened(self, vector: Any) -> Any:
+        return vector if vector.type == _VECTOR else self.builder.fpext(vector, _VECTOR)
 
     def add_product(self, held: Any, a: Any, b: Any) -> None:
         total = self.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, a, b, self.builder.load(held))
@@ -75,16 +75,22 @@ class _Writer:
         for line in range(count):
             self.prefetch(self.load(self.at(at, line, 8), _INDEX))
 
-    def transposed(self, vectors: list[Any]) -> list[Any]:
-        """Swap the off-diagonal blocks of size 1, then 2, then 4."""
-        size = 1
-        while size < LANES:
+    def transposed(self, addresses: list[Any], element: Any = _DOUBLE) -> list[Any]:
+        """The columns of the square whose rows lie at `addresses`. LLVM drops the unused ones.
+
+        Loading halves swaps the two off-diagonal quarters for free. Shuffles swap smaller blocks.
+        """
+        half, vectors = LANES // 2, []
+        for offset, r in product((0, half * (8 if element == _DOUBLE else 4)), range(half)):
+            pair = (self.at(addresses[r + down], offset, 1) for down in (0, half))
+            a, b = (self.load(address, ir.VectorType(element, half)) for address in pair)
+            vectors.append(self.widened(self.shuffle(a, b, list(range(LANES)))))
+        for size in range(1, half // 2 + 1):
             low = [k - size + LANES if k & size else k for k in range(LANES)]
             for i in (i for i in range(LANES) if not i & size):
                 a, b = vectors[i], vectors[i + size]
                 vectors[i] = self.shuffle(a, b, low)
                 vectors[i + size] = self.shuffle(a, b, [k + size for k in low])
-            size *= 2
         return vectors
 
     def framed(self, frame: Any) -> Callable[[Any, Any], Any]:
@@ -188,7 +194,8 @@ def from_rows(element: Any) -> Any:
             "<", indices(list(range(LANES))), w.shuffle(widths, widths, [0] * LANES)
         )
         with cgutils.for_range(builder, count) as loop:
-            row = w.row(start, w.at(offsets, loop.index, 8), element)
+            address = w.row(start, w.at(offsets, loop.index, 8))
+            row = w.widened(w.load(address, ir.VectorType(element, LANES)))
             row = framed(
                 builder.select(wanted, row, _VECTOR([0.0] * LANES)), w.at(roots, loop.index, 8)
             )
@@ -216,7 +223,7 @@ def rows_to_columns(element: Any, width: int) -> Any:
         )
         with cgutils.for_range(builder, groups) as loop:
             own, root, to = (w.at(at, loop.index, VECTOR_BYTES) for at in (offsets, roots, out))
-            columns = w.transposed([w.row(start, w.at(own, r, 8), element) for r in range(LANES)])
+            columns = w.transposed([w.row(start, w.at(own, r, 8)) for r in range(LANES)], element)
             factors = w.load(root)
             for k in range(width):
                 scaled = builder.fmul(builder.fsub(columns[k], shifts[k]), scales[k])
@@ -242,7 +249,7 @@ def _from_columns(
     framed = w.framed(frame)
     starts = [w.load(w.at(columns, lane, 8), _INDEX) for lane in range(LANES)]
     with cgutils.for_range(w.builder, groups) as loop:
-        rows = w.transposed([w.load(w.at(start, loop.index, VECTOR_BYTES)) for start in starts])
+        rows = w.transposed([w.at(start, loop.index, VECTOR_BYTES) for start in starts])
         root, out = (
             w.at(roots, loop.index, VECTOR_BYTES),
             w.at(panel, loop.index, LANES * VECTOR_BYTES),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal._design.block import with_derived
+from lineal._design.block import batches_of, with_derived
 from lineal._design.design import Design, Factor
 from lineal._design.screen import complete_rows, require_sound_weights
 from lineal._design.syntax import renamed
@@ -142,7 +142,7 @@ def _predict_part(
     predictor: Predictor, design: Design, kept: Sequence[Field], extras: Extras | None, part: Part
 ) -> list[tuple[list[Any], Gaps]]:
     results = []
-    for batch in part.batches():
+    for batch in batches_of(design, part):
         batch = with_derived(design.derived, batch)
         values, gaps = predictor(batch)
         columns = [*(batch[column] for column in kept), values]
@@ -168,7 +168,7 @@ def _extra_columns(
 
 def _score_part(predictor: Predictor, design: Design, part: Part) -> list[tuple[Scores, Gaps]]:
     results = []
-    for batch in part.batches():
+    for batch in batches_of(design, part):
         batch = with_derived([design.target, *design.derived], batch)
         complete, dropped = complete_rows(design, batch, refuse_missing=False)
         values, gaps = predictor(complete)

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lineal._design.block import Block, block_of, numeric_product, with_derived
+from lineal._design.block import Block, batches_of, block_of, numeric_product, with_derived
 from lineal._design.coding import terms_so_far
 from lineal._design.design import Design
 from lineal._design.screen import Tally, complete_rows, count_by_column, looks_complete, tally_used
@@ -106,7 +106,7 @@ def _reduce_part(
     design: Design, refuse_missing: bool, most_terms: float, reducer: Reducer[T], part: Part
 ) -> Total[T]:
     def totals() -> Iterator[Total[T]]:
-        for batch in part.batches():
+        for batch in batches_of(design, part):
             if batch.sheet or batch.notes:
                 yield remarks_on(design, batch)
             batch = with_derived([design.target, *design.derived], batch)

@@ -116,7 +116,11 @@ class Summary:
         dense_rows, dense_columns = rows < self.dense, columns < self.dense
         first, second, values = self.pairs
 
+        is_whole = all(np.array_equal(some, np.arange(self.size)) for some in (rows, columns))
+
         def fill(panel: Floats, pairs: Floats) -> Floats:
+            if is_whole and not self.keys:
+                return panel.copy()
             if dense_columns.all():
                 return panel.take(rows, axis=0).take(columns, axis=1)
             matrix = np.zeros((len(rows), len(columns)))
@@ -145,7 +149,8 @@ class Summary:
         exponent[moved] = np.maximum(exponent[moved], exponent_of(distance.hi) + exponent[0])
         scaled = self._rescaled(exponent)
         delta = distance.ldexp(exponent[0] - exponent[moved])
-        panel = DD(scaled.panel.hi.copy(), scaled.panel.lo.copy())
+        panel = scaled.panel
+        panel = DD(panel.hi.copy(), panel.lo.copy()) if scaled is self else panel
         panel[:, moved] += panel[:, :1] * delta[None, :]
         panel[moved, :] += delta[:, None] * panel[:1, :]
         error = scaled.error.copy()
