@@ -80,7 +80,7 @@ def run(with_lstsq=True):
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
-        measure.print_heading("Client's extra")
+        measure.print_heading()
         calls = {
             "lineal": lambda: lineal.fit(paths, "y", threads=2).coef,
             "lineal on two workers": lambda: lineal.fit(paths, "y", client=client).coef,
@@ -95,6 +95,6 @@ def run(with_lstsq=True):
             cells = " | ".join(f"{value:,.0f}" for value in others)
             print(f"| {count * FILE_ROWS:,} | {seconds:.2f} | {cells} |", flush=True)
         if with_lstsq:
-            measure.print_heading("Client's extra")
+            measure.print_heading()
             beside_lstsq(paths)
     shutil.rmtree(paths[0].parent)

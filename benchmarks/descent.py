@@ -1,6 +1,5 @@
 """Gradient descent beside its rivals. The error is the excess loss, (loss − best) / best."""
 
-import warnings
 from functools import partial
 
 import measure
@@ -74,8 +73,7 @@ def epoch_seconds(X, y):
 
 
 def run():
-    warnings.simplefilter("ignore")
-    measure.print_heading("Extra")
+    measure.print_heading()
     X, y = correlated(ROWS, COLUMNS)
     excess = excess_of(X, y)
     assert lineal.fit(X, y, solver="sgd").to_dict()["converged"]

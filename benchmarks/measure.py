@@ -7,7 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 9
+# A call that takes longer is timed once.
+SLOW_SECONDS = 3
 
 # A child's peak memory starts from its parent's, so a small process starts the measured one.
 _LAUNCHER = """
@@ -23,13 +25,21 @@ def side_by_side(calls, rounds=ROUNDS):
     """Each call's best time and result. They take turns, so that noise falls on all alike."""
     results = {name: call() for name, call in calls.items()}
     best = dict.fromkeys(calls, float("inf"))
-    for _ in range(rounds):
+    for turn in range(rounds):
         for name, call in calls.items():
-            time.sleep(0.2)  # BLAS threads spin for a while after the previous call
-            start = time.perf_counter()
-            call()
-            best[name] = min(best[name], time.perf_counter() - start)
+            if not turn or best[name] < SLOW_SECONDS:
+                time.sleep(0.2)  # BLAS threads spin for a while after the previous call
+                best[name] = min(best[name], _seconds(call))
     return best, results
+
+
+def _seconds(call):
+    """A very short call is repeated for 20 ms."""
+    start, count = time.perf_counter(), 0
+    while not count or time.perf_counter() - start < 0.02:
+        call()
+        count += 1
+    return (time.perf_counter() - start) / count
 
 
 def extra_megabytes(call):
@@ -54,14 +64,29 @@ def whole_process(command):
     return seconds, peak, done.stdout
 
 
-def print_heading(memory):
-    print(f"\n| Work | Tool | Seconds | × lineal | {memory} MB | Error |")
+def processes(commands, rounds=5):
+    """Each command's best seconds, its peak megabytes, and its output."""
+    runs = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            runs[name].append(whole_process(command))
+    return {
+        n: (min(found)[0], max(run[1] for run in found), found[0][2]) for n, found in runs.items()
+    }
+
+
+def print_heading():
+    print("\n| Work | Tool | Seconds | × lineal | MB | Error |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
 
 
 def print_row(work, tool, seconds, lineal_seconds, megabytes, error):
-    cells = [f"{seconds:.3g}", f"{seconds / lineal_seconds:.2f}", f"{megabytes:,.0f}"]
-    print(f"| {work} | {tool} | {' | '.join(cells)} | {error:.0e} |", flush=True)
+    cells = [f"{seconds:.3g}", f"{seconds / lineal_seconds:.2f}"]
+    cells += [
+        "" if megabytes is None else f"{megabytes:,.0f}",
+        "" if error is None else f"{error:.0e}",
+    ]
+    print(f"| {work} | {tool} | {' | '.join(cells)} |", flush=True)
 
 
 def compare(work, calls, error, rounds=3):

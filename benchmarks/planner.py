@@ -1,7 +1,6 @@
 """The planner's choices and estimates beside measured times, and the figure of costs."""
 
 import time
-import warnings
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -59,7 +58,6 @@ def seconds_per_pass(fit, solver, passes):
 
 
 def run():
-    warnings.simplefilter("ignore")
     print(
         "\n| Shape | Auto | Auto, s | Exact, s | CG, s | Auto ÷ best allowed "
         "| Estimate ÷ measured: exact | CG pass | SGD epoch |"
@@ -95,7 +93,6 @@ def run():
 def figure():
     import matplotlib.pyplot as plt
 
-    warnings.simplefilter("ignore")
     plt.rcParams["svg.fonttype"] = "none"
     labels = {"exact": "exact, O(nm² + m³)", "cg": "CG, O(k·nm)", "sgd": "SGD to 1e-3, O(T·nm)"}
     sweeps = {

@@ -31,16 +31,19 @@ def sparse(rows, columns, entries, zipf=False):
     return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows) + 3
 
 
-def true_slopes(X, y, intercept=True):
-    """The normal equations, refined twice with residuals in extended precision."""
-    x_mean, y_mean = (v.mean(axis=0, dtype=np.longdouble) * intercept for v in (X, y))
-    gram = X.T @ X - len(X) * np.outer(x_mean, x_mean).astype(float)
-    slopes = np.linalg.solve(gram, X.T @ (y - float(y_mean))).astype(np.longdouble)
-    for _ in range(2):
+def true_slopes(X, y, intercept=True, weights=None):
+    """The normal equations, refined three times with residuals in extended precision."""
+    weights = np.ones(len(y)) if weights is None else weights
+    pieces = [slice(start, start + 4096) for start in range(0, len(y), 4096)]
+    shares = weights / weights.sum(dtype=np.longdouble) * intercept
+    x_mean, y_mean = (sum(np.dot(shares[rows], v[rows]) for rows in pieces) for v in (X, y))
+    centred = ((X[rows] - x_mean.astype(float)) * np.sqrt(weights[rows, None]) for rows in pieces)
+    gram, slopes = sum(part.T @ part for part in centred), np.zeros(X.shape[1], np.longdouble)
+    for _ in range(4):
         gradient = 0
-        for start in range(0, len(X), 4096):
-            rows = X[start : start + 4096] - x_mean
-            gradient += np.dot(y[start : start + 4096] - y_mean - np.dot(rows, slopes), rows)
+        for rows in pieces:
+            part = X[rows] - x_mean
+            gradient += np.dot(weights[rows] * (y[rows] - y_mean - np.dot(part, slopes)), part)
         slopes += np.linalg.solve(gram, gradient.astype(float))
     return slopes
 

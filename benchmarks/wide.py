@@ -1,7 +1,6 @@
 """Wide sparse ridge beside scikit-learn, and the cost of cross-validation."""
 
 import time
-import warnings
 from functools import partial
 
 import measure
@@ -62,8 +61,6 @@ def quickest_rival(X, y, gap, loosest):
 
 
 def run(spreads=("uniform", "Zipf")):
-    warnings.simplefilter("ignore")
-    measure.print_heading("Extra")
     for spread in spreads:
         X, y = problems.sparse(ROWS, COLUMNS, ENTRIES, zipf=spread == "Zipf")
         gap, size = gap_of(X, y), (X.data.nbytes + X.indices.nbytes + X.indptr.nbytes) / 1e6
@@ -72,12 +69,16 @@ def run(spreads=("uniform", "Zipf")):
             "lineal, CG(tol=1e-5)": partial(by_lineal, X, y, lineal.CG(tol=1e-5)),
             **dict([quickest_rival(X, y, gap, LOOSEST[spread])]),
         }
-        measure.compare(f"{spread}, {size:.0f} MB", calls, gap, rounds=1 if spread == "Zipf" else 7)
+        measure.compare(
+            f"Sparse ridge, {spread}, {size:.0f} MB",
+            calls,
+            gap,
+            rounds=1 if spread == "Zipf" else 7,
+        )
 
 
 def cross_validation():
     """The error is the largest relative gap of a score to refitting each fold in NumPy."""
-    measure.print_heading("Extra")
     X, y = problems.dense(1_000_000, 100)
     folds = np.random.default_rng(0).integers(0, 5, len(y))
     calls = {
@@ -96,4 +97,4 @@ def cross_validation():
         predicted = (X[folds == fold] - mean) @ np.transpose(slopes) + targets.mean()
         squares += np.sum((y[folds == fold, None] - predicted) ** 2, axis=0)
     error = np.abs([point["mse"] for point in curve] / (squares / len(y)) - 1).max()
-    measure.compare("1,000,000 × 100", calls, lambda model: error * bool(model.cv), rounds=5)
+    measure.compare("1,000,000 × 100, ridge", calls, lambda model: error * bool(model.cv), rounds=9)

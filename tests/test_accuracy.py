@@ -170,3 +170,38 @@ def test_same_bits_every_time():
     rng = np.random.default_rng(5)
     X, y = rng.standard_normal((400_000, 6)) + 3, rng.standard_normal(400_000)
     assert lineal.fit(X, y, threads=3).to_dict() == lineal.fit(X, y, threads=3).to_dict()
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_the_short_way_keeps_the_promises_of_the_long_one(seed):
+    rng = np.random.default_rng(seed)
+    rows, width = int(10 ** rng.uniform(1.1, 3.7)), int(rng.integers(1, 9))
+    X = conditioned(rng, rows, width, 10 ** rng.uniform(0, 1.2)) + rng.uniform(-30, 30, width)
+    y = X @ rng.standard_normal(width) + 10 ** rng.uniform(-7, 3) * rng.standard_normal(rows)
+    X = (X * 10 ** rng.uniform(-20, 20, width)).astype(rng.choice(["float64", "float32"]))
+    model, answer = lineal.fit(X, y), rational.solve(X, y)
+    assert_promises_kept(model, answer, at_least=15)
+    assert model.intercept == pytest.approx(answer.intercept, rel=1e-13)
+    assert digits(np.sqrt(model.cov().diagonal()), answer.stderr) >= 13
+    ours, long = (m.to_dict() for m in (model, lineal.fit(X, y, solver=lineal.Exact())))
+    for key in ("r2", "f", "sigma", "loglik", "vif", "warnings", "df_resid"):
+        assert ours[key] == pytest.approx(long[key], rel=1e-11)
+    far = X + 1e6 * np.abs(X).max(axis=0).astype(float)
+    whole = rational.solve(np.vstack([X, far]), np.tile(y, 2))
+    assert_promises_kept(lineal.merge([model, lineal.fit(far, y)]), whole)
+
+
+def test_a_small_plain_fit_takes_the_short_way(monkeypatch):
+    monkeypatch.delattr(exact, "factor")
+    X = np.random.default_rng(0).normal(2, 1, (1000, 11))
+    model = lineal.fit(X[:, 1:], X.sum(axis=1))
+    assert_promises_kept(model, rational.solve(X[:, 1:], X.sum(axis=1)), at_least=15)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("kappa", [1, 1e3])
+def test_more_columns_than_the_narrow_kernel_takes(kappa, order, path):
+    rng = np.random.default_rng(0)
+    X = np.array((conditioned(rng, 700, 29, kappa) * 2**20).round() + 12345, order=order)
+    y, weights = X @ rng.normal(size=29) + rng.normal(size=700), rng.integers(1, 9, 700)
+    assert_promises_kept(lineal.fit(X, y, weights=weights), rational.solve(X, y, weights))

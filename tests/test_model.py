@@ -124,3 +124,16 @@ print(sorted({{"pandas", "numba", "scipy.stats"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["[]", "[]"]
+
+
+def test_a_plain_matrix_gets_the_same_checks_as_any_other_input():
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model = lineal.fit(X[:, [0, 0, 1]], X[:, 2])
+    row = np.array([[1.0, 2.0, 3.0]])
+    assert model.predict(row) == pytest.approx(model.predict(row.tolist()), rel=1e-14)
+    with pytest.warns(lineal.LinealWarning, match="x1"):
+        assert np.isnan(model.predict(row * [1, np.nan, 1]))
+    with pytest.raises(lineal.InputError, match="infinite"):
+        model.predict(row * np.inf)
+    with pytest.raises(lineal.InputError, match="takes 3"):
+        model.predict(row[:, :2])

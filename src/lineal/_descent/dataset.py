@@ -168,7 +168,8 @@ class Reader:
         if self._is_empty or self.reads_matrices:
             return
         passes, design = self._passes, self._design
-        parts = passes.source.parts(design.fields, passes.executor.threads)
+        # Screening may copy a part, so a table in memory is cut finely, whatever the threads.
+        parts = passes.source.parts(design.fields, 64)
         screening = partial(screen, design, passes.refuse_missing)
         for results in passes.executor.map(parts, screening):
             for batch, dropped in results:

@@ -101,10 +101,11 @@ class Block:
 
 
 def batches_of(design: Design, part: Part) -> Iterator[Batch]:
-    """A view may be very long, so it is cut short wherever columns are made from it."""
+    """A view may be very long, so it is cut short wherever vectors are made from it."""
+    length = 4 * batch_rows(design.width) if design.makes_columns else 2**21
     for batch in part.batches():
-        is_long = batch.rows > (length := 4 * batch_rows(design.width))
-        yield from batch.split(length) if is_long and design.makes_columns else [batch]
+        is_cut = batch.rows > length and (design.makes_columns or design.weights or design.cluster)
+        yield from batch.split(length) if is_cut else [batch]
 
 
 def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:

@@ -7,6 +7,7 @@ import numpy as np
 
 from lineal._errors import LinealError
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
+from lineal._inference.distributions import f_tail, t_beyond, t_tails
 from lineal._kernels.doubledouble import Floats
 from lineal._solvers.solution import unshifted_root
 
@@ -27,9 +28,7 @@ def sigma(fitted: ExactFit) -> float:
 
 
 def t_quantile(fitted: ExactFit, level: float) -> float:
-    from scipy.special import stdtrit
-
-    return -float(stdtrit(float(fitted.df_tests), (1 - level) / 2))
+    return t_beyond(1 - level, float(fitted.df_tests))
 
 
 def require_errors(fitted: ExactFit) -> None:
@@ -148,8 +147,6 @@ def _conjugate_results(fitted: ConjugateFit) -> _Results:
 
 
 def _coefficient_table(fitted: ExactFit) -> dict[str, Floats]:
-    from scipy.special import stdtr
-
     solution = fitted.solution
     estimate = np.where(solution.aliased, np.nan, solution.estimates)
     stderr = np.where(solution.aliased, np.nan, solution.unit_errors * sigma(fitted))
@@ -161,15 +158,13 @@ def _coefficient_table(fitted: ExactFit) -> dict[str, Floats]:
         "estimate": estimate,
         "stderr": stderr,
         "t": t,
-        "p": 2 * stdtr(float(fitted.df_tests), -np.abs(t)),
+        "p": np.array([t_tails(value, float(fitted.df_tests)) for value in t.tolist()]),
         "conf_low": estimate - margin,
         "conf_high": estimate + margin,
     }
 
 
 def _measures(fitted: ExactFit) -> dict[str, float]:
-    from scipy.special import fdtrc
-
     solution, design = fitted.solution, fitted.design
     n, df_resid = np.float64(fitted.n), np.float64(fitted.df_resid)
     df_model = np.float64(fitted.rank - design.intercept)
@@ -189,7 +184,7 @@ def _measures(fitted: ExactFit) -> dict[str, float]:
         "r2": (explained / total) ** 2,
         "adj_r2": 1 - (residual / total) ** 2 * (n - design.intercept) / df_resid,
         "f": f,
-        "f_p": fdtrc(df_model, df_resid, f),
+        "f_p": f_tail(float(f), float(df_model), float(df_resid)),
         "loglik": loglik,
         "aic": -2 * loglik + 2 * parameters,
         "bic": -2 * loglik + np.log(n) * parameters,

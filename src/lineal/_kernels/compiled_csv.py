@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._kernels.jit import fma, kernel, read_only, trailing_zeros
+from lineal._kernels.jit import fma, kernel, lean_kernel, read_only, trailing_zeros
 
 _MAX_POWER = 250
 _TENS = 10 ** np.arange(9, dtype=np.uint64)
@@ -47,8 +47,7 @@ def _powers_of_ten() -> Floats:
     return np.array([(float(p), float(p - Fraction(float(p)))) for p in powers])
 
 
-# Without reference counting, which would take as long as the parsing.
-@kernel(_nrt=False)
+@lean_kernel
 def _parse(
     text: Any,
     slots: Integers,

@@ -247,7 +247,7 @@ def look_ahead(layout: Layout, ahead: Integers, start: int) -> int:
     """List the cache lines of the tile that begins at `start`, and return their number."""
     count, found, column = min(TILE_ROWS, layout.rows - start), 0, 0
     room = len(ahead) - TILE_ROWS
-    while count > 0 and column < len(layout.address):
+    while count > 0 and found < room and column < len(layout.address):
         address, stride, span = layout.address[column], layout.stride[column], layout.size[column]
         column += 1
         while column < len(layout.run) and layout.run[column - 1] and layout.run[column]:

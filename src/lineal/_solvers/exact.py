@@ -33,7 +33,7 @@ WANTED_SUMMARY_DIGITS = 8
 _SMALL_VALUES = 2**18
 # From this many values the compiled kernels are used: in memory, where fits tend to be repeated,
 # and in files, where one run must repay their import.
-_COMPILED_VALUES, _COMPILED_FILE_VALUES = 2**21, 2**28
+_COMPILED_VALUES, _COMPILED_FILE_VALUES = 2**23, 2**28
 # Up to this many columns, a precise summary is factored in double-double without a first try.
 _CHEAP_FACTORISATION = 600
 # More probes than this cost as much as accumulating everything precisely.
@@ -209,7 +209,8 @@ class _Ladder:
         if len(wanted) > _MAX_PROBES:
             return attempt
         summary, vectors = attempt.factors.system.summary, np.array(list(wanted.values()))
-        large = tally.rows * summary.dense >= _COMPILED_VALUES
+        # Refinement in NumPy is slow enough to repay them sooner.
+        large = 4 * tally.rows * summary.dense >= _COMPILED_VALUES
         products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
         in_place = partial(probe_in_place, summary=summary, vectors=vectors) if large else None
         again = self._passes.run_again(Reducer(products, in_place), tally)

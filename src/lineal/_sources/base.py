@@ -220,4 +220,4 @@ def batch_rows(width: int) -> int:
 
 def longest_view(width: int) -> int:
     """Rows for a batch that is not copied: so many that merging its sums costs nothing."""
-    return min(2**22, max(2**25 // width, 64 * width))
+    return min(2**23, max(2**26 // width, 64 * width))

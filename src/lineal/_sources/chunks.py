@@ -13,7 +13,7 @@ from lineal._text import reason
 
 Bytes = bytes | bytearray
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**23
 MAX_LINE_BYTES = 2**25
 # The last chunk holds at least this much, so that a file's closing rows are seen together.
 _TAIL_BYTES = 2**14
@@ -111,7 +111,8 @@ class Reader:
 
 def require_utf8(data: Bytes, name: str, first_line: int) -> None:
     try:
-        if not data.isascii():
+        # Unlike bytes.isascii, NumPy lets other threads run.
+        if np.frombuffer(data, np.uint8).max(initial=0) > 127:
             data.decode("utf-8")
     except UnicodeDecodeError as error:
         line = first_line + count_lines(data[: error.start])

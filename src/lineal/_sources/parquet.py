@@ -75,7 +75,7 @@ class Parquet(Source):
     @cached_property
     def _head(self) -> Arrow | None:
         with self._open() as file:
-            return next(file.iter_batches(HEAD_ROWS, use_threads=False), None)
+            return next(file.iter_batches(HEAD_ROWS), None)
 
     def _read(
         self, columns: Mapping[Field, str], groups: list[int], start: int, use_threads: bool

@@ -23,7 +23,7 @@ _BLAS_ROUNDING = 320 * UNIT
 _SAFE_EXPONENT = 100
 
 
-def summarise_fast(block: Block, use_compiled: bool) -> Summary | None:
+def summarise_fast(block: Block, use_compiled: bool = False) -> Summary | None:
     """None if the block holds NaN or infinity, or magnitudes that a sample did not foretell.
 
     None, too, if it must be made dense and is too long for that.
