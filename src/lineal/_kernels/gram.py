@@ -52,8 +52,8 @@ def _narrow_gram(layout: Layout, work: Workspace, roots: Floats, sums: Floats) -
     tile, pitch, groups = address_of(work.tile), 8 * PITCH, TILE_ROWS // LANES
     blocks = len(layout.address) // 3 + 1
     steps = groups * blocks * (blocks + 1) // 2
+    early = BURST * len(work.tile)
     for start in range(0, layout.rows, TILE_ROWS):
-        early = BURST * len(work.tile)
         lines = look_ahead(layout, work.ahead, start + 2 * TILE_ROWS)
         pack_columns(layout, work, start, min(TILE_ROWS, layout.rows - start), roots)
         rate, step = 256 * max(lines - early, 0) // steps, 0

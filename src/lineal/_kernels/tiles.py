@@ -1,7 +1,7 @@
-"""Reading columns where they lie, a tile of rows at a time, into panels that stay in the cache.
+"""Reading columns where they lie, a tile of rows at a time, into a buffer that stays in the cache.
 
-A panel holds LANES columns, row by row. Columns are known by address, stride and type alone, so a
-matrix in either order, a frame's vectors and a selection of rows all take the same compiled code.
+Columns are known by address, stride and type alone, so a matrix in either order, a frame's vectors
+and a selection of rows all take the same compiled code. A panel is LANES columns, row by row.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from lineal._kernels.jit import kernel, lean_kernel
 from lineal._kernels.vectors import LANES
 
 TILE_ROWS = 128
+# As many cache lines as a core can wait for at once. Packing fetches this many for each panel.
 BURST = 24
 # The extra rows keep columns and panels from all falling in the same cache sets.
 PITCH = TILE_ROWS + 8
@@ -194,10 +195,8 @@ def _begin(
     if len(layout.chosen):
         last = 0
         for r in range(count):
-            offsets[r], last = (
-                layout.chosen[start + r] * stride,
-                max(last, layout.chosen[start + r]),
-            )
+            row = layout.chosen[start + r]
+            offsets[r], last = row * stride, max(last, row)
     else:
         for r in range(TILE_ROWS):
             offsets[r] = (start + r) * stride
