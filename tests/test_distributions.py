@@ -4,7 +4,7 @@ from scipy import special
 
 from lineal._inference.distributions import f_tail, t_beyond, t_tails
 
-DEGREES = [0.5, 1, 2, 3, 7.25, 30, 199, 201, 1e4, 1e7, 1e10, 1e13]
+DEGREES = [0.5, 1, 2, 3, 7.25, 30, 199, 201, 1e4, 1e7, 1e10, 1e13, 1e80]
 
 
 @pytest.mark.parametrize("df", DEGREES)
@@ -17,7 +17,7 @@ def test_t(df):
 
 
 @pytest.mark.parametrize("df_model", [1, 2, 5, 300, 20_000])
-@pytest.mark.parametrize("df", DEGREES[:-3])
+@pytest.mark.parametrize("df", DEGREES[:-4])
 def test_f(df, df_model):
     sizes = [0, *np.geomspace(1e-4, 1e6, 100), *np.linspace(0.9, 1.1, 21), np.inf]
     found = [f_tail(float(f), df_model, df) for f in sizes]

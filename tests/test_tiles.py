@@ -27,7 +27,7 @@ LAYOUTS = {
     "reversed": lambda X: (X[::-1].astype(float)[::-1], []),
     "float32": lambda X: (X.astype(np.float32), []),
     "int64": lambda X: (X, []),
-    "vectors": lambda X: (X[:, :0], [c.astype("dfqiBh"[j % 6]) for j, c in enumerate(X.T)]),
+    "vectors": lambda X: (X[:, :0], [c.astype("dfqibh"[j % 6]) for j, c in enumerate(X.T)]),
     "both": lambda X: (X[:, :5] * 1.0, list(X[:, 5:].T)),
 }
 
@@ -59,6 +59,8 @@ def test_products(rows, layout):
             )
             assert (residuals.hi == given + slopes @ own.T).all()
             assert (found.hi == residuals.hi * roots @ own).all()
+            found = residual_products(columns, shift, scale, slopes, 2.0, DD.zeros((2, 0)))
+            assert (found.hi == 2 * slopes @ own.T @ own).all()
 
 
 @pytest.mark.parametrize("width", [4, 60])

@@ -55,10 +55,12 @@ class Block:
 
     @property
     def is_readable(self) -> bool:
-        """Whether `in_place` leaves the matrix where it is."""
+        """Whether `in_place` copies nothing."""
         from lineal._kernels.tiles import is_readable
 
-        return not self.is_sparse and is_readable(self.matrix)
+        return not self.is_sparse and all(
+            map(is_readable, (self.matrix, *self.vectors, self.target))
+        )
 
     def in_place(self, rows: Integers | None = None) -> Any:
         """The dense columns, or some of their rows, as the compiled kernels read them."""
@@ -100,12 +102,13 @@ class Block:
         return out
 
 
-def batches_of(design: Design, part: Part) -> Iterator[Batch]:
-    """A view may be very long, so it is cut short wherever vectors are made from it."""
-    length = 4 * batch_rows(design.width) if design.makes_columns else 2**21
+def batches_of(design: Design, part: Part, in_place: bool = False) -> Iterator[Batch]:
+    """A view may be very long. It is cut short unless it is to be read `in_place`, as it is."""
+    length = 2**19 if design.whole_width else 2 * batch_rows(design.width)
+    if in_place and not design.makes_columns:
+        length = 2**21 if design.weights or design.cluster else 2**40
     for batch in part.batches():
-        is_cut = batch.rows > length and (design.makes_columns or design.weights or design.cluster)
-        yield from batch.split(length) if is_cut else [batch]
+        yield from batch.split(length) if batch.rows > length else [batch]
 
 
 def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:

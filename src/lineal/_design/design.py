@@ -145,7 +145,8 @@ class Design:
 
     @cached_property
     def makes_columns(self) -> bool:
-        return bool(self.derived or self.categories) or any(len(term) > 1 for term in self.terms)
+        is_derived = self.derived or self.target.expression
+        return bool(is_derived or self.categories) or any(len(term) > 1 for term in self.terms)
 
     @cached_property
     def is_plain(self) -> bool:

@@ -26,6 +26,8 @@ def f_tail(f: float, df_model: float, df_resid: float) -> float:
     """P(F > f), which is the incomplete beta function Iₓ(a, b)."""
     if not (f >= 0 and df_model > 0 and df_resid > 0):
         return math.nan
+    # Far beyond the other, a count of degrees no longer matters, and its powers would overflow.
+    df_resid = min(df_resid, 1e30)
     a, b, odds = df_resid / 2, df_model / 2, f * (df_model / df_resid)
     if odds < 1e-300 or odds == math.inf:
         return float(odds < 1)

@@ -27,12 +27,14 @@ def residual_products(
     """With Z = ([1, columns] − shift) · scale, a row Zᵀ·W·r for each row v of `slopes`.
 
     r is Z·v plus a row of `residuals`, which then holds it. They may have no columns, for zeros.
+    `weights` may be one number.
     """
     work = columns.workspace(np.zeros(columns.width - 1), np.ones(columns.width - 1))
     shifted = work.tile.reshape(-1, PITCH), aligned_zeros(columns.width, PITCH)
     sums = aligned_zeros(2, len(slopes), columns.width, _SUMS)
     # The tiles have the column of ones last.
     shift, scale, slopes = (np.roll(values, -1, -1) for values in (shift, scale, slopes))
+    weights = weights if np.ndim(weights) else np.full(TILE_ROWS, weights)
     given = shift, scale, slopes, weights, residuals.hi, residuals.lo
     _products(columns.layout, work, *given, shifted, sums, aligned_zeros(2, TILE_ROWS))
     return DD(*np.roll(sums, 1, 2).transpose(0, 3, 1, 2)).sum()
@@ -71,7 +73,7 @@ def _products(
             for r in range(count if all_hi.size else 0):
                 all_hi[v, start + r], all_lo[v, start + r] = hi[r], lo[r]
             hi[count:], lo[count:] = 0.0, 0.0
-            if _weigh(hi, lo, weights[start : start + count]):
+            if _weigh(hi, lo, weights[start % len(weights) :][:count]):
                 for j in range(width):
                     _add_dot(sums[0, v, j], sums[1, v, j], shifted[0][j], shifted[1][j], hi, lo)
 

@@ -20,7 +20,7 @@ BURST = 24
 # The extra rows keep columns and panels from all falling in the same cache sets.
 PITCH = TILE_ROWS + 8
 _GROUPS, _ZEROS, _ROOTS = TILE_ROWS // LANES, LANES, LANES + 1
-_TYPES = [np.dtype(name) for name in ("float64", "float32", "int64", "int32", "uint8")]
+_TYPES = [np.dtype(name) for name in ("float64", "float32", "int64", "int32", "int8")]
 _DOUBLE, _FLOAT, _LONG, _INT = range(4)
 _LINE = 64
 
@@ -91,7 +91,7 @@ class Columns:
 
 def _readable(array: Any) -> Any:
     if array.dtype == bool:
-        return array.view(np.uint8)
+        return array.view(np.int8)
     return array if is_readable(array) else array.astype(np.float64)
 
 
@@ -225,7 +225,7 @@ def _convert(address: int, kind: int, step: int, chosen: Integers, start: int, o
     elif kind == _INT:
         _copy(vectors.pointer(address, np.int32), step, chosen, start, out)
     else:
-        _copy(vectors.pointer(address, np.uint8), step, chosen, start, out)
+        _copy(vectors.pointer(address, np.int8), step, chosen, start, out)
 
 
 @kernel(inline="always")

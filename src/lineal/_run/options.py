@@ -95,7 +95,9 @@ class FitOptions:
         if any(option is not None for option in named) or self.has_ridge or self.standardize:
             return False
         is_usual = self.se in ("auto", "classical") and self.solver in ("auto", "exact")
-        is_quiet = not self.progress and (self.threads is None or self.threads in range(1, 2**16))
+        is_quiet = not self.progress and (
+            self.threads is None or (type(self.threads) is int and self.threads > 0)
+        )
         has_none = isinstance(self.categorical, tuple) and not self.categorical
         return is_usual and is_quiet and has_none and bool(self.intercept)
 

@@ -139,7 +139,9 @@ def is_small(rows: int, width: int) -> bool:
 def summariser(passes: Passes, fast: bool) -> Reducer[Summary]:
     """In float64 where a block allows it, or else all in double-double."""
     in_place = partial(summarise_fast, use_compiled=_suits_compiled(passes))
-    return Reducer(summarise_high, in_place if fast else None)
+    return (
+        Reducer(summarise_high, in_place, copies_nothing=True) if fast else Reducer(summarise_high)
+    )
 
 
 def _suits_compiled(passes: Passes) -> bool:
@@ -186,7 +188,9 @@ class _Ladder:
             in_place = reducer.in_place and partial(
                 summarise_folds, reducer.in_place, use_compiled=use_compiled
             )
-            reducer = Reducer(partial(summarise_folds, reducer.on_small), in_place)
+            reducer = replace(
+                reducer, on_small=partial(summarise_folds, reducer.on_small), in_place=in_place
+            )
         total = self._passes.run(reducer)
         if total.value is None:
             raise self._passes.no_rows(total.tally)
@@ -213,6 +217,6 @@ class _Ladder:
         large = 4 * tally.rows * summary.dense >= _COMPILED_VALUES
         products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
         in_place = partial(probe_in_place, summary=summary, vectors=vectors) if large else None
-        again = self._passes.run_again(Reducer(products, in_place), tally)
+        again = self._passes.run_again(Reducer(products, in_place, large), tally)
         probes = {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
         return attempt.factored_again(attempt.factors.precise, probes)

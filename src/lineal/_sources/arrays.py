@@ -35,7 +35,9 @@ def as_numbers(values: Any, name: str) -> Numbers:
     if array.dtype.kind in "OUS" and array.ndim:
         array = _from_objects(array, name)
     if array.dtype.kind not in "fiub" or not array.ndim:
-        held = f"{array.dtype} values" if array.ndim else f"one {type(values).__name__}"
+        held = (
+            f"{array.dtype} values" if array.ndim else f"a single value ({type(values).__name__})"
+        )
         raise InputError(f"{name} must be an array of real numbers, but it is {held}.")
     if isinstance(values, np.ma.MaskedArray) and np.ma.getmaskarray(values).any():
         return np.where(np.ma.getmaskarray(values), np.nan, array)

@@ -63,7 +63,7 @@ class Frame(Source):
         columns = {field: self.column(field.name) for field in fields}
         width = len(fields) + 1
         longest = min(2**17, max(2**22 // width, 16 * width))
-        if all(f.kind == "number" and _is_in_place(column) for f, column in columns.items()):
+        if all(f.kind == "number" and _has_views(column) for f, column in columns.items()):
             longest = longest_view(width)
         for rows in row_ranges(self.rows, longest, max(2**17 // width, 4 * width), threads):
             yield Part(partial(self._read, columns, rows), len(rows), len(rows))
@@ -77,7 +77,8 @@ class Frame(Source):
         yield Batch(len(rows), read, place)
 
 
-def _is_in_place(column: Any) -> bool:
+def _has_views(column: Any) -> bool:
+    """Whether reading some of its rows as numbers copies nothing."""
     if isinstance(column, np.ndarray):
         return True
     is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)

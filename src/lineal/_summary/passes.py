@@ -55,6 +55,8 @@ class Reducer(Generic[T]):
     on_small: Callable[[Block], T | None]
     # Tried first, on a batch of any size: clean data is then read once and never copied.
     in_place: Callable[[Block], T | None] | None = None
+    # Whether `in_place` makes nothing as long as its block, which may then be a whole part.
+    copies_nothing: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def _reduce_part(
     design: Design, refuse_missing: bool, most_terms: float, reducer: Reducer[T], part: Part
 ) -> Total[T]:
     def totals() -> Iterator[Total[T]]:
-        for batch in batches_of(design, part):
+        for batch in batches_of(design, part, reducer.copies_nothing):
             if batch.sheet or batch.notes:
                 yield remarks_on(design, batch)
             batch = with_derived([design.target, *design.derived], batch)

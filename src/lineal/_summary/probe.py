@@ -19,8 +19,7 @@ def probe_products(
     # The weights' scale goes to the weights, which leaves the column of ones as it is.
     relative = np.where(summary.diagonal > 0, summary.exponent[0] - summary.exponent, 0)
     scale = np.ldexp(1.0, relative)
-    given = np.ones(block.rows) if block.weights is None else block.weights
-    weights = np.ldexp(given, -2 * summary.exponent[0])
+    weights = np.ldexp(1.0 if block.weights is None else block.weights, -2 * summary.exponent[0])
     coded: list[tuple[Integers, Floats, Groups]] = []
     for number, term in enumerate(block.coded):
         # A level that the summary lacks is on no row here, unless the data has changed.
