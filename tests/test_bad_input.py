@@ -49,7 +49,7 @@ CASES = {
     "target must be one column": (X, X, {}),
     "must have rows and columns": (X.reshape(2, 3, 2), Y, {}),
     "real numbers, but it is complex128": (X + 1j, Y, {}),
-    "one NoneType": (None, Y, {}),
+    "a single value": (None, Y, {}),
     "not a rectangular array": ([[1, 2], [3]], [1, 2], {}),
     'row 1, column 0 holds "x"': ([[1], ["x"]], [1, 2], {}),
     "is sparse, which only X may be": (X, scipy.sparse.csr_array(X), {}),

@@ -63,7 +63,9 @@ def costs(shape: Shape) -> dict[str, Cost]:
 def primal_cost(shape: Shape) -> Cost:
     n, m, dense, entries = shape.rows, float(shape.terms), shape.dense + 2.0, shape.entries
     pairs = n * entries * (entries / 2 + (dense if shape.is_coded else 2.5))
-    sums = Work(n * dense**2, 8 * n * dense * 2.5, 12 * pairs if shape.is_coded else 2 * pairs)
+    sums = Work(
+        0.9 * n * dense**2, 8 * n * dense * 1.6, 12 * pairs if shape.is_coded else 2 * pairs
+    )
     if entries and not shape.is_coded:
         as_dense = Work(n * m**2, 8 * n * m * 12)
         sums = (
@@ -116,7 +118,7 @@ def _pass(shape: Shape, dense_factor: float, sparse_factor: float) -> Work:
     # The vectors of a wide matrix outgrow the fastest cache.
     dense_factor *= 1 + min(shape.dense / 6e4, 1)
     in_order = 8 * shape.rows * shape.dense * dense_factor + 600 * shape.terms
-    return Work(0, in_order, shape.rows * (3 + shape.entries * sparse_factor) + 3e5)
+    return Work(0, in_order, shape.rows * (3 + shape.entries * sparse_factor) + 3e5).times(0.8)
 
 
 def _loading(shape: Shape) -> Work:
