@@ -1,5 +1,6 @@
 """Clocks and memory gauges, for Linux."""
 
+import gc
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ import time
 from pathlib import Path
 
 ROUNDS = 9
-# A call that takes longer is timed once.
+# A call that takes longer is timed once, after its warm-up.
 SLOW_SECONDS = 3
 
 # A child's peak memory starts from its parent's, so a small process starts the measured one.
@@ -28,9 +29,14 @@ def side_by_side(calls, rounds=ROUNDS):
     for turn in range(rounds):
         for name, call in calls.items():
             if not turn or best[name] < SLOW_SECONDS:
-                time.sleep(0.2)  # BLAS threads spin for a while after the previous call
+                _settle()
                 best[name] = min(best[name], _seconds(call))
     return best, results
+
+
+def _settle():
+    gc.collect()  # some rivals leave gigabytes in reference cycles
+    time.sleep(0.2)  # BLAS threads spin for a while after the previous call
 
 
 def _seconds(call):
@@ -49,6 +55,7 @@ def extra_megabytes(call):
     def gauge(name):
         return int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
+    _settle()
     ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")
     before = gauge("VmRSS")
