@@ -1,7 +1,6 @@
 """Two single-threaded workers on loopback, beside two threads and beside Dask's own lstsq."""
 
 import shutil
-import time
 from functools import partial
 from unittest.mock import patch
 
@@ -43,9 +42,8 @@ def traffic(client, paths):
         sent.extend((len(cloudpickle.dumps(part)), function, part) for part in parts)
         return make(parts, function)
 
-    fit, start = partial(lineal.fit, paths, "y", client=client), time.perf_counter()
-    megabytes = measure.extra_megabytes(fit)
-    seconds = time.perf_counter() - start
+    fit = partial(lineal.fit, paths, "y", client=client)
+    seconds, megabytes, _ = measure.once(fit)
     with patch.object(_cluster, "_tasks", counting):
         fit()
     size, function, part = max(sent, key=lambda entry: entry[0])

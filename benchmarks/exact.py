@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+import warnings
 from functools import partial
 
 import measure
@@ -15,35 +16,42 @@ from sklearn.linear_model import LinearRegression
 
 import lineal
 
-QUICK_RIVALS = ["lineal", "bare NumPy", "scikit-learn-intelex", 'Ridge(solver="cholesky")']
-
 
 def label(X):
     return f"{len(X):,} × {X.shape[1]:,}" + ", by columns" * X.flags.f_contiguous
 
 
-def beside_rivals(X, y, names):
+def timed_once(name, shape):
+    """A slow rival's seconds, extra megabytes and slopes, after a warm-up on a few of the rows."""
+    warnings.simplefilter("ignore")
+    fit, (X, y) = rivals.SLOW[name], problems.dense(*shape)
+    fit(X[:5000], y[:5000])
+    return measure.once(partial(fit, X, y))
+
+
+def beside_rivals(X, y, slow_rivals=()):
     """The floor is max(bytes ÷ read bandwidth, nm² ÷ dgemm rate), with both timed in turn too."""
     truths = {flag: problems.true_slopes(X, y, flag) for flag in (True, False)}
-    calls = {name: partial(fit, X, y) for name, fit in rivals.IN_MEMORY.items() if name in names}
+    calls = {name: partial(fit, X, y) for name, fit in rivals.QUICK.items()}
     flat, square = X.ravel("K"), np.ones((2000, 2000))
     limits = {"read": lambda: flat @ flat, "dgemm": partial(np.matmul, square, square, square * 0)}
     best, slopes = measure.side_by_side(calls | limits)
-    for name, call in calls.items():
-        error = problems.error(slopes[name], truths[name not in rivals.WITHOUT_INTERCEPT])
-        peak = measure.extra_megabytes(call)
-        measure.print_row(label(X), name, best[name], best["lineal"], peak, error)
+    found = {n: (best[n], measure.extra_megabytes(call), slopes[n]) for n, call in calls.items()}
+    found |= {name: measure.in_own_process(timed_once, name, X.shape) for name in slow_rivals}
+    for name, (seconds, peak, estimates) in found.items():
+        error = problems.error(estimates, truths[name not in rivals.WITHOUT_INTERCEPT])
+        measure.print_row(label(X), name, seconds, best["lineal"], peak, error)
     reading = best["read"] * (1 + y.nbytes / X.nbytes)
     multiplying = best["dgemm"] * X.size * X.shape[1] / (2 * 2000**3)
     measure.print_row(label(X), "the floor", max(reading, multiplying), best["lineal"], None, None)
 
 
-def shapes(names=rivals.IN_MEMORY):
+def shapes(slow_rivals=rivals.SLOW):
     for shape in [(10_000_000, 10), (1_000_000, 100), (100_000, 1_000)]:
         X, y = problems.dense(*shape)
-        beside_rivals(X, y, names)
+        beside_rivals(X, y, slow_rivals)
         if shape[1] == 10:
-            beside_rivals(np.asfortranarray(X), y, QUICK_RIVALS)
+            beside_rivals(X := np.asfortranarray(X), y)
 
 
 def variants():
@@ -88,7 +96,8 @@ def variants():
 
 def small_and_predictions():
     X, y = problems.dense(1000, 10)
-    calls = {name: partial(rivals.IN_MEMORY[name], X, y) for name in ("lineal", "scikit-learn")}
+    fits = {"lineal": rivals.lineal_fit, "scikit-learn": rivals.scikit_learn}
+    calls = {name: partial(fit, X, y) for name, fit in fits.items()}
     error = partial(problems.error, truth=problems.true_slopes(X, y))
     measure.compare(label(X), calls, error, measure.ROUNDS)
     models = {"lineal": lineal.fit(X, y), "scikit-learn": LinearRegression().fit(X, y)}

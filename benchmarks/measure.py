@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 ROUNDS = 9
@@ -48,8 +50,8 @@ def _seconds(call):
     return (time.perf_counter() - start) / count
 
 
-def extra_megabytes(call):
-    """How far a call raises resident memory above its level at the start."""
+def once(call):
+    """A call's seconds, how many megabytes it adds to resident memory, and its result."""
     import ctypes
 
     def gauge(name):
@@ -58,9 +60,18 @@ def extra_megabytes(call):
     _settle()
     ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")
-    before = gauge("VmRSS")
-    call()
-    return (gauge("VmHWM") - before) / 1e6
+    before, start = gauge("VmRSS"), time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, (gauge("VmHWM") - before) / 1e6, result
+
+
+def extra_megabytes(call):
+    return once(call)[1]
+
+
+def in_own_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def whole_process(command):

@@ -106,11 +106,14 @@ WITH_FORMULA = {
     "statsmodels": statsmodels_formula,
     "pyfixest": pyfixest_formula,
 }
-IN_MEMORY = {
+QUICK = {
     "lineal": lineal_fit,
     "bare NumPy": bare_numpy,
     **({"scikit-learn-intelex": intelex} if find_spec("sklearnex") else {}),
     'Ridge(solver="cholesky")': cholesky_ridge,
+}
+# These take up to 6 GB each, so each runs in a process of its own.
+SLOW = {
     "scikit-learn": scikit_learn,
     "glum": glum_fit,
     "pyfixest": pyfixest_fit,
