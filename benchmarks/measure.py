@@ -101,7 +101,7 @@ def print_heading():
 def print_row(work, tool, seconds, lineal_seconds, megabytes, error):
     cells = [f"{seconds:.3g}", f"{seconds / lineal_seconds:.2f}"]
     cells += [
-        "" if megabytes is None else f"{megabytes:,.0f}",
+        "" if megabytes is None else f"{megabytes:z,.0f}",
         "" if error is None else f"{error:.0e}",
     ]
     print(f"| {work} | {tool} | {' | '.join(cells)} |", flush=True)

@@ -97,4 +97,4 @@ def cross_validation():
         predicted = (X[folds == fold] - mean) @ np.transpose(slopes) + targets.mean()
         squares += np.sum((y[folds == fold, None] - predicted) ** 2, axis=0)
     error = np.abs([point["mse"] for point in curve] / (squares / len(y)) - 1).max()
-    measure.compare("1,000,000 × 100, ridge", calls, lambda model: error * bool(model.cv), rounds=9)
+    measure.compare("1,000,000 × 100, ridge", calls, lambda fit: error if fit.cv else None, 9)
