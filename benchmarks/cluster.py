@@ -90,7 +90,7 @@ def run(with_lstsq=True):
         print("|" + " ---: |" * 6)
         for count in (2, FILES):
             seconds, *others = traffic(client, paths[:count])
-            cells = " | ".join(f"{value:,.0f}" for value in others)
+            cells = " | ".join(f"{value:z,.0f}" for value in others)
             print(f"| {count * FILE_ROWS:,} | {seconds:.2f} | {cells} |", flush=True)
         if with_lstsq:
             measure.print_heading()
