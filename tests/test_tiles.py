@@ -63,6 +63,14 @@ def test_products(rows, layout):
             assert (found.hi == 2 * slopes @ own.T @ own).all()
 
 
+@pytest.mark.parametrize("width", [238, 239, 241, 263, 490])
+def test_bands_of_panels(width):
+    X = np.random.default_rng(width).integers(-9, 9, (301, width)) * 1.0
+    Z = np.column_stack([np.ones(len(X)), X])
+    found = gram(Columns(X, []), None, np.zeros(width + 1), np.ones(width + 1))
+    assert (found.hi == Z.T @ Z).all()
+
+
 @pytest.mark.parametrize("width", [4, 60])
 @pytest.mark.parametrize("row", [0, 2500, 4999])
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])

@@ -19,7 +19,7 @@ from lineal._kernels.tiles import (
     pack_columns,
     pack_panels,
 )
-from lineal._kernels.vectors import LANES, VECTOR_BYTES
+from lineal._kernels.vectors import LANES, STEP_ROWS, VECTOR_BYTES
 
 _TILES_PER_FLUSH = 16
 # A tile is summed in order, then the tiles of a flush. The rest is shifting and weighting.
@@ -27,6 +27,8 @@ GRAM_ROUNDING = (TILE_ROWS + _TILES_PER_FLUSH + 8) * UNIT
 
 # Up to this width, dot products of columns win: they waste nothing on the diagonal or on padding.
 _NARROW = 27
+# This many panels, a multiple of three, stay in the second-level cache while the others pass by.
+_BAND = 240 // LANES
 
 _diagonal, _block = vectors.dot_products(is_diagonal=True), vectors.dot_products(is_diagonal=False)
 
@@ -95,19 +97,21 @@ def _is_due(layout: Layout, start: int, tiles: int) -> bool:
 def _add_products(work: Workspace, width: int, count: int, lines: int, sums: Floats) -> None:
     """`sums` has a LANES × LANES block for each pair of panels, in the lower triangle by rows."""
     tile, pitch, panels = address_of(work.tile), work.tile.strides[0], len(work.tile)
-    calls = 0
+    calls, steps = 0, -(-count // STEP_ROWS)  # the panels hold zeros beyond `count`
     for first in range(0, panels, 3):
         calls += panels - first
     # The next tile's lines are fetched at an even rate, or the latest would wait for the others.
-    rate, step = 256 * lines // (calls * count), 0
-    for first in range(0, panels, 3):
-        for row in range(first, panels):
-            shape = min((width - row * LANES + 1) // 2 * 2, LANES), min(row - first + 1, 3)
-            factors = tile + row * pitch, tile + first * pitch, pitch, count
-            block = address_of(sums) + (row * (row + 1) // 2 + first) * LANES * VECTOR_BYTES
-            ahead = address_of(work.ahead) + 8 * (step * rate // 256)
-            vectors.outer_products((*shape, *factors, block, ahead, rate))
-            step += count
+    rate, step = 256 * lines // (calls * steps), 0
+    for band in range(0, panels, _BAND):
+        end = min(band + _BAND, panels)
+        for first in range(0, end, 3):
+            for row in range(max(first, band), end):
+                shape = min((width - row * LANES + 1) // 2 * 2, LANES), min(row - first + 1, 3)
+                factors = tile + row * pitch, tile + first * pitch, pitch, steps
+                block = address_of(sums) + (row * (row + 1) // 2 + first) * LANES * VECTOR_BYTES
+                ahead = address_of(work.ahead) + 8 * (step * rate // 256)
+                vectors.outer_products((*shape, *factors, block, ahead, rate))
+                step += steps
 
 
 @lean_kernel

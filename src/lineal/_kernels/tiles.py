@@ -12,7 +12,7 @@ import numpy as np
 from lineal._kernels import vectors
 from lineal._kernels.doubledouble import Floats, Integers
 from lineal._kernels.jit import kernel, lean_kernel
-from lineal._kernels.vectors import LANES
+from lineal._kernels.vectors import LANES, LINE
 
 TILE_ROWS = 128
 # As many cache lines as a core can wait for at once. Packing fetches this many for each panel.
@@ -22,7 +22,6 @@ PITCH = TILE_ROWS + 8
 _GROUPS, _ZEROS, _ROOTS = TILE_ROWS // LANES, LANES, LANES + 1
 _TYPES = [np.dtype(name) for name in ("float64", "float32", "int64", "int32", "int8")]
 _DOUBLE, _FLOAT, _LONG, _INT = range(4)
-_LINE = 64
 
 
 class Layout(NamedTuple):
@@ -77,7 +76,7 @@ class Columns:
         frames[:, : self.width] = np.append(shift, -1.0), np.append(scale, 1.0)
         scratch = aligned_zeros(LANES + 2, TILE_ROWS)
         scratch[_ROOTS] = 1.0
-        lines = self.width * (TILE_ROWS * 8 // _LINE + 2) + 4 * TILE_ROWS
+        lines = self.width * (TILE_ROWS * 8 // LINE + 2) + 4 * TILE_ROWS
         return Workspace(
             # A block of three columns may reach beyond the last.
             aligned_zeros(panels + 1, PITCH * LANES)[:-1],
@@ -109,8 +108,8 @@ def _described(array: Any) -> tuple[int, int, int, int]:
 
 def aligned_zeros(*shape: int) -> Floats:
     size = int(np.prod(shape))
-    memory = np.zeros(size + _LINE // 8)
-    start = -memory.ctypes.data % _LINE // 8
+    memory = np.zeros(size + LINE // 8)
+    start = -memory.ctypes.data % LINE // 8
     return memory[start : start + size].reshape(shape)
 
 
@@ -252,13 +251,13 @@ def look_ahead(layout: Layout, ahead: Integers, start: int) -> int:
         while column < len(layout.run) and layout.run[column - 1] and layout.run[column]:
             column, span = column + 1, span + layout.size[column]
         pieces = count
-        if not len(layout.chosen) and stride < span + _LINE:
+        if not len(layout.chosen) and stride < span + LINE:
             pieces, span = 1, count * stride
         for piece in range(pieces):
             row = layout.chosen[start + piece] if len(layout.chosen) else start + piece
             first = address + row * stride
-            lines = min((first % _LINE + span + _LINE - 1) // _LINE, room - found)
+            lines = min((first % LINE + span + LINE - 1) // LINE, room - found)
             for line in range(lines):
-                ahead[np.uint64(found + line)] = first + line * _LINE
+                ahead[np.uint64(found + line)] = first + line * LINE
             found += lines
     return found

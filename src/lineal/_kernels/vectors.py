@@ -17,7 +17,9 @@ from numba.extending import intrinsic
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 # LANES × 3 vectors of sums, and four more for their factors, fit the registers.
 LANES = 8 if _HAS_AVX512 else 4
-VECTOR_BYTES = 8 * LANES
+VECTOR_BYTES, LINE = 8 * LANES, 64
+# On Intel cores a loop's counting takes turns from the multipliers, so a step does two rows.
+STEP_ROWS = 2
 _LINES_PER_STEP = LANES // 4
 
 _DOUBLE, _FLOAT, _WORD, _INDEX = ir.DoubleType(), ir.FloatType(), ir.IntType(32), ir.IntType(64)
@@ -65,9 +67,9 @@ class _Writer:
         total = self.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, a, b, self.builder.load(held))
         self.builder.store(total, held)
 
-    def prefetch(self, address: Any) -> None:
+    def prefetch(self, address: Any, level: int = 2) -> None:
         pointer = self.builder.inttoptr(address, ir.IntType(8).as_pointer())
-        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _WORD(0), _WORD(2), _WORD(1))
+        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _WORD(0), _WORD(4 - level), _WORD(1))
 
     def prefetch_from(self, ahead: Any, step: Any, rate: Any, count: int) -> None:
         """`ahead` lists addresses, and a step moves on by rate / 256 of them."""
@@ -129,9 +131,9 @@ def _outer_products(w: _Writer, rows: Any, panels: Any, *given: Any) -> None:
 def _outer_block(w: _Writer, rows: int, panels: int, given: tuple[Any, ...]) -> None:
     """sums[panel, i] += Σᵣ left[r, i] · right[panel, r], for i < rows.
 
-    Each step also prefetches an address from `ahead`, so memory is read during the arithmetic.
+    Each step also prefetches addresses from `ahead`, so memory is read during the arithmetic.
     """
-    builder, (left, right, pitch, count, sums, ahead, rate) = w.builder, given
+    builder, (left, right, pitch, steps, sums, ahead, rate) = w.builder, given
     held = {
         key: cgutils.alloca_once_value(builder, _VECTOR([0.0] * LANES))
         for key in product(range(panels), range(rows))
@@ -139,14 +141,19 @@ def _outer_block(w: _Writer, rows: int, panels: int, given: tuple[Any, ...]) -> 
     places = {(panel, i): w.at(sums, panel * LANES + i, VECTOR_BYTES) for panel, i in held}
     for place in places.values():
         w.prefetch(place)
-    with cgutils.for_range(builder, count) as loop:
-        w.prefetch_from(ahead, loop.index, rate, 1)
-        own, other = (w.at(start, loop.index, VECTOR_BYTES) for start in (left, right))
-        vectors = [w.load(w.at(other, panel, pitch)) for panel in range(panels)]
-        for i in range(rows):
-            factor = w.broadcast(w.at(own, i, 8))
-            for panel, vector in enumerate(vectors):
-                w.add_product(held[panel, i], factor, vector)
+    with cgutils.for_range(builder, steps) as loop:
+        w.prefetch_from(ahead, loop.index, rate, STEP_ROWS)
+        starts = [w.at(start, loop.index, STEP_ROWS * VECTOR_BYTES) for start in (left, right)]
+        # The right panels stay in the first-level cache, and the left ones stream through it.
+        for line in range(STEP_ROWS * VECTOR_BYTES // LINE):
+            w.prefetch(w.at(starts[0], 16 + line, LINE), level=1)
+        for r in range(STEP_ROWS):
+            own, other = (w.at(start, r, VECTOR_BYTES) for start in starts)
+            vectors = [w.load(w.at(other, panel, pitch)) for panel in range(panels)]
+            for i in range(rows):
+                factor = w.broadcast(w.at(own, i, 8))
+                for panel, vector in enumerate(vectors):
+                    w.add_product(held[panel, i], factor, vector)
     for key, place in places.items():
         w.store(builder.fadd(w.load(place), builder.load(held[key])), place)
 
