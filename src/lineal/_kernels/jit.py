@@ -44,5 +44,17 @@ def _count_trailing_zeros(typing_context: Any, word: Any) -> Any:
     return numba.uint64(numba.uint64), generate
 
 
+def _use_widest_vectors(typing_context: Any) -> Any:
+    """On Intel cores LLVM vectorises loops at half of AVX-512's width unless a function asks."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` takes no attribute with a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return numba.void(), generate
+
+
+use_widest_vectors = intrinsic(_use_widest_vectors)
 fma = intrinsic(_fused_multiply_add)
 trailing_zeros = intrinsic(_count_trailing_zeros)

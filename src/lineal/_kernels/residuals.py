@@ -4,7 +4,7 @@ import numpy as np
 
 from lineal._kernels import vectors
 from lineal._kernels.doubledouble import DD, Floats
-from lineal._kernels.jit import kernel, lean_kernel
+from lineal._kernels.jit import kernel, lean_kernel, use_widest_vectors
 from lineal._kernels.scalars import add_product, two_sum
 from lineal._kernels.tiles import (
     PITCH,
@@ -54,15 +54,18 @@ def _products(
     sums: Floats,
     residual: Floats,
 ) -> None:
+    use_widest_vectors()
     hi, lo, width = residual[0], residual[1], len(shift)
+    turn = 0
     for start in range(0, layout.rows, TILE_ROWS):
         count = min(TILE_ROWS, layout.rows - start)
         pack_columns(layout, work, start, count, shift[:0])
         lines = look_ahead(layout, work.ahead, start + TILE_ROWS)
+        # The next tile is fetched evenly over as many turns as the last one took.
+        share, turn = lines // max(turn, width) + 1, 0
         for j in range(width):
             _shift(shifted[0][j], shifted[1][j], shift[j], scale[j])
-            for line in range(j * lines // width, (j + 1) * lines // width):
-                vectors.prefetch(work.ahead[line])
+            turn = _fetch(work, lines, share, turn)
         for v in range(len(slopes)):
             hi[:], lo[:] = 0.0, 0.0
             for r in range(count if all_hi.size else 0):
@@ -70,12 +73,21 @@ def _products(
             for j in range(width):
                 if slopes[v, j]:
                     _add_multiple(hi, lo, shifted[0][j], shifted[1][j], slopes[v, j])
+                    turn = _fetch(work, lines, share, turn)
             for r in range(count if all_hi.size else 0):
                 all_hi[v, start + r], all_lo[v, start + r] = hi[r], lo[r]
             hi[count:], lo[count:] = 0.0, 0.0
             if _weigh(hi, lo, weights[start % len(weights) :][:count]):
                 for j in range(width):
                     _add_dot(sums[0, v, j], sums[1, v, j], shifted[0][j], shifted[1][j], hi, lo)
+                    turn = _fetch(work, lines, share, turn)
+
+
+@kernel(inline="always")
+def _fetch(work: Workspace, lines: int, share: int, turn: int) -> int:
+    for line in range(turn * share, min((turn + 1) * share, lines)):
+        vectors.prefetch(work.ahead[np.uint64(line)])
+    return turn + 1
 
 
 @kernel(inline="always")
