@@ -108,7 +108,7 @@ def _conjugate_cost(shape: Shape) -> Cost:
 
 def _descent_cost(shape: Shape) -> Cost:
     repeated = replace(shape, rows=shape.rows * math.ceil(2048 / shape.rows))
-    each = _pass(repeated, dense_factor=6.0, sparse_factor=9.0 + 10 * min(shape.terms / 1e5, 1))
+    each = _pass(repeated, dense_factor=4.5, sparse_factor=9.0 + 10 * min(shape.terms / 1e5, 1))
     each += Work(0, 3000 * shape.terms, 10 * repeated.rows)
     operations = 8 * _SGD_EPOCHS * shape.nonzeros
     return Cost("O(T · nonzeros)", operations, _memory(shape), _loading(shape), each, _SGD_EPOCHS)
