@@ -73,7 +73,7 @@ def primal_cost(shape: Shape) -> Cost:
             if 100 * entries**2 > m * (m + 100)
             else sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
         )
-    factoring = Work(3.2 * m**3, 1200 * m**2 + 2500 * dense**2, 1.5e6 + 1e4 * m)
+    factoring = Work(2.4 * m**3, 900 * m**2 + 1900 * dense**2, 1.5e6 + 1e4 * m)
     work = shape.reading + sums.times(10 if shape.is_precise else 1) + factoring
     work += Work(16 * m**3, 400 * m**2).times(shape.folds)
     memory = 8 * m**2 * (8 + 4 * shape.folds)
