@@ -9,7 +9,8 @@ WORKS = ["10,000,000 × 10", "1,000,000 × 100", "100,000 × 1,000", "5,000,000 
 def draw():
     import matplotlib.pyplot as plt
 
-    lines = (DOCS / "performance.md").read_text("utf-8").splitlines()
+    page = (DOCS / "performance.md").read_text("utf-8")
+    lines = page.split("\n## Results")[1].split("\n## ")[0].splitlines()
     rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")]
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "lineal", "font.size": 9}
     drawing, panels = plt.subplots(2, 2, figsize=(9, 4.6), layout="constrained")
@@ -26,6 +27,7 @@ def draw():
             [f"{value:.2g} s" if value < 10 else f"{value:.0f} s" for value in seconds],
             padding=3,
         )
+        panel.get_yticklabels()[tools.index("lineal")].set(color="#c8500a", weight="bold")
         panel.set(title=work, xticks=[], xlim=(0, 1.2 * seconds[0]))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     drawing.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
