@@ -60,7 +60,7 @@ def seconds_per_pass(fit, solver, passes):
 def run():
     print(
         "\n| Shape | Auto | Auto, s | Exact, s | CG, s | Auto ÷ best allowed "
-        "| Estimate ÷ measured: exact | CG pass | SGD epoch |"
+        "| Estimate ÷ time: exact | Estimate ÷ time: CG pass | Estimate ÷ time: SGD epoch |"
     )
     print("| --- | --- |" + " ---: |" * 7)
     for rows, columns, entries in GRID:

@@ -83,6 +83,6 @@ def test_one_bad_value_shows(value, row, width):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
 def test_with_narrower_vectors_and_no_fused_multiply_add():
     generic = os.environ | {"NUMBA_CPU_NAME": "generic"}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "2200 or bad_value"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "2200 or bad_value or bands"]
     done = subprocess.run(command, env=generic, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
