@@ -4,6 +4,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 WORKS = ["10,000,000 × 10", "1,000,000 × 100", "100,000 × 1,000", "5,000,000 × 20, 1.1 GB .csv"]
+HIGHLIGHT = "#c8500a"
 
 
 def draw():
@@ -20,14 +21,14 @@ def draw():
         ]
         seconds, tools = zip(*sorted(timed, reverse=True), strict=True)
         bars = panel.barh(
-            tools, seconds, color=["#c8500a" if t == "lineal" else "#9db4cc" for t in tools]
+            tools, seconds, color=[HIGHLIGHT if t == "lineal" else "#9db4cc" for t in tools]
         )
         panel.bar_label(
             bars,
             [f"{value:.2g} s" if value < 10 else f"{value:.0f} s" for value in seconds],
             padding=3,
         )
-        panel.get_yticklabels()[tools.index("lineal")].set(color="#c8500a", weight="bold")
+        panel.get_yticklabels()[tools.index("lineal")].set(color=HIGHLIGHT, weight="bold")
         panel.set(title=work, xticks=[], xlim=(0, 1.2 * seconds[0]))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     drawing.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})

@@ -46,12 +46,13 @@ def beside_rivals(X, y, slow_rivals=()):
     measure.print_row(label(X), "the floor", max(reading, multiplying), best["lineal"], None, None)
 
 
-def shapes(slow_rivals=rivals.SLOW):
+def shapes():
     for shape in [(10_000_000, 10), (1_000_000, 100), (100_000, 1_000)]:
         X, y = problems.dense(*shape)
-        beside_rivals(X, y, slow_rivals)
+        beside_rivals(X, y, rivals.SLOW)
         if shape[1] == 10:
-            beside_rivals(X := np.asfortranarray(X), y)
+            X = np.asfortranarray(X)  # and the copy by rows is freed
+            beside_rivals(X, y)
 
 
 def variants():
