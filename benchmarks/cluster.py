@@ -14,7 +14,7 @@ from dask import delayed
 from distributed import Client, LocalCluster, wait
 
 import lineal
-from lineal import _cluster
+from lineal._engines import dask as engine
 
 FILE_ROWS, FILES, COLUMNS = 1_000_000, 20, 50
 
@@ -36,7 +36,7 @@ def traffic(client, paths):
     """Seconds, the client's extra megabytes, and the bytes sent to and from a part's task."""
     import cloudpickle
 
-    sent, make = [], _cluster._tasks
+    sent, make = [], engine._tasks
 
     def counting(parts, function):
         sent.extend((len(cloudpickle.dumps(part)), function, part) for part in parts)
@@ -44,7 +44,7 @@ def traffic(client, paths):
 
     fit = partial(lineal.fit, paths, "y", client=client)
     seconds, megabytes, _ = measure.once(fit)
-    with patch.object(_cluster, "_tasks", counting):
+    with patch.object(engine, "_tasks", counting):
         fit()
     size, function, part = max(sent, key=lambda entry: entry[0])
     return seconds, megabytes, len(sent), size, len(cloudpickle.dumps(function(part)))

@@ -1,7 +1,7 @@
 import pytest
 
-from lineal._solvers import exact
-from lineal._sources import chunks
+from lineal._fit import exact
+from lineal._sources.text import chunks
 
 
 @pytest.fixture(params=["small", "blas", "compiled"])

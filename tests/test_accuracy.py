@@ -7,7 +7,7 @@ from rational import digits, slope_digits
 from support import column, conditioned, in_batches
 
 import lineal
-from lineal._solvers import exact
+from lineal._fit import exact
 
 
 def hard_problem(seed, rows=None):

@@ -5,7 +5,7 @@ import pytest
 
 import lineal
 from lineal._kernels.compiled_csv import parse_numbers
-from lineal._sources import delimited
+from lineal._sources.text import delimited
 
 
 def parse(text, width=2, columns=(1,), separator=",", decimal="."):

@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 from support import column, conditioned, run, warned
 
 import lineal
-from lineal._sources import spread
+from lineal._sources import shares
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"x": RNG.normal(1e3, 1, 3000), "firm": RNG.integers(0, 40, 3000)})
@@ -52,7 +52,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_shares(monkeypatch):
-    monkeypatch.setattr(spread, "SHARE_BYTES", 12_000)
+    monkeypatch.setattr(shares, "SHARE_BYTES", 12_000)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import rational
 from support import warned
 
 import lineal
-from lineal._sources import chunks
+from lineal._sources.text import chunks
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(

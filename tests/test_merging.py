@@ -13,7 +13,7 @@ import statsmodels.formula.api as smf
 from support import PENGUINS, column, conditioned, run, warned
 
 import lineal
-from lineal._solvers import exact
+from lineal._fit import exact
 
 FRAME = pd.read_csv(PENGUINS).dropna()
 FORMULA = "body_mass_g ~ species + sex + flipper_length_mm"

@@ -9,7 +9,7 @@ from rational import digits
 from support import column, warned
 
 import lineal
-from lineal._summary.passes import Passes
+from lineal._data.passes import Passes
 
 N = 600
 

@@ -10,7 +10,7 @@ from support import REFERENCE, conditioned, reference_cases, warned
 
 import lineal
 from lineal import SGD
-from lineal._descent import windows
+from lineal._data import windows
 
 
 def textbook(X, y, rate, batch, epochs, ridge=0.0):

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import PENGUINS, column, conditioned
 
 import lineal
-from lineal._summary.passes import Passes
+from lineal._data.passes import Passes
 from lineal.sklearn import LinearRegression, Ridge, RidgeCV, SGDRegressor, _sums
 
 rng = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from support import PENGUINS, column, conditioned, run, warned
 
 import lineal
 from lineal import CG
-from lineal._run import conjugate
+from lineal._fit import conjugate
 
 
 def sparse_problem(rows, columns, density, seed=0):

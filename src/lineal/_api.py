@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from lineal._descent.conjugate import CG
-from lineal._descent.settings import SGD
 from lineal._errors import OptionError, warn_caller
+from lineal._fit.fit import fit_model
+from lineal._fit.options import FitOptions
+from lineal._fit.plan import Plan, plan_fit
+from lineal._fit.tune import Space, tune_model
+from lineal._fit.update import merge_models
 from lineal._model import Model
-from lineal._run.fit import fit_model
-from lineal._run.options import FitOptions
-from lineal._run.plan import Plan, plan_fit
-from lineal._run.tune import Space, tune_model
-from lineal._run.update import merge_models
-from lineal._solvers.exact import Exact
+from lineal._solvers.cg import CG
+from lineal._solvers.ladder import Exact
+from lineal._solvers.sgd import SGD
 from lineal._sources.scan import scan
 
 __all__ = ["CG", "SGD", "Exact", "Model", "fit", "load", "merge", "plan", "scan", "tune"]
@@ -111,7 +111,7 @@ class Tuning:
     trials: list[dict[str, Any]]
 
     def __repr__(self) -> str:
-        from lineal._report.descent import format_trials
+        from lineal._export.descent import format_trials
 
         return format_trials(self.trials)
 
@@ -148,7 +148,7 @@ class Planned(Plan):
         return asdict(self)
 
     def __repr__(self) -> str:
-        from lineal._report.plan import format_plan
+        from lineal._export.plan import format_plan
 
         return format_plan(self)
 

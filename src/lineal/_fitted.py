@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from lineal._descent.dataset import parameter_positions
-from lineal._descent.state import Conjugate, Descent
+from lineal._data.resident import parameter_positions
 from lineal._design.coding import Column, Levels, columns_of, sorted_levels
 from lineal._design.design import Design
-from lineal._design.screen import Tally
+from lineal._design.tally import Tally
 from lineal._errors import LinealError
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._solvers.exact import Exact
-from lineal._solvers.factor import Factorisation
-from lineal._solvers.folds import Curve
-from lineal._solvers.solution import Solution
-from lineal._solvers.system import Penalty, system_of
-from lineal._sources.base import Fingerprint
+from lineal._solvers.descent.state import Conjugate, Descent
+from lineal._solvers.ladder import Exact
+from lineal._solvers.validation import Curve
+from lineal._sources.scan import Fingerprint
+from lineal._summary.cholesky import Factorisation
+from lineal._summary.solution import Solution
 from lineal._summary.summary import LevelKey, Summary
+from lineal._summary.system import Penalty, system_of
 
 INTERCEPT_NAME = "(Intercept)"
 

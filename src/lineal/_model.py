@@ -6,16 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal import _storage
 from lineal._errors import OptionError, require_choice, warn_caller
+from lineal._export import storage
+from lineal._fit.inputs import require_other_file
+from lineal._fit.predict import Extras, NewData, Predictions, about_scale, score_model
+from lineal._fit.survey import is_of_fitted_rows, survey_rows
+from lineal._fit.update import update_model
 from lineal._fitted import ExactFit, Fitted, IterativeFit
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
-from lineal._run.inputs import require_other_file
-from lineal._run.predict import Extras, NewData, Predictions, about_scale, score_model
-from lineal._run.survey import is_of_fitted_rows, survey_rows
-from lineal._run.update import update_model
 from lineal._sources.inputs import as_scan, is_dask
 
 Unseen = Literal["blank", "average", "error"]
@@ -93,7 +93,7 @@ class Model:
         ):
             return direct
         if is_dask(data):
-            from lineal._run.lazy import predict_lazily
+            from lineal._fit.lazy import predict_lazily
 
             return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
         (values,) = self._columns(NewData(data), unseen).values()
@@ -160,8 +160,8 @@ class Model:
         weights: Any = None,
     ) -> None:
         """Write one self-contained web page. Its plots of the rows take one pass over `data`."""
-        from lineal._report.page import write_page
-        from lineal._report.recipe import call_of
+        from lineal._export.page import write_page
+        from lineal._export.recipe import call_of
 
         files = as_scan(data)
         require_other_file(path, files)
@@ -177,9 +177,9 @@ class Model:
         "predicted", "residuals", "qq" and "influence" need `data`. "coefficients" does not, nor do
         "loss", "cv" and "tuning", which only models that were fitted so have.
         """
-        from lineal._report.figures import figure_of
-        from lineal._report.page import numbered
-        from lineal._report.plots import OF_ROWS, kinds_of
+        from lineal._export.figures import figure_of
+        from lineal._export.page import numbered
+        from lineal._export.plots import OF_ROWS, kinds_of
 
         require_choice("For this model, kind", kind, tuple(kinds_of(self._fitted)))
         if kind not in OF_ROWS:
@@ -199,7 +199,7 @@ class Model:
         column: str = "prediction",
     ) -> str:
         """A SELECT of the table's columns and the new `column`, NULL where `predict` gives NaN."""
-        from lineal._report.sql import select_for
+        from lineal._export.sql import select_for
 
         select = select_for(self._fitted, table, dialect, schema, column)
         warn_caller(about_scale(self._fitted, "Predictions"))
@@ -211,20 +211,20 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. If that fails, a file already at `path` stays whole."""
-        _storage.save(self._fitted, path)
+        storage.save(self._fitted, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Model":
         """Read a model that `save` or `lineal fit -o` wrote."""
-        return Model(_storage.load(path))
+        return Model(storage.load(path))
 
     def __repr__(self) -> str:
-        from lineal._report.table import format_table
+        from lineal._export.table import format_table
 
         return format_table(self._fitted)
 
     def _repr_html_(self) -> str:
-        from lineal._report.page import table_html
+        from lineal._export.page import table_html
 
         return table_html(self._fitted)
 

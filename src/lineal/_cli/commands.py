@@ -9,28 +9,28 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from lineal import _storage
-from lineal._descent.conjugate import CG
-from lineal._descent.settings import SGD
 from lineal._errors import LinealError, OptionError
+from lineal._export import storage
+from lineal._export.descent import format_check, format_trials
+from lineal._export.plan import format_plan
+from lineal._export.table import format_scores, format_table
+from lineal._fit.check import fit_and_check
+from lineal._fit.fit import fit_model
+from lineal._fit.inputs import require_other_file
+from lineal._fit.options import FitOptions
+from lineal._fit.plan import plan_fit
+from lineal._fit.predict import Extras, NewData, Predictions, about_scale, score_model
+from lineal._fit.survey import survey_rows
+from lineal._fit.tune import Space, tune_model
+from lineal._fit.update import merge_models, update_model
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.statistics import results
 from lineal._output import replacing
-from lineal._report.descent import format_check, format_trials
-from lineal._report.plan import format_plan
-from lineal._report.table import format_scores, format_table
-from lineal._run.check import fit_and_check
-from lineal._run.fit import fit_model
-from lineal._run.inputs import require_other_file
-from lineal._run.options import FitOptions
-from lineal._run.plan import plan_fit
-from lineal._run.predict import Extras, NewData, Predictions, about_scale, score_model
-from lineal._run.survey import survey_rows
-from lineal._run.tune import Space, tune_model
-from lineal._run.update import merge_models, update_model
-from lineal._solvers.exact import Exact
+from lineal._solvers.cg import CG
+from lineal._solvers.ladder import Exact
+from lineal._solvers.sgd import SGD
 from lineal._sources.scan import Scan, scan
 from lineal._text import printable, quote, reason
 
@@ -52,7 +52,7 @@ def fit(given: Namespace) -> None:
 
 
 def update(given: Namespace) -> None:
-    data, fitted = _training_data(given), _storage.load(given.model)
+    data, fitted = _training_data(given), storage.load(given.model)
     with _connected(given.scheduler) as client:
         new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
         fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
@@ -60,7 +60,7 @@ def update(given: Namespace) -> None:
 
 
 def merge(given: Namespace) -> None:
-    models = list(map(_storage.load, given.models))
+    models = list(map(storage.load, given.models))
     _finish(merge_models(models, list(map(printable, given.models))), given)
 
 
@@ -81,7 +81,7 @@ def tune(given: Namespace) -> None:
 
 
 def predict(given: Namespace) -> None:
-    from lineal._report.predictions import write_csv, write_parquet
+    from lineal._export.predictions import write_csv, write_parquet
     from lineal._sources.files import could_be_csv
 
     data, output = _scan(given), given.output
@@ -91,7 +91,7 @@ def predict(given: Namespace) -> None:
         raise OptionError(f"predict writes CSV or Parquet, not {suffix} files.")
     if given.kind != "prediction" and given.interval is None:
         raise OptionError("--kind needs --interval.")
-    fitted, extras = _storage.load(given.model), None
+    fitted, extras = storage.load(given.model), None
     require_other_file(output, data, given.model)
     if given.interval is not None or given.diagnostics:
         interval = None if given.interval is None else Interval(given.interval, given.kind)
@@ -105,7 +105,7 @@ def predict(given: Namespace) -> None:
 
 
 def score(given: Namespace) -> None:
-    predictor = Predictor(_storage.load(given.model), given.unseen)
+    predictor = Predictor(storage.load(given.model), given.unseen)
     new = NewData(_scan(given), given.target, given.weights, given.threads, given.progress)
     scores, warnings = score_model(predictor, new)
     _warn(warnings)
@@ -113,13 +113,13 @@ def score(given: Namespace) -> None:
 
 
 def show(given: Namespace) -> None:
-    _finish(_storage.load(given.model), given)
+    _finish(storage.load(given.model), given)
 
 
 def export(given: Namespace) -> None:
-    from lineal._report.sql import select_for
+    from lineal._export.sql import select_for
 
-    fitted = _storage.load(given.model)
+    fitted = storage.load(given.model)
     require_other_file(given.output, None, given.model)
     select = select_for(fitted, given.table, given.sql, given.schema, given.column)
     if given.output is not None:
@@ -141,8 +141,8 @@ COMMANDS = {
 def _report(fitted: Fitted, given: Namespace, data: Scan, client: Any = None) -> None:
     if given.report is None:
         return
-    from lineal._report.page import write_page
-    from lineal._report.recipe import command_of
+    from lineal._export.page import write_page
+    from lineal._export.recipe import command_of
     from lineal._sources.locations import find_files
 
     survey, notes = None, []
@@ -223,7 +223,7 @@ def _finish(
 ) -> None:
     try:
         if getattr(given, "output", None) is not None:
-            _storage.save(fitted, given.output)
+            storage.save(fitted, given.output)
     finally:
         # A long fit is not lost because its file could not be written.
         _warn(fitted.warnings if warnings is None else warnings)

@@ -12,7 +12,7 @@ import numpy as np
 from lineal._design.arithmetic import evaluate, raised
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import WHOLE_MATRIX, Batch, Coded, Level, Numbers, Part, batch_rows
+from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Level, Numbers, Part, batch_rows
 
 
 @dataclass(frozen=True)

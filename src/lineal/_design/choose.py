@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from lineal._design.design import Design, Factor, Term
 from lineal._errors import InputError
-from lineal._sources.base import HEAD_ROWS, Field, Kind, Source
+from lineal._sources.batch import Field, Kind
 from lineal._sources.names import Names
 from lineal._sources.profile import Content, Profile
+from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import listing, quote, quoted_listing
 
 _INDEX_NAMES = ("", "Unnamed: 0", "...1")

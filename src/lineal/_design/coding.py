@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from lineal._design.design import Design, Factor, Term, categories_of, require_few_enough
-from lineal._design.screen import Tally
+from lineal._design.tally import Tally
 from lineal._errors import InputError
-from lineal._sources.base import Level, level_name
+from lineal._sources.batch import Level, level_name
 from lineal._text import quote, quoted_listing
 
 Levels: TypeAlias = Mapping[Factor, Sequence[Level]]

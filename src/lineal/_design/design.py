@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from lineal._design.syntax import Node
 from lineal._errors import InputError
-from lineal._sources.arrays import matrix_names
-from lineal._sources.base import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
+from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
+from lineal._sources.memory.arrays import matrix_names
 
 WeightKind: TypeAlias = Literal["precision", "frequency"]
 

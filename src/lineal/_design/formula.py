@@ -21,7 +21,7 @@ from lineal._design.syntax import (
     spell,
 )
 from lineal._errors import InputError, OptionError
-from lineal._sources.base import Field, Level
+from lineal._sources.batch import Field, Level
 from lineal._text import quote
 
 _BASELINE_KEYWORDS = ("base", "baseline", "ref", "reference")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from lineal._errors import OptionError
-from lineal._sources.base import level_name
+from lineal._sources.batch import level_name
 from lineal._text import quote
 
 MAX_LENGTH = 100_000

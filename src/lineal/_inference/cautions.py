@@ -8,10 +8,10 @@ import numpy as np
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
 from lineal._inference.collinearity import collinear_terms
 from lineal._kernels.doubledouble import rounded
-from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
-from lineal._sources.base import Level, level_name
+from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS, Attempt
+from lineal._sources.batch import Level, level_name
 from lineal._sources.names import loosely
-from lineal._sources.totals import TOTAL_LABEL
+from lineal._sources.text.totals import TOTAL_LABEL
 from lineal._text import counted, listing, quote, quoted_listing
 
 _FEW_CLUSTERS = 10

@@ -6,7 +6,7 @@ from lineal._design.coding import Column
 from lineal._design.design import WHOLE_MATRIX_TERM
 from lineal._fitted import ExactFit
 from lineal._kernels.doubledouble import rounded
-from lineal._solvers.factor import Factorisation
+from lineal._summary.cholesky import Factorisation
 
 # At this factor, the other terms explain 99% of a term's variance.
 WARNING_VIF = 100

@@ -8,7 +8,7 @@ from lineal._design.design import numerics_of
 from lineal._fitted import ExactFit, Fitted, IterativeFit
 from lineal._inference.statistics import results
 from lineal._kernels.doubledouble import Floats
-from lineal._solvers.system import system_of
+from lineal._summary.system import system_of
 
 
 class Effect(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from lineal._design.block import Block
 from lineal._kernels.doubledouble import DD, Floats, Reals, rounded, two_sum
-from lineal._solvers.factor import Factorisation
+from lineal._summary.cholesky import Factorisation
 
 _TILE_VALUES = 2**18
 # Beyond this much cancellation, float64 would cost a row more than three digits.

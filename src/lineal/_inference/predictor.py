@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from lineal._data.screen import any_of, gaps_in
 from lineal._design.block import dense_columns, numeric_product
 from lineal._design.design import Factor, Term, categories_of
-from lineal._design.screen import any_of, count_by_column, gaps_in
+from lineal._design.tally import count_by_column
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import Floats, Integers, Mask
-from lineal._sources.base import Batch, Level, batch_rows, joined_notes, level_name
+from lineal._sources.batch import Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
 
 _NAMED_LEVELS = 1000

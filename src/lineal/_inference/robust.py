@@ -15,18 +15,18 @@ from operator import add
 
 import numpy as np
 
+from lineal._data.passes import Passes, Reducer
 from lineal._design.block import Block, CodedTerm
+from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
-from lineal._executor import reduce_pairwise
 from lineal._fitted import ExactFit, Robust
 from lineal._inference.geometry import Geometry
 from lineal._inference.statistics import sigma
 from lineal._kernels.doubledouble import Floats, Integers, ldexp, rounded
-from lineal._solvers.factor import Factorisation
-from lineal._solvers.solution import unshifted_root
+from lineal._summary.cholesky import Factorisation
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
-from lineal._summary.passes import Passes, Reducer
+from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
 from lineal._text import quote
 

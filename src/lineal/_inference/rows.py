@@ -13,7 +13,7 @@ from lineal._inference.geometry import Geometry
 from lineal._inference.robust import FULL_LEVERAGE
 from lineal._inference.statistics import require_errors, sigma, t_quantile
 from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.base import Batch
+from lineal._sources.batch import Batch
 
 INTERVAL_NAMES = ("low", "high")
 DIAGNOSTIC_NAMES = ("residual", "leverage", "standard_resid", "student_resid", "cooks_distance")

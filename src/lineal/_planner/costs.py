@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from lineal._planner.rates import Work
+from lineal._solvers.work import Work
 
 EXACT_TERMS = 1000
 _SGD_EPOCHS = 5

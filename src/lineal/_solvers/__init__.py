@@ -1,1 +1,1 @@
-"""From cross-products to coefficients."""
+"""From data and an objective to a fitted model."""

@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
+from lineal._data.passes import Total
 from lineal._design.coding import terms_so_far
 from lineal._design.design import Design
-from lineal._executor import reduce_pairwise
+from lineal._engines.threads import reduce_pairwise
 from lineal._machine import require_room_for
-from lineal._solvers.exact import Attempt, Exact, factor, factor_well
-from lineal._solvers.system import Penalty
-from lineal._summary.passes import Total
+from lineal._solvers.ladder import Attempt, Exact, factor, factor_well
 from lineal._summary.recall import recall
 from lineal._summary.summary import Probe, Summary
+from lineal._summary.system import Penalty
 
 
 def solve_merged(

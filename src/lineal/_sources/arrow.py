@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from lineal._kernels.doubledouble import Mask
-from lineal._sources.base import Numbers
 
 Arrow: TypeAlias = Any
 
@@ -41,7 +41,7 @@ def is_text(arrow_type: Any) -> bool:
     return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
 
 
-def numbers(array: Arrow, missing: float = np.nan) -> Numbers:
+def numbers(array: Arrow, missing: float = np.nan) -> NDArray[Any]:
     """Integers or floats, as a view unless there are nulls to fill."""
     kind = "f" if pa.types.is_floating(array.type) else "i"
     kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
@@ -65,7 +65,7 @@ def matching(text: Arrow, pattern: str) -> Mask:
     return mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def from_numpy(values: Numbers) -> Arrow:
+def from_numpy(values: NDArray[Any]) -> Arrow:
     """An Arrow array of integers or floats, with NaN as null."""
     values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
     has_nan = len(values) and np.isnan(values.min())

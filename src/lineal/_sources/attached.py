@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, Source
+from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.profile import Profile
+from lineal._sources.source import HEAD_ROWS, Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from lineal._errors import InputError
 from lineal._sources import arrow, cells
 from lineal._sources.arrow import Arrow
-from lineal._sources.base import (
+from lineal._sources.batch import (
     CATEGORY_KINDS,
     Coded,
     Field,

@@ -11,12 +11,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from lineal._errors import InputError, OptionError
-from lineal._sources.arrow_file import open_arrow_file
-from lineal._sources.base import Source
-from lineal._sources.delimited import Delimited
 from lineal._sources.locations import File, find_files, not_parquet
 from lineal._sources.scan import Scan
+from lineal._sources.source import Source
 from lineal._sources.streams import Chain
+from lineal._sources.tables.arrow_file import open_arrow_file
+from lineal._sources.text.delimited import Delimited
 from lineal._text import printable
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
@@ -102,15 +102,15 @@ def open_file(options: Scan, expected: Collection[str], file: File, kind: str) -
     if not regular:
         raise InputError(f"{name} is a pipe, which only CSV can be read from.")
     if kind == "Parquet":
-        from lineal._sources.parquet import Parquet
+        from lineal._sources.tables.parquet import Parquet
 
         return Parquet(file, _partition_of(file.folders))
     if kind == "workbook":
-        from lineal._sources.workbook import open_workbook
+        from lineal._sources.text.workbook import open_workbook
 
         return open_workbook(file, options, expected)
     if kind == "JSON Lines":
-        from lineal._sources.json_lines import JsonLines
+        from lineal._sources.text.json_lines import JsonLines
 
         return JsonLines(name, stream, options.encoding, size)
     return open_arrow_file(file)

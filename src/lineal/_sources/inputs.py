@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.arrays import Matrix, as_matrix, as_numbers, as_vector
 from lineal._sources.attached import Attached
-from lineal._sources.base import Source
+from lineal._sources.memory.arrays import Matrix, as_matrix, as_numbers, as_vector
+from lineal._sources.memory.sparse import Sparse
 from lineal._sources.scan import Scan, scan
-from lineal._sources.sparse import Sparse
+from lineal._sources.source import Source
 from lineal._sources.streams import Stream, owned
 from lineal._text import counted, quoted_listing
 
@@ -39,7 +39,7 @@ def open_source(data: Any, expected: Expected) -> Source:
 
         return open_files(files, expected.names)
     if is_dask(data):
-        from lineal._sources.collections import Collection as DaskCollection
+        from lineal._sources.memory.collections import Collection as DaskCollection
 
         return DaskCollection(data, partial(_in_memory_as, expected))
     if hasattr(data, "collect_schema") and hasattr(data, "collect_batches"):  # lazy Polars
@@ -77,7 +77,7 @@ def require_same_order(data: Any, vector: Any, name: str) -> None:
     if not (hasattr(data, "loc") and hasattr(vector, "loc")):
         return
     if is_dask(data) or is_dask(vector):
-        from lineal._sources.collections import is_reordered
+        from lineal._sources.memory.collections import is_reordered
 
         differs = is_reordered(data, vector)
     else:
@@ -121,7 +121,7 @@ def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source
     if is_series(data):
         data = _series_as_data(data, names)
     if _is_table(data):
-        from lineal._sources.frames import Frame
+        from lineal._sources.memory.frames import Frame
 
         return Frame(data, name or "The frame")
     if hasattr(data, "tocsr"):

@@ -14,8 +14,7 @@ from urllib.parse import quote, urlsplit
 import pyarrow as pa
 
 from lineal._errors import InputError, OptionError
-from lineal._sources.base import Fingerprint
-from lineal._sources.scan import Scan
+from lineal._sources.scan import Fingerprint, Scan
 from lineal._text import URL, printable, reason, without_secrets
 
 _STANDARD_INPUT = Path("-")

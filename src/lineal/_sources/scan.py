@@ -4,7 +4,7 @@ import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from lineal._errors import OptionError
 
@@ -87,3 +87,10 @@ def scan(
         keep_totals,
         sheet,
     )
+
+
+class Fingerprint(NamedTuple):
+    """Enough to know a file again, under any name."""
+
+    size: int
+    digest: str

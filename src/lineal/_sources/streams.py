@@ -11,18 +11,9 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.base import (
-    HEAD_ROWS,
-    Batch,
-    Coded,
-    Field,
-    Level,
-    Part,
-    Source,
-    batch_rows,
-    recode,
-)
+from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, recode
 from lineal._sources.profile import Profile
+from lineal._sources.source import HEAD_ROWS, Source
 
 
 class Chain(Source):

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from lineal._sources.base import Source
 from lineal._sources.profile import Profile
+from lineal._sources.source import Source
 
 
 class Wrapped(Source):

@@ -1,1 +1,1 @@
-"""From rows to their cross-products."""
+"""The cross-products of rows, and the algebra on them."""

@@ -7,9 +7,9 @@ from operator import add
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._executor import reduce_pairwise
+from lineal._engines.threads import reduce_pairwise
 from lineal._kernels.doubledouble import DD, UNIT, Floats, Integers
-from lineal._sources.base import batch_rows
+from lineal._sources.batch import batch_rows
 from lineal._summary.coded import summary_of
 from lineal._summary.frame import Frame, frame_of, unit_scaled
 from lineal._summary.sparse import suits_sparse_kernel, summarise_sparse

@@ -6,7 +6,7 @@ from operator import add
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._executor import reduce_pairwise
+from lineal._engines.threads import reduce_pairwise
 from lineal._kernels.doubledouble import DD, HIGH_ROUNDING, exponent_of, two_sum
 from lineal._kernels.sliced import MAX_LENGTH
 from lineal._summary.coded import summary_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from lineal._kernels.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
 from lineal._kernels.groups import Groups
-from lineal._sources.base import Level
+from lineal._sources.batch import Level
 
 # A coded column: the position of its term among the coded terms, and its levels.
 LevelKey: TypeAlias = tuple[int, tuple[Level, ...]]

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from lineal._descent.conjugate import CG
 from lineal._errors import OptionError
+from lineal._fit.options import FitOptions
+from lineal._fit.update import require_summary
 from lineal._fitted import ExactFit, Fitted, IterativeFit
 from lineal._kernels.doubledouble import Floats
 from lineal._machine import usable_cores
-from lineal._run.options import FitOptions
-from lineal._run.update import require_summary
+from lineal._solvers.cg import CG
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._sample import Sample
 from lineal.sklearn._sums import Summariser, Sums, models_of

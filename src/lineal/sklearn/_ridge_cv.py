@@ -11,12 +11,12 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
 from lineal._errors import InputError, OptionError, warn_caller
+from lineal._fit.options import FitOptions
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import Floats
-from lineal._run.options import FitOptions
+from lineal._solvers.leave_one_out import left_out_errors
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._exact import fit_targets
-from lineal.sklearn._leave_one_out import left_out_errors
 from lineal.sklearn._sample import Sample
 from lineal.sklearn._sums import Summariser, models_of, pooled
 

@@ -10,13 +10,13 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from lineal._errors import InputError
+from lineal._fit.fit import fit_model
+from lineal._fit.options import FitOptions
 from lineal._fitted import Fitted
 from lineal._kernels.doubledouble import Floats
-from lineal._run.fit import fit_model
-from lineal._run.options import FitOptions
-from lineal._sources.arrays import Matrix
 from lineal._sources.attached import Attached
-from lineal._sources.sparse import Sparse
+from lineal._sources.memory.arrays import Matrix
+from lineal._sources.memory.sparse import Sparse
 
 
 @dataclass(frozen=True)

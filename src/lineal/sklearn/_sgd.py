@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from lineal._descent.settings import SGD
 from lineal._errors import OptionError
+from lineal._fit.fit import fit_model
+from lineal._fit.options import FitOptions
+from lineal._fit.predict import NewData
+from lineal._fit.update import update_model
 from lineal._fitted import DescentFit, Fitted
-from lineal._run.fit import fit_model
-from lineal._run.options import FitOptions
-from lineal._run.predict import NewData
-from lineal._run.update import update_model
-from lineal._solvers.system import Penalty
+from lineal._solvers.sgd import SGD
+from lineal._summary.system import Penalty
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._sample import Sample, require_finite
 

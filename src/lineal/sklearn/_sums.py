@@ -7,22 +7,22 @@ from operator import add
 
 import numpy as np
 
+from lineal._data.passes import Passes, Total
 from lineal._design.design import Design, number_factor
-from lineal._executor import reduce_pairwise
+from lineal._engines.threads import reduce_pairwise
+from lineal._fit.options import FitOptions
+from lineal._fit.plan import shape_of
+from lineal._fit.planner import choose
+from lineal._fit.prepare import prepare
+from lineal._fit.update import merged_model
 from lineal._fitted import ExactFit, Fitted
 from lineal._machine import require_room_for, usable_cores, usable_memory
-from lineal._planner.choice import choose
-from lineal._run.options import FitOptions
-from lineal._run.plan import shape_of
-from lineal._run.prepare import prepare
-from lineal._run.update import merged_model
-from lineal._solvers.exact import Attempt, Exact, may_start_fast, summariser
+from lineal._solvers.ladder import Attempt, Exact, may_start_fast, summariser
 from lineal._solvers.merged import solve_merged
-from lineal._solvers.system import Penalty
 from lineal._sources.attached import Attached
-from lineal._sources.sparse import Sparse
-from lineal._summary.passes import Passes, Total
+from lineal._sources.memory.sparse import Sparse
 from lineal._summary.summary import Summary
+from lineal._summary.system import Penalty
 from lineal.sklearn._sample import Sample
 
 

@@ -1,0 +1,79 @@
+"""Rows that stay with a cluster's workers, between the passes of conjugate gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.delayed import delayed
+
+from lineal._data.passes import Passes, Reducer, Total
+from lineal._data.resident import dense_count, screen
+from lineal._data.rows import Packer, Rows
+from lineal._design.block import Block, block_of
+from lineal._design.design import Design
+from lineal._sources.batch import Level, Part
+from lineal._sources.streams import joined
+from lineal._summary.summary import LevelKey
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """Stands in for a window of `Rows`. Its pieces are Dask's promises of rows."""
+
+    promises: Sequence[Any]
+
+    def pieces(self, size: int) -> Sequence[Any]:
+        return self.promises
+
+    def of_fold(self, fold: int, inside: bool) -> Scattered:
+        return Scattered([delayed(Rows.of_fold)(rows, fold, inside) for rows in self.promises])
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The combinations of levels, and the folds, that some rows have."""
+
+    keys: dict[LevelKey, None]
+    folds: dict[Level, None]
+
+    def __add__(self, later: Labels) -> Labels:
+        return Labels(self.keys | later.keys, self.folds | later.folds)
+
+
+def scatter(passes: Passes, quiet: Any) -> tuple[Scattered, Total[Labels]]:
+    """Reads the source twice: all the workers must number the levels alike."""
+    total, design = passes.run(Reducer(_labels_of)), passes.design
+    if total.value is None:
+        raise passes.no_rows(total.tally)
+    parts = passes.source.parts(design.fields, 1)
+    return Scattered(quiet.keep(parts, partial(_pack, design, total.value))), total
+
+
+def _labels_of(block: Block) -> Labels | None:
+    matrix = block.matrix.data if block.is_sparse else block.matrix
+    numbers = [matrix, *block.vectors, block.target, *(term.values for term in block.coded)]
+    if not all(np.isfinite(values).all() for values in numbers if values is not None):
+        return None
+    keys = [
+        (number, term.levels[code])
+        for number, term in enumerate(block.coded)
+        for code in np.unique(term.codes).tolist()
+    ]
+    folds = block.clusters
+    found = [folds.levels[code] for code in np.unique(folds.codes).tolist()] if folds else []
+    return Labels(dict.fromkeys(keys), dict.fromkeys(found))
+
+
+def _pack(design: Design, labels: Labels, part: Part) -> Rows:
+    packer = Packer(dense_count(design), list(labels.keys))
+    packer.folds = {fold: number for number, fold in enumerate(labels.folds)}
+    batches = [batch for batch, _ in screen(design, False, part) if batch.rows]
+    if not batches:
+        return packer.rows(np.empty((0, packer.dense + 2 + bool(design.cluster))))
+    if not design.whole_width:
+        return packer.rows(np.concatenate([packer.pack(block_of(design, b)) for b in batches]))
+    return packer.in_place(design, next(joined(batches)))

@@ -1,0 +1,53 @@
+"""The count of the rows that took part, and of those that did not."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lineal._sources.batch import Level
+from lineal._text import counted, listing, quote
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: int = 0
+    missing_rows: int = 0
+    zero_weight_rows: int = 0
+    missing_by_column: Counter[str] = field(default_factory=Counter)
+    weight: float = 0.0
+    log_weight: float = 0.0
+    # The total weight of each level, by the name of its factor.
+    levels: Mapping[str, Counter[Level]] = field(default_factory=dict)
+
+    def warnings(self) -> list[str]:
+        rows, columns = counted(self.missing_rows, "row"), count_by_column(self.missing_by_column)
+        return [f"Dropped {rows} with missing values ({columns})."] if self.missing_rows else []
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.rows + other.rows,
+            self.missing_rows + other.missing_rows,
+            self.zero_weight_rows + other.zero_weight_rows,
+            self.missing_by_column + other.missing_by_column,
+            self.weight + other.weight,
+            self.log_weight + other.log_weight,
+            {
+                name: _pooled(self.levels.get(name, Counter()), other.levels.get(name, Counter()))
+                for name in {**self.levels, **other.levels}
+            },
+        )
+
+
+def _pooled(first: Counter[Level], later: Counter[Level]) -> Counter[Level]:
+    """Counter's own sum walks both in Python, which is slow for a million levels."""
+    if not first or not later:
+        return first or later
+    total = first.copy()
+    total.update(later)
+    return total
+
+
+def count_by_column(counts: Counter[str]) -> str:
+    return listing((f"{quote(name)} {rows:,}" for name, rows in counts.most_common()), 20)

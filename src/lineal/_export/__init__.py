@@ -1,0 +1,1 @@
+"""Models as they leave the program: text, pages, SQL and files."""

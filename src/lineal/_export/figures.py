@@ -1,0 +1,74 @@
+"""A plot as a Matplotlib figure, or as SVG for the page."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager, rc_context, rcParamsDefault
+from matplotlib.figure import Figure
+
+from lineal._export import plots
+from lineal._fit.survey import Survey
+from lineal._fitted import Fitted
+
+_PAGE_STYLE: Any = {
+    **{key: value for key, value in rcParamsDefault.items() if "backend" not in key},
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"],
+    # Text stays text, which the browser sets in any script.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lineal",
+}
+
+
+def figure_of(kind: str, fitted: Fitted, survey: Survey | None) -> Any:
+    import matplotlib.pyplot as plt
+
+    figure = plt.figure(figsize=(6, 4.2), layout="constrained")
+    for text in _draw(figure, kind, fitted, survey):
+        text.set_fontfamily([*text.get_fontfamily(), *_fonts_for(text.get_text())])
+    return figure
+
+
+def svg_of(kind: str, fitted: Fitted, survey: Survey | None) -> str:
+    with rc_context(_PAGE_STYLE), warnings.catch_warnings():
+        # Matplotlib only measures the text here, so its fonts need not have the glyphs.
+        warnings.simplefilter("ignore", UserWarning)
+        figure, stream = Figure((4.4, 3.3), layout="constrained"), io.StringIO()
+        _draw(figure, kind, fitted, survey)
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(stream, format="svg", metadata=metadata)
+    return "<svg" + stream.getvalue().partition("<svg")[2]
+
+
+def _draw(figure: Figure, kind: str, fitted: Fitted, survey: Survey | None) -> list[Any]:
+    """Returns the texts that may be the user's."""
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params(axis="x", nbins=5)
+    with np.errstate(all="ignore"):
+        if kind in plots.OF_ROWS:
+            plots.OF_ROWS[kind](axes, fitted, survey)
+        else:
+            plots.OF_MODEL[kind](axes, fitted)
+    texts = [*axes.texts, axes.xaxis.label]
+    for text in texts:
+        text.set(parse_math=False, usetex=False)
+    return texts
+
+
+def _fonts_for(text: str) -> Iterator[str]:
+    """The installed fonts that have the characters which the usual one lacks."""
+    lacking = {ord(char) for char in text if not char.isascii()}
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    lacking = {code for code in lacking if not usual.get_char_index(code)}
+    for entry in sorted(font_manager.fontManager.ttflist, key=lambda entry: entry.name):
+        if not lacking:
+            return
+        if entry.style == "normal" and entry.weight == 400 and "Last Resort" not in entry.name:
+            font = font_manager.get_font(entry.fname)
+            if found := set(filter(font.get_char_index, lacking)):
+                lacking -= found
+                yield entry.name

@@ -1,0 +1,56 @@
+"""A fit in a few plain sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lineal._design.design import Design
+from lineal._export.table import number
+from lineal._fit.survey import Survey
+from lineal._fitted import ExactFit, Fitted
+from lineal._inference.effects import Effect, largest_effects
+from lineal._text import counted, quote
+
+
+def sentences(fitted: Fitted, found: dict[str, Any], survey: Survey | None) -> Iterator[str]:
+    target = quote(fitted.design.target.name)
+    terms, rows = counted(len(fitted.slopes), "term"), counted(fitted.tally.rows, "row")
+    yield f"This model predicts {target} from {terms}, and was fitted on {rows}."
+    if found["r2"] is not None and found["r2"] < 0:
+        yield "On those rows, it does worse than predicting one value for all."
+    elif found["r2"] is not None:
+        about = "variation" if fitted.design.intercept else "size (its squares about zero)"
+        share = min(found["r2"], 0.999) if found["r2"] < 1 - 1e-12 else 1.0
+        yield f"It accounts for {share:.1%} of the {about} of {target} in those rows."
+    if survey and survey.plotted:
+        scores = survey.plotted.scores
+        yield (
+            f"On the {counted(scores.rows, 'row')} plotted here, a prediction is off by "
+            f"{number(scores.mae, 3)} on average (root mean square {number(scores.rmse, 3)})."
+        )
+    for effect in largest_effects(fitted, 1) if _has_separate_terms(fitted.design) else ():
+        if effect.slope:
+            yield _about(effect, target)
+    slopes = found["coefficients"][int(fitted.design.intercept) :]
+    tests = [entry["p"] < 0.05 for entry in slopes if entry["p"] is not None]
+    if tests:
+        yield f"The 95% interval excludes zero for {sum(tests):,} of {counted(len(tests), 'term')}."
+    if fitted.penalty.ridge:
+        yield "Ridge shrinks the slopes toward zero, so they have no intervals."
+    if not isinstance(fitted, ExactFit) and not found["converged"]:
+        yield "The solver has not converged, so these may not be the best slopes."
+
+
+def _has_separate_terms(design: Design) -> bool:
+    """Otherwise no term can change while the others are held fixed."""
+    columns = [column.name for term in design.products for f in term for column in f.columns]
+    has_baselines = design.intercept or not design.categories
+    return has_baselines and len(set(columns)) == len(columns)
+
+
+def _about(effect: Effect, target: str) -> str:
+    change = f"{number(abs(effect.slope), 4)} {'higher' if effect.slope > 0 else 'lower'}"
+    cause = "for rows that have it" if effect.is_level else "for each unit more of it"
+    return (
+        f"The term that moves predictions most is {quote(effect.term)}: with the other terms held "
+        f"fixed, {target} is {change} {cause}. That is an association, and need not be a cause."
+    )

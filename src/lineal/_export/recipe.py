@@ -1,0 +1,108 @@
+"""The command or the Python call that fits a model again."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any
+
+from lineal._design.design import Design, Factor
+from lineal._design.syntax import Call, Constant, Name, spell
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
+from lineal._solvers.cg import CG
+from lineal._sources.scan import Scan
+from lineal._text import URL, without_secrets
+
+
+def command_of(arguments: Iterable[str]) -> str:
+    return shlex.join(["lineal", *map(_public, arguments)])
+
+
+def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
+    """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
+    design = fitted.design
+    arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
+    is_vector = design.matrix_width or not isinstance(target, str | None)
+    plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
+    options: dict[str, Any] = {}
+    if len(plain) < len(design.terms) or design.target.expression:
+        options["formula"] = _formula(design)
+    else:
+        arguments.append("y" if is_vector else repr(design.target.name))
+        names = [factor.field.name for factor in plain]
+        if not design.whole_width and (not design.matrix_width or names != design.matrix_columns):
+            options["features"] = names
+        # Numbers are a category only when asked for, and spellings such as 1.10 are then text.
+        if categories := [factor.field.name for factor in plain if factor.is_category]:
+            options["categorical"] = categories
+    options |= _settings(fitted)
+    arguments += [f"{key}={value!r}" for key, value in options.items()]
+    for key, column in (("weights", design.weights), ("cluster", design.cluster)):
+        if column:
+            is_own = design.matrix_width or column.name in ("(weights)", "(groups)")
+            arguments.append(f"{key}={key if is_own else repr(column.name)}")
+    if solver := _solver(fitted):
+        arguments.append(f"solver={solver}")
+    if isinstance(fitted, DescentFit) and fitted.end.history[-1].validation_loss is not None:
+        arguments.append("validation=validation")
+    remark = "# Cross-validation chose this ridge.\n" if fitted.curve else ""
+    return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+
+
+def _public(argument: str) -> str:
+    return without_secrets(argument) if URL.search(argument) else argument
+
+
+def _scan_call(files: Scan) -> str:
+    paths = list(map(_public, files.paths))
+    shown, changed = repr(paths if len(paths) > 1 else paths[0]), _changed(files)[1:]
+    return f"lineal.scan({', '.join([shown, *changed])})" if changed else shown
+
+
+def _changed(settings: Any) -> list[str]:
+    values = ((field, getattr(settings, field.name)) for field in fields(settings))
+    return [f"{field.name}={value!r}" for field, value in values if value != field.default]
+
+
+def _is_plain(factor: Factor) -> bool:
+    usual = f"C({factor.field.name})" if factor.field.kind == "code" else factor.field.name
+    return not factor.expression and factor.baseline is None and factor.name == usual
+
+
+def _formula(design: Design) -> str:
+    terms = [":".join(map(_variable, term)) for term in design.terms]
+    return f"{_variable(design.target)} ~ {' + '.join(terms) or '1'}"
+
+
+def _variable(factor: Factor) -> str:
+    column = Name(factor.field.name)
+    if factor.expression:
+        return factor.name
+    if factor.name == column.text:
+        return spell(column)
+    base = () if factor.baseline is None else (("base", Constant(factor.baseline)),)
+    return spell(Call(factor.name.partition("(")[0], (column,), base))
+
+
+def _settings(fitted: Fitted) -> dict[str, Any]:
+    design, penalty = fitted.design, fitted.penalty
+    se = fitted.se if isinstance(fitted, ExactFit) and fitted.se.startswith("hc") else None
+    given = {
+        "weight_kind": design.weight_kind != "precision" and design.weight_kind,
+        "ridge": penalty.ridge,
+        "standardize": penalty.standardize,
+        "se": se,
+        "seed": isinstance(fitted, DescentFit) and fitted.descent.seed,
+    }
+    settings: dict[str, Any] = {key: value for key, value in given.items() if value}
+    return settings if design.intercept else settings | {"intercept": False}
+
+
+def _solver(fitted: Fitted) -> str | None:
+    if isinstance(fitted, DescentFit):
+        return f"lineal.SGD({', '.join(_changed(fitted.descent.solver))})"
+    if isinstance(fitted, ConjugateFit) and not fitted.conjugate.is_dual:
+        end = fitted.conjugate
+        most = CG.max_iterations if end.converged else max(len(end.history), 1)
+        return f"lineal.CG({', '.join(_changed(CG(end.tol, most)))})"
+    is_high = isinstance(fitted, ExactFit) and fitted.solver.precision == "high"
+    return "lineal.Exact('high')" if is_high else None

@@ -1,0 +1,173 @@
+"""A model as a SELECT that scores a table."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from lineal._design.design import Factor, Term, categories_of, numerics_of
+from lineal._errors import InputError, OptionError, require_choice
+from lineal._export.sql_values import DIALECTS, Dialect, double, identifier
+from lineal._fitted import Fitted
+from lineal._inference.predictor import Predictor
+from lineal._kernels.doubledouble import Floats
+from lineal._sources.batch import Field, Level
+from lineal._text import quote
+
+# A CASE tries its levels one by one. Beyond this many, a term joins a list of them.
+_CASE_CELLS = 500
+# Databases limit how deep an expression is, and a flat sum is as deep as it is long.
+_SUM_LENGTH = 100
+_UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){4}[0-9A-F]{8}")
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d))?")
+
+
+def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None, column: str) -> str:
+    require_choice("dialect", dialect, DIALECTS)
+    if (
+        not isinstance(table, str)
+        or not isinstance(column, str)
+        or not isinstance(schema, str | None)
+    ):
+        raise OptionError("table, schema and column are names, given as text.")
+    if column.lower() in (field.name.lower() for field in fitted.design.fields):
+        raise InputError(f"The model has a column {quote(column)}. Name the new one with --column.")
+    query, design, predictor = (
+        _Query(fitted, Dialect(dialect)),
+        fitted.design,
+        Predictor(fitted, "blank"),
+    )
+    if dialect != "postgres":
+        _require_distinct(design.predictor_names, dialect)
+    dense = (
+        [[query.value(Field(name, "number"))] for name in design.matrix_columns]
+        if design.whole_width
+        else list(map(query.numerics, design.dense_terms))
+    )
+    # In the order that `predict` adds them, which matters where they cancel.
+    addends = [
+        " * ".join([*factors, double(slope)])
+        for factors, slope in zip(dense, predictor.dense_slopes, strict=True)
+    ]
+    addends.append(double(fitted.intercept))
+    for term in design.coded_terms:
+        effect = query.effect(categories_of(term), predictor.known_effects(term))
+        addends.append(" * ".join([*query.numerics(term), effect]))
+    source = ".".join(identifier(name) for name in (schema, table) if name is not None)
+    lines = [
+        f"SELECT t.*,\n    {_sum(addends)}\n    AS {identifier(column)}",
+        f"FROM {source} AS t",
+    ]
+    lists = ["WITH " + ",\n".join(query.lists)] if query.lists else []
+    return "\n".join([*lists, *lines, *query.joins])
+
+
+class _Query:
+    def __init__(self, fitted: Fitted, dialect: Dialect) -> None:
+        self._levels, self._dialect = fitted.levels, dialect
+        self.lists: list[str] = []
+        self.joins: list[str] = []
+
+    def value(self, field: Field) -> str:
+        read = self._dialect.days if field.kind == "date" else self._dialect.number
+        return read(_column(field))
+
+    def numerics(self, term: Term) -> list[str]:
+        return list(map(self._numeric, numerics_of(term)))
+
+    def effect(self, factors: Term, effects: Floats) -> str:
+        """NULL for a missing or unseen level."""
+        keys, spellings = zip(*map(self._matching, factors), strict=True)
+        if effects.size <= _CASE_CELLS:
+            return _case(keys, spellings, effects, "\n        ")
+        name = f"lineal_effects_{len(self.lists) + 1}"
+        columns = [f"level_{axis}" for axis in range(len(keys))]
+        rows = (
+            f"({', '.join(literal for literal, _ in cell)}, "
+            f"{double(effects[tuple(at for _, at in cell)])})"
+            for cell in product(*spellings)
+        )
+        values = ",\n    ".join(rows)
+        self.lists.append(f"{name} ({', '.join(columns)}, effect) AS (VALUES\n    {values}\n)")
+        equal = (f"{name}.{column} = {key}" for column, key in zip(columns, keys, strict=True))
+        self.joins.append(f"LEFT JOIN {name} ON {' AND '.join(equal)}")
+        return f"{name}.effect"
+
+    def _numeric(self, factor: Factor) -> str:
+        if factor.expression is None:
+            return self.value(factor.field)
+        inputs = {field.name: self.value(field) for field in factor.inputs}
+        value = self._dialect.arithmetic(factor.expression, inputs.__getitem__)
+        return value if factor.power == 1 else f"({' * '.join([value] * factor.power)})"
+
+    def _matching(self, factor: Factor) -> tuple[str, list[tuple[str, int]]]:
+        """What to compare, and each literal that it may equal with its level's position."""
+        dialect, column, levels = self._dialect, _column(factor.field), self._levels[factor]
+        if factor.field.kind == "code":
+            # Long identifiers differ in digits that a float cannot hold.
+            if any(abs(float(level)) >= 2**53 for level in levels):
+                return column, [(repr(level), at) for at, level in enumerate(levels)]
+            return dialect.number(column), [(double(float(v)), at) for at, v in enumerate(levels)]
+        words, truths = dialect.words(column), _truths(levels)
+        return f"LOWER({words})" if factor.field.kind == "boolean" else words, [
+            (dialect.text(spelling), at)
+            for at, level in enumerate(levels)
+            for spelling in dict.fromkeys([*_spellings(level), *truths[at : at + 1]])
+            if dialect.can_hold(spelling)
+        ]
+
+
+def _column(field: Field) -> str:
+    """Qualified, or SQLite would take the name of a missing column for text."""
+    return f"t.{identifier(field.name)}"
+
+
+def _truths(levels: Sequence[Level]) -> Sequence[str]:
+    """How the levels read once a database has taken them for booleans, as it does T and F."""
+    words = [str(level).lower() for level in levels]
+    if sorted(words) not in (["f", "t"], ["n", "y"], ["no", "yes"], ["false", "true"]):
+        return ()
+    return ["true" if word[0] in "ty" else "false" for word in words]
+
+
+def _spellings(level: Level) -> Iterator[str]:
+    if isinstance(level, bool):
+        yield from (str(level).lower(), str(int(level)), str(float(level)))
+        return
+    yield from (str(level), unicodedata.normalize("NFD", str(level)))
+    if _UUID.fullmatch(str(level)):
+        yield str(level).lower()
+    if moment := _DATE.fullmatch(str(level)):
+        yield from (f"{moment[1]}{mark}{moment[2] or '00:00:00'}" for mark in " T")
+
+
+def _case(
+    keys: Sequence[str], spellings: Sequence[list[tuple[str, int]]], effects: Floats, indent: str
+) -> str:
+    if not np.ndim(effects):
+        return double(float(effects))
+    branches = (
+        f"{indent}WHEN {literal} THEN "
+        + _case(keys[1:], spellings[1:], effects[at], indent + "    ")
+        for literal, at in spellings[0]
+    )
+    return f"CASE {keys[0]}{''.join(branches)} END"
+
+
+def _sum(addends: list[str]) -> str:
+    if len(addends) <= _SUM_LENGTH:
+        return "\n    + ".join(addends)
+    starts = range(0, len(addends), _SUM_LENGTH)
+    return _sum([f"({_sum(addends[start : start + _SUM_LENGTH])})" for start in starts])
+
+
+def _require_distinct(names: Sequence[str], dialect: str) -> None:
+    seen: dict[bytes, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.encode(errors="replace").lower(), name)) != name:
+            raise InputError(
+                f"{quote(other)} and {quote(name)} are one name to {dialect}, which ignores case. "
+                "Rename one, and fit again."
+            )

@@ -1,0 +1,276 @@
+"""The model file: versioned JSON with a checksum. docs/model-file.md describes the format."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+import numpy as np
+
+from lineal._data.moments import Moments
+from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
+from lineal._design.design import Design, Factor
+from lineal._design.syntax import names_in, parse_expression, spell
+from lineal._design.tally import Tally
+from lineal._errors import InputError
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted, Robust
+from lineal._kernels.doubledouble import DD
+from lineal._output import local_path, replacing
+from lineal._solvers.descent.state import Conjugate, Descent, Epoch
+from lineal._solvers.ladder import Exact
+from lineal._solvers.sgd import SGD
+from lineal._solvers.validation import Curve
+from lineal._sources.batch import Field
+from lineal._sources.scan import Fingerprint
+from lineal._summary.solution import Solution
+from lineal._summary.summary import LevelKey, Pairs, Probe, Summary
+from lineal._summary.system import Penalty
+from lineal._text import printable, reason
+
+FORMAT = "lineal-model"
+VERSION = 1
+
+
+def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    body: dict[str, Any] = {
+        "terms": fitted.coefficient_names,
+        "penalty": asdict(fitted.penalty),
+        "design": _design_to_json(fitted.design),
+        "tally": _tally_to_json(fitted.tally),
+        "left_out": fitted.left_out,
+        "warnings": fitted.warnings,
+        "seen": fitted.seen,
+        "curve": fitted.curve and asdict(fitted.curve),
+    }
+    if isinstance(fitted, ExactFit):
+        body |= {
+            "solution": _plain(asdict(fitted.solution)),
+            "se": fitted.se,
+            "precision": fitted.solver.precision,
+            "robust": fitted.robust and _plain(vars(fitted.robust)),
+            "summary": _summary_to_json(fitted.summary),
+        }
+    elif isinstance(fitted, DescentFit):
+        descent = fitted.descent
+        nested = {"solver": asdict(descent.solver), "moments": _plain(vars(descent.moments))}
+        body["descent"] = _plain(vars(descent)) | nested
+        body |= {"trials": fitted.trials} if fitted.trials else {}
+    elif isinstance(fitted, ConjugateFit):
+        body["conjugate"] = _plain(vars(fitted.conjugate))
+    document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
+    lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
+    with replacing(path) as stream:
+        stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def load(path: str | os.PathLike[str]) -> Fitted:
+    name, file = printable(os.fspath(path)), local_path(path)
+    try:
+        body = json.loads(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {reason(error)}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name} is damaged, or is not a lineal model file: it is not JSON ({reason(error)})."
+        ) from None
+    if not isinstance(body, dict) or body.pop("format", None) != FORMAT:
+        raise InputError(f"{name} is not a lineal model file. Save one with fit -o or Model.save.")
+    version, checksum = body.pop("version", None), body.pop("checksum", None)
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{name} has format version {version}, from a newer lineal. This one reads up to "
+            f"version {VERSION}: upgrade lineal."
+        )
+    if version != VERSION or checksum != _checksum(body):
+        raise InputError(f"{name} is damaged: its content does not match its checksum.")
+    try:
+        return _fitted_from_json(body)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise InputError(f"{name} is damaged: {reason(error)}.") from None
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    """Of the content and not the bytes, so that re-indenting or new line ends do no harm."""
+    canonical = json.dumps(body, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _fitted_from_json(body: dict[str, Any]) -> Fitted:
+    design, tally = _design_from_json(body["design"]), _tally_from_json(body["tally"])
+    penalty = Penalty(**body["penalty"])
+    if "descent" in body:
+        fitted: Fitted = DescentFit(design, tally, penalty, _descent_from_json(body["descent"]))
+    elif "conjugate" in body:
+        fitted = ConjugateFit(design, tally, penalty, _conjugate_from_json(body["conjugate"]))
+    else:
+        saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
+        for name in ("estimates", "aliased", "unit_errors", "vif"):
+            dtype = bool if name == "aliased" else float
+            saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
+        summary = _summary_from_json(body["summary"])
+        robust = body["robust"] and _robust_from_json(body["robust"])
+        solution, solver = Solution(**saved), Exact(body["precision"])
+        fitted = ExactFit(design, tally, penalty, summary, solution, body["se"], robust, solver)
+    fitted = replace(
+        fitted,
+        left_out=tuple(body["left_out"]),
+        warnings=tuple(body["warnings"]),
+        seen=tuple(Fingerprint(*file) for file in body["seen"]),
+        curve=body["curve"] and Curve(**body["curve"]),
+        trials=tuple(body.get("trials", ())),
+    )
+    if fitted.coefficient_names != body["terms"]:
+        raise ValueError("its terms do not follow from its design")
+    return fitted
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in values.items()}
+
+
+def _design_to_json(design: Design) -> dict[str, Any]:
+    factors = dict.fromkeys(factor for term in design.terms for factor in term)
+    position = {factor: index for index, factor in enumerate(factors)}
+    return {
+        "target": _factor_to_json(design.target),
+        "factors": [_factor_to_json(factor) for factor in factors],
+        "terms": [[position[factor] for factor in term] for term in design.terms],
+        "intercept": design.intercept,
+        "weights": design.weights,
+        "weight_kind": design.weight_kind,
+        "cluster": design.cluster,
+        "matrix_width": design.matrix_width,
+    }
+
+
+def _design_from_json(saved: dict[str, Any]) -> Design:
+    factors = [_factor_from_json(factor) for factor in saved["factors"]]
+    return Design(
+        _factor_from_json(saved["target"]),
+        tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
+        saved["intercept"],
+        saved["weights"] and Field(*saved["weights"]),
+        saved["weight_kind"],
+        saved["cluster"] and Field(*saved["cluster"]),
+        saved["matrix_width"],
+    )
+
+
+def _factor_to_json(factor: Factor) -> dict[str, Any]:
+    return {
+        "name": factor.name,
+        "columns": factor.columns,
+        "expression": factor.expression and spell(factor.expression),
+        "degree": factor.degree,
+        "baseline": factor.baseline,
+    }
+
+
+def _factor_from_json(saved: dict[str, Any]) -> Factor:
+    name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
+    if saved["expression"] is None:
+        return Factor(name, columns[0], baseline=saved["baseline"])
+    expression = parse_expression(saved["expression"])
+    require_arithmetic(expression)
+    if {*names_in(expression)} != {c.name for c in columns} or saved["degree"] > MAX_DEGREE:
+        raise ValueError(f"the factor {name} does not match its expression")
+    return Factor(name, Field(name, "derived"), expression, columns, degree=saved["degree"])
+
+
+def _descent_from_json(saved: dict[str, Any]) -> Descent:
+    size, moments = len(saved["beta"]), saved["moments"]
+    arrays = (
+        np.array(moments[name], float).reshape(size + 1) for name in ("mean", "variance", "peak")
+    )
+    restored: dict[str, Any] = {
+        "solver": SGD(**saved["solver"]),
+        "keys": _keys_from_json(saved["keys"]),
+        "moments": Moments(moments["rows"], moments["weight"], *arrays),
+        "beta": np.array(saved["beta"], float),
+        "iterate": np.array(saved["iterate"], float).reshape(size),
+        "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
+    }
+    return Descent(**saved | restored)
+
+
+def _conjugate_from_json(saved: dict[str, Any]) -> Conjugate:
+    restored: dict[str, Any] = {
+        "keys": _keys_from_json(saved["keys"]),
+        "beta": np.array(saved["beta"], float),
+        "spread": np.array(saved["spread"], float).reshape(len(saved["beta"]) + 1),
+        "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
+    }
+    return Conjugate(**saved | restored)
+
+
+def _keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
+    return tuple((term, tuple(levels)) for term, levels in saved)
+
+
+def _robust_from_json(saved: dict[str, Any]) -> Robust:
+    meat = None if saved["meat"] is None else np.array(saved["meat"], float)
+    return Robust(meat, saved["clusters"])
+
+
+def _tally_to_json(tally: Tally) -> dict[str, Any]:
+    # JSON keys are text and levels need not be, so counts are lists of pairs.
+    levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
+    return vars(tally) | {"levels": levels}
+
+
+def _tally_from_json(saved: dict[str, Any]) -> Tally:
+    levels = {name: Counter(dict(weights)) for name, weights in saved["levels"].items()}
+    counters: dict[str, Any] = {
+        "levels": levels,
+        "missing_by_column": Counter(saved["missing_by_column"]),
+    }
+    return Tally(**saved | counters)
+
+
+def _summary_to_json(summary: Summary) -> dict[str, Any]:
+    pairs = summary.pairs
+    return {
+        **_plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
+        "keys": summary.keys,
+        "panel": _pair_of_lists(summary.panel),
+        "pairs": _plain({"first": pairs.first, "second": pairs.second})
+        | _pair_of_lists(pairs.values),
+        "probes": [
+            {"column": column, "vector": probe.vector.tolist(), "drift": probe.drift}
+            | _pair_of_lists(probe.product)
+            for column, probe in summary.probes.items()
+        ],
+    }
+
+
+def _summary_from_json(saved: dict[str, Any]) -> Summary:
+    dense, pairs = len(saved["shift"]), saved["pairs"]
+    size, count = dense + len(saved["keys"]), len(pairs["first"])
+    return Summary(
+        np.array(saved["shift"], float),
+        np.array(saved["exponent"], int).reshape(size),
+        np.array(saved["error"], float).reshape(size),
+        _keys_from_json(saved["keys"]),
+        _double_double(saved["panel"], size, dense),
+        Pairs(
+            np.array(pairs["first"], int),
+            np.array(pairs["second"], int).reshape(count),
+            _double_double(pairs, count),
+        ),
+        {
+            probe["column"]: Probe(
+                np.array(probe["vector"], float), _double_double(probe, size), probe["drift"]
+            )
+            for probe in saved["probes"]
+        },
+    )
+
+
+def _pair_of_lists(values: DD) -> dict[str, Any]:
+    return {"hi": values.hi.tolist(), "lo": values.lo.tolist()}
+
+
+def _double_double(saved: dict[str, Any], *shape: int) -> DD:
+    return DD(*(np.array(saved[part], float).reshape(shape) for part in ("hi", "lo")))

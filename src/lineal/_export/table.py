@@ -1,0 +1,163 @@
+"""The printed coefficient table."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from lineal._design.coding import baselines
+from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
+from lineal._inference.statistics import results
+from lineal._sources.batch import level_name
+from lineal._text import counted, listing, printable, shorten
+
+_NAME_LENGTH = 60
+_MOST_TERMS, _FIRST_TERMS = 1001, 20
+_NOTHING = "-"
+_HEADINGS = {
+    "estimate": "estimate",
+    "stderr": "std. error",
+    "t": "t",
+    "p": "p",
+    "conf_low": "95% low",
+    "conf_high": "95% high",
+}
+
+
+def format_table(fitted: Fitted) -> str:
+    found = results(fitted)
+    rows, more = coefficient_rows(found)
+    sections = [heading(fitted), chain(aligned(rows), more), footing(fitted, found)]
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections)
+
+
+def format_scores(scores: dict[str, Any]) -> str:
+    rows = [
+        [name, f"{value:,}" if name == "n" else number(value)] for name, value in scores.items()
+    ]
+    return "\n".join(aligned(rows))
+
+
+def heading(fitted: Fitted) -> Iterator[str]:
+    design, tally, penalty = fitted.design, fitted.tally, fitted.penalty
+    traits = [_solver(fitted)]
+    if not design.intercept:
+        traits.append("no intercept")
+    if design.weights:
+        traits.append(f"{design.weight_kind} weights {design.weights.name}")
+    if penalty.ridge:
+        traits.append(f"ridge {penalty.ridge:g}{' (standardized)' if penalty.standardize else ''}")
+    if isinstance(fitted, ExactFit):
+        traits.append(f"at least {int(fitted.solution.digits)} correct digits")
+    yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
+    rows = [f"{counted(tally.rows, 'row')} used"]
+    if fitted.n != tally.rows:
+        rows[0] += f" for {counted(fitted.n, 'observation')}"
+    rows.append(f"{tally.missing_rows:,} dropped for missing values")
+    if tally.zero_weight_rows:
+        rows.append(f"{tally.zero_weight_rows:,} of weight 0")
+    yield ", ".join(rows)
+
+
+def _solver(fitted: Fitted) -> str:
+    if isinstance(fitted, ConjugateFit):
+        end = fitted.conjugate
+        if end.is_dual and end.converged:
+            return "exact solver (dual system)"
+        outcome = f"{'' if end.converged else 'not '}converged to {end.tol:g}"
+        return f"CG, {outcome} in {counted(len(end.history), 'iteration')}"
+    if not isinstance(fitted, DescentFit):
+        return "exact solver"
+    descent = fitted.descent
+    outcome = "converged" if descent.converged else "not converged"
+    length = "one pass" if descent.stopped == "one pass" else counted(len(descent.history), "epoch")
+    return f"{'plain ' * descent.solver.plain}SGD, {outcome} in {length}"
+
+
+def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
+    """The cells under their headings, and a line about any terms that are left out."""
+    keys = list(_HEADINGS) if found["se"] != "none" else ["estimate"]
+    rows = [["term", *(_HEADINGS[key] for key in keys)]]
+    entries = found["coefficients"]
+    for entry in entries[:_FIRST_TERMS] if len(entries) > _MOST_TERMS else entries:
+        cells = [_cell(key, entry[key]) for key in keys]
+        if entry["estimate"] is None:
+            cells = ["aliased"] + [""] * (len(keys) - 1)
+        rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
+    more = f"… and {len(entries) - _FIRST_TERMS:,} more terms: see --json or to_dict()."
+    return rows, [more] * (len(rows) <= len(entries))
+
+
+def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
+    bases = baselines(fitted.design, fitted.levels)
+    if bases:
+        named = (f"{name} = {level_name(level)}" for name, level in bases.items())
+        yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
+    if fitted.left_out:
+        yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if curve := fitted.curve:
+        yield (
+            f"Ridge: the best of {len(curve.ridge):,} strengths on {curve.folds:,} folds, "
+            f"with a held-out mean squared error of {number(min(curve.mse), 4)}"
+        )
+    if isinstance(fitted, ExactFit):
+        yield from _inference(fitted, found)
+        return
+    if isinstance(fitted, DescentFit):
+        yield f"Learning rate {found['learning_rate']:.3g}, batch size {found['batch_size']:,}"
+    elif not fitted.penalty.ridge:
+        yield "CG gives no standard errors. They take the exact solver: see --se classical."
+        yield "If terms are dependent, these slopes have the least norm on standardised columns."
+    if found["loss"] is not None:
+        yield f"Loss {number(found['loss'])}; R² {number(found['r2'], 4)}"
+
+
+def _inference(fitted: ExactFit, found: dict[str, Any]) -> Iterator[str]:
+    if fitted.se == "cluster" and fitted.design.cluster and found["n_clusters"]:
+        yield (
+            f"Standard errors: clustered by {fitted.design.cluster.name} "
+            f"({found['n_clusters']:,} clusters, t on {fitted.df_tests:,} df)"
+        )
+    elif fitted.se.startswith("hc"):
+        yield f"Standard errors: robust ({fitted.se.upper()})"
+    shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
+    fit = f"R² {shown['r2']}, adjusted {shown['adj_r2']}"
+    if found["f"] is not None:
+        df_model = fitted.rank - fitted.design.intercept
+        test = "classical F" if fitted.robust else "F"
+        fit += f"; {test} {shown['f']} on {df_model:,} and {fitted.df_resid:,} df"
+        fit += f", p {_cell('p', found['f_p'])}"
+    yield fit
+    variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]
+    yield (
+        f"Noise: σ {shown['sigma']}; σ² {number(variance, 4)} unbiased, "
+        f"{shown['sigma2_mle']} by maximum likelihood"
+    )
+    criteria = {"Log-likelihood": found["loglik"], "AIC": found["aic"], "BIC": found["bic"]}
+    if found["loglik"] is not None:
+        yield ", ".join(
+            f"{name} {value:.2f}" for name, value in criteria.items() if value is not None
+        )
+
+
+def _cell(key: str, value: float | None) -> str:
+    if value is not None and key == "p":
+        return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
+    if value is not None and key == "t" and abs(value) < 1e5:
+        return f"{value:.2f}"
+    return number(value, 6 if key == "estimate" else 4)
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    if value is None:
+        return _NOTHING
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e8 else f"{value:.{digits}g}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        yield "  ".join([name + " " * (widths[0] - cell_len(name)), *padded]).rstrip()

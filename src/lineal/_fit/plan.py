@@ -1,0 +1,136 @@
+"""A fit's shape, and the plan for it."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+from lineal._data.passes import Passes
+from lineal._data.screen import complete_rows, tally_used
+from lineal._design.block import with_derived
+from lineal._design.coding import terms_so_far
+from lineal._design.tally import Tally
+from lineal._errors import OptionError
+from lineal._fit.options import FitOptions
+from lineal._fit.planner import choose
+from lineal._fit.prepare import prepare
+from lineal._machine import usable_cores, usable_memory
+from lineal._planner.costs import Shape, costs
+from lineal._solvers.work import Work, measured
+
+# What a pipe is taken to hold, and how far a plan reads to count levels.
+_ASSUMED_ROWS = 1_000_000
+# Reading a byte of a file costs about this many scattered values.
+_FILE_BYTE = 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The solver that `fit` would use, and what each one would cost on this machine."""
+
+    solver: str
+    reason: str
+    rows: int
+    terms: int
+    memory: float | None
+    estimates: dict[str, dict[str, Any]]
+    notes: list[str]
+
+
+def shape_of(passes: Passes, options: FitOptions) -> Shape:
+    """Before any level is known, so `terms` is a lower bound."""
+    source, design = passes.source, passes.design
+    is_sparse = source.is_sparse and bool(design.whole_width)
+    dense = 0 if is_sparse else design.whole_width or len(design.dense_terms)
+    is_file = source.size is not None and source.size != source.rows
+    shape = Shape(
+        rows=source.rows or _ASSUMED_ROWS,
+        terms=design.width,
+        dense=dense,
+        entries=source.row_entries if is_sparse else len(design.coded_terms),
+        is_coded=bool(design.coded_terms),
+        is_table=source.matrix_width is None or bool(design.coded_terms),
+        reading=Work(scattered=_FILE_BYTE * (source.size or 0) * is_file),
+        is_spread=source.is_spread,
+    )
+    return _with_options(shape, options, source.repeatable)
+
+
+def plan_fit(
+    data: Any, target: Any, sizes: tuple[Any, Any, Any], memory: float | None, options: FitOptions
+) -> Plan:
+    """For data, or else for `sizes`: rows, terms and nonzeros."""
+    if data is None:
+        if not (target is None and options.features is None and options.formula is None):
+            raise OptionError("A target, features or a formula need data. A shape has only terms.")
+        return _plan_for_shape(*sizes, options, memory)
+    if any(size is not None for size in sizes):
+        raise OptionError("A plan is for data or for rows and terms, not for both.")
+    return _plan_for_data(data, target, options, memory)
+
+
+def _plan_for_data(data: Any, target: Any, options: FitOptions, memory: float | None) -> Plan:
+    passes, _ = prepare(data, target, options)
+    shape, source, design, notes = shape_of(passes, options), passes.source, passes.design, []
+    if source.rows is None:
+        notes.append(f"The rows cannot be counted in advance. This assumes {_ASSUMED_ROWS:,}.")
+    if design.categories:
+        tally = Tally()
+        parts = source.parts(design.fields, passes.executor.threads)
+        for batch in (batch for part in parts for batch in part.batches()):
+            batch = with_derived([design.target, *design.derived], batch)
+            tally += tally_used(design, complete_rows(design, batch, refuse_missing=False)[0])
+            if tally.rows >= _ASSUMED_ROWS:
+                notes.append(f"Levels were counted in the first {tally.rows:,} rows.")
+                break
+        shape = replace(shape, terms=terms_so_far(design, tally))
+    return _plan(shape, options, memory, notes)
+
+
+def _plan_for_shape(
+    rows: Any, terms: Any, nonzeros: Any, options: FitOptions, memory: float | None
+) -> Plan:
+    if rows is None or terms is None:
+        raise OptionError("A plan needs data, or both rows and terms.")
+    rows, terms = _count("rows", rows), _count("terms", terms)
+    shape = Shape(rows, terms, terms)
+    if nonzeros is not None:
+        if _count("nonzeros", nonzeros) > rows * terms:
+            raise OptionError("nonzeros is more than rows times terms.")
+        shape = Shape(rows, terms, 0, nonzeros / rows)
+    return _plan(_with_options(shape, options, repeatable=True), options, memory, [])
+
+
+def _count(name: str, value: Any) -> int:
+    if not isinstance(value, Real) or not 1 <= float(value) < 1e30:
+        raise OptionError(f"{name} must be a number from 1 up, not {value!r}.")
+    return int(float(value))
+
+
+def _with_options(shape: Shape, options: FitOptions, repeatable: bool) -> Shape:
+    return replace(
+        shape,
+        has_ridge=options.has_ridge,
+        folds=int(options.folds) if options.search else 0,
+        is_precise=options.exact.precision == "high" or not repeatable,
+    )
+
+
+def _plan(shape: Shape, options: FitOptions, memory: float | None, notes: list[str]) -> Plan:
+    budget = usable_memory() if memory is None else _count("memory", memory)
+    choice = choose(shape, budget, options.solver_name, options.errors_wish)
+    rates = measured(min(_count("threads", options.threads or usable_cores()), usable_cores()))
+    estimates = {
+        name: {
+            "complexity": cost.complexity,
+            "operations": float(cost.operations),
+            "memory": float(cost.memory),
+            "fits": cost.memory <= budget,
+            "seconds": cost.work.seconds(rates),
+            "passes": cost.passes,
+            "seconds_per_pass": (cost.each_pass or cost.work).seconds(rates),
+        }
+        for name, cost in costs(shape).items()
+    }
+    known = budget if math.isfinite(budget) else None
+    return Plan(*choice, int(shape.rows), shape.terms, known, estimates, notes)

@@ -1,0 +1,174 @@
+"""One pass that collects all that the plots show of the rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._data.screen import usable_rows
+from lineal._design.block import with_derived
+from lineal._design.design import Design
+from lineal._engines.progress import executor_for
+from lineal._engines.threads import reduce_pairwise
+from lineal._errors import InputError
+from lineal._fit.predict import NewData, open_for
+from lineal._fitted import ExactFit, Fitted
+from lineal._inference.bins import Grid, Quantiles
+from lineal._inference.predictor import Gaps, Predictor
+from lineal._inference.rows import RowStatistics
+from lineal._inference.scores import Scores
+from lineal._inference.statistics import results
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Level, Part, batch_rows
+
+_LISTED_ROWS, _LISTED_COLUMNS = 10, 3
+# Leverage costs O(m²) a row and a new factorisation.
+_LEVERAGE_TERMS = 2000
+
+
+class Notable(NamedTuple):
+    # Cook's distance or, where there is none, the size of the weighted residual.
+    influence: float
+    # Among all the rows of the data, from 0.
+    row: int
+    actual: float
+    predicted: float
+    leverage: float
+    cells: dict[Field, Level]
+
+
+@dataclass(frozen=True)
+class Plotted:
+    scores: Scores
+    actual: Grid
+    residual: Grid
+    # Of the residuals times √w, and standardised if there is leverage.
+    quantiles: Quantiles
+
+    def __add__(self, other: Plotted) -> Plotted:
+        return Plotted(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int = 0
+    plotted: Plotted | None = None
+    notable: tuple[Notable, ...] = ()
+    gaps: Gaps = field(default_factory=Gaps)
+
+    def __add__(self, later: Survey) -> Survey:
+        moved = (found._replace(row=self.rows + found.row) for found in later.notable)
+        notable = sorted([*self.notable, *moved], key=lambda found: -found.influence)
+        plotted = reduce_pairwise(filter(None, (self.plotted, later.plotted)), add)
+        return Survey(
+            self.rows + later.rows, plotted, tuple(notable[:_LISTED_ROWS]), self.gaps + later.gaps
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.gaps.warnings("not plotted", "blank")
+
+
+def is_of_fitted_rows(survey: Survey, fitted: Fitted) -> bool:
+    """As far as their count, weight and mean squared error tell."""
+    assert survey.plotted
+    scores, tally, variance = survey.plotted.scores, fitted.tally, results(fitted)["sigma2_mle"]
+    rmse = scores.rmse if variance is None else math.sqrt(variance * fitted.n / tally.weight)
+    rounding = 1e-9 * (scores.spread + abs(scores.mean))
+    is_as_far = math.isclose(scores.rmse, rmse, rel_tol=1e-5, abs_tol=rounding)
+    return scores.rows == tally.rows and math.isclose(scores.weight, tally.weight) and is_as_far
+
+
+def has_leverage(fitted: Fitted) -> bool:
+    if not isinstance(fitted, ExactFit) or fitted.penalty.ridge or fitted.rank > _LEVERAGE_TERMS:
+        return False
+    return bool(fitted.df_resid and fitted.solution.residual_norm)
+
+
+def survey_rows(fitted: Fitted, new: NewData) -> Survey:
+    source, design = open_for(fitted.design, new)
+    executor = executor_for(source, "Plotting", new.threads, new.progress)
+    statistics = RowStatistics(fitted) if has_leverage(fitted) else None
+    work = partial(_survey_part, Predictor(fitted, "blank"), statistics, design)
+    parts = source.parts(design.fields, executor.threads)
+    survey: Survey | None = executor.map_reduce(parts, work, add)
+    if survey is None or survey.plotted is None:
+        spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
+        causes = survey.warnings if survey else spent
+        raise InputError(" ".join([f"{source.name} has no rows to plot.", *causes]))
+    if fitted.design.weights and not design.weights:
+        note = "The fit had weights and these rows have none, so influence is off. Give weights."
+        survey = replace(survey, gaps=survey.gaps + Gaps(notes=(note,)))
+    return survey
+
+
+def _survey_part(
+    predictor: Predictor, statistics: RowStatistics | None, design: Design, part: Part
+) -> Survey:
+    length = batch_rows(1 if design.whole_width else design.width)
+    pieces = (piece for batch in part.batches() for piece in batch.split(length))
+    surveys = (_survey_batch(predictor, statistics, design, piece) for piece in pieces)
+    return reduce_pairwise(surveys, add) or Survey()
+
+
+def _survey_batch(
+    predictor: Predictor, statistics: RowStatistics | None, design: Design, whole: Batch
+) -> Survey:
+    batch = with_derived([design.target, *design.derived], whole)
+    usable, dropped = usable_rows(design, batch, refuse_missing=False)
+    rows = np.flatnonzero(usable)
+    batch = batch if usable.all() else batch.take(rows)
+    predicted, gaps = predictor(batch)
+    gaps += Gaps(dropped.missing_rows, dropped.missing_by_column)
+    actual = np.asarray(batch[design.target.field], np.float64)
+    if len(known := np.flatnonzero(np.isfinite(actual - predicted))) < batch.rows:
+        batch, rows = batch.take(known), rows[known]
+        predicted, actual = predicted[known], actual[known]
+    if not batch.rows:
+        return Survey(whole.rows, gaps=gaps)
+
+    weights = np.asarray(batch[design.weights], float) if design.weights else np.ones(batch.rows)
+    frequencies = weights if design.weight_kind == "frequency" else None
+    residual = actual - predicted
+    scaled = residual * np.sqrt(weights) if frequencies is None else residual
+    influence, leverage = np.abs(scaled), np.full(batch.rows, math.nan)
+    if statistics:
+        _, leverage, scaled, _, influence = statistics.diagnostics(
+            design, batch, np.arange(batch.rows)
+        )
+    defined = np.flatnonzero(np.isfinite(influence))
+    count = min(_LISTED_ROWS, len(defined))
+    most = defined[np.sort(np.argpartition(-influence[defined], count - 1)[:count])]
+    notable = (
+        Notable(
+            influence[at],
+            int(rows[at]),
+            actual[at],
+            predicted[at],
+            leverage[at],
+            _cells(design, batch, at),
+        )
+        for at in most
+    )
+    plotted = Plotted(
+        Scores.of(actual, predicted, weights),
+        Grid.of(actual, predicted),
+        Grid.of(predicted, residual),
+        Quantiles.of(scaled[defined], None if frequencies is None else frequencies[defined]),
+    )
+    return Survey() + Survey(whole.rows, plotted, tuple(notable), gaps)
+
+
+def _cells(design: Design, batch: Batch, row: int) -> dict[Field, Level]:
+    """A few values to know the row by."""
+    shown = () if design.whole_width else design.predictor_fields[:_LISTED_COLUMNS]
+    return {
+        column: batch[column].levels[batch[column].codes[row]]
+        if column.kind in CATEGORY_KINDS
+        else float(batch[column][row])
+        for column in shown
+    }

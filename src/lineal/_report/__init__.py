@@ -1,1 +1,0 @@
-"""Models as people read them."""

@@ -1,1 +1,0 @@
-"""The orchestrator: picks the executor and drives the passes over the data."""

@@ -1,0 +1,75 @@
+"""The two ways down, each as an endless run of epochs."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._data.rows import Rows
+from lineal._kernels.doubledouble import Floats
+from lineal._solvers.descent.loss import WILD, Objective, Step
+
+_DIRECTIONS_KEPT = 30
+# Updating the loss and gradient along a line cancels digits: after such a fall, measure again.
+_TRUSTED_FALL = 1e-5
+
+
+class Point(NamedTuple):
+    """In standardised coordinates, with `beta` the same point in the data's units."""
+
+    theta: Floats
+    beta: Floats
+    loss: float
+    gradient: Floats
+
+
+def plain_epochs(
+    raw: Objective,
+    standard: Objective,
+    order: Callable[[], Iterable[Rows]],
+    step: Step,
+    beta: Floats,
+) -> Iterator[Point]:
+    while True:
+        beta = beta.copy()
+        raw.descend(order(), step, beta, np.zeros(len(beta)))
+        theta = standard.coordinates.to_theta(beta)
+        yield Point(theta, beta, *standard.evaluate(theta))
+
+
+def accelerated_epochs(
+    objective: Objective, order: Callable[[], Iterable[Rows]], step: Step, theta: Floats
+) -> Iterator[Point]:
+    """Averaged SGD for one epoch, then SVRG as the preconditioner of conjugate directions.
+
+    SGD alone crawls along small eigenvalues, such as that of a year beside its square. So each
+    epoch only proposes a direction. That is made conjugate to the earlier ones, and followed
+    exactly as far as the loss falls.
+    """
+    to_beta = objective.coordinates.to_beta
+    objective.descend(order(), step, theta.copy(), theta)
+    loss, gradient = objective.evaluate(theta)
+    measured = loss
+    earlier: deque[tuple[Floats, Floats]] = deque(maxlen=_DIRECTIONS_KEPT)
+    while True:
+        yield Point(theta, to_beta(theta), loss, gradient)
+        direction = np.zeros(len(theta))
+        objective.descend(order(), step, direction.copy(), direction, anchor_gradient=gradient)
+        for previous, image in earlier:
+            direction -= (direction @ image) * previous
+        half_curvature, image = objective.evaluate(direction, target_share=0.0)
+        if not half_curvature <= WILD**2 * loss + 1e-300:
+            yield Point(theta, to_beta(theta), np.inf, gradient)
+        if half_curvature <= 1e-17 * (direction @ direction):
+            earlier.clear()
+            continue
+        length = np.sqrt(2 * half_curvature)
+        direction, image = direction / length, image / length
+        earlier.append((direction, image))
+        distance = -float(gradient @ direction)
+        theta, gradient = theta + distance * direction, gradient + distance * image
+        loss -= distance**2 / 2
+        if loss < _TRUSTED_FALL * measured:
+            loss, gradient = objective.evaluate(theta)
+            measured = loss

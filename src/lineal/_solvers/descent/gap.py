@@ -1,0 +1,105 @@
+"""A bound on the gap to the best loss. A loss that has stopped falling is no such evidence."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from lineal._data.moments import Coordinates
+from lineal._data.rows import Rows
+from lineal._kernels.doubledouble import Floats
+from lineal._solvers.descent.epochs import Point
+from lineal._solvers.descent.loss import Objective
+from lineal._summary.cholesky import RANK_TOLERANCE
+
+_MAX_COLUMNS = 2000
+# Flatter than this, a direction is lost in the rounding of float64 cross-products.
+_LEAST_CURVATURE = 1e-16
+# Flatter than this, the exact solver calls a column aliased.
+_ALIASED_CURVATURE = RANK_TOLERANCE**2
+# In multiply-adds for a subset's cross-products: what is always affordable, and what never is.
+_CHEAP, _DEAR = 2e9, 4e11
+_TRIES_PER_SUBSET = 3
+_TILE_ROWS = 4096
+
+
+class GapBound:
+    """The gap is gᵀH⁻¹g/2. Any subset S of the rows has SᵀWS/W ≤ H, which bounds it from above.
+
+    With too many columns for that, only the penalty bounds H from below.
+    """
+
+    def __init__(self, objective: Objective, all_rows: bool = False) -> None:
+        self._objective = objective
+        rows, size = objective.moments.rows, len(objective.coordinates.scale)
+        self._least_stride = 1 if all_rows else math.ceil(rows * size**2 / _DEAR)
+        stride = min(math.ceil(rows * size**2 / _CHEAP), size // 20, rows // (20 * size))
+        self._stride = 1 if all_rows else max(stride, 1)
+        self._whiteners: list[Floats] = []
+        self._tries = 0
+
+    def is_within(self, point: Point, allowed: float) -> bool:
+        gradient = point.gradient
+        is_wide = len(gradient) > _MAX_COLUMNS
+        floor = self._penalty_floor(_LEAST_CURVATURE if is_wide else _ALIASED_CURVATURE)
+        if np.sum(gradient**2 / floor) <= 2 * allowed:
+            return True
+        # No curvature exceeds H's trace, which is at most the number of columns.
+        if is_wide or gradient @ gradient > 2 * allowed * len(gradient):
+            return False
+        self._tries += 1
+        if self._tries % _TRIES_PER_SUBSET == 0 and self._stride > self._least_stride:
+            self._stride, self._whiteners = max(self._stride // 4, self._least_stride), []
+        self._whiteners = self._whiteners or self._whiten()
+        coarse, *finer = self._whiteners
+        if np.sum((coarse @ gradient) ** 2) > 2 * allowed:
+            return False
+        for fine in finer:
+            # A gradient that was updated along lines has too much rounding for this.
+            gradient = self._objective.evaluate(point.theta)[1]
+            return bool(np.sum((fine @ gradient) ** 2) <= 2 * allowed)
+        return True
+
+    def _penalty_floor(self, least: float) -> Floats:
+        """A diagonal below H. Half of each penalty pays for the intercept's coupling."""
+        moments, coordinates = self._objective.moments, self._objective.coordinates
+        floor = coordinates.penalty / 2 + least
+        means = ((moments.mean - coordinates.centre)[:-1] * coordinates.scale)[1:]
+        # The least of (s·b + μ·θ)² + Σ penalty·θ²/2 over θ, for b = 1.
+        floor[0] = coordinates.scale[0] ** 2 / (1 + np.sum(means**2 / floor[1:])) + least
+        return floor
+
+    def _whiten(self) -> list[Floats]:
+        """B with BᵀB ≥ H⁻¹. Directions too flat to measure at once get a second, closer look."""
+        values, coarse = _inverse_root(self._curvature(None), _LEAST_CURVATURE)
+        if (values < 1e-13).sum() <= (self._objective.coordinates.scale == 0).sum():
+            return [coarse]
+        fine = _inverse_root(self._curvature(coarse), _ALIASED_CURVATURE / _LEAST_CURVATURE)[1]
+        return [coarse, fine @ coarse]
+
+    def _curvature(self, basis: Floats | None) -> Floats:
+        objective = self._objective
+        matrix = np.diag(objective.coordinates.penalty)
+        matrix = matrix if basis is None else basis @ matrix @ basis.T
+        stride = max(self._stride, self._least_stride)
+        return matrix + objective.mean_of(partial(_products, objective.coordinates, basis, stride))
+
+
+def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
+    values, vectors = np.linalg.eigh(matrix)
+    curvature = np.maximum(values - 1e-15 * values[-1], 0) + least
+    return values, (vectors / np.sqrt(curvature)).T
+
+
+def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Rows) -> Floats:
+    from lineal._kernels.compiled_descent import fill_weighted
+
+    size, subset = len(coordinates.scale), rows.used[::stride]
+    total = np.zeros((size, size))
+    for start in range(0, len(subset), _TILE_ROWS):
+        used = subset[start : start + _TILE_ROWS].copy()
+        tile = np.zeros((len(used), size))
+        fill_weighted(rows.arrays, used, coordinates.centre, coordinates.scale, tile)
+        tile = tile if basis is None else tile @ basis.T
+        total += tile.T @ tile
+    return total

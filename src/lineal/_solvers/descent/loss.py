@@ -1,0 +1,186 @@
+"""The loss over some rows: its value, its gradient, and steps down it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._data.moments import Coordinates, Moments
+from lineal._data.rows import MANY_ROWS, Rows
+from lineal._engines.threads import Executor
+from lineal._errors import LinealError
+from lineal._kernels.doubledouble import Floats
+from lineal._solvers.sgd import SGD
+
+_SAMPLE_ROWS = 2048
+_POWER_STEPS = 8
+_BATCH_ROWS = 32
+# Steps in an epoch.
+_LEAST_STEPS, _AMPLE_STEPS = 256, 30_000
+# A loss this many times that of predicting nothing is no slow start.
+WILD = 1e4
+
+
+class DivergenceError(LinealError):
+    """The learning rate is too large for the data."""
+
+
+class Step(NamedTuple):
+    rate: float
+    batch: int
+    # The rate that the data suggests.
+    safe_rate: float
+    is_capped: bool
+
+    def diverged(self, epoch: int) -> DivergenceError:
+        lower = min(self.safe_rate, self.rate / 10)
+        automatic = "" if self.rate == self.safe_rate else "auto, or "
+        return DivergenceError(
+            f"SGD diverged in epoch {epoch:,} (learning rate {self.rate:g}, batch size "
+            f"{self.batch:,}). Try --learning-rate {automatic}{lower:.2g}."
+        )
+
+
+@dataclass(frozen=True)
+class Objective:
+    windows: Callable[[], Iterable[Rows]]
+    moments: Moments
+    coordinates: Coordinates
+    executor: Executor
+
+    def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
+        """L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
+        centre, scale, penalty = vars(self.coordinates).values()
+        total = self.mean_of(partial(_sums, centre, theta * scale, target_share))
+        return float(total[-1] + penalty @ theta**2) / 2, total[:-1] * scale + penalty * theta
+
+    def mean_of(self, work: Callable[[Rows], Floats]) -> Floats:
+        """The sum of `work` over all the rows, divided by their weight."""
+        size = len(self.coordinates.scale)
+        sums = (self.executor.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
+        return np.asarray(sum(part for part in sums if part is not None) / self.moments.weight)
+
+    def choose_step(self, solver: SGD, rows: Rows) -> Step:
+        """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""
+        sample = rows.sampled(_SAMPLE_ROWS)
+        per_weight = self.moments.rows / self.moments.weight
+        centre, scale = self.coordinates.centre, self.coordinates.scale
+        vector = np.cos(np.arange(len(scale))) + 1.0
+        for _ in range(min(_POWER_STEPS, sample.size + 1)):
+            sums = _sums(centre, scale * vector / (np.linalg.norm(vector) or 1), 0.0, sample)
+            vector = sums[:-1] * scale * (per_weight / sample.size)
+        radius = float(np.nan_to_num(per_weight * _radius(self.coordinates, sample)))
+        top = float(np.nan_to_num(np.linalg.norm(vector)))
+        batch = self._batch(solver, radius / (top or 1))
+        curvature = (radius + (batch - 1) * top) / batch
+        if solver.plain:
+            # Nothing caps a step here, so it must bear an outlier that the sample has missed.
+            peak = (self.moments.peak[:-1] * scale**2).max()
+            curvature = max(curvature, per_weight * peak / batch / 2)
+        safe_rate = 0.5 / float(curvature + self.coordinates.penalty.max() or 1)
+        if solver.learning_rate == "auto":
+            return Step(safe_rate, batch, safe_rate, is_capped=not solver.plain)
+        return Step(solver.learning_rate, batch, safe_rate, is_capped=False)
+
+    def _batch(self, solver: SGD, critical: float) -> int:
+        """Beyond R²/λ rows a batch allows no longer step, so only ample rows can afford more."""
+        rows = self.moments.rows
+        if solver.batch_size != "auto":
+            return rows if solver.batch_size == "full" else min(solver.batch_size, rows)
+        affordable = min(max(critical, rows / _AMPLE_STEPS), rows / _LEAST_STEPS)
+        return min(_BATCH_ROWS, rows if solver.plain else max(int(affordable), 1))
+
+    def descend(
+        self,
+        windows: Iterable[Rows],
+        step: Step,
+        theta: Floats,
+        average: Floats,
+        seen: int = 0,
+        anchor_gradient: Floats | None = None,
+    ) -> None:
+        """One pass, which moves `theta` and `average` in place.
+
+        With `anchor_gradient` it is SVRG: θ is then a displacement d from the anchor, and a batch's
+        gradient is its own H·d plus the anchor's full gradient, so its noise shrinks with d.
+        """
+        if step.batch == self.moments.rows > _SAMPLE_ROWS:
+            # The one batch may span windows.
+            gradient = self.evaluate(theta, float(anchor_gradient is None))[1]
+            theta -= step.rate * (
+                gradient if anchor_gradient is None else gradient + anchor_gradient
+            )
+            average[:] = theta
+            return
+        for rows in windows:
+            chains = _chains(rows) if step.is_capped else [rows]
+            run = partial(
+                _descend, self, step, anchor_gradient, seen // len(chains), theta, average
+            )
+            ends = list(self.executor.map(chains, run))
+            theta[:], average[:] = np.mean(ends, axis=0) if len(ends) > 1 else ends[0]
+            seen += rows.size
+
+
+def _chains(rows: Rows) -> list[Rows]:
+    """Two descents on alternate rows, averaged, are as good as one on all when rows are plenty."""
+    if rows.size < max(MANY_ROWS, 1000 * rows.dense.shape[1]):
+        return [rows]
+    return [rows.using(rows.used[0::2]), rows.using(rows.used[1::2])]
+
+
+def _descend(
+    objective: Objective,
+    step: Step,
+    anchor_gradient: Floats | None,
+    seen: int,
+    theta: Floats,
+    average: Floats,
+    rows: Rows,
+) -> tuple[Floats, Floats]:
+    from lineal._kernels.compiled_descent import descend
+
+    centre, scale, penalty = vars(objective.coordinates).values()
+    theta, average, edge = theta.copy(), average.copy(), rows.dense.shape[1] + 1
+    # Averaging sweeps all the columns, so it waits until more entries than that have gone by.
+    period = 8 * len(theta) / (step.batch * (edge + rows.entries_per_row))
+    settings = (
+        step.rate,
+        step.batch,
+        max(int(period), 1),
+        seen,
+        float(anchor_gradient is None),
+        objective.moments.rows / objective.moments.weight,
+        step.is_capped,
+        bool(anchor_gradient is not None or penalty.any()),
+    )
+    drift = np.zeros(len(theta)) if anchor_gradient is None else anchor_gradient
+    lazy = penalty, drift, np.zeros(len(theta), np.int64)
+    scratch = np.zeros(edge), np.zeros(edge), np.zeros(step.batch)
+    descend(rows.arrays, rows.used, centre, scale, settings, lazy, theta, average, scratch)
+    return theta, average
+
+
+def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Rows) -> Floats:
+    """Σw·r·(x − centre), followed by Σw·r²."""
+    from lineal._kernels.compiled_descent import add_gradient, add_gradient_by_columns
+
+    sums = np.zeros(len(slopes) + 1)
+    arguments = rows.arrays, rows.used, centre, slopes, target_share, sums
+    if rows.dense.size and abs(rows.dense.strides[0]) < abs(rows.dense.strides[1]):
+        sums[-1] = add_gradient_by_columns(*arguments, np.empty(512))
+    else:
+        sums[-1] = add_gradient(*arguments)
+    return sums
+
+
+def _radius(coordinates: Coordinates, rows: Rows) -> float:
+    """Σ(w‖z‖²)² / Σw‖z‖²"""
+    from lineal._kernels.compiled_descent import sum_norms
+
+    z = np.empty(rows.dense.shape[1] + 1)
+    norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale, z)
+    return squares / (norms or 1)

@@ -1,0 +1,138 @@
+"""Gradient descent on rows that can be passed over again and again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+
+from lineal._data.moments import Coordinates, Moments
+from lineal._data.resident import Dataset
+from lineal._data.rows import Rows
+from lineal._engines.threads import Executor
+from lineal._kernels.doubledouble import Floats
+from lineal._solvers.descent.epochs import Point, accelerated_epochs, plain_epochs
+from lineal._solvers.descent.gap import GapBound
+from lineal._solvers.descent.loss import WILD, Objective
+from lineal._solvers.descent.state import Descent, Epoch
+from lineal._solvers.sgd import SGD
+from lineal._summary.system import Penalty
+
+TOLERANCE = 1e-3
+# Fewer rows than this are repeated, since an epoch's direction needs enough steps to be good.
+_EPOCH_ROWS = 2048
+_PATIENCE = 5
+
+
+def solve_by_descent(
+    solver: SGD,
+    data: Dataset,
+    penalty: Penalty,
+    seed: int,
+    executor: Executor,
+    report: Callable[[Epoch], None],
+    stops_early: bool = True,
+) -> Descent:
+    moments, windows = data.training.moments, data.training.windows
+    standard = Objective(
+        windows, moments, Coordinates.standard(moments, data.roles, penalty), executor
+    )
+    raw = replace(standard, coordinates=Coordinates.raw(moments, data.roles, penalty))
+    stepping = raw if solver.plain else standard
+    step = stepping.choose_step(solver, next(windows()))
+    rng = np.random.default_rng([seed, 1])
+    start = starting_point(solver, stepping.coordinates, moments, rng)
+
+    def order() -> Iterator[Rows]:
+        repeats = 1 if solver.plain else -(-_EPOCH_ROWS // moments.rows)
+        passes = [
+            windows(rng if solver.shuffle else None, not solver.plain) for _ in range(repeats)
+        ]
+        if repeats == 1 or windows.whole is None:
+            return chain.from_iterable(passes)
+        return iter([windows.whole.using(np.concatenate([next(p).used for p in passes]))])
+
+    if solver.plain:
+        points = plain_epochs(raw, standard, order, step, start)
+        scale = standard.evaluate(standard.coordinates.to_theta(start))[0]
+    else:
+        points, scale = accelerated_epochs(standard, order, step, start), 0.0
+    wild = WILD * max(
+        scale, moments.variance[-1] + (moments.mean[-1] - standard.coordinates.centre[-1]) ** 2
+    )
+
+    evidence = GapBound(standard)
+    tolerance = TOLERANCE if solver.tol == "auto" else solver.tol
+
+    def has_converged(point: Point, tolerance: float) -> bool:
+        best = max(point.loss / (1 + tolerance), 1e-12 * moments.variance[-1])
+        return evidence.is_within(point, tolerance * best)
+
+    history: list[Epoch] = []
+    best, best_epoch, stopped = None, 0, "epochs"
+    checks_each = not (solver.plain and solver.tol == "auto")
+    for number, point in enumerate(islice(points, _most_epochs(solver, data)), start=1):
+        if not point.loss <= wild + 1e-300:
+            raise step.diverged(number)
+        history.append(Epoch(number, point.loss, _validation_loss(data, standard, point.beta)))
+        report(history[-1])
+        score, record = history[-1].validation_loss, history[best_epoch - 1].validation_loss
+        if not stops_early or score is None or record is None or score <= record:
+            best, best_epoch = point, number
+        if checks_each and has_converged(point, tolerance):
+            stopped = "tol"
+            break
+        if number - best_epoch >= _PATIENCE:
+            break
+    assert best is not None
+    # A loose tolerance is a reason to stop, but not the promise that `converged` makes.
+    is_last = best_epoch == len(history)
+    converged = (stopped == "tol" and is_last and tolerance <= TOLERANCE) or has_converged(
+        best, TOLERANCE
+    )
+    cause = stopped if is_last else "validation"
+    if solver.plain and best.loss > 2 * scale > 0:
+        cause = "rising"
+    squared_error = max(2 * best.loss - float(raw.coordinates.penalty @ best.beta**2), 0.0)
+    return Descent(
+        solver,
+        seed,
+        data.keys,
+        moments,
+        best.beta,
+        best.beta,
+        step.rate,
+        step.batch,
+        tuple(history),
+        converged,
+        best.loss,
+        squared_error,
+        None if converged else cause,
+    )
+
+
+def starting_point(
+    solver: SGD, coordinates: Coordinates, moments: Moments, rng: np.random.Generator
+) -> Floats:
+    size = len(coordinates.scale)
+    if solver.init == "zeros":
+        return np.zeros(size)
+    spread = 1.0 if solver.plain else np.sqrt(moments.variance[-1] / size)
+    return rng.normal(0, 0.01, size) * spread * (coordinates.scale > 0)
+
+
+def _most_epochs(solver: SGD, data: Dataset) -> int:
+    if solver.epochs != "auto":
+        return solver.epochs
+    return 100 if solver.plain or data.training.moments.rows > 100_000 else 1000
+
+
+def _validation_loss(data: Dataset, standard: Objective, beta: Floats) -> float | None:
+    """Without the penalty, so that strengths of ridge can be compared."""
+    if data.validation is None:
+        return None
+    coordinates = replace(standard.coordinates, penalty=np.zeros(len(beta)))
+    held_out = Objective(
+        data.validation.windows, data.validation.moments, coordinates, standard.executor
+    )
+    return held_out.evaluate(coordinates.to_theta(beta))[0]

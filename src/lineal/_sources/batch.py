@@ -1,0 +1,151 @@
+"""Rows on their way from a source: fields, batches and parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lineal._kernels.doubledouble import Integers, Mask
+
+if TYPE_CHECKING:
+    from lineal._sources.cells import Notation
+
+
+Level: TypeAlias = str | bool | int | float
+Numbers: TypeAlias = NDArray[Any]
+
+# "number" and "date" (days since 1970) are read as Numbers, NaN where missing. "text", "boolean"
+# and "code" (a number that names a category) are read as Coded. "raw" is passed on as Arrow data.
+# "derived" is not read, but computed from other fields.
+Kind: TypeAlias = Literal["number", "date", "text", "boolean", "code", "raw", "derived", "matrix"]
+CATEGORY_KINDS = ("text", "boolean", "code")
+
+
+class Field(NamedTuple):
+    """A column, and how to read it."""
+
+    name: str
+    kind: Kind
+
+
+# All the columns of a matrix as one field, which a sparse one can give without becoming dense.
+WHOLE_MATRIX = Field("X", "matrix")
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Positions in `levels`, -1 where missing. Some levels may be unused."""
+
+    codes: Integers
+    levels: Sequence[Level]
+
+    def __getitem__(self, rows: Any) -> Coded:
+        return Coded(self.codes[rows], self.levels)
+
+
+def recode(
+    positions: Integers, levels: Sequence[Level | None], codes: dict[Level, int]
+) -> Integers:
+    """Positions in `levels` as codes from `codes`, which gains the new levels. None is missing."""
+    lookup = [-1 if level is None else codes.setdefault(level, len(codes)) for level in levels]
+    return np.array([*lookup, -1], dtype=np.int32)[positions]
+
+
+class Place(Protocol):
+    """Names a row of a batch for a message."""
+
+    def __call__(self, row: int, /) -> str: ...
+
+
+@dataclass(frozen=True)
+class RowPlace:
+    source: str
+    first: int
+    # Python counts from 0, and people count a file's rows from 1.
+    origin: int = 0
+
+    def __call__(self, row: int) -> str:
+        return f"{self.source}, row {self.origin + self.first + row:,}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: int
+    columns: Mapping[Field, Any]
+    place: Place
+    # Fields that lie side by side in one array stay there, so kernels can read them in place.
+    matrix: Numbers | None = None
+    matrix_columns: Mapping[Field, int] = field(default_factory=dict)
+    # A file's rows with nothing in them: no data, and not missing data either.
+    blank: Mask | None = None
+    # Where the rows come from, if that kind of source may end in a row of totals.
+    sheet: str | None = None
+    notes: tuple[str, ...] = ()
+    # How "raw" columns write their numbers, if they are the text of a file.
+    notation: Notation | None = None
+
+    def __getitem__(self, column: Field) -> Any:
+        if self.matrix is not None and column in self.matrix_columns:
+            return self.matrix[:, self.matrix_columns[column]]
+        return self.columns[column]
+
+    def take(self, rows: slice | Integers) -> Batch:
+        positions = range(self.rows)[rows] if isinstance(rows, slice) else rows
+        return replace(
+            self,
+            rows=len(positions),
+            columns={column: values[rows] for column, values in self.columns.items()},
+            place=lambda row: self.place(int(positions[row])),
+            matrix=None if self.matrix is None else self.matrix[rows],
+            blank=None if self.blank is None else self.blank[rows],
+        )
+
+    def split(self, rows: int) -> Iterator[Batch]:
+        for start in range(0, self.rows, rows):
+            yield self.take(slice(start, start + rows))
+
+
+@dataclass(frozen=True)
+class Part:
+    """A share of a source that one worker reads alone."""
+
+    batches: Callable[[], Iterator[Batch]]
+    # In the unit of `Source.size`.
+    size: int
+    # None where only reading tells.
+    rows: int | None = None
+    # What stands in for `rows` in a text file.
+    lines: int = 0
+
+
+def level_name(level: object) -> str:
+    if isinstance(level, bool):
+        return "TRUE" if level else "FALSE"
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+def joined_notes(first: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]:
+    """Each note once, and no more of them than anyone would read."""
+    return tuple(dict.fromkeys(first + later))[:100]
+
+
+def row_ranges(rows: int, longest: int, shortest: int, threads: int) -> list[range]:
+    """Equal ranges, the same number for each thread unless that makes them too short."""
+    count = -(-rows // longest)
+    count = max(count, min(-(-count // threads) * threads, rows // shortest))
+    edges = np.linspace(0, rows, count + 1).astype(int).tolist()
+    return [range(edges[i], edges[i + 1]) for i in range(count)]
+
+
+def batch_rows(width: int) -> int:
+    """Rows for a copied batch: about 8 MB, but enough to outweigh merging m × m sums."""
+    return max(4096, min(2**17, 2**20 // max(width, 1)))
+
+
+def longest_view(width: int) -> int:
+    """Rows for a batch that is not copied: so many that merging its sums costs nothing."""
+    return min(2**23, max(2**26 // width, 64 * width))

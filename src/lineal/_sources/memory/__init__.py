@@ -1,0 +1,1 @@
+"""Rows that a program holds: arrays, frames and Dask collections."""

@@ -1,0 +1,136 @@
+"""Tables in memory: pandas, Polars, Arrow, and dicts of columns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lineal._errors import InputError
+from lineal._sources import arrow
+from lineal._sources.batch import Batch, Field, Part, RowPlace, longest_view, row_ranges
+from lineal._sources.columns import profile_column, read_column
+from lineal._sources.memory.arrays import is_missing_object
+from lineal._sources.names import Names
+from lineal._sources.profile import Profile
+from lineal._sources.source import HEAD_ROWS, Source
+from lineal._text import counted, quote, reason
+
+
+class Frame(Source):
+    """Columns are converted when first asked for, so an unused one can hold anything."""
+
+    def __init__(self, table: Any, name: str = "The frame", first_row: int = 0) -> None:
+        self.name, self._first_row = name, first_row
+        self._names, self._rows, self._fetch = _take_apart(table)
+        self._index = Names(self._names, name)
+        self._columns: dict[int, Any] = {}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    @property
+    def rows(self) -> int:
+        return self._rows
+
+    def column(self, name: str) -> Any:
+        """A NumPy array of numbers, or Arrow data."""
+        position = self._index.position(name)
+        if position not in self._columns:
+            try:
+                self._columns[position] = as_column(self._fetch(position))
+            except pa.ArrowException as error:
+                raise InputError(f"{quote(name)} cannot be read: {reason(error)}.") from None
+        return self._columns[position]
+
+    def profile(self, name: str) -> Profile:
+        return profile_column(self.column(name)[:HEAD_ROWS])
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        self._index.positions(field.name for field in fields)
+        columns = {field: self.column(field.name) for field in fields}
+        width = len(fields) + 1
+        longest = min(2**17, max(2**22 // width, 16 * width))
+        if all(f.kind == "number" and _has_views(column) for f, column in columns.items()):
+            longest = longest_view(width)
+        for rows in row_ranges(self.rows, longest, max(2**17 // width, 4 * width), threads):
+            yield Part(partial(self._read, columns, rows), len(rows), len(rows))
+
+    def _read(self, columns: Mapping[Field, Any], rows: range) -> Iterator[Batch]:
+        place = RowPlace(self.name, self._first_row + rows.start)
+        read = {
+            field: read_column(column[rows.start : rows.stop], field, place)
+            for field, column in columns.items()
+        }
+        yield Batch(len(rows), read, place)
+
+
+def _has_views(column: Any) -> bool:
+    """Whether reading some of its rows as numbers copies nothing."""
+    if isinstance(column, np.ndarray):
+        return True
+    is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+    return is_number and not column.null_count and getattr(column, "num_chunks", 1) == 1
+
+
+def as_column(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and not np.ma.isMaskedArray(values):
+        array = np.asarray(values)
+        return array if array.itemsize <= 8 and array.dtype != np.float16 else array.astype(float)
+    if hasattr(values, "to_arrow"):
+        return values.to_arrow()
+    if getattr(getattr(dtype, "categories", None), "closed", None):  # from pandas.cut
+        values = values.cat.rename_categories(str)
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        cells = ["" if is_missing_object(value) else str(value) for value in values]
+    if any(isinstance(value, Real) and not is_missing_object(value) for value in values):
+        with suppress(ValueError):
+            return np.array([float(cell or "nan") for cell in cells])
+    # Mixed objects: as text, they are judged and refused like the cells of a file.
+    return arrow.from_strings(cells)
+
+
+def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:
+    """The names, the number of rows, and a way to get a column by its position."""
+    if isinstance(table, np.ndarray):
+        table = {name: table[name] for name in table.dtype.names or ()}
+    if isinstance(table, Mapping):
+        columns = [_listed(name, values) for name, values in table.items()]
+        lengths = {len(column): name for name, column in zip(table, columns, strict=True)}
+        if len(lengths) > 1:
+            found = ", ".join(f"{quote(name)} {counted(n, 'value')}" for n, name in lengths.items())
+            raise InputError(f"The lengths of the columns differ: {found}.")
+        return list(map(str, table)), min(lengths, default=0), columns.__getitem__
+    if hasattr(table, "iloc"):
+        return list(map(str, table.columns)), len(table), partial(_pandas_column, table)
+    if hasattr(table, "to_series"):
+        return table.columns, len(table), table.to_series
+    try:
+        table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"A {type(table).__name__} is no table: {reason(error)}.") from None
+    return table.schema.names, table.num_rows, table.column
+
+
+def _pandas_column(frame: Any, position: int) -> Any:
+    """By name where that is safe, which takes half the time."""
+    by_name = frame.columns.is_unique and isinstance(name := frame.columns[position], str)
+    return frame[name] if by_name else frame.iloc[:, position]
+
+
+def _listed(name: object, values: Any) -> Any:
+    """A dict of single values is one row."""
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        return [values]
+    if getattr(values, "ndim", 1) != 1:
+        raise InputError(f"{quote(name)} must be one column, but its shape is {values.shape}.")
+    return values

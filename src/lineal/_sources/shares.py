@@ -1,0 +1,155 @@
+"""Files in shares that a cluster's workers open and read for themselves."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+from lineal._engines.threads import Executor
+from lineal._errors import InputError
+from lineal._sources.batch import Batch, Field, Part
+from lineal._sources.files import format_of, is_divisible, open_file
+from lineal._sources.locations import File
+from lineal._sources.scan import Scan
+from lineal._sources.source import Source
+from lineal._sources.text.chunks import MAX_LINE_BYTES, Chunk, Reader, count_lines
+from lineal._sources.text.delimited import Delimited
+from lineal._sources.wrapped import Wrapped
+
+SHARE_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class _Share:
+    """Share `number` of a file's `count`, or the whole rows of text between two offsets."""
+
+    opened: Callable[[], Source]
+    file: File
+    size: int
+    number: int = 0
+    count: int = 1
+    span: tuple[int, int] | None = None
+    first_line: int = 1
+    lines: int = 0
+
+    def parts(self, fields: Sequence[Field]) -> Iterator[Part]:
+        source = self.opened()
+        if self.span and isinstance(source, Delimited):
+            return source.parts_of(self.chunks(source.layout.separator), fields)
+        if self.count == 1:
+            return source.parts(fields, 1)
+        parts = list(source.parts(fields, 1))
+        start, stop = (len(parts) * at // self.count for at in (self.number, self.number + 1))
+        return iter(parts[start:stop])
+
+    def batches(self, fields: Sequence[Field]) -> Iterator[Batch]:
+        return (batch for part in self.parts(fields) for batch in part.batches())
+
+    def chunks(self, separator: str) -> Iterator[Chunk]:
+        assert self.span is not None
+        start, stop = self.span
+        with self.file.open() as stream:
+            share = stream.get_stream(start, stop - start)
+            for chunk in Reader(share, self.file.name, "utf-8", self.first_line).chunks(separator):
+                yield chunk if stop == self.file.size else replace(chunk, is_last=False)
+
+
+class Spread(Wrapped):
+    def __init__(
+        self,
+        source: Source,
+        options: Scan,
+        expected: Collection[str],
+        executor: Executor,
+        client: Any,
+    ) -> None:
+        super().__init__(source)
+        # Every share carries the options, so they go without the list of all files.
+        self._options = replace(options, paths=())
+        self._expected, self._executor = list(expected), executor
+        self.is_spread, self.client = True, client
+
+    @property
+    def size(self) -> int:
+        return sum(file.size or 0 for file in self.files)
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        for share in self._shares:
+            yield Part(partial(share.batches, fields), share.size, lines=share.lines)
+
+    def count_rows(self) -> None:
+        self._shares = list(self._executor.map(self._shares, _counted))
+
+    @cached_property
+    def _shares(self) -> list[_Share]:
+        shares = []
+        for file in self.files:
+            kind, size = format_of(file), file.size or 0
+            whole = _Share(
+                partial(open_file, self._options, self._expected, file, kind), file, size
+            )
+            count = -(-size // SHARE_BYTES) if is_divisible(file, kind) else 1
+            if count > 1 and kind == "Parquet":
+                shares += [
+                    replace(whole, size=size // count, number=k, count=count) for k in range(count)
+                ]
+            elif count > 1 and self._options.encoding == "utf-8":
+                shares += self._text_shares(whole, count)
+            else:
+                shares.append(whole)
+        return shares
+
+    def _text_shares(self, whole: _Share, count: int) -> list[_Share]:
+        """Cut at line ends, and undo each cut that the workers find to lie within quotes."""
+        source = whole.opened()
+        assert isinstance(source, Delimited)
+        start, separator = source.layout.data_offset, source.layout.separator
+        with whole.file.open() as stream:
+            line = 1 + count_lines(stream.read_at(start, 0))
+            guesses = (start + (whole.size - start) * k // count for k in range(1, count))
+            cuts = sorted(
+                {start, *filter(None, (_next_line(stream, at) for at in guesses)), whole.size}
+            )
+        lines: dict[tuple[int, int], int | None] = {}
+        while True:
+            shares = {
+                span: replace(whole, size=span[1] - span[0], span=span) for span in pairwise(cuts)
+            }
+            new = [span for span in shares if span not in lines]
+            found = self._executor.map([shares[span] for span in new], partial(_lines, separator))
+            lines |= dict(zip(new, found, strict=True))
+            # A verdict counts only if the share before it ended outside quotes.
+            is_open = [False, *(lines[span] is None for span in shares)]
+            wrong = {cuts[k] for k in range(1, len(shares)) if is_open[k] and not is_open[k - 1]}
+            if not wrong:
+                break
+            cuts = [cut for cut in cuts if cut not in wrong]
+        placed = []
+        for span, share in shares.items():
+            placed.append(replace(share, first_line=line, lines=lines[span] or 0))
+            line += lines[span] or 0
+        return placed
+
+
+def _next_line(stream: Any, offset: int) -> int | None:
+    for start in range(offset, offset + MAX_LINE_BYTES, 2**16):
+        if start >= stream.size():
+            break
+        if (end := stream.read_at(2**16, start).find(b"\n")) >= 0:
+            return int(start + end + 1)
+    return None
+
+
+def _lines(separator: str, share: _Share) -> int | None:
+    """None if it ends within quotes."""
+    try:
+        return sum(chunk.line_ends for chunk in share.chunks(separator))
+    except InputError:
+        return None
+
+
+def _counted(share: _Share) -> _Share:
+    if share.span:
+        return share
+    return replace(share, lines=sum(part.rows or part.lines for part in share.parts([])))

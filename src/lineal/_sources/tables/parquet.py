@@ -1,0 +1,113 @@
+"""Parquet files, a row group to a thread."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lineal._errors import InputError
+from lineal._sources import arrow
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Batch, Field, Part, RowPlace, batch_rows
+from lineal._sources.cells import Notation
+from lineal._sources.columns import profile_column, read_column
+from lineal._sources.locations import File
+from lineal._sources.names import Names
+from lineal._sources.profile import Profile
+from lineal._sources.source import HEAD_ROWS, Source
+from lineal._text import reason
+
+# Small row groups are read together, up to this many rows.
+_PART_ROWS = 2**17
+
+
+class Parquet(Source):
+    """`partition` has the columns that the file's folders give: one text each, or None."""
+
+    def __init__(self, location: File, partition: Mapping[str, str | None]) -> None:
+        self._location, self.name = location, location.name
+        self._metadata: Any = None
+        with self._open() as file:
+            self._metadata, self._names = file.metadata, file.schema_arrow.names
+        self._partition = {key: text for key, text in partition.items() if key not in self._names}
+        self._names += list(self._partition)
+        self._index = Names(self._names, self.name)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._names)
+
+    @property
+    def rows(self) -> int:
+        return int(self._metadata.num_rows)
+
+    @property
+    def size(self) -> int:
+        return self._location.size or 0
+
+    def profile(self, name: str) -> Profile:
+        position = self._index.position(name)
+        if self._head is None:
+            return Profile()
+        if self._names[position] in self._partition:
+            return profile_column(
+                self._constant(self._names[position], len(self._head)), Notation()
+            )
+        return profile_column(self._head.column(position))
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        found = self._index.positions(field.name for field in fields)
+        columns = {field: self._names[found[field.name]] for field in fields}
+        count = self._metadata.num_row_groups
+        size, groups, start, rows = self.size, [], 0, 0
+        for group in range(count):
+            groups.append(group)
+            rows += self._metadata.row_group(group).num_rows
+            if rows >= _PART_ROWS or (rows and group == count - 1):
+                # Where row groups are too few to go round, Arrow's threads share the columns.
+                is_odd = rows >= _PART_ROWS and group >= count - count % threads
+                read = partial(self._read, columns, groups, start, is_odd)
+                yield Part(read, size * rows // self.rows, rows)
+                groups, start, rows = [], start + rows, 0
+
+    @cached_property
+    def _head(self) -> Arrow | None:
+        with self._open() as file:
+            return next(file.iter_batches(HEAD_ROWS), None)
+
+    def _read(
+        self, columns: Mapping[Field, str], groups: list[int], start: int, use_threads: bool
+    ) -> Iterator[Batch]:
+        names = [name for name in dict.fromkeys(columns.values()) if name not in self._partition]
+        with self._open() as file:
+            for table in file.iter_batches(batch_rows(len(names)), groups, names, use_threads):
+                place = RowPlace(self.name, start, origin=1)
+                read = {
+                    field: read_column(self._constant(name, len(table)), field, place, Notation())
+                    if name in self._partition
+                    else read_column(table[name], field, place)
+                    for field, name in columns.items()
+                }
+                yield Batch(table.num_rows, read, place)
+                start += table.num_rows
+
+    def _constant(self, key: str, rows: int) -> Arrow:
+        return pa.repeat(arrow.from_strings([self._partition[key] or ""])[0], rows)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            # Without these two, Arrow holds whole row groups, and memory grows with the file.
+            options = {"pre_buffer": False, "buffer_size": 2**16}
+            if self._location.store is not None:
+                # There a read is a request, and few long ones are worth a row group's memory.
+                options = {"pre_buffer": True}
+            with self._location.open() as stream:
+                yield pq.ParquetFile(stream, metadata=self._metadata, **options)
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{self.name} is not a whole Parquet file; it may be truncated: {reason(error)}."
+            ) from None

@@ -1,0 +1,1 @@
+"""Files whose cells are text."""

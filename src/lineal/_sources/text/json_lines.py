@@ -1,0 +1,106 @@
+"""JSON Lines: one object to a line."""
+
+import codecs
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from lineal._errors import InputError
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Batch, Field, Part
+from lineal._sources.columns import profile_column, read_column
+from lineal._sources.memory.frames import as_column
+from lineal._sources.names import Names
+from lineal._sources.profile import Profile
+from lineal._sources.source import HEAD_ROWS, Source
+from lineal._sources.text import chunks
+from lineal._sources.text.chunks import Chunk, Reader
+from lineal._text import printable
+
+
+class JsonLines(Source):
+    """Its columns are the keys of the first rows. A key that a row lacks is missing there."""
+
+    def __init__(
+        self, name: str, open_stream: Callable[[], Any], encoding: str, size: int | None
+    ) -> None:
+        self.name, self._size = name, size
+        self._open_reader: Callable[[], Reader] = lambda: Reader(open_stream(), name, encoding)
+        head = self._open_reader().head(HEAD_ROWS, separator=None)
+        self._head = _parse(name, head)
+        if not self._head.num_rows:
+            raise InputError(f"{name} is empty.")
+        if self._head.num_rows == 1 and all(map(pa.types.is_nested, self._head.schema.types)):
+            raise InputError(
+                f"{name} is one JSON document, not JSON Lines with a row on each line."
+            )
+        self._rows = head.estimate_rows(self._head.num_rows, size)
+        self._index = Names(self.names, name)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._head.schema.names)
+
+    @property
+    def rows(self) -> int | None:
+        return self._rows
+
+    @property
+    def size(self) -> int | None:
+        return self._size
+
+    def profile(self, name: str) -> Profile:
+        return profile_column(self._head.column(self._index.position(name))[:HEAD_ROWS])
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        found, names = self._index.positions(field.name for field in fields), self.names
+        keys = {field: names[found[field.name]] for field in fields}
+        for chunk in self._open_reader().chunks(separator=None):
+            read = partial(_batches, self.name, keys, chunk)
+            yield Part(read, len(chunk.data), lines=chunk.line_ends + chunk.is_open)
+
+
+def _batches(name: str, keys: dict[Field, str], chunk: Chunk) -> Iterator[Batch]:
+    table = _parse(name, chunk)
+
+    def place(row: int) -> str:
+        return f"{name}, line {_lines(chunk)[row][0]:,}"
+
+    present, absent = set(table.schema.names), pa.nulls(table.num_rows)
+    columns = {
+        field: read_column(table[key] if key in present else absent, field, place)
+        for field, key in keys.items()
+    }
+    yield Batch(table.num_rows, columns, place)
+
+
+def _parse(name: str, chunk: Chunk) -> Arrow:
+    chunks.require_utf8(chunk.data, name, chunk.first_line)
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1)
+    try:
+        return pyarrow.json.read_json(pa.BufferReader(chunk.data), options)
+    except pa.ArrowInvalid:
+        # Arrow names no line, and refuses a key of mixed types even if no term uses it.
+        rows = [_row(line, f"{name}, line {number:,}") for number, line in _lines(chunk)]
+        keys = dict.fromkeys(key for row in rows for key in row)
+        columns = (as_column([row.get(key) for row in rows]) for key in keys)
+        return pa.Table.from_arrays(list(columns), list(map(printable, keys)))
+
+
+def _lines(chunk: Chunk) -> list[tuple[int, bytes]]:
+    lines = bytes(chunk.data).removeprefix(codecs.BOM_UTF8).splitlines()
+    return [(number, line) for number, line in enumerate(lines, chunk.first_line) if line.strip()]
+
+
+def _row(line: bytes, place: str) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        row = None
+    if not isinstance(row, dict):
+        raise InputError(f"{place}: JSON Lines has one whole object on each line, unlike this one.")
+    return row

@@ -1,0 +1,74 @@
+"""Telling a row of totals from data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._errors import InputError
+from lineal._kernels.doubledouble import Floats
+from lineal._sources.batch import Batch, Field
+from lineal._text import quoted_listing
+
+TOTAL_LABEL = re.compile(
+    r"(?i)\W*(?:(?:grand |sub-?|overall )?totals?(?: \(.*\))?|sum|average|mean|summe|gesamt\w*"
+    r"|totale|totaal|合计|总计|合計|總計|итого)\W*"
+)
+_COLUMNS_CHECKED = 6
+# A spreadsheet adds up more digits than it saves.
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A file's last row so far, and the sums of the rows above it."""
+
+    names: tuple[str, ...]
+    rows: int
+    above: Floats
+    largest_above: Floats
+    last: Floats
+
+    @staticmethod
+    def of(batch: Batch, fields: Sequence[Field]) -> Ending | None:
+        numeric = [field for field in fields if field.kind == "number"][:_COLUMNS_CHECKED]
+        rows = slice(None) if batch.blank is None else ~batch.blank
+        values = np.array([batch[field][rows] for field in numeric], dtype=np.float64)
+        if not values.size:
+            return None
+        above, sums = values[:, :-1], values[:, :-1].sum(axis=1)
+        if np.isnan(sums).any():
+            above = np.nan_to_num(above)
+            sums = above.sum(axis=1)
+        names = tuple(field.name for field in numeric)
+        return Ending(
+            names, values.shape[1], sums, above.max(axis=1, initial=0), values[:, -1].copy()
+        )
+
+    def __add__(self, later: Ending) -> Ending:
+        last = np.nan_to_num(self.last)
+        return Ending(
+            self.names,
+            self.rows + later.rows,
+            self.above + last + later.above,
+            np.maximum.reduce([self.largest_above, last, later.largest_above]),
+            later.last,
+        )
+
+    def judge(self, file: str) -> list[str]:
+        """Refuse a last row that is plainly the totals, and warn of one that may be."""
+        adds_up = np.abs(self.last - self.above) <= _TOLERANCE * np.abs(self.last)
+        # A column of zeros, or one with a single value that comes again, adds up by accident.
+        adds_up &= (self.last != 0) & (self.last != self.largest_above)
+        columns = [name for name, matches in zip(self.names, adds_up, strict=True) if matches]
+        if not columns or np.isnan(self.last).any() or (self.rows < 6 and not adds_up.all()):
+            return []
+        finding = (
+            f"{file}: the last row holds the sum of the rows above in {quoted_listing(columns)}."
+        )
+        if len(columns) > 1 and self.rows >= 6:
+            raise InputError(f"{finding} Delete it or, if it is data, give --keep-totals.")
+        return [f"{finding} It was fitted as data: delete it if it is a row of totals."]
