@@ -1,17 +1,15 @@
+import pyarrow as pa
 import pytest
 
 from lineal._solvers import exact
 from lineal._sources import chunks
 
 
-@pytest.fixture(params=["small", "blas", "compiled"])
+@pytest.fixture(params=["small", "large"])
 def path(request, monkeypatch):
     """Send a small input down each of the paths that inputs of different sizes take."""
-    if request.param != "small":
+    if request.param == "large":
         monkeypatch.setattr(exact, "_SMALL_VALUES", 0)
-    if request.param == "compiled":
-        monkeypatch.setattr(exact, "_COMPILED_VALUES", 0)
-        monkeypatch.setattr(exact, "_COMPILED_FILE_VALUES", 0)
     return request.param
 
 
@@ -20,6 +18,15 @@ def small_chunks(monkeypatch):
     """Cut text files into many chunks."""
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2000)
     monkeypatch.setattr(chunks, "_TAIL_BYTES", 500)
+    # A reader cuts at the end of what it holds, and it holds 64 kB once it has seen the head.
+    cut = chunks.Reader.chunks
+
+    def cut_afresh(reader, separator):
+        reader._stream = pa.BufferReader(bytes(reader._waiting) + reader._stream.read())
+        reader._waiting, reader._ended = bytearray(), False
+        return cut(reader, separator)
+
+    monkeypatch.setattr(chunks.Reader, "chunks", cut_afresh)
 
 
 @pytest.fixture

@@ -118,9 +118,9 @@ def test_a_small_fit_imports_nothing_heavy():
     script = f"""
 import sys, lineal
 lineal.fit([[1], [2], [4]], [1, 3, 2])
-print(sorted({{"pyarrow", "numba", "scipy", "rich"}} & set(sys.modules)))
+print(sorted({{"pyarrow", "scipy", "rich"}} & set(sys.modules)))
 str(lineal.fit({str(PENGUINS)!r}, "body_mass_g"))
-print(sorted({{"pandas", "numba", "scipy.stats"}} & set(sys.modules)))
+print(sorted({{"pandas", "scipy.stats"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["[]", "[]"]

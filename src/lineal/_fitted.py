@@ -12,7 +12,7 @@ from lineal._design.coding import Column, Levels, columns_of, sorted_levels
 from lineal._design.design import Design
 from lineal._design.screen import Tally
 from lineal._errors import LinealError
-from lineal._kernels.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats, Integers
 from lineal._solvers.exact import Exact
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.folds import Curve

@@ -18,7 +18,7 @@ from lineal._design.screen import Tally
 from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._errors import InputError
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted, Robust
-from lineal._kernels.doubledouble import DD
+from lineal._native.doubledouble import DD
 from lineal._output import local_path, replacing
 from lineal._solvers.exact import Exact
 from lineal._solvers.folds import Curve

@@ -16,7 +16,7 @@ from lineal._descent.solve import TOLERANCE
 from lineal._descent.state import Conjugate, Epoch
 from lineal._errors import OptionError
 from lineal._executor import Executor
-from lineal._kernels.doubledouble import UNIT, Floats
+from lineal._native.doubledouble import UNIT, Floats
 from lineal._solvers.system import Penalty
 
 # Up to this width, the gap to the best loss is cheap to bound, and so it is checked too.

@@ -19,7 +19,7 @@ from lineal._design.design import Design, numerics_of
 from lineal._design.screen import Tally, complete_rows, looks_complete, tally_used, usable_rows
 from lineal._errors import InputError
 from lineal._executor import Executor
-from lineal._kernels.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.base import Batch, Part, batch_rows
 from lineal._sources.streams import joined
 from lineal._summary.passes import Passes, Total, remarks_on

@@ -11,7 +11,7 @@ import numpy as np
 from lineal._descent.conjugate import Problem
 from lineal._descent.moments import Coordinates
 from lineal._descent.rows import Rows
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._solvers.system import Penalty
 
 _TILE_VALUES = 2**22

@@ -8,7 +8,7 @@ import numpy as np
 
 from lineal._descent.objective import WILD, Objective, Step
 from lineal._descent.rows import Rows
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 
 _DIRECTIONS_KEPT = 30
 # Updating the loss and gradient along a line cancels digits: after such a fall, measure again.

@@ -9,7 +9,8 @@ from lineal._descent.epochs import Point
 from lineal._descent.moments import Coordinates
 from lineal._descent.objective import Objective
 from lineal._descent.rows import Rows
-from lineal._kernels.doubledouble import Floats
+from lineal._native.descent import fill_weighted
+from lineal._native.doubledouble import Floats
 from lineal._solvers.factor import RANK_TOLERANCE
 
 _MAX_COLUMNS = 2000
@@ -92,8 +93,6 @@ def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
 
 
 def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Rows) -> Floats:
-    from lineal._kernels.compiled_descent import fill_weighted
-
     size, subset = len(coordinates.scale), rows.used[::stride]
     total = np.zeros((size, size))
     for start in range(0, len(subset), _TILE_ROWS):

@@ -10,7 +10,8 @@ import numpy as np
 
 from lineal._descent.rows import Rows
 from lineal._executor import Executor
-from lineal._kernels.doubledouble import Floats, Mask
+from lineal._native.descent import add_moments
+from lineal._native.doubledouble import Floats, Mask
 from lineal._solvers.system import Penalty
 
 # No standardised value, squared, exceeds this or the number of dense columns.
@@ -59,8 +60,6 @@ def _no_moments(size: int) -> Moments:
 
 
 def _measure(size: int, rows: Rows) -> Moments:
-    from lineal._kernels.compiled_descent import add_moments
-
     if not rows.size:
         return _no_moments(size)
     shift, sums, early = np.zeros(size + 1), np.zeros((3, size + 1)), rows.used[:31]

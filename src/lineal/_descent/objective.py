@@ -13,7 +13,8 @@ from lineal._descent.rows import MANY_ROWS, Rows
 from lineal._descent.settings import SGD
 from lineal._errors import LinealError
 from lineal._executor import Executor
-from lineal._kernels.doubledouble import Floats
+from lineal._native.descent import Steps, add_gradient, descend, sum_norms
+from lineal._native.doubledouble import Floats
 
 _SAMPLE_ROWS = 2048
 _POWER_STEPS = 8
@@ -141,13 +142,11 @@ def _descend(
     average: Floats,
     rows: Rows,
 ) -> tuple[Floats, Floats]:
-    from lineal._kernels.compiled_descent import descend
-
     centre, scale, penalty = vars(objective.coordinates).values()
     theta, average, edge = theta.copy(), average.copy(), rows.dense.shape[1] + 1
     # Averaging sweeps all the columns, so it waits until more entries than that have gone by.
     period = 8 * len(theta) / (step.batch * (edge + rows.entries_per_row))
-    settings = (
+    steps = Steps(
         step.rate,
         step.batch,
         max(int(period), 1),
@@ -155,32 +154,20 @@ def _descend(
         float(anchor_gradient is None),
         objective.moments.rows / objective.moments.weight,
         step.is_capped,
-        bool(anchor_gradient is not None or penalty.any()),
     )
     drift = np.zeros(len(theta)) if anchor_gradient is None else anchor_gradient
-    lazy = penalty, drift, np.zeros(len(theta), np.int64)
-    scratch = np.zeros(edge), np.zeros(edge), np.zeros(step.batch)
-    descend(rows.arrays, rows.used, centre, scale, settings, lazy, theta, average, scratch)
+    descend(rows.arrays, rows.used, centre, scale, steps, penalty, drift, theta, average)
     return theta, average
 
 
 def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Rows) -> Floats:
     """Σw·r·(x − centre), followed by Σw·r²."""
-    from lineal._kernels.compiled_descent import add_gradient, add_gradient_by_columns
-
     sums = np.zeros(len(slopes) + 1)
-    arguments = rows.arrays, rows.used, centre, slopes, target_share, sums
-    if rows.dense.size and abs(rows.dense.strides[0]) < abs(rows.dense.strides[1]):
-        sums[-1] = add_gradient_by_columns(*arguments, np.empty(512))
-    else:
-        sums[-1] = add_gradient(*arguments)
+    add_gradient(rows.arrays, rows.used, centre, slopes, target_share, sums)
     return sums
 
 
 def _radius(coordinates: Coordinates, rows: Rows) -> float:
     """Σ(w‖z‖²)² / Σw‖z‖²"""
-    from lineal._kernels.compiled_descent import sum_norms
-
-    z = np.empty(rows.dense.shape[1] + 1)
-    norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale, z)
+    norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale)
     return squares / (norms or 1)

@@ -11,7 +11,7 @@ from lineal._descent.conjugate import CG, Problem, solve_by_conjugates
 from lineal._descent.moments import Moments
 from lineal._descent.rows import Rows
 from lineal._descent.state import Epoch
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._solvers.folds import Curve, require_folds, strengths_for
 from lineal._solvers.system import Penalty
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design
-from lineal._kernels.doubledouble import Floats, Integers
+from lineal._native.descent import Table
+from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.base import Batch, Coded, Level, Numbers, recode
 from lineal._summary.summary import LevelKey
 
@@ -48,12 +50,9 @@ class Rows:
     def weight(self) -> float:
         return float(self.weights[self.used].sum()) if len(self.weights) else float(self.size)
 
-    @property
-    def arrays(self) -> tuple[Any, ...]:
-        from lineal._kernels.jit import read_only
-
-        arrays = self.dense, self.indptr, self.indices, self.values, self.target, self.weights
-        return tuple(map(read_only, arrays))
+    @cached_property
+    def arrays(self) -> Table:
+        return Table(self.dense, self.indptr, self.indices, self.values, self.target, self.weights)
 
     def sparse(self, width: int) -> Any:
         """A copy of the used rows of the CSR matrix."""
@@ -66,7 +65,7 @@ class Rows:
 
     def __sizeof__(self) -> int:
         """By which Dask's workers know when to spill."""
-        return sum(array.nbytes for array in vars(self).values() if array is not None)
+        return sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
 
     def pieces(self, size: int) -> list[Any]:
         """Shares for threads. They depend on the data alone, so results do not vary with cores."""
@@ -74,7 +73,10 @@ class Rows:
         return self.split(2 ** int(np.log2(np.clip(work / max(2**20, 32 * size), 1, 32))))
 
     def using(self, used: Integers) -> Rows:
-        return replace(self, used=np.ascontiguousarray(used))
+        rows = replace(self, used=np.ascontiguousarray(used))
+        # The arrays are the same, so they are not checked again.
+        vars(rows)["arrays"] = self.arrays
+        return rows
 
     def shuffled(self, rng: np.random.Generator, in_runs: bool) -> Rows:
         """With `in_runs`, many rows keep short runs of neighbours, which are faster to fetch.

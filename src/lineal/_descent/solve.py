@@ -15,7 +15,7 @@ from lineal._descent.rows import Rows
 from lineal._descent.settings import SGD
 from lineal._descent.state import Descent, Epoch
 from lineal._executor import Executor
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._solvers.system import Penalty
 
 TOLERANCE = 1e-3

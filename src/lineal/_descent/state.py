@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lineal._descent.moments import Moments
 from lineal._descent.settings import SGD
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._summary.summary import LevelKey
 
 

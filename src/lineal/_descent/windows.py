@@ -8,7 +8,7 @@ import numpy as np
 
 from lineal._descent.rows import Packer, Rows
 from lineal._errors import LinealError
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._output import temporary_folder
 from lineal._text import reason
 

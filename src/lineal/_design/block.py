@@ -11,7 +11,8 @@ import numpy as np
 
 from lineal._design.arithmetic import evaluate, raised
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
-from lineal._kernels.doubledouble import Floats, Integers
+from lineal._native.dense import Columns, is_readable
+from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.base import WHOLE_MATRIX, Batch, Coded, Level, Numbers, Part, batch_rows
 
 
@@ -56,16 +57,12 @@ class Block:
     @property
     def is_readable(self) -> bool:
         """Whether `in_place` copies nothing."""
-        from lineal._kernels.tiles import is_readable
-
         return not self.is_sparse and all(
             map(is_readable, (self.matrix, *self.vectors, self.target))
         )
 
-    def in_place(self, rows: Integers | None = None) -> Any:
+    def in_place(self, rows: Integers | None = None) -> Columns:
         """The dense columns, or some of their rows, as the compiled kernels read them."""
-        from lineal._kernels.tiles import Columns
-
         matrix = self.matrix.toarray() if self.is_sparse else self.matrix
         return Columns(matrix, [*self.vectors, self.target], rows)
 
@@ -87,18 +84,13 @@ class Block:
             return np.asarray(self.matrix[:, index - 1])
         return [*self.vectors, self.target][index - 1 - in_matrix]
 
-    def dense(
-        self, rows: slice | Integers, shift: Floats | None = None, out: Floats | None = None
-    ) -> Floats:
-        """Some rows of the dense columns, less `shift`, as float64 with one column to a row."""
-        shift = np.zeros(self.width) if shift is None else shift
-        count, edge = len(self.target[rows]), self.matrix.shape[1] + 1
-        out = np.empty((self.width, count)) if out is None else out[:, :count]
-        out[0] = 1.0
+    def dense(self, rows: slice | Integers) -> Floats:
+        """Some rows of the dense columns, as float64 with one column to a row."""
         matrix = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
-        np.subtract(matrix.T, shift[1:edge, None], out=out[1:edge], dtype=np.float64)
+        out, edge = np.empty((self.width, len(matrix))), matrix.shape[1] + 1
+        out[0], out[1:edge] = 1.0, matrix.T
         for index, vector in enumerate([*self.vectors, self.target], start=edge):
-            np.subtract(vector[rows], shift[index], out=out[index], dtype=np.float64)
+            out[index] = vector[rows]
         return out
 
 

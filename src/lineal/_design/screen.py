@@ -13,7 +13,7 @@ import numpy as np
 
 from lineal._design.design import Design, Factor
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Floats, Mask
+from lineal._native.doubledouble import Floats, Mask
 from lineal._sources.base import CATEGORY_KINDS, Batch, Field, Level
 from lineal._text import counted, listing, quote
 

@@ -8,7 +8,7 @@ from operator import add
 
 import numpy as np
 
-from lineal._kernels.doubledouble import Floats, Integers, exponent_of
+from lineal._native.doubledouble import Floats, Integers, exponent_of
 
 _SIDE = 128
 _KEPT_POINTS = 2000

@@ -7,7 +7,7 @@ import numpy as np
 
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
 from lineal._inference.collinearity import collinear_terms
-from lineal._kernels.doubledouble import rounded
+from lineal._native.doubledouble import rounded
 from lineal._solvers.exact import WANTED_SUMMARY_DIGITS, Attempt
 from lineal._sources.base import Level, level_name
 from lineal._sources.names import loosely

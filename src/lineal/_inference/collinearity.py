@@ -5,7 +5,7 @@ import numpy as np
 from lineal._design.coding import Column
 from lineal._design.design import WHOLE_MATRIX_TERM
 from lineal._fitted import ExactFit
-from lineal._kernels.doubledouble import rounded
+from lineal._native.doubledouble import rounded
 from lineal._solvers.factor import Factorisation
 
 # At this factor, the other terms explain 99% of a term's variance.

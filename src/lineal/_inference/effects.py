@@ -7,7 +7,7 @@ import numpy as np
 from lineal._design.design import numerics_of
 from lineal._fitted import ExactFit, Fitted, IterativeFit
 from lineal._inference.statistics import results
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._solvers.system import system_of
 
 

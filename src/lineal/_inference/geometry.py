@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._kernels.doubledouble import DD, Floats, Reals, rounded, two_sum
+from lineal._native.doubledouble import DD, Floats, Reals, rounded, two_sum
 from lineal._solvers.factor import Factorisation
 
 _TILE_VALUES = 2**18

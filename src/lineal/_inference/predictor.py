@@ -15,7 +15,7 @@ from lineal._design.design import Factor, Term, categories_of
 from lineal._design.screen import any_of, count_by_column, gaps_in
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats, Integers, Mask
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._sources.base import Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
 

@@ -21,7 +21,7 @@ from lineal._executor import reduce_pairwise
 from lineal._fitted import ExactFit, Robust
 from lineal._inference.geometry import Geometry
 from lineal._inference.statistics import sigma
-from lineal._kernels.doubledouble import Floats, Integers, ldexp, rounded
+from lineal._native.doubledouble import Floats, Integers, ldexp, rounded
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.solution import unshifted_root
 from lineal._summary.fast import summarise_fast

@@ -12,7 +12,7 @@ from lineal._fitted import Fitted
 from lineal._inference.geometry import Geometry
 from lineal._inference.robust import FULL_LEVERAGE
 from lineal._inference.statistics import require_errors, sigma, t_quantile
-from lineal._kernels.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.base import Batch
 
 INTERVAL_NAMES = ("low", "high")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 
 
 @dataclass(frozen=True)

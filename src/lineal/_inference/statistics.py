@@ -8,7 +8,7 @@ import numpy as np
 from lineal._errors import LinealError
 from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
 from lineal._inference.distributions import f_tail, t_beyond, t_tails
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._solvers.solution import unshifted_root
 
 _PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")

@@ -11,7 +11,7 @@ from lineal._design.design import Factor, Term, categories_of, numerics_of
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._report.sql_values import DIALECTS, Dialect, double, identifier
 from lineal._sources.base import Field, Level
 from lineal._text import quote

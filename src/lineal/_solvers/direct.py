@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal._kernels.doubledouble import DD, UNIT, Floats, exponent_of, two_product, two_sum
+from lineal._native.doubledouble import DD, UNIT, Floats, exponent_of, two_product, two_sum
 from lineal._solvers.solution import Solution, digits_of
 from lineal._summary.summary import NO_PAIRS, Summary
 

@@ -14,8 +14,8 @@ from lineal._design.coding import columns_of, sorted_levels
 from lineal._design.design import Design
 from lineal._errors import require_choice
 from lineal._executor import blas_threads_for
-from lineal._kernels.doubledouble import Floats
 from lineal._machine import require_room_for
+from lineal._native.doubledouble import Floats
 from lineal._solvers.factor import Factorisation
 from lineal._solvers.folds import Curve, Search, validate
 from lineal._solvers.solution import Accuracy, accuracy_of
@@ -31,9 +31,6 @@ WANTED_DIGITS = 10
 WANTED_SUMMARY_DIGITS = 8
 # Up to this many values, double-double takes only milliseconds.
 _SMALL_VALUES = 2**18
-# From this many values the compiled kernels are used: in memory, where fits tend to be repeated,
-# and in files, where one run must repay their import.
-_COMPILED_VALUES, _COMPILED_FILE_VALUES = 2**23, 2**28
 # Up to this many columns, a precise summary is factored in double-double without a first try.
 _CHEAP_FACTORISATION = 600
 # More probes than this cost as much as accumulating everything precisely.
@@ -138,16 +135,7 @@ def is_small(rows: int, width: int) -> bool:
 
 def summariser(passes: Passes, fast: bool) -> Reducer[Summary]:
     """In float64 where a block allows it, or else all in double-double."""
-    in_place = partial(summarise_fast, use_compiled=_suits_compiled(passes))
-    return (
-        Reducer(summarise_high, in_place, copies_nothing=True) if fast else Reducer(summarise_high)
-    )
-
-
-def _suits_compiled(passes: Passes) -> bool:
-    source = passes.source
-    least = _COMPILED_FILE_VALUES if source.files else _COMPILED_VALUES
-    return (source.rows or 0) * (passes.design.width + 2) >= least
+    return Reducer(summarise_high, summarise_fast if fast else summarise_high, copies_nothing=True)
 
 
 def factor(
@@ -184,10 +172,7 @@ class _Ladder:
         """With a search, this also sets the penalty."""
         reducer: Reducer[Any] = summariser(self._passes, fast)
         if self._search:
-            use_compiled = _suits_compiled(self._passes)
-            in_place = reducer.in_place and partial(
-                summarise_folds, reducer.in_place, use_compiled=use_compiled
-            )
+            in_place = reducer.in_place and partial(summarise_folds, reducer.in_place)
             reducer = replace(
                 reducer, on_small=partial(summarise_folds, reducer.on_small), in_place=in_place
             )
@@ -213,10 +198,8 @@ class _Ladder:
         if len(wanted) > _MAX_PROBES:
             return attempt
         summary, vectors = attempt.factors.system.summary, np.array(list(wanted.values()))
-        # Refinement in NumPy is slow enough to repay them sooner.
-        large = 4 * tally.rows * summary.dense >= _COMPILED_VALUES
-        products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
-        in_place = partial(probe_in_place, summary=summary, vectors=vectors) if large else None
-        again = self._passes.run_again(Reducer(products, in_place, large), tally)
+        products = partial(probe_products, summary=summary, vectors=vectors)
+        in_place = partial(probe_in_place, summary=summary, vectors=vectors)
+        again = self._passes.run_again(Reducer(products, in_place, copies_nothing=True), tally)
         probes = {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
         return attempt.factored_again(attempt.factors.precise, probes)

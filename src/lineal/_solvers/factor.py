@@ -11,19 +11,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._kernels.doubledouble import DD, HIGH_ROUNDING, UNIT, Floats, Reals, rounded
+from lineal._native.doubledouble import DD, HIGH_ROUNDING, UNIT, Floats, Reals, eliminate, rounded
 from lineal._solvers.system import System
 
 RANK_TOLERANCE = 1e-13
 # A pivot counts as measured once it is this many times its error bound.
 _TRUSTED_PIVOT = 100
-# Below this many rows, double-double updates are cheaper one row at a time than by BLAS.
-_LEAF_ROWS = 8
-_LAPACK_ROWS = 32
+# This many rows are tried at once, in the hope that the rank rule keeps them all.
+_LEAF_ROWS = 32
 
 
 def _is_kept(independence: Any, relative_pivot_error: Any) -> Any:
     return (independence > RANK_TOLERANCE) & (_TRUSTED_PIVOT * relative_pivot_error < 1)
+
+
+def _eliminate_by_lapack(rows: Floats) -> bool:
+    """As `eliminate`, in float64."""
+    try:
+        lower = np.linalg.cholesky(rows[:, : len(rows)].T)
+    except np.linalg.LinAlgError:
+        return False
+    for row in range(len(lower)):
+        rows[row] -= lower[row, :row] @ rows[:row]
+        rows[row] /= lower[row, row]
+    return True
 
 
 class Regression(NamedTuple):
@@ -88,12 +99,11 @@ class Factorisation:
 
     def _eliminate(self, start: int, stop: int, updated: int) -> None:
         """Finish rows start to stop, and take them out of the rows from there to `updated`."""
-        if not self.precise and 1 < stop - start <= _LAPACK_ROWS and self._keep_all(start, stop):
+        if 1 < stop - start <= _LEAF_ROWS and self._keep_all(start, stop):
             pass
-        elif stop - start <= (_LEAF_ROWS if self.precise else 1):
+        elif stop - start <= 1:
             for row in range(start, stop):
                 self._pivot(row)
-                self._subtract(row, row + 1, stop)
         else:
             middle = (start + stop) // 2
             self._eliminate(start, middle, stop)
@@ -111,20 +121,15 @@ class Factorisation:
         )
 
     def _keep_all(self, start: int, stop: int) -> bool:
-        """Finish some rows at once with LAPACK, provided that each passes the rank rule."""
+        """Finish some rows at once, provided that each passes the rank rule."""
         size, rows = self.system.size, slice(start, stop)
         window = slice(start, size + 1 + stop)
-        try:
-            lower = np.linalg.cholesky(self._work[rows, rows].T)
-        except np.linalg.LinAlgError:
-            return False
         finished = self._work[rows, window].copy()
-        for row in range(len(lower)):
-            finished[row] -= lower[row, :row] @ finished[:row]
-            finished[row] /= lower[row, row]
+        if not (eliminate if self.precise else _eliminate_by_lapack)(finished):
+            return False
         # Divided by its residual's norm, each regression vector has a pivot of 1.
-        vectors = np.zeros((len(lower), size))
-        vectors[:, :stop] = finished[:, -stop:]
+        vectors = np.zeros((stop - start, size))
+        vectors[:, :stop] = rounded(finished)[:, -stop:]
         independence = 1 / self.parts_norm(vectors).sum(axis=1)
         if not _is_kept(independence, vectors**2 @ self.error**2).all():
             return False

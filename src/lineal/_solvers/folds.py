@@ -14,7 +14,7 @@ import numpy as np
 from lineal._design.coding import Column
 from lineal._design.design import Design
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import DD, UNIT, Floats, Mask, Reals, exponent_of, rounded
+from lineal._native.doubledouble import DD, UNIT, Floats, Mask, Reals, exponent_of, rounded
 from lineal._solvers.system import summary_columns
 from lineal._summary.summary import Summary
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lineal._kernels.doubledouble import UNIT, Floats, Mask, rounded
+from lineal._native.doubledouble import UNIT, Floats, Mask, rounded
 from lineal._solvers.factor import RANK_TOLERANCE, Factorisation
 
 MAX_DIGITS = 15.0

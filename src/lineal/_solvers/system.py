@@ -7,7 +7,7 @@ import numpy as np
 
 from lineal._design.coding import Column
 from lineal._design.design import Design, numerics_of
-from lineal._kernels.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
+from lineal._native.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
 from lineal._summary.summary import Summary
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lineal._kernels.doubledouble import Mask
+from lineal._native.doubledouble import Mask
 from lineal._sources.base import Numbers
 
 Arrow: TypeAlias = Any

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._kernels.doubledouble import Integers, Mask
+from lineal._native.doubledouble import Integers, Mask
 from lineal._sources.profile import Profile
 
 if TYPE_CHECKING:

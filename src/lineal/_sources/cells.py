@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lineal._kernels.doubledouble import Floats, Mask
+from lineal._native.doubledouble import Floats, Mask
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
 

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Mask
+from lineal._native.csv import parse_numbers
+from lineal._native.doubledouble import Mask
 from lineal._sources import arrow, cells, chunks
 from lineal._sources.arrow import Arrow
 from lineal._sources.base import HEAD_ROWS, Batch, Field, Part, Source
@@ -26,8 +27,6 @@ from lineal._sources.profile import Profile
 from lineal._sources.scan import Scan
 from lineal._text import counted, quote, reason
 
-# From here on, the compiled parser repays its import.
-_LARGE_BYTES = 2**28
 # gzip, zstd, xz, zip and Parquet
 _BINARY_SIGNATURES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15")
 
@@ -68,7 +67,7 @@ class Delimited(Source):
             options.default_na,
             doubts_point=layout.separator == ";",
         )
-        parser = _Parser(name, layout, notation, options.keep_totals, (size or 0) >= _LARGE_BYTES)
+        parser = _Parser(name, layout, notation, options.keep_totals)
         head = reader.head(HEAD_ROWS, layout.separator)
         table = parser.text(parser.trim(head)[0], range(len(layout.names)))
         self._head = table.slice(0, HEAD_ROWS)
@@ -121,7 +120,6 @@ class _Parser:
     layout: Layout
     notation: Notation
     keep_totals: bool
-    is_large: bool
 
     def batches(
         self, chunk: Chunk, positions: Mapping[Field, int], notes: tuple[str, ...]
@@ -157,9 +155,7 @@ class _Parser:
         used = sorted(set(positions.values())) or [0]
         if not positions or notation.numeric_markers:
             return self.text(chunk, used)
-        if self.is_large and not textual and layout.width == len(layout.names) > 1:
-            from lineal._kernels.compiled_csv import parse_numbers
-
+        if not textual and layout.width == len(layout.names) > 1:
             values = parse_numbers(
                 chunk.data,
                 chunk.line_ends,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._sources.base import Batch, Field
 from lineal._text import quoted_listing
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._kernels.doubledouble import DD, UNIT, Integers, Reals
-from lineal._kernels.groups import Groups
+from lineal._native.doubledouble import DD, UNIT, Integers, Reals
+from lineal._native.groups import Groups
 from lineal._summary.frame import Frame, unit_scaled
 from lineal._summary.summary import LevelKey, Pairs, Summary
 

@@ -11,10 +11,9 @@ import numpy as np
 from lineal._design.block import Block
 from lineal._errors import InputError
 from lineal._executor import reduce_pairwise
-from lineal._kernels.groups import Groups
 from lineal._machine import require_room_for
+from lineal._native.groups import Groups
 from lineal._sources.base import Level, batch_rows
-from lineal._summary.fast import summarise_chosen
 from lineal._summary.summary import Summary
 
 MAX_FOLDS = 1000
@@ -36,17 +35,15 @@ def require_few_folds(count: int) -> None:
         raise InputError(f"There are more than the limit of {MAX_FOLDS:,} folds. Group them.")
 
 
-def summarise_folds(
-    summarise: Callable[[Block], Summary | None], block: Block, use_compiled: bool = False
-) -> Folds | None:
-    """The block's clusters are its folds."""
+def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> Folds | None:
+    """The block's clusters are its folds. `summarise` takes a block, and optionally some rows."""
     assert block.clusters is not None
     groups, found = Groups(block.clusters.codes), {}
     require_few_folds(len(groups.codes))
     require_room_for(block.width, f" in each of {len(groups.codes):,} folds", 4 * len(groups.codes))
     for code, rows in zip(groups.codes.tolist(), groups.members(), strict=True):
-        if use_compiled and block.is_readable and not block.coded:
-            parts = [summarise_chosen(block, rows)]
+        if block.is_readable and not block.coded:
+            parts = [summarise(block, rows)]
         else:
             count = 1 if block.is_sparse else max(len(rows) // (2 * batch_rows(block.width)), 1)
             parts = [summarise(block.take(piece)) for piece in np.array_split(rows, count)]

@@ -4,13 +4,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._kernels.doubledouble import Floats, Integers, exponent_of
+from lineal._design.block import Block
+from lineal._native.doubledouble import Floats, Integers, exponent_of
+
+_SAMPLE_ROWS = 256
 
 
 class Frame(NamedTuple):
     shift: Floats
     # Dividing by 2**exponent brings a column's values to within ±1.
     exponent: Integers
+
+
+def sampled_frame(
+    block: Block, rows: Integers | None, roots: Floats | None, step: int | None = None
+) -> Frame | None:
+    """From every `step`th row, by default a few hundred. None if they hold NaN or infinity."""
+    step = step or max((block.rows if rows is None else len(rows)) // _SAMPLE_ROWS, 1)
+    sample = block.dense(slice(None, None, step) if rows is None else rows[::step])
+    if not np.isfinite(sample).all():
+        return None
+    return frame_of(sample, None if roots is None else roots[::step])
+
+
+def suits(frame: Frame, diagonal: Floats, block: Block, rows: Integers | None) -> bool:
+    """Whether no sum of squares has overflowed, or vanished though its column varies."""
+    if not diagonal.max() < 2.0**900:
+        return False
+    chosen = slice(None) if rows is None else rows
+    vanished = np.flatnonzero(diagonal < 2.0**-800).tolist()
+    return not any((block.column(j)[chosen] != frame.shift[j]).any() for j in vanished)
 
 
 def frame_of(columns: Floats, root_weights: Floats | None) -> Frame:

@@ -1,45 +1,71 @@
 """A block's summary in double-double. The input is never rounded: at κ = 1e9 that is fatal."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import add
 
 import numpy as np
 
 from lineal._design.block import Block
 from lineal._executor import reduce_pairwise
-from lineal._kernels.doubledouble import DD, HIGH_ROUNDING, exponent_of, two_sum
-from lineal._kernels.sliced import MAX_LENGTH
+from lineal._native.dense import precise_gram
+from lineal._native.doubledouble import DD, HIGH_ROUNDING, Floats, Integers, exponent_of, two_sum
+from lineal._sources.base import batch_rows
 from lineal._summary.coded import summary_of
-from lineal._summary.frame import frame_of
+from lineal._summary.frame import sampled_frame, suits
 from lineal._summary.summary import Summary
 
+# A sample's shift stands unless it leaves over this share of a column's squares to its mean.
+_MOST_OFFSET = 0.9
 
-def summarise_high(block: Block) -> Summary | None:
-    """None if the block holds NaN or infinity."""
-    values = block.dense(slice(None))
-    coded_values = (term.values for term in block.coded if term.values is not None)
-    if not all(np.isfinite(array).all() for array in (values, *coded_values)):
+
+def summarise_high(block: Block, rows: Integers | None = None) -> Summary | None:
+    """Of all the rows, or some. None if they hold NaN or infinity.
+
+    A readable block is read in place, whatever its length. Any other is copied in pieces.
+    """
+    if rows is not None and block.coded:
+        block, rows = block.take(rows), None
+    if not all(term.values is None or np.isfinite(term.values).all() for term in block.coded):
         return None
-    roots, root_exponent = None, 0
-    if block.weights is not None:
+    if block.is_readable and (summary := _summarise(block, rows, step=None)):
+        return summary
+    rows = np.arange(block.rows) if rows is None else rows
+    pieces = np.array_split(rows, -(-len(rows) // batch_rows(block.width)))
+    if not all(np.isfinite(block.dense(piece)).all() for piece in pieces):
+        return None
+    summaries = (_summarise(block.take(piece), None, step=1) for piece in pieces)
+    return reduce_pairwise(filter(None, summaries), add)
+
+
+def _summarise(block: Block, rows: Integers | None, step: int | None) -> Summary | None:
+    """None if a sample has misled it. With a `step` of 1 there is no sample."""
+    if block.is_sparse:
+        block = replace(block, matrix=block.matrix.toarray())
+    weights = block.weights if rows is None or block.weights is None else block.weights[rows]
+    roots = None if weights is None else np.sqrt(weights)
+    if not (frame := sampled_frame(block, rows, roots, step)):
+        return None
+    root_exponent = 0 if weights is None else int(exponent_of(weights.max())) // 2
+    scale = np.ldexp(1.0, -frame.exponent)
+    sums = precise_gram(block.in_place(rows), weights, frame.shift, scale, 2.0**-root_exponent)
+    diagonal = sums.hi.diagonal()
+    if step is None and not (
+        suits(frame, diagonal, block, rows)
+        and (sums.hi[0, 1:] ** 2 <= _MOST_OFFSET * diagonal[0] * diagonal[1:]).all()
+    ):
+        return None
+    exact_roots = None
+    if weights is not None and block.coded:
         # Each root is taken near 1, where its square neither overflows nor underflows.
-        half = exponent_of(block.weights) // 2
-        root_exponent = int(half.max())
-        roots = DD.of(np.ldexp(block.weights, -2 * half)).sqrt().ldexp(half - root_exponent)
-    frame = frame_of(values, None if roots is None else roots.hi)
-    scale = np.ldexp(1.0, -frame.exponent)[:, None]
-    values *= scale
-    shift = frame.shift[:, None] * scale
+        half = exponent_of(weights) // 2
+        exact_roots = DD.of(np.ldexp(weights, -2 * half)).sqrt().ldexp(half - root_exponent)
+    columns = _weighted_columns(block, exact_roots, frame.shift, scale)
+    return summary_of(block, frame, sums, columns, exact_roots, root_exponent, HIGH_ROUNDING)
 
-    def weighted(columns: slice, rows: slice) -> DD:
-        shifted = two_sum(values[columns, rows], -shift[columns])
-        return shifted if roots is None else shifted * roots[rows]
 
-    def tile_products() -> Iterator[DD]:
-        length = min(max(2**16 // block.width, 1024), MAX_LENGTH)
-        for start in range(0, block.rows, length):
-            yield weighted(slice(None), slice(start, start + length)).gram()
-
-    gram = DD.of(reduce_pairwise(tile_products(), add))
-    columns = (weighted(slice(j, j + 1), slice(None))[0] for j in range(block.width))
-    return summary_of(block, frame, gram, columns, roots, root_exponent, HIGH_ROUNDING)
+def _weighted_columns(block: Block, roots: DD | None, shift: Floats, scale: Floats) -> Iterator[DD]:
+    yield DD.of(np.ones(block.rows)) if roots is None else roots
+    for j in range(1, block.width):
+        column = two_sum(np.multiply(block.column(j), scale[j], dtype=float), -shift[j] * scale[j])
+        yield column if roots is None else column * roots

@@ -7,7 +7,7 @@ alone, and vᵀSv has it on Δ twice. So a dependency that every part has is sti
 import numpy as np
 
 from lineal._design.design import Design, numerics_of
-from lineal._kernels.doubledouble import DD, Floats, two_sum
+from lineal._native.doubledouble import DD, Floats, two_sum
 from lineal._summary.summary import Probe, Summary
 
 

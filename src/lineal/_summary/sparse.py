@@ -3,26 +3,24 @@
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._kernels.doubledouble import two_sum
+from lineal._native.doubledouble import two_sum
+from lineal._native.sparse import sparse_gram
 from lineal._summary.coded import summary_of
 from lineal._summary.frame import Frame
 from lineal._summary.summary import Summary
 
 # BLAS does about this many multiply-adds in the time of one scattered double-double addition.
 PAIR_COST = 100
-_LEAST_VALUES = 2**22
 
 
 def suits_sparse_kernel(block: Block) -> bool:
     entries = np.diff(block.matrix.indptr) + 2.0
     is_cheaper = PAIR_COST * (entries @ entries) < block.rows * block.width * (block.width + 100)
-    return bool(is_cheaper) and not block.coded and block.rows * block.width >= _LEAST_VALUES
+    return bool(is_cheaper) and not block.coded
 
 
 def summarise_sparse(block: Block) -> Summary | None:
     """None if the block holds NaN, infinity, or magnitudes whose products need scaling."""
-    from lineal._kernels.sparse_gram import sparse_gram
-
     weights = np.ones(block.rows) if block.weights is None else block.weights
     values, target = (np.asarray(v, np.float64) for v in (block.matrix.data, block.target))
     for sizes in map(np.abs, (values, target, weights)):

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lineal._kernels.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
-from lineal._kernels.groups import Groups
+from lineal._native.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
+from lineal._native.groups import Groups
 from lineal._sources.base import Level
 
 # A coded column: the position of its term among the coded terms, and its levels.

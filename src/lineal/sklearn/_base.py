@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lineal._errors import OptionError, warn_caller
 from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats
 from lineal._model import Model
+from lineal._native.doubledouble import Floats
 from lineal.sklearn._least_norm import least_norm
 from lineal.sklearn._sample import require_finite
 

@@ -10,8 +10,8 @@ import numpy as np
 from lineal._descent.conjugate import CG
 from lineal._errors import OptionError
 from lineal._fitted import ExactFit, Fitted, IterativeFit
-from lineal._kernels.doubledouble import Floats
 from lineal._machine import usable_cores
+from lineal._native.doubledouble import Floats
 from lineal._run.options import FitOptions
 from lineal._run.update import require_summary
 from lineal.sklearn._base import Regressor, strengths

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lineal._fitted import ExactFit, Fitted
-from lineal._kernels.doubledouble import Floats, rounded
+from lineal._native.doubledouble import Floats, rounded
 
 
 def least_norm(fitted: Fitted) -> tuple[Floats, float]:

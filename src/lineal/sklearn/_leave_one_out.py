@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Floats
 from lineal._machine import usable_memory
+from lineal._native.doubledouble import Floats
 from lineal._solvers.folds import ridge_inverses
 from lineal._sources.base import row_ranges
 from lineal.sklearn._sample import Sample, require_finite

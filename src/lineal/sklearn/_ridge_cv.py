@@ -12,7 +12,7 @@ from sklearn.model_selection import check_cv
 
 from lineal._errors import InputError, OptionError, warn_caller
 from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._run.options import FitOptions
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._exact import fit_targets

@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from lineal._errors import InputError
 from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._run.fit import fit_model
 from lineal._run.options import FitOptions
 from lineal._sources.arrays import Matrix

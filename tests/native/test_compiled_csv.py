@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lineal
-from lineal._kernels.compiled_csv import parse_numbers
+from lineal._native.compiled_csv import parse_numbers
 from lineal._sources import delimited
 
 

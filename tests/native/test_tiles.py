@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from lineal._kernels.doubledouble import DD
-from lineal._kernels.gram import gram
-from lineal._kernels.residuals import residual_products
-from lineal._kernels.tiles import Columns
+from lineal._native.doubledouble import DD
+from lineal._native.gram import gram
+from lineal._native.residuals import residual_products
+from lineal._native.tiles import Columns
 
 
 def among_nan(values):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._kernels import sliced
+from lineal._native.library import address, core, floats, run
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -19,6 +20,8 @@ Reals: TypeAlias = Any
 # The relative error of rounding to float64, and a bound for a whole double-double computation.
 UNIT = 2.0**-53
 HIGH_ROUNDING = 2.0**-97
+# A matrix product is made in blocks of about this side, whose sums stay in the cache.
+_BLOCK_SIDE = 256
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,6 +50,9 @@ class DD:
     @property
     def T(self) -> DD:
         return DD(self.hi.T, self.lo.T)
+
+    def copy(self) -> DD:
+        return DD(self.hi.copy(), self.lo.copy())
 
     def __len__(self) -> int:
         return len(self.hi)
@@ -88,18 +94,18 @@ class DD:
     def __matmul__(self, other: Reals) -> DD:
         """The product of two matrices."""
         right = DD.of(other)
-        total = DD.zeros((len(self), right.hi.shape[1]))
-        for start in range(0, len(right), sliced.MAX_LENGTH):
-            inner = slice(start, start + sliced.MAX_LENGTH)
-            left_part, right_part = self[:, inner], right[inner].T
-            for piece in sliced.product(left_part.hi, left_part.lo, right_part.hi, right_part.lo):
-                total += piece
+        (rows, inner), (length, width) = self.hi.shape, right.hi.shape
+        if inner != length:
+            raise ValueError(f"Rows of {inner} values cannot multiply columns of {length}.")
+        total = DD(np.empty((rows, width)), np.empty((rows, width)))
+        height = _BLOCK_SIDE**2 // min(max(width, 8), _BLOCK_SIDE)
+        for top in range(0, rows, height):
+            for edge in range(0, width, _BLOCK_SIDE):
+                down, across = slice(top, top + height), slice(edge, edge + _BLOCK_SIDE)
+                parts = self[down].T, right[:, across], total[down, across]
+                cost = 0.3 * parts[2].hi.size
+                run(core().precise_product, tuple(map(_layout, parts)), inner, cost, step=128)
         return total
-
-    def gram(self) -> DD:
-        """self @ self.T at half the cost, for rows of at most `sliced.MAX_LENGTH`."""
-        first, second, third, tail = sliced.gram(self.hi, self.lo)
-        return two_sum(first, second) + two_sum(third, tail)
 
     def sqrt(self) -> DD:
         """The root of positive values."""
@@ -116,6 +122,25 @@ class DD:
 
     def ldexp(self, exponent: Any) -> DD:
         return DD(np.ldexp(self.hi, exponent), np.ldexp(self.lo, exponent))
+
+
+def _layout(matrix: DD) -> bytes:
+    hi, lo = matrix.hi, matrix.lo
+    if hi.shape != lo.shape or not hi.dtype == lo.dtype == np.float64:
+        raise ValueError("A kernel needs high and low parts of float64, alike in shape.")
+    return struct.pack("8q", *hi.shape, address(hi), *hi.strides, address(lo), *lo.strides)
+
+
+def eliminate(rows: DD) -> bool:
+    """Turn [A | B] into [R | R⁻ᵀB] for A = RᵀR, in place. False if a pivot is not positive.
+
+    Only the upper triangle of A is read or written.
+    """
+    count, width = rows.hi.shape
+    if count > width or np.may_share_memory(rows.hi, rows.lo):
+        raise ValueError("A kernel needs rows that begin with a square matrix, in two arrays.")
+    hi, lo = (floats(part, count, width, written=True) for part in (rows.hi, rows.lo))
+    return run(core().eliminate, (hi, lo, count, width), count, count * width + 1)
 
 
 def rounded(values: Reals) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lineal._kernels.doubledouble import DD, Integers, Reals, exponent_of, two_sum
+from lineal._native.doubledouble import DD, Integers, Reals, exponent_of, two_sum
 
 
 class Groups:

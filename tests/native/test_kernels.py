@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from lineal._kernels import gram, tiles
-from lineal._kernels.doubledouble import DD, HIGH_ROUNDING, UNIT, two_product
-from lineal._kernels.groups import Groups
+from lineal._native import gram, tiles
+from lineal._native.doubledouble import DD, HIGH_ROUNDING, UNIT, two_product
+from lineal._native.groups import Groups
 from lineal._summary import fast
 
 as_fractions = np.vectorize(Fraction, otypes=[object])

@@ -1,1 +1,0 @@
-"""Arithmetic on arrays, with no knowledge of tables or models."""

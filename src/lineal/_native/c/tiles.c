@@ -1,0 +1,199 @@
+#include "tiles.h"
+#include "pairs.h"
+
+static const i64 SIZES[] = {8, 4, 8, 4, 1, 1};
+
+INLINE double number_at(const char *address, i64 kind) {
+    switch (kind) {
+    case FLOAT64: return *(const double *)address;
+    case FLOAT32: return *(const float *)address;
+    case INT64: return (double)*(const i64 *)address;
+    case INT32: return *(const int32_t *)address;
+    case INT8: return *(const int8_t *)address;
+    default: return *(const uint8_t *)address;
+    }
+}
+
+INLINE void convert(strided from, i64 kind, const i64 *chosen, i64 first, i64 count,
+                    double *restrict out) {
+    if (chosen)
+        for (i64 r = 0; r < count; r++)
+            out[r] = number_at(from.start + chosen[first + r] * from.stride, kind);
+    else if (from.stride == SIZES[kind])
+        for (i64 r = 0; r < count; r++)
+            out[r] = number_at(from.start + (first + r) * SIZES[kind], kind);
+    else
+        for (i64 r = 0; r < count; r++)
+            out[r] = number_at(from.start + (first + r) * from.stride, kind);
+}
+
+const double *read_numbers(strided from, const i64 *chosen, i64 first, i64 count, double *out) {
+    if (from.kind == FLOAT64 && from.stride == 8 && !chosen)
+        return (const double *)from.start + first;
+    // Unrolling gives each kind loops of its own.
+    UNROLLED for (i64 kind = FLOAT64; kind <= UINT8; kind++) if (kind == from.kind)
+        convert(from, kind, chosen, first, count, out);
+    return out;
+}
+
+static strided column_at(const columns *source, i64 column) {
+    if (column >= source->matrix_width) return source->arrays[1 + column - source->matrix_width];
+    strided first = source->arrays[0];
+    return (strided){first.start + column * source->across, first.stride, first.kind};
+}
+
+// The column of ones, and any beyond it, are read as zeros.
+static const double *read_column(const tile *self, i64 column, i64 slot) {
+    if (column >= self->source->width - 1) return self->scratch + LANES * TILE_ROWS;
+    double *out = self->scratch + slot * TILE_ROWS;
+    const double *values = read_numbers(column_at(self->source, column), self->source->chosen,
+                                        self->first, self->count, out);
+    if (self->count == self->length) return values;
+    // The padding has a root of zero. It repeats a value, since zero less the shift might overflow.
+    for (i64 r = 0; r < self->length; r++) out[r] = values[r < self->count ? r : 0];
+    return out;
+}
+
+static i64 most_lines(const columns *source) { return (source->width + 32) * (TILE_ROWS / 8 + 2); }
+
+tile tile_in(arena *space, const columns *source) {
+    strided matrix = source->arrays[0];
+    tile self = {.source = source, .panels = parts_of(source->width, LANES)};
+    if (matrix.kind <= FLOAT32 && source->across == SIZES[matrix.kind] &&
+        matrix.stride != source->across)
+        self.adjacent = source->matrix_width;
+    self.shift = take(space, self.panels * LANES);
+    self.scale = take(space, self.panels * LANES);
+    self.offset = take(space, self.panels * LANES);
+    self.roots = take(space, TILE_ROWS);
+    self.scratch = take(space, (LANES + 1) * TILE_ROWS);
+    self.row_starts = take(space, TILE_ROWS);
+    self.ahead.lines = take(space, most_lines(source) + 2);
+    return self;
+}
+
+void set_frame(tile *self, const double *shift, const double *scale, bool is_exact) {
+    i64 width = self->source->width;
+    for (i64 j = 0; j < width; j++) {
+        i64 given = (j + 1) % width;
+        self->shift[j] = (is_exact ? 0 : shift[given]) - (given == 0);
+        self->scale[j] = scale[given];
+        self->offset[j] = -shift[given] * scale[given];
+    }
+}
+
+void move_to(tile *self, i64 first, const double *roots) {
+    i64 count = least(TILE_ROWS, self->source->rows - first), length = round_up(count, RUN_ROWS);
+    self->first = first, self->count = count, self->length = length;
+    for (i64 r = 0; r < count; r++) self->roots[r] = roots ? roots[first + r] : 1;
+    for (i64 r = count; r < length; r++) self->roots[r] = 0;
+    if (!self->adjacent) return;
+    strided matrix = self->source->arrays[0];
+    const i64 *chosen = self->source->chosen;
+    const char **restrict starts = self->row_starts;
+    for (i64 r = 0; r < count; r++)
+        starts[r] = matrix.start + (chosen ? chosen[first + r] : first + r) * matrix.stride;
+    for (i64 r = count; r < length; r++) starts[r] = starts[0];
+}
+
+void look_ahead(tile *self, i64 first, i64 steps) {
+    const columns *source = self->source;
+    i64 count = least(TILE_ROWS, source->rows - first), found = 0, room = most_lines(source);
+    uintptr_t *restrict lines = self->ahead.lines;
+    for (i64 column = 0, together; count > 0 && column < source->width - 1; column += together) {
+        strided from = column_at(source, column);
+        together = column < self->adjacent ? self->adjacent : 1;
+        i64 pieces = count, span = together * SIZES[from.kind];
+        if (!source->chosen && from.stride < span + LINE) pieces = 1, span = count * from.stride;
+        for (i64 piece = first; piece < first + pieces; piece++) {
+            uintptr_t start =
+                (uintptr_t)(from.start +
+                            (source->chosen ? source->chosen[piece] : piece) * from.stride);
+            i64 more = least(parts_of((i64)(start % LINE) + span, LINE), room - found);
+            for (i64 line = 0; line < more; line++)
+                lines[found + line] = start + (uintptr_t)line * LINE;
+            found += more;
+        }
+    }
+    // Fetching an address that is not mapped is harmless, but slow.
+    lines[found] = lines[found + 1] = (uintptr_t)lines;
+    self->ahead = (fetcher){lines, 0, least(256 * found / steps, 512)};
+}
+
+INLINE vector read_row(const char *start, bool is_double, i64 first, i64 count) {
+    return load_some(start + first * (is_double ? 8 : 4), is_double, count);
+}
+
+void pack_panel(const tile *self, i64 panel, double *restrict out) {
+    i64 first = panel * LANES, adjacent = least(self->adjacent - first, LANES),
+        length = self->length;
+    vector shift = load(self->shift + first), scale = load(self->scale + first);
+    const double *roots = self->roots;
+    if (adjacent > 0) {
+        bool is_double = self->source->arrays[0].kind == FLOAT64;
+        for (i64 r = 0; r < length; r++) {
+            vector row = read_row(self->row_starts[r], is_double, first, adjacent);
+            store(out + r * LANES, (row - shift) * scale * roots[r]);
+        }
+        for (i64 j = first + adjacent; j < least(first + LANES, self->source->width - 1); j++) {
+            const double *values = read_column(self, j, 0);
+            for (i64 r = 0; r < length; r++)
+                out[r * LANES + j - first] =
+                    (values[r] - self->shift[j]) * self->scale[j] * roots[r];
+        }
+        return;
+    }
+    const double *values[LANES];
+    for (int lane = 0; lane < LANES; lane++) values[lane] = read_column(self, first + lane, lane);
+    for (i64 r = 0; r < length; r += LANES) {
+        vector square[LANES];
+        UNROLLED for (int k = 0; k < LANES; k++) square[k] = load(values[k] + r);
+        transpose(square);
+        UNROLLED for (int k = 0; k < LANES; k++)
+            store(out + (r + k) * LANES, (square[k] - shift) * scale * roots[r + k]);
+    }
+}
+
+void pack_columns(tile *self, double *restrict out) {
+    const double *shift = self->shift, *scale = self->scale, *roots = self->roots;
+    bool is_double = self->source->arrays[0].kind == FLOAT64;
+    fetcher ahead = self->ahead;
+    i64 length = self->length;
+    for (i64 first = 0; first < self->adjacent; first += LANES) {
+        i64 adjacent = least(self->adjacent - first, LANES);
+        for (i64 r = 0; r < length; r += LANES) {
+            vector square[LANES], root = load(roots + r);
+            fetch(&ahead);
+            UNROLLED for (int k = 0; k < LANES; k++) square[k] =
+                read_row(self->row_starts[r + k], is_double, first, adjacent);
+            transpose(square);
+            UNROLLED for (int k = 0; k < LANES; k++) if (k < adjacent)
+                store(out + (first + k) * PITCH + r,
+                      (square[k] - shift[first + k]) * scale[first + k] * root);
+        }
+    }
+    for (i64 j = self->adjacent; j < self->source->width; j++) {
+        const double *values = read_column(self, j, 0);
+        for (i64 r = 0; r < length; r += LANES) {
+            if (j % LANES == 0) fetch(&ahead);
+            store(out + j * PITCH + r, (load(values + r) - shift[j]) * scale[j] * load(roots + r));
+        }
+    }
+    self->ahead = ahead;
+}
+
+bool unfold(triangle sums, i64 width, double *hi, double *lo) {
+    bool is_finite = true;
+    for (i64 i = 0; i < width; i++) {
+        i64 band = i / sums.side, a = (i + 1) % width;
+        const double *row = band_start(sums, band) + i % sums.side * row_pitch(sums, band);
+        for (i64 j = 0; j <= i; j++) {
+            pair total = total_of(row + j * sums.depth, sums.depth, 3, sums.size);
+            i64 b = j + 1 < width ? j + 1 : 0;
+            hi[a * width + b] = hi[b * width + a] = total.hi;
+            lo[a * width + b] = lo[b * width + a] = total.lo;
+            is_finite &= total.lo == total.lo;
+        }
+    }
+    return is_finite;
+}

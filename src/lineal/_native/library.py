@@ -1,0 +1,124 @@
+"""Loading the compiled library that suits the processor, and calling its kernels."""
+
+import ctypes
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import LinealError
+
+KINDS = {np.dtype(code): kind for kind, code in enumerate(["f8", "f4", "i8", "i4", "i1", "u1"])}
+KINDS[np.dtype(bool)] = KINDS[np.dtype("u1")]
+
+_FOLDER = Path(__file__).parent
+_SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
+_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
+# The pointers, integers and doubles of each kernel, and its `memory, first, last`.
+_SIGNATURES = {
+    "gram": "pppppp pii",
+    "precise_gram": "ppdpppp pii",
+    "precise_product": "ppp pii",
+    "eliminate": "ppii pii",
+    "residual_products": "ppppipdpppp pii",
+    "sparse_gram": "piippppp pii",
+    "add_moments": "ppipp pii",
+    "add_gradient": "ppippdp pii",
+    "add_gradient_by_columns": "ppippdp pii",
+    "measure_rows": "ppipppp pii",
+    "descend": "ppippippp pii",
+    "parse_numbers": "piipiiippp",
+    "usable_levels": "",
+}
+# A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.
+_CALL_NANOSECONDS = 3e7
+_POINTER_AT, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def levels() -> list[str]:
+    """The instruction sets that this machine runs, the best last."""
+    built_for_arm = (_FOLDER / f"core-neon{_SUFFIX}").exists()
+    names = ["neon"] if built_for_arm else ["baseline", "avx2", "avx512"]
+    return names[: _load(names[0]).usable_levels()]
+
+
+@cache
+def core() -> Any:
+    usable = levels()
+    level = os.environ.get("LINEAL_SIMD") or usable[-1]
+    if level not in usable:
+        raise LinealError(
+            f"LINEAL_SIMD is {level!r}, but this machine runs only {', '.join(usable)}. "
+            "Choose one of those, or unset it."
+        )
+    return _load(level)
+
+
+@cache
+def _load(level: str) -> Any:
+    try:
+        library = ctypes.CDLL(str(_FOLDER / f"core-{level}{_SUFFIX}"))
+        for name, signature in _SIGNATURES.items():
+            kernel = getattr(library, name)
+            kernel.argtypes = [_TYPES[code] for code in signature.replace(" ", "")]
+            kernel.restype = ctypes.c_int64
+    except (OSError, AttributeError) as error:
+        raise LinealError(
+            f"lineal's compiled library cannot be loaded ({error}). Install lineal again, or run "
+            "`make core` in a checkout."
+        ) from None
+    return library
+
+
+def run(kernel: Any, arguments: tuple[Any, ...], items: int, cost: float, step: int = 1) -> bool:
+    """Call a kernel on whole `step`s of its items, which `cost` some nanoseconds each.
+
+    The caller keeps alive the arrays behind the addresses. False if the kernel gave up.
+    """
+    memory = np.zeros(kernel(*arguments, None, 0, 0), np.uint8)
+    length, start = max(int(_CALL_NANOSECONDS / (cost * step)), 1) * step, address(memory)
+    for first in range(0, max(items, 1), length):
+        if not kernel(*arguments, start, first, min(first + length, items)):
+            return False
+    return True
+
+
+def address(array: Any) -> int:
+    """NumPy's ABI puts it first in the object. `array.ctypes.data` takes ten times as long."""
+    if not isinstance(array, np.ndarray) or not array.flags.aligned:
+        raise ValueError("A kernel needs an aligned NumPy array.")
+    return _POINTER_AT(id(array) + _DATA_OFFSET).value
+
+
+def floats(array: Any, *shape: int, written: bool = False) -> int:
+    """The address of contiguous float64 values of that shape; null for None."""
+    if array is None:
+        return 0
+    start, flags = address(array), array.flags
+    if array.shape != shape or array.dtype != np.float64 or not flags.c_contiguous:
+        raise ValueError(f"A kernel needs contiguous float64 values of shape {shape}.")
+    if written and not flags.writeable:
+        raise ValueError("A kernel cannot write to a read-only array.")
+    return start
+
+
+def plain(array: Any, dtype: Any = np.float64) -> Any:
+    """Contiguous, aligned and of that type. It is copied only if it must be."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
+def all_below(indices: Any, limit: int) -> bool:
+    """Seen as unsigned, a negative index is huge, so one sweep checks both ends."""
+    limit = min(limit, 2 ** (8 * indices.itemsize - 1))
+    return not len(indices) or int(indices.view(f"u{indices.itemsize}").max()) < limit
+
+
+def row_numbers(chosen: Any, rows: int) -> Any:
+    numbers = plain(chosen, np.int64)
+    if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not all_below(numbers, rows):
+        raise ValueError(f"A kernel needs a list of row numbers below {rows}.")
+    return numbers
