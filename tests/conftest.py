@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pytest
 
+from lineal._native import library
 from lineal._solvers import exact
 from lineal._sources import chunks
 
@@ -11,6 +12,15 @@ def path(request, monkeypatch):
     if request.param == "large":
         monkeypatch.setattr(exact, "_SMALL_VALUES", 0)
     return request.param
+
+
+@pytest.fixture(params=library.levels())
+def level(request, monkeypatch):
+    """Use the kernels for each instruction set that this machine runs."""
+    monkeypatch.setenv("LINEAL_SIMD", request.param)
+    library.core.cache_clear()
+    yield request.param
+    library.core.cache_clear()
 
 
 @pytest.fixture

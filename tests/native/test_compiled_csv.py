@@ -1,11 +1,27 @@
-"""The compiled parser agrees with Python's float() to the bit, or declines."""
+"""The compiled parser agrees with Arrow and with Python's float() to the bit, or declines.
+
+LINEAL_CSV_CASES=10000000 runs the long form of the comparison with Arrow.
+"""
+
+import os
+import random
+from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import lineal
-from lineal._native.compiled_csv import parse_numbers
+from lineal._native.csv import parse_numbers
 from lineal._sources import delimited
+
+CASES, CASES_PER_SEED = int(os.environ.get("LINEAL_CSV_CASES", 40_000)), 5000
+MARKERS = ("", "NA", "N/A", "NaN", "null", "\\N", "#N/A", "-", "n.a.")
+SPELLINGS = ["{!r}", "{:.18e}", "{:.6g}", "{:.15E}", "{:.3f}", "{:.0f}", "{:.17g}"]
+OTHER_CELLS = ["x", '"a,b;c"', '"a""b"', '""', "5'10\"", "é", "inf", "+1", " 1", '"1"', "0x1F"]
+# The bytes that mean something to a parser, and their neighbours.
+STRAY_BYTES = b'0123456789/:.,;|\t -+eEdfN"""\r\n\n\0\x01\x80\xb0\xff'
 
 
 def parse(text, width=2, columns=(1,), separator=",", decimal="."):
@@ -14,7 +30,7 @@ def parse(text, width=2, columns=(1,), separator=",", decimal="."):
 
 
 @pytest.mark.parametrize("spelling", ["{!r}", "{:.18e}", "{:.6g}", "{:.15E}"])
-def test_random_numbers_round_correctly(spelling):
+def test_random_numbers_round_correctly(spelling, level):
     rng = np.random.default_rng(0)
     powers = np.concatenate([rng.uniform(-8, 8, 20_000), rng.uniform(-200, -30, 5000)])
     cells = [spelling.format(value) for value in (rng.normal(size=25_000) * 10**powers).tolist()]
@@ -39,10 +55,100 @@ def test_anything_else_is_declined(row):
     assert parse(f"a,1\n{row}\na,2\n") is None
 
 
+@pytest.mark.parametrize("separator, marker", [("e", "NA"), ("-", "NA"), (".", "NA"), (",", "1e5")])
+def test_a_notation_that_changes_what_a_number_means_is_declined(separator, marker):
+    text = f"1{separator}1e5\n".encode()
+    assert parse_numbers(text, 1, 2, [0, 1], separator, ".", [marker]) is None
+
+
+@pytest.mark.parametrize("lines", [0, 1, 3])
+def test_a_wrong_count_of_lines_is_declined(lines):
+    assert parse_numbers(b"1,2\n3,4\n", lines, 2, [0, 1], ",", ".", []) is None
+
+
+def number_cell(rng):
+    kind = rng.random()
+    value = rng.gauss(0, 1) * 10 ** (rng.uniform(-8, 8) if kind < 0.5 else rng.uniform(-300, 300))
+    if kind < 0.55:
+        return rng.choice(SPELLINGS).format(value)
+    if kind < 0.7:  # As near as 19 digits get to halfway between two floats.
+        return f"{(Decimal(value) + Decimal(np.nextafter(value, 0))) / 2:.18e}"
+    if kind < 0.95:
+        digits = "0" * rng.choice([0, 0, 1, 9]) + str(rng.getrandbits(rng.randint(1, 66)))
+        point = rng.randint(0, len(digits))
+        return f"{digits[:point]}.{digits[point:]}{rng.choice(['', '', 'e5', 'E-07', 'e+22'])}"
+    return rng.choice(MARKERS)
+
+
+def generated_cases(rng, width, used, separator, decimal):
+    """Rows, of which half have had a few bytes replaced, put in or taken out."""
+    numbers = [number_cell(rng).replace(".", decimal).encode() for _ in range(2000)]
+    anything = numbers[:10] + [cell.encode() for cell in OTHER_CELLS]
+    columns = [
+        rng.choices(numbers if j in used else anything, k=CASES_PER_SEED) for j in range(width)
+    ]
+    ending = rng.choice([b"\n", b"\r\n"])
+    for case in map(separator.encode().join, zip(*columns, strict=True)):
+        while rng.random() < 0.5:
+            at, change = int(rng.random() * (len(case) + 1)), int(rng.random() * 3)
+            stray = bytes([rng.choice(STRAY_BYTES)]) if change else b""
+            case = case[:at] + stray + case[at + (change < 2) :]
+        yield case + ending
+
+
+def by_arrow(text, width, used, separator, decimal):
+    names = list(map(str, used))
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=list(map(str, range(width)))),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.float64()),
+            include_columns=names,
+            null_values=MARKERS,
+            decimal_point=decimal,
+        ),
+    )
+    return np.array([column.to_numpy() for column in table.columns])
+
+
+def test_arrow_reads_the_same_from_whatever_it_accepts():
+    accepted = 0
+    for seed in range(CASES // CASES_PER_SEED):
+        rng = random.Random(seed)
+        width = rng.randint(2, 5)
+        used = sorted(rng.sample(range(width), rng.randint(1, width)))
+        form = width, used, *rng.choice([",.", ",.", ";,", "\t.", "|,", " ."])
+        found = [
+            (case, values)
+            for case in generated_cases(rng, *form)
+            if (values := parse_numbers(case, case.count(b"\n"), *form, MARKERS)) is not None
+        ]
+        # A case that left a quote open, or hid a row, would put Arrow out of step here.
+        text = b"".join(case for case, _ in found)
+        expected = by_arrow(text, *form)
+        for values in (
+            np.hstack([values for _, values in found]),
+            parse_numbers(text, text.count(b"\n"), *form, MARKERS),
+        ):
+            np.testing.assert_array_equal(values, expected, f"seed {seed}", strict=True)
+            assert (np.signbit(values) == np.signbit(expected))[expected == 0].all()
+        accepted += len(found)
+    print(f"{accepted:,} of {CASES:,} cases were accepted")
+    assert 0.3 * CASES < accepted < 0.8 * CASES
+
+
 def test_a_file_gives_the_same_model_through_it(write, small_chunks, monkeypatch):
     rows = [",".join(map(repr, row)) for row in np.random.default_rng(0).random((500, 3)).tolist()]
-    rows[100], rows[300] = "NA,1,2", " 1,2 ,3"
-    file = write("\n".join(["a,b,y", *rows]))
-    through_arrow = lineal.fit(file, "y").to_dict()
-    monkeypatch.setattr(delimited, "_LARGE_BYTES", 0)
-    assert lineal.fit(file, "y").to_dict() == through_arrow
+    rows[100], rows[200], rows[300] = "NA,1,2", ",,", " 1,2 ,3"
+    file, answers = write("\n".join(["a,b,y", *rows])), []
+
+    def watched(*arguments):
+        answers.append(values := parse_numbers(*arguments))
+        return values
+
+    monkeypatch.setattr(delimited, "parse_numbers", watched)
+    through_it = lineal.fit(file, "y").to_dict()
+    assert 10 < sum(answer is not None for answer in answers) < len(answers)
+    monkeypatch.setattr(delimited, "parse_numbers", lambda *_: None)
+    assert lineal.fit(file, "y").to_dict() == through_it

@@ -84,13 +84,15 @@ class Block:
             return np.asarray(self.matrix[:, index - 1])
         return [*self.vectors, self.target][index - 1 - in_matrix]
 
-    def dense(self, rows: slice | Integers) -> Floats:
-        """Some rows of the dense columns, as float64 with one column to a row."""
+    def dense(self, rows: slice | Integers, shift: Floats | None = None) -> Floats:
+        """Some rows of the dense columns, less `shift`, as float64 with one column to a row."""
         matrix = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
         out, edge = np.empty((self.width, len(matrix))), matrix.shape[1] + 1
         out[0], out[1:edge] = 1.0, matrix.T
         for index, vector in enumerate([*self.vectors, self.target], start=edge):
             out[index] = vector[rows]
+        if shift is not None:
+            out[1:] -= shift[1:, None]
         return out
 
 

@@ -3,8 +3,9 @@
 It gives the same correctly rounded values as Arrow, and declines a chunk with anything unusual.
 """
 
+import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -28,19 +29,29 @@ def parse_numbers(
     """The given columns, one to a row, with NaN for a marker. None if the chunk is declined."""
     if width < 1 or not all(0 <= column < width for column in columns):
         raise ValueError(f"A kernel needs column numbers below {width}.")
-    marks = {mark for mark in (separator, decimal) if mark.isascii()} - _RESERVED
+    spellings = _spellings(separator, decimal, tuple(markers))
     # Arrow drops a byte order mark, which may uncover a quote.
-    if len(marks) < 2 or not data.endswith(b"\n") or data.startswith(b"\xef\xbb\xbf"):
+    if spellings is None or not data.endswith(b"\n") or data.startswith(b"\xef\xbb\xbf"):
         return None
     slots = np.full(width, -1, np.int64)
     slots[list(columns)] = np.arange(len(columns))
-    spellings = "".join(f"{marker}\n" for marker in markers if not set(marker) & set('"\n\0'))
     text, values = np.frombuffer(data, np.uint8), np.empty((len(columns), lines))
     is_plain = core().parse_numbers(
         *(address(text), len(text), lines, address(slots), width, ord(separator), ord(decimal)),
-        *(spellings.encode(errors="replace"), address(_powers_of_ten()), address(values)),
+        *(spellings, address(_powers_of_ten()), address(values)),
     )
     return values if is_plain else None
+
+
+@lru_cache(maxsize=16)
+def _spellings(separator: str, decimal: str, markers: tuple[str, ...]) -> bytes | None:
+    """The markers as lines. None for a notation in which a number might mean something else."""
+    marks = {mark for mark in (separator, decimal) if mark.isascii()} - _RESERVED
+    number = re.compile(rf"-?{re.escape(decimal)}?\d[-+\deE{re.escape(decimal)}]*")
+    if len(marks) < 2 or any(map(number.fullmatch, markers)):
+        return None
+    unquoted = (marker for marker in markers if not set(marker) & set('"\n\0'))
+    return "".join(f"{marker}\n" for marker in unquoted).encode(errors="replace")
 
 
 @cache
