@@ -1,35 +1,71 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+C_FILES := $(wildcard src/lineal/_native/c/*)
+# Marks when the libraries beside it were built.
+CORE := src/lineal/_native/core-built
+KERNEL_TESTS := tests/native
+LEVEL_TESTS := tests/test_conformance.py tests/test_nist.py
 
-.PHONY: demo test lint package bench
+.PHONY: demo test levels sanitize lint core package bench
 
-demo: $(VENV)/.has-lineal
+demo: $(VENV)/.has-lineal $(CORE)
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
 
-test: $(VENV)/.has-test
+test: $(VENV)/.has-test $(CORE)
 	$(BIN)/python -m pytest --numprocesses auto
 
-lint: $(VENV)/.has-lint
+# The kernel tests go through the levels by themselves.
+levels: $(VENV)/.has-test $(CORE)
+	$(BIN)/python -m pytest -q --numprocesses auto $(KERNEL_TESTS)
+	set -e; levels=$$($(BIN)/python -c 'from lineal._native.library import levels; print(*levels())'); \
+	for level in $$levels; do \
+		echo "$$level"; LINEAL_SIMD=$$level $(BIN)/python -m pytest -q --numprocesses auto $(LEVEL_TESTS); \
+	done
+
+# On a copy of the package. A report would be lost if pytest captured the file descriptors.
+sanitize: $(VENV)/.has-test $(VENV)/.has-compiler
+	rm -rf build/sanitize && mkdir -p build/sanitize && cp -r src/lineal build/sanitize
+	CC=gcc $(BIN)/python hatch_build.py --sanitize build/sanitize/lineal/_native
+	PYTHONPATH=build/sanitize PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+		$(BIN)/python -m pytest -q --capture=sys --numprocesses auto $(KERNEL_TESTS)
+
+lint: $(VENV)/.has-lint $(VENV)/.has-compiler
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	CFLAGS=-Werror $(BIN)/python hatch_build.py build/lint
+
+core: $(CORE)
 
 package:
 	PYTHON=$(PYTHON) bash .ci/check-package
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench $(CORE)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(SUITES)
+
+$(CORE): $(C_FILES) hatch_build.py
+	$(MAKE) --no-print-directory $(VENV)/.has-compiler
+	$(BIN)/python hatch_build.py
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(VENV)/.has-compiler: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $$($(BIN)/python -c \
+		'import tomllib; print(*tomllib.load(open("$<", "rb"))["build-system"]["requires"])')
+	touch $@
+
+# An editable install builds the core too.
 $(VENV)/.has-lineal: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
+	touch $@ $(CORE)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
+	touch $@ $(CORE)

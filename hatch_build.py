@@ -30,8 +30,8 @@ ARITHMETIC = ["-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"]
 ALONE = ["-ffreestanding", "-nostdlib", "-fno-stack-protector", "-s"]
 SYSTEMS = {
     "linux": (".so", [*ALONE, "-fPIC"]),
-    "macos": (".dylib", ["-mmacosx-version-min=11.0"]),
-    "windows": (".dll", ["-s"]),
+    "macos": (".dylib", ["-mmacosx-version-min=11.0", "-nostdlib", "-lSystem"]),
+    "windows": (".dll", [*ALONE, "-Wl,--entry=attach"]),
 }
 TAGS = {
     "x86_64-linux": "manylinux_2_17_x86_64.musllinux_1_1_x86_64",

@@ -30,3 +30,8 @@ void *memcpy(void *to, const void *from, size_t count) {
     return to;
 }
 #endif
+
+#ifdef _WIN32
+// Windows calls this as it loads the library, and there is nothing to set up.
+int attach(void) { return true; }
+#endif
