@@ -57,7 +57,7 @@ class System:
     @property
     def offset(self) -> Floats:
         """Each column's shift, as a multiple of the column of ones."""
-        shift = np.pad(self.summary.shift, (0, len(self.summary.keys)))
+        shift = np.concatenate([self.summary.shift, np.zeros(len(self.summary.keys))])
         return np.asarray(np.ldexp(shift[self.columns], self.summary.exponent[0] - self.exponent))
 
     @property

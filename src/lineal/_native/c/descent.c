@@ -23,7 +23,11 @@ INLINE const double *dense_row(const table *rows, i64 row, double *scratch) {
     strided own = rows->first_row;
     own.start += row * rows->down;
     if (!rows->width || (own.kind == FLOAT64 && own.stride == 8)) return (const double *)own.start;
-    return read_numbers(own, NULL, 0, rows->width, scratch);
+    if (own.kind != FLOAT32 || own.stride != 4)
+        return read_numbers(own, NULL, 0, rows->width, scratch);
+#pragma omp simd
+    for (i64 j = 0; j < rows->width; j++) scratch[j] = ((const float *)own.start)[j];
+    return scratch;
 }
 
 // Fill z with a row's intercept and dense columns. Give z·θ, and ‖z‖² through `squares`.

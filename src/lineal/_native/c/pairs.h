@@ -68,11 +68,13 @@ INLINE pair multiply_pair(pair a, pair b) {
     return (pair){product.hi, product.lo + a.hi * b.lo};
 }
 
-// The sum of `count` neighbours in each of `planes` arrays, which lie `apart`.
+// The sum of `count` neighbours in each of two or three arrays, which lie `apart`.
 INLINE pair total_of(const double *values, i64 count, i64 planes, i64 apart) {
     pair total = {0, 0};
-    for (i64 plane = 0; plane < planes; plane++)
-        for (i64 at = 0; at < count; at++)
-            total = add_pair(total, (pair){values[plane * apart + at], 0});
+    for (i64 at = 0; at < count; at++) {
+        pair own = two_sum(values[at], values[apart + at]);
+        if (planes == 3) own = add_pair(own, (pair){values[2 * apart + at], 0});
+        total = add_pair(total, own);
+    }
     return total;
 }

@@ -44,10 +44,14 @@ EXPORT i64 residual_products(const columns *source, const double *shift, const d
     if (!memory) return space.used;
 
     set_frame(&rows, shift, scale, true);
+    // The next tile is fetched evenly over the turns that this one is expected to take.
+    i64 turns = rows.panels + width, busy = 0;
+    for (i64 at = 0; at < count * width; at++) turns += slopes[at] != 0;
     for (i64 start = first; start < last; start += TILE_ROWS) {
+        i64 planned = busy;
+        busy = 0;
         move_to(&rows, start, NULL);
-        look_ahead(&rows, start + TILE_ROWS,
-                   (rows.panels + width * (1 + count)) * TILE_ROWS / LANES);
+        look_ahead(&rows, start + TILE_ROWS, (turns + planned * width) * TILE_ROWS / LANES);
         pack_columns(&rows, z);
         fetcher ahead = rows.ahead;
         for (i64 j = 0; j < width; j++)
@@ -73,11 +77,14 @@ EXPORT i64 residual_products(const columns *source, const double *shift, const d
             for (i64 r = 0; given_hi && r < rows.count; r++)
                 given_hi[given + r] = residual[r], given_lo[given + r] = residual[PITCH + r];
             if (!weigh(residual, &rows, weights, weight)) continue;
+            busy++;
             for (i64 j = 0; j < width; j++)
-                for (i64 r = 0; r < rows.length; r += LANES)
+                for (i64 r = 0; r < rows.length; r += LANES) {
                     add_product(sums + (v * width + j) * 2 * SUMS + r % SUMS, SUMS,
                                 load_pairs(z + j * PITCH + r, low),
                                 load_pairs(residual + r, PITCH));
+                    if (busy <= planned) fetch(&ahead);
+                }
         }
     }
     for (i64 at = 0; last == source->rows && at < count * width; at++) {
