@@ -19,26 +19,33 @@ INLINE double weight_of(const table *rows, i64 row) {
     return rows->weights ? rows->weights[row] : 1;
 }
 
-INLINE const double *dense_row(const table *rows, i64 row, double *scratch) {
+// A row's dense values, side by side: float32 if it is single, or else float64.
+typedef struct {
+    const void *start;
+    bool is_single;
+} floats;
+
+INLINE double nth(floats x, i64 j) {
+    return x.is_single ? ((const float *)x.start)[j] : ((const double *)x.start)[j];
+}
+
+INLINE floats dense_row(const table *rows, i64 row, double *scratch) {
     strided own = rows->first_row;
     own.start += row * rows->down;
-    if (!rows->width || (own.kind == FLOAT64 && own.stride == 8)) return (const double *)own.start;
-    if (own.kind != FLOAT32 || own.stride != 4)
-        return read_numbers(own, NULL, 0, rows->width, scratch);
-#pragma omp simd
-    for (i64 j = 0; j < rows->width; j++) scratch[j] = ((const float *)own.start)[j];
-    return scratch;
+    if (!rows->width || (own.kind == FLOAT64 && own.stride == 8)) return (floats){own.start, false};
+    if (own.kind == FLOAT32 && own.stride == 4) return (floats){own.start, true};
+    return (floats){read_numbers(own, NULL, 0, rows->width, scratch), false};
 }
 
 // Fill z with a row's intercept and dense columns. Give z·θ, and ‖z‖² through `squares`.
 INLINE double standardise(const table *rows, i64 row, const double *centre, const double *scale,
                           const double *theta, double *z, double *squares) {
-    const double *x = dense_row(rows, row, z + 1);
+    floats x = dense_row(rows, row, z + 1);
     double dot = scale[0] * theta[0], norm = scale[0] * scale[0];
     z[0] = scale[0];
 #pragma omp simd reduction(+ : dot, norm)
     for (i64 j = 0; j < rows->width; j++) {
-        double value = (x[j] - centre[j + 1]) * scale[j + 1];
+        double value = (nth(x, j) - centre[j + 1]) * scale[j + 1];
         z[j + 1] = value;
         dot += value * theta[j + 1];
         norm += value * value;
@@ -64,12 +71,13 @@ EXPORT i64 add_moments(const table *source, const i64 *order, i64 size, const do
 
     for (i64 position = first; position < last; position++) {
         i64 row = order[position];
-        const double *x = dense_row(&rows, row, scratch), weight = weight_of(&rows, row);
+        floats x = dense_row(&rows, row, scratch);
+        double weight = weight_of(&rows, row);
         add_value(sums, size + 1, weight, 1);
         add_value(sums + size, size + 1, weight, rows.target[row] - shift[size]);
 #pragma omp simd
         for (i64 j = 0; j < rows.width; j++)
-            add_value(sums + j + 1, size + 1, weight, x[j] - shift[j + 1]);
+            add_value(sums + j + 1, size + 1, weight, nth(x, j) - shift[j + 1]);
         for (i64 at = csr_start(rows.sparse, row), stop = csr_start(rows.sparse, row + 1);
              at < stop; at++)
             add_value(sparse_sums + csr_index(rows.sparse, at), size + 1, weight,
@@ -91,16 +99,16 @@ EXPORT i64 add_gradient(const table *source, const i64 *order, i64 size, const d
     for (i64 position = first; position < last; position++) {
         i64 row = order[position], start = csr_start(rows.sparse, row),
             stop = csr_start(rows.sparse, row + 1);
-        const double *x = dense_row(&rows, row, scratch);
+        floats x = dense_row(&rows, row, scratch);
         double dot = 0;
 #pragma omp simd reduction(+ : dot)
-        for (i64 j = 0; j < rows.width; j++) dot += (x[j] - centre[j + 1]) * slopes[j + 1];
+        for (i64 j = 0; j < rows.width; j++) dot += (nth(x, j) - centre[j + 1]) * slopes[j + 1];
         for (i64 at = start; at < stop; at++)
             dot += rows.sparse.values[at] * sparse_slopes[csr_index(rows.sparse, at)];
         double residual = dot + slopes[0] - target_share * (rows.target[row] - centre[size]);
         double pull = weight_of(&rows, row) * residual;
 #pragma omp simd
-        for (i64 j = 0; j < rows.width; j++) sums[j + 1] += pull * (x[j] - centre[j + 1]);
+        for (i64 j = 0; j < rows.width; j++) sums[j + 1] += pull * (nth(x, j) - centre[j + 1]);
         for (i64 at = start; at < stop; at++)
             sparse_sums[csr_index(rows.sparse, at)] += pull * rows.sparse.values[at];
         sums[0] += pull;
