@@ -68,6 +68,8 @@ def test_refusals(case):
 def test_unaligned_and_swapped_input_is_copied():
     columns = Columns(X.astype(">f8"), [UNALIGNED])
     assert gram(columns, UNALIGNED + 1, FOUR * 0, FOUR).hi[0].tolist() == [4, 4, 4, 0]
+    assert not (DD.of(X.T) @ UNALIGNED[:, None]).hi.any()
+    gradient(table(), centre=UNALIGNED, slopes=UNALIGNED[:3])
 
 
 def test_addresses_are_those_that_numpy_gives():

@@ -62,6 +62,7 @@ class Table:
 
 def add_moments(rows: Table, order: Integers, shift: Floats, sums: Floats) -> None:
     """Σw·d, Σw·d² and max w·d² for d = x − shift. The target is the last column."""
+    shift = plain(shift)
     arguments = floats(shift, len(shift)), floats(sums, 3, len(shift), written=True)
     rows.run(core().add_moments, order, len(shift) - 1, arguments)
 
@@ -70,7 +71,7 @@ def add_gradient(
     rows: Table, order: Integers, centre: Floats, slopes: Floats, target_share: float, sums: Floats
 ) -> None:
     """Add Σw·r·(x − centre) for r = (x − centre)·slopes − target_share·y, and last Σw·r²."""
-    size = len(slopes)
+    size, centre, slopes = len(slopes), plain(centre), plain(slopes)
     kernel = core().add_gradient_by_columns if rows.is_by_columns else core().add_gradient
     given = floats(centre, size + 1), floats(slopes, size), target_share
     rows.run(kernel, order, size, (*given, floats(sums, size + 1, written=True)))
@@ -78,7 +79,7 @@ def add_gradient(
 
 def sum_norms(rows: Table, order: Integers, centre: Floats, scale: Floats) -> tuple[float, float]:
     """Σw‖z‖² and Σ(w‖z‖²)²."""
-    size, sums = len(scale), np.zeros(2)
+    size, centre, scale, sums = len(scale), plain(centre), plain(scale), np.zeros(2)
     arguments = floats(centre, size + 1), floats(scale, size), address(sums), None
     rows.run(core().measure_rows, order, size, arguments)
     return float(sums[0]), float(sums[1])
@@ -86,7 +87,7 @@ def sum_norms(rows: Table, order: Integers, centre: Floats, scale: Floats) -> tu
 
 def fill_weighted(rows: Table, order: Integers, centre: Floats, scale: Floats, out: Floats) -> None:
     """Write √w·z for each row into the zeroed matrix `out`."""
-    size = len(scale)
+    size, centre, scale = len(scale), plain(centre), plain(scale)
     frame = floats(centre, size + 1), floats(scale, size)
     written = floats(out, len(order), size, written=True)
     rows.run(core().measure_rows, order, size, (*frame, None, written))
@@ -118,6 +119,7 @@ def descend(
     """Step θ ← θ − rate·(mean of w·r·z over a batch + penalty·θ + drift), batch after batch."""
     if min(steps.batch, steps.period) < 1:
         raise ValueError("A kernel needs a batch and a period of at least 1.")
+    centre, scale, penalty, drift = map(plain, (centre, scale, penalty, drift))
     size, is_lazy = len(scale), bool(penalty.any() or drift.any())
     settings = struct.pack("d3q2d4q", *steps, is_lazy, floats(penalty, size), floats(drift, size))
     moved = floats(theta, size, written=True), floats(average, size, written=True)

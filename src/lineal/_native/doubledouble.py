@@ -93,8 +93,8 @@ class DD:
 
     def __matmul__(self, other: Reals) -> DD:
         """The product of two matrices."""
-        right = DD.of(other)
-        (rows, inner), (length, width) = self.hi.shape, right.hi.shape
+        left, right = _aligned(self), _aligned(DD.of(other))
+        (rows, inner), (length, width) = left.hi.shape, right.hi.shape
         if inner != length:
             raise ValueError(f"Rows of {inner} values cannot multiply columns of {length}.")
         total = DD(np.empty((rows, width)), np.empty((rows, width)))
@@ -102,7 +102,7 @@ class DD:
         for top in range(0, rows, height):
             for edge in range(0, width, _BLOCK_SIDE):
                 down, across = slice(top, top + height), slice(edge, edge + _BLOCK_SIDE)
-                parts = self[down].T, right[:, across], total[down, across]
+                parts = left[down].T, right[:, across], total[down, across]
                 cost = 0.3 * parts[2].hi.size
                 run(core().precise_product, tuple(map(_layout, parts)), inner, cost, step=128)
         return total
@@ -122,6 +122,11 @@ class DD:
 
     def ldexp(self, exponent: Any) -> DD:
         return DD(np.ldexp(self.hi, exponent), np.ldexp(self.lo, exponent))
+
+
+def _aligned(matrix: DD) -> DD:
+    """Arrays that have crossed a network may lie at any address."""
+    return matrix if matrix.hi.flags.aligned and matrix.lo.flags.aligned else matrix.copy()
 
 
 def _layout(matrix: DD) -> bytes:
