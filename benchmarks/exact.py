@@ -110,10 +110,8 @@ def small_and_predictions():
         measure.compare(f"predict, {len(rows):,} × 10", calls, error, measure.ROUNDS)
 
 
-def on_file(work, path, truth, names, rounds=5, prefix=()):
-    commands = {
-        "lineal": [*prefix, sys.executable, "-m", "lineal", "fit", path, "-y", "y", "--json"]
-    }
+def on_file(work, path, truth, names, rounds=5):
+    commands = {"lineal": [sys.executable, "-m", "lineal", "fit", path, "-y", "y", "--json"]}
     commands |= {name: [sys.executable, rivals.__file__, name, path] for name in names}
     found = measure.processes(commands, rounds)
     for name, (seconds, peak, output) in found.items():
@@ -134,14 +132,13 @@ def files(copies=1):
 
 
 def start_up():
-    """The small file is fitted with an empty cache of kernels, as on a first run."""
     X, y = problems.dense(1000, 10)
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(
             path := f"{folder}/small.csv", index=False
         )
-        fresh, truth = ["env", f"NUMBA_CACHE_DIR={folder}"], problems.true_slopes(X, y)
-        on_file("1,000 × 10 .csv, first run", path, truth, ["pandas + scikit-learn"], prefix=fresh)
+        truth = problems.true_slopes(X, y)
+        on_file("1,000 × 10 .csv", path, truth, ["pandas + scikit-learn"])
     lines = ("import lineal", "from lineal import fit", "import numpy")
     commands = {f"`{line}`": [sys.executable, "-c", line] for line in lines}
     commands["`lineal --help`"] = [sys.executable, "-m", "lineal", "--help"]

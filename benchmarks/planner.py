@@ -47,7 +47,9 @@ def timed(call):
 def seconds_per_pass(fit, solver, passes):
     """The median time between two reports to the progress bar."""
     times = []
-    with patch("lineal._run.progress._bar", lambda *_: nullcontext(lambda *said: note(said))):
+    with patch(
+        "lineal._engines.progress.Progress.bar", lambda *_: nullcontext(lambda *said: note(said))
+    ):
 
         def note(said):
             if len(said) > 1:

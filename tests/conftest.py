@@ -1,18 +1,31 @@
+import os
+
+# The tests already run on every core, and idle BLAS threads would spin beside them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pyarrow as pa
 import pytest
 
-from lineal._fit import exact
+from lineal._data import data
+from lineal._native import library
 from lineal._sources.text import chunks
 
 
-@pytest.fixture(params=["small", "blas", "compiled"])
+@pytest.fixture(params=["small", "large"])
 def path(request, monkeypatch):
     """Send a small input down each of the paths that inputs of different sizes take."""
-    if request.param != "small":
-        monkeypatch.setattr(exact, "_SMALL_VALUES", 0)
-    if request.param == "compiled":
-        monkeypatch.setattr(exact, "_COMPILED_VALUES", 0)
-        monkeypatch.setattr(exact, "_COMPILED_FILE_VALUES", 0)
+    if request.param == "large":
+        monkeypatch.setattr(data, "_SMALL_VALUES", 0)
     return request.param
+
+
+@pytest.fixture(params=library.levels())
+def level(request, monkeypatch):
+    """Use the kernels for each instruction set that this machine runs."""
+    monkeypatch.setenv("LINEAL_SIMD", request.param)
+    library.core.cache_clear()
+    yield request.param
+    library.core.cache_clear()
 
 
 @pytest.fixture
@@ -20,6 +33,15 @@ def small_chunks(monkeypatch):
     """Cut text files into many chunks."""
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2000)
     monkeypatch.setattr(chunks, "_TAIL_BYTES", 500)
+    # A reader cuts at the end of what it holds, and it holds 64 kB once it has seen the head.
+    cut = chunks.Reader.chunks
+
+    def cut_afresh(reader, separator):
+        reader._stream = pa.BufferReader(bytes(reader._waiting) + reader._stream.read())
+        reader._waiting, reader._ended = bytearray(), False
+        return cut(reader, separator)
+
+    monkeypatch.setattr(chunks.Reader, "chunks", cut_afresh)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PENGUINS = ROOT / "examples" / "penguins.csv"
+FIXTURES = ROOT / "tests" / "fixtures"
 REFERENCE = ROOT.parent / "shared" / "reference"
 
 

@@ -9,11 +9,10 @@ from lineal._errors import OptionError, warn_caller
 from lineal._fit.fit import fit_model
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import Plan, plan_fit
-from lineal._fit.tune import Space, tune_model
 from lineal._fit.update import merge_models
 from lineal._model import Model
 from lineal._solvers.cg import CG
-from lineal._solvers.ladder import Exact
+from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
 from lineal._sources.scan import scan
 
@@ -134,6 +133,8 @@ def tune(
     (low, high) tuple to search on a log scale. The default rates are "auto" and 1e-5 to 1e-1.
     `options` are those of `fit`, except `solver`.
     """
+    from lineal._fit.tune import Space, tune_model
+
     _require_known("tune", options, "solver")
     chosen = FitOptions(**options, solver=SGD(plain=plain), validation=validation)
     space = Space(learning_rate, batch_size, epochs, ridge)

@@ -1,66 +1,105 @@
 """A fitted model as plain, immutable data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._data.resident import parameter_positions
-from lineal._design.coding import Column, Levels, columns_of, sorted_levels
+from lineal._data.total import Total
+from lineal._design.coding import Coding, Column, LevelKey, Levels
 from lineal._design.design import Design
+from lineal._design.objective import Objective
 from lineal._design.tally import Tally
 from lineal._errors import LinealError
-from lineal._kernels.doubledouble import Floats, Integers
-from lineal._solvers.descent.state import Conjugate, Descent
-from lineal._solvers.ladder import Exact
-from lineal._solvers.validation import Curve
+from lineal._native.doubledouble import Floats
 from lineal._sources.scan import Fingerprint
-from lineal._summary.cholesky import Factorisation
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
-from lineal._summary.summary import LevelKey, Summary
-from lineal._summary.system import Penalty, system_of
+from lineal._summary.summary import Summary
+from lineal._summary.system import Selection, System, system_of
 
 INTERCEPT_NAME = "(Intercept)"
 
 
+class Epoch(NamedTuple):
+    epoch: int
+    loss: float
+    validation_loss: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a solver says of its answer."""
+
+    # For the table's heading, and for lines below it.
+    outcome: str
+    remarks: tuple[str, ...] = ()
+    converged: bool = True
+    # The entries of `to_dict` that only the solver knows.
+    measures: Mapping[str, Any] = field(default_factory=dict)
+    history: tuple[Epoch, ...] | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Rising strengths, with the held-out mean squared error and its standard error over folds."""
+
+    ridge: list[float]
+    mse: list[float]
+    stderr: list[float]
+    folds: int
+
+    @property
+    def best(self) -> float:
+        return self.ridge[int(np.argmin(self.mse))]
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """What the models of every solver have."""
-
-    design: Design
-    tally: Tally
-    penalty: Penalty
-    left_out: tuple[str, ...] = field(default=(), kw_only=True)
-    warnings: tuple[str, ...] = field(default=(), kw_only=True)
-    # The files that the rows came from.
-    seen: tuple[Fingerprint, ...] = field(default=(), kw_only=True)
-    curve: Curve | None = field(default=None, kw_only=True)
+    coding: Coding
+    objective: Objective
+    # The `Solver` that would fit it again.
+    solver: Any
+    # The intercept if there is one, and the slopes.
+    estimates: Floats
+    evidence: Evidence
+    # The combinations of levels that the rows had.
+    keys: tuple[LevelKey, ...]
+    # From the normal equations.
+    summary: Summary | None = None
+    solution: Solution | None = None
+    covariance: Covariance | None = None
+    # From passes over the rows: where they ended, which only the solver and the model file read;
+    # and the standard deviation of each slope's column and of the target.
+    state: Any = None
+    spreads: Floats | None = None
+    curve: Curve | None = None
     # The search that chose SGD's settings, from the best trial to the worst.
-    trials: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)
+    trials: tuple[dict[str, Any], ...] = ()
+    left_out: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # The files that the rows came from.
+    seen: tuple[Fingerprint, ...] = ()
 
     @property
-    def method(self) -> str:
-        return "the exact solver"
+    def design(self) -> Design:
+        return self.coding.design
 
     @property
-    def estimates(self) -> Floats:
-        """The intercept if there is one, and the slopes."""
-        raise NotImplementedError
+    def tally(self) -> Tally:
+        return self.coding.tally
 
     @property
-    def keys(self) -> tuple[LevelKey, ...]:
-        """The combinations of levels that the rows had."""
-        raise NotImplementedError
-
-    @cached_property
     def levels(self) -> Levels:
-        return sorted_levels(self.design, self.tally)
+        return self.coding.levels
 
-    @cached_property
+    @property
     def columns(self) -> list[Column]:
         """The columns that have a slope."""
-        return columns_of(self.design, self.levels)
+        return self.coding.columns
 
     @property
     def coefficient_names(self) -> list[str]:
@@ -76,123 +115,36 @@ class Fitted:
 
     @property
     def n(self) -> int | float:
-        """The number of observations: rows, or the sum of their frequencies."""
-        if self.design.weight_kind == "precision":
-            return self.tally.rows
-        return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
+        return self.coding.observations
 
-    def require_exact(self, wanted: str) -> "ExactFit":
-        if not isinstance(self, ExactFit):
+    @property
+    def se(self) -> str:
+        return self.covariance.kind if self.covariance else "none"
+
+    @property
+    def remembered(self) -> Total[Any]:
+        """What stands in for its rows in an update."""
+        return Total(self.summary or self.state, self.tally)
+
+    def require_solution(self, wanted: str) -> Solution:
+        if self.solution is None:
             raise LinealError(
-                f"A model fitted by {self.method} has no {wanted}. "
+                f"A model fitted by {self.solver.title} has no {wanted}. "
                 "That takes the normal equations: see --solver exact."
             )
-        return self
+        return self.solution
 
+    def require_summary(self, action: str) -> None:
+        if self.summary is None:
+            raise LinealError(
+                f"A model fitted by {self.solver.title} keeps no summary of its rows, so it cannot "
+                f"be {action}. Fit all the rows again."
+            )
 
-@dataclass(frozen=True, eq=False)
-class Robust:
-    """The covariance is σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
+    def system(self) -> System:
+        assert self.summary is not None
+        return system_of(self.summary, Selection.of(self.summary, self.coding), self.objective)
 
-    # None where a row of leverage 1 leaves it undefined.
-    meat: Floats | None
-    clusters: int | None
-
-
-@dataclass(frozen=True, eq=False)
-class ExactFit(Fitted):
-    summary: Summary
-    solution: Solution
-    # "classical", "hc0" to "hc3", "cluster" or "none"
-    se: str
-    robust: Robust | None = None
-    solver: Exact = field(default_factory=Exact)
-
-    @property
-    def estimates(self) -> Floats:
-        return self.solution.estimates
-
-    @property
-    def keys(self) -> tuple[LevelKey, ...]:
-        return self.summary.keys
-
-    @property
-    def rank(self) -> int:
-        return int((~self.solution.aliased).sum())
-
-    @property
-    def df_resid(self) -> int | float:
-        return max(self.n - self.rank, 0)
-
-    @property
-    def df_tests(self) -> int | float:
-        """The degrees of freedom of t tests and intervals."""
-        return self.robust.clusters - 1 if self.robust and self.robust.clusters else self.df_resid
-
-    def factorise(self) -> Factorisation:
-        """The factors are as large as the summary and follow from it, so they are not stored."""
-        system = system_of(self.summary, self.design, self.columns, self.penalty)
-        return Factorisation(system, self.solution.precise)
-
-
-@dataclass(frozen=True, eq=False)
-class IterativeFit(Fitted):
-    """A fit from passes over the rows, with a parameter for each column that they had."""
-
-    @property
-    def end(self) -> Descent | Conjugate:
-        raise NotImplementedError
-
-    @property
-    def spread(self) -> Floats:
-        """The standard deviation of each parameter's column, and of the target."""
-        raise NotImplementedError
-
-    @cached_property
-    def positions(self) -> Integers:
-        if self.design.whole_width:
-            return np.arange(1, self.design.whole_width + 1)
-        return parameter_positions(self.design, self.columns, self.keys)
-
-    @cached_property
-    def estimates(self) -> Floats:
-        beta = np.append(self.end.beta, 0.0)
-        return np.concatenate([beta[: int(self.design.intercept)], beta[self.positions]])
-
-    @property
-    def keys(self) -> tuple[LevelKey, ...]:
-        return self.end.keys
-
-
-@dataclass(frozen=True, eq=False)
-class DescentFit(IterativeFit):
-    descent: Descent
-
-    @property
-    def method(self) -> str:
-        return "SGD"
-
-    @property
-    def end(self) -> Descent:
-        return self.descent
-
-    @property
-    def spread(self) -> Floats:
-        return np.sqrt(self.descent.moments.variance)
-
-
-@dataclass(frozen=True, eq=False)
-class ConjugateFit(IterativeFit):
-    conjugate: Conjugate
-
-    @property
-    def method(self) -> str:
-        return "the dual system" if self.conjugate.is_dual else "CG"
-
-    @property
-    def end(self) -> Conjugate:
-        return self.conjugate
-
-    @property
-    def spread(self) -> Floats:
-        return self.conjugate.spread
+    def factorise(self) -> Cholesky:
+        """The result is as large as the summary and follows from it, so it is not stored."""
+        return Cholesky(self.system(), self.require_solution("factorisation").precise)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from lineal._errors import OptionError, require_choice, warn_caller
 from lineal._export import storage
-from lineal._fit.inputs import require_other_file
-from lineal._fit.predict import Extras, NewData, Predictions, about_scale, score_model
+from lineal._fit.inputs import NewData, require_other_file
+from lineal._fit.predict import Extras, Predictions, about_scale, score_model
 from lineal._fit.survey import is_of_fitted_rows, survey_rows
 from lineal._fit.update import update_model
-from lineal._fitted import ExactFit, Fitted, IterativeFit
+from lineal._fitted import Fitted
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
@@ -52,24 +52,23 @@ class Model:
     @property
     def digits(self) -> float | None:
         """A lower bound on the correct significant digits of the slopes."""
-        return self._fitted.solution.digits if isinstance(self._fitted, ExactFit) else None
+        return self._fitted.solution.digits if self._fitted.solution else None
 
     @property
     def summary_digits(self) -> float | None:
         """The same bound for the standard errors, and for the stored cross-products."""
-        return self._fitted.solution.summary_digits if isinstance(self._fitted, ExactFit) else None
+        return self._fitted.solution.summary_digits if self._fitted.solution else None
 
     @property
     def vif(self) -> dict[str, float | None]:
         """Each term's variance inflation factor; None if it is aliased, or with ridge."""
-        return statistics.inflation_factors(self._fitted.require_exact("variance inflation"))
+        return statistics.inflation_factors(self._fitted)
 
     @property
     def history(self) -> list[dict[str, Any]] | None:
         """`epoch`, `loss` and `validation_loss` for each epoch of SGD or iteration of CG."""
-        if not isinstance(self._fitted, IterativeFit):
-            return None
-        return [epoch._asdict() for epoch in self._fitted.end.history]
+        history = self._fitted.evidence.history
+        return None if history is None else [epoch._asdict() for epoch in history]
 
     @property
     def cv(self) -> list[dict[str, float]] | None:
@@ -78,7 +77,7 @@ class Model:
 
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
-        return statistics.covariance(self._fitted.require_exact("covariance"))
+        return statistics.covariance_matrix(self._fitted)
 
     def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
         """One prediction for each row of `data`, whose columns are matched by name.

@@ -90,7 +90,7 @@ def _solving(parser: ArgumentParser) -> None:
     add("--ridge", type=_strengths, default=0.0, help="the penalty; cv or A,B,C to cross-validate")
     add("--folds", type=int, default=5, metavar="K", help="for --ridge cv (default: 5)")
     add("--cv-by", metavar="COLUMN", help="make a fold of each of this column's values")
-    _choice(parser, "--solver", "auto exact cg sgd", "how to solve")
+    add("--solver", default="auto", metavar="NAME", help="such as exact, cg or sgd (default: auto)")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
     _choice(parser, "--se", "auto classical hc0 hc1 hc2 hc3 none", "the kind of standard error")
     add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")

@@ -16,10 +16,10 @@ from lineal._export.plan import format_plan
 from lineal._export.table import format_scores, format_table
 from lineal._fit.check import fit_and_check
 from lineal._fit.fit import fit_model
-from lineal._fit.inputs import require_other_file
+from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import plan_fit
-from lineal._fit.predict import Extras, NewData, Predictions, about_scale, score_model
+from lineal._fit.predict import Extras, Predictions, about_scale, score_model
 from lineal._fit.survey import survey_rows
 from lineal._fit.tune import Space, tune_model
 from lineal._fit.update import merge_models, update_model
@@ -28,9 +28,9 @@ from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.statistics import results
 from lineal._output import replacing
-from lineal._solvers.cg import CG
-from lineal._solvers.ladder import Exact
+from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
+from lineal._solvers.solver import Solver
 from lineal._sources.scan import Scan, scan
 from lineal._text import printable, quote, reason
 
@@ -189,9 +189,9 @@ def _training_data(given: Namespace) -> Scan:
     return data
 
 
-def _solver(given: Namespace) -> str | Exact | CG | SGD:
+def _solver(given: Namespace) -> str | Solver:
     """With the settings that were given, each of which must be one of this solver's."""
-    kinds: dict[str, Any] = {"exact": Exact, "cg": CG, "sgd": SGD}
+    kinds: dict[str, Any] = {solver.name: type(solver) for solver in SOLVERS}
     name = "exact" if given.solver == "auto" and given.precision != "auto" else given.solver
     settings = {}
     for field in (field for kind in kinds.values() for field in fields(kind)):
@@ -206,7 +206,7 @@ def _solver(given: Namespace) -> str | Exact | CG | SGD:
     return kinds[name](**settings) if name in kinds else str(name)
 
 
-def _options(given: Namespace, data: Scan | None, solver: str | Exact | CG | SGD) -> FitOptions:
+def _options(given: Namespace, data: Scan | None, solver: str | Solver) -> FitOptions:
     options = {f.name: vars(given)[f.name] for f in fields(FitOptions) if f.name in given}
     if data and isinstance(options.get("validation"), str):
         options["validation"] = replace(data, paths=(given.validation,))

@@ -32,11 +32,11 @@ class Folded(Wrapped):
         start = 0
         for part in self._source.parts([field for field in fields if field != FOLD], threads):
             yield replace(part, batches=partial(self._deal, part, start))
-            start += part.lines if part.rows is None else part.rows
+            start += part.filled_rows()
 
 
 def _dealt(folds: int, key: Any, part: Part, start: int) -> Iterator[Batch]:
-    """Each run of `folds` rows is dealt round, beginning at a fold that a hash of the run picks."""
+    """Rows are dealt like cards. Each round begins at a fold that a hash of its number picks."""
     for batch in part.batches():
         first, offset = divmod(start, folds)
         mixed = np.arange(first, first + batch.rows // folds + 2, dtype=np.uint64) + key
@@ -45,6 +45,9 @@ def _dealt(folds: int, key: Any, part: Part, start: int) -> Iterator[Batch]:
             mixed ^= mixed >> np.uint64(31)
         turns = (mixed % np.uint64(folds)).astype(np.int16)
         codes: Any = (turns[:, None] + np.arange(folds, dtype=np.int16)).ravel() % folds
-        coded = Coded(codes[offset : offset + batch.rows], range(folds))
-        yield replace(batch, columns={**batch.columns, FOLD: coded})
-        start += batch.rows
+        codes, filled = codes[offset : offset + batch.rows], batch.rows
+        if batch.blank is not None:
+            places = np.cumsum(~batch.blank)
+            codes, filled = codes[np.maximum(places - 1, 0)], int(places[-1])
+        yield batch.with_columns({FOLD: Coded(codes, range(folds))})
+        start += filled

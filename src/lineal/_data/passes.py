@@ -1,82 +1,85 @@
-"""One pass over the usable rows of a source."""
+"""The one loop over a source's rows, and the passes that are made of it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import add
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from lineal._data.screen import complete_rows, looks_complete, tally_used
-from lineal._design.block import Block, batches_of, block_of, numeric_product, with_derived
+from lineal._data.screen import Piece
+from lineal._data.total import Reducer, Total
+from lineal._design.block import Block, numeric_product, with_derived
 from lineal._design.coding import terms_so_far
 from lineal._design.design import Design
 from lineal._design.tally import Tally, count_by_column
-from lineal._engines.threads import Executor, reduce_pairwise
+from lineal._engines.progress import Progress
+from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
 from lineal._errors import InputError, TooWideError
-from lineal._sources.batch import Batch, Part, batch_rows, joined_notes
+from lineal._sources.batch import Batch, Field, Part, batch_rows
 from lineal._sources.source import Source
-from lineal._sources.text.totals import Ending
 from lineal._text import counted, quote
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Total(Generic[T]):
-    """What some rows add up to. `value` is None while no row was usable."""
-
-    value: T | None = None
-    tally: Tally = field(default_factory=Tally)
-    notes: tuple[str, ...] = ()
-    endings: Mapping[str, Ending] = field(default_factory=dict)
-
-    def __add__(self, later: Total[T]) -> Total[T]:
-        values: list[Any] = [value for value in (self.value, later.value) if value is not None]
-        endings = {**self.endings, **later.endings}
-        for file in self.endings.keys() & later.endings.keys():
-            endings[file] = self.endings[file] + later.endings[file]
-        notes = joined_notes(self.notes, later.notes)
-        return Total(reduce_pairwise(values, add), self.tally + later.tally, notes, endings)
-
-    def judged(self) -> Total[T]:
-        """Once every row is in: with a note for each file that may end in totals."""
-        findings = (note for file, ending in self.endings.items() for note in ending.judge(file))
-        return replace(self, notes=(*self.notes, *findings), endings={})
-
-
-@dataclass(frozen=True)
-class Reducer(Generic[T]):
-    """Functions from a block to something that adds up. They give None on NaN or infinity."""
-
-    # For blocks of a few megabytes, which it may copy.
-    on_small: Callable[[Block], T | None]
-    # Tried first, on a batch of any size: clean data is then read once and never copied.
-    in_place: Callable[[Block], T | None] | None = None
-    # Whether `in_place` makes nothing as long as its block, which may then be a whole part.
-    copies_nothing: bool = False
-
-
-@dataclass(frozen=True)
+@dataclass
 class Passes:
     source: Source
     design: Design
-    executor: Executor
-    refuse_missing: bool = False
-    # A pass ends with a TooWideError as soon as the levels found make more terms than this.
+    engine: Engine
+    # `add_up` ends with a TooWideError as soon as the levels found make more terms than this.
     most_terms: float = math.inf
 
-    def run(self, reducer: Reducer[T]) -> Total[T]:
-        parts = self.source.parts(self.design.fields, self.executor.threads)
-        work = partial(_reduce_part, self.design, self.refuse_missing, self.most_terms, reducer)
+    def mapped(
+        self, function: Callable[[Piece], T], fields: Sequence[Field] | None = None, shares: int = 0
+    ) -> Iterator[T]:
+        """A result for each piece, in order. `fields` are to be read instead of the design's."""
+        wanted = self.design.fields if fields is None else fields
+        parts = self.source.parts(wanted, shares or self.engine.threads)
+        for results in self.engine.map(parts, partial(map_part, self.design, function)):
+            yield from results
+
+    def reduce(
+        self,
+        function: Callable[[Piece], T],
+        combine: Callable[[T, T], T] = add,
+        in_place: bool = False,
+    ) -> T | None:
+        """The results combined where they arise. None if there are no rows."""
+        parts = self.source.parts(self.design.fields, self.engine.threads)
+        work = partial(_reduce_part, self.design, function, in_place, combine)
+        return self.engine.map_reduce(parts, work, partial(_either, combine))
+
+    def add_up(self, reducer: Reducer[T]) -> Total[T]:
+        """Over the usable rows, with their tally."""
         combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
             _add_within, self.design, self.most_terms
         )
-        return combine(self.executor.map_reduce(parts, work, combine) or Total(), Total()).judged()
+        total = (
+            self.reduce(partial(_add_up, self.most_terms, reducer), combine, reducer.copies_nothing)
+            or Total()
+        )
+        _require_within(self.design, self.most_terms, total.tally)
+        return total.judged()
+
+    def add_up_again(self, reducer: Reducer[T], first: Tally) -> T:
+        total = self.add_up(reducer)
+        if total.value is None or total.tally.rows != first.rows:
+            raise self.changed()
+        return total.value
+
+    def whole(self) -> Piece | None:
+        """Every row, if they already lie in one matrix."""
+        batch = self.source.whole(self.design.fields)
+        return _piece(self.design, batch) if batch else None
+
+    def changed(self) -> InputError:
+        return InputError(f"{self.source.name} changed between two readings of it.")
 
     def no_rows(self, tally: Tally) -> InputError:
         causes = []
@@ -88,11 +91,48 @@ class Passes:
         only = f", only {' and '.join(causes)}" if causes else ""
         return InputError(f"{self.source.name} has no rows to fit{only}.")
 
-    def run_again(self, reducer: Reducer[T], first: Tally) -> T:
-        total = self.run(reducer)
-        if total.value is None or total.tally.rows != first.rows:
-            raise InputError(f"{self.source.name} changed between two readings of it.")
-        return total.value
+
+def engine_for(source: Source, label: str, threads: int | None, progress: bool | None) -> Engine:
+    bar = Progress(label, source.size, progress)
+    if not source.is_distributed:
+        return Threads(thread_count(threads), bar)
+    from lineal._engines.dask import Dask
+
+    return Dask(thread_count(threads), bar, source.client)
+
+
+def map_part(design: Design, function: Callable[[Piece], T], part: Part) -> list[T]:
+    return list(map(function, _pieces(design, part, False)))
+
+
+def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
+    """A view may be very long. It is cut short unless it is to be read `in_place`, as it is."""
+    length = 2**19 if design.whole_width else 2 * batch_rows(design.width)
+    if in_place and not design.makes_columns:
+        length = 2**21 if design.weights or design.groupings else 2**40
+    for whole in part.batches():
+        for batch in whole.split(length) if whole.rows > length else [whole]:
+            yield _piece(design, batch)
+
+
+def _piece(design: Design, batch: Batch) -> Piece:
+    """Rows to predict need not have the targets."""
+    targets = [t for t in design.targets if t.inputs and all(map(batch.has, t.inputs))]
+    return Piece(design, with_derived([*targets, *design.derived], batch))
+
+
+def _reduce_part(
+    design: Design,
+    function: Callable[[Piece], T],
+    in_place: bool,
+    combine: Callable[[T, T], T],
+    part: Part,
+) -> T | None:
+    return reduce_pairwise(map(function, _pieces(design, part, in_place)), combine)
+
+
+def _either(combine: Callable[[T, T], T], first: T | None, later: T | None) -> T | None:
+    return first if later is None else later if first is None else combine(first, later)
 
 
 def _add_within(design: Design, most_terms: float, first: Total[T], later: Total[T]) -> Total[T]:
@@ -106,54 +146,35 @@ def _require_within(design: Design, most_terms: float, tally: Tally) -> None:
         raise TooWideError(terms)
 
 
-def _reduce_part(
-    design: Design, refuse_missing: bool, most_terms: float, reducer: Reducer[T], part: Part
-) -> Total[T]:
-    def totals() -> Iterator[Total[T]]:
-        for batch in batches_of(design, part, reducer.copies_nothing):
-            if batch.sheet or batch.notes:
-                yield remarks_on(design, batch)
-            batch = with_derived([design.target, *design.derived], batch)
-            if any(len(batch[factor.field].levels) > most_terms for factor in design.categories):
-                complete = complete_rows(design, batch, refuse_missing)[0]
-                _require_within(design, most_terms, tally_used(design, complete))
-            if batch.rows and (whole := _attempt(design, batch, reducer.in_place)):
-                yield whole
-                continue
-            for piece in batch.split(batch_rows(design.width) // 2):
-                yield _reduce_piece(design, refuse_missing, reducer, piece)
-
-    return reduce_pairwise(totals(), add) or Total()
+def _add_up(most_terms: float, reducer: Reducer[T], piece: Piece) -> Total[T]:
+    design, batch = piece.design, piece.batch
+    if any(len(batch[factor.field].levels) > most_terms for factor in design.categories):
+        _require_within(design, most_terms, piece.tally(piece.usable()[0]))
+    total = _attempt(piece, reducer.in_place)
+    if total is None:
+        smaller = piece.split(batch_rows(design.width) // 2)
+        total = reduce_pairwise((_add_up_small(reducer, one) for one in smaller), add) or Total()
+    return piece.remarks() + total if batch.sheet or batch.notes else total
 
 
-def remarks_on(design: Design, batch: Batch) -> Total[Any]:
-    """What a file's batch says besides its rows."""
-    summed = list(dict.fromkeys([*design.target.columns, *design.predictor_fields]))
-    ending = Ending.of(batch, summed) if batch.sheet else None
-    return Total(notes=batch.notes, endings={batch.sheet: ending} if batch.sheet and ending else {})
-
-
-def _reduce_piece(
-    design: Design, refuse_missing: bool, reducer: Reducer[T], piece: Batch
-) -> Total[T]:
-    if reducer.in_place is None and (whole := _attempt(design, piece, reducer.on_small)):
+def _add_up_small(reducer: Reducer[T], piece: Piece) -> Total[T]:
+    if reducer.in_place is None and (whole := _attempt(piece, reducer.on_small)):
         return whole
-    complete, dropped = complete_rows(design, piece, refuse_missing)
-    if not complete.rows:
+    complete, dropped = piece.screened()
+    if not complete.batch.rows:
         return Total(tally=dropped)
     for function in (reducer.in_place, reducer.on_small):
-        if total := _attempt(design, complete, function):
+        if total := _attempt(complete, function):
             return total + Total(tally=dropped)
-    raise _overflow(design, complete)
+    raise _overflow(piece.design, complete.batch)
 
 
-def _attempt(
-    design: Design, batch: Batch, function: Callable[[Block], T | None] | None
-) -> Total[T] | None:
-    if function is None or not looks_complete(design, batch):
+def _attempt(piece: Piece, function: Callable[[Block], T | None] | None) -> Total[T] | None:
+    """Clean rows are not screened: the function finds a NaN at no cost."""
+    if function is None or not piece.batch.rows or not piece.looks_complete:
         return None
-    value = function(block_of(design, batch))
-    return None if value is None else Total(value, tally_used(design, batch))
+    value = function(piece.block)
+    return None if value is None else Total(value, piece.tally())
 
 
 def _overflow(design: Design, batch: Batch) -> InputError:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lineal._design.block import Block, block_of
-from lineal._design.design import Design
-from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.batch import Batch, Coded, Level, Numbers, recode
-from lineal._summary.summary import LevelKey
+from lineal._design.block import Block
+from lineal._design.coding import LevelKey
+from lineal._native.descent import Table
+from lineal._native.doubledouble import Floats, Integers
+from lineal._sources.batch import Coded, Level, Numbers, recode
 
 MANY_ROWS = 200_000
 SAMPLE_ROWS = 20_000
@@ -48,12 +49,9 @@ class Rows:
     def weight(self) -> float:
         return float(self.weights[self.used].sum()) if len(self.weights) else float(self.size)
 
-    @property
-    def arrays(self) -> tuple[Any, ...]:
-        from lineal._kernels.jit import read_only
-
-        arrays = self.dense, self.indptr, self.indices, self.values, self.target, self.weights
-        return tuple(map(read_only, arrays))
+    @cached_property
+    def arrays(self) -> Table:
+        return Table(self.dense, self.indptr, self.indices, self.values, self.target, self.weights)
 
     def sparse(self, width: int) -> Any:
         """A copy of the used rows of the CSR matrix."""
@@ -66,7 +64,7 @@ class Rows:
 
     def __sizeof__(self) -> int:
         """By which Dask's workers know when to spill."""
-        return sum(array.nbytes for array in vars(self).values() if array is not None)
+        return sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
 
     def pieces(self, size: int) -> list[Any]:
         """Shares for threads. They depend on the data alone, so results do not vary with cores."""
@@ -74,7 +72,10 @@ class Rows:
         return self.split(2 ** int(np.log2(np.clip(work / max(2**20, 32 * size), 1, 32))))
 
     def using(self, used: Integers) -> Rows:
-        return replace(self, used=np.ascontiguousarray(used))
+        rows = replace(self, used=np.ascontiguousarray(used))
+        # The arrays are the same, so they are not checked again.
+        vars(rows)["arrays"] = self.arrays
+        return rows
 
     def shuffled(self, rng: np.random.Generator, in_runs: bool) -> Rows:
         """With `in_runs`, many rows keep short runs of neighbours, which are faster to fetch.
@@ -120,11 +121,11 @@ class Packer:
     def pack(self, block: Block, learns: bool = True) -> Floats:
         """Unless it `learns` new levels, their rows are left out."""
         edge, terms = self.dense + 2, len(block.coded)
-        table = np.empty((block.rows, edge + 2 * terms + (block.clusters is not None)))
+        table = np.empty((block.rows, edge + 2 * terms + (block.folds is not None)))
         table[:, : edge - 1] = block.dense(slice(None))[1:].T
         table[:, edge - 1] = 1.0 if block.weights is None else block.weights
-        if block.clusters is not None:
-            table[:, -1] = self.fold_numbers(block.clusters)
+        if block.folds is not None:
+            table[:, -1] = self.fold_numbers(block.folds)
         for number, term in enumerate(block.coded):
             lookup = np.full(len(term.levels), -1)
             for code in np.flatnonzero(np.bincount(term.codes)).tolist():
@@ -135,12 +136,12 @@ class Packer:
             table[:, edge + terms + number] = 1.0 if term.values is None else term.values
         return table if learns else table[(table[:, edge : edge + terms] >= 0).all(axis=1)]
 
-    def in_place(self, design: Design, batch: Batch) -> Rows:
-        """For a batch whose terms all lie in one matrix."""
-        block, used = block_of(design, batch), np.arange(batch.rows)
-        y = np.ascontiguousarray(block.target, np.float64)
+    def in_place(self, block: Block) -> Rows:
+        """For a block whose terms all lie in one matrix."""
+        used = np.arange(block.rows)
+        y = np.ascontiguousarray(block.targets[0], np.float64)
         w = np.ascontiguousarray(() if block.weights is None else block.weights, np.float64)
-        folds = None if block.clusters is None else self.fold_numbers(block.clusters)
+        folds = None if block.folds is None else self.fold_numbers(block.folds)
         matrix = block.matrix
         if block.is_sparse:
             arrays = matrix.indptr, matrix.indices, np.asarray(matrix.data, np.float64)

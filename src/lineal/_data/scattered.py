@@ -10,14 +10,19 @@ from typing import Any
 import numpy as np
 from dask.delayed import delayed
 
-from lineal._data.passes import Passes, Reducer, Total
-from lineal._data.resident import dense_count, screen
+from lineal._data.moments import finite_moments
+from lineal._data.passes import Passes, map_part
+from lineal._data.resident import Resident, Roles, dense_count
 from lineal._data.rows import Packer, Rows
+from lineal._data.screen import Piece
+from lineal._data.total import Reducer, Total
 from lineal._design.block import Block, block_of
+from lineal._design.coding import LevelKey, sorted_levels
 from lineal._design.design import Design
+from lineal._engines.dask import Dask
+from lineal._engines.progress import QUIET
 from lineal._sources.batch import Level, Part
 from lineal._sources.streams import joined
-from lineal._summary.summary import LevelKey
 
 
 @dataclass(frozen=True)
@@ -44,18 +49,25 @@ class Labels:
         return Labels(self.keys | later.keys, self.folds | later.folds)
 
 
-def scatter(passes: Passes, quiet: Any) -> tuple[Scattered, Total[Labels]]:
+def scatter(passes: Passes) -> tuple[Resident, Total[Labels]]:
     """Reads the source twice: all the workers must number the levels alike."""
-    total, design = passes.run(Reducer(_labels_of)), passes.design
+    total, design = passes.add_up(Reducer(_labels_of)), passes.design
     if total.value is None:
         raise passes.no_rows(total.tally)
-    parts = passes.source.parts(design.fields, 1)
-    return Scattered(quiet.keep(parts, partial(_pack, design, total.value))), total
+    engine = Dask(passes.engine.threads, QUIET, passes.source.client)
+    parts, keys = passes.source.parts(design.fields, 1), tuple(total.value.keys)
+    window: Any = Scattered(engine.keep(parts, partial(_pack, design, total.value)))
+    roles = Roles.of(design, sorted_levels(design, total.tally), keys)
+    moments = finite_moments(window, len(roles.is_free), engine)
+    if moments.rows != total.tally.rows:
+        raise passes.changed()
+    sizes = roles.dense, roles.dense, len(total.value.folds)
+    return Resident(lambda: [window], moments, roles, keys, engine, *sizes), total
 
 
 def _labels_of(block: Block) -> Labels | None:
     matrix = block.matrix.data if block.is_sparse else block.matrix
-    numbers = [matrix, *block.vectors, block.target, *(term.values for term in block.coded)]
+    numbers = [matrix, *block.vectors, *block.targets, *(term.values for term in block.coded)]
     if not all(np.isfinite(values).all() for values in numbers if values is not None):
         return None
     keys = [
@@ -63,7 +75,7 @@ def _labels_of(block: Block) -> Labels | None:
         for number, term in enumerate(block.coded)
         for code in np.unique(term.codes).tolist()
     ]
-    folds = block.clusters
+    folds = block.folds
     found = [folds.levels[code] for code in np.unique(folds.codes).tolist()] if folds else []
     return Labels(dict.fromkeys(keys), dict.fromkeys(found))
 
@@ -71,9 +83,9 @@ def _labels_of(block: Block) -> Labels | None:
 def _pack(design: Design, labels: Labels, part: Part) -> Rows:
     packer = Packer(dense_count(design), list(labels.keys))
     packer.folds = {fold: number for number, fold in enumerate(labels.folds)}
-    batches = [batch for batch, _ in screen(design, False, part) if batch.rows]
+    batches = [p.batch for p, _ in map_part(design, Piece.screened, part) if p.batch.rows]
     if not batches:
-        return packer.rows(np.empty((0, packer.dense + 2 + bool(design.cluster))))
+        return packer.rows(np.empty((0, packer.dense + 2 + bool(design.folds))))
     if not design.whole_width:
         return packer.rows(np.concatenate([packer.pack(block_of(design, b)) for b in batches]))
-    return packer.in_place(design, next(joined(batches)))
+    return packer.in_place(block_of(design, next(joined(batches))))

@@ -4,37 +4,90 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from lineal._data.total import Total
+from lineal._design.block import Block, block_of
 from lineal._design.design import Design, Factor
 from lineal._design.tally import Tally
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Floats, Mask
-from lineal._sources.batch import CATEGORY_KINDS, Batch, Field
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, batch_rows
+from lineal._sources.text.totals import Ending
 from lineal._text import quote
 
 
-def looks_complete(design: Design, batch: Batch) -> bool:
-    """The cheap checks. A NaN or infinity among the numbers shows in the cross-products."""
-    if design.weights:
-        weights = batch[design.weights]
-        if not 0 < weights.min() <= weights.max() < np.inf:
-            return False
-    coded = (column for column in design.fields if column.kind in CATEGORY_KINDS)
-    return all(batch[column].codes.min() >= 0 for column in coded)
+@dataclass(frozen=True)
+class Piece:
+    """Some rows as they were read, with the design's derived columns. It screens them if asked."""
+
+    design: Design
+    batch: Batch
+
+    def split(self, rows: int) -> list[Piece]:
+        return [Piece(self.design, batch) for batch in self.batch.split(rows)]
+
+    @property
+    def block(self) -> Block:
+        return block_of(self.design, self.batch)
+
+    @property
+    def looks_complete(self) -> bool:
+        """The cheap checks. A NaN or infinity among the numbers shows in any sum of them."""
+        design, batch = self.design, self.batch
+        if design.weights:
+            weights = batch[design.weights]
+            if not 0 < weights.min() <= weights.max() < np.inf:
+                return False
+        coded = (column for column in design.fields if column.kind in CATEGORY_KINDS)
+        return all(batch[column].codes.min() >= 0 for column in coded)
+
+    def screened(self) -> tuple[Piece, Tally]:
+        """The rows that can be used, and a tally of the others."""
+        rows, dropped = self.usable()
+        return self if len(rows) == self.batch.rows else self.take(rows), dropped
+
+    def take(self, rows: Integers) -> Piece:
+        return Piece(self.design, self.batch.take(rows))
+
+    def usable(self) -> tuple[Integers, Tally]:
+        """The same, as positions. A long piece is looked at in slices, to bound the memory."""
+        length = 2**19 if self.design.whole_width else 2 * batch_rows(self.design.width)
+        found = [_usable(self.design, batch) for batch in self.batch.split(length)]
+        mask = np.concatenate([np.empty(0, bool), *(mask for mask, _ in found)])
+        return np.flatnonzero(mask), sum((dropped for _, dropped in found), Tally())
+
+    def tally(self, rows: Integers | None = None) -> Tally:
+        """Of all the rows, or of some, which must be usable."""
+        design, batch, levels = self.design, self.batch, {}
+        chosen, count = (slice(None), batch.rows) if rows is None else (rows, len(rows))
+        weights = np.asarray(batch[design.weights][chosen], float) if design.weights else None
+        for factor in design.categories:
+            coded = batch[factor.field]
+            totals = np.bincount(coded.codes[chosen], weights, len(coded.levels)).tolist()
+            levels[factor.name] = Counter(
+                dict(compress(zip(coded.levels, totals, strict=True), totals))
+            )
+        if weights is None:
+            return Tally(count, weight=float(count), levels=levels)
+        log_weight = float(np.log(weights).sum())
+        return Tally(count, weight=float(weights.sum()), log_weight=log_weight, levels=levels)
+
+    def remarks(self) -> Total[Any]:
+        """What a file's batch says besides its rows."""
+        design, batch, endings = self.design, self.batch, {}
+        if batch.sheet:
+            summed = list(dict.fromkeys([*design.target_fields, *design.predictor_fields]))
+            endings = {batch.sheet: ending} if (ending := Ending.of(batch, summed)) else {}
+        return Total(notes=batch.notes, endings=endings)
 
 
-def complete_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Batch, Tally]:
-    """The rows that can be used, and a tally of the others."""
-    usable, dropped = usable_rows(design, batch, refuse_missing)
-    return batch if usable.all() else batch.take(np.flatnonzero(usable)), dropped
-
-
-def usable_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Mask, Tally]:
+def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
     present: Mask = np.ones(batch.rows, bool) if batch.blank is None else ~batch.blank
     zero_weight_rows = 0
     if design.weights:
@@ -42,9 +95,9 @@ def usable_rows(design: Design, batch: Batch, refuse_missing: bool) -> tuple[Mas
         require_sound_weights(design.weights, batch)
         zero_weight_rows = int((weights == 0).sum())
         present &= weights != 0
-    gaps = gaps_in(batch, design.fields, [design.target, *design.derived], present)
+    gaps = gaps_in(batch, design.fields, [*design.targets, *design.derived], present)
     incomplete = any_of(gaps.values(), batch.rows)
-    if refuse_missing and incomplete.any():
+    if design.missing == "error" and incomplete.any():
         row = int(incomplete.argmax())
         name = next(name for name, rows in gaps.items() if rows[row])
         raise InputError(
@@ -123,19 +176,3 @@ def _worst_of_rows(matrix: Any) -> Floats:
 
 def any_of(masks: Iterable[Mask], rows: int) -> Mask:
     return reduce(np.logical_or, masks, np.zeros(rows, bool))
-
-
-def tally_used(design: Design, batch: Batch) -> Tally:
-    """The tally of complete rows."""
-    weights = None if design.weights is None else np.asarray(batch[design.weights], np.float64)
-    levels = {}
-    for factor in design.categories:
-        coded = batch[factor.field]
-        totals = np.bincount(coded.codes, weights, len(coded.levels)).tolist()
-        levels[factor.name] = Counter(
-            dict(compress(zip(coded.levels, totals, strict=True), totals))
-        )
-    if weights is None:
-        return Tally(batch.rows, weight=float(batch.rows), levels=levels)
-    log_weight = float(np.log(weights).sum())
-    return Tally(batch.rows, weight=float(weights.sum()), log_weight=log_weight, levels=levels)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from lineal._design.arithmetic import evaluate, raised
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
-from lineal._kernels.doubledouble import Floats, Integers
-from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Level, Numbers, Part, batch_rows
+from lineal._native.dense import Columns, is_readable
+from lineal._native.doubledouble import Floats, Integers
+from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Level, Numbers
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,24 @@ class CodedTerm:
 
 @dataclass(frozen=True)
 class Block:
-    """The dense columns are a column of ones, those of `matrix`, `vectors`, and `target`."""
+    """The dense columns are a column of ones, those of `matrix`, `vectors`, and `targets`."""
 
     # A NumPy array, or a CSR matrix.
     matrix: Any
     vectors: Sequence[Numbers]
-    target: Numbers
+    targets: Sequence[Numbers]
     coded: Sequence[CodedTerm]
     weights: Floats | None
     clusters: Coded | None
+    folds: Coded | None
 
     @property
     def rows(self) -> int:
-        return len(self.target)
+        return len(self.targets[0])
 
     @property
     def width(self) -> int:
-        return int(self.matrix.shape[1]) + len(self.vectors) + 2
+        return int(self.matrix.shape[1]) + len(self.vectors) + len(self.targets) + 1
 
     @property
     def is_sparse(self) -> bool:
@@ -56,28 +58,25 @@ class Block:
     @property
     def is_readable(self) -> bool:
         """Whether `in_place` copies nothing."""
-        from lineal._kernels.tiles import is_readable
-
         return not self.is_sparse and all(
-            map(is_readable, (self.matrix, *self.vectors, self.target))
+            map(is_readable, (self.matrix, *self.vectors, *self.targets))
         )
 
-    def in_place(self, rows: Integers | None = None) -> Any:
+    def in_place(self, rows: Integers | None = None) -> Columns:
         """The dense columns, or some of their rows, as the compiled kernels read them."""
-        from lineal._kernels.tiles import Columns
-
         matrix = self.matrix.toarray() if self.is_sparse else self.matrix
-        return Columns(matrix, [*self.vectors, self.target], rows)
+        return Columns(matrix, [*self.vectors, *self.targets], rows)
 
     def take(self, rows: Integers) -> Block:
         is_by_rows = not self.is_sparse and self.matrix.flags.c_contiguous
         return Block(
             self.matrix.take(rows, axis=0) if is_by_rows else self.matrix[rows],
             [vector[rows] for vector in self.vectors],
-            self.target[rows],
+            [target[rows] for target in self.targets],
             [term.take(rows) for term in self.coded],
             None if self.weights is None else self.weights[rows],
             self.clusters and self.clusters[rows],
+            self.folds and self.folds[rows],
         )
 
     def column(self, index: int) -> Numbers:
@@ -85,30 +84,18 @@ class Block:
         in_matrix: int = self.matrix.shape[1]
         if index <= in_matrix:
             return np.asarray(self.matrix[:, index - 1])
-        return [*self.vectors, self.target][index - 1 - in_matrix]
+        return [*self.vectors, *self.targets][index - 1 - in_matrix]
 
-    def dense(
-        self, rows: slice | Integers, shift: Floats | None = None, out: Floats | None = None
-    ) -> Floats:
+    def dense(self, rows: slice | Integers, shift: Floats | None = None) -> Floats:
         """Some rows of the dense columns, less `shift`, as float64 with one column to a row."""
-        shift = np.zeros(self.width) if shift is None else shift
-        count, edge = len(self.target[rows]), self.matrix.shape[1] + 1
-        out = np.empty((self.width, count)) if out is None else out[:, :count]
-        out[0] = 1.0
         matrix = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
-        np.subtract(matrix.T, shift[1:edge, None], out=out[1:edge], dtype=np.float64)
-        for index, vector in enumerate([*self.vectors, self.target], start=edge):
-            np.subtract(vector[rows], shift[index], out=out[index], dtype=np.float64)
+        out, edge = np.empty((self.width, len(matrix))), matrix.shape[1] + 1
+        out[0], out[1:edge] = 1.0, matrix.T
+        for index, vector in enumerate([*self.vectors, *self.targets], start=edge):
+            out[index] = vector[rows]
+        if shift is not None:
+            out[1:] -= shift[1:, None]
         return out
-
-
-def batches_of(design: Design, part: Part, in_place: bool = False) -> Iterator[Batch]:
-    """A view may be very long. It is cut short unless it is to be read `in_place`, as it is."""
-    length = 2**19 if design.whole_width else 2 * batch_rows(design.width)
-    if in_place and not design.makes_columns:
-        length = 2**21 if design.weights or design.cluster else 2**40
-    for batch in part.batches():
-        yield from batch.split(length) if batch.rows > length else [batch]
 
 
 def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:
@@ -121,7 +108,7 @@ def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:
             # Arithmetic can hide a bad input: exp(-inf) is 0, and NaN^0 is 1.
             sound = reduce(np.logical_and, map(np.isfinite, inputs.values()))
             derived[factor.field] = np.where(sound, values, np.nan)
-    return replace(batch, columns={**batch.columns, **derived}) if derived else batch
+    return batch.with_columns(derived) if derived else batch
 
 
 def block_of(design: Design, batch: Batch) -> Block:
@@ -129,10 +116,11 @@ def block_of(design: Design, batch: Batch) -> Block:
     return Block(
         matrix,
         vectors,
-        batch[design.target.field],
+        [batch[target.field] for target in design.targets],
         [_coded_term(term, batch) for term in design.coded_terms],
         None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
-        design.cluster and batch[design.cluster],
+        design.clusters and batch[design.clusters],
+        design.folds and batch[design.folds],
     )
 
 

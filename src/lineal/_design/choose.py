@@ -107,14 +107,10 @@ class Chooser:
         return Factor(name, Field(name, _KINDS.get(content, "number")))
 
     def note_unused_categories(self, design: Design) -> None:
-        unused = sorted(self._categorical.difference(field.name for field in design.fields))
-        if unused:
+        if self._categorical and (
+            unused := sorted(self._categorical.difference(f.name for f in design.fields))
+        ):
             self.notes.append(f"Named as categorical, but not a feature: {quoted_listing(unused)}.")
-
-    def float32(self, factors: Term) -> frozenset[str]:
-        return frozenset(
-            f.name for f in factors if not f.expression and self._profile(f.field.name).float32
-        )
 
     def _profile(self, name: str) -> Profile:
         if name not in self._profiles:

@@ -3,15 +3,22 @@
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from lineal._design.design import Design, Factor, Term, categories_of, require_few_enough
 from lineal._design.tally import Tally
 from lineal._errors import InputError
+from lineal._native.doubledouble import Integers
 from lineal._sources.batch import Level, level_name
 from lineal._text import quote, quoted_listing
 
 Levels: TypeAlias = Mapping[Factor, Sequence[Level]]
+# A coded column: the position of its term among the coded terms, and its levels.
+LevelKey: TypeAlias = tuple[int, tuple[Level, ...]]
 
 
 class Column(NamedTuple):
@@ -19,6 +26,48 @@ class Column(NamedTuple):
     term: Term
     # One level for each category of the term.
     levels: tuple[Level, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """A design with the levels that its rows had: which columns get a coefficient."""
+
+    design: Design
+    tally: Tally
+
+    @cached_property
+    def levels(self) -> Levels:
+        return sorted_levels(self.design, self.tally)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return columns_of(self.design, self.levels)
+
+    @property
+    def observations(self) -> int | float:
+        """The rows, or the sum of their frequencies."""
+        if self.design.weight_kind == "precision":
+            return self.tally.rows
+        return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
+
+    def positions(self, keys: Sequence[LevelKey], targets: int = 0) -> Integers:
+        """Where each slope lies among the ones, the dense terms, that many `targets`, and `keys`.
+
+        -1 for levels that no row has together.
+        """
+        design = self.design
+        if design.has_column_for_each_product:
+            return np.arange(1, design.width + 1)
+        dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
+        coded = {term: index for index, term in enumerate(design.coded_terms)}
+        later = {key: index for index, key in enumerate(keys, start=len(dense) + 1 + targets)}
+        found = [
+            later.get((coded[column.term], column.levels), -1)
+            if column.levels
+            else dense[column.term]
+            for column in self.columns
+        ]
+        return np.array(found, dtype=np.intp)
 
 
 def sorted_levels(design: Design, tally: Tally) -> Levels:
@@ -58,6 +107,16 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
     return chosen
 
 
+def allowed_levels(design: Design, levels: Levels) -> list[list[set[Level]]]:
+    """The same for each of `design.coded_terms`."""
+    return [
+        list(map(set, kept))
+        for term, kept in coded_levels(design, levels).items()
+        if kept
+        for _ in range(math.prod(factor.degree or 1 for factor in term))
+    ]
+
+
 def column_count(design: Design, levels: Levels) -> int:
     return sum(
         math.prod(map(len, kept)) * math.prod(factor.degree or 1 for factor in term)
@@ -74,7 +133,7 @@ def terms_so_far(design: Design, tally: Tally) -> int:
 def columns_of(design: Design, levels: Levels) -> list[Column]:
     if design.whole_width:
         return [Column(name, design.terms[0], ()) for name in design.matrix_columns]
-    if not design.categories and all(len(term) == 1 for term in design.terms):
+    if design.has_column_for_each_product:
         return [Column(term[0].name, term, ()) for term in design.products]
     require_few_enough(column_count(design, levels))
     found = []

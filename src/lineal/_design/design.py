@@ -79,15 +79,31 @@ def numerics_of(term: Term) -> Term:
 
 @dataclass(frozen=True)
 class Design:
-    target: Factor
+    targets: tuple[Factor, ...]
     terms: tuple[Term, ...]
     intercept: bool = True
     weights: Field | None = None
     weight_kind: WeightKind = "precision"
-    # The groups of rows: clusters, or the folds of cross-validation.
-    cluster: Field | None = None
+    clusters: Field | None = None
     # The width of the matrix that the model was fitted on; None for a table.
     matrix_width: int | None = None
+    folds: Field | None = None
+    # What a row with a missing value gets: "drop" or "error".
+    missing: str = "drop"
+
+    @property
+    def target(self) -> Factor:
+        """A model has one."""
+        (target,) = self.targets
+        return target
+
+    @property
+    def groupings(self) -> tuple[Field, ...]:
+        return tuple(filter(None, (self.clusters, self.folds)))
+
+    @cached_property
+    def target_fields(self) -> tuple[Field, ...]:
+        return tuple(column for target in self.targets for column in target.columns)
 
     @cached_property
     def whole_width(self) -> int:
@@ -144,9 +160,14 @@ class Design:
         return self.predictor_names if width is None else matrix_names(width)
 
     @cached_property
+    def has_column_for_each_product(self) -> bool:
+        """In their order, which levels and the products of polynomials do not keep."""
+        return not self.categories and all(len(term) == 1 for term in self.terms)
+
+    @cached_property
     def makes_columns(self) -> bool:
-        is_derived = self.derived or self.target.expression
-        return bool(is_derived or self.categories) or any(len(term) > 1 for term in self.terms)
+        is_derived = self.derived or any(target.expression for target in self.targets)
+        return bool(is_derived) or not self.has_column_for_each_product
 
     @cached_property
     def is_plain(self) -> bool:
@@ -158,12 +179,14 @@ class Design:
     @cached_property
     def fields(self) -> tuple[Field, ...]:
         """All that a fit reads."""
-        others = filter(None, (self.weights, self.cluster))
-        return tuple(dict.fromkeys((*self.predictor_fields, *self.target.columns, *others)))
+        others = filter(None, (self.weights, *self.groupings))
+        return tuple(dict.fromkeys((*self.predictor_fields, *self.target_fields, *others)))
 
 
 @lru_cache(maxsize=8)
-def plain_design(width: int) -> Design:
-    """For `fit(X, y)`. It is kept, with what it has worked out, since such fits come in loops."""
-    terms = tuple((number_factor(name),) for name in matrix_names(width))
-    return Design(number_factor("y"), terms, matrix_width=width)
+def matrix_terms(width: int) -> tuple[Term, ...]:
+    return tuple((number_factor(name),) for name in matrix_names(width))
+
+
+# Fits of matrices come in loops, so their designs are kept with what they have worked out.
+kept_design = lru_cache(maxsize=8)(Design)

@@ -22,8 +22,10 @@ class Tally:
     levels: Mapping[str, Counter[Level]] = field(default_factory=dict)
 
     def warnings(self) -> list[str]:
+        if not self.missing_rows:
+            return []
         rows, columns = counted(self.missing_rows, "row"), count_by_column(self.missing_by_column)
-        return [f"Dropped {rows} with missing values ({columns})."] if self.missing_rows else []
+        return [f"Dropped {rows} with missing values ({columns})."]
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(

@@ -1,9 +1,9 @@
-"""The executor on Dask: a task for each part, and a tree of tasks that adds up their results."""
+"""The engine on Dask: a task for each part, and a tree of tasks that adds up their results."""
 
 import io
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,13 +14,14 @@ import numpy as np
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 
+from lineal._engines.progress import Progress
 from lineal._engines.threads import P, R, blas_threads, reduce_pairwise
 from lineal._errors import LinealError
 from lineal._text import reason
 
 
 @dataclass(frozen=True)
-class Cluster:
+class Dask:
     """Parts may hold Dask's promises, or be one: a worker finds the values in their place.
 
     Dask runs a lost task again, and each task has one place in the tree, so no part counts twice.
@@ -28,14 +29,14 @@ class Cluster:
 
     # For the work that stays in this process.
     threads: int
-    progress: Callable[[], AbstractContextManager[Callable[[int], None]]]
+    progress: Progress
     # None for Dask's default scheduler.
     client: Any
 
     def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
         client, remaining = self._client(), iter(parts)
         at_once = 4 * max(sum(client.nthreads().values()) if client else self.threads, 1)
-        with self.progress() as advance:
+        with self.progress.bar() as advance:
             while some := list(islice(remaining, at_once)):
                 with _explained():
                     results = dask.compute(*_tasks(some, function), scheduler=client)
@@ -51,7 +52,7 @@ class Cluster:
         sizes = {task.key: _size(part) for task, part in zip(tasks, listed, strict=True)}
         if root is None:
             return None
-        with self.progress() as advance, _explained():
+        with self.progress.bar() as advance, _explained():
             advance(0)
             if client is None:
                 with Callback(posttask=lambda key, *_: advance(sizes.get(key, 0))):

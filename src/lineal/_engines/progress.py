@@ -1,59 +1,33 @@
-"""The executor for a run, with its progress bar."""
+"""The progress bar."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from numbers import Integral
-from typing import Any
-
-from lineal._engines.threads import Executor, Threads
-from lineal._errors import OptionError
-from lineal._machine import usable_cores
-from lineal._solvers.descent.state import Epoch
-from lineal._sources.source import Source
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import NamedTuple
 
 # By default, work that ends sooner than this shows no bar.
 _PATIENCE_SECONDS = 0.5
 
 
-def executor_for(
-    source: Source | None,
-    label: str,
-    threads: int | None,
-    progress: bool | None,
-    total: int | None = None,
-) -> Executor:
-    if threads is not None and (not isinstance(threads, Integral) or threads < 1):
-        raise OptionError(f"threads must be a whole number from 1 up, not {threads!r}.")
-    if source and source.is_spread:
-        return cluster_executor(source.client, label, source.size, progress, threads)
-    bar = partial(_bar, label, source.size if source else total, progress)
-    return Threads(int(threads or usable_cores()), bar)
+class Progress(NamedTuple):
+    label: str
+    total: int | None
+    # None for a bar on a terminal only.
+    wanted: bool | None
+
+    def bar(self) -> AbstractContextManager[Callable[..., None]]:
+        """For one pass. It gives the function to tell each finished part's size to."""
+        if self.wanted or (self.wanted is None and sys.stderr is not None and sys.stderr.isatty()):
+            return _bar(self.label, self.total, 0.0 if self.wanted else _PATIENCE_SECONDS)
+        return nullcontext(lambda *_: None)
 
 
-def cluster_executor(
-    client: Any, label: str, total: int | None, progress: bool | None, threads: int | None = None
-) -> Executor:
-    from lineal._engines.dask import Cluster
-
-    return Cluster(int(threads or usable_cores()), partial(_bar, label, total, progress), client)
+QUIET = Progress("", None, False)
 
 
 @contextmanager
-def epoch_bar(
-    total: int | None, progress: bool | None, noun: str = "Epoch"
-) -> Iterator[Callable[[Epoch], None]]:
-    with _bar("", total, progress) as advance:
-        yield lambda epoch: advance(1, f"{noun} {epoch.epoch:,}, loss {epoch.loss:.6g}")
-
-
-@contextmanager
-def _bar(label: str, total: int | None, progress: bool | None) -> Iterator[Callable[..., None]]:
-    delay = 0.0 if progress else float("inf")
-    if progress is None and sys.stderr is not None and sys.stderr.isatty():
-        delay = _PATIENCE_SECONDS
+def _bar(label: str, total: int | None, delay: float) -> Iterator[Callable[..., None]]:
     due, done = time.monotonic() + delay, 0
     show: Callable[[int, str], None] | None = None
 

@@ -10,10 +10,15 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import chain, islice
+from numbers import Integral
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from lineal._engines.progress import QUIET, Progress
+from lineal._errors import OptionError
+from lineal._machine import usable_cores
 
 
 class Sized(Protocol):
@@ -25,9 +30,12 @@ P = TypeVar("P", bound=Sized)
 R = TypeVar("R")
 
 
-class Executor(Protocol):
+class Engine(Protocol):
     @property
     def threads(self) -> int: ...
+
+    @property
+    def progress(self) -> Progress: ...
 
     def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
         """Results in the order of the parts, with only a few parts in memory at a time."""
@@ -41,11 +49,10 @@ class Executor(Protocol):
 @dataclass(frozen=True)
 class Threads:
     threads: int
-    # Opens one pass, and gives the function to tell each finished part's size to.
-    progress: Callable[[], AbstractContextManager[Callable[[int], None]]]
+    progress: Progress = QUIET
 
     def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
-        with self.progress() as advance, blas_threads(1):
+        with self.progress.bar() as advance, blas_threads(1):
             for size, result in self._run(iter(parts), function):
                 advance(size)
                 yield result
@@ -101,7 +108,7 @@ def reduce_pairwise(items: Iterable[R], combine: Callable[[R, R], R]) -> R | Non
 
 @cache
 def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 _limit_lock = threading.Lock()
@@ -116,14 +123,23 @@ def blas_threads(count: int) -> Iterator[None]:
     first one found.
     """
     with _limit_lock:
-        _limits.append(_blas().limit(limits=count))
+        _limits.append([library.get_num_threads() for library in _blas()])
+        for library in _blas():
+            library.set_num_threads(count)
     try:
         yield
     finally:
         with _limit_lock:
-            _limits.pop().restore_original_limits()
+            for library, before in zip(_blas(), _limits.pop(), strict=True):
+                library.set_num_threads(before)
 
 
 def blas_threads_for(size: int, threads: int) -> AbstractContextManager[None]:
     """For size × size matrices. BLAS threads spin after each call, which only large ones repay."""
     return blas_threads(threads if size > 500 else 1)
+
+
+def thread_count(wanted: int | None) -> int:
+    if wanted is not None and (not isinstance(wanted, Integral) or wanted < 1):
+        raise OptionError(f"threads must be a whole number from 1 up, not {wanted!r}.")
+    return int(wanted or usable_cores())

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from scipy.special import ndtri
 
 from lineal._fit.survey import Plotted, Survey, has_leverage
-from lineal._fitted import DescentFit, Fitted, IterativeFit
+from lineal._fitted import Fitted
 from lineal._inference.bins import Grid
 from lineal._inference.effects import largest_effects
 from lineal._text import printable, shorten
@@ -46,8 +46,7 @@ def coefficients(axes: Any, fitted: Fitted) -> None:
 
 
 def loss(axes: Any, fitted: Fitted) -> None:
-    assert isinstance(fitted, IterativeFit)
-    epochs, training, validation = np.array(fitted.end.history, float).reshape(-1, 3).T
+    epochs, training, validation = np.array(fitted.evidence.history, float).reshape(-1, 3).T
     style = "o-" if len(epochs) < 40 else "-"
     axes.plot(epochs, training, style, color=_INK, markersize=3, label="training")
     if np.isfinite(validation).any():
@@ -55,7 +54,7 @@ def loss(axes: Any, fitted: Fitted) -> None:
         axes.legend(frameon=False)
     _log_if_spread(axes, training)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.set(xlabel="Epoch" if isinstance(fitted, DescentFit) else "Iteration", ylabel="Loss")
+    axes.set(xlabel=fitted.solver.step, ylabel="Loss")
 
 
 def cv(axes: Any, fitted: Fitted) -> None:
@@ -140,8 +139,7 @@ OF_ROWS: dict[str, Callable[..., None]] = {
 
 
 def kinds_of(fitted: Fitted) -> list[str]:
-    is_iterative = isinstance(fitted, IterativeFit) and len(fitted.end.history) > 0
-    has = {"coefficients": fitted.slopes.size, "loss": is_iterative}
+    has = {"coefficients": fitted.slopes.size, "loss": bool(fitted.evidence.history)}
     has |= {"cv": bool(fitted.curve), "tuning": bool(fitted.trials)}
     return [*(kind for kind in OF_MODEL if has[kind]), *OF_ROWS]
 

@@ -6,7 +6,7 @@ from typing import Any
 from lineal._design.design import Design
 from lineal._export.table import number
 from lineal._fit.survey import Survey
-from lineal._fitted import ExactFit, Fitted
+from lineal._fitted import Fitted
 from lineal._inference.effects import Effect, largest_effects
 from lineal._text import counted, quote
 
@@ -34,9 +34,9 @@ def sentences(fitted: Fitted, found: dict[str, Any], survey: Survey | None) -> I
     tests = [entry["p"] < 0.05 for entry in slopes if entry["p"] is not None]
     if tests:
         yield f"The 95% interval excludes zero for {sum(tests):,} of {counted(len(tests), 'term')}."
-    if fitted.penalty.ridge:
+    if fitted.objective.ridge:
         yield "Ridge shrinks the slopes toward zero, so they have no intervals."
-    if not isinstance(fitted, ExactFit) and not found["converged"]:
+    if not fitted.evidence.converged:
         yield "The solver has not converged, so these may not be the best slopes."
 
 

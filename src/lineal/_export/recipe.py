@@ -7,8 +7,7 @@ from typing import Any
 
 from lineal._design.design import Design, Factor
 from lineal._design.syntax import Call, Constant, Name, spell
-from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
-from lineal._solvers.cg import CG
+from lineal._fitted import Fitted
 from lineal._sources.scan import Scan
 from lineal._text import URL, without_secrets
 
@@ -36,13 +35,13 @@ def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
             options["categorical"] = categories
     options |= _settings(fitted)
     arguments += [f"{key}={value!r}" for key, value in options.items()]
-    for key, column in (("weights", design.weights), ("cluster", design.cluster)):
+    for key, column in (("weights", design.weights), ("cluster", design.clusters)):
         if column:
             is_own = design.matrix_width or column.name in ("(weights)", "(groups)")
             arguments.append(f"{key}={key if is_own else repr(column.name)}")
-    if solver := _solver(fitted):
-        arguments.append(f"solver={solver}")
-    if isinstance(fitted, DescentFit) and fitted.end.history[-1].validation_loss is not None:
+    if (settings := _changed(fitted.solver)) or fitted.solver.name != "exact":
+        arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
+    if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
         arguments.append("validation=validation")
     remark = "# Cross-validation chose this ridge.\n" if fitted.curve else ""
     return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
@@ -84,25 +83,14 @@ def _variable(factor: Factor) -> str:
 
 
 def _settings(fitted: Fitted) -> dict[str, Any]:
-    design, penalty = fitted.design, fitted.penalty
-    se = fitted.se if isinstance(fitted, ExactFit) and fitted.se.startswith("hc") else None
+    design, objective = fitted.design, fitted.objective
+    se = fitted.se if fitted.se.startswith("hc") else None
     given = {
         "weight_kind": design.weight_kind != "precision" and design.weight_kind,
-        "ridge": penalty.ridge,
-        "standardize": penalty.standardize,
+        "ridge": objective.ridge,
+        "standardize": objective.standardize,
         "se": se,
-        "seed": isinstance(fitted, DescentFit) and fitted.descent.seed,
+        "seed": fitted.evidence.seed,
     }
     settings: dict[str, Any] = {key: value for key, value in given.items() if value}
     return settings if design.intercept else settings | {"intercept": False}
-
-
-def _solver(fitted: Fitted) -> str | None:
-    if isinstance(fitted, DescentFit):
-        return f"lineal.SGD({', '.join(_changed(fitted.descent.solver))})"
-    if isinstance(fitted, ConjugateFit) and not fitted.conjugate.is_dual:
-        end = fitted.conjugate
-        most = CG.max_iterations if end.converged else max(len(end.history), 1)
-        return f"lineal.CG({', '.join(_changed(CG(end.tol, most)))})"
-    is_high = isinstance(fitted, ExactFit) and fitted.solver.precision == "high"
-    return "lineal.Exact('high')" if is_high else None

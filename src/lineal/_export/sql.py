@@ -12,7 +12,7 @@ from lineal._errors import InputError, OptionError, require_choice
 from lineal._export.sql_values import DIALECTS, Dialect, double, identifier
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._sources.batch import Field, Level
 from lineal._text import quote
 

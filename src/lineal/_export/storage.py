@@ -4,39 +4,42 @@ import hashlib
 import json
 import os
 from collections import Counter
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lineal._data.moments import Moments
 from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
+from lineal._design.coding import Coding, LevelKey
 from lineal._design.design import Design, Factor
+from lineal._design.objective import Objective
 from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._design.tally import Tally
 from lineal._errors import InputError
-from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted, Robust
-from lineal._kernels.doubledouble import DD
+from lineal._fitted import Curve, Epoch, Fitted
+from lineal._native.doubledouble import DD
 from lineal._output import local_path, replacing
-from lineal._solvers.descent.state import Conjugate, Descent, Epoch
-from lineal._solvers.ladder import Exact
+from lineal._solvers.cg import CG
+from lineal._solvers.descent.state import Conjugate, Descent
+from lineal._solvers.dual import Dual
+from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
-from lineal._solvers.validation import Curve
 from lineal._sources.batch import Field
 from lineal._sources.scan import Fingerprint
+from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
-from lineal._summary.summary import LevelKey, Pairs, Probe, Summary
-from lineal._summary.system import Penalty
+from lineal._summary.summary import Pairs, Probe, Summary
 from lineal._text import printable, reason
 
 FORMAT = "lineal-model"
-VERSION = 1
+VERSION = 2
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     body: dict[str, Any] = {
         "terms": fitted.coefficient_names,
-        "penalty": asdict(fitted.penalty),
+        "penalty": {"ridge": fitted.objective.ridge, "standardize": fitted.objective.standardize},
         "design": _design_to_json(fitted.design),
         "tally": _tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
@@ -44,22 +47,20 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         "seen": fitted.seen,
         "curve": fitted.curve and asdict(fitted.curve),
     }
-    if isinstance(fitted, ExactFit):
+    if fitted.summary and fitted.solution:
         body |= {
-            "solution": _plain(asdict(fitted.solution)),
+            "solution": _plain(fitted.solution),
             "se": fitted.se,
             "precision": fitted.solver.precision,
-            "robust": fitted.robust and _plain(vars(fitted.robust)),
+            "robust": _robust_to_json(fitted.covariance),
             "summary": _summary_to_json(fitted.summary),
         }
-    elif isinstance(fitted, DescentFit):
-        descent = fitted.descent
-        nested = {"solver": asdict(descent.solver), "moments": _plain(vars(descent.moments))}
-        body["descent"] = _plain(vars(descent)) | nested
-        body |= {"trials": fitted.trials} if fitted.trials else {}
-    elif isinstance(fitted, ConjugateFit):
-        body["conjugate"] = _plain(vars(fitted.conjugate))
-    document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
+    else:
+        body[type(fitted.state).__name__.lower()] = _plain(fitted.state)
+    body |= {"trials": fitted.trials} if fitted.trials else {}
+    # A model takes the oldest version that holds it, which more releases can open.
+    version = 2 if "missing" in body["design"] else 1
+    document = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
     lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
     with replacing(path) as stream:
         stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
@@ -83,7 +84,7 @@ def load(path: str | os.PathLike[str]) -> Fitted:
             f"{name} has format version {version}, from a newer lineal. This one reads up to "
             f"version {VERSION}: upgrade lineal."
         )
-    if version != VERSION or checksum != _checksum(body):
+    if version not in range(1, VERSION + 1) or checksum != _checksum(body):
         raise InputError(f"{name} is damaged: its content does not match its checksum.")
     try:
         return _fitted_from_json(body)
@@ -98,23 +99,10 @@ def _checksum(body: dict[str, Any]) -> str:
 
 
 def _fitted_from_json(body: dict[str, Any]) -> Fitted:
-    design, tally = _design_from_json(body["design"]), _tally_from_json(body["tally"])
-    penalty = Penalty(**body["penalty"])
-    if "descent" in body:
-        fitted: Fitted = DescentFit(design, tally, penalty, _descent_from_json(body["descent"]))
-    elif "conjugate" in body:
-        fitted = ConjugateFit(design, tally, penalty, _conjugate_from_json(body["conjugate"]))
-    else:
-        saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
-        for name in ("estimates", "aliased", "unit_errors", "vif"):
-            dtype = bool if name == "aliased" else float
-            saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
-        summary = _summary_from_json(body["summary"])
-        robust = body["robust"] and _robust_from_json(body["robust"])
-        solution, solver = Solution(**saved), Exact(body["precision"])
-        fitted = ExactFit(design, tally, penalty, summary, solution, body["se"], robust, solver)
+    coding = Coding(_design_from_json(body["design"]), _tally_from_json(body["tally"]))
+    key = next((key for key in _READERS if key in body), "solution")
     fitted = replace(
-        fitted,
+        _READERS[key](body, coding, Objective(**body["penalty"])),
         left_out=tuple(body["left_out"]),
         warnings=tuple(body["warnings"]),
         seen=tuple(Fingerprint(*file) for file in body["seen"]),
@@ -126,8 +114,28 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
     return fitted
 
 
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in values.items()}
+def _exact_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
+    saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
+    for name in ("estimates", "aliased", "unit_errors", "vif"):
+        dtype = bool if name == "aliased" else float
+        saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
+    solution, summary = Solution(**saved), _summary_from_json(body["summary"])
+    fitted = Exact(body["precision"]).model_of(coding, objective, summary, solution)
+    covariance = Covariance(body["se"], solution, fitted.n)
+    if robust := body["robust"]:
+        meat = None if robust["meat"] is None else np.array(robust["meat"], float)
+        covariance = replace(
+            covariance, meat=meat, clusters=robust["clusters"], is_defined=meat is not None
+        )
+    return replace(fitted, covariance=None if body["se"] == "none" else covariance)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict) or is_dataclass(value):
+        return {
+            k: _plain(v) for k, v in (value if isinstance(value, dict) else vars(value)).items()
+        }
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _design_to_json(design: Design) -> dict[str, Any]:
@@ -140,21 +148,22 @@ def _design_to_json(design: Design) -> dict[str, Any]:
         "intercept": design.intercept,
         "weights": design.weights,
         "weight_kind": design.weight_kind,
-        "cluster": design.cluster,
+        "cluster": design.clusters,
         "matrix_width": design.matrix_width,
-    }
+    } | ({} if design.missing == "drop" else {"missing": design.missing})
 
 
 def _design_from_json(saved: dict[str, Any]) -> Design:
     factors = [_factor_from_json(factor) for factor in saved["factors"]]
     return Design(
-        _factor_from_json(saved["target"]),
+        (_factor_from_json(saved["target"]),),
         tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
         saved["intercept"],
         saved["weights"] and Field(*saved["weights"]),
         saved["weight_kind"],
         saved["cluster"] and Field(*saved["cluster"]),
         saved["matrix_width"],
+        missing=saved.get("missing", "drop"),
     )
 
 
@@ -179,39 +188,51 @@ def _factor_from_json(saved: dict[str, Any]) -> Factor:
     return Factor(name, Field(name, "derived"), expression, columns, degree=saved["degree"])
 
 
-def _descent_from_json(saved: dict[str, Any]) -> Descent:
+def _descent_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
+    saved, solver = body["descent"], SGD(**body["descent"]["solver"])
     size, moments = len(saved["beta"]), saved["moments"]
     arrays = (
         np.array(moments[name], float).reshape(size + 1) for name in ("mean", "variance", "peak")
     )
     restored: dict[str, Any] = {
-        "solver": SGD(**saved["solver"]),
+        "solver": solver,
         "keys": _keys_from_json(saved["keys"]),
         "moments": Moments(moments["rows"], moments["weight"], *arrays),
         "beta": np.array(saved["beta"], float),
         "iterate": np.array(saved["iterate"], float).reshape(size),
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
     }
-    return Descent(**saved | restored)
+    return solver.model_of(coding, objective, Descent(**saved | restored))
 
 
-def _conjugate_from_json(saved: dict[str, Any]) -> Conjugate:
+def _conjugate_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
+    saved = body["conjugate"]
     restored: dict[str, Any] = {
         "keys": _keys_from_json(saved["keys"]),
         "beta": np.array(saved["beta"], float),
         "spread": np.array(saved["spread"], float).reshape(len(saved["beta"]) + 1),
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
     }
-    return Conjugate(**saved | restored)
+    solver = Dual() if saved["is_dual"] else CG()
+    return solver.model_of(coding, objective, Conjugate(**saved | restored))
+
+
+# By the key that holds the solver's answer. For a `Fitted.state`, that is the name of its class.
+_READERS = {
+    "solution": _exact_from_json,
+    "descent": _descent_from_json,
+    "conjugate": _conjugate_from_json,
+}
 
 
 def _keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
     return tuple((term, tuple(levels)) for term, levels in saved)
 
 
-def _robust_from_json(saved: dict[str, Any]) -> Robust:
-    meat = None if saved["meat"] is None else np.array(saved["meat"], float)
-    return Robust(meat, saved["clusters"])
+def _robust_to_json(covariance: Covariance | None) -> dict[str, Any] | None:
+    if covariance is None or (covariance.meat is None and covariance.is_defined):
+        return None
+    return {"meat": _plain(covariance.meat), "clusters": covariance.clusters}
 
 
 def _tally_to_json(tally: Tally) -> dict[str, Any]:

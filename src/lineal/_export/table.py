@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from lineal._design.coding import baselines
-from lineal._fitted import ConjugateFit, DescentFit, ExactFit, Fitted
+from lineal._fitted import Fitted
 from lineal._inference.statistics import results
 from lineal._sources.batch import level_name
 from lineal._text import counted, listing, printable, shorten
@@ -38,15 +38,17 @@ def format_scores(scores: dict[str, Any]) -> str:
 
 
 def heading(fitted: Fitted) -> Iterator[str]:
-    design, tally, penalty = fitted.design, fitted.tally, fitted.penalty
-    traits = [_solver(fitted)]
+    design, tally, objective = fitted.design, fitted.tally, fitted.objective
+    traits = [fitted.evidence.outcome]
     if not design.intercept:
         traits.append("no intercept")
     if design.weights:
         traits.append(f"{design.weight_kind} weights {design.weights.name}")
-    if penalty.ridge:
-        traits.append(f"ridge {penalty.ridge:g}{' (standardized)' if penalty.standardize else ''}")
-    if isinstance(fitted, ExactFit):
+    if objective.ridge:
+        traits.append(
+            f"ridge {objective.ridge:g}{' (standardized)' if objective.standardize else ''}"
+        )
+    if fitted.solution:
         traits.append(f"at least {int(fitted.solution.digits)} correct digits")
     yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
     rows = [f"{counted(tally.rows, 'row')} used"]
@@ -56,21 +58,6 @@ def heading(fitted: Fitted) -> Iterator[str]:
     if tally.zero_weight_rows:
         rows.append(f"{tally.zero_weight_rows:,} of weight 0")
     yield ", ".join(rows)
-
-
-def _solver(fitted: Fitted) -> str:
-    if isinstance(fitted, ConjugateFit):
-        end = fitted.conjugate
-        if end.is_dual and end.converged:
-            return "exact solver (dual system)"
-        outcome = f"{'' if end.converged else 'not '}converged to {end.tol:g}"
-        return f"CG, {outcome} in {counted(len(end.history), 'iteration')}"
-    if not isinstance(fitted, DescentFit):
-        return "exact solver"
-    descent = fitted.descent
-    outcome = "converged" if descent.converged else "not converged"
-    length = "one pass" if descent.stopped == "one pass" else counted(len(descent.history), "epoch")
-    return f"{'plain ' * descent.solver.plain}SGD, {outcome} in {length}"
 
 
 def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
@@ -99,32 +86,28 @@ def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
             f"Ridge: the best of {len(curve.ridge):,} strengths on {curve.folds:,} folds, "
             f"with a held-out mean squared error of {number(min(curve.mse), 4)}"
         )
-    if isinstance(fitted, ExactFit):
+    yield from fitted.evidence.remarks
+    if fitted.solution:
         yield from _inference(fitted, found)
-        return
-    if isinstance(fitted, DescentFit):
-        yield f"Learning rate {found['learning_rate']:.3g}, batch size {found['batch_size']:,}"
-    elif not fitted.penalty.ridge:
-        yield "CG gives no standard errors. They take the exact solver: see --se classical."
-        yield "If terms are dependent, these slopes have the least norm on standardised columns."
-    if found["loss"] is not None:
+    elif found["loss"] is not None:
         yield f"Loss {number(found['loss'])}; R² {number(found['r2'], 4)}"
 
 
-def _inference(fitted: ExactFit, found: dict[str, Any]) -> Iterator[str]:
-    if fitted.se == "cluster" and fitted.design.cluster and found["n_clusters"]:
+def _inference(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
+    covariance = fitted.covariance
+    if covariance and covariance.clusters and fitted.design.clusters:
         yield (
-            f"Standard errors: clustered by {fitted.design.cluster.name} "
-            f"({found['n_clusters']:,} clusters, t on {fitted.df_tests:,} df)"
+            f"Standard errors: clustered by {fitted.design.clusters.name} "
+            f"({covariance.clusters:,} clusters, t on {covariance.df:,} df)"
         )
     elif fitted.se.startswith("hc"):
         yield f"Standard errors: robust ({fitted.se.upper()})"
     shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
     fit = f"R² {shown['r2']}, adjusted {shown['adj_r2']}"
     if found["f"] is not None:
-        df_model = fitted.rank - fitted.design.intercept
-        test = "classical F" if fitted.robust else "F"
-        fit += f"; {test} {shown['f']} on {df_model:,} and {fitted.df_resid:,} df"
+        df_model = found["rank"] - fitted.design.intercept
+        test = "F" if fitted.se == "classical" else "classical F"
+        fit += f"; {test} {shown['f']} on {df_model:,} and {found['df_resid']:,} df"
         fit += f", p {_cell('p', found['f_p'])}"
     yield fit
     variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]

@@ -9,14 +9,12 @@ import numpy as np
 from lineal._errors import OptionError
 from lineal._fit.fit import fit_model
 from lineal._fit.options import FitOptions
-from lineal._fitted import IterativeFit
+from lineal._fitted import Fitted
 from lineal._inference.statistics import results
 
 
-def fit_and_check(
-    data: Any, target: Any, options: FitOptions
-) -> tuple[IterativeFit, dict[str, Any]]:
-    if options.solver_name not in ("cg", "sgd"):
+def fit_and_check(data: Any, target: Any, options: FitOptions) -> tuple[Fitted, dict[str, Any]]:
+    if getattr(options.solver, "name", options.solver) in ("auto", "exact"):
         raise OptionError("--check goes with --solver sgd or --solver cg.")
     if isinstance(options.validation, float):
         raise OptionError("--check compares fits of all the rows, so --validation must be a file.")
@@ -30,13 +28,13 @@ def fit_and_check(
             options,
             solver="exact",
             validation=None,
-            ridge=[fitted.penalty.ridge] if options.search else options.ridge,
+            ridge=[fitted.objective.ridge] if fitted.curve else options.ridge,
         ),
     )
     stop = time.perf_counter()
-    assert isinstance(fitted, IterativeFit)
-    loss, best, spread = results(fitted)["loss"], results(exact)["loss"], fitted.spread
-    effect = spread[fitted.positions]
+    assert fitted.spreads is not None
+    loss, best, spread = results(fitted)["loss"], results(exact)["loss"], fitted.spreads
+    effect = spread[:-1]
     gap = np.abs((fitted.slopes - exact.slopes) * effect).max(initial=0)
     largest = np.abs(exact.slopes * effect).max(initial=0)
     return fitted, {

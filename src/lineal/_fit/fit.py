@@ -1,79 +1,71 @@
 """From data and options to a fitted model, by the solver that the planner picks."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lineal._data.passes import Passes
+from lineal._data.data import Data
 from lineal._design.choose import Chooser
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError, TooWideError
-from lineal._fit.conjugate import fit_by_conjugates
-from lineal._fit.descent import fit_by_descent
-from lineal._fit.exact import fit_directly, fit_exactly
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import shape_of
-from lineal._fit.planner import affordable_passes, choose, most_primal_terms
+from lineal._fit.planner import able_solvers, affordable_passes, choose, most_terms
 from lineal._fit.prepare import prepare
 from lineal._fitted import Fitted
-from lineal._inference.cautions import about_curve
+from lineal._inference.cautions import about_data
+from lineal._inference.robust import with_errors
 from lineal._machine import usable_memory
-from lineal._planner.costs import Shape
-from lineal._solvers.cg import CG
-
-# If CG fails, an exact fit follows, unless that costs more than this many of CG's longest runs.
-_PATIENCE = 10
+from lineal._solvers.solver import Shape, Solver
 
 
 def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
-    if direct := fit_directly(data, target, options):
-        return direct
-    passes, chooser = prepare(data, target, options)
+    return fit_prepared(*prepare(data, [target], options), options)
+
+
+def fit_prepared(data: Data, chooser: Chooser, options: FitOptions) -> Fitted:
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):
-        fitted = _fit(options, passes, chooser, shape_of(passes, options))
+        fitted = _solve(data, options.solver, options.objective, shape_of(data, options))
+        if kind := options.robust_kind:
+            with blas_threads_for(len(fitted.estimates), data.engine.threads):
+                fitted = with_errors(fitted, kind, data)
+    if options.se == "none":
+        fitted = replace(fitted, covariance=None)
+    seen, notes = (
+        data.source.fingerprints(),
+        (*chooser.notes, *data.reading.notes, *about_data(fitted)),
+    )
+    if not (seen or notes):
+        return fitted
     return replace(
-        fitted,
-        design=replace(fitted.design, cluster=None) if options.search else fitted.design,
-        seen=passes.source.fingerprints(),
-        left_out=tuple(chooser.left_out),
-        warnings=(*chooser.notes, *fitted.warnings, *about_curve(fitted)),
+        fitted, seen=seen, left_out=tuple(chooser.left_out), warnings=notes + fitted.warnings
     )
 
 
-def _fit(options: FitOptions, passes: Passes, chooser: Chooser, shape: Shape) -> Fitted:
-    memory, source, asked = usable_memory(), passes.source, options.solver_name
-    solver = choose(shape, memory, asked, options.errors_wish).solver
-    if descent := options.descent:
-        return fit_by_descent(
-            descent,
-            passes,
-            options.penalty,
-            int(options.seed),
-            options.validation,
-            options.progress,
+def _solve(data: Data, asked: str | Solver, objective: Objective, shape: Shape) -> Fitted:
+    """The plan is made again if the levels outgrow it, or if a cheaper solver falls short."""
+    memory, source = usable_memory(), data.source
+    solver, data.most_terms = choose(asked, objective, shape, memory).solver, math.inf
+    if solver.summarises and data.design.categories:
+        data.most_terms = most_terms(
+            solver, asked if source.repeatable else None, objective, shape, memory
         )
-    if solver == "cg":
-        settings = options.solver if isinstance(options.solver, CG) else CG()
-        budget = affordable_passes(shape, memory) if asked == "auto" and source.repeatable else None
-        if budget is None or budget > _PATIENCE * settings.max_iterations:
-            return fit_by_conjugates(settings, options, passes)
-        settings = CG(max_iterations=min(budget, settings.max_iterations))
-        fitted = fit_by_conjugates(settings, options, passes)
-        wider = replace(shape, terms=len(fitted.slopes))
-        if fitted.conjugate.converged or affordable_passes(wider, memory) is None:
-            return fitted
-        return _fit(replace(options, solver="exact"), passes, chooser, wider)
-    if shape.suits_dual:
-        return fit_by_conjugates(CG(), options, passes, is_dual=True)
-
-    if passes.design.categories:
-        # A pipe cannot be planned again, so it stays with this solver while memory lasts.
-        bound = asked if source.repeatable else "pipe"
-        most = most_primal_terms(shape, memory, bound, options.errors_wish)
-        passes = replace(passes, most_terms=most)
+    elif asked == "auto" and source.repeatable and not solver.summarises:
+        preferred = able_solvers(asked, objective, shape)[0]
+        passes = solver != preferred and affordable_passes(solver, objective, shape, memory)
+        if passes and (hurried := solver.within(passes)):
+            fitted = hurried.solve(data, objective)
+            wider = shape._replace(terms=len(fitted.slopes))
+            if fitted.evidence.converged or not affordable_passes(solver, objective, wider, memory):
+                return fitted
+            data.forget()
+            return _solve(data, preferred.name, objective, wider)
     try:
-        return fit_exactly(options, passes, chooser.float32(passes.design.factors))
+        return solver.solve(data, objective)
     except TooWideError as error:
         (terms,) = error.args
     if not source.repeatable:
@@ -82,4 +74,4 @@ def _fit(options: FitOptions, passes: Passes, chooser: Chooser, shape: Shape) ->
             "too many for the exact solver's memory. It is a pipe or an iterator, which cannot be "
             "read again, so run this again with --solver cg."
         )
-    return _fit(options, passes, chooser, replace(shape, terms=terms))
+    return _solve(data, asked, objective, shape._replace(terms=terms))

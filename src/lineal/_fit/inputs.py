@@ -1,14 +1,22 @@
-"""Data with its target, weights and clusters, each given by name or as a vector."""
+"""Data with its targets, weights and groups, each given by name or as a vector."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from lineal._engines.progress import cluster_executor
-from lineal._errors import LinealError
+from lineal._data.data import Data
+from lineal._data.passes import engine_for
+from lineal._design.design import Design, Factor
+from lineal._design.syntax import renamed
+from lineal._engines.progress import QUIET
+from lineal._errors import LinealError, OptionError
+from lineal._machine import usable_cores
 from lineal._output import local_path
 from lineal._sources.attached import Attached
+from lineal._sources.batch import Field
 from lineal._sources.inputs import (
     Expected,
     as_scan,
@@ -18,19 +26,20 @@ from lineal._sources.inputs import (
     require_same_order,
 )
 from lineal._sources.memory.arrays import as_vector
+from lineal._sources.names import Names
 from lineal._sources.scan import PathLike, Scan
 from lineal._sources.source import Source
-from lineal._text import printable
+from lineal._sources.wrapped import Stacked
+from lineal._text import printable, quote
 
-_WEIGHTS_VECTOR, _CLUSTER_VECTOR = "(weights)", "(groups)"
+_WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     source: Source
-    target: str | None
+    targets: list[str]
     weights: str | None
-    cluster: str | None
+    groups: str | None
     # Columns that a vector is named after. It was made from them, so they are no features.
     origins: Sequence[str]
 
@@ -38,17 +47,17 @@ class Inputs:
 def open_inputs(
     data: Any,
     expected: Expected,
-    target: Any,
+    targets: Sequence[Any],
     weights: Any,
-    cluster: Any = None,
+    groups: Any = None,
     client: Any = None,
 ) -> Inputs:
     """Vectors become columns of the source, so that everything later goes by name."""
-    named = [value for value in (target, weights, cluster) if isinstance(value, str)]
-    expected = replace(expected, names=[*expected.names, *named])
+    named = [value for value in (*targets, weights, groups) if isinstance(value, str)]
+    expected = expected._replace(names=[*expected.names, *named])
     source = open_source(data, expected)
-    if target is None and source.pairs:
-        target = expected.target
+    if source.pairs:
+        targets = [expected.target if target is None else target for target in targets]
     vectors: dict[str, Any] = {}
     origins = []
 
@@ -63,23 +72,24 @@ def open_inputs(
                 return name
         while name in source.names or name in vectors:
             name += " (vector)"
-        vectors[name] = value if source.is_spread else convert(value, f"The {role}")
+        vectors[name] = value if source.is_distributed else convert(value, f"The {role}")
         return name
 
-    target = attach(target, expected.target, "target", as_vector)
+    names = [attach(target, expected.target, "target", as_vector) for target in targets]
     weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
-    cluster = attach(cluster, _CLUSTER_VECTOR, "groups", _as_labels)
-    if source.is_spread:
+    groups = attach(groups, _GROUPS_VECTOR, "groups", _as_labels)
+    if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
         source.client = client
     elif vectors:
         source = Attached(source, vectors)
     elif client is not None and source.repeatable and (files := as_scan(data)):
-        from lineal._sources.shares import Spread
+        from lineal._engines.dask import Dask
+        from lineal._sources.shares import Distributed
 
-        executor = cluster_executor(client, "", None, progress=False)
-        source = Spread(source, files, expected.names, executor, client)
-    return Inputs(source, target, weights, cluster, origins)
+        engine = Dask(usable_cores(), QUIET, client)
+        source = Distributed(source, files, expected.names, engine, client)
+    return Inputs(source, [name for name in names if name is not None], weights, groups, origins)
 
 
 def require_other_file(output: PathLike | None, data: Scan | None, *others: str) -> None:
@@ -108,3 +118,51 @@ def _is_column_of(data: Any, series: Any) -> bool:
     is_frame = hasattr(data, "columns") and hasattr(data, "head") and hasattr(data, "equals")
     column: Any = data[series.name] if is_frame and series.name in data else None
     return type(column) is type(series) and bool(series.equals(column))
+
+
+@dataclass(frozen=True)
+class NewData:
+    """`target` and `weights` are columns or vectors, and default to those of the fit."""
+
+    data: Any
+    target: Any = None
+    weights: Any = None
+    threads: int | None = None
+    progress: bool | None = None
+    client: Any = None
+    missing: str = "drop"
+
+
+def open_for(design: Design, new: NewData, label: str, also: Sequence[str] = ()) -> Data:
+    """New rows for a model, with its target and weights as their source names them."""
+    targets = [column.name for column in design.target.columns]
+    predictors = design.matrix_columns if design.whole_width else design.predictor_names
+    expected = Expected([*predictors, *targets, *also], design.matrix_columns, targets[0])
+    inputs = open_inputs(new.data, expected, [new.target], new.weights, client=new.client)
+    source, weights = inputs.source, inputs.weights
+    if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
+        weights = design.weights.name
+    if design.whole_width and source.matrix_width is None:
+        source = Stacked(source, design.matrix_columns)
+    target = _reading(design.target, inputs.targets[0]) if inputs.targets else design.target
+    column = None if weights is None else Field(weights, "number")
+    roles: dict[str, Any] = {
+        "targets": (target,),
+        "weights": column,
+        "clusters": None,
+        "folds": None,
+        "missing": new.missing,
+    }
+    if any(getattr(design, role) != value for role, value in roles.items()):
+        design = replace(design, **roles)
+    return Data(source, design, engine_for(source, label, new.threads, new.progress))
+
+
+def _reading(target: Factor, name: str) -> Factor:
+    """The target, taken from another column. A transform still applies to it."""
+    if len(target.columns) > 1:
+        raise OptionError(f"{quote(target.name)} is made of several columns, so give no target.")
+    column = target.columns[0]._replace(name=name)
+    if target.expression is None:
+        return target._replace(field=column)
+    return target._replace(expression=renamed(target.expression, lambda _: name), inputs=(column,))

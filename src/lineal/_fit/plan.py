@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from lineal._data.passes import Passes
-from lineal._data.screen import complete_rows, tally_used
-from lineal._design.block import with_derived
+from lineal._data.data import Data
 from lineal._design.coding import terms_so_far
 from lineal._design.tally import Tally
 from lineal._errors import OptionError
@@ -15,7 +13,8 @@ from lineal._fit.options import FitOptions
 from lineal._fit.planner import choose
 from lineal._fit.prepare import prepare
 from lineal._machine import usable_cores, usable_memory
-from lineal._planner.costs import Shape, costs
+from lineal._solvers.registry import SOLVERS
+from lineal._solvers.solver import Shape, Solver
 from lineal._solvers.work import Work, measured
 
 # What a pipe is taken to hold, and how far a plan reads to count levels.
@@ -37,13 +36,13 @@ class Plan:
     notes: list[str]
 
 
-def shape_of(passes: Passes, options: FitOptions) -> Shape:
+def shape_of(data: Data, options: FitOptions) -> Shape:
     """Before any level is known, so `terms` is a lower bound."""
-    source, design = passes.source, passes.design
+    source, design = data.source, data.design
     is_sparse = source.is_sparse and bool(design.whole_width)
     dense = 0 if is_sparse else design.whole_width or len(design.dense_terms)
     is_file = source.size is not None and source.size != source.rows
-    shape = Shape(
+    return options.shape._replace(
         rows=source.rows or _ASSUMED_ROWS,
         terms=design.width,
         dense=dense,
@@ -51,9 +50,9 @@ def shape_of(passes: Passes, options: FitOptions) -> Shape:
         is_coded=bool(design.coded_terms),
         is_table=source.matrix_width is None or bool(design.coded_terms),
         reading=Work(scattered=_FILE_BYTE * (source.size or 0) * is_file),
-        is_spread=source.is_spread,
+        is_precise=options.shape.is_precise or not source.repeatable,
+        is_distributed=source.is_distributed,
     )
-    return _with_options(shape, options, source.repeatable)
 
 
 def plan_fit(
@@ -70,20 +69,18 @@ def plan_fit(
 
 
 def _plan_for_data(data: Any, target: Any, options: FitOptions, memory: float | None) -> Plan:
-    passes, _ = prepare(data, target, options)
-    shape, source, design, notes = shape_of(passes, options), passes.source, passes.design, []
+    rows, _ = prepare(data, [target], replace(options, missing="drop", progress=False))
+    shape, source, design, notes = shape_of(rows, options), rows.source, rows.design, []
     if source.rows is None:
         notes.append(f"The rows cannot be counted in advance. This assumes {_ASSUMED_ROWS:,}.")
     if design.categories:
         tally = Tally()
-        parts = source.parts(design.fields, passes.executor.threads)
-        for batch in (batch for part in parts for batch in part.batches()):
-            batch = with_derived([design.target, *design.derived], batch)
-            tally += tally_used(design, complete_rows(design, batch, refuse_missing=False)[0])
+        for more in rows.mapped(lambda piece: piece.tally(piece.usable()[0])):
+            tally += more
             if tally.rows >= _ASSUMED_ROWS:
                 notes.append(f"Levels were counted in the first {tally.rows:,} rows.")
                 break
-        shape = replace(shape, terms=terms_so_far(design, tally))
+        shape = shape._replace(terms=terms_so_far(design, tally))
     return _plan(shape, options, memory, notes)
 
 
@@ -93,12 +90,12 @@ def _plan_for_shape(
     if rows is None or terms is None:
         raise OptionError("A plan needs data, or both rows and terms.")
     rows, terms = _count("rows", rows), _count("terms", terms)
-    shape = Shape(rows, terms, terms)
+    shape = options.shape._replace(rows=rows, terms=terms, dense=terms)
     if nonzeros is not None:
         if _count("nonzeros", nonzeros) > rows * terms:
             raise OptionError("nonzeros is more than rows times terms.")
-        shape = Shape(rows, terms, 0, nonzeros / rows)
-    return _plan(_with_options(shape, options, repeatable=True), options, memory, [])
+        shape = shape._replace(dense=0, entries=nonzeros / rows)
+    return _plan(shape, options, memory, [])
 
 
 def _count(name: str, value: Any) -> int:
@@ -107,18 +104,14 @@ def _count(name: str, value: Any) -> int:
     return int(float(value))
 
 
-def _with_options(shape: Shape, options: FitOptions, repeatable: bool) -> Shape:
-    return replace(
-        shape,
-        has_ridge=options.has_ridge,
-        folds=int(options.folds) if options.search else 0,
-        is_precise=options.exact.precision == "high" or not repeatable,
-    )
-
-
 def _plan(shape: Shape, options: FitOptions, memory: float | None, notes: list[str]) -> Plan:
     budget = usable_memory() if memory is None else _count("memory", memory)
-    choice = choose(shape, budget, options.solver_name, options.errors_wish)
+    objective = options.objective
+    solver, reason = choose(options.solver, objective, shape, budget)
+    # Each name is costed, even where its solver would refuse the options.
+    costed = {listed.name: listed for listed in SOLVERS}
+    costed |= {able.name: able for able in SOLVERS[::-1] if not able.refuses(objective, shape)}
+    costs = {name: listed.cost(objective, shape) for name, listed in costed.items()}
     rates = measured(min(_count("threads", options.threads or usable_cores()), usable_cores()))
     estimates = {
         name: {
@@ -130,7 +123,13 @@ def _plan(shape: Shape, options: FitOptions, memory: float | None, notes: list[s
             "passes": cost.passes,
             "seconds_per_pass": (cost.each_pass or cost.work).seconds(rates),
         }
-        for name, cost in costs(shape).items()
+        for name, cost in costs.items()
     }
     known = budget if math.isfinite(budget) else None
-    return Plan(*choice, int(shape.rows), shape.terms, known, estimates, notes)
+    return Plan(solver.name, reason, int(shape.rows), shape.terms, known, estimates, notes)
+
+
+def planned(data: Data, options: FitOptions) -> Solver:
+    return choose(
+        options.solver, options.objective, shape_of(data, options), usable_memory()
+    ).solver

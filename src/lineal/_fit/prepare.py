@@ -1,19 +1,22 @@
-"""From data and options to a design, and the passes that read it."""
+"""From data and options to designed rows."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, cast
 
 import numpy as np
 
+from lineal._data.data import Data
 from lineal._data.folds import FOLD, Folded
-from lineal._data.passes import Passes
+from lineal._data.passes import engine_for
 from lineal._design.choose import Chooser
-from lineal._design.design import WHOLE_MATRIX_TERM, Design, plain_design
+from lineal._design.design import WHOLE_MATRIX_TERM, Design, kept_design, matrix_terms
 from lineal._design.formula import Formula
-from lineal._engines.progress import executor_for
 from lineal._errors import InputError, OptionError
-from lineal._fit.inputs import open_inputs
+from lineal._fit.inputs import NewData, open_for, open_inputs
 from lineal._fit.options import FitOptions
+from lineal._solvers.sgd import SGD
 from lineal._sources.batch import WHOLE_MATRIX
 from lineal._sources.inputs import Expected
 from lineal._sources.names import spellings
@@ -23,66 +26,93 @@ from lineal._sources.source import Source
 _NAMED_COLUMNS = 2000
 
 
-def prepare(data: Any, target: Any, options: FitOptions) -> tuple[Passes, Chooser]:
+def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Data, Chooser]:
+    """A target is a column's name or a vector. A lone None leaves it to a formula or to pairs."""
     formula = None if options.formula is None else Formula.parse(options.formula)
-    if formula and (target is not None or options.features is not None):
+    if formula and (targets[0] is not None or options.features is not None):
         raise OptionError("A formula names the target and the features, so give it alone.")
     features, categorical = _listed(options.features), _listed(options.categorical)
     mentioned = formula.names if formula else spellings(map(str, features + categorical))
-    groups = options.cv_by if options.search else options.cluster
-    inputs = open_inputs(data, Expected(mentioned), target, options.weights, groups, options.client)
+    has_folds = options.objective.search is not None
+    groups = options.cv_by if has_folds else options.cluster
+    inputs = open_inputs(
+        data, Expected(mentioned), targets, options.weights, groups, options.client
+    )
     source = inputs.source
     if source.rows == 0:
         raise InputError(f"{source.name} has no rows.")
-    if options.is_robust and not source.repeatable:
+    if options.robust_kind and not source.repeatable:
         raise InputError(
             f"{source.name} is a pipe or an iterator, which can be read only once, and "
-            f"{options.standard_errors} errors need a second pass. Give a file, a frame or a list."
+            f"{options.robust_kind} errors need a second pass. Give a file, a frame or a list."
         )
 
     chooser = Chooser(source, _names(categorical, source))
-    if options.client is not None and not source.is_spread:
+    if options.client is not None and not source.is_distributed:
         chooser.notes.append(
             f"{source.name} was fitted in this process, not on the cluster: its workers read only "
             "Dask collections, and files that hold the target too."
         )
-    weights = cluster = None
+    weights = groups = None
     if inputs.weights is not None:
         weights = chooser.number(inputs.weights, "weight column").field
-    if inputs.cluster is not None:
-        cluster = chooser.factor(inputs.cluster, as_category=True).field
-    taken = [column.name for column in (weights, cluster) if column] + list(inputs.origins)
-    intercept = True
+    if inputs.groups is not None:
+        groups = chooser.factor(inputs.groups, as_category=True).field
+    roles = [column.name for column in (weights, groups) if column]
+    intercept, make = bool(options.intercept), cast("Callable[..., Design]", Design)
     if formula:
-        response, terms, intercept = formula.bind(chooser, taken)
-    elif inputs.target is None:
+        response, terms, has_intercept = formula.bind(chooser, [*roles, *inputs.origins])
+        responses, intercept = [response], intercept and has_intercept
+    elif not inputs.targets:
         raise OptionError("No target was given: name a column, pass a vector, or give a formula.")
     else:
-        response = chooser.number(inputs.target, "target")
-        named = None if options.features is None else _names(features, source)
-        others = {response.name, *(column.name for column in (weights, cluster) if column)}
-        if named is None and not categorical and _is_read_whole(source, options, others):
+        responses = [chooser.number(name, "target") for name in inputs.targets]
+        taken, width = (
+            [*(response.name for response in responses), *roles],
+            source.matrix_width or 0,
+        )
+        is_all = options.features is None and not categorical
+        is_matrix = is_all and width > 0 and len(source.names) == width + len(set(taken))
+        if is_matrix and _is_read_whole(source, options):
             terms = (WHOLE_MATRIX_TERM,)
-        elif named is None and not categorical and _is_all_numbers(source, data, others):
-            terms = plain_design(source.matrix_width or 0).terms
+        elif is_matrix and isinstance(data, np.ndarray | Source):
+            terms, make = matrix_terms(width), kept_design
         else:
-            terms = chooser.terms(named, [response.name, *taken])
-    if options.search and not cluster:
-        source, cluster = Folded(source, int(options.folds), int(options.seed)), FOLD
-    design = Design(
-        response,
+            named = None if options.features is None else _names(features, source)
+            terms = chooser.terms(named, [*taken, *inputs.origins])
+    if not terms and not intercept:
+        raise OptionError("The model has no features and no intercept.")
+    if has_folds and not groups:
+        source, groups = Folded(source, int(options.folds), int(options.seed)), FOLD
+    design = make(
+        tuple(responses),
         terms,
-        intercept and bool(options.intercept),
+        intercept,
         weights,
         options.weight_kind,
-        cluster,
-        source.matrix_width,
+        clusters=None if has_folds else groups,
+        matrix_width=source.matrix_width,
+        folds=groups if has_folds else None,
+        missing=options.missing,
     )
     chooser.note_unused_categories(design)
-    if not design.terms and not design.intercept:
-        raise OptionError("The model has no features and no intercept.")
-    executor = executor_for(source, "Fitting", options.threads, options.progress)
-    return Passes(source, design, executor, refuse_missing=options.missing == "error"), chooser
+    engine = engine_for(source, "Fitting", options.threads, options.progress)
+    return Data(
+        source, design, engine, held_out=_held_out(design, options), seed=int(options.seed)
+    ), chooser
+
+
+def _held_out(design: Design, options: FitOptions) -> float | Data | None:
+    given = options.validation
+    if isinstance(given, Real) and not 0 < float(given) < 1:
+        raise OptionError(f"A validation fraction is between 0 and 1, not {given!r}.")
+    if given is None or isinstance(given, Real):
+        return None if given is None else float(given)
+    is_pair = isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[1]) == 1
+    new = NewData(*given) if is_pair else NewData(given)
+    data = open_for(design, replace(new, threads=options.threads, progress=False), "")
+    data.source.name = "The validation X" if data.source.name == "X" else data.source.name
+    return data
 
 
 def _listed(columns: Any) -> list[Any]:
@@ -97,16 +127,9 @@ def _names(columns: list[Any], source: Source) -> list[str]:
     return [column if isinstance(column, str) else f"{prefix}{column}" for column in columns]
 
 
-def _is_all_numbers(source: Source, data: Any, others: set[str]) -> bool:
-    """A NumPy matrix, whose columns need no judging."""
-    width = source.matrix_width
-    return isinstance(data, np.ndarray) and bool(width) and len(source.names) - len(others) == width
-
-
-def _is_read_whole(source: Source, options: FitOptions, others: set[str]) -> bool:
-    """`others` are the columns with another role, which may not lie within the matrix."""
-    width = source.matrix_width or 0
-    if len(source.names) != width + len(others):
-        return False
-    is_wide = width > _NAMED_COLUMNS and not options.descent
+def _is_read_whole(source: Source, options: FitOptions) -> bool:
+    """SGD standardises only the columns that it knows one by one."""
+    is_wide = (source.matrix_width or 0) > _NAMED_COLUMNS and getattr(
+        options.solver, "name", options.solver
+    ) != SGD.name
     return source.is_sparse or (is_wide and source.whole([WHOLE_MATRIX]) is not None)

@@ -10,20 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._data.screen import usable_rows
-from lineal._design.block import with_derived
+from lineal._data.screen import Piece
 from lineal._design.design import Design
-from lineal._engines.progress import executor_for
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
-from lineal._fit.predict import NewData, open_for
-from lineal._fitted import ExactFit, Fitted
+from lineal._fit.inputs import NewData, open_for
+from lineal._fitted import Fitted
 from lineal._inference.bins import Grid, Quantiles
 from lineal._inference.predictor import Gaps, Predictor
 from lineal._inference.rows import RowStatistics
 from lineal._inference.scores import Scores
 from lineal._inference.statistics import results
-from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Level, Part, batch_rows
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Level
 
 _LISTED_ROWS, _LISTED_COLUMNS = 10, 3
 # Leverage costs O(m²) a row and a new factorisation.
@@ -84,18 +82,17 @@ def is_of_fitted_rows(survey: Survey, fitted: Fitted) -> bool:
 
 
 def has_leverage(fitted: Fitted) -> bool:
-    if not isinstance(fitted, ExactFit) or fitted.penalty.ridge or fitted.rank > _LEVERAGE_TERMS:
+    solution = fitted.solution
+    if not solution or not fitted.objective.is_least_squares or solution.rank > _LEVERAGE_TERMS:
         return False
-    return bool(fitted.df_resid and fitted.solution.residual_norm)
+    return solution.sigma(fitted.n) > 0
 
 
 def survey_rows(fitted: Fitted, new: NewData) -> Survey:
-    source, design = open_for(fitted.design, new)
-    executor = executor_for(source, "Plotting", new.threads, new.progress)
+    data = open_for(fitted.design, new, "Plotting")
+    source, design = data.source, data.design
     statistics = RowStatistics(fitted) if has_leverage(fitted) else None
-    work = partial(_survey_part, Predictor(fitted, "blank"), statistics, design)
-    parts = source.parts(design.fields, executor.threads)
-    survey: Survey | None = executor.map_reduce(parts, work, add)
+    survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics))
     if survey is None or survey.plotted is None:
         spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
         causes = survey.warnings if survey else spent
@@ -106,22 +103,9 @@ def survey_rows(fitted: Fitted, new: NewData) -> Survey:
     return survey
 
 
-def _survey_part(
-    predictor: Predictor, statistics: RowStatistics | None, design: Design, part: Part
-) -> Survey:
-    length = batch_rows(1 if design.whole_width else design.width)
-    pieces = (piece for batch in part.batches() for piece in batch.split(length))
-    surveys = (_survey_batch(predictor, statistics, design, piece) for piece in pieces)
-    return reduce_pairwise(surveys, add) or Survey()
-
-
-def _survey_batch(
-    predictor: Predictor, statistics: RowStatistics | None, design: Design, whole: Batch
-) -> Survey:
-    batch = with_derived([design.target, *design.derived], whole)
-    usable, dropped = usable_rows(design, batch, refuse_missing=False)
-    rows = np.flatnonzero(usable)
-    batch = batch if usable.all() else batch.take(rows)
+def _survey(predictor: Predictor, statistics: RowStatistics | None, piece: Piece) -> Survey:
+    design, whole, (rows, dropped) = piece.design, piece.batch, piece.usable()
+    batch = whole if len(rows) == whole.rows else whole.take(rows)
     predicted, gaps = predictor(batch)
     gaps += Gaps(dropped.missing_rows, dropped.missing_by_column)
     actual = np.asarray(batch[design.target.field], np.float64)

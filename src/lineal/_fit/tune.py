@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Real
@@ -9,17 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from lineal._engines.progress import executor_for
+from lineal._engines.progress import Progress
+from lineal._engines.threads import Threads
 from lineal._errors import InputError, LinealError, OptionError
-from lineal._fit.descent import read_dataset
-from lineal._fit.fit import fit_model
+from lineal._fit.fit import fit_prepared
 from lineal._fit.options import FitOptions
 from lineal._fit.prepare import prepare
 from lineal._fitted import Fitted
 from lineal._solvers.descent.loss import DivergenceError
-from lineal._solvers.descent.offline import solve_by_descent
 from lineal._solvers.sgd import SGD
-from lineal._summary.system import Penalty
 
 _SURVIVING_SHARE = 3
 
@@ -32,6 +31,10 @@ class Space:
     batch_size: Any
     epochs: Any
     ridge: Any
+
+
+class _Scored(SGD):
+    _stops_early = False
 
 
 @dataclass(frozen=True)
@@ -66,27 +69,20 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     ]
     rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
     rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
-    passes, _ = prepare(data, target, options)
-    if not passes.source.repeatable:
-        raise InputError(f"{passes.source.name} is a pipe or an iterator; tuning reads it twice.")
+    rows, chooser = prepare(data, [target], options)
+    if not rows.source.repeatable:
+        raise InputError(f"{rows.source.name} is a pipe or an iterator; tuning reads it twice.")
     if options.validation is None:
         raise OptionError("Tuning needs validation: a fraction, a table or an (X, y) pair.")
     with np.errstate(all="ignore"):
-        dataset = read_dataset(passes, base, options.seed, options.validation)
-    alone = executor_for(None, "", 1, progress=False)
+        rows.resident(base.shuffle)
+    alone = copy(rows)
+    alone.engine = Threads(1)
 
     def run(trial: _Trial) -> _Trial:
-        penalty = Penalty(float(trial.ridge), options.standardize)
+        objective = options.objective.at(float(trial.ridge))
         try:
-            history = solve_by_descent(
-                trial.solver,
-                dataset,
-                penalty,
-                options.seed,
-                alone,
-                lambda _: None,
-                stops_early=False,
-            ).history
+            history = _Scored(**vars(trial.solver)).solve(alone, objective).evidence.history or ()
         except DivergenceError:
             return replace(trial, validation_loss=math.inf)
         # The plain algorithm's last iterate is noisy, and one lucky epoch would not come again.
@@ -98,10 +94,10 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     finished: list[_Trial] = []
     for epochs in rungs:
         waiting = [replace(trial, solver=replace(trial.solver, epochs=epochs)) for trial in trials]
-        executor = executor_for(
-            None, f"{epochs} epochs", options.threads, options.progress, len(waiting)
+        engine = Threads(
+            rows.engine.threads, Progress(f"{epochs} epochs", len(waiting), options.progress)
         )
-        ranked = sorted(executor.map(waiting, run), key=lambda trial: trial.rank)
+        ranked = sorted(engine.map(waiting, run), key=lambda trial: trial.rank)
         alive = sum(math.isfinite(trial.validation_loss) for trial in ranked)
         cut = min(alive, -(-len(ranked) // _SURVIVING_SHARE))
         trials, finished = ranked[:cut], finished + ranked[cut:]
@@ -111,9 +107,13 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
         raise LinealError('Every trial diverged. Search smaller learning rates, or "auto".')
     # More rows may need more epochs to converge, which only the plain algorithm cannot tell.
     solver = replace(best.solver, epochs=best.epochs_run if base.plain else rungs[-1])
-    refitted = fit_model(
-        data, target, replace(options, solver=solver, ridge=best.ridge, validation=None)
+    alone.forget()
+    rows.forget()
+    rows.held_out, options = (
+        None,
+        replace(options, solver=solver, ridge=best.ridge, validation=None),
     )
+    refitted = fit_prepared(rows, chooser, options)
     return replace(refitted, trials=tuple(map(_describe, ranking)))
 
 

@@ -6,21 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from lineal._data.passes import Passes, Total
+from lineal._data.data import Data
+from lineal._design.coding import Coding
 from lineal._design.compare import difference
-from lineal._engines.progress import executor_for
-from lineal._errors import InputError, LinealError, TooWideError
-from lineal._fit.descent import update_by_descent
-from lineal._fit.exact import model_of
-from lineal._fit.predict import NewData, open_for
-from lineal._fitted import DescentFit, ExactFit, Fitted
-from lineal._inference.cautions import about_data, about_exact, about_merge
-from lineal._machine import usable_cores, usable_memory
-from lineal._solvers.ladder import Attempt, Exact, may_start_fast, summariser
-from lineal._solvers.merged import solve_merged
+from lineal._design.design import Design
+from lineal._errors import InputError, TooWideError
+from lineal._fit.inputs import NewData, open_for
+from lineal._fitted import Fitted
+from lineal._inference.cautions import about_data
+from lineal._machine import usable_memory
+from lineal._solvers.exact import Exact
+from lineal._solvers.solver import Solver
 from lineal._sources.scan import Fingerprint
 from lineal._sources.source import Source
-from lineal._summary.summary import Summary
 from lineal._text import listing, printable
 
 
@@ -28,108 +26,81 @@ def update_model(
     fitted: Fitted, new: NewData, refuse_seen: bool = False
 ) -> tuple[Fitted, list[str]]:
     """The new model, and the warnings that are news to the caller."""
-    if not isinstance(fitted, DescentFit):
-        fitted = require_summary(fitted, "updated")
-    source, design = open_for(fitted.design, new)
-    repeats = list(_repeats(fitted.seen, source))
+    if not fitted.solver.updates:
+        fitted.require_summary("updated")
+    data = open_for(fitted.design, replace(new, missing=fitted.design.missing), "Updating")
+    repeats, news = list(_repeats(fitted.seen, data.source)), []
     if repeats and refuse_seen:
         raise InputError(f"{listing(repeats, 3)}. To count those rows again, add --force.")
-    passes = Passes(source, design, executor_for(source, "Updating", new.threads, new.progress))
-    with np.errstate(all="ignore"):
-        if isinstance(fitted, DescentFit):
-            updated, warnings = update_by_descent(fitted, passes)
-        else:
-            updated, warnings = _update_exactly(fitted, passes)
-    if fitted.design.weights and not design.weights:
-        warnings.append("The model was fitted with weights. The new rows have none, so each is 1.")
     if repeats:
-        warnings.insert(0, f"{listing(repeats, 3)}. Those rows now count twice.")
-    seen = tuple(dict.fromkeys((*fitted.seen, *source.fingerprints())))
-    return replace(updated, seen=seen), warnings
+        news.append(f"{listing(repeats, 3)}. Those rows now count twice.")
+    data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
+    design = replace(
+        fitted.design, weights=fitted.design.weights or data.design.weights, clusters=None
+    )
+    try:
+        updated, warnings = _solve([fitted], fitted.solver, data, design)
+    except TooWideError as error:
+        raise InputError(
+            f"The new levels make at least {error.args[0]:,} terms, too many for the exact "
+            "solver's memory. Fit all the rows with --solver cg."
+        ) from None
+    # That one pass proves no convergence is no news.
+    news += [
+        *data.reading.notes,
+        *data.reading.tally.warnings(),
+        *warnings * updated.evidence.converged,
+    ]
+    if not data.reading.tally.rows:
+        news.append(f"{data.source.name} has no rows to fit.")
+    if fitted.design.weights and not data.design.weights:
+        news.append("The model was fitted with weights. The new rows have none, so each is 1.")
+    seen = tuple(dict.fromkeys((*fitted.seen, *data.source.fingerprints())))
+    return replace(updated, seen=seen, trials=fitted.trials), news
 
 
 def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
     if not models:
         raise InputError("There are no models to merge.")
-    first, *others = parts = [require_summary(model, "merged") for model in models]
+    for model in models:
+        model.require_summary("merged")
+    first, *others = models
     for other, name in zip(others, names[1:], strict=True):
         if cause := difference(first.design, other.design) or _other_penalty(first, other):
             raise InputError(f"{names[0]} and {name} cannot be merged: {cause}.")
-    is_high = any(part.solver.precision == "high" for part in parts)
+    # The strictest settings hold for the whole.
+    solver = next((model.solver for model in models if model.solver == Exact("high")), first.solver)
+    missing = "error" if any(model.design.missing == "error" for model in models) else "drop"
+    design = replace(first.design, clusters=None, missing=missing)
+    data = Data.of_summaries(design, (model.remembered for model in models))
+    merged, _ = _solve(models, solver, data, design)
+    seen = Counter(file for model in models for file in model.seen)
+    twice = "Some of the models have seen the same file, whose rows now count twice."
+    warnings = merged.warnings + (twice,) * any(count > 1 for count in seen.values())
+    return replace(merged, seen=tuple(seen), warnings=warnings)
+
+
+def _solve(
+    parts: Sequence[Fitted], solver: Solver, data: Data, design: Design
+) -> tuple[Fitted, list[str]]:
+    """The model under `design`, and those of its warnings that are not about the rows."""
     with np.errstate(all="ignore"):
-        solver, design = Exact("high" if is_high else "auto"), replace(first.design, cluster=None)
-        totals = list(map(_total_of, parts))
-        attempt = solve_merged(solver, totals, design, first.penalty, usable_cores())
-        merged, warnings = _combined(parts, attempt, solver)
-    seen = Counter(file for part in parts for file in part.seen)
-    if any(count > 1 for count in seen.values()):
-        warnings.append("Some of the models have seen the same file, whose rows now count twice.")
-    return replace(merged, seen=tuple(seen), warnings=(*about_data(merged), *warnings))
-
-
-def _update_exactly(fitted: ExactFit, passes: Passes) -> tuple[Fitted, list[str]]:
-    design, solver = replace(fitted.design, cluster=None), fitted.solver
-    design = replace(design, weights=design.weights or passes.design.weights)
-    passes = replace(passes, most_terms=(usable_memory() / 64) ** 0.5)
-    # What the old rows needed a probe for, the new ones need double-double for.
-    is_easy = may_start_fast(solver, passes) and not fitted.summary.probes
-    for fast in (True, False) if is_easy else (False,):
-        try:
-            fresh = passes.run(summariser(passes, fast))
-        except TooWideError as error:
-            raise InputError(
-                f"The new levels make at least {error.args[0]:,} terms, too many for the exact "
-                "solver's memory. Fit all the rows with --solver cg."
-            ) from None
-        totals = [_total_of(fitted), fresh]
-        attempt = solve_merged(solver, totals, design, fitted.penalty, passes.executor.threads)
-        if attempt.is_good:
-            break
-    updated, warnings = _combined([fitted], attempt, solver)
-    news = [*fresh.notes, *fresh.tally.warnings(), *warnings]
-    if not fresh.tally.rows:
-        news.append(f"{passes.source.name} has no rows to fit.")
-    return replace(updated, warnings=(*about_data(updated), *warnings)), news
-
-
-def merged_model(attempt: Attempt, solver: Exact, se: str) -> ExactFit:
-    """With the warnings that follow from having only sums."""
-    model = model_of(attempt, solver, se)
-    warnings = (*about_exact(model, attempt, ()), *about_merge(model, attempt))
-    if attempt.factors.doubtful:
-        model = replace(model, solution=replace(model.solution, digits=0.0, summary_digits=0.0))
-    return replace(model, warnings=warnings)
-
-
-def _combined(
-    parts: Sequence[ExactFit], attempt: Attempt, solver: Exact
-) -> tuple[ExactFit, list[str]]:
-    se = "none" if all(part.se == "none" for part in parts) else "classical"
-    model = replace(merged_model(attempt, solver, se), left_out=parts[0].left_out)
-    warnings = list(model.warnings)
+        fitted = solver.solve(data, parts[0].objective)
+    fitted, warnings = replace(fitted, coding=Coding(design, fitted.tally)), list(fitted.warnings)
     if robust := sorted({part.se for part in parts} - {"classical", "none"}):
         warnings.append(
             f"Robust errors ({listing(robust)}) need the old rows, so the standard errors are now "
             "classical. Fit all the rows to get them back."
         )
-    return model, warnings
-
-
-def _total_of(fitted: ExactFit) -> Total[Summary]:
-    return Total(fitted.summary, fitted.tally)
-
-
-def require_summary(fitted: Fitted, action: str) -> ExactFit:
-    if not isinstance(fitted, ExactFit):
-        raise LinealError(
-            f"A model fitted by {fitted.method} keeps no summary of its rows, so it cannot be "
-            f"{action}. Fit all the rows again."
-        )
-    return fitted
+    covariance = fitted.covariance if any(part.covariance for part in parts) else None
+    said = (*about_data(fitted), *warnings)
+    return replace(
+        fitted, covariance=covariance, left_out=parts[0].left_out, warnings=said
+    ), warnings
 
 
 def _other_penalty(first: Fitted, second: Fitted) -> str | None:
-    a, b = first.penalty, second.penalty
+    a, b = first.objective, second.objective
     if a.ridge != b.ridge:
         return f"the ridge is {a.ridge:g} and {b.ridge:g}"
     return "only one is standardized" if a.ridge and a.standardize != b.standardize else None

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal._design.design import numerics_of
-from lineal._fitted import ExactFit, Fitted, IterativeFit
+from lineal._fitted import Fitted
 from lineal._inference.statistics import results
-from lineal._kernels.doubledouble import Floats
-from lineal._summary.system import system_of
+from lineal._native.doubledouble import Floats
 
 
 class Effect(NamedTuple):
@@ -41,14 +40,12 @@ def largest_effects(fitted: Fitted, count: int) -> list[Effect]:
 
 
 def _spreads(fitted: Fitted) -> Floats:
-    if isinstance(fitted, IterativeFit):
-        return np.append(fitted.spread[:-1], 0.0)[fitted.positions]
-    assert isinstance(fitted, ExactFit)
-    summary, spreads = fitted.summary, np.zeros(len(fitted.estimates))
+    if fitted.spreads is not None:
+        return fitted.spreads[:-1]
+    spreads = np.zeros(len(fitted.estimates))
     with np.errstate(all="ignore"):
-        system = system_of(summary, fitted.design, fitted.columns, fitted.penalty)
+        system = fitted.system()
         scaled = system.spread / np.sqrt(system.summary.diagonal[0])
-        spreads[system.present] = np.ldexp(scaled, system.exponent - system.summary.exponent[0])[
-            :-1
-        ]
+        exponent = system.exponent - system.summary.exponent[0]
+        spreads[system.present] = np.ldexp(scaled, exponent)[:-1]
     return spreads[int(fitted.design.intercept) :]

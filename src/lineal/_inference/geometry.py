@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._kernels.doubledouble import DD, Floats, Reals, rounded, two_sum
-from lineal._summary.cholesky import Factorisation
+from lineal._native.doubledouble import DD, Floats, Reals, rounded, two_sum
+from lineal._summary.cholesky import Cholesky
 
 _TILE_VALUES = 2**18
 # Beyond this much cancellation, float64 would cost a row more than three digits.
@@ -16,14 +16,15 @@ _CANCELLATION = 1e3
 class Geometry:
     """With A = XᵀWX = RᵀR, a row x has the position u = R⁻ᵀx, and w·‖u‖² is its leverage."""
 
-    def __init__(self, factors: Factorisation) -> None:
-        system, target = factors.system, factors.target
+    def __init__(self, cholesky: Cholesky) -> None:
+        system, target = cholesky.system, cholesky.target
         self._summary = summary = system.summary
+        self._target = system.columns[-1]
         self._exponent = np.full(summary.size + 1, summary.exponent[0])
         self._exponent[system.columns] = system.exponent
         # A row for each column of the summary, and a last one of zeros for levels that it lacks.
         self._root = DD.zeros((summary.size + 1, system.size - 1))
-        self._root[system.columns[:-1]] = factors.inverse_root.T
+        self._root[system.columns[:-1]] = cholesky.inverse_root.T
         self._vector = DD.zeros((summary.size + 1, 1))
         self._vector[system.columns, 0] = target.vector
         self._is_delicate = bool(
@@ -33,9 +34,7 @@ class Geometry:
 
     def residuals(self, block: Block) -> Floats:
         scaled = np.concatenate([tile[:, 0] for tile in self._times(block, self._vector)])
-        return np.asarray(
-            np.ldexp(scaled, self._exponent[self._summary.target] - self._exponent[0])
-        )
+        return np.asarray(np.ldexp(scaled, self._exponent[self._target] - self._exponent[0]))
 
     def variances(self, block: Block, meat: Floats | None = None) -> Floats:
         """uᵀ·meat·u: the variance of each fitted value over σ². Classically, meat is I."""

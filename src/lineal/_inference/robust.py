@@ -15,15 +15,16 @@ from operator import add
 
 import numpy as np
 
-from lineal._data.passes import Passes, Reducer
+from lineal._data.data import Data
+from lineal._data.total import Reducer
 from lineal._design.block import Block, CodedTerm
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
-from lineal._fitted import ExactFit, Robust
+from lineal._fitted import Fitted
 from lineal._inference.geometry import Geometry
-from lineal._inference.statistics import sigma
-from lineal._kernels.doubledouble import Floats, Integers, ldexp, rounded
-from lineal._summary.cholesky import Factorisation
+from lineal._native.doubledouble import Floats, Integers, ldexp, rounded
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.covariance import Covariance
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
 from lineal._summary.solution import unshifted_root
@@ -34,6 +35,7 @@ from lineal._text import quote
 FULL_LEVERAGE = 1 - 1e-10
 _LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
 _CLUSTER_VALUES = 2**21
+_FEW_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
@@ -45,50 +47,63 @@ class _Meat:
         return _Meat(self.summary + other.summary, max(self.leverage, other.leverage))
 
 
-def with_robust_errors(fitted: ExactFit, factors: Factorisation, passes: Passes) -> ExactFit:
-    noise = sigma(fitted)
+def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
+    """A model with classical errors, given those of another `kind`."""
+    solution, n = fitted.require_solution("standard errors"), fitted.n
+    noise, df_resid = solution.sigma(n), solution.df_resid(n)
     if not noise > 0:
-        return fitted
-    measure = partial(_measure, Geometry(factors), fitted, noise)
-    fast = None if factors.precise else partial(measure, summarise_fast)
-    found = passes.run_again(Reducer(partial(measure, summarise_high), fast), fitted.tally)
-    second = found.summary.shifted(factors.system.summary.shift)
+        return replace(fitted, covariance=Covariance(kind, solution, n))
+    cholesky = fitted.factorise()
+    measure = partial(_measure, Geometry(cholesky), kind, fitted.design.weight_kind, noise)
+    fast = None if cholesky.precise else partial(measure, summarise_fast)
+    found = data.add_up_again(Reducer(partial(measure, summarise_high), fast), fitted.tally)
+    second = found.summary.shifted(cholesky.system.summary.shift)
     if found.leverage >= FULL_LEVERAGE:
-        return replace(fitted, robust=Robust(None, None))
+        warning = f"{kind} errors are undefined, since a row has leverage 1. Use --se hc1."
+        undefined = Covariance(kind, solution, n, is_defined=False)
+        return replace(fitted, covariance=undefined, warnings=(*fitted.warnings, warning))
 
     clusters, inflation = None, 1.0
-    if fitted.design.cluster:
-        meat, clusters = _cluster_meat(second, factors, len(fitted.design.coded_terms))
+    if fitted.design.clusters:
+        meat, clusters = _cluster_meat(second, cholesky, len(fitted.design.coded_terms))
         if clusters < 2:
-            name = quote(fitted.design.cluster.name)
+            name = quote(fitted.design.clusters.name)
             raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
-        inflation = clusters / (clusters - 1) * (fitted.n - 1) / fitted.df_resid
+        inflation = clusters / (clusters - 1) * (fitted.n - 1) / df_resid
     else:
-        columns, scale = _matching(second, factors)
-        middle = ldexp(second.matrix(columns, columns, factors.precise), scale[:, None] + scale)
-        meat = rounded(factors.inverse_root @ middle @ factors.inverse_root.T)
-        inflation = fitted.n / fitted.df_resid if fitted.se == "hc1" else 1.0
+        columns, scale = _matching(second, cholesky)
+        middle = ldexp(second.matrix(columns, columns, cholesky.precise), scale[:, None] + scale)
+        meat = rounded(cholesky.inverse_root @ middle @ cholesky.inverse_root.T)
+        inflation = fitted.n / df_resid if kind == "hc1" else 1.0
     meat = (meat + meat.T) * (inflation / 2)
 
-    root = unshifted_root(factors)
+    root = unshifted_root(cholesky)
     classical = np.einsum("ij,ij->j", root, root)
     ratio = np.divide(
         np.einsum("ij,ij->j", meat @ root, root), classical, np.ones(len(root)), where=classical > 0
     ).clip(0)
-    unit_errors = fitted.solution.unit_errors.copy()
-    unit_errors[factors.system.present] *= np.sqrt(ratio)
+    unit_errors = solution.unit_errors.copy()
+    unit_errors[cholesky.system.present] *= np.sqrt(ratio)
     # Rounding is relative to the largest variance in any direction, not to each one's own.
     loss = 10 * max(float(np.linalg.norm(meat)), 1.0) / ratio.min(initial=1) / (1 - found.leverage)
-    digits = max(fitted.solution.summary_digits - np.log10(loss), 0.0)
-    solution = replace(
-        fitted.solution, unit_errors=unit_errors, summary_digits=math.floor(10 * digits) / 10
-    )
-    return replace(fitted, solution=solution, robust=Robust(meat, clusters))
+    digits = max(solution.summary_digits - np.log10(loss), 0.0)
+    robust = replace(solution, unit_errors=unit_errors, summary_digits=math.floor(10 * digits) / 10)
+    warnings = list(fitted.warnings)
+    if solution.summary_digits and not robust.summary_digits:
+        warnings.append(
+            "Some robust errors are zero by construction, as for a term that is nested in one "
+            "cluster. Their tests mean nothing."
+        )
+    if clusters and clusters < _FEW_CLUSTERS:
+        warnings.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
+    covariance = Covariance(kind, robust, n, meat, clusters)
+    return replace(fitted, solution=robust, covariance=covariance, warnings=tuple(warnings))
 
 
 def _measure(
     geometry: Geometry,
-    fitted: ExactFit,
+    kind: str,
+    weight_kind: str,
     noise: float,
     summarise: Callable[[Block], Summary | None],
     block: Block,
@@ -103,34 +118,34 @@ def _measure(
         return None if summary is None else _Meat(summary, 0.0)
     # A precision weight scales one row; a frequency repeats it.
     weights = 1.0 if block.weights is None else block.weights
-    own = weights if fitted.design.weight_kind == "precision" else 1.0
+    own = weights if weight_kind == "precision" else 1.0
     squares = (residuals * np.sqrt(own)) ** 2
-    if fitted.se in _LEVERAGE_POWER:
+    if kind in _LEVERAGE_POWER:
         leverage = np.minimum(own * geometry.variances(block), FULL_LEVERAGE)
-        squares /= (1 - leverage) ** _LEVERAGE_POWER[fitted.se]
+        squares /= (1 - leverage) ** _LEVERAGE_POWER[kind]
     # A block's weights must be positive, even where a residual is exactly zero.
     summary = summarise(replace(block, weights=np.maximum(squares, 1e-60) * weights))
     return None if summary is None else _Meat(summary, float(leverage.max()))
 
 
-def _cluster_meat(second: Summary, factors: Factorisation, term: int) -> tuple[Floats, int]:
+def _cluster_meat(second: Summary, cholesky: Cholesky, term: int) -> tuple[Floats, int]:
     """Σ over clusters of s·sᵀ, where s = Σ w·(residual/σ)·u."""
-    columns, scale = _matching(second, factors)
+    columns, scale = _matching(second, cholesky)
     rows = np.array([at for key, at in second.position.items() if key[0] == term])
 
     def products() -> Iterator[Floats]:
         for some in np.array_split(rows, -(-len(rows) * len(columns) // _CLUSTER_VALUES)):
-            sums = second.matrix(some, columns, factors.precise)
+            sums = second.matrix(some, columns, cholesky.precise)
             sums = ldexp(sums, second.exponent[some, None] + scale)
-            scores = rounded(sums @ factors.inverse_root.T)
+            scores = rounded(sums @ cholesky.inverse_root.T)
             yield scores.T @ scores
 
     return np.asarray(reduce_pairwise(products(), add)), len(rows)
 
 
-def _matching(second: Summary, factors: Factorisation) -> tuple[Integers, Integers]:
+def _matching(second: Summary, cholesky: Cholesky) -> tuple[Integers, Integers]:
     """The system's columns in the second summary, and the exponents that put them on its scale."""
-    system, first = factors.system, factors.system.summary
+    system, first = cholesky.system, cholesky.system.summary
     moved = np.array([*range(first.dense), *(second.position[key] for key in first.keys)])
     columns = moved[system.columns[:-1]]
     return columns, second.exponent[columns] - system.exponent[:-1]

@@ -9,10 +9,11 @@ from lineal._design.block import Block, block_of
 from lineal._design.design import Design
 from lineal._errors import LinealError, OptionError, require_choice
 from lineal._fitted import Fitted
+from lineal._inference.distributions import t_beyond
 from lineal._inference.geometry import Geometry
 from lineal._inference.robust import FULL_LEVERAGE
-from lineal._inference.statistics import require_errors, sigma, t_quantile
-from lineal._kernels.doubledouble import Floats, Integers
+from lineal._inference.statistics import require_covariance
+from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import Batch
 
 INTERVAL_NAMES = ("low", "high")
@@ -35,9 +36,9 @@ class Interval:
 class RowStatistics:
     """Each method takes the rows that could be predicted, and gives NaN for the others."""
 
-    def __init__(self, model: Fitted) -> None:
-        fitted = model.require_exact("intervals or diagnostics")
-        if fitted.penalty.ridge:
+    def __init__(self, fitted: Fitted) -> None:
+        self._solution = fitted.require_solution("intervals or diagnostics")
+        if not fitted.objective.is_least_squares:
             raise LinealError("A model with ridge has no intervals or diagnostics: it is biased.")
         self._fitted = fitted
         with np.errstate(all="ignore"):
@@ -46,38 +47,36 @@ class RowStatistics:
     def interval(
         self, interval: Interval, design: Design, batch: Batch, values: Floats, rows: Integers
     ) -> list[Floats]:
-        fitted = self._fitted
-        require_errors(fitted)
+        covariance = require_covariance(self._fitted)
         margin = np.full(batch.rows, np.nan)
-        if len(rows) and not (fitted.robust and fitted.robust.meat is None):
+        if len(rows) and covariance.is_defined:
             # No position depends on the target, which new rows need not have.
             columns = {**batch.columns, design.target.field: np.zeros(batch.rows)}
             block = block_of(design, replace(batch, columns=columns).take(rows))
-            variance = self._geometry.variances(
-                block, fitted.robust.meat if fitted.robust else None
-            )
+            variance = self._geometry.variances(block, covariance.meat)
             if interval.kind == "prediction":
                 variance += 1 / self._own_weights(block)
-            margin[rows] = np.sqrt(variance) * sigma(fitted) * t_quantile(fitted, interval.level)
+            quantile = t_beyond(1 - interval.level, float(covariance.df))
+            margin[rows] = np.sqrt(variance) * covariance.sigma * quantile
         margin[np.isinf(margin)] = np.nan
         return [values - margin, values + margin]
 
     def diagnostics(self, design: Design, batch: Batch, rows: Integers) -> list[Floats]:
         """As for rows that were in the fit. With frequencies, for one of a row's copies."""
-        fitted = self._fitted
+        solution, n = self._solution, self._fitted.n
         found = np.full((len(DIAGNOSTIC_NAMES), batch.rows), np.nan)
         if design.weights:
             rows = rows[batch[design.weights][rows] > 0]
         if len(rows):
             block = block_of(design, batch.take(rows))
-            weights, df = self._own_weights(block), fitted.df_resid
+            weights, df = self._own_weights(block), solution.df_resid(n)
             residual = self._geometry.residuals(block)
             leverage = weights * self._geometry.variances(block)
             free = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
-            standard = residual / sigma(fitted) * np.sqrt(weights / free)
+            standard = residual / solution.sigma(n) * np.sqrt(weights / free)
             # Leaving a row out takes standard² · σ² off the residual sum of squares.
             student = standard * np.sqrt((df - 1) / (df - standard**2)) if df > 1 else free * np.nan
-            cooks = standard**2 * leverage / free / fitted.rank
+            cooks = standard**2 * leverage / free / solution.rank
             found[:, rows] = residual, leverage, standard, student, cooks
         return list(np.where(np.isinf(found), np.nan, found))
 

@@ -1,31 +1,38 @@
-"""Conjugate gradients on the normal equations, which are never formed."""
+"""Conjugate gradients, which reach the best loss in O(m) memory."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Self
 
 import numpy as np
 
-from lineal._data.moments import Coordinates, Moments, Roles
-from lineal._data.rows import Rows
-from lineal._engines.threads import Executor
+from lineal._data.data import Data
+from lineal._data.resident import Resident
+from lineal._design.coding import Coding
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads
 from lineal._errors import OptionError
-from lineal._kernels.doubledouble import UNIT, Floats
-from lineal._solvers.descent.epochs import Point
-from lineal._solvers.descent.gap import GapBound
-from lineal._solvers.descent.loss import Objective
-from lineal._solvers.descent.offline import TOLERANCE
-from lineal._solvers.descent.state import Conjugate, Epoch
-from lineal._summary.system import Penalty
+from lineal._fitted import Epoch, Evidence, Fitted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.conjugate import USUAL_TOLERANCE, loss_on, solve_by_conjugates
+from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
+from lineal._solvers.descent.loss import Loss
+from lineal._solvers.descent.state import Conjugate, in_model_order, loss_measures, reporting
+from lineal._solvers.solver import Cost, Shape, Solver
+from lineal._solvers.validation import validate
+from lineal._text import counted
 
-# Up to this width, the gap to the best loss is cheap to bound, and so it is checked too.
-_CHECKED_COLUMNS = 256
-_BASIS_VALUES, _LEAST_BASIS = 2**20, 16
+_PATH_TOLERANCE = 1e-7
+# Giving up early pays only if the alternative costs less than this many of the longest runs.
+_PATIENCE = 10
 
 
 @dataclass(frozen=True)
-class CG:
+class CG(Solver):
     """Conjugate gradients: O(nonzeros) time for an iteration, and O(m) memory.
 
     Args:
@@ -33,8 +40,11 @@ class CG:
         max_iterations: The most passes to make.
     """
 
-    tol: float = 1e-10
+    tol: float = USUAL_TOLERANCE
     max_iterations: int = 2000
+
+    name = "cg"
+    title = "CG"
 
     def __post_init__(self) -> None:
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < 1:
@@ -44,137 +54,128 @@ class CG:
                 f"max_iterations must be a whole number from 1 up, not {self.max_iterations!r}."
             )
 
+    def cost(self, objective: Objective, shape: Shape) -> Cost:
+        """The passes are those for unrelated columns, whose spectrum follows from n and m alone."""
+        ratio = min(shape.rows, shape.terms) / max(shape.rows, shape.terms)
+        passes = round(min(46 / max(-math.log(ratio), 1e-9) + 4, 1000)) if ratio else 1
+        # With more terms than rows, the penalty adds a second cluster of eigenvalues.
+        passes = round(
+            passes * (2.5 if shape.terms > shape.rows and not objective.is_least_squares else 1)
+        )
+        passes *= 1 + 4 * shape.folds
+        each = pass_work(shape, dense_factor=1.6, sparse_factor=0.7 + min(shape.terms / 1e5, 1) / 2)
+        once = loading_work(shape) + each.times(6)
+        return Cost(
+            "O(k · nonzeros)",
+            4 * passes * shape.nonzeros,
+            resident_memory(shape),
+            once,
+            each,
+            passes,
+        )
+
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        objective, curve, warnings = validate(self, data, objective)
+        rows = data.resident()
+        with reporting(data.engine.progress, self.step) as report:
+            end = self._descend(rows, objective, None, report)
+        fitted = self.model_of(data.coding(data.reading.tally), objective, end)
+        return replace(fitted, curve=curve, warnings=(*self._about(fitted, end), *warnings))
+
+    def model_of(self, coding: Coding, objective: Objective, end: Conjugate) -> Fitted:
+        iterations = len(end.history)
+        verdict = "converged" if end.converged else "not converged"
+        outcome = f"CG, {verdict} to {end.tol:g} in {counted(iterations, 'iteration')}"
+        remarks = (
+            "CG gives no standard errors. They take the exact solver: see --se classical.",
+            "If terms are dependent, these slopes have the least norm on standardised columns.",
+        )
+        measures = loss_measures(coding, end.loss, end.squared_error, end.total_square)
+        evidence = Evidence(
+            "exact solver (dual system)" if end.is_dual and end.converged else outcome,
+            remarks if objective.is_least_squares else (),
+            end.converged,
+            measures | {"iterations": iterations},
+            end.history,
+        )
+        most = CG.max_iterations if end.converged else max(iterations, 1)
+        again = type(self)() if end.is_dual else CG(end.tol, most)
+        estimates, spreads = in_model_order(coding, end.keys, end.beta, end.spread)
+        return Fitted(
+            coding, objective, again, estimates, evidence, end.keys, state=end, spreads=spreads
+        )
+
+    def within(self, passes: int) -> Self | None:
+        if passes > _PATIENCE * self.max_iterations:
+            return None
+        return replace(self, max_iterations=min(passes, self.max_iterations))
+
+    def sample(self, data: Data) -> _Sample:
+        return _Sample(data.resident())
+
+    def path(
+        self, sample: _Sample, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Floats, bool]]:
+        """Each fit starts where the last one ended."""
+        looser, start = replace(self, tol=max(self.tol, _PATH_TOLERANCE)), None
+        for strength in strengths.tolist():
+            with blas_threads(1):
+                end = looser._descend(sample.rows, objective.at(strength), start, lambda _: None)
+            start = end.beta
+            yield start[:, None], end.converged
+
+    def _descend(
+        self,
+        rows: Resident,
+        objective: Objective,
+        start: Floats | None,
+        report: Callable[[Epoch], None],
+        is_dual: bool = False,
+    ) -> Conjugate:
+        limits = float(self.tol), self.max_iterations
+        return solve_by_conjugates(rows, objective, *limits, report, start, is_dual)
+
+    def _about(self, fitted: Fitted, end: Conjugate) -> Iterator[str]:
+        terms, length = len(fitted.estimates), counted(len(end.history), "iteration")
+        if not end.converged:
+            yield (
+                f"CG has not converged to {end.tol:g} after {length}: "
+                "the loss may be well above the best. Use the exact solver or a stronger --ridge, "
+                "centre the columns or drop those that repeat others. If it ended at "
+                "--max-iterations, raise that."
+            )
+        if fitted.objective.is_least_squares and terms > fitted.tally.rows:
+            yield (
+                f"With {counted(fitted.tally.rows, 'row')} for {counted(terms, 'term')}, the "
+                "solution is not unique. This is the one of least norm on standardised columns. "
+                "See --ridge."
+            )
+
 
 @dataclass(frozen=True)
-class Problem:
-    """Rows that can be passed over again and again."""
+class _Sample:
+    """Its points are parameters."""
 
-    windows: Callable[[], Iterable[Rows]]
-    moments: Moments
-    roles: Roles
-    # The columns that are stored densely, and the values in a row.
-    dense: int
-    entries: float
-    executor: Executor
+    rows: Resident
 
-    def objective(self, penalty: Penalty) -> Objective:
-        coordinates = Coordinates.unit_diagonal(self.moments, self.roles, penalty, self.dense)
-        return Objective(self.windows, self.moments, coordinates, self.executor)
+    @property
+    def weight(self) -> float:
+        return self.rows.moments.weight
 
+    def variances(self, standardize: bool) -> Floats:
+        variance, roles = self.rows.moments.variance[:-1], self.rows.roles
+        return np.where(roles.is_numeric & standardize, variance > 0, variance)[roles.is_free]
 
-class _Centred:
-    """The loss as a function of the slopes alone. It centres sparse columns, which stay sparse."""
+    def by_fold(self) -> list[tuple[_Sample, _Sample]]:
+        return [(_Sample(others), _Sample(own)) for others, own in self.rows.by_fold()]
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective, coordinates = objective, objective.coordinates
-        self._means = (objective.moments.mean - coordinates.centre)[:-1] * coordinates.scale
-        self._means *= coordinates.scale[0]
-        self._means[0] = 0.0
-
-    def with_intercept(self, theta: Floats) -> Floats:
-        return np.concatenate([[-self._means @ theta], theta[1:]])
-
-    def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
-        loss, gradient = self._objective.evaluate(self.with_intercept(theta), target_share)
-        gradient -= gradient[0] * self._means
-        gradient[0] = 0.0
-        return loss, gradient
-
-
-def solve_by_conjugates(
-    solver: CG,
-    problem: Problem,
-    penalty: Penalty,
-    report: Callable[[Epoch], None] = lambda epoch: None,
-    start: Floats | None = None,
-    is_dual: bool = False,
-) -> Conjugate:
-    """From zero, it ends at the best slopes of least norm on standardised columns.
-
-    `is_dual` says that `start` solves the dual system, and so is right where the rows are flat.
-    """
-    objective, moments = problem.objective(penalty), problem.moments
-    coordinates, centred = objective.coordinates, _Centred(objective)
-    theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
-    total_square = float(moments.variance[-1] + (moments.mean[-1] - coordinates.centre[-1]) ** 2)
-    room = max(_BASIS_VALUES, int(problem.entries * moments.rows) // 16) // len(theta)
-    room = room if room >= _LEAST_BASIS else 0
-    basis = np.empty((min(room, len(theta), solver.max_iterations), len(theta)))
-    history: list[Epoch] = []
-    tol, top, previous = float(solver.tol), 1.0, math.inf
-
-    def is_small(gradient: Floats, loss: float, tol: float) -> bool:
-        rounding = 8 * UNIT * top * (np.linalg.norm(theta) + math.sqrt(total_square))
-        return bool(np.linalg.norm(gradient) <= tol * math.sqrt(2 * max(loss, 0)) + rounding)
-
-    while True:
-        # Updated along lines, the loss and gradient drift. Only measured ones can end the descent.
-        loss, gradient = centred.evaluate(theta)
-        beta, square = (
-            coordinates.to_beta(centred.with_intercept(theta)),
-            float(gradient @ gradient),
+    def errors(self, points: Floats) -> Floats:
+        # A column that is constant in these rows still has a slope.
+        coordinates = replace(
+            loss_on(self.rows, Objective()).coordinates, scale=np.ones(len(points))
         )
-        history[-1:] = [epoch._replace(loss=loss) for epoch in history[-1:]]
-        is_reached = is_small(gradient, loss, float(solver.tol))
-        allowed = min(math.sqrt(max(float(solver.tol), CG.tol)), TOLERANCE) * loss
-        converged = (
-            is_reached
-            and (is_dual or _flat_gap(coordinates, theta, gradient) <= allowed)
-            and _is_near_best(problem, penalty, beta)
-        )
-        if converged or len(history) >= solver.max_iterations or not 0 < square < previous / 4:
-            break
-        direction, previous, kept, tol = -gradient, square, 0, tol * (1e-3 if is_reached else 1)
-        while len(history) < solver.max_iterations:
-            if kept < len(basis):
-                basis[kept], kept = gradient / math.sqrt(square), kept + 1
-            half_curvature, image = centred.evaluate(direction, target_share=0.0)
-            curvature = 2 * half_curvature / float(direction @ direction)
-            if not curvature > 1e-28:
-                break
-            top, step = max(top, curvature), square / (2 * half_curvature)
-            theta += step * direction
-            gradient += step * image
-            # Rounding brings back the directions of the largest eigenvalues, which came first.
-            gradient -= basis[:kept] @ gradient @ basis[:kept]
-            loss -= step * square / 2
-            history.append(Epoch(len(history) + 1, max(loss, 0.0), None))
-            report(history[-1])
-            if is_small(gradient, loss, tol):
-                break
-            before, square = square, float(gradient @ gradient)
-            direction = square / before * direction - gradient
-    return Conjugate(
-        beta=beta,
-        spread=np.sqrt(moments.variance),
-        history=tuple(history),
-        converged=converged,
-        tol=float(solver.tol),
-        loss=loss,
-        squared_error=max(2 * loss - float(coordinates.penalty @ theta**2), 0.0),
-        total_square=total_square,
-        is_dual=is_dual,
-    )
+        loss = Loss.on(self.rows, coordinates)
+        return np.array([2 * loss.evaluate(coordinates.to_theta(beta))[0] for beta in points.T])
 
-
-def _flat_gap(coordinates: Coordinates, theta: Floats, gradient: Floats) -> float:
-    """What may still be gained where only the penalty curves, as with more terms than rows.
-
-    A weak penalty makes the gradient small there, however far the slopes are from the best.
-    """
-    penalty, is_held = coordinates.penalty, coordinates.penalty > 0
-    by_gradient = float(np.sum(gradient[is_held] ** 2 / penalty[is_held]))
-    return min(float(penalty @ theta**2), by_gradient) / 2
-
-
-def _is_near_best(problem: Problem, penalty: Penalty, beta: Floats) -> bool:
-    """A small gradient can hide a large gap, where columns are very nearly dependent."""
-    if len(beta) > _CHECKED_COLUMNS:
-        return True
-    roles = replace(problem.roles, dense=problem.dense)
-    coordinates = Coordinates.standard(problem.moments, roles, penalty)
-    objective = Objective(problem.windows, problem.moments, coordinates, problem.executor)
-    theta = coordinates.to_theta(beta)
-    point = Point(theta, beta, *objective.evaluate(theta))
-    allowed = TOLERANCE * max(point.loss, 1e-12 * problem.moments.variance[-1])
-    return GapBound(objective, all_rows=True).is_within(point, allowed)
+    def estimates(self, points: Floats) -> Floats:
+        return points

@@ -3,30 +3,84 @@
 With Z = √w·(X − mean)/√penalty, the scaled slopes are Zᵀ(ZZᵀ + W·I)⁻¹·√w·(y − mean).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lineal._data.moments import Coordinates
+from lineal._data.resident import Resident
 from lineal._data.rows import Rows
-from lineal._kernels.doubledouble import Floats
-from lineal._solvers.cg import Problem
-from lineal._summary.system import Penalty
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads
+from lineal._fitted import Epoch, Fitted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.cg import CG
+from lineal._solvers.descent.coordinates import Coordinates
+from lineal._solvers.descent.state import Conjugate
+from lineal._solvers.solver import EXACT_TERMS, Cost, Shape
+from lineal._solvers.work import Work
 
 _TILE_VALUES = 2**22
 _MOST_STEPS, _SETTLED = 6, 1e-9
 
 
-def solve_dual(problem: Problem, penalty: Penalty) -> Floats | None:
+@dataclass(frozen=True)
+class Dual(CG):
+    """Conjugate gradients check its answer, and take over where it has none."""
+
+    name = "exact"
+    title = "the dual system"
+
+    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+        is_wide = shape.terms > max(shape.rows, EXACT_TERMS) and not objective.is_least_squares
+        if is_wide and not (shape.folds or shape.is_precise or shape.is_distributed):
+            return super().refuses(objective, shape)
+        return "The dual system is for a fixed ridge on more terms than rows."
+
+    def cost(self, objective: Objective, shape: Shape) -> Cost:
+        n = shape.rows
+        pairs = (n * shape.entries) ** 2 / max(shape.terms - shape.dense, 1)
+        work = Work(
+            n**2 * shape.dense + n**3 / 2,
+            8 * n * shape.dense * 45 + 300 * n**2,
+            15 * pairs + 10 * shape.nonzeros * (shape.entries > 0) + 300 * shape.terms,
+        )
+        memory = 8 * (2 * n**2 + 2 * shape.nonzeros * (shape.is_table or shape.entries > 0))
+        conjugate = super().cost(objective, shape)
+        operations = n**2 * shape.dense + 2 * pairs + n**3 / 3
+        return Cost("O(n²m + n³)", operations, memory + conjugate.memory, work + conjugate.once)
+
+    def _descend(
+        self,
+        rows: Resident,
+        objective: Objective,
+        start: Floats | None,
+        report: Callable[[Epoch], None],
+        is_dual: bool = False,
+    ) -> Conjugate:
+        with blas_threads(rows.engine.threads):
+            start = _solve_dual(rows, objective)
+        return super()._descend(rows, objective, start, report, start is not None)
+
+    def _about(self, fitted: Fitted, end: Conjugate) -> Iterator[str]:
+        if not end.is_dual:
+            yield (
+                "The dual system is too near singular for float64, so CG took over. "
+                "For an exact fit, use --precision high."
+            )
+        yield from super()._about(fitted, end)
+
+
+def _solve_dual(problem: Resident, objective: Objective) -> Floats | None:
     """The parameters; None if the columns' scales differ too much for float64 to hold ZZᵀ."""
     from scipy.linalg import cho_factor, cho_solve
 
     moments, has_intercept = problem.moments, problem.roles.is_free[0]
-    strength = Coordinates.raw(moments, problem.roles, penalty).penalty
+    strength = Coordinates.raw(moments, problem.roles, objective).penalty
     scale = np.divide(1.0, np.sqrt(strength), np.zeros(len(strength)), where=strength > 0)
     mean = moments.mean * has_intercept
-    scaled = _Scaled(list(problem.windows()), mean[1:-1], scale[1:])
+    scaled = Scaled(list(problem.windows()), mean[1:-1], scale[1:])
     kernel = scaled.kernel()
     if has_intercept:
         # Centring makes √w a null vector, which a weak ridge would not lift above rounding. The
@@ -53,7 +107,7 @@ def solve_dual(problem: Problem, penalty: Penalty) -> Floats | None:
     return None
 
 
-class _Scaled:
+class Scaled:
     """Z, whose dense columns are centred a tile at a time, and its sparse ones implicitly."""
 
     def __init__(self, windows: list[Rows], mean: Floats, scale: Floats) -> None:

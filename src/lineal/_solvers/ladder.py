@@ -1,74 +1,32 @@
-"""The normal equations, climbing to more precision only as far as the data demands."""
+"""One rung of the precision ladder: the best that a summary gives, with a probe if need be."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
-from typing import Any, Literal
 
 import numpy as np
 
-from lineal._data.passes import Passes, Reducer, Total
-from lineal._design.coding import columns_of, sorted_levels
-from lineal._design.design import Design
+from lineal._data.data import Data
 from lineal._engines.threads import blas_threads_for
-from lineal._errors import require_choice
-from lineal._kernels.doubledouble import Floats
 from lineal._machine import require_room_for
-from lineal._solvers.validation import Curve, Search, validate
-from lineal._summary.cholesky import Factorisation
-from lineal._summary.fast import summarise_fast
-from lineal._summary.high import summarise_high
-from lineal._summary.probe import probe_in_place, probe_products
+from lineal._native.doubledouble import Floats
+from lineal._summary.cholesky import Cholesky
 from lineal._summary.solution import Accuracy, accuracy_of
-from lineal._summary.stack import require_few_folds, summarise_folds
-from lineal._summary.summary import Probe, Summary
-from lineal._summary.system import Penalty, system_of
+from lineal._summary.system import System
 
 WANTED_DIGITS = 10
 WANTED_SUMMARY_DIGITS = 8
-# Up to this many values, double-double takes only milliseconds.
-_SMALL_VALUES = 2**18
-# From this many values the compiled kernels are used: in memory, where fits tend to be repeated,
-# and in files, where one run must repay their import.
-_COMPILED_VALUES, _COMPILED_FILE_VALUES = 2**23, 2**28
+
 # Up to this many columns, a precise summary is factored in double-double without a first try.
 _CHEAP_FACTORISATION = 600
-# More probes than this cost as much as accumulating everything precisely.
+# More probes than this cost as much as summing all the rows precisely.
 _MAX_PROBES = 8
 
 
 @dataclass(frozen=True)
-class Exact:
-    """The exact solver: the normal equations, in O(nm² + m³) time and O(m²) memory.
-
-    Args:
-        precision: "auto" works in float64 where that gives at least 10 digits. "high" always
-            accumulates in double-double.
-    """
-
-    precision: Literal["auto", "high"] = "auto"
-
-    def __post_init__(self) -> None:
-        require_choice("precision", self.precision, ("auto", "high"))
-
-
-@dataclass(frozen=True)
 class Attempt:
-    total: Total[Summary]
-    design: Design
-    penalty: Penalty
-    threads: int
-    factors: Factorisation
+    cholesky: Cholesky
     accuracy: Accuracy
-    curve: Curve | None = None
-
-    @property
-    def summary(self) -> Summary:
-        assert self.total.value is not None
-        return self.total.value
 
     @property
     def has_good_target(self) -> bool:
@@ -83,140 +41,43 @@ class Attempt:
 
     @property
     def is_good(self) -> bool:
-        return self.has_good_target and self.has_good_summary and not self.factors.doubtful
+        return self.has_good_target and self.has_good_summary and not self.cholesky.doubtful
 
     def wanted_probes(self) -> dict[int, Floats]:
         """For each column of the summary that is in doubt, its regression on the earlier ones."""
-        system, wanted = self.factors.system, dict(self.factors.doubtful)
+        system, wanted = self.cholesky.system, dict(self.cholesky.doubtful)
         if not self.has_good_target:
-            wanted[system.size - 1] = self.factors.target
+            wanted[system.size - 1] = self.cholesky.target
         vectors = np.zeros((len(wanted), system.summary.size))
         for vector, (row, regression) in zip(vectors, wanted.items(), strict=True):
             scaled = np.ldexp(regression.vector.hi, system.rescale - system.rescale[row])
             vector[system.columns] = scaled
         return dict(zip(system.columns[list(wanted)].tolist(), vectors, strict=True))
 
-    def factored_again(self, precise: bool, probes: Mapping[int, Probe] | None = None) -> Attempt:
-        total = replace(self.total, value=replace(self.summary, probes=probes or {}))
-        return factor(total, self.design, self.penalty, self.threads, precise)
+
+def climb(data: Data, system: System, is_last: bool, is_high: bool) -> Attempt:
+    """`is_last` if the rows will not be summed more precisely than for `system`."""
+    summary, threads = system.summary, data.engine.threads
+    is_cheap = is_last and summary.size <= _CHEAP_FACTORISATION
+    attempt = _attempt(system, summary.is_precise and (is_high or is_cheap), threads)
+    if not attempt.is_good and summary.is_precise and not attempt.cholesky.precise:
+        attempt = _attempt(system, True, threads)
+    # Several targets would each take a pass, where one precise pass serves them all.
+    if attempt.is_good or not (is_last or (attempt.has_good_summary and not data.joint)):
+        return attempt
+    # Iterative refinement: one O(nm) pass settles the slopes and any doubtful column.
+    wanted = attempt.wanted_probes()
+    if not wanted or (len(wanted) > _MAX_PROBES and not data.earlier):
+        return attempt
+    if not (probes := data.probe(summary, wanted)):
+        return attempt
+    probed = replace(system, summary=replace(summary, probes=probes))
+    return _attempt(probed, attempt.cholesky.precise, threads)
 
 
-def solve_exactly(
-    solver: Exact, passes: Passes, penalty: Penalty, search: Search | None = None
-) -> Attempt:
-    ladder, design, threads = (
-        _Ladder(passes, penalty, search),
-        passes.design,
-        passes.executor.threads,
-    )
-    if may_start_fast(solver, passes):
-        attempt = factor(
-            ladder.summarise(fast=True), design, ladder.penalty, threads, precise=False
-        )
-        if not attempt.is_good and attempt.summary.is_precise:
-            attempt = attempt.factored_again(precise=True)
-        if attempt.has_good_summary and not attempt.is_good:
-            attempt = ladder.probe(attempt)
-        if attempt.is_good:
-            return replace(attempt, curve=ladder.curve)
-    attempt = factor_well(solver, ladder.summarise(fast=False), design, ladder.penalty, threads)
-    if passes.source.repeatable and not attempt.has_good_target:
-        attempt = ladder.probe(attempt)
-    return replace(attempt, curve=ladder.curve)
-
-
-def may_start_fast(solver: Exact, passes: Passes) -> bool:
-    """Rows that cannot be read again get full precision at once: there is no second chance."""
-    source, width = passes.source, passes.design.width + 2
-    starts_high = source.rows is not None and is_small(source.rows, width)
-    return solver.precision == "auto" and source.repeatable and not starts_high
-
-
-def is_small(rows: int, width: int) -> bool:
-    return rows * width <= _SMALL_VALUES
-
-
-def summariser(passes: Passes, fast: bool) -> Reducer[Summary]:
-    """In float64 where a block allows it, or else all in double-double."""
-    in_place = partial(summarise_fast, use_compiled=_suits_compiled(passes))
-    return (
-        Reducer(summarise_high, in_place, copies_nothing=True) if fast else Reducer(summarise_high)
-    )
-
-
-def _suits_compiled(passes: Passes) -> bool:
-    source = passes.source
-    least = _COMPILED_FILE_VALUES if source.files else _COMPILED_VALUES
-    return (source.rows or 0) * (passes.design.width + 2) >= least
-
-
-def factor(
-    total: Total[Summary], design: Design, penalty: Penalty, threads: int, precise: bool
-) -> Attempt:
-    assert total.value is not None
-    columns = columns_of(design, sorted_levels(design, total.tally))
-    system = system_of(total.value, design, columns, penalty)
+def _attempt(system: System, precise: bool, threads: int) -> Attempt:
     if precise:
         require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
     with blas_threads_for(system.size, threads):
-        factors = Factorisation(system, precise)
-        return Attempt(total, design, penalty, threads, factors, accuracy_of(factors))
-
-
-def factor_well(
-    solver: Exact, total: Total[Summary], design: Design, penalty: Penalty, threads: int
-) -> Attempt:
-    """A precise summary, in double-double unless that is dear and float64 does."""
-    assert total.value is not None
-    if total.value.size > _CHEAP_FACTORISATION and solver.precision == "auto":
-        attempt = factor(total, design, penalty, threads, precise=False)
-        if attempt.is_good:
-            return attempt
-    return factor(total, design, penalty, threads, precise=True)
-
-
-class _Ladder:
-    def __init__(self, passes: Passes, penalty: Penalty, search: Search | None) -> None:
-        self._passes, self.penalty, self._search = passes, penalty, search
-        self.curve: Curve | None = None
-
-    def summarise(self, fast: bool) -> Total[Summary]:
-        """With a search, this also sets the penalty."""
-        reducer: Reducer[Any] = summariser(self._passes, fast)
-        if self._search:
-            use_compiled = _suits_compiled(self._passes)
-            in_place = reducer.in_place and partial(
-                summarise_folds, reducer.in_place, use_compiled=use_compiled
-            )
-            reducer = replace(
-                reducer, on_small=partial(summarise_folds, reducer.on_small), in_place=in_place
-            )
-        total = self._passes.run(reducer)
-        if total.value is None:
-            raise self._passes.no_rows(total.tally)
-        if not self._search:
-            return replace(total, value=total.value.normalised())
-        design, folds = self._passes.design, list(total.value.summaries.values())
-        require_few_folds(len(folds))
-        columns = columns_of(design, sorted_levels(design, total.tally))
-        require_room_for(len(columns), f" in each of {len(folds):,} folds", 8 + 2 * len(folds))
-        with blas_threads_for(len(columns), self._passes.executor.threads):
-            self.curve = validate(
-                folds, design, columns, self._search.strengths, self.penalty.standardize
-            )
-        self.penalty = replace(self.penalty, ridge=self.curve.best)
-        return replace(total, value=reduce(add, folds).normalised())
-
-    def probe(self, attempt: Attempt) -> Attempt:
-        """Iterative refinement: one O(nm) pass settles the slopes and any doubtful column."""
-        wanted, tally = attempt.wanted_probes(), attempt.total.tally
-        if len(wanted) > _MAX_PROBES:
-            return attempt
-        summary, vectors = attempt.factors.system.summary, np.array(list(wanted.values()))
-        # Refinement in NumPy is slow enough to repay them sooner.
-        large = 4 * tally.rows * summary.dense >= _COMPILED_VALUES
-        products = partial(probe_products, summary=summary, vectors=vectors, use_compiled=large)
-        in_place = partial(probe_in_place, summary=summary, vectors=vectors) if large else None
-        again = self._passes.run_again(Reducer(products, in_place, large), tally)
-        probes = {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
-        return attempt.factored_again(attempt.factors.precise, probes)
+        cholesky = Cholesky(system, precise)
+        return Attempt(cholesky, accuracy_of(cholesky))

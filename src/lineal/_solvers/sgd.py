@@ -1,17 +1,34 @@
-"""The options of gradient descent."""
+"""Stochastic gradient descent: many epochs on rows that can be kept, or one pass."""
 
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Literal
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from lineal._errors import OptionError, require_choice
+import numpy as np
 
-_FULL_BATCH = ("batch_size", "full")
-_LARGEST = 2**63
+from lineal._data.data import Data
+from lineal._data.rows import MANY_ROWS
+from lineal._design.coding import Coding
+from lineal._design.objective import Objective
+from lineal._design.tally import Tally
+from lineal._engines.threads import Threads
+from lineal._errors import InputError
+from lineal._fitted import Evidence, Fitted
+from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
+from lineal._solvers.descent.offline import solve_by_descent
+from lineal._solvers.descent.online import learn_online
+from lineal._solvers.descent.state import Descent, in_model_order, loss_measures, reporting
+from lineal._solvers.descent.steps import Steps
+from lineal._solvers.solver import Cost, Shape, Solver
+from lineal._solvers.work import Work
+from lineal._text import counted
+
+_USUAL_EPOCHS = 5
 
 
 @dataclass(frozen=True)
-class SGD:
+class SGD(Steps, Solver):
     """Minibatch gradient descent: O(nonzeros) time for an epoch, and O(m) memory.
 
     Args:
@@ -25,25 +42,123 @@ class SGD:
         plain: The textbook algorithm: raw columns, a constant rate, and the last iterate.
     """
 
-    learning_rate: float | Literal["auto"] = "auto"
-    batch_size: int | Literal["auto", "full"] = "auto"
-    epochs: int | Literal["auto"] = "auto"
-    tol: float | Literal["auto"] = "auto"
-    shuffle: bool = True
-    init: Literal["random", "zeros"] = "random"
-    plain: bool = False
+    name = "sgd"
+    title = "SGD"
+    step = "Epoch"
+    reaches_optimum = False
+    updates = True
+    # Whether held-out rows end the descent, or only score it.
+    _stops_early: ClassVar[bool] = True
 
-    def __post_init__(self) -> None:
-        require_choice("init", self.init, ("random", "zeros"))
-        for name in ("learning_rate", "batch_size", "epochs", "tol"):
-            value, is_count = getattr(self, name), name in ("batch_size", "epochs")
-            if isinstance(value, str) and (value == "auto" or (name, value) == _FULL_BATCH):
-                continue
-            is_number = isinstance(value, Integral if is_count else Real)
-            if not is_number or not (0 < value < _LARGEST or (name, value) == ("tol", 0)):
-                kind = "whole number" if is_count else "number"
-                raise OptionError(
-                    f"{name} must be 'auto' or a positive {kind} below 2**63, not {value!r}."
+    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+        if shape.has_client:
+            return "SGD steps one after another, so it does not run on a cluster."
+        if objective.search is not None:
+            return "SGD does not cross-validate ridge. Use lineal tune, or another solver."
+        return super().refuses(objective, shape._replace(has_held_out=False))
+
+    def cost(self, objective: Objective, shape: Shape) -> Cost:
+        repeated = shape._replace(rows=shape.rows * math.ceil(2048 / shape.rows))
+        each = pass_work(
+            repeated, dense_factor=4.5, sparse_factor=9.0 + 10 * min(shape.terms / 1e5, 1)
+        )
+        each += Work(0, 3000 * shape.terms, 10 * repeated.rows)
+        operations = 8 * _USUAL_EPOCHS * shape.nonzeros
+        return Cost(
+            "O(T · nonzeros)",
+            operations,
+            resident_memory(shape),
+            loading_work(shape),
+            each,
+            _USUAL_EPOCHS,
+        )
+
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        descent: Descent | None
+        if self._takes_one_pass(data):
+            descent = learn_online(self, data, objective)
+        else:
+            rows = replace(data.resident(self.shuffle), engine=Threads(data.engine.threads))
+            total = None if self.epochs == "auto" else self.epochs
+            with reporting(data.engine.progress, self.step, total) as report:
+                descent = solve_by_descent(
+                    self, rows, objective, data.seed, report, self._stops_early
                 )
-            # NumPy's scalars would not go into a model file.
-            object.__setattr__(self, name, int(value) if is_count else float(value))
+        tally = sum((total.tally for total in data.earlier), Tally()) + data.reading.tally
+        if descent is None:
+            raise data.no_rows(tally)
+        fitted = self.model_of(data.coding(tally), objective, descent)
+        return replace(fitted, warnings=tuple(_about(descent)))
+
+    def model_of(self, coding: Coding, objective: Objective, descent: Descent) -> Fitted:
+        moments, rate, batch = descent.moments, descent.learning_rate, descent.batch_size
+        measures = {"epochs": descent.history[-1].epoch, "learning_rate": rate, "batch_size": batch}
+        if descent.loss is not None and descent.squared_error is not None:
+            total = moments.variance[-1] + (not coding.design.intercept) * moments.mean[-1] ** 2
+            measures |= loss_measures(coding, descent.loss, descent.squared_error, total)
+        length = (
+            "one pass" if descent.stopped == "one pass" else counted(len(descent.history), "epoch")
+        )
+        evidence = Evidence(
+            f"{'plain ' * self.plain}SGD, {'not ' * (not descent.converged)}converged in {length}",
+            (f"Learning rate {rate:.3g}, batch size {batch:,}",),
+            descent.converged,
+            measures,
+            descent.history,
+            descent.seed,
+        )
+        estimates, spreads = in_model_order(
+            coding, descent.keys, descent.beta, np.sqrt(moments.variance)
+        )
+        return Fitted(
+            coding,
+            objective,
+            self,
+            estimates,
+            evidence,
+            descent.keys,
+            state=descent,
+            spreads=spreads,
+        )
+
+    def _takes_one_pass(self, data: Data) -> bool:
+        source, design = data.source, data.design
+        if data.earlier:
+            return True
+        if not source.repeatable:
+            if self.epochs not in ("auto", 1) or self.tol != "auto" or data.held_out:
+                raise InputError(
+                    f"{source.name} is a pipe or an iterator, which SGD learns from in one pass. "
+                    "For epochs, tol or validation, give a file, a frame or a list."
+                )
+            return True
+        # One epoch over a large matrix is asked for to save time, which measuring it would double.
+        return (
+            self.epochs == 1
+            and not (self.plain or data.held_out or design.coded_terms or design.derived)
+            and (source.rows or 0) >= MANY_ROWS
+            and data.whole() is not None
+        )
+
+
+def _about(descent: Descent) -> Iterator[str]:
+    epochs = counted(len(descent.history), "epoch")
+    if descent.stopped == "one pass":
+        yield "SGD learned in one pass, which gives no evidence that it has converged."
+    elif descent.stopped == "validation":
+        kept = min(descent.history, key=lambda epoch: epoch.validation_loss or 0.0).epoch
+        yield (
+            f"SGD kept the model of epoch {kept:,}, which had the best validation loss of "
+            f"{epochs}. As usual with early stopping, it has not converged on the training rows."
+        )
+    elif descent.stopped == "rising":
+        yield (
+            f"SGD has not converged after {epochs}, and the loss is above where it began. "
+            f"Lower --learning-rate from {descent.learning_rate:g}."
+        )
+    elif descent.stopped:
+        remedy = {"tol": "Lower --tol", "epochs": "Raise --epochs"}[descent.stopped]
+        yield (
+            f"SGD has not converged after {epochs}: the loss may be well above the best. "
+            f"{remedy}{', drop --plain' if descent.solver.plain else ''}, or use the exact solver."
+        )

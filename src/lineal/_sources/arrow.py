@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lineal._kernels.doubledouble import Mask
+from lineal._native.doubledouble import Mask
 
 Arrow: TypeAlias = Any
 

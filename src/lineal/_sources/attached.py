@@ -1,9 +1,7 @@
 """A source with vectors beside it: a target, weights or clusters that are not among its columns."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import filterfalse
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Field, Part
-from lineal._sources.profile import Profile
+from lineal._sources.profile import Profile, profile_of_numbers
 from lineal._sources.source import HEAD_ROWS, Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
@@ -21,10 +19,7 @@ class Attached(Wrapped):
     def __init__(self, source: Source, vectors: Mapping[str, Any]) -> None:
         super().__init__(source)
         self._vectors = vectors
-
-    @cached_property
-    def names(self) -> Sequence[str]:
-        return [*filterfalse(self._vectors.__contains__, self._source.names), *self._vectors]
+        self.names = [*filterfalse(vectors.__contains__, source.names), *vectors]
 
     def profile(self, name: str) -> Profile:
         if name not in self._vectors:
@@ -34,7 +29,7 @@ class Attached(Wrapped):
             from lineal._sources.columns import profile_column
 
             return profile_column(vector[:HEAD_ROWS])
-        return Profile(len(vector), Counter(["number"]), float32=vector.dtype == np.float32)
+        return profile_of_numbers(len(vector), vector.dtype == np.float32)
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         batch = self._source.whole([field for field in fields if field.name not in self._vectors])
@@ -53,7 +48,7 @@ class Attached(Wrapped):
             rows = sum(batch.rows for batch in part.batches()) if part.rows is None else part.rows
             # Once a vector has run out, only count the rows, for the message.
             if start + rows <= shortest:
-                yield Part(partial(self._read, part, own, start), part.size, rows)
+                yield Part(partial(self._read, part, own, start), part.size, part.rows, part.count)
             start += rows
         self._require_length(start)
 
@@ -73,5 +68,5 @@ class Attached(Wrapped):
                     from lineal._sources.columns import read_column
 
                     extra[field] = read_column(extra[field], field, batch.place)
-            yield replace(batch, columns={**batch.columns, **extra})
+            yield batch.with_columns(extra)
             start += batch.rows

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._kernels.doubledouble import Integers, Mask
+from lineal._native.doubledouble import Integers, Mask
 
 if TYPE_CHECKING:
     from lineal._sources.cells import Notation
@@ -93,12 +93,20 @@ class Batch:
             return self.matrix[:, self.matrix_columns[column]]
         return self.columns[column]
 
+    def with_columns(self, more: Mapping[Field, Any]) -> Batch:
+        # Twice as quick as `replace`.
+        parts: dict[str, Any] = vars(self) | {"columns": {**self.columns, **more}}
+        return Batch(**parts)
+
+    def has(self, column: Field) -> bool:
+        return column in self.columns or column in self.matrix_columns
+
     def take(self, rows: slice | Integers) -> Batch:
         positions = range(self.rows)[rows] if isinstance(rows, slice) else rows
         return replace(
             self,
             rows=len(positions),
-            columns={column: values[rows] for column, values in self.columns.items()},
+            columns={column: _taken(values, rows) for column, values in self.columns.items()},
             place=lambda row: self.place(int(positions[row])),
             matrix=None if self.matrix is None else self.matrix[rows],
             blank=None if self.blank is None else self.blank[rows],
@@ -107,6 +115,11 @@ class Batch:
     def split(self, rows: int) -> Iterator[Batch]:
         for start in range(0, self.rows, rows):
             yield self.take(slice(start, start + rows))
+
+
+def _taken(values: Any, rows: slice | Integers) -> Any:
+    is_arrow = hasattr(values, "null_count") and not isinstance(rows, slice)
+    return values.take(rows) if is_arrow else values[rows]
 
 
 @dataclass(frozen=True)
@@ -118,8 +131,13 @@ class Part:
     size: int
     # None where only reading tells.
     rows: int | None = None
-    # What stands in for `rows` in a text file.
-    lines: int = 0
+    # A way to count the rows that are not blank without reading them. It may give up, with None.
+    count: Callable[[], int | None] | None = None
+
+    def filled_rows(self) -> int:
+        if (known := self.count() if self.count else self.rows) is not None:
+            return known
+        return sum(b.rows - (0 if b.blank is None else int(b.blank.sum())) for b in self.batches())
 
 
 def level_name(level: object) -> str:
@@ -137,8 +155,7 @@ def row_ranges(rows: int, longest: int, shortest: int, threads: int) -> list[ran
     """Equal ranges, the same number for each thread unless that makes them too short."""
     count = -(-rows // longest)
     count = max(count, min(-(-count // threads) * threads, rows // shortest))
-    edges = np.linspace(0, rows, count + 1).astype(int).tolist()
-    return [range(edges[i], edges[i + 1]) for i in range(count)]
+    return [range(rows * at // count, rows * (at + 1) // count) for at in range(count)]
 
 
 def batch_rows(width: int) -> int:

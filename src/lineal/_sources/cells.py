@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lineal._kernels.doubledouble import Floats, Mask
+from lineal._native.doubledouble import Floats, Mask
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
 
@@ -159,7 +159,7 @@ def trimmed(text: Arrow) -> Arrow:
 
 def timestamp_days(moments: Arrow) -> Floats:
     per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[moments.type.unit]
-    return np.true_divide(arrow.numbers(moments.view(pa.int64())), per_second * _SECONDS_PER_DAY)
+    return np.asarray(arrow.numbers(moments.view(pa.int64())) / (per_second * _SECONDS_PER_DAY))
 
 
 def _literal(text: str) -> str:

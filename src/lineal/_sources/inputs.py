@@ -3,9 +3,8 @@
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,7 @@ from lineal._sources.streams import Stream, owned
 from lineal._text import counted, quoted_listing
 
 
-@dataclass(frozen=True)
-class Expected:
+class Expected(NamedTuple):
     """What the caller will ask of the data."""
 
     # Names that show which line of a file is its header.

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 from lineal._errors import InputError
 from lineal._text import quote, quoted_listing
@@ -74,7 +75,10 @@ class Names:
 
     def positions(self, wanted: Iterable[str]) -> dict[str, int]:
         """Each name's column. A loose match may not take the column of another name."""
-        found = {name: self.position(name) for name in wanted}
+        exact = dict(zip(self._names, count()))
+        if len(exact) < len(self._names):
+            exact = {}
+        found = {name: exact[name] if name in exact else self.position(name) for name in wanted}
         for name, position in found.items():
             if self._names[position] != name and self._names[position] in found:
                 raise InputError(f"{self._source} has no column {quote(name)}.")

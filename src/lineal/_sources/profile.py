@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 Content: TypeAlias = Literal[
@@ -76,3 +77,8 @@ class Profile:
         if len(amounts) > 1 and (len(units) == 1 or len(amounts) > 2 * len(units)):
             return sum(count for _, count in found)
         return 0
+
+
+@lru_cache(maxsize=8)
+def profile_of_numbers(rows: int, float32: bool) -> Profile:
+    return Profile(rows, Counter(["number"]), float32=float32)

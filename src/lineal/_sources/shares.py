@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
-from lineal._engines.threads import Executor
+from lineal._engines.threads import Engine
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.files import format_of, is_divisible, open_file
@@ -31,7 +31,8 @@ class _Share:
     count: int = 1
     span: tuple[int, int] | None = None
     first_line: int = 1
-    lines: int = 0
+    # Once counted, its rows that are not blank.
+    filled: int = 0
 
     def parts(self, fields: Sequence[Field]) -> Iterator[Part]:
         source = self.opened()
@@ -55,31 +56,28 @@ class _Share:
                 yield chunk if stop == self.file.size else replace(chunk, is_last=False)
 
 
-class Spread(Wrapped):
+class Distributed(Wrapped):
     def __init__(
         self,
         source: Source,
         options: Scan,
         expected: Collection[str],
-        executor: Executor,
+        engine: Engine,
         client: Any,
     ) -> None:
         super().__init__(source)
         # Every share carries the options, so they go without the list of all files.
         self._options = replace(options, paths=())
-        self._expected, self._executor = list(expected), executor
-        self.is_spread, self.client = True, client
-
-    @property
-    def size(self) -> int:
-        return sum(file.size or 0 for file in self.files)
+        self._expected, self._engine = list(expected), engine
+        self.is_distributed, self.client = True, client
+        self.size = sum(file.size or 0 for file in self.files)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         for share in self._shares:
-            yield Part(partial(share.batches, fields), share.size, lines=share.lines)
+            yield Part(partial(share.batches, fields), share.size, count=partial(int, share.filled))
 
     def count_rows(self) -> None:
-        self._shares = list(self._executor.map(self._shares, _counted))
+        self._shares = list(self._engine.map(self._shares, _counted))
 
     @cached_property
     def _shares(self) -> list[_Share]:
@@ -117,7 +115,7 @@ class Spread(Wrapped):
                 span: replace(whole, size=span[1] - span[0], span=span) for span in pairwise(cuts)
             }
             new = [span for span in shares if span not in lines]
-            found = self._executor.map([shares[span] for span in new], partial(_lines, separator))
+            found = self._engine.map([shares[span] for span in new], partial(_lines, separator))
             lines |= dict(zip(new, found, strict=True))
             # A verdict counts only if the share before it ended outside quotes.
             is_open = [False, *(lines[span] is None for span in shares)]
@@ -127,7 +125,7 @@ class Spread(Wrapped):
             cuts = [cut for cut in cuts if cut not in wrong]
         placed = []
         for span, share in shares.items():
-            placed.append(replace(share, first_line=line, lines=lines[span] or 0))
+            placed.append(replace(share, first_line=line))
             line += lines[span] or 0
         return placed
 
@@ -150,6 +148,4 @@ def _lines(separator: str, share: _Share) -> int | None:
 
 
 def _counted(share: _Share) -> _Share:
-    if share.span:
-        return share
-    return replace(share, lines=sum(part.rows or part.lines for part in share.parts([])))
+    return replace(share, filled=sum(part.filled_rows() for part in share.parts([])))

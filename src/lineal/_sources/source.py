@@ -19,6 +19,11 @@ HEAD_ROWS = 10_000
 
 class Source(ABC):
     name: str
+    names: Sequence[str]
+    # Estimated for text files. None if unknown.
+    rows: int | None = None
+    # The total of the parts' sizes, for showing progress.
+    size: int | None = None
     # Whether `parts` may be called again.
     repeatable: bool = True
     # Whether the rows came as (X, y) pairs, which bring their own target.
@@ -29,23 +34,9 @@ class Source(ABC):
     # The stored values of a sparse matrix in a row.
     row_entries: float = 0.0
     # Whether its parts are for Dask's workers, and the client to reach them by, if not the default.
-    is_spread: bool = False
+    is_distributed: bool = False
     client: Any = None
     files: Sequence[File] = ()
-
-    @property
-    @abstractmethod
-    def names(self) -> Sequence[str]: ...
-
-    @property
-    @abstractmethod
-    def rows(self) -> int | None:
-        """The number of rows, estimated for text files; None if unknown."""
-
-    @property
-    def size(self) -> int | None:
-        """The total of the parts' sizes, for showing progress."""
-        return self.rows
 
     @abstractmethod
     def profile(self, name: str) -> Profile:
@@ -55,7 +46,7 @@ class Source(ABC):
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]: ...
 
     def count_rows(self) -> None:  # noqa: B027
-        """From now on, parts know their rows or lines, even if that costs a reading."""
+        """From now on, parts know their rows, even if that costs a reading."""
 
     def fingerprints(self) -> tuple[Fingerprint, ...]:
         return tuple(filter(None, (file.fingerprint() for file in self.files)))
@@ -75,3 +66,15 @@ class Source(ABC):
                 if profile.cells:
                     return profile
         return Profile()
+
+
+class Nothing(Source):
+    """For rows that are known only by their summaries."""
+
+    name, names, rows = "The models", (), 0
+
+    def profile(self, name: str) -> Profile:
+        return Profile()
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        return iter(())

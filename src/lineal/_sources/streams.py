@@ -43,19 +43,7 @@ class Chain(Source):
         self.repeatable = repeatable and all(piece.repeatable for piece in self._head)
         self.pairs, self.matrix_width = self._head[0].pairs, self._head[0].matrix_width
         self.is_sparse, self.row_entries = self._head[0].is_sparse, self._head[0].row_entries
-        self._rows, self._size = rows, size
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._head[0].names
-
-    @property
-    def rows(self) -> int | None:
-        return self._rows
-
-    @property
-    def size(self) -> int | None:
-        return self._size
+        self.names, self.rows, self.size = self._head[0].names, rows, size
 
     def profile(self, name: str) -> Profile:
         return reduce(add, (piece.profile(name) for piece in self._head))

@@ -1,7 +1,12 @@
-"""A source that adds columns to another."""
+"""Sources that change the columns of another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part
 from lineal._sources.profile import Profile
 from lineal._sources.source import Source
 
@@ -10,21 +15,29 @@ class Wrapped(Source):
     def __init__(self, source: Source) -> None:
         self._source = source
         self.name, self.repeatable = source.name, source.repeatable
+        self.names, self.rows, self.size = source.names, source.rows, source.size
         self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
         self.row_entries, self.files = source.row_entries, source.files
-        self.is_spread, self.client = source.is_spread, source.client
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._source.names
-
-    @property
-    def rows(self) -> int | None:
-        return self._source.rows
-
-    @property
-    def size(self) -> int | None:
-        return self._source.size
+        self.is_distributed, self.client = source.is_distributed, source.client
 
     def profile(self, name: str) -> Profile:
         return self._source.profile(name)
+
+
+class Stacked(Wrapped):
+    """A table's columns as one matrix, for a model that was fitted on one."""
+
+    def __init__(self, source: Source, columns: Sequence[str]) -> None:
+        super().__init__(source)
+        self._columns = [Field(name, "number") for name in columns]
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        others = [field for field in fields if field != WHOLE_MATRIX]
+        for part in self._source.parts([*self._columns, *others], threads):
+            yield replace(part, batches=partial(_stacked, self._columns, others, part))
+
+
+def _stacked(columns: Sequence[Field], others: Sequence[Field], part: Part) -> Iterator[Batch]:
+    for batch in part.batches():
+        matrix = np.stack([batch[column] for column in columns], axis=1, dtype=np.float64)
+        yield replace(batch, columns={WHOLE_MATRIX: matrix, **{f: batch[f] for f in others}})

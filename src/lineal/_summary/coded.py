@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._kernels.doubledouble import DD, UNIT, Integers, Reals
-from lineal._kernels.groups import Groups
-from lineal._summary.frame import Frame, unit_scaled
-from lineal._summary.summary import LevelKey, Pairs, Summary
+from lineal._design.coding import LevelKey
+from lineal._native.doubledouble import DD, UNIT, Integers, Reals
+from lineal._native.groups import Groups
+from lineal._summary.scaling import Scaling, unit_scaled
+from lineal._summary.summary import NO_PAIRS, Pairs, Summary
 
 
 def summary_of(
     block: Block,
-    frame: Frame,
+    scaling: Scaling,
     gram: DD,
     columns: Iterable[Reals],
     roots: Reals | None,
@@ -26,7 +27,10 @@ def summary_of(
 
     `rounding` is the relative error of `gram`. The coded sums are taken at least as precisely.
     """
-    exponents = [frame.exponent]
+    if not block.coded:
+        exponent, error = scaling.exponent + root_exponent, np.sqrt(rounding * gram.hi.diagonal())
+        return Summary(scaling.shift, exponent, error, (), gram, NO_PAIRS).normalised()
+    exponents = [scaling.exponent]
     keys: list[LevelKey] = []
     terms: list[_Term] = []
     for number, coded in enumerate(block.coded):
@@ -39,20 +43,18 @@ def summary_of(
         keys.extend((number, coded.levels[code]) for code in term.groups.codes.tolist())
         exponents.append(np.full(len(term.groups.codes), power))
 
-    panel = gram
-    if terms:
-        panel = DD.concatenate([gram, DD.zeros((len(keys), block.width))])
-        for index, column in enumerate(columns):
-            for term in terms:
-                panel[term.positions, index] = term.groups.sum(_times(term.values, column))
+    panel = DD.concatenate([gram, DD.zeros((len(keys), block.width))])
+    for index, column in enumerate(columns):
+        for term in terms:
+            panel[term.positions, index] = term.groups.sum(_times(term.values, column))
     pairs = Pairs.collect(
         [term.with_itself() for term in terms]
         + [a.with_other(b) for a, b in combinations(terms, 2)]
     )
     exponent = np.concatenate(exponents) + root_exponent
-    draft = Summary(frame.shift, exponent, np.empty(0), tuple(keys), panel, pairs)
+    draft = Summary(scaling.shift, exponent, np.empty(0), tuple(keys), panel, pairs)
     error = np.sqrt(rounding * draft.diagonal)
-    return Summary(frame.shift, exponent, error, tuple(keys), panel, pairs).normalised()
+    return Summary(scaling.shift, exponent, error, tuple(keys), panel, pairs).normalised()
 
 
 class _Term:

@@ -4,15 +4,29 @@ Write v = Uα + Δ, where S·U is known well. Then S·v = (SU)α + S·Δ has the
 alone, and vᵀSv has it on Δ twice. So a dependency that every part has is still seen after a merge.
 """
 
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+
 import numpy as np
 
 from lineal._design.design import Design, numerics_of
-from lineal._kernels.doubledouble import DD, Floats, two_sum
+from lineal._native.doubledouble import DD, Floats, two_sum
 from lineal._summary.summary import Probe, Summary
 
 
-def recall(part: Summary, whole: Summary, design: Design, column: int, vector: Floats) -> Probe:
-    """The share of `part` in a probe of `whole`. `vector` explains `column` by earlier ones."""
+def recall(
+    parts: Sequence[Summary], whole: Summary, design: Design, column: int, vector: Floats
+) -> Probe:
+    """A probe of `whole`, the sum of `parts`. `vector` explains `column` by earlier ones."""
+    own = (part if design.intercept else part.uncentred() for part in parts)
+    shares = [_share(part, whole, design, column, vector) for part in own]
+    product = reduce(add, (share.product for share in shares))
+    return Probe(vector, product, math.hypot(*(share.drift for share in shares)))
+
+
+def _share(part: Summary, whole: Summary, design: Design, column: int, vector: Floats) -> Probe:
     at = np.array([*range(part.dense), *(whole.position[key] for key in part.keys)])
     change = part.exponent - whole.exponent[at]
     # Column j of the whole is 2**change[j] times that of the part, plus moved[j] times its ones.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lineal._kernels.doubledouble import UNIT, Floats, Mask, rounded
-from lineal._summary.cholesky import RANK_TOLERANCE, Factorisation
+from lineal._native.doubledouble import UNIT, Floats, Mask, rounded
+from lineal._summary.cholesky import RANK_TOLERANCE, Cholesky
 
 MAX_DIGITS = 15.0
 
@@ -34,6 +34,17 @@ class Solution:
     # Whether the system was factored in double-double.
     precise: bool
 
+    @property
+    def rank(self) -> int:
+        return len(self.aliased) - int(np.count_nonzero(self.aliased))
+
+    def df_resid(self, n: float) -> int | float:
+        return max(n - self.rank, 0)
+
+    def sigma(self, n: float) -> float:
+        """The estimate of the noise's standard deviation whose square is unbiased."""
+        return self.residual_norm / math.sqrt(df) if (df := self.df_resid(n)) else math.nan
+
 
 @dataclass(frozen=True)
 class Accuracy:
@@ -49,14 +60,14 @@ class Accuracy:
     is_flat: bool
 
 
-def accuracy_of(factors: Factorisation) -> Accuracy:
+def accuracy_of(cholesky: Cholesky) -> Accuracy:
     """First-order bounds for A + E with |Eᵢⱼ| ≤ eᵢeⱼ.
 
     Each entry of E is given its worst case, and different entries are taken to be independent,
     so |aᵀEb| ≤ ‖e∘a‖·‖e∘b‖. Then δβ = −A⁻¹E·v, and δ(A⁻¹) = −A⁻¹E·A⁻¹.
     """
-    system, target = factors.system, factors.target
-    root, error, kept = rounded(factors.inverse_root), factors.error, factors.kept[:-1]
+    system, target = cholesky.system, cholesky.target
+    root, error, kept = rounded(cholesky.inverse_root), cholesky.error, cholesky.kept[:-1]
     squared = root.T @ root
     variances = squared.diagonal().copy()
     np.square(squared, out=squared)
@@ -86,12 +97,12 @@ def accuracy_of(factors: Factorisation) -> Accuracy:
     )
     variance_errors = reach[kept] ** 2 / variances[kept]
     if system.intercept:
-        own = factors.intercept_root
+        own = cholesky.intercept_root
         variance_errors[0] = np.sum((own @ root * error[:-1]) ** 2) / (own @ own)
     unaided = slope_digits(reach * np.linalg.norm(error * target.vector.hi))
 
     penalty = float(system.penalty.hi @ target.vector.hi**2)
-    rounding = RANK_TOLERANCE * factors.parts_norm(target.vector.hi).sum()
+    rounding = RANK_TOLERANCE * cholesky.parts_norm(target.vector.hi).sum()
     largest_effect = np.max((slopes + bounds[first:]) * spreads[-1], initial=0)
     return Accuracy(
         slopes=slope_digits(bounds),
@@ -114,8 +125,8 @@ def digits_of(error: float, size: float) -> float:
     return min(max(math.floor(-10 * math.log10(relative)) / 10, 0.0), MAX_DIGITS)
 
 
-def solution_of(factors: Factorisation, accuracy: Accuracy) -> Solution:
-    system, target = factors.system, factors.target
+def solution_of(cholesky: Cholesky, accuracy: Accuracy) -> Solution:
+    system, target = cholesky.system, cholesky.target
     exponent = system.exponent
     scaled = -target.vector[:-1]
     if system.intercept:
@@ -127,9 +138,9 @@ def solution_of(factors: Factorisation, accuracy: Accuracy) -> Solution:
     vanished = matters & (np.abs(estimates[system.present]) < np.finfo(float).tiny)
     estimates[np.flatnonzero(system.present)[vanished & (system.penalty.hi[:-1] == 0)]] = np.nan
     aliased = np.ones(len(system.present), bool)
-    aliased[system.present] = ~factors.kept[:-1]
+    aliased[system.present] = ~cholesky.kept[:-1]
     unit_errors = np.zeros(len(system.present))
-    norms = np.linalg.norm(unshifted_root(factors), axis=0)
+    norms = np.linalg.norm(unshifted_root(cholesky), axis=0)
     unit_errors[system.present] = np.ldexp(norms, -exponent[:-1])
     vif = np.zeros(len(system.present))
     spread = system.spread if system.intercept else system.uncentred_norm
@@ -138,7 +149,7 @@ def solution_of(factors: Factorisation, accuracy: Accuracy) -> Solution:
 
     penalty = float(system.penalty.hi @ target.vector.hi**2)
     residual = target.residual_squares - penalty
-    explained = np.sum(factors.target_projections[int(system.intercept) :] ** 2) + penalty
+    explained = np.sum(cholesky.target_projections[int(system.intercept) :] ** 2) + penalty
     residual_norm, explained_norm, penalty_norm = np.ldexp(
         np.sqrt([residual if residual > target.squares_error else 0.0, explained, penalty]),
         exponent[-1],
@@ -153,13 +164,13 @@ def solution_of(factors: Factorisation, accuracy: Accuracy) -> Solution:
         penalty_norm,
         accuracy.slopes,
         min(accuracy.summary, accuracy.residual),
-        factors.precise,
+        cholesky.precise,
     )
 
 
-def unshifted_root(factors: Factorisation) -> Floats:
+def unshifted_root(cholesky: Cholesky) -> Floats:
     """G with GᵀG = (XᵀWX)⁻¹ for the unshifted columns, each divided by 2**exponent."""
-    root = rounded(factors.inverse_root).copy()
-    if factors.system.intercept:
-        root[:, 0] = factors.intercept_root
+    root = rounded(cholesky.inverse_root).copy()
+    if cholesky.system.intercept:
+        root[:, 0] = cholesky.intercept_root
     return root

@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
 from operator import add
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lineal._design.block import Block
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
-from lineal._kernels.groups import Groups
 from lineal._machine import require_room_for
+from lineal._native.groups import Groups
 from lineal._sources.batch import Level, batch_rows
-from lineal._summary.fast import summarise_chosen
 from lineal._summary.summary import Summary
 
 MAX_FOLDS = 1000
+T = TypeVar("T", bound=Any)
 
 
 @dataclass(frozen=True)
-class Folds:
+class Stack:
     summaries: Mapping[Level, Summary]
 
-    def __add__(self, other: Folds) -> Folds:
+    def __add__(self, other: Stack) -> Stack:
         merged = {**self.summaries, **other.summaries}
         for fold in self.summaries.keys() & other.summaries.keys():
             merged[fold] = self.summaries[fold] + other.summaries[fold]
-        return Folds(merged)
+        return Stack(merged)
 
 
 def require_few_folds(count: int) -> None:
@@ -36,21 +39,30 @@ def require_few_folds(count: int) -> None:
         raise InputError(f"There are more than the limit of {MAX_FOLDS:,} folds. Group them.")
 
 
-def summarise_folds(
-    summarise: Callable[[Block], Summary | None], block: Block, use_compiled: bool = False
-) -> Folds | None:
-    """The block's clusters are its folds."""
-    assert block.clusters is not None
-    groups, found = Groups(block.clusters.codes), {}
+def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> Stack | None:
+    """`summarise` takes a block, and optionally some rows."""
+    assert block.folds is not None
+    groups, found = Groups(block.folds.codes), {}
     require_few_folds(len(groups.codes))
     require_room_for(block.width, f" in each of {len(groups.codes):,} folds", 4 * len(groups.codes))
     for code, rows in zip(groups.codes.tolist(), groups.members(), strict=True):
-        if use_compiled and block.is_readable and not block.coded:
-            parts = [summarise_chosen(block, rows)]
+        if block.is_readable and not block.coded:
+            parts = [summarise(block, rows)]
         else:
             count = 1 if block.is_sparse else max(len(rows) // (2 * batch_rows(block.width)), 1)
             parts = [summarise(block.take(piece)) for piece in np.array_split(rows, count)]
         if None in parts:
             return None
-        found[block.clusters.levels[code]] = reduce_pairwise(filter(None, parts), add)
-    return Folds({fold: summary for fold, summary in found.items() if summary})
+        found[block.folds.levels[code]] = reduce_pairwise(filter(None, parts), add)
+    return Stack({fold: summary for fold, summary in found.items() if summary})
+
+
+def sums_of_others(folds: Sequence[T]) -> Iterator[T]:
+    """By adding only: a difference would cancel where one fold outweighs the rest."""
+    if len(folds) < 2:
+        raise InputError("The rows used all lie in one fold, and cross-validation needs two.")
+    later, earlier = list(accumulate(folds[:0:-1], add)), None
+    for fold in folds:
+        parts = [part for part in (earlier, later.pop() if later else None) if part is not None]
+        yield reduce(add, parts)
+        earlier = fold if earlier is None else add(earlier, fold)

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from lineal._kernels.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
-from lineal._kernels.groups import Groups
+from lineal._design.coding import LevelKey
+from lineal._native.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
+from lineal._native.groups import Groups
 from lineal._sources.batch import Level
-
-# A coded column: the position of its term among the coded terms, and its levels.
-LevelKey: TypeAlias = tuple[int, tuple[Level, ...]]
 
 # The exponent of a column of zeros: lower than any other, so it never sets a common scale.
 EMPTY_EXPONENT = -4000
@@ -56,7 +54,7 @@ class Probe(NamedTuple):
 class Summary:
     """S = ZᵀWZ, where column j of Z is (xⱼ − shift[j]) / 2**exponent[j].
 
-    The dense columns come first: ones, the dense terms, and the target. The coded columns follow
+    The dense columns come first: ones, the dense terms, and the targets. The coded columns follow
     in the order of `keys`, with every level and no shift. Rounding has moved S[i, j] by at most
     error[i] · error[j].
     """
@@ -79,10 +77,6 @@ class Summary:
     def size(self) -> int:
         return len(self.exponent)
 
-    @property
-    def target(self) -> int:
-        return self.dense - 1
-
     @cached_property
     def position(self) -> dict[LevelKey, int]:
         return {key: index for index, key in enumerate(self.keys, start=self.dense)}
@@ -98,12 +92,13 @@ class Summary:
 
     @property
     def diagonal(self) -> Floats:
-        return self.squares.hi
+        return self.squares.hi if self.keys else self.panel.hi.diagonal()
 
     @property
     def is_precise(self) -> bool:
         """Whether it was summed in double-double."""
-        return bool((self.error**2 <= 2.0**-70 * self.diagonal).all())
+        pairs = zip(self.error.tolist(), self.diagonal.tolist(), strict=True)
+        return all(error * error <= 2.0**-70 * square for error, square in pairs)
 
     def positions(self, term: int, levels: Sequence[tuple[Level, ...]], absent: int) -> Integers:
         """The column of each of a coded term's levels."""
@@ -135,9 +130,12 @@ class Summary:
         return DD(hi, fill(self.panel.lo, values.lo)) if precise else hi
 
     def normalised(self) -> Summary:
-        """With a diagonal near 1, so that no product of entries overflows."""
-        exponent = self.exponent + exponent_of(self.diagonal) // 2
-        return self._rescaled(np.where(self.diagonal > 0, exponent, EMPTY_EXPONENT))
+        """With a diagonal near enough to 1 that no product of entries overflows."""
+        diagonal = self.diagonal
+        if min(squares := diagonal.tolist()) > 2.0**-40 and sum(squares) < 2.0**40:
+            return self
+        exponent = self.exponent + exponent_of(diagonal) // 2
+        return self._rescaled(np.where(diagonal > 0, exponent, EMPTY_EXPONENT))
 
     def shifted(self, shift: Floats) -> Summary:
         """The same rows about another centre: zⱼ gains δⱼ times the column of ones."""
@@ -161,10 +159,12 @@ class Summary:
         """About zero, as a model without an intercept takes it, and as its probes then are."""
         return replace(self.shifted(np.zeros(self.dense)).normalised(), probes=self.probes)
 
-    def of_dense(self, columns: Integers) -> Summary:
-        """Some of the columns of a summary that has no coded ones."""
-        chosen = self.shift[columns], self.exponent[columns], self.error[columns]
-        return Summary(*chosen, (), self.panel[np.ix_(columns, columns)], self.pairs)
+    def of_dense(self, dense: Integers) -> Summary:
+        """With only these of its dense columns, and all the coded ones."""
+        kept, gone = np.append(dense, np.arange(self.dense, self.size)), self.dense - len(dense)
+        pairs = Pairs(self.pairs.first - gone, self.pairs.second - gone, self.pairs.values)
+        scales = self.shift[dense], self.exponent[kept], self.error[kept]
+        return Summary(*scales, self.keys, self.panel[np.ix_(kept, dense)], pairs)
 
     def aligned(self, whole: Summary) -> Summary:
         """With the columns, shifts and scales of a summary that holds these rows and more."""
@@ -186,19 +186,17 @@ class Summary:
         change = (self.exponent - exponent).astype(np.int32)
         if not change.any():
             return self
-        first, second, values = self.pairs
         # Only a column of zeros, or one that vanishes, changes by more than float64 can hold.
-        factor = np.ldexp(1.0, change.clip(max=1000))
+        factor = np.ldexp(1.0, np.minimum(change, 1000))
         hi, lo = self.panel.hi * factor[:, None], self.panel.lo * factor[:, None]
         hi *= factor[: self.dense]
         lo *= factor[: self.dense]
-        return replace(
-            self,
-            exponent=exponent,
-            error=np.ldexp(self.error, change),
-            panel=DD(hi, lo),
-            pairs=Pairs(first, second, values.ldexp(change[first] + change[second])),
-        )
+        pairs, error = self.pairs, np.ldexp(self.error, change)
+        if self.keys:
+            pairs = pairs._replace(
+                values=pairs.values.ldexp(change[pairs.first] + change[pairs.second])
+            )
+        return Summary(self.shift, exponent, error, self.keys, DD(hi, lo), pairs, self.probes)
 
     def _widened(self, keys: tuple[LevelKey, ...]) -> Summary:
         """With a column, if only of zeros, for each of `keys`."""

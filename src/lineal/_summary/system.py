@@ -1,25 +1,20 @@
 """The normal equations of one model, picked out of a summary."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lineal._design.coding import Column
-from lineal._design.design import Design, numerics_of
-from lineal._kernels.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
+from lineal._design.coding import Coding
+from lineal._design.design import numerics_of
+from lineal._design.objective import Objective
+from lineal._native.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
 from lineal._summary.summary import Summary
 
 
 @dataclass(frozen=True)
-class Penalty:
-    ridge: float = 0.0
-    standardize: bool = False
-
-
-@dataclass(frozen=True)
 class System:
-    """The intercept if any, the slopes, then the target. Columns without rows are left out.
+    """The intercept if any, the slopes, then the responses. Columns without rows are left out.
 
     Column j is column `columns[j]` of the summary, times `2**rescale[j]`.
     """
@@ -57,7 +52,7 @@ class System:
     @property
     def offset(self) -> Floats:
         """Each column's shift, as a multiple of the column of ones."""
-        shift = np.pad(self.summary.shift, (0, len(self.summary.keys)))
+        shift = np.concatenate([self.summary.shift, np.zeros(len(self.summary.keys))])
         return np.asarray(np.ldexp(shift[self.columns], self.summary.exponent[0] - self.exponent))
 
     @property
@@ -74,31 +69,35 @@ class System:
         return matrix
 
 
-def summary_columns(
-    summary: Summary, design: Design, columns: Sequence[Column]
-) -> tuple[Integers, Mask]:
-    """Each slope's column of the summary, or -1 if no row has it; and whether it is numeric."""
-    if design.whole_width:
-        return np.arange(1, design.whole_width + 1), np.ones(design.whole_width, bool)
-    dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
-    coded = {term: index for index, term in enumerate(design.coded_terms)}
-    slopes = [
-        dense.get(column.term) or summary.position.get((coded[column.term], column.levels), -1)
-        for column in columns
-    ]
-    return np.array(slopes, np.intp), np.array([bool(numerics_of(c.term)) for c in columns], bool)
+class Selection(NamedTuple):
+    """A model's columns in a summary."""
+
+    intercept: bool
+    # Each slope's column, or -1 if no row has it; and whether `standardize` applies to it.
+    predictors: Integers
+    is_numeric: Mask
+    responses: Integers
+
+    @staticmethod
+    def of(summary: Summary, coding: Coding) -> "Selection":
+        """All the terms and targets of a design."""
+        design, count = coding.design, len(coding.design.targets)
+        predictors = coding.positions(summary.keys, count)
+        is_numeric = np.ones(len(predictors), bool)
+        if design.categories:
+            is_numeric[:] = [bool(numerics_of(column.term)) for column in coding.columns]
+        responses = np.arange(summary.dense - count, summary.dense)
+        return Selection(design.intercept, predictors, is_numeric, responses)
 
 
-def system_of(
-    summary: Summary, design: Design, columns: Sequence[Column], penalty: Penalty
-) -> System:
-    slopes, is_numeric = summary_columns(summary, design, columns)
-    wanted = np.array([0] * design.intercept + [*slopes, summary.target])
-    is_scaled = [False] * design.intercept + [*is_numeric, False]
+def system_of(summary: Summary, selection: Selection, objective: Objective) -> System:
+    intercept, predictors, is_numeric, responses = selection
+    wanted = np.concatenate([np.zeros(int(intercept), np.intp), predictors, responses])
+    slopes = slice(int(intercept), -len(responses))
     present = wanted >= 0
     indices = wanted[present]
     variation, variation_error = _variation(summary, indices)
-    if not design.intercept:
+    if not intercept:
         # The variation is taken first: about zero, it would cancel.
         centred, summary = summary, summary.uncentred()
         change = (centred.exponent - summary.exponent)[indices]
@@ -108,17 +107,17 @@ def system_of(
         )
 
     # W·ridge·βⱼ² joins the sum of squares, so W·ridge joins the diagonal.
-    mantissa, power = np.frexp(penalty.ridge)
+    mantissa, power = np.frexp(objective.ridge)
     amounts = summary.panel[np.zeros_like(indices), 0]
     errors = np.full(len(indices), summary.error[0] ** 2)
     exponent = summary.exponent[indices]
     powers = power + 2 * (summary.exponent[0] - exponent)
-    if penalty.standardize:
-        scaled = np.array(is_scaled)[present]
+    if objective.standardize:
+        scaled = np.pad(is_numeric, (slopes.start, len(responses)))[present]
         amounts[scaled], errors[scaled] = variation[scaled], variation_error[scaled]
         powers[scaled] = power
-    strength = np.full(len(indices), mantissa)
-    strength[[-1, 0] if design.intercept else [-1]] = 0.0
+    strength = np.zeros(len(indices))
+    strength[slopes] = mantissa
     amounts = amounts * strength
     # A penalty may dwarf its column by more than float64 spans: then it sets the column's scale.
     rescale = np.where(amounts.hi > 0, np.minimum(-(powers + exponent_of(amounts.hi)) // 2, 0), 0)
@@ -128,9 +127,9 @@ def system_of(
     rescale = np.where(summary.diagonal[indices] > 0, rescale, np.minimum(rescale, by_shift))
     return System(
         summary,
-        design.intercept,
+        intercept,
         indices,
-        present[:-1],
+        present[: slopes.stop],
         rescale,
         amounts.ldexp(powers + 2 * rescale),
         np.sqrt(np.ldexp(errors * strength, powers + 2 * rescale)),

@@ -7,33 +7,29 @@ from typing import Any, Self
 
 import numpy as np
 
+from lineal._data.data import Data
+from lineal._data.total import Total
+from lineal._design.design import Design
+from lineal._design.objective import Objective
 from lineal._errors import OptionError
 from lineal._fit.options import FitOptions
-from lineal._fit.update import require_summary
-from lineal._fitted import ExactFit, Fitted, IterativeFit
-from lineal._kernels.doubledouble import Floats
-from lineal._machine import usable_cores
+from lineal._fit.plan import planned
+from lineal._fitted import Fitted
+from lineal._machine import require_room_for, usable_cores
+from lineal._native.doubledouble import Floats
 from lineal._solvers.cg import CG
+from lineal._solvers.exact import Exact
+from lineal._summary.summary import Summary
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._sample import Sample
-from lineal.sklearn._sums import Summariser, Sums, models_of
 
 _SOLVERS = {"auto": "auto", "cholesky": "exact", "svd": "exact", "lsqr": "cg", "sparse_cg": "cg"}
 _RESULTS = ("coef_", "intercept_", "model_", "rank_", "n_iter_")
 
 
-def fit_targets(sample: Sample, options: FitOptions, alphas: Floats) -> list[Fitted]:
-    ridges = (alphas / sample.weight).tolist()
-    if len(ridges) > 1:
-        summariser = Summariser(sample, replace(options, ridge=max(ridges)))
-        if summariser.solver == "exact":
-            return summariser.fit(alphas.tolist())
-    return [sample.fit(at, replace(options, ridge=ridge)) for at, ridge in enumerate(ridges)]
-
-
 class _LeastSquares(Regressor):
-    # After `partial_fit`: the rows so far, the alphas, and whether y is a vector.
-    _unsolved: tuple[Sums, Floats, bool] | None = None
+    # After `partial_fit`: the design, each target's rows and alpha, and whether y is a vector.
+    _unsolved: tuple[Design, list[list[Total[Summary]]], Floats, bool] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit from scratch. y may have a column for each of several targets."""
@@ -46,31 +42,43 @@ class _LeastSquares(Regressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is the exact fit of all rows so far, solved when first used."""
         options, unsolved = self._options(), self._unsolved
-        if options.solver_name == "cg":
+        if options.solver == "cg":
             raise OptionError("partial_fit is exact, so it needs solver='auto' or 'cholesky'.")
         sample = Sample.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
         if not sample.weight:
             return self
-        sums, is_vector = Summariser(sample, options).precise(), sample.is_vector
-        earlier = self._earlier_fits() if unsolved is None else []
-        designs = unsolved[0].designs if unsolved else [fit.design for fit in earlier]
-        if designs and len(designs) != len(sums.designs):
-            raise OptionError(f"y has {len(sums.designs)} targets, and had {len(designs)} before.")
-        if designs and designs[0].intercept != options.intercept:
+        data, is_vector = sample.prepared(options)[0], unsolved[3] if unsolved else sample.is_vector
+        design, earlier = unsolved[:2] if unsolved else self._fitted_rows(data.design)
+        if earlier and len(earlier) != len(sample.targets):
+            raise OptionError(
+                f"y has {len(sample.targets)} targets, and had {len(earlier)} before."
+            )
+        if design.intercept != options.intercept:
             raise OptionError("fit_intercept cannot change between calls of partial_fit.")
-        if unsolved:
-            sums, is_vector = unsolved[0] + sums, unsolved[2]
-        elif earlier:
-            sums = replace(sums, designs=designs, earlier=earlier)
-        self._unsolved = sums, self._alphas(len(sums.designs)), is_vector
+        require_room_for(design.width, "", matrices=8)
+        with sample.reading(), np.errstate(all="ignore"):
+            added = [one.own_sums(precise=True) for one in data.by_target()]
+            # The rows of a `fit` stay apart, since a sum would lose their probes.
+            earlier = earlier or [[Total()]] * len(added)
+            kept = [[*own[:-1], own[-1] + new] for own, new in zip(earlier, added, strict=True)]
+        self._unsolved = design, kept, self._alphas(len(kept)), is_vector
         for name in _RESULTS:
             self.__dict__.pop(name, None)
         return self
 
     def __getattr__(self, name: str) -> Any:
         if name in _RESULTS and self._unsolved and "model_" not in vars(self):
-            sums, alphas, is_vector = self._unsolved
-            self._adopt(models_of(sums.attempts(alphas.tolist())), is_vector)
+            design, kept, alphas, is_vector = self._unsolved
+            fits = []
+            for target, totals, alpha in zip(design.targets, kept, alphas.tolist(), strict=True):
+                data = Data.of_summaries(replace(design, targets=(target,)), totals)
+                with np.errstate(all="ignore"):
+                    fits.append(
+                        Exact().solve(
+                            data, Objective(alpha / sum(total.tally.weight for total in totals))
+                        )
+                    )
+            self._adopt(fits, is_vector)
         return object.__getattribute__(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -89,12 +97,17 @@ class _LeastSquares(Regressor):
         return np.zeros(targets)
 
     def _fit(self, sample: Sample, options: FitOptions) -> list[Fitted]:
-        return fit_targets(sample, options, self._alphas(sample.Y.shape[1]))
+        return sample.fit(options, self._alphas(sample.Y.shape[1]) / sample.weight)
 
-    def _earlier_fits(self) -> list[ExactFit]:
+    def _fitted_rows(self, design: Design) -> tuple[Design, list[list[Total[Summary]]]]:
+        """What a `fit` left, with room for later rows; or else nothing, under `design`."""
         models = vars(self).get("model_", [])
-        listed = models if isinstance(models, list) else [models]
-        return [require_summary(model._fitted, "updated") for model in listed]
+        fits = [model._fitted for model in (models if isinstance(models, list) else [models])]
+        for fitted in fits:
+            fitted.require_summary("updated")
+        if fits:
+            design = replace(fits[0].design, targets=tuple(fit.design.target for fit in fits))
+        return design, [[fitted.remembered, Total()] for fitted in fits]
 
 
 class LinearRegression(_LeastSquares):
@@ -127,7 +140,7 @@ class LinearRegression(_LeastSquares):
 
     def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
         first = fits[0]
-        self.rank_ = first.rank - first.design.intercept if isinstance(first, ExactFit) else None
+        self.rank_ = first.solution and first.solution.rank - first.design.intercept
         super()._adopt(fits, is_vector)
 
 
@@ -171,12 +184,15 @@ class Ridge(_LeastSquares):
         most = CG.max_iterations if self.max_iter is None else self.max_iter
         conjugate, ridge = CG(min(self.tol, CG.tol), most), strengths("alpha", self.alpha).max()
         # As in scikit-learn, these two settings reach only an iterative solver.
-        if conjugate != CG() and Summariser(sample, replace(options, ridge=ridge)).solver == "cg":
+        if (
+            conjugate != CG()
+            and planned(sample.prepared(options)[0], replace(options, ridge=ridge)) == CG()
+        ):
             options = replace(options, solver=conjugate)
         return super()._fit(sample, options)
 
     def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
-        passes = (len(fit.end.history) if isinstance(fit, IterativeFit) else 1 for fit in fits)
+        passes = (len(fit.evidence.history or ()) for fit in fits)
         self.n_iter_ = np.array([max(count, 1) for count in passes])
         super()._adopt(fits, is_vector or len(fits) == 1)
         if not is_vector and self.fit_intercept:

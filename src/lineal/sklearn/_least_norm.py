@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from lineal._fitted import ExactFit, Fitted
-from lineal._kernels.doubledouble import Floats, rounded
+from lineal._fitted import Fitted
+from lineal._native.doubledouble import Floats, rounded
 
 
 def least_norm(fitted: Fitted) -> tuple[Floats, float]:
     """The slopes and the intercept, less their part along the directions that change no fit."""
-    if not isinstance(fitted, ExactFit) or not fitted.solution.aliased.any():
+    if fitted.solution is None or not fitted.solution.aliased.any():
         return fitted.slopes, fitted.intercept
     with np.errstate(all="ignore"):
-        factors = fitted.factorise()
-        system, root, first = factors.system, factors.inverse_root, int(fitted.design.intercept)
+        cholesky = fitted.factorise()
+        system, root, first = cholesky.system, cholesky.inverse_root, int(fitted.design.intercept)
         aliased, exponent = np.flatnonzero(fitted.solution.aliased), system.exponent[:-1]
         # Each aliased column's regression on the kept ones. Rounding must not pass for a
         # dependency, which the data's units could magnify.
-        shares = rounded(root.T @ (root @ system.matrix(factors.precise)[:-1][:, aliased]))
+        shares = rounded(root.T @ (root @ system.matrix(cholesky.precise)[:-1][:, aliased]))
         sizes = np.abs(shares) * np.sqrt(system.diagonal[:-1, None])
         shares[sizes < 1e-11 * sizes.max(axis=0)] = 0.0
         shares[aliased, np.arange(len(aliased))] = -1.0

@@ -12,13 +12,12 @@ from sklearn.model_selection import check_cv
 
 from lineal._errors import InputError, OptionError, warn_caller
 from lineal._fit.options import FitOptions
-from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats
+from lineal._fit.plan import planned
+from lineal._native.doubledouble import Floats
 from lineal._solvers.leave_one_out import left_out_errors
+from lineal._solvers.validation import estimates_along
 from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._exact import fit_targets
 from lineal.sklearn._sample import Sample
-from lineal.sklearn._sums import Summariser, models_of, pooled
 
 
 class RidgeCV(Regressor):
@@ -55,8 +54,8 @@ class RidgeCV(Regressor):
         options = FitOptions(intercept=bool(self.fit_intercept), progress=False)
         # A row of scores for each target, or one for all.
         if self.cv is None:
-            with np.errstate(all="ignore"):
-                scores = self._leave_one_out(sample, alphas)
+            with sample.reading(), np.errstate(all="ignore"):
+                scores = self._leave_one_out(sample, options, alphas)
         else:
             scores = np.mean(list(self._split_scores(sample, options, alphas)), 0, keepdims=True)
         if np.isnan(scores).all(axis=1).any():
@@ -64,7 +63,7 @@ class RidgeCV(Regressor):
         best, score = alphas[np.nanargmax(scores, axis=1)], np.nanmax(scores, axis=1)
         self.alpha_, self.best_score_ = (best, score) if len(best) > 1 else (best[0], score[0])
         targets = sample.Y.shape[1]
-        self._adopt(fit_targets(sample, options, np.resize(best, targets)), targets == 1)
+        self._adopt(sample.fit(options, np.resize(best, targets) / sample.weight), targets == 1)
         if not sample.is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self
@@ -74,7 +73,7 @@ class RidgeCV(Regressor):
         tags.target_tags.multi_output = True
         return tags
 
-    def _leave_one_out(self, whole: Sample, alphas: Floats) -> Floats:
+    def _leave_one_out(self, whole: Sample, options: FitOptions, alphas: Floats) -> Floats:
         weights = np.ones(len(whole.Y)) if whole.weights is None else whole.weights
         used = np.flatnonzero(weights)
         sample = whole if len(used) == len(weights) else whole.take(used)
@@ -82,7 +81,7 @@ class RidgeCV(Regressor):
             np.zeros((len(weights), whole.Y.shape[1], len(alphas))) if self._keeps_rows else None
         )
         squares, start = np.zeros((whole.Y.shape[1], len(alphas))), 0
-        for errors in left_out_errors(sample, alphas, bool(self.fit_intercept)):
+        for errors in left_out_errors(sample.prepared(options)[0], alphas):
             rows, start = used[start : start + len(errors)], start + len(errors)
             weighted = errors**2 * weights[rows, None, None]
             squares += weighted.sum(axis=0)
@@ -116,15 +115,17 @@ class RidgeCV(Regressor):
         self, sample: Sample, options: FitOptions, alphas: Floats
     ) -> Iterator[list[float]]:
         y = sample.Y[:, 0] if sample.is_vector else sample.Y
-        splits = list(check_cv(self.cv).split(sample.X, y))
         targets = 0 if sample.Y.shape[1] == 1 else slice(None)
-        for (_, test), paths in zip(splits, _paths(sample, options, alphas, splits), strict=True):
-            held, scores = sample.take(test), []
-            for fits in paths:
-                slopes = np.transpose([fit.slopes for fit in fits])
-                predicted = held.X @ slopes + [fit.intercept for fit in fits]
-                scores.append(self._score(predicted[:, targets], held, targets))
-            yield scores
+        for train, test in check_cv(self.cv).split(sample.X, y):
+            training, held = sample.take(train), sample.take(test)
+            data, strengths = training.prepared(options)[0], alphas / training.weight
+            solver = planned(data, replace(options, ridge=strengths.max()))
+            with training.reading(), np.errstate(all="ignore"):
+                paths = [estimates_along(solver, one, strengths) for one in data.by_target()]
+            yield [
+                self._score((held.X @ estimates[1:] + estimates[0])[:, targets], held, targets)
+                for estimates in np.transpose(paths)
+            ]
 
     def _score(self, predicted: Floats, held: Sample, targets: Any) -> float:
         scorer = check_scoring(self, self.scoring)
@@ -147,32 +148,3 @@ class _Known(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         return self.predicted
-
-
-def _paths(
-    sample: Sample, options: FitOptions, alphas: Floats, splits: list[Any]
-) -> Iterator[Iterator[list[Fitted]]]:
-    """For each split, the fits of its training rows with each alpha."""
-    by_target = np.outer(alphas, np.ones(sample.Y.shape[1]))
-    if Summariser(sample, replace(options, ridge=alphas.max())).solver != "exact":
-        for train, _ in splits:
-            rows = sample.take(train)
-            yield (fit_targets(rows, options, alpha) for alpha in by_target)
-        return
-    # Rows that lie in the same splits share a summary, so each is read once.
-    groups = np.zeros(len(sample.Y), np.intp)
-    counts = [np.bincount(train, minlength=len(groups)) for train, _ in splits]
-    if sample.weights is not None:
-        counts = [count * (sample.weights > 0) for count in counts]
-    for count in counts:
-        groups = np.unique(groups * (count.max() + 1) + count, return_inverse=True)[1]
-    if groups.max() > len(splits):
-        parts = ([Summariser(sample.take(train), options).precise()] for train, _ in splits)
-    else:
-        members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
-        members = [rows for rows in members if any(count[rows[0]] for count in counts)]
-        sums = {rows[0]: Summariser(sample.take(rows), options).precise() for rows in members}
-        parts = ([sums[row] for row in sums for _ in range(count[row])] for count in counts)
-    for part in parts:
-        total = pooled(part)
-        yield (models_of(total.attempts(alpha.tolist())) for alpha in by_target)

@@ -1,6 +1,6 @@
 """scikit-learn's X, y and sample_weight, checked as it checks them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,11 +9,14 @@ import numpy as np
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
+from lineal._data.data import Data
+from lineal._design.choose import Chooser
 from lineal._errors import InputError
-from lineal._fit.fit import fit_model
+from lineal._fit.fit import fit_prepared
 from lineal._fit.options import FitOptions
+from lineal._fit.prepare import prepare
 from lineal._fitted import Fitted
-from lineal._kernels.doubledouble import Floats
+from lineal._native.doubledouble import Floats
 from lineal._sources.attached import Attached
 from lineal._sources.memory.arrays import Matrix
 from lineal._sources.memory.sparse import Sparse
@@ -72,21 +75,23 @@ class Sample:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
 
-    def table(self, target: int) -> Any:
-        """X with that target beside it, under their names."""
+    def prepared(self, options: FitOptions) -> tuple[Data, Chooser]:
+        """X with the targets beside it, under their names."""
         source = (Sparse if hasattr(self.X, "tocsr") else Matrix)(self.X, self.features)
         if self.features:
             source.matrix_width = None
-        return Attached(source, {self.targets[target]: self.Y[:, target]})
+        table = Attached(source, dict(zip(self.targets, self.Y.T, strict=True)))
+        given = replace(options, features=self.features, weights=self.weights, missing="error")
+        return prepare(table, self.targets, given)
 
-    def options(self, options: FitOptions) -> FitOptions:
-        return replace(options, features=self.features, weights=self.weights, missing="error")
-
-    def fit(self, target: int, options: FitOptions) -> Fitted:
+    def fit(self, options: FitOptions, ridges: Iterable[float]) -> list[Fitted]:
+        """A ridge for each target."""
+        data, chooser = self.prepared(options)
         with self.reading():
-            if self.features is None and self.targets == ["y"]:
-                return fit_model(self.X, self.Y[:, 0], self.options(options))
-            return fit_model(self.table(target), self.targets[target], self.options(options))
+            return [
+                fit_prepared(one, chooser, replace(options, ridge=ridge))
+                for one, ridge in zip(data.by_target(), ridges, strict=True)
+            ]
 
     @contextmanager
     def reading(self) -> Iterator[None]:

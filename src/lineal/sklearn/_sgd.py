@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
+from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._fit.fit import fit_model
+from lineal._fit.fit import fit_prepared
+from lineal._fit.inputs import NewData
 from lineal._fit.options import FitOptions
-from lineal._fit.predict import NewData
 from lineal._fit.update import update_model
-from lineal._fitted import DescentFit, Fitted
+from lineal._fitted import Fitted
 from lineal._solvers.sgd import SGD
-from lineal._summary.system import Penalty
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._sample import Sample, require_finite
 
@@ -75,7 +75,7 @@ class SGDRegressor(Regressor):
         sample = Sample.of(self, X, y, sample_weight)
         validation = self.validation_fraction if self.early_stopping else None
         options = replace(self._options(solver, sample), validation=validation)
-        return self._learned(sample.fit(0, options))
+        return self._learned(sample.fit(options, [options.ridge])[0])
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from these rows too, in one pass."""
@@ -85,29 +85,24 @@ class SGDRegressor(Regressor):
         # An update would drop such a row.
         require_finite(sample.X)
         if is_first:
-            table = sample.table(0)
-            table.repeatable = False
-            options = sample.options(self._options(solver, sample))
-            fitted = fit_model(table, sample.targets[0], options)
+            data, chooser = sample.prepared(options := self._options(solver, sample))
+            data.source.repeatable = False
+            fitted = fit_prepared(data, chooser, options)
         else:
             before = self.model_._fitted
             rows = before.tally.rows + before.tally.zero_weight_rows + len(sample.Y)
             mean_weight = (before.tally.weight + sample.weight) / rows
-            penalty = Penalty(self._ridge(mean_weight))
-            solver = _for_weights(solver, mean_weight)
-            before = replace(
-                before, penalty=penalty, descent=replace(before.descent, solver=solver)
-            )
+            objective = Objective(self._ridge(mean_weight))
+            before = replace(before, objective=objective, solver=_for_weights(solver, mean_weight))
             fitted = update_model(before, NewData(sample.X, sample.Y[:, 0], sample.weights))[0]
         # That one pass proves no convergence is news to no one who calls this.
         self._learned(replace(fitted, warnings=()))
         return self
 
     def _learned(self, fitted: Fitted) -> Self:
-        assert isinstance(fitted, DescentFit)
         self._adopt([fitted], is_vector=True)
         self.intercept_ = np.array([fitted.intercept])
-        self.n_iter_ = fitted.descent.history[-1].epoch
+        self.n_iter_ = fitted.evidence.measures["epochs"]
         return self
 
     def _solver(self) -> SGD:

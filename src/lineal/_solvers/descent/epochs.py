@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal._data.rows import Rows
-from lineal._kernels.doubledouble import Floats
-from lineal._solvers.descent.loss import WILD, Objective, Step
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.loss import WILD, Loss, Step
 
 _DIRECTIONS_KEPT = 30
 # Updating the loss and gradient along a line cancels digits: after such a fall, measure again.
@@ -25,8 +25,8 @@ class Point(NamedTuple):
 
 
 def plain_epochs(
-    raw: Objective,
-    standard: Objective,
+    raw: Loss,
+    standard: Loss,
     order: Callable[[], Iterable[Rows]],
     step: Step,
     beta: Floats,
@@ -39,7 +39,7 @@ def plain_epochs(
 
 
 def accelerated_epochs(
-    objective: Objective, order: Callable[[], Iterable[Rows]], step: Step, theta: Floats
+    surface: Loss, order: Callable[[], Iterable[Rows]], step: Step, theta: Floats
 ) -> Iterator[Point]:
     """Averaged SGD for one epoch, then SVRG as the preconditioner of conjugate directions.
 
@@ -47,18 +47,18 @@ def accelerated_epochs(
     epoch only proposes a direction. That is made conjugate to the earlier ones, and followed
     exactly as far as the loss falls.
     """
-    to_beta = objective.coordinates.to_beta
-    objective.descend(order(), step, theta.copy(), theta)
-    loss, gradient = objective.evaluate(theta)
+    to_beta = surface.coordinates.to_beta
+    surface.descend(order(), step, theta.copy(), theta)
+    loss, gradient = surface.evaluate(theta)
     measured = loss
     earlier: deque[tuple[Floats, Floats]] = deque(maxlen=_DIRECTIONS_KEPT)
     while True:
         yield Point(theta, to_beta(theta), loss, gradient)
         direction = np.zeros(len(theta))
-        objective.descend(order(), step, direction.copy(), direction, anchor_gradient=gradient)
+        surface.descend(order(), step, direction.copy(), direction, anchor_gradient=gradient)
         for previous, image in earlier:
             direction -= (direction @ image) * previous
-        half_curvature, image = objective.evaluate(direction, target_share=0.0)
+        half_curvature, image = surface.evaluate(direction, target_share=0.0)
         if not half_curvature <= WILD**2 * loss + 1e-300:
             yield Point(theta, to_beta(theta), np.inf, gradient)
         if half_curvature <= 1e-17 * (direction @ direction):
@@ -71,5 +71,5 @@ def accelerated_epochs(
         theta, gradient = theta + distance * direction, gradient + distance * image
         loss -= distance**2 / 2
         if loss < _TRUSTED_FALL * measured:
-            loss, gradient = objective.evaluate(theta)
+            loss, gradient = surface.evaluate(theta)
             measured = loss

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from lineal._data.moments import Coordinates
 from lineal._data.rows import Rows
-from lineal._kernels.doubledouble import Floats
+from lineal._native.descent import fill_weighted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
-from lineal._solvers.descent.loss import Objective
+from lineal._solvers.descent.loss import Loss
 from lineal._summary.cholesky import RANK_TOLERANCE
 
 _MAX_COLUMNS = 2000
@@ -29,9 +30,9 @@ class GapBound:
     With too many columns for that, only the penalty bounds H from below.
     """
 
-    def __init__(self, objective: Objective, all_rows: bool = False) -> None:
-        self._objective = objective
-        rows, size = objective.moments.rows, len(objective.coordinates.scale)
+    def __init__(self, surface: Loss, all_rows: bool = False) -> None:
+        self._surface = surface
+        rows, size = surface.moments.rows, len(surface.coordinates.scale)
         self._least_stride = 1 if all_rows else math.ceil(rows * size**2 / _DEAR)
         stride = min(math.ceil(rows * size**2 / _CHEAP), size // 20, rows // (20 * size))
         self._stride = 1 if all_rows else max(stride, 1)
@@ -56,13 +57,13 @@ class GapBound:
             return False
         for fine in finer:
             # A gradient that was updated along lines has too much rounding for this.
-            gradient = self._objective.evaluate(point.theta)[1]
+            gradient = self._surface.evaluate(point.theta)[1]
             return bool(np.sum((fine @ gradient) ** 2) <= 2 * allowed)
         return True
 
     def _penalty_floor(self, least: float) -> Floats:
         """A diagonal below H. Half of each penalty pays for the intercept's coupling."""
-        moments, coordinates = self._objective.moments, self._objective.coordinates
+        moments, coordinates = self._surface.moments, self._surface.coordinates
         floor = coordinates.penalty / 2 + least
         means = ((moments.mean - coordinates.centre)[:-1] * coordinates.scale)[1:]
         # The least of (s·b + μ·θ)² + Σ penalty·θ²/2 over θ, for b = 1.
@@ -72,17 +73,17 @@ class GapBound:
     def _whiten(self) -> list[Floats]:
         """B with BᵀB ≥ H⁻¹. Directions too flat to measure at once get a second, closer look."""
         values, coarse = _inverse_root(self._curvature(None), _LEAST_CURVATURE)
-        if (values < 1e-13).sum() <= (self._objective.coordinates.scale == 0).sum():
+        if (values < 1e-13).sum() <= (self._surface.coordinates.scale == 0).sum():
             return [coarse]
         fine = _inverse_root(self._curvature(coarse), _ALIASED_CURVATURE / _LEAST_CURVATURE)[1]
         return [coarse, fine @ coarse]
 
     def _curvature(self, basis: Floats | None) -> Floats:
-        objective = self._objective
-        matrix = np.diag(objective.coordinates.penalty)
+        surface = self._surface
+        matrix = np.diag(surface.coordinates.penalty)
         matrix = matrix if basis is None else basis @ matrix @ basis.T
         stride = max(self._stride, self._least_stride)
-        return matrix + objective.mean_of(partial(_products, objective.coordinates, basis, stride))
+        return matrix + surface.mean_of(partial(_products, surface.coordinates, basis, stride))
 
 
 def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
@@ -92,8 +93,6 @@ def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
 
 
 def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Rows) -> Floats:
-    from lineal._kernels.compiled_descent import fill_weighted
-
     size, subset = len(coordinates.scale), rows.used[::stride]
     total = np.zeros((size, size))
     for start in range(0, len(subset), _TILE_ROWS):

@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._data.moments import Coordinates, Moments
+from lineal._data.moments import Moments
+from lineal._data.resident import Resident
 from lineal._data.rows import MANY_ROWS, Rows
-from lineal._engines.threads import Executor
+from lineal._engines.threads import Engine
 from lineal._errors import LinealError
-from lineal._kernels.doubledouble import Floats
-from lineal._solvers.sgd import SGD
+from lineal._native.descent import Pace, add_gradient, descend, sum_norms
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.coordinates import Coordinates
+from lineal._solvers.descent.steps import Steps
 
 _SAMPLE_ROWS = 2048
 _POWER_STEPS = 8
@@ -45,11 +48,15 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objective:
+class Loss:
     windows: Callable[[], Iterable[Rows]]
     moments: Moments
     coordinates: Coordinates
-    executor: Executor
+    engine: Engine
+
+    @staticmethod
+    def on(rows: Resident, coordinates: Coordinates) -> "Loss":
+        return Loss(rows.windows, rows.moments, coordinates, rows.engine)
 
     def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
         """L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
@@ -60,10 +67,10 @@ class Objective:
     def mean_of(self, work: Callable[[Rows], Floats]) -> Floats:
         """The sum of `work` over all the rows, divided by their weight."""
         size = len(self.coordinates.scale)
-        sums = (self.executor.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
+        sums = (self.engine.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
         return np.asarray(sum(part for part in sums if part is not None) / self.moments.weight)
 
-    def choose_step(self, solver: SGD, rows: Rows) -> Step:
+    def choose_step(self, solver: Steps, rows: Rows) -> Step:
         """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""
         sample = rows.sampled(_SAMPLE_ROWS)
         per_weight = self.moments.rows / self.moments.weight
@@ -85,7 +92,7 @@ class Objective:
             return Step(safe_rate, batch, safe_rate, is_capped=not solver.plain)
         return Step(solver.learning_rate, batch, safe_rate, is_capped=False)
 
-    def _batch(self, solver: SGD, critical: float) -> int:
+    def _batch(self, solver: Steps, critical: float) -> int:
         """Beyond R²/λ rows a batch allows no longer step, so only ample rows can afford more."""
         rows = self.moments.rows
         if solver.batch_size != "auto":
@@ -120,7 +127,7 @@ class Objective:
             run = partial(
                 _descend, self, step, anchor_gradient, seen // len(chains), theta, average
             )
-            ends = list(self.executor.map(chains, run))
+            ends = list(self.engine.map(chains, run))
             theta[:], average[:] = np.mean(ends, axis=0) if len(ends) > 1 else ends[0]
             seen += rows.size
 
@@ -133,7 +140,7 @@ def _chains(rows: Rows) -> list[Rows]:
 
 
 def _descend(
-    objective: Objective,
+    surface: Loss,
     step: Step,
     anchor_gradient: Floats | None,
     seen: int,
@@ -141,46 +148,32 @@ def _descend(
     average: Floats,
     rows: Rows,
 ) -> tuple[Floats, Floats]:
-    from lineal._kernels.compiled_descent import descend
-
-    centre, scale, penalty = vars(objective.coordinates).values()
+    centre, scale, penalty = vars(surface.coordinates).values()
     theta, average, edge = theta.copy(), average.copy(), rows.dense.shape[1] + 1
     # Averaging sweeps all the columns, so it waits until more entries than that have gone by.
     period = 8 * len(theta) / (step.batch * (edge + rows.entries_per_row))
-    settings = (
+    steps = Pace(
         step.rate,
         step.batch,
         max(int(period), 1),
         seen,
         float(anchor_gradient is None),
-        objective.moments.rows / objective.moments.weight,
+        surface.moments.rows / surface.moments.weight,
         step.is_capped,
-        bool(anchor_gradient is not None or penalty.any()),
     )
     drift = np.zeros(len(theta)) if anchor_gradient is None else anchor_gradient
-    lazy = penalty, drift, np.zeros(len(theta), np.int64)
-    scratch = np.zeros(edge), np.zeros(edge), np.zeros(step.batch)
-    descend(rows.arrays, rows.used, centre, scale, settings, lazy, theta, average, scratch)
+    descend(rows.arrays, rows.used, centre, scale, steps, penalty, drift, theta, average)
     return theta, average
 
 
 def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Rows) -> Floats:
     """Σw·r·(x − centre), followed by Σw·r²."""
-    from lineal._kernels.compiled_descent import add_gradient, add_gradient_by_columns
-
     sums = np.zeros(len(slopes) + 1)
-    arguments = rows.arrays, rows.used, centre, slopes, target_share, sums
-    if rows.dense.size and abs(rows.dense.strides[0]) < abs(rows.dense.strides[1]):
-        sums[-1] = add_gradient_by_columns(*arguments, np.empty(512))
-    else:
-        sums[-1] = add_gradient(*arguments)
+    add_gradient(rows.arrays, rows.used, centre, slopes, target_share, sums)
     return sums
 
 
 def _radius(coordinates: Coordinates, rows: Rows) -> float:
     """Σ(w‖z‖²)² / Σw‖z‖²"""
-    from lineal._kernels.compiled_descent import sum_norms
-
-    z = np.empty(rows.dense.shape[1] + 1)
-    norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale, z)
+    norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale)
     return squares / (norms or 1)

@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
+from typing import cast
 
 import numpy as np
 
-from lineal._data.moments import Coordinates, Moments
-from lineal._data.resident import Dataset
+from lineal._data.moments import Moments
+from lineal._data.resident import Resident
 from lineal._data.rows import Rows
-from lineal._engines.threads import Executor
-from lineal._kernels.doubledouble import Floats
+from lineal._data.windows import Windows
+from lineal._design.objective import Objective
+from lineal._fitted import Epoch
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point, accelerated_epochs, plain_epochs
 from lineal._solvers.descent.gap import GapBound
-from lineal._solvers.descent.loss import WILD, Objective
-from lineal._solvers.descent.state import Descent, Epoch
-from lineal._solvers.sgd import SGD
-from lineal._summary.system import Penalty
+from lineal._solvers.descent.loss import WILD, Loss
+from lineal._solvers.descent.state import Descent
+from lineal._solvers.descent.steps import Steps
 
 TOLERANCE = 1e-3
 # Fewer rows than this are repeated, since an epoch's direction needs enough steps to be good.
@@ -25,19 +28,16 @@ _PATIENCE = 5
 
 
 def solve_by_descent(
-    solver: SGD,
-    data: Dataset,
-    penalty: Penalty,
+    solver: Steps,
+    data: Resident,
+    objective: Objective,
     seed: int,
-    executor: Executor,
     report: Callable[[Epoch], None],
-    stops_early: bool = True,
+    stops_early: bool,
 ) -> Descent:
-    moments, windows = data.training.moments, data.training.windows
-    standard = Objective(
-        windows, moments, Coordinates.standard(moments, data.roles, penalty), executor
-    )
-    raw = replace(standard, coordinates=Coordinates.raw(moments, data.roles, penalty))
+    moments, windows = data.moments, cast(Windows, data.windows)
+    standard = Loss.on(data, Coordinates.standard(moments, data.roles, objective))
+    raw = replace(standard, coordinates=Coordinates.raw(moments, data.roles, objective))
     stepping = raw if solver.plain else standard
     step = stepping.choose_step(solver, next(windows()))
     rng = np.random.default_rng([seed, 1])
@@ -112,7 +112,7 @@ def solve_by_descent(
 
 
 def starting_point(
-    solver: SGD, coordinates: Coordinates, moments: Moments, rng: np.random.Generator
+    solver: Steps, coordinates: Coordinates, moments: Moments, rng: np.random.Generator
 ) -> Floats:
     size = len(coordinates.scale)
     if solver.init == "zeros":
@@ -121,18 +121,15 @@ def starting_point(
     return rng.normal(0, 0.01, size) * spread * (coordinates.scale > 0)
 
 
-def _most_epochs(solver: SGD, data: Dataset) -> int:
+def _most_epochs(solver: Steps, data: Resident) -> int:
     if solver.epochs != "auto":
         return solver.epochs
-    return 100 if solver.plain or data.training.moments.rows > 100_000 else 1000
+    return 100 if solver.plain or data.moments.rows > 100_000 else 1000
 
 
-def _validation_loss(data: Dataset, standard: Objective, beta: Floats) -> float | None:
+def _validation_loss(data: Resident, standard: Loss, beta: Floats) -> float | None:
     """Without the penalty, so that strengths of ridge can be compared."""
-    if data.validation is None:
+    if data.held_out is None:
         return None
     coordinates = replace(standard.coordinates, penalty=np.zeros(len(beta)))
-    held_out = Objective(
-        data.validation.windows, data.validation.moments, coordinates, standard.executor
-    )
-    return held_out.evaluate(coordinates.to_theta(beta))[0]
+    return Loss.on(data.held_out, coordinates).evaluate(coordinates.to_theta(beta))[0]

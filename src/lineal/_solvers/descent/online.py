@@ -1,80 +1,74 @@
 """Averaged SGD in one pass, for pipes and for updates. It never claims to have converged."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from lineal._data import windows
-from lineal._data.moments import Coordinates, Moments, Roles
-from lineal._data.resident import Reader, roles_of
+from lineal._data.data import Data
+from lineal._data.loader import Loader
+from lineal._data.moments import Moments
+from lineal._data.resident import Roles
 from lineal._data.rows import MANY_ROWS, SAMPLE_ROWS, Rows
-from lineal._design.design import Design
-from lineal._design.tally import Tally
-from lineal._engines.threads import Executor
-from lineal._solvers.descent.loss import WILD, DivergenceError, Objective
+from lineal._data.total import Total
+from lineal._design.coding import sorted_levels
+from lineal._design.objective import Objective
+from lineal._engines.threads import Engine
+from lineal._fitted import Epoch
+from lineal._solvers.descent.baselines import baseline_change
+from lineal._solvers.descent.coordinates import Coordinates
+from lineal._solvers.descent.loss import WILD, DivergenceError, Loss
 from lineal._solvers.descent.offline import starting_point
-from lineal._solvers.descent.state import Descent, Epoch
-from lineal._solvers.sgd import SGD
-from lineal._summary.system import Penalty
+from lineal._solvers.descent.state import Descent
+from lineal._solvers.descent.steps import Steps
 
 _HISTORY_KEPT = 1000
 
 
-def learn_online(
-    solver: SGD,
-    seed: int,
-    penalty: Penalty,
-    design: Design,
-    reader: Reader,
-    executor: Executor,
-    earlier: tuple[Descent, Tally] | None = None,
-) -> Descent | None:
-    """None if no row was usable."""
-    state, tally = earlier or (None, Tally())
+def learn_online(solver: Steps, data: Data, objective: Objective) -> Descent | None:
+    """It carries on from `data.earlier`. None if there has been no usable row."""
+    design, earlier = data.design, data.earlier[0] if data.earlier else Total()
+    state: Descent | None = earlier.value
+    loader = Loader(data, state.keys if state else ())
+    known = sorted_levels(design, earlier.tally) if state else {}
 
-    def advance(state: Descent | None, rows: Rows, moments: Moments) -> Descent:
-        keys = tuple(reader.packer.columns)
-        roles = roles_of(design, tally + reader.total.tally, keys)
-        moved = _advance(solver, seed, penalty, state, rows, moments, roles, executor)
-        return replace(moved, keys=keys)
+    def advance(rows: Rows, moments: Moments) -> Descent:
+        nonlocal known
+        keys, levels = (
+            tuple(loader.packer.columns),
+            sorted_levels(design, earlier.tally + loader.total.tally),
+        )
+        # A new level that sorts first is learnt as any other, and becomes the baseline afterwards.
+        held = {f: list(dict.fromkeys([*known.get(f, ())[:1], *levels[f]])) for f in levels}
+        change = None if held == levels else baseline_change(design, levels, keys)
+        roles, known = Roles.of(design, held if change else levels, keys), levels
+        end = _advance(solver, data.seed, objective, state, rows, moments, roles, loader.engine)
+        if change:
+            end = replace(end, beta=change(end.beta), iterate=change(end.iterate))
+        return replace(end, keys=keys)
 
-    if found := reader.in_place(trusting=True):
+    learned = None
+    if glanced := loader.glance():
         # An unseen NaN looks like divergence, so look at every row before believing it.
         with suppress(DivergenceError):
-            return advance(state, *found[:2])
-    for rows, moments in _windows(reader):
-        state = advance(state, rows, moments)
-    return state
-
-
-def _windows(reader: Reader) -> Iterator[tuple[Rows, Moments]]:
-    if found := reader.in_place():
-        yield found[:2]
-        return
-    if reader.reads_matrices:
-        yield from reader.matrices()
-    waiting = []
-    for table in reader.tables():
-        waiting.append(table)
-        if sum(part.nbytes for part in waiting) >= windows.WINDOW_BYTES:
-            rows, waiting = reader.packer.rows(np.concatenate(waiting)), []
-            yield rows, reader.measure(rows)
-    if waiting:
-        rows = reader.packer.rows(np.concatenate(waiting))
-        yield rows, reader.measure(rows)
+            learned = advance(*glanced)
+    if learned is None:
+        loader.total = Total()
+        for window in loader.windows():
+            state = advance(*window)
+    data.reading = loader.total.judged()
+    return learned or state
 
 
 def _advance(
-    solver: SGD,
+    solver: Steps,
     seed: int,
-    penalty: Penalty,
+    objective: Objective,
     state: Descent | None,
     rows: Rows,
     own: Moments,
     roles: Roles,
-    executor: Executor,
+    engine: Engine,
 ) -> Descent:
     """The state is in the data's units, so the standardisation is free to follow the rows."""
     size = len(roles.is_free)
@@ -82,12 +76,12 @@ def _advance(
     seen = moments.rows - own.rows
     rng = np.random.default_rng([seed, 2, seen])
     coordinates = (Coordinates.raw if solver.plain else Coordinates.standard)(
-        moments, roles, penalty
+        moments, roles, objective
     )
     # Weights are taken relative to the mean of all so far, and a full batch is these rows.
     pooled = replace(own, weight=own.rows * moments.weight / moments.rows)
-    objective = Objective(lambda: [rows], pooled, coordinates, executor)
-    step = objective.choose_step(solver, rows)
+    surface = Loss(lambda: [rows], pooled, coordinates, engine)
+    step = surface.choose_step(solver, rows)
     if solver.learning_rate == "auto" and not solver.plain:
         # A few small rows would suggest a step that the usual ones cannot bear.
         typical = float(coordinates.scale**2 @ _squares(moments, coordinates))
@@ -104,12 +98,12 @@ def _advance(
     is_measured = state is None and rows.size < MANY_ROWS
     sample = rows if is_measured else rows.sampled(SAMPLE_ROWS)
     measuring = replace(
-        objective, windows=lambda: [sample], moments=replace(own, weight=sample.weight)
+        surface, windows=lambda: [sample], moments=replace(own, weight=sample.weight)
     )
     # Later losses are not measured against the one before, or they could rise for ever by steps.
     at_start = 0.0 if step.is_capped else _random_start_loss(solver, coordinates, moments)
     order = rows.shuffled(rng, not solver.plain) if solver.shuffle else rows
-    objective.descend([order], step, theta, average, seen)
+    surface.descend([order], step, theta, average, seen)
 
     model = theta if solver.plain else average
     history = state.history if state else ()
@@ -133,7 +127,7 @@ def _advance(
     )
 
 
-def _random_start_loss(solver: SGD, coordinates: Coordinates, moments: Moments) -> float:
+def _random_start_loss(solver: Steps, coordinates: Coordinates, moments: Moments) -> float:
     """On raw columns, the start from N(0, 0.01²) may be far worse than predicting nothing."""
     is_raw = solver.plain and solver.init == "random"
     return 1e-4 * float(_squares(moments, coordinates).sum()) if is_raw else 0.0

@@ -1,25 +1,26 @@
-"""Where a descent ended: enough to report it, and to carry on from it."""
+"""Where a descent is: enough to report it, and to carry on from it."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
+
+import numpy as np
 
 from lineal._data.moments import Moments
-from lineal._kernels.doubledouble import Floats
-from lineal._solvers.sgd import SGD
-from lineal._summary.summary import LevelKey
-
-
-class Epoch(NamedTuple):
-    epoch: int
-    loss: float
-    validation_loss: float | None
+from lineal._design.coding import Coding, LevelKey
+from lineal._engines.progress import Progress
+from lineal._engines.threads import blas_threads
+from lineal._fitted import Epoch
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.steps import Steps
 
 
 @dataclass(frozen=True, eq=False)
 class Descent:
     """Parameters are in the data's units: the intercept, the dense terms, then one for each key."""
 
-    solver: SGD
+    solver: Steps
     seed: int
     keys: tuple[LevelKey, ...]
     moments: Moments
@@ -54,3 +55,30 @@ class Conjugate:
     keys: tuple[LevelKey, ...] = ()
     # Whether the dual system gave the solution, and the iterations only polished it.
     is_dual: bool = False
+
+
+def in_model_order(
+    coding: Coding, keys: Sequence[LevelKey], beta: Floats, spread: Floats
+) -> tuple[Floats, Floats]:
+    """The estimates and the spreads of a `Fitted`, from arrays over the parameters."""
+    positions = coding.positions(keys)
+    estimates = np.append(beta[: int(coding.design.intercept)], np.append(beta, 0.0)[positions])
+    return estimates, np.append(np.append(spread[:-1], 0.0)[positions], spread[-1])
+
+
+def loss_measures(
+    coding: Coding, loss: float, squared_error: float, total: float
+) -> dict[str, Any]:
+    with np.errstate(all="ignore"):
+        r2 = float(1 - squared_error / np.float64(total))
+    variance = squared_error * coding.tally.weight / coding.observations
+    return {"loss": float(loss), "sigma2_mle": float(variance), "r2": r2}
+
+
+@contextmanager
+def reporting(
+    progress: Progress, noun: str, total: int | None = None
+) -> Iterator[Callable[[Epoch], None]]:
+    """For the length of a descent, whose own threads leave none for BLAS."""
+    with progress._replace(total=total).bar() as advance, blas_threads(1):
+        yield lambda epoch: advance(1, f"{noun} {epoch.epoch:,}, loss {epoch.loss:.6g}")

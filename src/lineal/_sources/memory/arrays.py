@@ -1,8 +1,7 @@
 """NumPy arrays, read where they lie."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from lineal._sources.batch import (
     row_ranges,
 )
 from lineal._sources.names import Names
-from lineal._sources.profile import Profile
+from lineal._sources.profile import Profile, profile_of_numbers
 from lineal._sources.source import Source
 from lineal._text import quote, reason
 
@@ -84,25 +83,15 @@ def matrix_names(width: int) -> list[str]:
 
 class Matrix(Source):
     name = "X"
+    rows: int
 
     def __init__(self, matrix: Numbers, names: Sequence[str] | None = None) -> None:
         self._matrix, self.matrix_width = matrix, matrix.shape[1]
-        self._names = matrix_names(matrix.shape[1]) if names is None else names
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._names
-
-    @property
-    def rows(self) -> int:
-        return int(self._matrix.shape[0])
+        self.rows = self.size = matrix.shape[0]
+        self.names = matrix_names(matrix.shape[1]) if names is None else names
 
     def profile(self, name: str) -> Profile:
-        return self._profile
-
-    @cached_property
-    def _profile(self) -> Profile:
-        return Profile(self.rows, Counter(["number"]), float32=self._matrix.dtype == np.float32)
+        return profile_of_numbers(self.rows, self._matrix.dtype == np.float32)
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         return next(self._reader(fields)(range(self.rows)))

@@ -28,7 +28,7 @@ class Collection(Source):
         vectors: Mapping[str, Any] | None = None,
     ) -> None:
         self._data, self._open_piece, self._given = as_rows(data), open_piece, dict(vectors or {})
-        self._is_array, self.is_spread = isinstance(self._data, da.Array), True
+        self._is_array, self.is_distributed = isinstance(self._data, da.Array), True
         self.name = "The Dask array" if self._is_array else "The Dask frame"
         self._lengths: Sequence[int] | None = None
         if self._is_array:
@@ -36,28 +36,20 @@ class Collection(Source):
             if np.isnan(self._data.shape[0]):
                 self._data = self._data.copy().compute_chunk_sizes()
                 self._lengths = self._data.chunks[0]
+            self.rows = sum(self._data.chunks[0])
+        self.size = self._data.numblocks[0] if self._is_array else self._data.npartitions
         self._empty = open_piece(empty_like(self._data), self.name)
         self.matrix_width, self.is_sparse = self._empty.matrix_width, self._empty.is_sparse
         self._vectors = {name: self._aligned(name, v) for name, v in self._given.items()}
+        self.names = [*self._empty.names, *self._vectors]
 
     def with_vectors(self, vectors: Mapping[str, Any]) -> "Collection":
         return Collection(self._data, self._open_piece, vectors)
 
-    @property
-    def names(self) -> Sequence[str]:
-        return [*self._empty.names, *self._vectors]
-
-    @property
-    def rows(self) -> int | None:
-        return None if self._lengths is None else sum(self._lengths)
-
-    @property
-    def size(self) -> int:
-        return int(self._data.numblocks[0] if self._is_array else self._data.npartitions)
-
     def count_rows(self) -> None:
         if self._lengths is None:
             self._lengths = self._data.map_partitions(len).compute().tolist()
+            self.rows = sum(self._lengths or ())
 
     def profile(self, name: str) -> Profile:
         if name in self._vectors:
@@ -191,7 +183,7 @@ def _read(
     vectors: dict[str, Any],
     fields: Sequence[Field],
 ) -> Iterator[Batch]:
-    """On a worker, the executor has put each partition in the place of its promise."""
+    """On a worker, the engine has put each partition in the place of its promise."""
     if dask.is_dask_collection(piece):
         piece, vectors = dask.compute(piece, vectors)
     source = open_piece(piece, label)

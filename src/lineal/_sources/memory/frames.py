@@ -23,19 +23,14 @@ from lineal._text import counted, quote, reason
 class Frame(Source):
     """Columns are converted when first asked for, so an unused one can hold anything."""
 
+    rows: int
+
     def __init__(self, table: Any, name: str = "The frame", first_row: int = 0) -> None:
         self.name, self._first_row = name, first_row
-        self._names, self._rows, self._fetch = _take_apart(table)
-        self._index = Names(self._names, name)
+        self.names, self.rows, self._fetch = _take_apart(table)
+        self.size = self.rows
+        self._index = Names(self.names, name)
         self._columns: dict[int, Any] = {}
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._names
-
-    @property
-    def rows(self) -> int:
-        return self._rows
 
     def column(self, name: str) -> Any:
         """A NumPy array of numbers, or Arrow data."""

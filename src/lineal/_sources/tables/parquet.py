@@ -27,40 +27,30 @@ _PART_ROWS = 2**17
 class Parquet(Source):
     """`partition` has the columns that the file's folders give: one text each, or None."""
 
+    rows: int
+    size: int
+
     def __init__(self, location: File, partition: Mapping[str, str | None]) -> None:
         self._location, self.name = location, location.name
         self._metadata: Any = None
         with self._open() as file:
-            self._metadata, self._names = file.metadata, file.schema_arrow.names
-        self._partition = {key: text for key, text in partition.items() if key not in self._names}
-        self._names += list(self._partition)
-        self._index = Names(self._names, self.name)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self._names)
-
-    @property
-    def rows(self) -> int:
-        return int(self._metadata.num_rows)
-
-    @property
-    def size(self) -> int:
-        return self._location.size or 0
+            self._metadata, self.names = file.metadata, file.schema_arrow.names
+        self._partition = {key: text for key, text in partition.items() if key not in self.names}
+        self.names = [*self.names, *self._partition]
+        self.rows, self.size = self._metadata.num_rows, location.size or 0
+        self._index = Names(self.names, self.name)
 
     def profile(self, name: str) -> Profile:
         position = self._index.position(name)
         if self._head is None:
             return Profile()
-        if self._names[position] in self._partition:
-            return profile_column(
-                self._constant(self._names[position], len(self._head)), Notation()
-            )
+        if self.names[position] in self._partition:
+            return profile_column(self._constant(self.names[position], len(self._head)), Notation())
         return profile_column(self._head.column(position))
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         found = self._index.positions(field.name for field in fields)
-        columns = {field: self._names[found[field.name]] for field in fields}
+        columns = {field: self.names[found[field.name]] for field in fields}
         count = self._metadata.num_row_groups
         size, groups, start, rows = self.size, [], 0, 0
         for group in range(count):

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lineal._errors import InputError
-from lineal._kernels.doubledouble import Mask
+from lineal._native.csv import parse_numbers
+from lineal._native.doubledouble import Mask
 from lineal._sources import arrow, cells
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Part
@@ -35,8 +36,6 @@ from lineal._sources.text.layout import (
 from lineal._sources.text.layout import without_footer as cut_footer
 from lineal._text import counted, quote, reason
 
-# From here on, the compiled parser repays its import.
-_LARGE_BYTES = 2**28
 # gzip, zstd, xz, zip and Parquet
 _BINARY_SIGNATURES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15")
 
@@ -52,7 +51,7 @@ class Delimited(Source):
         repeatable: bool,
         notes: tuple[str, ...] = (),
     ) -> None:
-        self.name, self.repeatable, self._size = name, repeatable, size
+        self.name, self.repeatable, self.size = name, repeatable, size
         self._notes = notes
         self._open_stream, self._encoding = open_stream, options.encoding
         reader = Reader(self._open_stream(), self.name, self._encoding)
@@ -77,7 +76,7 @@ class Delimited(Source):
             options.default_na,
             doubts_point=layout.separator == ";",
         )
-        parser = _Parser(name, layout, notation, options.keep_totals, (size or 0) >= _LARGE_BYTES)
+        parser = _Parser(name, layout, notation, options.keep_totals)
         head = reader.head(HEAD_ROWS, layout.separator)
         table = parser.text(parser.trim(head)[0], range(len(layout.names)))
         self._head = table.slice(0, HEAD_ROWS)
@@ -86,19 +85,7 @@ class Delimited(Source):
                 cells.trimmed(arrow.contiguous(column)) for column in self._head.columns
             )
         self._parser = replace(parser, notation=notation)
-        self._rows = head.estimate_rows(table.num_rows, size)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._parser.layout.names
-
-    @property
-    def rows(self) -> int | None:
-        return self._rows
-
-    @property
-    def size(self) -> int | None:
-        return self._size
+        self.names, self.rows = layout.names, head.estimate_rows(table.num_rows, size)
 
     def profile(self, name: str) -> Profile:
         return profile_column(self._head.column(self._index.position(name)), self._parser.notation)
@@ -120,7 +107,7 @@ class Delimited(Source):
         notes = self._notes + self.layout.notes
         for chunk in pieces:
             read = partial(self._parser.batches, chunk, positions, notes)
-            yield Part(read, len(chunk.data), lines=chunk.line_ends + chunk.is_open)
+            yield Part(read, len(chunk.data), count=partial(self._parser.plain_rows, chunk))
             notes = ()
 
 
@@ -130,7 +117,6 @@ class _Parser:
     layout: Layout
     notation: Notation
     keep_totals: bool
-    is_large: bool
 
     def batches(
         self, chunk: Chunk, positions: Mapping[Field, int], notes: tuple[str, ...]
@@ -166,9 +152,7 @@ class _Parser:
         used = sorted(set(positions.values())) or [0]
         if not positions or notation.numeric_markers:
             return self.text(chunk, used)
-        if self.is_large and not textual and layout.width == len(layout.names) > 1:
-            from lineal._kernels.compiled_csv import parse_numbers
-
+        if not textual and layout.width == len(layout.names) > 1:
             values = parse_numbers(
                 chunk.data,
                 chunk.line_ends,
@@ -194,6 +178,20 @@ class _Parser:
         """While 1.234 is in doubt no character is the decimal mark, so only whole numbers pass."""
         mark = self.notation.decimal or ("\x01" if self.notation.doubts_point else ".")
         return "\x01" if mark == self.layout.separator else mark
+
+    def plain_rows(self, chunk: Chunk) -> int | None:
+        """The rows of a chunk in which each line is plainly one."""
+        text = np.frombuffer(chunk.data, np.uint8)
+        ends = np.flatnonzero(text == ord("\n"))
+        if chunk.is_last or not len(ends):
+            return None
+        starts, is_quote = np.append(0, ends[:-1] + 1), text == ord('"')
+        # A blank line, once past an opening quote, goes on with none but these.
+        doubtful = np.isin(
+            text[starts + is_quote[starts]], list(f'\r\n\t "{self.layout.separator}'.encode())
+        )
+        spans_lines = np.searchsorted(np.flatnonzero(is_quote), ends) % 2
+        return None if doubtful.any() or spans_lines.any() else len(ends)
 
     def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
         chunks.require_utf8(chunk.data, self.name, chunk.first_line)

@@ -28,7 +28,7 @@ class JsonLines(Source):
     def __init__(
         self, name: str, open_stream: Callable[[], Any], encoding: str, size: int | None
     ) -> None:
-        self.name, self._size = name, size
+        self.name, self.size = name, size
         self._open_reader: Callable[[], Reader] = lambda: Reader(open_stream(), name, encoding)
         head = self._open_reader().head(HEAD_ROWS, separator=None)
         self._head = _parse(name, head)
@@ -38,20 +38,9 @@ class JsonLines(Source):
             raise InputError(
                 f"{name} is one JSON document, not JSON Lines with a row on each line."
             )
-        self._rows = head.estimate_rows(self._head.num_rows, size)
+        self.names = self._head.schema.names
+        self.rows = head.estimate_rows(self._head.num_rows, size)
         self._index = Names(self.names, name)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self._head.schema.names)
-
-    @property
-    def rows(self) -> int | None:
-        return self._rows
-
-    @property
-    def size(self) -> int | None:
-        return self._size
 
     def profile(self, name: str) -> Profile:
         return profile_column(self._head.column(self._index.position(name))[:HEAD_ROWS])
@@ -61,7 +50,7 @@ class JsonLines(Source):
         keys = {field: names[found[field.name]] for field in fields}
         for chunk in self._open_reader().chunks(separator=None):
             read = partial(_batches, self.name, keys, chunk)
-            yield Part(read, len(chunk.data), lines=chunk.line_ends + chunk.is_open)
+            yield Part(read, len(chunk.data))
 
 
 def _batches(name: str, keys: dict[Field, str], chunk: Chunk) -> Iterator[Batch]:

@@ -1,0 +1,178 @@
+"""The rows of a fit, as solvers see them: a summary, resident rows, or a stream of windows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lineal._data.loader import Loader
+from lineal._data.passes import Passes
+from lineal._data.resident import Resident
+from lineal._data.total import Reducer, Total
+from lineal._design.block import Block
+from lineal._design.coding import Coding, terms_so_far
+from lineal._design.design import Design, Factor
+from lineal._design.tally import Tally
+from lineal._engines.threads import Threads, reduce_pairwise
+from lineal._machine import require_room_for, usable_cores, usable_memory
+from lineal._native.doubledouble import Floats
+from lineal._sources.source import Nothing
+from lineal._summary.fast import summarise_fast
+from lineal._summary.high import summarise_high
+from lineal._summary.probe import probe_in_place, probe_products
+from lineal._summary.recall import recall
+from lineal._summary.stack import Stack, require_few_folds, summarise_folds
+from lineal._summary.summary import Probe, Summary
+
+# Up to this many values, double-double takes only milliseconds.
+_SMALL_VALUES = 2**18
+# The most of a table's rows that stay in memory. The rest wait in temporary files.
+_KEPT_BYTES, _KEPT_SHARE = 2**31, 0.25
+
+
+@dataclass
+class Data(Passes):
+    """It keeps what it has read, so solving it again reads no row again."""
+
+    # Rows that are gone, each known by its summary or by the state of a descent.
+    earlier: tuple[Total[Any], ...] = ()
+    # Rows for a descent to stop early on: a share of these, or others.
+    held_out: float | Passes | None = None
+    seed: int = 0
+    # The data of several targets that this is one of, and which.
+    joint: tuple[Data, int] | None = None
+
+    def __post_init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        # The tally and notes of the source's own rows, once a solver has read them.
+        self.reading: Total[Any] = Total()
+        self._sums: Total[Summary] | None = None
+        self._stack: Stack | None = None
+        self._is_precise = False
+        self._resident: Resident | None = None
+
+    @staticmethod
+    def of_summaries(design: Design, totals: Iterable[Total[Summary]]) -> Data:
+        return Data(Nothing(), design, Threads(usable_cores()), earlier=tuple(totals))
+
+    def by_target(self) -> list[Data]:
+        """They share one summary."""
+        if len(self.design.targets) == 1:
+            return [self]
+        return [
+            replace(
+                self,
+                design=replace(self.design, targets=(target,)),
+                earlier=tuple(self._of_target(total, at) for total in self.earlier),
+                joint=(self, at),
+            )
+            for at, target in enumerate(self.design.targets)
+        ]
+
+    @property
+    def suits_float64(self) -> bool:
+        """Rows that cannot be read again get full precision at once: there is no second chance."""
+        rows, width = self.source.rows, self.design.width + 1 + len(self.design.targets)
+        is_small = rows is not None and rows * width <= _SMALL_VALUES
+        # What earlier rows needed a probe for, these need double-double for.
+        had_probes = any(total.value and total.value.probes for total in self.earlier)
+        return self.source.repeatable and not is_small and not had_probes
+
+    def summary(self, precise: bool) -> tuple[Summary, Coding]:
+        """Of the earlier rows too. `precise` sums the source's rows in double-double."""
+        total = own = self.own_sums(precise)
+        if self.earlier:
+            total = reduce_pairwise([*self.earlier, own], add) or own
+            require_room_for(terms_so_far(self.design, total.tally), "", matrices=8)
+        if (summary := total.value) is None:
+            raise self.no_rows(total.tally)
+        if self.earlier:
+            summary = replace(summary.normalised(), probes={})
+        return summary, self.coding(total.tally)
+
+    @property
+    def fold_summaries(self) -> list[Summary]:
+        """Those that the last `summary` is the sum of."""
+        return list(self._stack.summaries.values()) if self._stack else []
+
+    def probe(self, whole: Summary, wanted: Mapping[int, Floats]) -> dict[int, Probe]:
+        """`whole` times each vector, better than `whole` knows it: from the rows if it can be.
+
+        Gives none if that cannot be had.
+        """
+        if not self.earlier and self.source.repeatable:
+            vectors = np.array(list(wanted.values()))
+            products = partial(probe_products, summary=whole, vectors=vectors)
+            in_place = partial(probe_in_place, summary=whole, vectors=vectors)
+            reducer = Reducer(products, in_place, copies_nothing=True)
+            again = self.add_up_again(reducer, self.reading.tally)
+            return {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
+        parts = [total.value for total in (*self.earlier, self._sums) if total and total.value]
+        if not self.earlier or not any(part.probes or part.is_precise for part in parts):
+            return {}
+        return {
+            column: recall(parts, whole, self.design, column, v) for column, v in wanted.items()
+        }
+
+    def resident(self, shuffle: bool | None = None) -> Resident:
+        """The rows, kept for many passes.
+
+        For steps from row to row, give `shuffle`: the rows then come to this process, and only
+        a window of them stays in memory.
+        """
+        if self._resident is not None:
+            return self._resident
+        if self.source.is_distributed and shuffle is None:
+            from lineal._data.scattered import scatter
+
+            self._resident, self.reading = scatter(self)
+            return self._resident
+        room = min(_KEPT_BYTES, _KEPT_SHARE * usable_memory()) if shuffle is None else 0
+        loader, rng = Loader(self), np.random.default_rng([self.seed, 0])
+        self._resident = loader.resident(rng, bool(shuffle), self.held_out, room)
+        self.reading = loader.total.judged()
+        return self._resident
+
+    def coding(self, tally: Tally) -> Coding:
+        """For a model of these rows. Its folds are no part of it."""
+        return Coding(replace(self.design, folds=None) if self.design.folds else self.design, tally)
+
+    def is_float32(self, factor: Factor) -> bool:
+        is_read = not self.earlier and not factor.expression
+        return is_read and self.source.profile(factor.field.name).float32
+
+    def own_sums(self, precise: bool) -> Total[Summary]:
+        """Of the source's rows alone, which may be none."""
+        if self._sums is None or precise > self._is_precise:
+            self._sums, self._is_precise = self._summarise(precise), precise
+            self.reading = Total(None, self._sums.tally, self._sums.notes)
+        return self._sums
+
+    def _summarise(self, precise: bool) -> Total[Summary]:
+        if self.joint:
+            joint, at = self.joint
+            return joint._of_target(joint.own_sums(precise), at)
+        on_small: Callable[[Block], Any] = summarise_high
+        in_place: Callable[[Block], Any] = summarise_high if precise else summarise_fast
+        if self.design.folds:
+            on_small, in_place = (partial(summarise_folds, f) for f in (on_small, in_place))
+        total = self.add_up(Reducer(on_small, in_place, copies_nothing=True))
+        summary = total.value
+        if summary and self.design.folds:
+            self._stack = summary
+            require_few_folds(len(summary.summaries))
+            summary = reduce(add, summary.summaries.values())
+        return Total(summary and summary.normalised(), total.tally, total.notes)
+
+    def _of_target(self, total: Total[Summary], at: int) -> Total[Summary]:
+        if total.value is None:
+            return total
+        shared = total.value.dense - len(self.design.targets)
+        return replace(total, value=total.value.of_dense(np.append(np.arange(shared), shared + at)))

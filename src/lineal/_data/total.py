@@ -1,0 +1,53 @@
+"""What a pass adds up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from operator import add
+from typing import Any, Generic, TypeVar
+
+from lineal._design.block import Block
+from lineal._design.tally import Tally
+from lineal._engines.threads import reduce_pairwise
+from lineal._sources.batch import joined_notes
+from lineal._sources.text.totals import Ending
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Total(Generic[T]):
+    """What some rows add up to. `value` is None while no row was usable."""
+
+    value: T | None = None
+    tally: Tally = field(default_factory=Tally)
+    notes: tuple[str, ...] = ()
+    endings: Mapping[str, Ending] = field(default_factory=dict)
+
+    def __add__(self, later: Total[T]) -> Total[T]:
+        values: list[Any] = [value for value in (self.value, later.value) if value is not None]
+        endings = {**self.endings, **later.endings}
+        for file in self.endings.keys() & later.endings.keys():
+            endings[file] = self.endings[file] + later.endings[file]
+        notes = joined_notes(self.notes, later.notes)
+        return Total(reduce_pairwise(values, add), self.tally + later.tally, notes, endings)
+
+    def judged(self) -> Total[T]:
+        """Once every row is in: with a note for each file that may end in totals."""
+        if not self.endings:
+            return self
+        findings = (note for file, ending in self.endings.items() for note in ending.judge(file))
+        return replace(self, notes=(*self.notes, *findings), endings={})
+
+
+@dataclass(frozen=True)
+class Reducer(Generic[T]):
+    """Functions from a block to something that adds up. They give None on NaN or infinity."""
+
+    # For blocks of a few megabytes, which it may copy.
+    on_small: Callable[[Block], T | None]
+    # Tried first, on a batch of any size: clean data is then read once and never copied.
+    in_place: Callable[[Block], T | None] | None = None
+    # Whether `in_place` makes nothing as long as its block, which may then be a whole part.
+    copies_nothing: bool = False

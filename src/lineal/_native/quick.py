@@ -1,0 +1,45 @@
+"""Least squares from small double-double sums, with the norms that bound its error."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._native.doubledouble import DD, Floats
+from lineal._native.library import address, core, floats, plain, run
+
+
+class Quick(NamedTuple):
+    """The intercept comes first. All is in the units of the sums."""
+
+    estimates: Floats
+    deviations: Floats
+    vif: Floats
+    residual: float
+    explained: float
+    # The largest slope times its column's spread, and the most that a unit of error moves one.
+    effect: float
+    reach: float
+    # The root of the largest relative error of a variance.
+    variance_error: float
+    # The error of the sums along the first solution; with float64's rounding; along the step.
+    stored: float
+    rounded: float
+    stepped: float
+    # The largest share that the sums have in a column's error.
+    stored_share: float
+
+
+def quick_solution(sums: DD, error: Floats, offset: Floats) -> Quick | None:
+    """For the ones, the terms and a target. None unless the sums are positive definite."""
+    size, hi, lo, error = len(offset), plain(sums.hi), plain(sums.lo), plain(error)
+    out = np.zeros(3 * size + 9)
+    given = (
+        floats(hi, size, size),
+        floats(lo, size, size),
+        floats(error, size),
+        floats(offset, size),
+    )
+    if size < 2 or not run(core().solve_quickly, (*given, size, address(out)), 1, 1):
+        return None
+    vectors = out[: size - 1], out[size : 2 * size - 1], out[2 * size : 3 * size - 1]
+    return Quick(*vectors, *out[3 * size :].tolist())

@@ -1,0 +1,73 @@
+"""The centring and scaling under which a descent sees the columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._data.moments import Moments
+from lineal._data.resident import Roles
+from lineal._design.objective import Objective
+from lineal._native.doubledouble import Floats
+
+# No standardised value, squared, exceeds this or the number of dense columns.
+_LARGEST_SQUARE = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """y − centre[-1] ≈ Σ θⱼ·(xⱼ − centre[j])·scale[j], with the penalty Σ penalty[j]·θⱼ²/2."""
+
+    centre: Floats
+    scale: Floats
+    penalty: Floats
+
+    @staticmethod
+    def raw(moments: Moments, roles: Roles, objective: Objective) -> Coordinates:
+        strength = np.where(roles.is_free, objective.ridge, 0.0)
+        if objective.standardize:
+            strength = strength * np.where(roles.is_numeric, moments.variance[:-1], 1.0)
+        strength[0] = 0.0
+        return Coordinates(np.zeros(len(moments.mean)), roles.is_free.astype(float), strength)
+
+    @staticmethod
+    def standard(moments: Moments, roles: Roles, objective: Objective) -> Coordinates:
+        dense, centre = slice(1, roles.dense + 1), np.zeros(len(moments.mean))
+        if roles.is_free[0]:
+            centre[dense], centre[-1] = moments.mean[dense], moments.mean[-1]
+        away = (moments.mean - centre)[:-1] ** 2
+        peak = moments.peak[:-1].copy()
+        peak[dense] += moments.peak[0] * away[dense]
+        # At unit variance, a rare dummy or an outlier would be huge and force a tiny step.
+        floor = peak * (moments.rows / moments.weight) / max(_LARGEST_SQUARE, roles.dense)
+        strength = Coordinates.raw(moments, roles, objective).penalty
+        square = np.maximum(moments.variance[:-1] + away, floor)
+        moves = roles.is_free & (square > 0)
+        scale = np.divide(1.0, np.sqrt(square + strength), np.zeros(len(square)), where=moves)
+        return Coordinates(centre, scale, strength * scale**2)
+
+    @staticmethod
+    def unit_diagonal(
+        moments: Moments, roles: Roles, objective: Objective, dense: int
+    ) -> Coordinates:
+        """For a Hessian with ones on its diagonal, once the intercept is eliminated."""
+        centre, mean, square = np.zeros(len(moments.mean)), moments.mean[:-1], moments.variance[:-1]
+        if roles.is_free[0]:
+            centre[1 : dense + 1], centre[-1] = mean[1 : dense + 1], moments.mean[-1]
+        square = square + mean**2 * (not roles.is_free[0])
+        square[0] = 1.0
+        strength = Coordinates.raw(moments, roles, objective).penalty
+        moves = roles.is_free & (square > 0)
+        scale = np.divide(1.0, np.sqrt(square + strength), np.zeros(len(square)), where=moves)
+        return Coordinates(centre, scale, strength * scale**2)
+
+    def to_theta(self, beta: Floats) -> Floats:
+        shifted = beta.copy()
+        shifted[0] += beta @ self.centre[:-1] - self.centre[-1]
+        return np.divide(shifted, self.scale, np.zeros(len(beta)), where=self.scale > 0)
+
+    def to_beta(self, theta: Floats) -> Floats:
+        beta = theta * self.scale
+        beta[0] += self.centre[-1] - beta @ self.centre[:-1]
+        return beta

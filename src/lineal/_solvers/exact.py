@@ -1,0 +1,122 @@
+"""The normal equations, climbing to more precision only as far as the data demands."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from lineal._data.data import Data
+from lineal._design.coding import Coding
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads_for
+from lineal._errors import InputError, require_choice
+from lineal._fitted import Evidence, Fitted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.cautions import about_solution
+from lineal._solvers.ladder import climb
+from lineal._solvers.products import Products
+from lineal._solvers.quick import solve_quickly
+from lineal._solvers.solver import Cost, Shape, Solver
+from lineal._solvers.validation import validate
+from lineal._solvers.work import Work
+from lineal._summary.covariance import Covariance
+from lineal._summary.solution import Solution, solution_of
+from lineal._summary.summary import Summary
+from lineal._summary.system import Selection, system_of
+from lineal._text import quoted_listing
+
+_EVIDENCE = Evidence("exact solver")
+
+
+@dataclass(frozen=True)
+class Exact(Solver):
+    """The exact solver: the normal equations, in O(nm² + m³) time and O(m²) memory.
+
+    Args:
+        precision: "auto" works in float64 where that gives at least 10 digits. "high" always
+            accumulates in double-double.
+    """
+
+    precision: Literal["auto", "high"] = "auto"
+
+    name = "exact"
+    title = "the exact solver"
+    summarises = updates = True
+    path_length = 100
+
+    def __post_init__(self) -> None:
+        require_choice("precision", self.precision, ("auto", "high"))
+
+    def cost(self, objective: Objective, shape: Shape) -> Cost:
+        n, m, dense, entries = shape.rows, float(shape.terms), shape.dense + 2.0, shape.entries
+        pairs = n * entries * (entries / 2 + (dense if shape.is_coded else 2.5))
+        sums = Work(
+            0.9 * n * dense**2, 8 * n * dense * 1.6, 12 * pairs if shape.is_coded else 2 * pairs
+        )
+        if entries and not shape.is_coded:
+            as_dense = Work(n * m**2, 8 * n * m * 12)
+            sums = (
+                as_dense
+                if 100 * entries**2 > m * (m + 100)
+                else sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
+            )
+        factoring = Work(2.4 * m**3, 900 * m**2 + 1900 * dense**2, 1.5e6 + 1e4 * m)
+        work = shape.reading + sums.times(10 if shape.is_precise else 1) + factoring
+        work += Work(16 * m**3, 400 * m**2).times(shape.folds)
+        memory = 8 * m**2 * (8 + 4 * shape.folds)
+        return Cost("O(nm² + m³)", n * dense**2 + 2 * pairs + m**3 / 3, memory, work)
+
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        is_high = self.precision == "high"
+        for precise in (False, True) if data.suits_float64 and not is_high else (True,):
+            summary, coding = data.summary(precise)
+            if not is_high and (solution := solve_quickly(summary, coding, objective)):
+                return self.model_of(coding, objective, summary, solution)
+            with blas_threads_for(summary.size, data.engine.threads):
+                settled, curve, warnings = validate(self, data, objective)
+            system = system_of(summary, Selection.of(summary, coding), settled)
+            attempt = climb(data, system, precise, is_high)
+            if attempt.is_good:
+                break
+        summary = replace(summary, probes=attempt.cholesky.system.summary.probes)
+        solution = solution_of(attempt.cholesky, attempt.accuracy)
+        fitted = self.model_of(coding, settled, summary, solution)
+        _require_representable(fitted, solution)
+        warnings = [*about_solution(fitted, attempt, data), *warnings]
+        if data.earlier and attempt.cholesky.doubtful:
+            unsure = replace(solution, digits=0.0, summary_digits=0.0)
+            fitted = self.model_of(coding, settled, summary, unsure)
+        return replace(fitted, curve=curve, warnings=tuple(warnings))
+
+    def model_of(
+        self, coding: Coding, objective: Objective, summary: Summary, solution: Solution
+    ) -> Fitted:
+        """With classical errors, unless a penalty biases the slopes."""
+        covariance = None
+        if objective.is_least_squares:
+            covariance = Covariance("classical", solution, coding.observations)
+        shared = coding, objective, self, solution.estimates, _EVIDENCE, summary.keys
+        return Fitted(*shared, summary, solution, covariance)
+
+    def sample(self, data: Data) -> Products:
+        return Products.of(*data.summary(precise=not data.suits_float64), data.fold_summaries)
+
+    def path(
+        self, sample: Products, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Floats, bool]]:
+        yield sample.points(strengths.clip(1e-300), objective.standardize), True
+
+
+def _require_representable(fitted: Fitted, solution: Solution) -> None:
+    if math.isinf(fitted.tally.weight):
+        raise InputError("The sum of the weights lies beyond the range of float64. Rescale them.")
+    sizes = [solution.residual_norm, solution.explained_norm]
+    names = np.array(fitted.coefficient_names, dtype=object)
+    beyond = list(names[~np.isfinite(solution.estimates + solution.unit_errors)])
+    if beyond or not np.isfinite(sizes).all():
+        raise InputError(
+            f"The results for {quoted_listing(beyond or [fitted.design.target.name])} lie beyond "
+            "the range of float64. Rescale the data."
+        )

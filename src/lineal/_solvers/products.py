@@ -1,0 +1,159 @@
+"""The cross-products of some rows, and the ridge fits of many strengths from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lineal._design.coding import Coding
+from lineal._errors import InputError
+from lineal._machine import require_room_for
+from lineal._native.doubledouble import (
+    DD,
+    UNIT,
+    Floats,
+    Integers,
+    Mask,
+    Reals,
+    exponent_of,
+    rounded,
+)
+from lineal._summary.stack import sums_of_others
+from lineal._summary.summary import Summary
+from lineal._summary.system import Selection
+
+# One eigendecomposition serves strengths within the root of this factor of its own.
+_SPAN = 1e8
+_PRECISE_COLUMNS = 600
+
+
+@dataclass(frozen=True)
+class Products:
+    """A `Sample`. Points run over its columns, and are the vectors that give the residuals."""
+
+    # Of the ones, the slopes that some row has, and the target, as `whole` shifts and scales them.
+    matrix: Reals
+    whole: Summary
+    columns: Integers
+    selection: Selection
+    present: Mask
+    folds: Sequence[Summary]
+
+    @staticmethod
+    def of(whole: Summary, coding: Coding, folds: Sequence[Summary]) -> Products:
+        whole = whole if coding.design.intercept else whole.uncentred()
+        selection = Selection.of(whole, coding)
+        require_room_for(
+            len(selection.predictors), f" in each of {len(folds):,} folds", 8 + 2 * len(folds)
+        )
+        present = (selection.predictors >= 0) & (whole.diagonal[selection.predictors] > 0)
+        columns = np.concatenate([[0], selection.predictors[present], selection.responses])
+        matrix = whole.matrix(columns, columns, len(columns) <= _PRECISE_COLUMNS)
+        return Products(matrix, whole, columns, selection, present, folds)
+
+    @property
+    def weight(self) -> float:
+        return float(rounded(self.matrix)[0, 0])
+
+    @property
+    def units(self) -> Floats:
+        """Of the slopes, then the targets: a column here is the data's times its unit."""
+        return np.asarray(
+            np.ldexp(1.0, self.whole.exponent[0] - self.whole.exponent[self.columns[1:]])
+        )
+
+    def variances(self, standardize: bool) -> Floats:
+        variance = _centred(rounded(self.matrix)).diagonal()[:-1] / self.weight
+        return np.where(
+            self._by_variance(standardize), variance > 0, variance / self.units[:-1] ** 2
+        )
+
+    def by_fold(self) -> list[tuple[Products, Products]]:
+        columns, is_precise = self.columns, isinstance(self.matrix, DD)
+        own = [fold.aligned(self.whole).matrix(columns, columns, is_precise) for fold in self.folds]
+        pairs = zip(sums_of_others(own), own, strict=True)
+        return [(replace(self, matrix=a), replace(self, matrix=b)) for a, b in pairs]
+
+    def errors(self, points: Floats) -> Floats:
+        squares = (DD.of(self.matrix @ points) * points).sum().hi.clip(0) / self.weight
+        exponent = self.whole.exponent
+        return np.asarray(np.ldexp(squares, 2 * int(exponent[self.columns[-1]] - exponent[0])))
+
+    def estimates(self, points: Floats) -> Floats:
+        units, shift = self.units, self.whole.shift
+        slopes = np.zeros((len(self.present), points.shape[1]))
+        slopes[self.present] = -points[1:-1] * (units[:-1] / units[-1])[:, None]
+        return np.vstack([shift[-1] - shift[1:-1] @ slopes - points[0] / units[-1], slopes])
+
+    def points(self, strengths: Floats, standardize: bool) -> Floats:
+        centred, products = self.about_intercept()
+        # A slope's penalty is W·ridge·(β·unit)², or else it goes by the column's variance.
+        by_unit = self.weight * self.units[:-1] ** 2
+        amounts = np.where(self._by_variance(standardize), centred.diagonal()[:-1], by_unit)
+        points = np.zeros((len(self.columns), len(strengths)))
+        points[-1] = 1.0
+        for served, basis, divisors in ridge_inverses(products[:-1, :-1], amounts, strengths):
+            points[1:-1, served] = -basis @ ((products[-1, :-1] @ basis)[:, None] / divisors)
+        points[0] = -self.means @ points[1:]
+        return points
+
+    @property
+    def means(self) -> Floats:
+        """What the intercept takes out of each column."""
+        return np.asarray(rounded(self.matrix)[0, 1:] / self.weight * self.selection.intercept)
+
+    def about_intercept(self) -> tuple[Floats, Floats]:
+        """The cross-products about the means, and those that are left after any intercept."""
+        centred = _centred(self.matrix)
+        return centred, centred if self.selection.intercept else rounded(self.matrix)[1:, 1:]
+
+    def _by_variance(self, standardize: bool) -> Mask:
+        return self.selection.is_numeric[self.present] & standardize
+
+
+def _centred(matrix: Reals) -> Floats:
+    """The cross-products about the means, without the column of ones."""
+    means = matrix[:1, 1:] / matrix[:1, :1]
+    centred = rounded(matrix[1:, 1:] - matrix[1:, :1] * means)
+    # A column that is constant on these rows leaves only rounding.
+    noise = 1e-28 if isinstance(matrix, DD) else 1e-14
+    varies = centred.diagonal() > noise * rounded(matrix).diagonal()[1:]
+    return np.asarray(centred * varies * varies[:, None])
+
+
+def ridge_inverses(
+    products: Floats, amounts: Floats, path: Floats
+) -> Iterator[tuple[Mask, Floats, Floats]]:
+    """(A + λP)⁻¹ = B·D⁻¹·Bᵀ: some of the strengths λ, their B, and a column of D for each.
+
+    With A + λ₀P = LLᵀ and L⁻¹λ₀P·L⁻ᵀ = QΜQᵀ, B is L⁻ᵀQ and D is I + (λ/λ₀ − 1)·Μ. The
+    eigenvalues of A itself would lose the small columns beside the large ones.
+    """
+    groups = np.floor((np.log(path) - np.log(path.min())) / math.log(_SPAN))
+    for group in np.unique(groups) if len(amounts) else ():
+        strengths = path[groups == group]
+        middle = math.sqrt(strengths.min()) * math.sqrt(strengths.max())
+        scale = np.ldexp(1.0, -exponent_of(products.diagonal() + middle * amounts) // 2)
+        penalty = middle * amounts * scale**2
+        inverse = np.linalg.inv(_cholesky(products * scale * scale[:, None] + np.diag(penalty)))
+        root = inverse * np.sqrt(penalty)
+        shares, vectors = np.linalg.eigh(root @ root.T)
+        divisors = 1 + shares.clip(0, 1)[:, None] * (strengths / middle - 1)
+        yield groups == group, inverse.T @ vectors * scale[:, None], divisors
+
+
+def _cholesky(matrix: Floats) -> Floats:
+    """Dependent columns under a weak penalty get the least more of it that rounding needs."""
+    jitter = 8 * UNIT
+    while True:
+        try:
+            return np.asarray(np.linalg.cholesky(matrix + jitter * np.eye(len(matrix))), float)
+        except np.linalg.LinAlgError:
+            if jitter > 1:
+                raise InputError(
+                    "The squares of the data lie beyond float64. Rescale it."
+                ) from None
+            jitter *= 16

@@ -1,0 +1,123 @@
+"""What a solver offers: what it refuses, what it costs, and a model.
+
+The constants of the costs are fitted to `make bench SUITES=planner`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+from lineal._data.data import Data
+from lineal._design.objective import Objective
+from lineal._errors import OptionError
+from lineal._fitted import Fitted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.work import Work
+
+# Up to this many terms, the normal equations are always the choice.
+EXACT_TERMS = 1000
+_NO_WORK = Work()
+
+
+class Shape(NamedTuple):
+    """All that is known of a fit before it starts, but its objective."""
+
+    rows: float = 1
+    terms: int = 0
+    # The columns that are stored densely, and the other values in a row.
+    dense: int = 0
+    entries: float = 0.0
+    # Whether the other values are levels of categories, not those of a sparse matrix.
+    is_coded: bool = False
+    is_table: bool = False
+    # One reading of a file.
+    reading: Work = _NO_WORK
+    folds: int = 0
+    is_precise: bool = False
+    # Whether the rows lie with workers, so that no one of them sees them all.
+    is_distributed: bool = False
+    has_client: bool = False
+    has_held_out: bool = False
+    # Standard errors: "wanted", "none", or "auto" for classical ones where they come cheap.
+    errors: str = "auto"
+
+    @property
+    def nonzeros(self) -> float:
+        return self.rows * (self.dense + self.entries)
+
+
+@dataclass(frozen=True)
+class Cost:
+    complexity: str
+    operations: float
+    memory: float
+    once: Work
+    each_pass: Work | None = None
+    passes: int = 1
+
+    @property
+    def work(self) -> Work:
+        return self.once + (self.each_pass or _NO_WORK).times(self.passes)
+
+
+class Sample(Protocol):
+    """Some rows in the form that a solver's path reads. `points` have a column for each fit."""
+
+    @property
+    def weight(self) -> float: ...
+
+    def variances(self, standardize: bool) -> Floats:
+        """Of the penalised columns, in the units that the penalty takes."""
+
+    def by_fold(self) -> Sequence[tuple[Self, Self]]:
+        """For each fold: all the other rows, and its own."""
+
+    def errors(self, points: Floats) -> Floats:
+        """The mean squared error of each fit."""
+
+    def estimates(self, points: Floats) -> Floats:
+        """The intercept, or 0, and the slopes of each fit, for a design without categories."""
+
+
+class Solver(ABC):
+    # In options and results; in a sentence; and for one entry of a history.
+    name: ClassVar[str]
+    title: ClassVar[str]
+    step: ClassVar[str] = "Iteration"
+    # Whether it ends at the best loss, as one that "auto" picks must.
+    reaches_optimum: ClassVar[bool] = True
+    # Whether its memory is that of a summary, which levels found on the way may make too much.
+    summarises: ClassVar[bool] = False
+    # Whether it takes up `Data.earlier`.
+    updates: ClassVar[bool] = False
+    # The strengths that cross-validation tries by default.
+    path_length: ClassVar[int] = 30
+
+    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+        """Why it cannot do this fit, if it cannot."""
+        if shape.has_held_out:
+            return "validation goes with the SGD solver, which stops early on it."
+        if shape.errors == "wanted" and not self.summarises:
+            return f"{self.title} gives no standard errors: se and cluster need the exact solver."
+        return None
+
+    @abstractmethod
+    def cost(self, objective: Objective, shape: Shape) -> Cost: ...
+
+    @abstractmethod
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        """With the solver's own warnings. Those about the rows are the caller's to add."""
+
+    def within(self, passes: int) -> Self | None:
+        """Itself, giving up after that many passes; None if that would never happen."""
+        return None
+
+    def sample(self, data: Data) -> Sample:
+        raise OptionError(f"{self.title} does not cross-validate.")
+
+    def path(
+        self, sample: Any, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Floats, bool]]:
+        """The points for falling strengths, some at a time, and whether those converged."""
+        raise OptionError(f"{self.title} does not cross-validate.")
