@@ -1,6 +1,7 @@
 """What is asked of a model holds whichever way it was fitted or is used."""
 
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -78,3 +79,14 @@ def test_products_of_polynomials_keep_their_names():
     )
     np.testing.assert_allclose(model.coef, [0, 0, 3, 0], atol=1e-12)
     assert [part[-1] for part in model.terms[2].split(":")] == ["1", "2"]
+
+
+def test_a_merge_keeps_the_strictest_settings(tmp_path):
+    lax = lineal.fit(BIRDS, formula=FORMULA, se="none")
+    strict = lineal.fit(
+        BIRDS, formula=FORMULA, se="none", missing="error", solver=lineal.Exact("high")
+    )
+    lineal.merge([lax, strict]).save(tmp_path / "m.json")
+    saved = json.loads((tmp_path / "m.json").read_bytes())
+    assert (saved["precision"], saved["design"]["missing"]) == ("high", "error")
+    assert (saved["se"], saved["version"]) == ("none", 2)

@@ -242,3 +242,18 @@ def test_in_a_pipeline_a_search_a_clone_and_a_pickle(kind):
 def test_lineal_alone_does_not_import_scikit_learn():
     code = "import sys, lineal; assert not {'sklearn', 'matplotlib', 'jinja2'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_a_constant_target_and_a_tiny_column(cv):
+    data = np.column_stack([X, X[:, 0] ** 2 * 1e-160]), np.column_stack([Y[:, 0], np.ones(90)])
+    ours, theirs = (kind(ALPHAS, cv=cv).fit(*data) for kind in (RidgeCV, linear_model.RidgeCV))
+    assert ours.alpha_ == theirs.alpha_
+    close(ours.coef_, theirs.coef_, atol=1e-9)
+
+
+def test_only_the_estimator_refuses_missing_values():
+    holed = np.where(np.arange(90)[:, None] == 3, np.nan, X)
+    with pytest.raises(lineal.InputError, match="contains NaN"):
+        RidgeCV(cv=3).fit(holed, Y)
+    assert Ridge().fit(X, Y[:, 0]).model_.update(holed, Y[:, 0]).to_dict()["n"] == 179

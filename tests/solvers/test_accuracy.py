@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rational
 from rational import digits, slope_digits
-from support import column, conditioned, in_batches
+from support import column, conditioned, in_batches, warned
 
 import lineal
 from lineal._solvers import exact, ladder
@@ -205,3 +205,10 @@ def test_more_columns_than_the_narrow_kernel_takes(kappa, order, path):
     X = np.array((conditioned(rng, 700, 29, kappa) * 2**20).round() + 12345, order=order)
     y, weights = X @ rng.normal(size=29) + rng.normal(size=700), rng.integers(1, 9, 700)
     assert_promises_kept(lineal.fit(X, y, weights=weights), rational.solve(X, y, weights))
+
+
+def test_the_short_way_leaves_what_needs_a_warning_to_the_long_one():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    close = np.column_stack([x, x + z / 11])
+    assert "Nearly collinear" in warned(lineal.fit(close, close @ [9, -9] + noise))
+    assert "Aliased" in warned(lineal.fit(2.0**52 + np.round(8 * x), x + noise))

@@ -115,3 +115,10 @@ def test_pure_noise_warns_of_the_edge():
 def test_refusals(options, message):
     with pytest.raises(lineal.InputError, match=message):
         lineal.fit(*problem()[:2], **options)
+
+
+def test_folds_that_did_not_converge_are_pointed_out():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 8)).cumsum(axis=1)
+    model = lineal.fit(X, X.sum(axis=1), ridge=[1e-3], solver=lineal.CG(max_iterations=2))
+    assert "did not converge on some folds" in " ".join(model.to_dict()["warnings"])

@@ -235,3 +235,8 @@ def test_missing_values_in_a_large_matrix(rng):
     truth = sm.OLS(y[keep], sm.add_constant(X[keep])).fit()
     np.testing.assert_allclose(column(model, "estimate"), truth.params, rtol=1e-9)
     assert (model.to_dict()["n"], model.to_dict()["n_missing"]) == (299_997, 3)
+
+
+def test_under_ridge_a_column_of_zeros_has_the_slope_zero(rng, path):
+    X = np.column_stack([rng.normal(size=N), np.zeros(N)])
+    assert lineal.fit(X, rng.normal(size=N), ridge=1).to_dict()["coefficients"][2]["estimate"] == 0

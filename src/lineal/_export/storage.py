@@ -16,7 +16,7 @@ from lineal._design.design import Design, Factor
 from lineal._design.objective import Objective
 from lineal._design.syntax import names_in, parse_expression, spell
 from lineal._design.tally import Tally
-from lineal._errors import InputError
+from lineal._errors import InputError, LinealError
 from lineal._fitted import Curve, Epoch, Fitted
 from lineal._native.doubledouble import DD
 from lineal._output import local_path, replacing
@@ -55,8 +55,10 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
             "robust": _robust_to_json(fitted.covariance),
             "summary": _summary_to_json(fitted.summary),
         }
+    elif (key := type(fitted.state).__name__.lower()) in _READERS:
+        body[key] = _plain(fitted.state)
     else:
-        body[type(fitted.state).__name__.lower()] = _plain(fitted.state)
+        raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
     body |= {"trials": fitted.trials} if fitted.trials else {}
     # A model takes the oldest version that holds it, which more releases can open.
     version = 2 if "missing" in body["design"] else 1

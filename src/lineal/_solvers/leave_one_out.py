@@ -35,8 +35,8 @@ def _by_columns(data: Data, alphas: Floats) -> Iterator[Floats]:
     sums, count = Exact().sample(data), len(data.design.targets)
     products, units, shift = sums.about_intercept()[1], sums.units, sums.whole.shift
     weight, intercept = data.reading.tally.weight, data.design.intercept
-    amounts = sums.weight / weight * units[:-count] ** 2
-    inverses = list(ridge_inverses(products[:-count, :-count], amounts, alphas))
+    roots = np.sqrt(sums.weight / weight) * units[:-count]
+    inverses = list(ridge_inverses(products[:-count, :-count], roots, alphas))
 
     def errors_of(block: Block, rows: slice) -> Floats:
         values = block.dense(rows, shift)[sums.columns[1:]].T * units - sums.means

@@ -61,9 +61,9 @@ class Products:
     @property
     def units(self) -> Floats:
         """Of the slopes, then the targets: a column here is the data's times its unit."""
-        return np.asarray(
-            np.ldexp(1.0, self.whole.exponent[0] - self.whole.exponent[self.columns[1:]])
-        )
+        whole, columns = self.whole, self.columns[1:]
+        powers = whole.exponent[0] - whole.exponent[columns]
+        return np.asarray(np.ldexp(1.0, np.where(whole.diagonal[columns] > 0, powers, 0)))
 
     def variances(self, standardize: bool) -> Floats:
         variance = _centred(rounded(self.matrix)).diagonal()[:-1] / self.weight
@@ -91,11 +91,11 @@ class Products:
     def points(self, strengths: Floats, standardize: bool) -> Floats:
         centred, products = self.about_intercept()
         # A slope's penalty is W·ridge·(β·unit)², or else it goes by the column's variance.
-        by_unit = self.weight * self.units[:-1] ** 2
-        amounts = np.where(self._by_variance(standardize), centred.diagonal()[:-1], by_unit)
+        by_unit, by_variance = math.sqrt(self.weight) * self.units, np.sqrt(centred.diagonal())
+        roots = np.where(self._by_variance(standardize), by_variance[:-1], by_unit[:-1])
         points = np.zeros((len(self.columns), len(strengths)))
         points[-1] = 1.0
-        for served, basis, divisors in ridge_inverses(products[:-1, :-1], amounts, strengths):
+        for served, basis, divisors in ridge_inverses(products[:-1, :-1], roots, strengths):
             points[1:-1, served] = -basis @ ((products[-1, :-1] @ basis)[:, None] / divisors)
         points[0] = -self.means @ points[1:]
         return points
@@ -125,19 +125,22 @@ def _centred(matrix: Reals) -> Floats:
 
 
 def ridge_inverses(
-    products: Floats, amounts: Floats, path: Floats
+    products: Floats, roots: Floats, path: Floats
 ) -> Iterator[tuple[Mask, Floats, Floats]]:
     """(A + λP)⁻¹ = B·D⁻¹·Bᵀ: some of the strengths λ, their B, and a column of D for each.
 
+    `roots` are those of the diagonal P, which itself may overflow.
     With A + λ₀P = LLᵀ and L⁻¹λ₀P·L⁻ᵀ = QΜQᵀ, B is L⁻ᵀQ and D is I + (λ/λ₀ − 1)·Μ. The
     eigenvalues of A itself would lose the small columns beside the large ones.
     """
     groups = np.floor((np.log(path) - np.log(path.min())) / math.log(_SPAN))
-    for group in np.unique(groups) if len(amounts) else ():
+    for group in np.unique(groups) if len(roots) else ():
         strengths = path[groups == group]
         middle = math.sqrt(strengths.min()) * math.sqrt(strengths.max())
-        scale = np.ldexp(1.0, -exponent_of(products.diagonal() + middle * amounts) // 2)
-        penalty = middle * amounts * scale**2
+        # Beyond this, a penalty has long flattened its column.
+        amounts = np.minimum(math.sqrt(middle) * roots, 1e100) ** 2
+        scale = np.ldexp(1.0, -exponent_of(products.diagonal() + amounts) // 2)
+        penalty = amounts * scale**2
         inverse = np.linalg.inv(_cholesky(products * scale * scale[:, None] + np.diag(penalty)))
         root = inverse * np.sqrt(penalty)
         shares, vectors = np.linalg.eigh(root @ root.T)

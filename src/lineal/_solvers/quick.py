@@ -30,7 +30,9 @@ def solve_quickly(summary: Summary, coding: Coding, objective: Objective) -> Sol
         return None
     offset = np.ldexp(summary.shift, powers[0] - exponent)
     found = quick_solution(summary.panel, summary.error, offset)
-    if not found or max(map(abs, offset.tolist())) > _FARTHEST:
+    squares = summary.diagonal.tolist()
+    pairs = zip(offset.tolist(), squares, strict=True)
+    if not found or any(at * at * squares[0] > _FARTHEST**2 * square for at, square in pairs):
         return None
     blur = found.stepped + found.stored * found.stored_share
     digits = digits_of(found.reach * blur + UNIT * found.effect, found.effect)

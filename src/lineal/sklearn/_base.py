@@ -1,12 +1,14 @@
 """What the estimators share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from lineal._design.coding import Coding
 from lineal._errors import OptionError, warn_caller
 from lineal._fitted import Fitted
 from lineal._model import Model
@@ -39,7 +41,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
-        models = list(map(Model, fits))
+        models = [Model(_dropping_missing(fit)) for fit in fits]
         coef, intercept = map(np.array, zip(*map(least_norm, fits), strict=True))
         self.coef_, self.intercept_ = (coef[0], intercept[0]) if is_vector else (coef, intercept)
         if not self.fit_intercept:
@@ -55,6 +57,12 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                     f"lineal's {type(self).__name__} does not support {name}={value!r}, only "
                     f"{' or '.join(map(repr, values))}."
                 )
+
+
+def _dropping_missing(fitted: Fitted) -> Fitted:
+    """Refusing missing values is the estimator's rule, and none of its `model_`."""
+    coding = Coding(replace(fitted.design, missing="drop"), fitted.tally)
+    return replace(fitted, coding=coding)
 
 
 def _warnings(fitted: Fitted) -> Iterator[str]:

@@ -17,7 +17,7 @@ from lineal._native.doubledouble import Floats
 from lineal._solvers.leave_one_out import left_out_errors
 from lineal._solvers.validation import estimates_along
 from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._sample import Sample
+from lineal.sklearn._sample import Sample, require_finite
 
 
 class RidgeCV(Regressor):
@@ -114,6 +114,7 @@ class RidgeCV(Regressor):
     def _split_scores(
         self, sample: Sample, options: FitOptions, alphas: Floats
     ) -> Iterator[list[float]]:
+        require_finite(sample.X)
         y = sample.Y[:, 0] if sample.is_vector else sample.Y
         targets = 0 if sample.Y.shape[1] == 1 else slice(None)
         for train, test in check_cv(self.cv).split(sample.X, y):
