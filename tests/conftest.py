@@ -37,7 +37,8 @@ def small_chunks(monkeypatch):
     cut = chunks.Reader.chunks
 
     def cut_afresh(reader, separator):
-        reader._stream = pa.BufferReader(bytes(reader._waiting) + reader._stream.read())
+        rest = b"" if reader._ended else reader._stream.read()
+        reader._stream = pa.BufferReader(bytes(reader._waiting) + rest)
         reader._waiting, reader._ended = bytearray(), False
         return cut(reader, separator)
 

@@ -1,7 +1,10 @@
 """The cores and memory that this process may use, container limits included."""
 
+import ctypes
 import math
 import os
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,27 +12,49 @@ from pathlib import Path
 from lineal._errors import InputError
 from lineal._text import in_bytes
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @cache
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
+    quotas = [limit for limit in _limits("", "cpu.max") if len(limit) == 2]
+    return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 @cache
 def usable_memory() -> float:
-    limits = [math.inf]
-    with suppress(AttributeError, OSError, ValueError):
+    found = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    limits = [math.inf, *(limit[0] for limit in found)]
+    if sys.platform == "win32":
+        return _windows_memory()
+    import resource
+
+    with suppress(OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+    caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min([*limits, *(cap for cap in caps if cap > 0)])
+
+
+def _windows_memory() -> float:
+    """The second word of MEMORYSTATUSEX, whose first begins with its own length."""
+    status = (ctypes.c_uint64 * 8)(64)
+    kernel = vars(ctypes)["windll"].kernel32
+    return float(status[1]) if kernel.GlobalMemoryStatusEx(status) else math.inf
+
+
+def _limits(controller: str, name: str) -> Iterator[list[int]]:
+    """The numbers in that file of this process's control group, and of each group above it."""
+    groups = [Path("/")]
+    with suppress(OSError, ValueError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controller in controllers.split(","):
+                groups = [Path(group), *Path(group).parents]
+    for own in groups:
         with suppress(OSError, ValueError):
-            limits.append(int((_CGROUP / name).read_text()))
-    return min(limits)
+            text = (_CGROUP / controller / own.relative_to("/") / name).read_text()
+            yield list(map(int, text.split()))
 
 
 def require_room_for(terms: int, cause: str, matrices: int) -> None:

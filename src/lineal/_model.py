@@ -16,7 +16,8 @@ from lineal._fitted import Fitted
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
-from lineal._sources.inputs import as_scan, is_dask
+from lineal._sources.inputs import as_scan
+from lineal._sources.labels import is_dask
 
 Unseen = Literal["blank", "average", "error"]
 Dialect = Literal["duckdb", "postgres", "sqlite"]

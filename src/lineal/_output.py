@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -61,3 +62,40 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             _drafts.discard(draft)
     except OSError as error:
         raise LinealError(f"Cannot write {printable(str(path))}: {reason(error)}.") from error
+
+
+def say(label: str, message: str) -> None:
+    """A line on standard error. That no one listens there is no reason to lose a result."""
+    try:
+        print(f"{label}: {printable(message)}", file=sys.stderr, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+@contextmanager
+def rewriting(output: str | None, inputs: Sequence[str]) -> Iterator[None]:
+    """While an output that is also an input is made anew, no other command may do the same."""
+    target = local_path(output or "")
+    known = (path for path in map(local_path, inputs) if path.exists())
+    if not target.is_file() or not any(map(target.samefile, known)):
+        yield
+        return
+    busy = LinealError(f"Another command is rewriting {printable(str(output))}. Run this after it.")
+    with ExitStack() as held:
+        try:
+            if sys.platform == "win32":
+                # There an open file cannot be replaced, so the lock is a file of its own.
+                flags = os.O_CREAT | os.O_EXCL | os.O_TEMPORARY
+                held.callback(os.close, os.open(f"{target.resolve()}.lock", flags))
+            else:
+                import fcntl
+
+                stream = held.enter_context(target.open("rb"))
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not os.path.samestat(os.fstat(stream.fileno()), target.stat()):
+                    raise busy
+        except (BlockingIOError, FileExistsError):
+            raise busy from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield

@@ -49,8 +49,10 @@ def test_blank_rows_take_no_turn_within_a_part():
     assert folds([0, 1, 1, 0], [0, 0, 1, 0]) == folds([0] * 5)
 
 
-def test_rows_added_to_a_refined_model_are_summed_precisely():
+def test_rows_added_to_a_refined_model_are_summed_precisely(monkeypatch):
     X = RNG.normal(size=(200_000, 3))
     y = X[:, 0] + 1e-8 * RNG.normal(size=len(X))
-    model = lineal.fit(X[:100_000], y[:100_000]).update(X[100_000:], y[100_000:])
+    model = lineal.fit(X[:100_000], y[:100_000])
+    monkeypatch.delattr("lineal._data.data.summarise_fast")
+    model = model.update(X[100_000:], y[100_000:])
     np.testing.assert_allclose(column(model, "stderr"), rational.solve(X, y).stderr, rtol=1e-6)

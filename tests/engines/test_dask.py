@@ -233,3 +233,53 @@ def test_a_reordered_series_is_refused_beside_a_dask_frame():
     for target in (shuffled, dd.from_pandas(shuffled, 3, sort=False)):
         with pytest.raises(lineal.InputError, match="different orders"):
             lineal.fit(lazy, target)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_x_and_y_of_one_merge_stay_together(on_cluster, client):
+    rows = pd.DataFrame({"key": np.arange(3000), "x": np.sin(np.arange(3000))})
+    rows["y"] = 2 * rows.x + np.cos(rows.key * 7) / 100
+    joined = dd.from_pandas(rows[["key", "x"]], 4).merge(
+        dd.from_pandas(rows[["key", "y"]], 5), on="key"
+    )
+    options = {"client": client if on_cluster else None, "se": "hc1"}
+    for target, weights in (
+        (joined.y, None),
+        (joined[["y"]], None),
+        (joined.y + 1, joined.x * 0 + 1),
+    ):
+        model = lineal.fit(joined[["x"]], target, weights=weights, **options)
+        assert model.coef == pytest.approx(np.polyfit(rows.x, rows.y, 1)[:1], rel=1e-10)
+        assert not warned(model)
+
+
+def test_rows_whose_order_a_shuffle_leaves_to_chance():
+    shuffled = dd.from_pandas(FRAME[["x", "y", "firm"]], 4).shuffle("firm")
+    for data, target in (
+        (shuffled[["x"]], FRAME.y.values),
+        (shuffled[["x"]].values, shuffled.y.values),
+    ):
+        assert "order to chance" in warned(lineal.fit(data, target))
+    together = shuffled[["x", "y"]].values
+    assert "chance" not in warned(lineal.fit(together[:, :1], together[:, 1]))
+
+
+def test_labels_that_disagree_between_dask_collections():
+    lazy = dd.from_pandas(FRAME.assign(y=FRAME.y.mask(FRAME.index.isin([9, 99]))), 3)
+    assert "matched by position" in warned(lineal.fit(lazy[["x"]].dropna(), lazy.y.dropna()))
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": [0.1]}], ids=str)
+def test_columns_of_several_parquet_files(options, tmp_path):
+    frame = pd.DataFrame(RNG.normal(size=(1200, 12)), columns=list("abcdefghijky"))
+    dd.from_pandas(frame, 12).to_parquet(tmp_path)
+    lazy, local = dd.read_parquet(tmp_path), lineal.fit(frame[["a", "b"]], frame.y, **options)
+    for target in (lazy.y, frame.y.to_numpy(), dd.read_parquet(tmp_path, columns=["y"]).y):
+        model = lineal.fit(lazy[["a", "b"]], target, **options)
+        assert measures(model) == pytest.approx(measures(local))
+
+
+def test_a_column_of_a_later_file_is_pointed_out_on_a_cluster(client, tmp_path):
+    FRAME[["x", "y"]].to_csv(tmp_path / "a.csv", index=False)
+    FRAME[["x", "y", "w"]].to_csv(tmp_path / "b.csv", index=False)
+    assert 'lack them: "w"' in warned(lineal.fit(tmp_path / "*.csv", "y", client=client))

@@ -1,6 +1,8 @@
 """The choice of a solver, and its refusals."""
 
+import ctypes
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -84,3 +86,41 @@ def test_auto_turns_to_the_exact_solver_where_cg_fails(monkeypatch):
     model = lineal.fit(X, y, se="none")
     assert model.to_dict()["solver"] == "exact"
     np.testing.assert_allclose(model.coef, np.linalg.lstsq(X, y - y.mean())[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), [("0::", "memory.max"), ("4:memory:", "memory.limit_in_bytes")]
+)
+def test_the_limit_of_a_group_above(line, name, container, tmp_path, monkeypatch):
+    root = tmp_path / line.split(":")[1]
+    (root / "job" / "step").mkdir(parents=True)
+    (root / "job" / name).write_text("200000000\n")
+    (root / "job" / "step" / name).write_text("max\n")
+    (tmp_path / "own").write_text(f"{line}/job/step\n")
+    monkeypatch.setattr(_machine, "_OWN_GROUPS", tmp_path / "own")
+    assert _machine.usable_memory() == 2e8
+
+
+def test_memory_on_windows(container, monkeypatch):
+    def fill(status):
+        assert status[0] == ctypes.sizeof(status)
+        status[1] = 10**8
+        return 1
+
+    kernel = SimpleNamespace(kernel32=SimpleNamespace(GlobalMemoryStatusEx=fill))
+    monkeypatch.setattr(ctypes, "windll", kernel, raising=False)
+    monkeypatch.setattr(_machine, "sys", SimpleNamespace(platform="win32"))
+    assert _machine.usable_memory() == 1e8
+
+
+@pytest.mark.parametrize("solver", ["auto", "cg", "sgd"])
+@pytest.mark.parametrize("terms", ["C(a):C(b)", "C(id)", "name"])
+def test_too_many_terms_are_refused_before_they_are_made(terms, solver, monkeypatch):
+    for module in ("_design.design", "_data.levels", "_fit.fit"):
+        monkeypatch.setattr(f"lineal.{module}.MAX_NAMED_TERMS", 15_000)
+    monkeypatch.delattr("lineal._data.rows.Packer.pack")
+    monkeypatch.delattr("lineal._summary.coded._Term")
+    ids = np.arange(20_000)
+    data = {"a": ids % 199, "b": ids % 101, "id": ids, "name": "x" + ids.astype(str), "y": ids}
+    with pytest.raises(lineal.InputError, match="limit of 15,000 terms"):
+        lineal.fit(data, formula=f"y ~ {terms}", solver=solver)

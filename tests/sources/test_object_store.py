@@ -41,6 +41,11 @@ def query():
         for year, rows in FRAME.groupby("year"):
             objects[f"hive/year={year}/0.parquet"] = rows.drop(columns="year").to_parquet()
             objects[f"text/{year}.csv.gz"] = gzip.compress(rows.to_csv(index=False).encode())
+        objects |= {"hive/year=2007_$folder$": b"", "hive_$folder$": b""}
+        objects["hive/_temporary/0.parquet"] = objects["hive/year=2007/0.parquet"]
+        for name in ("old", "new"):
+            objects[f"delta/{name}.parquet"] = FRAME.to_parquet()
+        objects[f"delta/_delta_log/{0:020}.json"] = b'{"add": {"path": "new.parquet"}}'
         for key, body in objects.items():
             store.put_object(Bucket="birds", Key=key, Body=body)
         yield f"?region=us-east-1&scheme=http&endpoint_override={address}"
@@ -48,11 +53,26 @@ def query():
 
 
 @pytest.mark.parametrize(
-    "key", ["all.csv", "é [1].csv", "hive", "hive/", "text/*.csv.gz", "**/200[789].csv.gz"]
+    "key",
+    [
+        "all.csv",
+        "é [1].csv",
+        "hive",
+        "hive/",
+        "hive*",
+        "hive/*/*",
+        "delta",
+        "text/*.csv.gz",
+        "**/200[789].csv.gz",
+    ],
 )
 def test_files_folders_and_globs(key, query):
     model = lineal.fit(f"s3://birds/{key}{query}", formula=FORMULA)
     np.testing.assert_allclose(column(model, "stderr"), TRUTH.bse, rtol=1e-7)
+
+
+def test_hadoops_scheme(query):
+    assert lineal.fit(f"s3a://birds/hive{query}", formula=FORMULA).to_dict()["n"] == TRUTH.nobs
 
 
 def test_the_shell_with_the_endpoint_in_the_environment(query, tmp_path):

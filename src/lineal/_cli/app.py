@@ -8,11 +8,13 @@ import signal
 import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
 
 from lineal._cli.arguments import build_parser
 from lineal._errors import LinealError, OptionError
-from lineal._output import discard_unfinished
-from lineal._text import printable, reason
+from lineal._output import discard_unfinished, say
+from lineal._text import reason
 
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
@@ -21,12 +23,22 @@ def main() -> None:
     # Searching the libraries' objects for cycles, on import and on exit, costs a tenth of a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    has_output = sys.stdout is not None
+    _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     given = build_parser().parse_args(sys.argv[1:] or ["--help"])
+    if (
+        not has_output
+        and vars(given).get("output") in (None, "-")
+        and not vars(given).get("report")
+    ):
+        _complain("Standard output is closed. Name a file with -o.")
+        sys.exit(1)
     signal.signal(signal.SIGTERM, _stop)
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, _stop)
+    for number in (signal.SIGINT, getattr(signal, "SIGHUP", signal.SIGINT)):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
     # Signals are handled on the main thread, which a long BLAS call or a silent pipe would hold up.
     with ThreadPoolExecutor(1) as pool:
         status = pool.submit(_run, given)
@@ -35,10 +47,18 @@ def main() -> None:
     sys.exit(status.result())
 
 
+def _replace_closed_streams() -> None:
+    """Or the next file to be opened would take a stream's number, and its messages."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+
+
 def _stop(number: int, frame: object) -> None:
     discard_unfinished()
-    if sys.stderr is not None and sys.stderr.isatty():
-        os.write(sys.stderr.fileno(), _SHOW_CURSOR)
+    with suppress(OSError):
+        if sys.stderr.isatty():
+            os.write(sys.stderr.fileno(), _SHOW_CURSOR)
     os._exit(128 + number)
 
 
@@ -64,4 +84,4 @@ def _run(given: Namespace) -> int:
 
 
 def _complain(message: str) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    say("error", message)

@@ -27,7 +27,7 @@ from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.statistics import results
-from lineal._output import replacing
+from lineal._output import replacing, rewriting, say
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
@@ -52,16 +52,18 @@ def fit(given: Namespace) -> None:
 
 
 def update(given: Namespace) -> None:
-    data, fitted = _training_data(given), storage.load(given.model)
-    with _connected(given.scheduler) as client:
-        new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
-        fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
-    _finish(fitted, given, warnings=warnings)
+    with rewriting(given.output, [given.model]):
+        data, fitted = _training_data(given), storage.load(given.model)
+        with _connected(given.scheduler) as client:
+            new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
+            fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
+        _finish(fitted, given, warnings=warnings)
 
 
 def merge(given: Namespace) -> None:
-    models = list(map(storage.load, given.models))
-    _finish(merge_models(models, list(map(printable, given.models))), given)
+    with rewriting(given.output, given.models):
+        models = list(map(storage.load, given.models))
+        _finish(merge_models(models, list(map(printable, given.models))), given)
 
 
 def plan(given: Namespace) -> None:
@@ -239,4 +241,4 @@ def _json(value: dict[str, Any]) -> str:
 
 def _warn(messages: Iterable[str]) -> None:
     for message in messages:
-        print(f"warning: {printable(message)}", file=sys.stderr)
+        say("warning", message)

@@ -112,7 +112,7 @@ class Data(Passes):
             products = partial(probe_products, summary=whole, vectors=vectors)
             in_place = partial(probe_in_place, summary=whole, vectors=vectors)
             reducer = Reducer(products, in_place, copies_nothing=True)
-            again = self.add_up_again(reducer, self.reading.tally)
+            again = self.add_up_again(reducer, self.reading)
             return {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
         parts = [total.value for total in (*self.earlier, self._sums) if total and total.value]
         if not self.earlier or not any(part.probes or part.is_precise for part in parts):
@@ -151,8 +151,9 @@ class Data(Passes):
     def own_sums(self, precise: bool) -> Total[Summary]:
         """Of the source's rows alone, which may be none."""
         if self._sums is None or precise > self._is_precise:
-            self._sums, self._is_precise = self._summarise(precise), precise
-            self.reading = Total(None, self._sums.tally, self._sums.notes)
+            self._sums = sums = self._summarise(precise)
+            self._is_precise = precise
+            self.reading = Total(None, sums.tally, sums.notes, checksum=sums.checksum)
         return self._sums
 
     def _summarise(self, precise: bool) -> Total[Summary]:
@@ -169,7 +170,7 @@ class Data(Passes):
             self._stack = summary
             require_few_folds(len(summary.summaries))
             summary = reduce(add, summary.summaries.values())
-        return Total(summary and summary.normalised(), total.tally, total.notes)
+        return Total(summary and summary.normalised(), total.tally, total.notes, {}, total.checksum)
 
     def _of_target(self, total: Total[Summary], at: int) -> Total[Summary]:
         if total.value is None:

@@ -19,7 +19,8 @@ from lineal._data.rows import KERNEL_DTYPES, MANY_ROWS, SAMPLE_ROWS, Packer, Row
 from lineal._data.screen import Piece
 from lineal._data.total import Total
 from lineal._data.windows import Windows
-from lineal._design.coding import LevelKey, sorted_levels
+from lineal._design.coding import LevelKey, sorted_levels, terms_so_far
+from lineal._design.design import require_few_enough
 from lineal._design.tally import Tally
 from lineal._engines.threads import Threads
 from lineal._errors import InputError
@@ -168,6 +169,8 @@ class Loader:
                     mask = is_held(piece.batch.rows)
                     piece, held = (piece.take(np.flatnonzero(rows)) for rows in (~mask, mask))
                 self.total += Total(tally=dropped + piece.tally())
+                if self._design.categories:
+                    require_few_enough(terms_so_far(self._design, self.total.tally))
                 if piece.batch.rows:
                     yield self.packer.pack(piece.block, learns)
                 if held and spare and held.batch.rows:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from operator import add
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lineal._data.screen import Piece
 from lineal._data.total import Reducer, Total
 from lineal._design.block import Block, numeric_product, with_derived
-from lineal._design.coding import terms_so_far
+from lineal._design.coding import column_count, terms_so_far
 from lineal._design.design import Design
 from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
 from lineal._errors import InputError, TooWideError
+from lineal._native.doubledouble import Floats
 from lineal._sources.batch import Batch, Field, Part, batch_rows
 from lineal._sources.source import Source
 from lineal._text import counted, quote
@@ -41,8 +44,9 @@ class Passes:
         """A result for each piece, in order. `fields` are to be read instead of the design's."""
         wanted = self.design.fields if fields is None else fields
         parts = self.source.parts(wanted, shares or self.engine.threads)
-        for results in self.engine.map(parts, partial(map_part, self.design, function)):
-            yield from results
+        with self._watching():
+            for results in self.engine.map(parts, partial(map_part, self.design, function)):
+                yield from results
 
     def reduce(
         self,
@@ -53,24 +57,27 @@ class Passes:
         """The results combined where they arise. None if there are no rows."""
         parts = self.source.parts(self.design.fields, self.engine.threads)
         work = partial(_reduce_part, self.design, function, in_place, combine)
-        return self.engine.map_reduce(parts, work, partial(_either, combine))
+        if not self.source.files:
+            return self.engine.map_reduce(parts, work, partial(_either, combine))
+        with self._watching():
+            return self.engine.map_reduce(parts, work, partial(_either, combine))
 
     def add_up(self, reducer: Reducer[T]) -> Total[T]:
         """Over the usable rows, with their tally."""
         combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
             _add_within, self.design, self.most_terms
         )
-        total = (
-            self.reduce(partial(_add_up, self.most_terms, reducer), combine, reducer.copies_nothing)
-            or Total()
-        )
+        work = partial(_add_up, self.most_terms, self.source.is_recomputed, reducer)
+        total = self.reduce(work, combine, reducer.copies_nothing) or Total()
         _require_within(self.design, self.most_terms, total.tally)
         return total.judged()
 
-    def add_up_again(self, reducer: Reducer[T], first: Tally) -> T:
+    def add_up_again(self, reducer: Reducer[T], first: Total[Any]) -> T:
         total = self.add_up(reducer)
-        if total.value is None or total.tally.rows != first.rows:
-            raise self.changed()
+        # A query's own sums may come in another order, and so differ in their last digits.
+        is_same = np.allclose(total.checksum, first.checksum, rtol=1e-11, atol=0)
+        if total.value is None or total.tally.rows != first.tally.rows or not is_same:
+            raise changed(self.source.name)
         return total.value
 
     def whole(self) -> Piece | None:
@@ -78,8 +85,18 @@ class Passes:
         batch = self.source.whole(self.design.fields)
         return _piece(self.design, batch) if batch else None
 
-    def changed(self) -> InputError:
-        return InputError(f"{self.source.name} changed between two readings of it.")
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """A file that is rewritten meanwhile gives a mixture, or an error that misleads."""
+        self.source.fingerprints()
+        try:
+            yield
+        except InputError:
+            if name := self.source.changed_file():
+                raise changed(name) from None
+            raise
+        if name := self.source.changed_file():
+            raise changed(name)
 
     def no_rows(self, tally: Tally) -> InputError:
         causes = []
@@ -90,6 +107,10 @@ class Passes:
             causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
         only = f", only {' and '.join(causes)}" if causes else ""
         return InputError(f"{self.source.name} has no rows to fit{only}.")
+
+
+def changed(name: str) -> InputError:
+    return InputError(f"{name} changed between two readings of it, or during one. Fit a copy.")
 
 
 def engine_for(source: Source, label: str, threads: int | None, progress: bool | None) -> Engine:
@@ -146,15 +167,29 @@ def _require_within(design: Design, most_terms: float, tally: Tally) -> None:
         raise TooWideError(terms)
 
 
-def _add_up(most_terms: float, reducer: Reducer[T], piece: Piece) -> Total[T]:
+def _add_up(most_terms: float, checks: bool, reducer: Reducer[T], piece: Piece) -> Total[T]:
     design, batch = piece.design, piece.batch
-    if any(len(batch[factor.field].levels) > most_terms for factor in design.categories):
+    if design.categories and _most_columns(piece) > most_terms:
         _require_within(design, most_terms, piece.tally(piece.usable()[0]))
     total = _attempt(piece, reducer.in_place)
     if total is None:
         smaller = piece.split(batch_rows(design.width) // 2)
         total = reduce_pairwise((_add_up_small(reducer, one) for one in smaller), add) or Total()
+    if checks:
+        total = replace(total, checksum=_checksum(piece))
     return piece.remarks() + total if batch.sheet or batch.notes else total
+
+
+def _most_columns(piece: Piece) -> int:
+    """If every level that the piece lists is used."""
+    levels = {f: range(len(piece.batch[f.field].levels)) for f in piece.design.categories}
+    return column_count(piece.design, levels)
+
+
+def _checksum(piece: Piece) -> Floats:
+    fields = dict.fromkeys((*piece.design.target_fields, *piece.design.fields))
+    numeric = islice((field for field in fields if field.kind in ("number", "date")), 16)
+    return np.array([np.nansum(np.abs(piece.batch[field], dtype=float)) for field in numeric])
 
 
 def _add_up_small(reducer: Reducer[T], piece: Piece) -> Total[T]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._design.block import Block
 from lineal._design.coding import LevelKey
 from lineal._native.descent import Table

@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import delayed
 
 from lineal._data.moments import finite_moments
-from lineal._data.passes import Passes, map_part
+from lineal._data.passes import Passes, changed, map_part
 from lineal._data.resident import Resident, Roles, dense_count
 from lineal._data.rows import Packer, Rows
 from lineal._data.screen import Piece
@@ -60,7 +60,7 @@ def scatter(passes: Passes) -> tuple[Resident, Total[Labels]]:
     roles = Roles.of(design, sorted_levels(design, total.tally), keys)
     moments = finite_moments(window, len(roles.is_free), engine)
     if moments.rows != total.tally.rows:
-        raise passes.changed()
+        raise changed(passes.source.name)
     sizes = roles.dense, roles.dense, len(total.value.folds)
     return Resident(lambda: [window], moments, roles, keys, engine, *sizes), total
 

@@ -24,6 +24,8 @@ class Total(Generic[T]):
     tally: Tally = field(default_factory=Tally)
     notes: tuple[str, ...] = ()
     endings: Mapping[str, Ending] = field(default_factory=dict)
+    # Σ|x| of some columns, by which a second pass over a query knows the same rows.
+    checksum: Any = 0.0
 
     def __add__(self, later: Total[T]) -> Total[T]:
         values: list[Any] = [value for value in (self.value, later.value) if value is not None]
@@ -31,7 +33,8 @@ class Total(Generic[T]):
         for file in self.endings.keys() & later.endings.keys():
             endings[file] = self.endings[file] + later.endings[file]
         notes = joined_notes(self.notes, later.notes)
-        return Total(reduce_pairwise(values, add), self.tally + later.tally, notes, endings)
+        value, checksum = reduce_pairwise(values, add), self.checksum + later.checksum
+        return Total(value, self.tally + later.tally, notes, endings, checksum)
 
     def judged(self) -> Total[T]:
         """Once every row is in: with a note for each file that may end in totals."""

@@ -6,7 +6,7 @@ from operator import or_
 
 from lineal._design.syntax import Call, Chain, Constant, Dot, Name, Node, spell
 from lineal._errors import OptionError
-from lineal._text import quote
+from lineal._text import printable, quote
 
 MAX_TERMS = 20_000
 _MAX_PRODUCTS = 2_000_000
@@ -15,9 +15,11 @@ _MAX_PRODUCTS = 2_000_000
 _Terms = dict[int, None]
 
 
-def expand(right: Node, others: Callable[[], Sequence[str]]) -> tuple[list[tuple[Node, ...]], bool]:
+def expand(
+    right: Node, others: Callable[[], Sequence[str]], notes: list[str]
+) -> tuple[list[tuple[Node, ...]], bool]:
     """The terms as tuples of variables, and whether there is an intercept."""
-    expansion = _Expansion(others)
+    expansion = _Expansion(others, notes)
     terms = sorted(expansion.terms(right), key=int.bit_count)
     variables = list(expansion.bits)
 
@@ -30,8 +32,8 @@ def expand(right: Node, others: Callable[[], Sequence[str]]) -> tuple[list[tuple
 
 
 class _Expansion:
-    def __init__(self, others: Callable[[], Sequence[str]]) -> None:
-        self._others = others
+    def __init__(self, others: Callable[[], Sequence[str]], notes: list[str]) -> None:
+        self._others, self._notes = others, notes
         self.bits: dict[Node, int] = {}
         self.intercept = True
         self._adding = True
@@ -54,7 +56,10 @@ class _Expansion:
             case Call("-", (inside,)):
                 return self._combine({}, "-", inside)
             case Call("^", (base, power)):
-                return self._crossed(self.terms(base), power)
+                crossed = self._crossed(own := self.terms(base), power)
+                if crossed == own and power != Constant(1.0):
+                    self._note_no_power(node)
+                return crossed
             case Chain(first, rest) if rest[0][0] not in "+-" and any(
                 isinstance(operand, Constant) for operand in (first, *(n for _, n in rest))
             ):
@@ -62,10 +67,19 @@ class _Expansion:
                     f"For arithmetic, write I({spell(node)}): a number is not a term."
                 )
             case Chain(first, rest):
+                if any(sign in "*:" and operand == first for sign, operand in rest):
+                    self._note_no_power(node)
                 return reduce(
                     lambda left, step: self._combine(left, *step), rest, self.terms(first)
                 )
         return {self._bit(node): None}
+
+    def _note_no_power(self, node: Node) -> None:
+        power = spell(node).replace(":", " * ")
+        self._notes.append(
+            f"As in R, {printable(spell(node))} crosses terms, and a term crossed with itself is "
+            f"only that term. For a power, write I({printable(power)})."
+        )
 
     def _bit(self, variable: Node) -> int:
         return self.bits.setdefault(variable, 1 << len(self.bits))

@@ -11,7 +11,12 @@ from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import listing, quote, quoted_listing
 
 _INDEX_NAMES = ("", "Unnamed: 0", "...1")
-_KINDS: dict[Content, Kind] = {"boolean": "boolean", "date": "date", "text": "text"}
+_KINDS: dict[Content, Kind] = {
+    "boolean": "boolean",
+    "date": "date",
+    "text": "text",
+    "bytes": "text",
+}
 
 
 class Chooser:
@@ -53,6 +58,7 @@ class Chooser:
 
     def usable(self, taken: Sequence[str]) -> list[str]:
         names = self._source.names
+        self._source.watch_columns()
         objections = {
             position: self._objection(name, position)
             for position, name in enumerate(names)
@@ -86,14 +92,21 @@ class Chooser:
         profile = self._profile(name)
         if as_category or name in self._categorical or profile.declared:
             kind: Kind = "boolean" if content == "boolean" else "text"
+            is_numeric = profile.cells["number"] == profile.cells.total() > 0
+            if profile.is_rounded:
+                self.notes.append(
+                    f"{quote(name)} holds codes as floats too large to tell neighbours apart, so "
+                    "some may have become one. Keep them as text or whole numbers."
+                )
             if profile.spelling_matters:
                 self.notes.append(
                     f"{quote(name)} has codes such as 1.1 and 1.10 that are equal as numbers. "
                     "They are kept apart, as text."
                 )
-            elif content == "number" and not profile.words:
+            elif is_numeric:
                 kind = "code"
-            return Factor(f"C({name})" if kind == "code" else name, Field(name, kind))
+            is_wrapped = kind == "code" and not profile.declared
+            return Factor(f"C({name})" if is_wrapped else name, Field(name, kind))
         if content == "odd date":
             raise InputError(
                 f"{quote(name)} holds dates or times whose spelling can be read in more than one "
@@ -103,6 +116,15 @@ class Chooser:
             self.notes.append(
                 f"{quote(name)} holds numbers as text, so it is a category. Convert it to fit a "
                 "slope, or name it in --categorical to confirm."
+            )
+        elif (
+            content == "text"
+            and 2 * profile.cells["text"] <= profile.cells.total()
+            and len(profile.numbers) > len(profile.words)
+        ):
+            self.notes.append(
+                f"{quote(name)} has numbers and {quoted_listing(profile.words, 3)}, so it is a "
+                "category. Name it in --categorical to confirm."
             )
         return Factor(name, Field(name, _KINDS.get(content, "number")))
 
@@ -137,7 +159,9 @@ class Chooser:
                 return "empty" if whole else f"empty in the first {profile.rows:,} rows"
             case "date" | "odd date":
                 return "a date"
-            case "unusable":
+            case "duration":
+                return "a duration"
+            case "unusable" | "bytes":
                 return "neither numbers nor text"
             case "text" if profile.is_identifier:
                 return "numbers as text" if profile.cells["numeric text"] else "an identifier"

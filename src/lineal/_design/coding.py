@@ -4,11 +4,11 @@ import math
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._design.design import Design, Factor, Term, categories_of, require_few_enough
 from lineal._design.tally import Tally
 from lineal._errors import InputError

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
+from lineal._cached import cached_property
 from lineal._design.syntax import Node
 from lineal._errors import InputError
 from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level

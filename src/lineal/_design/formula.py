@@ -56,7 +56,7 @@ class Formula:
         else:
             target = _derived(spell(left), left, chooser)
         others = cache(lambda: chooser.usable([*names_in(left), *taken]))
-        terms, intercept = expand(renamed(self.right, chooser.resolve), others)
+        terms, intercept = expand(renamed(self.right, chooser.resolve), others, chooser.notes)
         if any(left in term for term in terms):
             raise InputError(f"{quote(target.name)} is the target, so it cannot be a term too.")
         factor = cache(lambda variable: _factor(variable, chooser))

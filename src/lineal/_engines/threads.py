@@ -113,6 +113,12 @@ def _blas() -> Any:
 
 _limit_lock = threading.Lock()
 _limits: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_limit_lock.acquire,
+        after_in_parent=_limit_lock.release,
+        after_in_child=_limit_lock.release,
+    )
 
 
 @contextmanager

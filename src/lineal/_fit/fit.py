@@ -1,13 +1,14 @@
 """From data and options to a fitted model, by the solver that the planner picks."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lineal._data.data import Data
+from lineal._data.levels import require_few_levels
 from lineal._design.choose import Chooser
+from lineal._design.design import MAX_NAMED_TERMS, require_few_enough
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError, TooWideError
@@ -27,6 +28,7 @@ def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
 
 
 def fit_prepared(data: Data, chooser: Chooser, options: FitOptions) -> Fitted:
+    require_few_levels(data)
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):
         fitted = _solve(data, options.solver, options.objective, shape_of(data, options))
@@ -49,7 +51,7 @@ def fit_prepared(data: Data, chooser: Chooser, options: FitOptions) -> Fitted:
 def _solve(data: Data, asked: str | Solver, objective: Objective, shape: Shape) -> Fitted:
     """The plan is made again if the levels outgrow it, or if a cheaper solver falls short."""
     memory, source = usable_memory(), data.source
-    solver, data.most_terms = choose(asked, objective, shape, memory).solver, math.inf
+    solver, data.most_terms = choose(asked, objective, shape, memory).solver, MAX_NAMED_TERMS
     if solver.summarises and data.design.categories:
         data.most_terms = most_terms(
             solver, asked if source.repeatable else None, objective, shape, memory
@@ -68,6 +70,7 @@ def _solve(data: Data, asked: str | Solver, objective: Objective, shape: Shape) 
         return solver.solve(data, objective)
     except TooWideError as error:
         (terms,) = error.args
+    require_few_enough(terms)
     if not source.repeatable:
         raise InputError(
             f"{source.name} has at least {terms:,} terms, one for each level of its categories: "

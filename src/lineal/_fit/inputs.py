@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lineal._data.data import Data
 from lineal._data.passes import engine_for
+from lineal._design.coding import Levels
 from lineal._design.design import Design, Factor
 from lineal._design.syntax import renamed
 from lineal._engines.progress import QUIET
@@ -17,19 +19,13 @@ from lineal._machine import usable_cores
 from lineal._output import local_path
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field
-from lineal._sources.inputs import (
-    Expected,
-    as_scan,
-    is_dask,
-    is_series,
-    open_source,
-    require_same_order,
-)
+from lineal._sources.inputs import Expected, as_scan, is_series, open_source
+from lineal._sources.labels import compare_labels, is_dask
 from lineal._sources.memory.arrays import as_vector
 from lineal._sources.names import Names
 from lineal._sources.scan import PathLike, Scan
 from lineal._sources.source import Source
-from lineal._sources.wrapped import Stacked
+from lineal._sources.wrapped import Noted, Stacked
 from lineal._text import printable, quote
 
 _WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
@@ -59,17 +55,22 @@ def open_inputs(
     if source.pairs:
         targets = [expected.target if target is None else target for target in targets]
     vectors: dict[str, Any] = {}
-    origins = []
+    origins, labelled = [], {}
 
     def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
         if value is None or isinstance(value, str):
             return value
-        require_same_order(data, value, f"the {role}")
-        if is_series(value) and isinstance(value.name, str) and value.name:
-            name = value.name
-            origins.append(name)
-            if _is_column_of(data, value):
-                return name
+        is_alone = len(getattr(value, "columns", ())) == 1
+        series = labelled[f"the {role}"] = _only_column(value) if is_alone else value
+        if is_series(series) and series.name is not None and (own := str(series.name)):
+            if _is_column_of(data, series):
+                origins.append(own)
+                return own
+            # Frames made from arrays all have a column 0.
+            if not (is_alone or isinstance(series.name, Integral)) or _follows(data, series):
+                origins.append(own)
+            name = own if isinstance(series.name, str) and not is_alone else name
+        value = series
         while name in source.names or name in vectors:
             name += " (vector)"
         vectors[name] = value if source.is_distributed else convert(value, f"The {role}")
@@ -78,6 +79,7 @@ def open_inputs(
     names = [attach(target, expected.target, "target", as_vector) for target in targets]
     weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
     groups = attach(groups, _GROUPS_VECTOR, "groups", _as_labels)
+    notes = list(compare_labels(data, labelled))
     if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
         source.client = client
@@ -89,6 +91,7 @@ def open_inputs(
 
         engine = Dask(usable_cores(), QUIET, client)
         source = Distributed(source, files, expected.names, engine, client)
+    source = Noted(source, notes) if notes else source
     return Inputs(source, [name for name in names if name is not None], weights, groups, origins)
 
 
@@ -108,6 +111,23 @@ def _as_labels(values: Any, name: str) -> Any:
     from lineal._sources.memory.frames import Frame
 
     return Frame({name: values}).column(name)
+
+
+def _only_column(frame: Any) -> Any:
+    if hasattr(frame, "iloc"):
+        return frame.iloc[:, 0]
+    return frame.to_series() if hasattr(frame, "to_series") else frame
+
+
+def _follows(data: Any, series: Any) -> bool:
+    """Whether it only rises or only falls with the column of its name, as a transform does."""
+    are_pandas = all(hasattr(one, "iloc") and not is_dask(one) for one in (data, series))
+    if not are_pandas or series.name not in getattr(data, "columns", ()):
+        return False
+    rows = min(len(data), len(series), 1000)
+    ranks = [one.iloc[:rows].reset_index(drop=True).rank() for one in (data[series.name], series)]
+    is_varied = ranks[0].ndim == 1 and min(rank.nunique() for rank in ranks) >= 8
+    return bool(is_varied and abs(ranks[0].corr(ranks[1])) > 1 - 1e-12)
 
 
 def _is_column_of(data: Any, series: Any) -> bool:
@@ -133,7 +153,9 @@ class NewData:
     missing: str = "drop"
 
 
-def open_for(design: Design, new: NewData, label: str, also: Sequence[str] = ()) -> Data:
+def open_for(
+    design: Design, levels: Levels, new: NewData, label: str, also: Sequence[str] = ()
+) -> Data:
     """New rows for a model, with its target and weights as their source names them."""
     targets = [column.name for column in design.target.columns]
     predictors = design.matrix_columns if design.whole_width else design.predictor_names
@@ -144,6 +166,10 @@ def open_for(design: Design, new: NewData, label: str, also: Sequence[str] = ())
         weights = design.weights.name
     if design.whole_width and source.matrix_width is None:
         source = Stacked(source, design.matrix_columns)
+    if levels:
+        from lineal._sources.respelled import Respelled
+
+        source = Respelled.if_needed(source, {f.field: known for f, known in levels.items()})
     target = _reading(design.target, inputs.targets[0]) if inputs.targets else design.target
     column = None if weights is None else Field(weights, "number")
     roles: dict[str, Any] = {

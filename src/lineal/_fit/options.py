@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
+from lineal._cached import cached_property
 from lineal._design.design import WeightKind
 from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice

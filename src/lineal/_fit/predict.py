@@ -39,7 +39,9 @@ class Predictions:
         extras: Extras | None = None,
     ) -> None:
         self._predictor = predictor
-        self._data = open_for(predictor.fitted.design, new, "Predicting", spellings(keep))
+        self._data = open_for(
+            predictor.fitted.design, predictor.fitted.levels, new, "Predicting", spellings(keep)
+        )
         source, design = self._data.source, self._data.design
         kept = list(dict.fromkeys(Names(source.names, source.name).expand(keep))) if keep else []
         outputs, self._fields = ["prediction"], list(design.predictor_fields)
@@ -70,7 +72,7 @@ class Predictions:
 
 
 def score_model(predictor: Predictor, new: NewData) -> tuple[dict[str, Any], list[str]]:
-    data = open_for(predictor.fitted.design, new, "Scoring")
+    data = open_for(predictor.fitted.design, predictor.fitted.levels, new, "Scoring")
     scores, gaps = Scores(), Gaps()
     for more_scores, more_gaps in data.mapped(partial(_score, predictor)):
         scores, gaps = scores + more_scores, gaps + more_gaps
@@ -99,7 +101,8 @@ def _predict(
         if design.weights:
             require_sound_weights(design.weights, batch)
         if extras.interval:
-            columns += extras.statistics.interval(extras.interval, design, batch, values, rows)
+            known = rows[predictor.is_estimable(batch)[rows]]
+            columns += extras.statistics.interval(extras.interval, design, batch, values, known)
         if extras.diagnostics:
             columns += extras.statistics.diagnostics(design, batch, rows)
     return columns, gaps

@@ -110,7 +110,7 @@ def _held_out(design: Design, options: FitOptions) -> float | Data | None:
         return None if given is None else float(given)
     is_pair = isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[1]) == 1
     new = NewData(*given) if is_pair else NewData(given)
-    data = open_for(design, replace(new, threads=options.threads, progress=False), "")
+    data = open_for(design, {}, replace(new, threads=options.threads, progress=False), "")
     data.source.name = "The validation X" if data.source.name == "X" else data.source.name
     return data
 

@@ -89,7 +89,7 @@ def has_leverage(fitted: Fitted) -> bool:
 
 
 def survey_rows(fitted: Fitted, new: NewData) -> Survey:
-    data = open_for(fitted.design, new, "Plotting")
+    data = open_for(fitted.design, fitted.levels, new, "Plotting")
     source, design = data.source, data.design
     statistics = RowStatistics(fitted) if has_leverage(fitted) else None
     survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics))

@@ -28,7 +28,9 @@ def update_model(
     """The new model, and the warnings that are news to the caller."""
     if not fitted.solver.updates:
         fitted.require_summary("updated")
-    data = open_for(fitted.design, replace(new, missing=fitted.design.missing), "Updating")
+    data = open_for(
+        fitted.design, fitted.levels, replace(new, missing=fitted.design.missing), "Updating"
+    )
     repeats, news = list(_repeats(fitted.seen, data.source)), []
     if repeats and refuse_seen:
         raise InputError(f"{listing(repeats, 3)}. To count those rows again, add --force.")
@@ -109,7 +111,7 @@ def _other_penalty(first: Fitted, second: Fitted) -> str | None:
 def _repeats(seen: Sequence[Fingerprint], source: Source) -> Iterator[str]:
     known = dict.fromkeys(seen)
     for file in source.files:
-        own, name = file.fingerprint(), printable(file.name)
+        own, name = file.identity, printable(file.name)
         if own in known:
             yield f"The model has already seen {name}"
         # A log that has grown is the likeliest, and it was among the last to be read.

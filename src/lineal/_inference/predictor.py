@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from lineal._design.design import Factor, Term, categories_of
 from lineal._design.tally import count_by_column
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fitted
+from lineal._inference.estimable import blind_direction
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._sources.batch import Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
@@ -34,6 +35,8 @@ class Gaps:
     # Rows whose levels were each seen in training, but never together.
     empty_cell_rows: int = 0
     notes: tuple[str, ...] = ()
+    # Rows that break a dependency among the terms that every training row kept.
+    blind_rows: int = 0
 
     def __add__(self, later: Gaps) -> Gaps:
         unseen = self.unseen.copy()
@@ -45,6 +48,7 @@ class Gaps:
             unseen,
             self.empty_cell_rows + later.empty_cell_rows,
             joined_notes(self.notes, later.notes),
+            self.blind_rows + later.blind_rows,
         )
 
     def warnings(self, outcome: str, unseen: str) -> list[str]:
@@ -71,6 +75,12 @@ class Gaps:
                 f"{counted(self.empty_cell_rows, 'row')} with levels never seen together in "
                 "training: predicted as if their interaction were zero, which is not estimable."
             )
+        if self.blind_rows:
+            found.append(
+                f"{counted(self.blind_rows, 'row')} that the fit cannot estimate: an aliased term "
+                "was constant or followed from others in training, and here it does not. "
+                "Predicted as if it had no effect, and given no interval."
+            )
         return found
 
 
@@ -90,7 +100,12 @@ class Predictor:
                 self._slopes[column.term][column.levels] = slope
             self.dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
         self._intercept = fitted.intercept
-        is_plain = design.is_plain and not design.target.expression
+        self._blind = None
+        if fitted.solution and fitted.solution.aliased.any():
+            with np.errstate(all="ignore"):
+                blind = replace(fitted, estimates=blind_direction(fitted), solution=None)
+            self._blind = Predictor(blind, "blank")
+        is_plain = design.is_plain and not design.target.expression and not self._blind
         self._plain_shape = self.dense_slopes.shape if is_plain else None
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
         self._empty_cells = {
@@ -100,26 +115,20 @@ class Predictor:
         }
 
     def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
-        design = self.fitted.design
-        values = self._dense_part(batch)
-        positions, unseen = {}, Counter[tuple[str, str | None]]()
-        for factor in design.categories:
-            positions[factor] = self._level_positions(factor, batch, unseen)
-        unsupported = np.zeros(batch.rows, bool)
-        for term, table in self._effects.items():
-            cells = tuple(positions[factor] for factor in categories_of(term))
-            effect = table[cells]
-            if term in self._empty_cells:
-                unsupported |= self._empty_cells[term][cells]
-            numbers = numeric_product(term, batch)
-            values += effect if numbers is None else effect * numbers
-        found = Gaps(unseen=unseen, empty_cell_rows=int(unsupported.sum()), notes=batch.notes)
+        design, unseen = self.fitted.design, Counter[tuple[str, str | None]]()
+        positions = self._positions(batch, unseen)
+        values, (empty, blind) = self._values(batch, positions), self._inestimable(batch, positions)
+        counts = int(np.count_nonzero(empty)), batch.notes, int(np.count_nonzero(blind))
+        found = Gaps(0, Counter(), unseen, *counts)
         if np.isfinite(values.sum()):
             return values, found
         gaps = gaps_in(batch, design.predictor_fields, design.derived, np.ones(batch.rows, bool))
         missing = any_of(gaps.values(), batch.rows)
         by_column = Counter({name: int(rows.sum()) for name, rows in gaps.items()})
         return values, found + Gaps(int(missing.sum()), by_column)
+
+    def is_estimable(self, batch: Batch) -> Mask:
+        return ~any_of(self._inestimable(batch, self._positions(batch, Counter())), batch.rows)
 
     def of_matrix(self, matrix: Any) -> Floats | None:
         """The short way for a float64 matrix of the terms. None if there is anything to report."""
@@ -141,6 +150,30 @@ class Predictor:
             coded = batch[factor.field]
             known &= np.array([*(level in position for level in coded.levels), False])[coded.codes]
         return known
+
+    def _positions(
+        self, batch: Batch, unseen: Counter[tuple[str, str | None]]
+    ) -> dict[Factor, Integers]:
+        return {factor: self._level_positions(factor, batch, unseen) for factor in self._position}
+
+    def _values(self, batch: Batch, positions: Mapping[Factor, Integers]) -> Floats:
+        values = self._dense_part(batch)
+        for term, table in self._effects.items():
+            effect = table[tuple(positions[factor] for factor in categories_of(term))]
+            numbers = numeric_product(term, batch)
+            values += effect if numbers is None else effect * numbers
+        return values
+
+    def _inestimable(self, batch: Batch, positions: Mapping[Factor, Integers]) -> tuple[Mask, Mask]:
+        """The rows with levels never seen together, and the others that break a dependency."""
+        cells = (
+            table[tuple(positions[factor] for factor in categories_of(term))]
+            for term, table in self._empty_cells.items()
+        )
+        empty = any_of(cells, batch.rows)
+        if not self._blind:
+            return empty, np.zeros(batch.rows, bool)
+        return empty, (np.abs(self._blind._values(batch, positions)) > 1) & ~empty
 
     def _dense_part(self, batch: Batch) -> Floats:
         matrix, vectors = dense_columns(self.fitted.design, batch)

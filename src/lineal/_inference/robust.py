@@ -23,13 +23,15 @@ from lineal._errors import InputError
 from lineal._fitted import Fitted
 from lineal._inference.geometry import Geometry
 from lineal._native.doubledouble import Floats, Integers, ldexp, rounded
+from lineal._sources.batch import level_name
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.covariance import Covariance
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
 from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
-from lineal._text import quote
+from lineal._summary.system import variation_of
+from lineal._text import quote, quoted_listing
 
 # Nearer to 1 than this, a leverage is 1: the row fits itself, and 1/(1 − h) is rounding noise.
 FULL_LEVERAGE = 1 - 1e-10
@@ -56,7 +58,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
     cholesky = fitted.factorise()
     measure = partial(_measure, Geometry(cholesky), kind, fitted.design.weight_kind, noise)
     fast = None if cholesky.precise else partial(measure, summarise_fast)
-    found = data.add_up_again(Reducer(partial(measure, summarise_high), fast), fitted.tally)
+    found = data.add_up_again(Reducer(partial(measure, summarise_high), fast), data.reading)
     second = found.summary.shifted(cholesky.system.summary.shift)
     if found.leverage >= FULL_LEVERAGE:
         warning = f"{kind} errors are undefined, since a row has leverage 1. Use --se hc1."
@@ -65,7 +67,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
 
     clusters, inflation = None, 1.0
     if fitted.design.clusters:
-        meat, clusters = _cluster_meat(second, cholesky, len(fitted.design.coded_terms))
+        meat, clusters, noticed = _cluster_meat(second, cholesky, len(fitted.design.coded_terms))
         if clusters < 2:
             name = quote(fitted.design.clusters.name)
             raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
@@ -74,6 +76,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
         columns, scale = _matching(second, cholesky)
         middle = ldexp(second.matrix(columns, columns, cholesky.precise), scale[:, None] + scale)
         meat = rounded(cholesky.inverse_root @ middle @ cholesky.inverse_root.T)
+        noticed = variation_of(second, _moved(second, cholesky))[0].hi
         inflation = fitted.n / df_resid if kind == "hc1" else 1.0
     meat = (meat + meat.T) * (inflation / 2)
 
@@ -93,6 +96,11 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
         warnings.append(
             "Some robust errors are zero by construction, as for a term that is nested in one "
             "cluster. Their tests mean nothing."
+        )
+    if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, second, noticed)):
+        warnings.append(
+            f"Only one {'cluster' if clusters else 'row'} tells the effect of "
+            f"{quoted_listing(lone)}, so the errors that rest on it are far too small."
         )
     if clusters and clusters < _FEW_CLUSTERS:
         warnings.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
@@ -128,24 +136,58 @@ def _measure(
     return None if summary is None else _Meat(summary, float(leverage.max()))
 
 
-def _cluster_meat(second: Summary, cholesky: Cholesky, term: int) -> tuple[Floats, int]:
-    """Σ over clusters of s·sᵀ, where s = Σ w·(residual/σ)·u."""
-    columns, scale = _matching(second, cholesky)
+def _cluster_meat(second: Summary, cholesky: Cholesky, term: int) -> tuple[Floats, int, Floats]:
+    """Σ over clusters of s·sᵀ, where s = Σ w·(residual/σ)·u; and their number.
+
+    Last, for each column of the first summary, the squares of its scores that the ones' leave.
+    """
+    moved, system = _moved(second, cholesky), cholesky.system
+    scale = _matching(second, cholesky)[1]
     rows = np.array([at for key, at in second.position.items() if key[0] == term])
+    squares, along = np.zeros((2, len(moved)))
 
     def products() -> Iterator[Floats]:
-        for some in np.array_split(rows, -(-len(rows) * len(columns) // _CLUSTER_VALUES)):
-            sums = second.matrix(some, columns, cholesky.precise)
-            sums = ldexp(sums, second.exponent[some, None] + scale)
-            scores = rounded(sums @ cholesky.inverse_root.T)
+        for some in np.array_split(rows, -(-len(rows) * len(moved) // _CLUSTER_VALUES)):
+            sums = ldexp(second.matrix(some, moved, cholesky.precise), second.exponent[some, None])
+            plain = rounded(sums)
+            squares[:] += np.einsum("ij,ij->j", plain, plain)
+            along[:] += plain[:, 0] @ plain
+            scores = rounded(ldexp(sums[:, system.columns[:-1]], scale) @ cholesky.inverse_root.T)
             yield scores.T @ scores
 
-    return np.asarray(reduce_pairwise(products(), add)), len(rows)
+    meat = np.asarray(reduce_pairwise(products(), add))
+    return meat, len(rows), squares - along**2 / (squares[0] or 1)
+
+
+def _lone_terms(fitted: Fitted, cholesky: Cholesky, second: Summary, noticed: Floats) -> list[str]:
+    """Those that are constant outside one cluster, where the fit has left no residual to see."""
+    first, design = cholesky.system.summary, fitted.design
+    expected = variation_of(first, np.arange(first.size))[0].hi
+    powers = 2 * (second.exponent[_moved(second, cholesky)] - first.exponent)
+    is_lone = np.ldexp(noticed, powers) < 1e-10 * expected
+    is_lone &= expected > 1e-10 * first.diagonal
+    is_lone[[0, first.dense - 1, *cholesky.system.columns[:-1][~cholesky.kept[:-1]]]] = False
+
+    def name(column: int) -> str:
+        if column < first.dense:
+            if design.whole_width:
+                return design.matrix_columns[column - 1]
+            return ":".join(factor.name for factor in design.dense_terms[column - 1])
+        number, levels = first.keys[column - first.dense]
+        shown = map(level_name, levels)
+        term = design.coded_terms[number]
+        return ":".join(f"{f.name}[{next(shown)}]" if f.is_category else f.name for f in term)
+
+    return list(map(name, np.flatnonzero(is_lone).tolist()))
+
+
+def _moved(second: Summary, cholesky: Cholesky) -> Integers:
+    """Where the second summary has the columns of the first."""
+    first = cholesky.system.summary
+    return np.array([*range(first.dense), *(second.position[key] for key in first.keys)])
 
 
 def _matching(second: Summary, cholesky: Cholesky) -> tuple[Integers, Integers]:
     """The system's columns in the second summary, and the exponents that put them on its scale."""
-    system, first = cholesky.system, cholesky.system.summary
-    moved = np.array([*range(first.dense), *(second.position[key] for key in first.keys)])
-    columns = moved[system.columns[:-1]]
-    return columns, second.exponent[columns] - system.exponent[:-1]
+    columns = _moved(second, cholesky)[cholesky.system.columns[:-1]]
+    return columns, second.exponent[columns] - cholesky.system.exponent[:-1]

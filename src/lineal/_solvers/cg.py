@@ -18,7 +18,8 @@ from lineal._engines.threads import blas_threads
 from lineal._errors import OptionError
 from lineal._fitted import Epoch, Evidence, Fitted
 from lineal._native.doubledouble import Floats
-from lineal._solvers.descent.conjugate import USUAL_TOLERANCE, loss_on, solve_by_conjugates
+from lineal._solvers.descent.conjugate import USUAL_TOLERANCE, solve_by_conjugates
+from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
 from lineal._solvers.descent.loss import Loss
 from lineal._solvers.descent.state import Conjugate, in_model_order, loss_measures, reporting
@@ -171,9 +172,9 @@ class _Sample:
 
     def errors(self, points: Floats) -> Floats:
         # A column that is constant in these rows still has a slope.
-        coordinates = replace(
-            loss_on(self.rows, Objective()).coordinates, scale=np.ones(len(points))
-        )
+        rows = self.rows
+        coordinates = Coordinates.unit_diagonal(rows.moments, rows.roles, Objective(), rows.dense)
+        coordinates = replace(coordinates, scale=np.ones(len(points)))
         loss = Loss.on(self.rows, coordinates)
         return np.array([2 * loss.evaluate(coordinates.to_theta(beta))[0] for beta in points.T])
 

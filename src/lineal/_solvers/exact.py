@@ -69,17 +69,23 @@ class Exact(Solver):
         return Cost("O(nm² + m³)", n * dense**2 + 2 * pairs + m**3 / 3, memory, work)
 
     def solve(self, data: Data, objective: Objective) -> Fitted:
-        is_high = self.precision == "high"
-        for precise in (False, True) if data.suits_float64 and not is_high else (True,):
-            summary, coding = data.summary(precise)
-            if not is_high and (solution := solve_quickly(summary, coding, objective)):
-                return self.model_of(coding, objective, summary, solution)
-            with blas_threads_for(summary.size, data.engine.threads):
-                settled, curve, warnings = validate(self, data, objective)
-            system = system_of(summary, Selection.of(summary, coding), settled)
-            attempt = climb(data, system, precise, is_high)
-            if attempt.is_good:
-                break
+        suits_float64 = data.suits_float64 and self.precision == "auto"
+        fitted = self._solve(data, objective, precise=False) if suits_float64 else None
+        fitted = fitted or self._solve(data, objective, precise=True)
+        assert fitted is not None
+        return fitted
+
+    def _solve(self, data: Data, objective: Objective, precise: bool) -> Fitted | None:
+        """From sums in double-double; or from sums in float64, and then None if they fall short."""
+        is_high, (summary, coding) = self.precision == "high", data.summary(precise)
+        if not is_high and (solution := solve_quickly(summary, coding, objective)):
+            return self.model_of(coding, objective, summary, solution)
+        with blas_threads_for(summary.size, data.engine.threads):
+            settled, curve, warnings = validate(self, data, objective)
+        system = system_of(summary, Selection.of(summary, coding), settled)
+        attempt = climb(data, system, precise, is_high)
+        if not (attempt.is_good or precise):
+            return None
         summary = replace(summary, probes=attempt.cholesky.system.summary.probes)
         solution = solution_of(attempt.cholesky, attempt.accuracy)
         fitted = self.model_of(coding, settled, summary, solution)

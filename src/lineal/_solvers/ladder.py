@@ -61,6 +61,8 @@ def climb(data: Data, system: System, is_last: bool, is_high: bool) -> Attempt:
     is_cheap = is_last and summary.size <= _CHEAP_FACTORISATION
     attempt = _attempt(system, summary.is_precise and (is_high or is_cheap), threads)
     if not attempt.is_good and summary.is_precise and not attempt.cholesky.precise:
+        # Each attempt holds several m × m matrices, so only one is kept at a time.
+        del attempt
         attempt = _attempt(system, True, threads)
     # Several targets would each take a pass, where one precise pass serves them all.
     if attempt.is_good or not (is_last or (attempt.has_good_summary and not data.joint)):
@@ -72,7 +74,9 @@ def climb(data: Data, system: System, is_last: bool, is_high: bool) -> Attempt:
     if not (probes := data.probe(summary, wanted)):
         return attempt
     probed = replace(system, summary=replace(summary, probes=probes))
-    return _attempt(probed, attempt.cholesky.precise, threads)
+    precise = attempt.cholesky.precise
+    del attempt
+    return _attempt(probed, precise, threads)
 
 
 def _attempt(system: System, precise: bool, threads: int) -> Attempt:

@@ -30,11 +30,31 @@ def contiguous(column: Arrow) -> Arrow:
         return pa.DictionaryArray.from_arrays(
             pc.cast(column.indices, pa.int32()), contiguous(column.dictionary), safe=False
         )
+    if isinstance(column.type, pa.BaseExtensionType):
+        return contiguous(_unwrapped(column))
+    if pa.types.is_binary_view(column.type):
+        return pc.cast(column, pa.large_binary())
     if pa.types.is_string_view(column.type):
         return pc.cast(column, pa.large_string())
     if pa.types.is_run_end_encoded(column.type):
         return contiguous(pc.run_end_decode(column))
     return column
+
+
+def _unwrapped(column: Arrow) -> Arrow:
+    """A period counts from its start, and an interval is a label."""
+    name = column.type.extension_name
+    if name not in ("pandas.period", "pandas.interval"):
+        return pc.cast(column.storage, pa.bool_()) if name == "arrow.bool8" else column.storage
+    values = column.type.to_pandas_dtype().__from_arrow__(column)
+    if name == "pandas.period":
+        return pa.array(values.to_timestamp())
+    return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(values.isna()))
+
+
+def is_bytes(arrow_type: Any) -> bool:
+    tests = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
+    return any(test(arrow_type) for test in tests)
 
 
 def is_text(arrow_type: Any) -> bool:
@@ -63,6 +83,17 @@ def mask(array: Arrow) -> Mask:
 
 def matching(text: Arrow, pattern: str) -> Mask:
     return mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def hashes(array: Arrow) -> NDArray[np.uint64]:
+    """Of each value's text: its bytes, each times a number that follows from its place."""
+    text = pc.cast(array, pa.large_binary() if is_bytes(array.type) else pa.large_string())
+    edges = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, 8 * text.offset)
+    data = np.frombuffer(text.buffers()[2] or b"", np.uint8)[edges[0] : edges[-1]]
+    places = np.arange(edges[0], edges[-1]) - np.repeat(edges[:-1], np.diff(edges))
+    weights = np.random.default_rng(0).integers(2**64, size=256, dtype=np.uint64)
+    sums = np.append(np.uint64(0), np.cumsum(weights[places % 256] * data))
+    return np.diff(sums[edges - edges[0]])
 
 
 def from_numpy(values: NDArray[Any]) -> Arrow:

@@ -29,13 +29,13 @@ class Attached(Wrapped):
             from lineal._sources.columns import profile_column
 
             return profile_column(vector[:HEAD_ROWS])
-        return profile_of_numbers(len(vector), vector.dtype == np.float32)
+        return profile_of_numbers(len(vector), vector.dtype, vector[:HEAD_ROWS])
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         batch = self._source.whole([field for field in fields if field.name not in self._vectors])
         if batch is None:
             return None
-        self._require_length(batch.rows)
+        require_lengths(self.name, batch.rows, self._vectors)
         own = [field for field in fields if field.name in self._vectors]
         return next(self._read(Part(lambda: iter([batch]), batch.rows), own, 0))
 
@@ -50,15 +50,7 @@ class Attached(Wrapped):
             if start + rows <= shortest:
                 yield Part(partial(self._read, part, own, start), part.size, part.rows, part.count)
             start += rows
-        self._require_length(start)
-
-    def _require_length(self, rows: int) -> None:
-        for name, vector in self._vectors.items():
-            if len(vector) != rows:
-                raise InputError(
-                    f"The lengths differ: {self.name} has {counted(rows, 'row')}, "
-                    f"but {quote(name)} has {counted(len(vector), 'value')}."
-                )
+        require_lengths(self.name, start, self._vectors)
 
     def _read(self, part: Part, fields: Sequence[Field], start: int) -> Iterator[Batch]:
         for batch in part.batches():
@@ -70,3 +62,12 @@ class Attached(Wrapped):
                     extra[field] = read_column(extra[field], field, batch.place)
             yield batch.with_columns(extra)
             start += batch.rows
+
+
+def require_lengths(source: str, rows: int, vectors: Mapping[str, Any]) -> None:
+    for name, vector in vectors.items():
+        if len(vector) != rows:
+            raise InputError(
+                f"The lengths differ: {source} has {counted(rows, 'row')}, "
+                f"but {quote(name)} has {counted(len(vector), 'value')}."
+            )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -35,6 +35,7 @@ ODD_DATE = (
 # Thousands marks that are never a decimal mark.
 _SPACERS = " '’\u00a0\u202f\u2009"
 _SECONDS_PER_DAY = 86_400
+_CELLS_AT_ONCE = 10_000
 
 
 class CellError(Exception):
@@ -59,6 +60,11 @@ class Notation:
     @property
     def markers(self) -> tuple[str, ...]:
         return ("", *self.extra_markers, *(MARKERS if self.default_markers else ()))
+
+    def without_markers(self, words: Collection[str]) -> Notation:
+        """Those that the user named stay."""
+        usual = [marker for marker in MARKERS if self.default_markers and marker not in words]
+        return replace(self, extra_markers=(*self.extra_markers, *usual), default_markers=False)
 
     def is_missing_number(self, text: Arrow) -> Mask:
         return arrow.matching(text, self._missing_number) | arrow.mask(pc.is_null(text))
@@ -89,7 +95,7 @@ class Notation:
     def days(self, text: Arrow) -> Floats:
         """Trimmed ISO dates and times as days since 1970."""
         with suppress(pa.ArrowInvalid):
-            return timestamp_days(pc.cast(text, pa.timestamp("us")))
+            return days_of(pc.cast(text, pa.timestamp("us")))
         missing = self.is_missing_number(text)
         _refuse(text, ~(missing | arrow.matching(text, ISO_DATE)))
         values = np.full(len(text), np.nan)
@@ -105,19 +111,29 @@ class Notation:
                 values[row] = moment.timestamp() / _SECONDS_PER_DAY
         return values
 
-    def shown_by(self, columns: Iterable[Arrow]) -> Notation:
+    def shown_by(self, table: Arrow) -> Notation:
         """Settle the decimal mark by the cells that only one mark explains: 1,5 or 1,234.5."""
         usual = "," if self.doubts_point else "."
         votes, has_doubtful_column = {".": 0, ",": 0}, False
-        for text in columns:
-            point, comma = (arrow.matching(text, self._number(mark)) for mark in votes)
-            if 2 * (point | comma).sum() >= (~self.is_missing_number(text)).sum():
-                votes["."] += int((point & ~comma).sum())
-                votes[","] += int((comma & ~point).sum())
-                if not (point ^ comma).any():
-                    has_doubtful_column |= bool(
-                        (point & arrow.matching(text, f".*[{usual}].*")).any()
-                    )
+        step = max(_CELLS_AT_ONCE // max(table.num_rows, 1), 1)
+        for start in range(0, table.num_columns if table.num_rows else 0, step):
+            some = range(start, min(start + step, table.num_columns))
+            text = trimmed(pa.concat_arrays([arrow.contiguous(table.column(at)) for at in some]))
+            if not (marked := arrow.matching(text, ".*[.,].*")).any():
+                continue
+            point, comma, missing, has_usual = np.reshape(
+                [
+                    *(arrow.matching(text, self._number(mark)) for mark in votes),
+                    self.is_missing_number(text),
+                    marked & arrow.mask(pc.match_substring(text, usual)),
+                ],
+                (4, len(some), -1),
+            )
+            numeric = 2 * (point | comma).sum(axis=1) >= (~missing).sum(axis=1)
+            votes["."] += int((point & ~comma)[numeric].sum())
+            votes[","] += int((comma & ~point)[numeric].sum())
+            is_doubtful = numeric & ~(point ^ comma).any(axis=1) & (point & has_usual).any(axis=1)
+            has_doubtful_column |= bool(is_doubtful.any())
             if votes[usual] > 1000:
                 break
         if not any(votes.values()):
@@ -157,9 +173,17 @@ def trimmed(text: Arrow) -> Arrow:
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r'^ +"(.*)" *$', r"\1"))
 
 
-def timestamp_days(moments: Arrow) -> Floats:
-    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[moments.type.unit]
-    return np.asarray(arrow.numbers(moments.view(pa.int64())) / (per_second * _SECONDS_PER_DAY))
+def days_of(moments: Arrow) -> Floats:
+    """Durations, or dates and times since 1970. Databases store infinity as the largest count."""
+    is_short = moments.type == pa.date32()
+    counts = arrow.numbers(moments.view(pa.int32() if is_short else pa.int64()))
+    unit = getattr(moments.type, "unit", "ms")
+    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[unit]
+    days: Floats = counts / (1 if is_short else per_second * _SECONDS_PER_DAY)
+    # DuckDB's infinite date may also come in milliseconds.
+    is_infinite = (np.abs(counts) >= 2.0**63) | (np.abs(days) >= 2**31 - 1)
+    days[is_infinite] *= np.inf
+    return days
 
 
 def _literal(text: str) -> str:

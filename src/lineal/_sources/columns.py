@@ -6,7 +6,9 @@ import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, cast
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +37,7 @@ _TYPED = Notation(decimal=None, default_markers=False)
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 # ASCII without a colon has one spelling.
 _PLAIN_WORD = "[ -9;-~]*"
-_TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
 
 def read_column(column: Any, field: Field, place: Place, notation: Notation | None = None) -> Any:
@@ -79,10 +81,7 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
     return replace(
         _profile_numbers(values),
         float32=pa.types.is_float32(array.type),
-        # Codes too long for a float are kept whole by `_code`.
-        spelling_matters=spelled is not array
-        and not (np.abs(values) >= 2**53).any()
-        and len(spelled.unique()) > len(array.unique()),
+        numerals=(spelled,),
         declared=declared,
     )
 
@@ -95,6 +94,7 @@ def _profile_numbers(values: Numbers) -> Profile:
         Counter({content: present} if present else {}),
         float32=values.dtype == np.float32,
         counts_rows=content == "number" and _counts_rows(values),
+        numerals=(values,),
     )
 
 
@@ -106,6 +106,10 @@ def _content_of_type(arrow_type: Any) -> Content:
         return "number"
     if types.is_boolean(arrow_type):
         return "boolean"
+    if types.is_duration(arrow_type):
+        return "duration"
+    if arrow.is_bytes(arrow_type):
+        return "bytes"
     return "date" if types.is_date(arrow_type) or types.is_timestamp(arrow_type) else "unusable"
 
 
@@ -133,7 +137,8 @@ def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Pr
             counts_rows = _counts_rows(notation.numbers(text))
     elif not notation and counts["numeric text"] == counts.total():
         words = Counter(value for value in text.to_pylist() if value)
-    return Profile(len(array), +counts, words, counts_rows=counts_rows, declared=declared)
+    numerals = (text.take(arrow.from_numpy(np.flatnonzero(is_number))),)
+    return Profile(len(array), +counts, words, False, counts_rows, declared, numerals)
 
 
 def _counts_rows(values: Numbers) -> bool:
@@ -154,13 +159,11 @@ def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
             return np.where(truth, arrow.matching(text, "(?i:true)"), np.nan)
         return notation.numbers(text)
     content = _content_of_type(array.type)
-    if content == "unusable" or (content == "date") != (kind == "date"):
+    if content in ("unusable", "bytes") or (content == "date") != (kind == "date"):
         row = int(arrow.mask(pc.is_valid(array)).argmax())
-        raise CellError(row, array[row].as_py())
-    if pa.types.is_date(array.type):
-        return cells.timestamp_days(pc.cast(array, pa.timestamp("ms")))
-    if content == "date":
-        return cells.timestamp_days(array)
+        raise CellError(row, _listed(array[row : row + 1])[0])
+    if content in ("date", "duration"):
+        return cells.days_of(array)
     if pa.types.is_decimal(array.type):
         # Through text, since the direct cast is not correctly rounded.
         return arrow.numbers(pc.cast(pc.cast(array, pa.string()), pa.float64()))
@@ -194,7 +197,7 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
     from_text = arrow.is_text(values.type)
     if from_text:
         values = cells.trimmed(values)
-    spelled = values.to_pylist()
+    spelled = _listed(values)
     if kind == "code":
         numbers = _numbers(values, "number", notation).tolist()
         return [_code(row, *pair) for row, pair in enumerate(zip(spelled, numbers, strict=True))]
@@ -211,6 +214,21 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
     return [_TRUTHS.get(word.lower()) if word else None for word in words]
 
 
+def _listed(values: Arrow) -> list[Any]:
+    if arrow.is_bytes(values.type):
+        is_uuid = values.type == pa.binary(16)
+        return [
+            cell and (str(UUID(bytes=cell)) if is_uuid else cell.decode(errors="backslashreplace"))
+            for cell in values.to_pylist()
+        ]
+    try:
+        return list(values.to_pylist())
+    except OverflowError:
+        days = cells.days_of(values)
+        row = int(np.nanargmax(np.abs(days)))
+        raise CellError(row, f"{days[row]:g} days") from None
+
+
 def _canonical(word: str) -> str:
     """One spelling for a level, whether a format gives it as text, a date or a timestamp."""
     if moment := _MOMENT.fullmatch(word):
@@ -225,8 +243,8 @@ def _code(row: int, spelled: object, number: float) -> Level | None:
         raise CellError(row, spelled)
     if abs(number) >= 2**53:
         # Long identifiers differ in digits that a float cannot hold.
-        with suppress(ValueError):
-            return int(str(spelled))
+        with suppress(ArithmeticError):
+            return int(Decimal(spelled if isinstance(spelled, float) else str(spelled)))
     return int(number) if number == int(number) else number
 
 
@@ -240,6 +258,8 @@ def _explain(error: CellError, field: Field, from_text: bool) -> str:
     remedy = f"Fix the cell, or add --na {value}." if from_text else "Fix the cell."
     if field.kind == "date":
         return f"{name} holds dates, but {value} is not a date written YYYY-MM-DD. {remedy}"
+    if field.kind == "text":
+        return f"{name} holds {value}, which cannot be a level. {remedy}"
     if field.kind == "boolean":
         return f"{name} is TRUE or FALSE but holds {value}. {remedy}"
     if from_text and not set(str(error.value)) - set("0123456789.,- "):

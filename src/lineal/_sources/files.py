@@ -1,22 +1,29 @@
 """From files to sources, by their format."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from itertools import chain
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from lineal._errors import InputError, OptionError
+from lineal._sources import arrow
+from lineal._sources.cells import Notation
+from lineal._sources.columns import profile_column
 from lineal._sources.locations import File, find_files, not_parquet
+from lineal._sources.names import loosely
+from lineal._sources.profile import Profile
 from lineal._sources.scan import Scan
 from lineal._sources.source import Source
 from lineal._sources.streams import Chain
 from lineal._sources.tables.arrow_file import open_arrow_file
 from lineal._sources.text.delimited import Delimited
+from lineal._sources.wrapped import Noted
 from lineal._text import printable
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
@@ -39,7 +46,9 @@ def open_files(options: Scan, expected: Collection[str]) -> Source:
     files = find_files(options)
     formats = list(map(format_of, files))
     _require_use_for(options, set(formats))
-    opened = partial(map, partial(open_file, options, expected), files, formats)
+    opened = partial(
+        map, partial(open_file, options, expected, _profiles(files, expected)), files, formats
+    )
     if len(files) == 1:
         source: Source = next(opened())
     else:
@@ -49,7 +58,9 @@ def open_files(options: Scan, expected: Collection[str]) -> Source:
         source = Chain(
             f"{files[0].name} (first of {len(files):,} files)", opened, regular, size=size
         )
-    source.files = files
+    if len({file.path if file.store else Path(file.path).resolve() for file in files}) < len(files):
+        source = Noted(source, ["A file is named more than once, so its rows count again."])
+    source.files, source.is_text = files, set(formats) <= {"text", "JSON Lines"}
     return source
 
 
@@ -58,10 +69,36 @@ def is_divisible(file: File, kind: str) -> bool:
     return kind in ("text", "Parquet") and file.path.suffix.lower() not in _COMPRESSIONS
 
 
-def _partition_of(folders: Sequence[str]) -> dict[str, str | None]:
-    """The columns that folders such as year=2024 stand for."""
-    pairs = (part.split("=", 1) for part in folders if "=" in part)
+def _partition_of(file: File, expected: Collection[str]) -> dict[str, str | None]:
+    """The columns that folders such as year=2024 stand for.
+
+    Those above what the user named hold one value, so they are columns only if asked for.
+    """
+    above, wanted = (
+        file.path.parent.parts[: -len(file.folders) or None],
+        set(map(loosely, expected)),
+    )
+    asked = [
+        part for part in above if "=" in part and loosely(unquote(part.split("=")[0])) in wanted
+    ]
+    pairs = (part.split("=", 1) for part in (*asked, *file.folders) if "=" in part)
     return {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
+
+
+def _profiles(files: Sequence[File], expected: Collection[str]) -> dict[str, Profile]:
+    """Of the partitions over all the files. "NA" is missing among numbers, or else a level."""
+    values: defaultdict[str, set[str]] = defaultdict(set)
+    for file in (file for file in files if "=" in str(file.path)):
+        for key, text in _partition_of(file, expected).items():
+            values[key].add(text or "")
+    profiles = {}
+    for key, texts in values.items():
+        # Each stands for many rows, so none is an identifier or a stray word.
+        column = arrow.from_strings(sorted(texts) * 3)
+        profiles[key] = profile_column(column, Notation())
+        if profiles[key].content in ("empty", "text"):
+            profiles[key] = profile_column(column, Notation(default_markers=False))
+    return profiles
 
 
 def could_be_csv(path: PurePath) -> bool:
@@ -90,7 +127,9 @@ def _require_use_for(options: Scan, formats: Collection[str]) -> None:
             )
 
 
-def open_file(options: Scan, expected: Collection[str], file: File, kind: str) -> Source:
+def open_file(
+    options: Scan, expected: Collection[str], profiles: Mapping[str, Profile], file: File, kind: str
+) -> Source:
     compression = _COMPRESSIONS.get(file.path.suffix.lower())
     name, size, regular = file.name, None if compression else file.size, file.size is not None
 
@@ -104,7 +143,7 @@ def open_file(options: Scan, expected: Collection[str], file: File, kind: str) -
     if kind == "Parquet":
         from lineal._sources.tables.parquet import Parquet
 
-        return Parquet(file, _partition_of(file.folders))
+        return Parquet(file, _partition_of(file, expected), profiles)
     if kind == "workbook":
         from lineal._sources.text.workbook import open_workbook
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from lineal._errors import InputError
 from lineal._sources.attached import Attached
+from lineal._sources.labels import compare_labels, is_dask
 from lineal._sources.memory.arrays import Matrix, as_matrix, as_numbers, as_vector
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.scan import Scan, scan
 from lineal._sources.source import Source
 from lineal._sources.streams import Stream, owned
+from lineal._sources.wrapped import Noted
 from lineal._text import counted, quoted_listing
 
 
@@ -37,16 +39,16 @@ def open_source(data: Any, expected: Expected) -> Source:
 
         return open_files(files, expected.names)
     if is_dask(data):
-        from lineal._sources.memory.collections import Collection as DaskCollection
+        from lineal._sources.memory.collections import DaskCollection
 
         return DaskCollection(data, partial(_in_memory_as, expected))
     if hasattr(data, "collect_schema") and hasattr(data, "collect_batches"):  # lazy Polars
-        return _stream("The query", data.collect_batches, expected, repeatable=True)
+        return _query(data.collect_batches, expected)
     if hasattr(data, "sql_query"):  # a DuckDB relation
         import pyarrow as pa
 
         reader = pa.RecordBatchReader.from_stream
-        return _stream("The query", lambda: reader(data), expected, repeatable=True)
+        return _query(lambda: reader(data), expected)
     if isinstance(data, io.IOBase):
         raise InputError("lineal reads a file by its path, not through an open file object.")
     if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
@@ -62,31 +64,14 @@ def as_scan(data: Any) -> Scan | None:
     return data if isinstance(data, Scan) else None
 
 
-def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__") and hasattr(value, "to_delayed")
-
-
 def is_series(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "name") and hasattr(value, "to_frame")
 
 
-def require_same_order(data: Any, vector: Any, name: str) -> None:
-    """Rows are matched by position, which is wrong if only one of the two was reordered."""
-    if not (hasattr(data, "loc") and hasattr(vector, "loc")):
-        return
-    if is_dask(data) or is_dask(vector):
-        from lineal._sources.memory.collections import is_reordered
-
-        differs = is_reordered(data, vector)
-    else:
-        left, right = data.index, vector.index
-        differs = len(left) == len(right) and not left.equals(right)
-        differs = differs and left.is_unique and left.isin(right).all()
-    if differs:
-        raise InputError(
-            f"The frame and {name} have the same index in different orders. "
-            "Reindex one by the other, or pass .to_numpy() to match rows by position."
-        )
+def _query(run: Callable[[], Iterable[Any]], expected: Expected) -> Source:
+    source = _stream("The query", run, expected, repeatable=True)
+    source.is_recomputed = True
+    return source
 
 
 def _stream(
@@ -103,9 +88,10 @@ def _stream(
                     raise InputError(
                         f"{label}: X has a column named like the target, {expected.target}."
                     )
-                require_same_order(table, item[1], "y")
                 piece = Attached(piece, {expected.target: as_vector(item[1], f"{label}: y")})
                 piece.pairs = True
+            if notes := list(compare_labels(table, {"y": item[1]} if is_pair else {})):
+                piece = Noted(piece, notes)
             first = first or piece
             if piece.matrix_width != first.matrix_width:
                 raise InputError(f"{label} does not have as many columns as the first batch.")

@@ -2,22 +2,31 @@
 
 import glob
 import hashlib
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath, PurePosixPath
+from stat import S_ISREG
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 
+from lineal._cached import cached_property
 from lineal._errors import InputError, OptionError
 from lineal._sources.scan import Fingerprint, Scan
+from lineal._sources.table_logs import removed_files
 from lineal._text import URL, printable, reason, without_secrets
 
 _STANDARD_INPUT = Path("-")
+# What Hadoop, Spark and Delta keep beside the data.
+_BOOKKEEPING = re.compile(
+    r"_(temporary|SUCCESS|(common_|spark_)?metadata|delta_log|change_data|(committed|started)_.*)"
+    r"|.*_\$folder\$|\..*\.crc"
+)
 # A larger file is known by three blocks of it.
 _HASHED_BYTES, _BLOCK_BYTES = 2**20, 2**16
 
@@ -35,6 +44,8 @@ class File:
     # The folder that the user named, if the file was found in it.
     found_in: str | None = None
     sheet: str | int | None = None
+    # When it was last written, as it was found.
+    written: int | None = None
 
     def open(self) -> Any:
         """With random access, unless it is a pipe."""
@@ -47,6 +58,23 @@ class File:
             return pa.input_stream(sys.stdin.buffer if is_standard else Path(self.path).open("rb"))
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{self.name} cannot be read: {reason(error)}.") from None
+
+    @cached_property
+    def identity(self) -> Fingerprint | None:
+        """Its fingerprint when that was first asked for."""
+        return self.fingerprint()
+
+    def has_changed(self, may_grow: bool) -> bool:
+        """Since it was found. Growing is to gain bytes at the end, as a log does."""
+        if self.size is None:
+            return False
+        try:
+            size, written = _stamp(self.store, self.path)
+        except (OSError, pa.ArrowException):
+            return True
+        if may_grow and size and size > self.size:
+            return self.fingerprint() != self.identity
+        return (size, written) != (self.size, self.written)
 
     def fingerprint(self, size: int | None = None) -> Fingerprint | None:
         """Of the file, or of its first `size` bytes. A pipe has none."""
@@ -62,14 +90,33 @@ class File:
         return Fingerprint(size, digest.hexdigest()[:32])
 
 
+def _stamp(store: Any, path: PurePath) -> tuple[int | None, int | None]:
+    """A file's size, and when it was written."""
+    if store is not None:
+        return _stamp_in_store(store.get_file_info(str(path)))
+    status = Path(path).stat()
+    return status.st_size if S_ISREG(status.st_mode) else None, status.st_mtime_ns
+
+
+def _stamp_in_store(info: Any) -> tuple[int | None, int | None]:
+    """In whole seconds: a listing may give more digits than a look at the one object."""
+    return info.size, info.mtime_ns and info.mtime_ns // 10**9
+
+
 def find_files(options: Scan) -> list[File]:
     if options.paths.count("-") > 1:
         raise OptionError("Standard input can be read only once.")
-    matches = [
-        match
-        for pattern in options.paths
-        for match in (_in_store(pattern) if URL.match(pattern) else _on_disk(pattern))
-    ]
+    matches = []
+    for pattern in options.paths:
+        found = _in_store(pattern) if URL.match(pattern) else _on_disk(pattern)
+        listed = [file for _, files in found for file in files]
+        # A file that is named by itself is read whatever a table's log says of it.
+        if listed and (listed[0].found_in or glob.has_magic(without_secrets(pattern))):
+            gone = removed_files(listed[0].store, [file.path for file in listed])
+            found = [(folder, [f for f in files if f.path not in gone]) for folder, files in found]
+        if not any(files for _, files in found):
+            raise _no_match(without_secrets(pattern) if URL.match(pattern) else pattern)
+        matches += found
     named = [folder.parts for folder, _ in matches]
     depth = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*named, strict=False))))
     return [
@@ -94,17 +141,37 @@ def _on_disk(pattern: str) -> list[tuple[PurePath, list[File]]]:
         raise _no_match(pattern)
 
     def file_at(path: Path) -> File:
-        size = path.stat().st_size if path.is_file() else None
-        return File(printable(str(path)), path.absolute(), size)
+        size, written = _stamp(None, path)
+        return File(printable(str(path)), path.absolute(), size, written=written)
 
     found: list[tuple[PurePath, list[File]]] = []
-    for match in _outermost(list(map(Path, names))):
-        if match.is_dir():
-            inside = [file_at(path) for path in sorted(match.rglob("*")) if path.is_file()]
-            found.append((match.absolute(), _data_in(match.absolute(), str(match), inside)))
-        else:
-            found.append((match.absolute().parent, [file_at(match)]))
+    matches = list(map(Path, names))
+    try:
+        for match in matches if exists else _outermost(matches, path):
+            if match.is_dir():
+                inside = list(map(file_at, sorted(_files_below(match, {match.resolve()}))))
+                found.append((match.absolute(), _data_in(match.absolute(), str(match), inside)))
+            else:
+                found.append((match.absolute().parent, [file_at(match)]))
+    except OSError as error:
+        name = printable(str(error.filename or pattern))
+        raise InputError(f"{name} cannot be read: {reason(error)}.") from None
     return found
+
+
+def _files_below(folder: Path, roots: set[Path]) -> Iterator[Path]:
+    """Links are followed, unless they lead into one of the `roots` that are being read anyway."""
+    for path in folder.iterdir():
+        if _is_hidden(path.name):
+            continue
+        if path.is_symlink():
+            real = path.resolve(strict=True)
+            below = (real.relative_to(root).parts for root in roots if real.is_relative_to(root))
+            is_circle = any(root.is_relative_to(real) for root in roots)
+            if is_circle or any(not any(map(_is_hidden, parts)) for parts in below):
+                continue
+            roots.add(real)
+        yield from _files_below(path, roots) if path.is_dir() else [path]
 
 
 def _in_store(url: str) -> list[tuple[PurePath, list[File]]]:
@@ -114,7 +181,9 @@ def _in_store(url: str) -> list[tuple[PurePath, list[File]]]:
     try:
         if urlsplit(url).scheme in ("http", "https"):
             raise ValueError("download it first, or pipe it in")
-        store, text = fs.FileSystem.from_uri(quote(url, safe=":/?@&=%*+"))
+        store, text = fs.FileSystem.from_uri(
+            quote(re.sub("^s3[an]:", "s3:", url), safe=":/?@&=%*+")
+        )
         pattern = fixed = PurePosixPath(text)
         if glob.has_magic(text) and store.get_file_info(text).type == fs.FileType.NotFound:
             fixed = PurePosixPath(*takewhile(lambda part: not glob.has_magic(part), pattern.parts))
@@ -127,13 +196,15 @@ def _in_store(url: str) -> list[tuple[PurePath, list[File]]]:
         cause = reason(type(error)(str(error).replace(url, shown)))
         raise InputError(f"{printable(shown)} cannot be read: {cause}.") from None
     paths = {PurePosixPath(i.path): i for i in infos if i.type != fs.FileType.NotFound}
+    stamps = {path: _stamp_in_store(paths[path]) for path in sorted(paths) if paths[path].is_file}
     files = {
-        path: File(printable(f"{scheme}://{path}"), path, paths[path].size, store)
-        for path in sorted(paths)
-        if paths[path].is_file
+        path: File(printable(f"{scheme}://{path}"), path, size, store, written=written)
+        for path, (size, written) in stamps.items()
     }
     found: list[tuple[PurePath, list[File]]] = []
-    for match in _outermost([p for p in sorted(paths) if _matches(p.parts, pattern.parts)]):
+    for match in _outermost(
+        [p for p in sorted(paths) if _matches(p.parts, pattern.parts)], pattern
+    ):
         if match in files:
             found.append((match.parent, [files[match]]))
         else:
@@ -157,18 +228,29 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _outermost(paths: list[Any]) -> list[Any]:
-    """A folder brings its files along, so what "**" finds inside it is not read again."""
-    found = dict.fromkeys(paths)
+def _outermost(paths: list[Any], pattern: PurePath) -> list[Any]:
+    """A folder brings its files along, so what "**" finds inside it is not read again.
+
+    No wildcard matches bookkeeping.
+    """
+    found = dict.fromkeys(
+        path
+        for path in paths
+        if not any(_BOOKKEEPING.fullmatch(p) for p in path.parts if p not in pattern.parts)
+    )
     return [path for path in found if not any(up in found for up in path.parents)]
 
 
+def _is_hidden(name: str) -> bool:
+    """In a table's folder, Hive and Spark begin all but the data with "_" or "."."""
+    return (name[0] in "_." and "=" not in name) or bool(_BOOKKEEPING.fullmatch(name))
+
+
 def _data_in(folder: PurePath, name: str, files: list[File]) -> list[File]:
-    """As Hive and Spark write them: what begins with "_" or "." is bookkeeping."""
     kept = [
         replace(file, found_in=printable(name))
         for file in files
-        if not any(p[0] in "_." and "=" not in p for p in file.path.relative_to(folder).parts)
+        if not any(map(_is_hidden, file.path.relative_to(folder).parts))
     ]
     if not kept:
         raise not_parquet(printable(name), "is empty")

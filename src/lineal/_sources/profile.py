@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Literal, TypeAlias
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias
+
+from lineal._cached import cached_property
 
 Content: TypeAlias = Literal[
-    "empty", "number", "boolean", "date", "odd date", "text", "numeric text", "unusable"
+    "empty",
+    "number",
+    "boolean",
+    "date",
+    "odd date",
+    "text",
+    "numeric text",
+    "duration",
+    "bytes",
+    "unusable",
 ]
 
+_OF_ONE_TYPE: tuple[Content, ...] = ("unusable", "duration", "bytes")
+_FEW_CODES = 15
+_NO_VALUE = re.compile(r"(?i)\W*(n\W?[ad]\W?|nil|miss\w*|unk\w*|err\w*|#.*)?\W*")
 _DIGITS = r"[-+−]?\s?\.?\d[\d.,'’\s]*?(?:[eE][-+]?\d+)?"
 _CURRENCIES = "USD|EUR|GBP|CHF|JPY|CNY|RMB|US|R"
 _QUANTITY = re.compile(rf"\W*(?:(?:{_CURRENCIES})\W+)?({_DIGITS})\s*(\W*|[^\d.,]{{1,12}}[23]?)")
@@ -29,8 +44,8 @@ class Profile:
     counts_rows: bool = False
     # Whether the source calls it a category, which settles the matter.
     declared: bool = False
-    # Whether one number is written in two ways, as the codes 1.1 and 1.10 are.
-    spelling_matters: bool = False
+    # The cells that hold numbers, as they came: NumPy or Arrow arrays.
+    numerals: tuple[Any, ...] = ()
 
     def __add__(self, later: Profile) -> Profile:
         return Profile(
@@ -40,7 +55,7 @@ class Profile:
             self.float32 or later.float32,
             self.counts_rows if self.cells else later.counts_rows,
             self.declared or later.declared,
-            self.spelling_matters or later.spelling_matters,
+            self.numerals + later.numerals,
         )
 
     @property
@@ -49,9 +64,10 @@ class Profile:
         cells, total = self.cells, self.cells.total()
         if not total:
             return "empty"
-        if cells["unusable"]:
-            return "unusable"
-        if cells["boolean"] == total:
+        for content in _OF_ONE_TYPE:
+            if cells[content]:
+                return content
+        if cells["boolean"] and cells["boolean"] + self.words["t"] + self.words["f"] == total:
             return "boolean"
         if self.declared:
             return "text"
@@ -61,7 +77,7 @@ class Profile:
         # However often one word such as "?" comes, many numbers beside it are a numeric column.
         mostly_numbers = 2 * numbers >= total or (numbers > 10 and len(self.words) <= 2)
         if mostly_numbers or 2 * (numbers + self._quantities()) > total:
-            if cells["numeric text"] == total:
+            if cells["numeric text"] == total or self._has_few_codes():
                 return "text"
             return "numeric text" if cells["numeric text"] and not cells["number"] else "number"
         return "text"
@@ -69,6 +85,39 @@ class Profile:
     @property
     def is_identifier(self) -> bool:
         return not self.declared and len(self.words) > max(2, 0.9 * self.cells.total())
+
+    @cached_property
+    def numbers(self) -> set[Any]:
+        """The different numbers, each as it is spelled if it came as text."""
+        listed = (a.tolist() if hasattr(a, "dtype") else a.to_pylist() for a in self.numerals)
+        return {value for values in listed for value in values if value == value} - {None}
+
+    @property
+    def spelling_matters(self) -> bool:
+        """Whether one number is written in two ways, as the codes 1.1 and 1.10 are."""
+        spellings = [value for value in self.numbers if isinstance(value, str)]
+        try:
+            return len(set(map(Decimal, spellings))) < len(spellings)
+        except (ArithmeticError, TypeError):
+            return False
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it holds floats so large that neighbouring whole numbers are one of them."""
+        limit = 2**24 if self.float32 else 2**53
+        return any(isinstance(v, float) and limit <= abs(v) < math.inf for v in self.numbers)
+
+    def _has_few_codes(self) -> bool:
+        """As the drive trains 4, f and r are. A stray word, or one that means missing, is none."""
+        words, total = self.words, self.cells.total()
+        if not 0 < len(words) <= _FEW_CODES or self.cells["text"] < max(2, total / 20):
+            return False
+        if any(_NO_VALUE.fullmatch(word) for word in words) or self._quantities():
+            return False
+        codes = len(self.numbers) + len(words)
+        is_varied = len(words) > 1 or codes <= 2 or any(map(str.isdigit, "".join(words)))
+        is_whole = all(str(number).isdecimal() for number in self.numbers)
+        return is_varied and is_whole and codes <= min(_FEW_CODES, total / 2)
 
     def _quantities(self) -> int:
         """Cells such as "12 km" or "$5". In "1st", "2nd" or "3A", "3B" the letters vary too."""
@@ -79,6 +128,9 @@ class Profile:
         return 0
 
 
-@lru_cache(maxsize=8)
-def profile_of_numbers(rows: int, float32: bool) -> Profile:
-    return Profile(rows, Counter(["number"]), float32=float32)
+_ONE_NUMBER, _NO_WORDS = Counter[Content](["number"]), Counter[str]()
+
+
+def profile_of_numbers(rows: int, dtype: Any, *numerals: Any) -> Profile:
+    """Without looking at them."""
+    return Profile(rows, _ONE_NUMBER, _NO_WORDS, dtype == "float32", numerals=numerals)

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from lineal._cached import cached_property
 from lineal._engines.threads import Engine
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.files import format_of, is_divisible, open_file
 from lineal._sources.locations import File
 from lineal._sources.scan import Scan
-from lineal._sources.source import Source
+from lineal._sources.source import Source, unused_columns
 from lineal._sources.text.chunks import MAX_LINE_BYTES, Chunk, Reader, count_lines
 from lineal._sources.text.delimited import Delimited
-from lineal._sources.wrapped import Wrapped
+from lineal._sources.wrapped import Wrapped, noted
 
 SHARE_BYTES = 2**28
 
@@ -33,9 +34,10 @@ class _Share:
     first_line: int = 1
     # Once counted, its rows that are not blank.
     filled: int = 0
+    # The first file's columns, if others are to be pointed out.
+    known: Collection[str] = ()
 
-    def parts(self, fields: Sequence[Field]) -> Iterator[Part]:
-        source = self.opened()
+    def parts(self, source: Source, fields: Sequence[Field]) -> Iterator[Part]:
         if self.span and isinstance(source, Delimited):
             return source.parts_of(self.chunks(source.layout.separator), fields)
         if self.count == 1:
@@ -45,7 +47,12 @@ class _Share:
         return iter(parts[start:stop])
 
     def batches(self, fields: Sequence[Field]) -> Iterator[Batch]:
-        return (batch for part in self.parts(fields) for batch in part.batches())
+        source, notes = self.opened(), tuple[str, ...]()
+        if self.known:
+            source.watch_columns()
+            notes = unused_columns(source.name, source.names, self.known)
+        for part in self.parts(source, fields):
+            yield from noted(notes, part.batches)
 
     def chunks(self, separator: str) -> Iterator[Chunk]:
         assert self.span is not None
@@ -76,6 +83,9 @@ class Distributed(Wrapped):
         for share in self._shares:
             yield Part(partial(share.batches, fields), share.size, count=partial(int, share.filled))
 
+    def watch_columns(self) -> None:
+        self._shares = [replace(share, known=set(self.names)) for share in self._shares]
+
     def count_rows(self) -> None:
         self._shares = list(self._engine.map(self._shares, _counted))
 
@@ -85,7 +95,7 @@ class Distributed(Wrapped):
         for file in self.files:
             kind, size = format_of(file), file.size or 0
             whole = _Share(
-                partial(open_file, self._options, self._expected, file, kind), file, size
+                partial(open_file, self._options, self._expected, {}, file, kind), file, size
             )
             count = -(-size // SHARE_BYTES) if is_divisible(file, kind) else 1
             if count > 1 and kind == "Parquet":
@@ -148,4 +158,6 @@ def _lines(separator: str, share: _Share) -> int | None:
 
 
 def _counted(share: _Share) -> _Share:
-    return replace(share, filled=sum(part.filled_rows() for part in share.parts([])))
+    return replace(
+        share, filled=sum(part.filled_rows() for part in share.parts(share.opened(), []))
+    )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lineal._sources.batch import Batch, Field, Part
+from lineal._sources.names import loosely
 from lineal._sources.profile import Profile
 from lineal._sources.scan import Fingerprint
+from lineal._text import quoted_listing
 
 if TYPE_CHECKING:
     from lineal._sources.locations import File
@@ -37,6 +39,9 @@ class Source(ABC):
     is_distributed: bool = False
     client: Any = None
     files: Sequence[File] = ()
+    is_text: bool = False
+    # Whether it is worked out anew for each pass, and so may give other rows.
+    is_recomputed: bool = False
 
     @abstractmethod
     def profile(self, name: str) -> Profile:
@@ -48,8 +53,16 @@ class Source(ABC):
     def count_rows(self) -> None:  # noqa: B027
         """From now on, parts know their rows, even if that costs a reading."""
 
+    def watch_columns(self) -> None:  # noqa: B027
+        """From now on, batches have a note for columns that `names` lacks."""
+
+    def changed_file(self) -> str | None:
+        """The name of a file that is no longer what it was. Only text can merely grow."""
+        changed = (f for f in self.files if f.has_changed(may_grow=self.is_text))
+        return next((file.name for file in changed), None)
+
     def fingerprints(self) -> tuple[Fingerprint, ...]:
-        return tuple(filter(None, (file.fingerprint() for file in self.files)))
+        return tuple(filter(None, (file.identity for file in self.files)))
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         """Every row as one batch, if they already lie in one matrix."""
@@ -78,3 +91,11 @@ class Nothing(Source):
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         return iter(())
+
+
+def unused_columns(place: str, names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+    new = [name for name in names if name not in known]
+    alike = set(map(loosely, known)) if new else ()
+    if not (new := [name for name in new if loosely(name) not in alike]):
+        return ()
+    return (f"Not used, since the first rows lack them: {quoted_listing(new)} in {place}.",)

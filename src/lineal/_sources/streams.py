@@ -1,6 +1,6 @@
 """Rows that arrive piece by piece: iterators, lazy frames, queries and lists of files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce
@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, recode
+from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, joined_notes, recode
 from lineal._sources.profile import Profile
-from lineal._sources.source import HEAD_ROWS, Source
+from lineal._sources.source import HEAD_ROWS, Source, unused_columns
+from lineal._sources.wrapped import Noted
 
 
 class Chain(Source):
@@ -29,6 +30,7 @@ class Chain(Source):
     ) -> None:
         self.name, self._open_pieces = name, open_pieces
         self._head: list[Source] = []
+        self._known: Collection[str] = ()
         self._rest: Iterator[Source] | None = open_pieces()
         seen = 0
         for piece in self._rest:
@@ -48,10 +50,18 @@ class Chain(Source):
     def profile(self, name: str) -> Profile:
         return reduce(add, (piece.profile(name) for piece in self._head))
 
+    def watch_columns(self) -> None:
+        self._known = set(self.names)
+
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         pieces = self._open_pieces() if self._rest is None else chain(self._head, self._rest)
-        self._rest = None
+        self._rest, known = None, set(self._known)
         for piece in pieces:
+            if known:
+                piece.watch_columns()
+                if notes := unused_columns(piece.name, piece.names, known):
+                    piece = Noted(piece, notes)
+                known.update(piece.names)
             yield from piece.parts(fields, threads)
 
 
@@ -94,7 +104,9 @@ def joined(batches: Sequence[Batch]) -> Iterator[Batch]:
     first = batches[0]
     matrices = [batch.matrix for batch in batches if batch.matrix is not None]
     fields: Iterable[Field] = [*first.matrix_columns, *first.columns]
-    whole = Batch(int(starts[-1]), {}, place)
+    whole = Batch(
+        int(starts[-1]), {}, place, notes=reduce(joined_notes, (b.notes for b in batches))
+    )
     if len(matrices) == len(batches) and all(
         batch.matrix_columns == first.matrix_columns for batch in batches
     ):

@@ -1,6 +1,6 @@
 """Sources that change the columns of another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,9 +19,37 @@ class Wrapped(Source):
         self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
         self.row_entries, self.files = source.row_entries, source.files
         self.is_distributed, self.client = source.is_distributed, source.client
+        self.is_text, self.is_recomputed = source.is_text, source.is_recomputed
+
+    def count_rows(self) -> None:
+        self._source.count_rows()
+        self.rows = self._source.rows
+
+    def watch_columns(self) -> None:
+        self._source.watch_columns()
 
     def profile(self, name: str) -> Profile:
         return self._source.profile(name)
+
+
+class Noted(Wrapped):
+    """A source with something that its user should be told."""
+
+    def __init__(self, source: Source, notes: Sequence[str]) -> None:
+        super().__init__(source)
+        self.pairs, self._notes = source.pairs, tuple(notes)
+
+    def whole(self, fields: Sequence[Field]) -> Batch | None:
+        batch = self._source.whole(fields)
+        return batch and replace(batch, notes=batch.notes + self._notes)
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        for part in self._source.parts(fields, threads):
+            yield replace(part, batches=partial(noted, self._notes, part.batches))
+
+
+def noted(notes: tuple[str, ...], batches: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
+    return (replace(batch, notes=batch.notes + notes) for batch in batches())
 
 
 class Stacked(Wrapped):

@@ -19,6 +19,7 @@ RANK_TOLERANCE = 1e-13
 _TRUSTED_PIVOT = 100
 # This many rows are tried at once, in the hope that the rank rule keeps them all.
 _LEAF_ROWS = 32
+_BAND_ROWS = 64
 
 
 def _is_kept(independence: Any, relative_pivot_error: Any) -> Any:
@@ -115,10 +116,15 @@ class Cholesky:
             return
         # Left of this window A is finished, and right of it the identity is untouched.
         window = slice(stop, self.system.size + 1 + stop)
-        multipliers, rows = self._work[start:stop, stop:updated].T, self._work[start:stop, window]
-        self._work[stop:updated, window] -= (
-            multipliers * rows if stop - start == 1 else multipliers @ rows
-        )
+        rows = self._work[start:stop, window]
+        # Arithmetic in double-double makes a dozen temporaries, so it takes few rows at a time.
+        height = _BAND_ROWS if self.precise else updated
+        for top in range(stop, updated, height):
+            band = slice(top, min(top + height, updated))
+            multipliers = self._work[start:stop, band].T
+            self._work[band, window] -= (
+                multipliers * rows if stop - start == 1 else multipliers @ rows
+            )
 
     def _keep_all(self, start: int, stop: int) -> bool:
         """Finish some rows at once, provided that each passes the rank rule."""

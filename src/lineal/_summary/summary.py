@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._design.coding import LevelKey
 from lineal._native.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
 from lineal._native.groups import Groups

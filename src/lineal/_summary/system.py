@@ -96,7 +96,7 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
     slopes = slice(int(intercept), -len(responses))
     present = wanted >= 0
     indices = wanted[present]
-    variation, variation_error = _variation(summary, indices)
+    variation, variation_error = variation_of(summary, indices)
     if not intercept:
         # The variation is taken first: about zero, it would cancel.
         centred, summary = summary, summary.uncentred()
@@ -137,7 +137,7 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
     )
 
 
-def _variation(summary: Summary, indices: Integers) -> tuple[DD, Floats]:
+def variation_of(summary: Summary, indices: Integers) -> tuple[DD, Floats]:
     """Σw(x − mean)² of each column, and a bound on its error."""
     sums = summary.panel[indices, 0]
     variation = summary.squares[indices] - sums * sums / summary.panel[:1, 0]

@@ -14,7 +14,7 @@ from lineal._fitted import Fitted
 from lineal._model import Model
 from lineal._native.doubledouble import Floats
 from lineal.sklearn._least_norm import least_norm
-from lineal.sklearn._sample import require_finite
+from lineal.sklearn._sample import as_plain, require_finite
 
 
 class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -26,7 +26,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """One value for each row of X, or a column of them for each target."""
         check_is_fitted(self)
         X = validate_data(
-            self, X, reset=False, accept_sparse=["csr", "csc"], ensure_all_finite=False
+            self, as_plain(X), reset=False, accept_sparse=["csr", "csc"], ensure_all_finite=False
         )
         with np.errstate(all="ignore"):
             predicted: Floats = X @ self.coef_.T

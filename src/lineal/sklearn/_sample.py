@@ -1,5 +1,6 @@
 """scikit-learn's X, y and sample_weight, checked as it checks them."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,15 +12,18 @@ from sklearn.utils.validation import validate_data
 
 from lineal._data.data import Data
 from lineal._design.choose import Chooser
-from lineal._errors import InputError
+from lineal._errors import InputError, warn_caller
 from lineal._fit.fit import fit_prepared
 from lineal._fit.options import FitOptions
 from lineal._fit.prepare import prepare
 from lineal._fitted import Fitted
 from lineal._native.doubledouble import Floats
 from lineal._sources.attached import Attached
-from lineal._sources.memory.arrays import Matrix
+from lineal._sources.batch import Field, RowPlace
+from lineal._sources.labels import compare_labels
+from lineal._sources.memory.arrays import Matrix, as_numbers
 from lineal._sources.memory.sparse import Sparse
+from lineal._sources.source import HEAD_ROWS
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Sample:
     @staticmethod
     def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "Sample":
         given = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+        warn_caller(compare_labels(X, {"y": y, "sample_weight": weights}, is_strict=False), depth=2)
+        X, y, weights = map(as_plain, (X, y, weights))
         # The fit finds NaN in X at no cost, where a check of its own would take a pass.
         X, y = validate_data(
             estimator,
@@ -101,6 +107,33 @@ class Sample:
         except InputError:
             require_finite(self.X)
             raise
+
+
+def as_plain(values: Any) -> Any:
+    """With NaN for masked cells, and dates and durations as days. scikit-learn knows neither."""
+    if isinstance(values, np.ndarray):
+        is_odd = np.ma.isMaskedArray(values) or values.dtype.kind in "mM"
+        return as_numbers(values, "X") if is_odd else values
+    kinds = getattr(values, "dtypes", ())
+    if not hasattr(values, "columns"):
+        return as_numbers(values, "y") if getattr(kinds, "kind", "f") in "mM" else values
+    if not any(map(_is_temporal, set(kinds))):
+        return values
+    from lineal._sources.columns import profile_column, read_column
+    from lineal._sources.memory.frames import as_column
+
+    columns = {name: values[name] for name in values.columns}
+    for name in (name for name, kind in zip(columns, kinds, strict=True) if _is_temporal(kind)):
+        column = as_column(columns[name])
+        field = Field(
+            name, "date" if profile_column(column[:HEAD_ROWS]).content == "date" else "number"
+        )
+        columns[name] = read_column(column, field, RowPlace("X", 0))
+    return type(values)(columns)
+
+
+def _is_temporal(dtype: Any) -> bool:
+    return bool(re.match("(?i)date|time(stamp|delta)|period|duration", str(dtype)))
 
 
 def require_finite(X: Any) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -13,37 +14,14 @@ from lineal._native.doubledouble import UNIT, Floats
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
 from lineal._solvers.descent.gap import GapBound
+from lineal._solvers.descent.krylov import Centred
 from lineal._solvers.descent.loss import Loss
 from lineal._solvers.descent.offline import TOLERANCE
 from lineal._solvers.descent.state import Conjugate
 
-# Up to this width, the gap to the best loss is cheap to bound, and so it is checked too.
+# Up to this width, the gap to the best loss is cheap to bound from the cross-products.
 _CHECKED_COLUMNS = 256
-_BASIS_VALUES, _LEAST_BASIS = 2**20, 16
 USUAL_TOLERANCE = 1e-10
-
-
-def loss_on(rows: Resident, objective: Objective) -> Loss:
-    return Loss.on(rows, Coordinates.unit_diagonal(rows.moments, rows.roles, objective, rows.dense))
-
-
-class _Centred:
-    """The loss as a function of the slopes alone. It centres sparse columns, which stay sparse."""
-
-    def __init__(self, surface: Loss) -> None:
-        self._surface, coordinates = surface, surface.coordinates
-        self._means = (surface.moments.mean - coordinates.centre)[:-1] * coordinates.scale
-        self._means *= coordinates.scale[0]
-        self._means[0] = 0.0
-
-    def with_intercept(self, theta: Floats) -> Floats:
-        return np.concatenate([[-self._means @ theta], theta[1:]])
-
-    def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
-        loss, gradient = self._surface.evaluate(self.with_intercept(theta), target_share)
-        gradient -= gradient[0] * self._means
-        gradient[0] = 0.0
-        return loss, gradient
 
 
 def solve_by_conjugates(
@@ -60,13 +38,10 @@ def solve_by_conjugates(
     `wanted` is the tolerance and `most` the iterations.
     `is_dual` says that `start` solves the dual system, and so is right where the rows are flat.
     """
-    surface, moments = loss_on(problem, objective), problem.moments
-    coordinates, centred = surface.coordinates, _Centred(surface)
+    centred, moments = Centred(problem, objective, most), problem.moments
+    coordinates = centred.coordinates
     theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
     total_square = float(moments.variance[-1] + (moments.mean[-1] - coordinates.centre[-1]) ** 2)
-    room = max(_BASIS_VALUES, int(problem.entries * moments.rows) // 16) // len(theta)
-    room = room if room >= _LEAST_BASIS else 0
-    basis = np.empty((min(room, len(theta), most), len(theta)))
     history: list[Epoch] = []
     tol, top, previous = wanted, 1.0, math.inf
 
@@ -84,33 +59,22 @@ def solve_by_conjugates(
         history[-1:] = [epoch._replace(loss=loss) for epoch in history[-1:]]
         is_reached = is_small(gradient, loss, wanted)
         allowed = min(math.sqrt(max(wanted, USUAL_TOLERANCE)), TOLERANCE) * loss
-        converged = (
-            is_reached
-            and (is_dual or _flat_gap(coordinates, theta, gradient) <= allowed)
-            and _is_near_best(problem, objective, beta)
-        )
+        converged = is_reached and (is_dual or _flat_gap(coordinates, theta, gradient) <= allowed)
+        if converged and len(beta) <= _CHECKED_COLUMNS:
+            converged = _is_near_best(problem, objective, beta)
+        elif converged and not is_dual:
+            excess = TOLERANCE * max(loss, 1e-12 * moments.variance[-1])
+            converged = centred.gains_at_most(excess, loss, gradient)
         if converged or len(history) >= most or not 0 < square < previous / 4:
             break
-        direction, previous, kept, tol = -gradient, square, 0, tol * (1e-3 if is_reached else 1)
-        while len(history) < most:
-            if kept < len(basis):
-                basis[kept], kept = gradient / math.sqrt(square), kept + 1
-            half_curvature, image = centred.evaluate(direction, target_share=0.0)
-            curvature = 2 * half_curvature / float(direction @ direction)
-            if not curvature > 1e-28:
-                break
-            top, step = max(top, curvature), square / (2 * half_curvature)
-            theta += step * direction
-            gradient += step * image
-            # Rounding brings back the directions of the largest eigenvalues, which came first.
-            gradient -= basis[:kept] @ gradient @ basis[:kept]
-            loss -= step * square / 2
+        previous, tol = square, tol * (1e-3 if is_reached else 1)
+        for move, gain, curvature in islice(centred.steps(gradient), most - len(history)):
+            theta += move
+            top, loss = max(top, curvature), loss - gain
             history.append(Epoch(len(history) + 1, max(loss, 0.0), None))
             report(history[-1])
             if is_small(gradient, loss, tol):
                 break
-            before, square = square, float(gradient @ gradient)
-            direction = square / before * direction - gradient
     return Conjugate(
         beta=beta,
         spread=np.sqrt(moments.variance),
@@ -137,12 +101,10 @@ def _flat_gap(coordinates: Coordinates, theta: Floats, gradient: Floats) -> floa
 
 def _is_near_best(problem: Resident, objective: Objective, beta: Floats) -> bool:
     """A small gradient can hide a large gap, where columns are very nearly dependent."""
-    if len(beta) > _CHECKED_COLUMNS:
-        return True
     roles = replace(problem.roles, dense=problem.dense)
     coordinates = Coordinates.standard(problem.moments, roles, objective)
     surface = Loss.on(problem, coordinates)
     theta = coordinates.to_theta(beta)
     point = Point(theta, beta, *surface.evaluate(theta))
     allowed = TOLERANCE * max(point.loss, 1e-12 * problem.moments.variance[-1])
-    return GapBound(surface, all_rows=True).is_within(point, allowed)
+    return GapBound(surface, (problem, objective), all_rows=True).is_within(point, allowed)

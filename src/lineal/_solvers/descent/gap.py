@@ -5,33 +5,37 @@ from functools import partial
 
 import numpy as np
 
+from lineal._data.resident import Resident
 from lineal._data.rows import Rows
+from lineal._design.objective import Objective
 from lineal._native.descent import fill_weighted
 from lineal._native.doubledouble import Floats
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
+from lineal._solvers.descent.krylov import ALIASED_CURVATURE, Centred
 from lineal._solvers.descent.loss import Loss
-from lineal._summary.cholesky import RANK_TOLERANCE
 
 _MAX_COLUMNS = 2000
 # Flatter than this, a direction is lost in the rounding of float64 cross-products.
 _LEAST_CURVATURE = 1e-16
-# Flatter than this, the exact solver calls a column aliased.
-_ALIASED_CURVATURE = RANK_TOLERANCE**2
 # In multiply-adds for a subset's cross-products: what is always affordable, and what never is.
 _CHEAP, _DEAR = 2e9, 4e11
 _TRIES_PER_SUBSET = 3
+_MOST_STEPS = 2000
 _TILE_ROWS = 4096
 
 
 class GapBound:
     """The gap is gᵀH⁻¹g/2. Any subset S of the rows has SᵀWS/W ≤ H, which bounds it from above.
 
-    With too many columns for that, only the penalty bounds H from below.
+    With too many columns for that, the penalty bounds H from below, or else conjugate gradients
+    on `problem` look for what is left to gain.
     """
 
-    def __init__(self, surface: Loss, all_rows: bool = False) -> None:
-        self._surface = surface
+    def __init__(
+        self, surface: Loss, problem: tuple[Resident, Objective], all_rows: bool = False
+    ) -> None:
+        self._surface, self._problem, self._refuted = surface, problem, math.inf
         rows, size = surface.moments.rows, len(surface.coordinates.scale)
         self._least_stride = 1 if all_rows else math.ceil(rows * size**2 / _DEAR)
         stride = min(math.ceil(rows * size**2 / _CHEAP), size // 20, rows // (20 * size))
@@ -41,12 +45,15 @@ class GapBound:
 
     def is_within(self, point: Point, allowed: float) -> bool:
         gradient = point.gradient
-        is_wide = len(gradient) > _MAX_COLUMNS
-        floor = self._penalty_floor(_LEAST_CURVATURE if is_wide else _ALIASED_CURVATURE)
-        if np.sum(gradient**2 / floor) <= 2 * allowed:
+        if np.sum(gradient**2 / self._penalty_floor(ALIASED_CURVATURE)) <= 2 * allowed:
             return True
+        if len(gradient) > _MAX_COLUMNS:
+            seems_within = (
+                np.sum(gradient**2 / self._penalty_floor(_LEAST_CURVATURE)) <= 2 * allowed
+            )
+            return bool(seems_within) and self._hides_no_gain(point, allowed)
         # No curvature exceeds H's trace, which is at most the number of columns.
-        if is_wide or gradient @ gradient > 2 * allowed * len(gradient):
+        if gradient @ gradient > 2 * allowed * len(gradient):
             return False
         self._tries += 1
         if self._tries % _TRIES_PER_SUBSET == 0 and self._stride > self._least_stride:
@@ -60,6 +67,16 @@ class GapBound:
             gradient = self._surface.evaluate(point.theta)[1]
             return bool(np.sum((fine @ gradient) ** 2) <= 2 * allowed)
         return True
+
+    def _hides_no_gain(self, point: Point, allowed: float) -> bool:
+        if point.loss > self._refuted - allowed:
+            return False
+        centred = Centred(*self._problem, _MOST_STEPS)
+        loss, gradient = centred.evaluate(centred.coordinates.to_theta(point.beta))
+        if centred.gains_at_most(allowed - max(point.loss - loss, 0), loss, gradient):
+            return True
+        self._refuted = point.loss
+        return False
 
     def _penalty_floor(self, least: float) -> Floats:
         """A diagonal below H. Half of each penalty pays for the intercept's coupling."""
@@ -75,7 +92,7 @@ class GapBound:
         values, coarse = _inverse_root(self._curvature(None), _LEAST_CURVATURE)
         if (values < 1e-13).sum() <= (self._surface.coordinates.scale == 0).sum():
             return [coarse]
-        fine = _inverse_root(self._curvature(coarse), _ALIASED_CURVATURE / _LEAST_CURVATURE)[1]
+        fine = _inverse_root(self._curvature(coarse), ALIASED_CURVATURE / _LEAST_CURVATURE)[1]
         return [coarse, fine @ coarse]
 
     def _curvature(self, basis: Floats | None) -> Floats:

@@ -61,7 +61,7 @@ def solve_by_descent(
         scale, moments.variance[-1] + (moments.mean[-1] - standard.coordinates.centre[-1]) ** 2
     )
 
-    evidence = GapBound(standard)
+    evidence = GapBound(standard, (data, objective))
     tolerance = TOLERANCE if solver.tol == "auto" else solver.tol
 
     def has_converged(point: Point, tolerance: float) -> bool:

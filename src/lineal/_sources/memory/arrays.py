@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._errors import InputError
 from lineal._sources.batch import (
     WHOLE_MATRIX,
@@ -19,7 +20,7 @@ from lineal._sources.batch import (
 )
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile, profile_of_numbers
-from lineal._sources.source import Source
+from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import quote, reason
 
 
@@ -33,6 +34,9 @@ def as_numbers(values: Any, name: str) -> Numbers:
         raise InputError(f"{name} is not a rectangular array: {reason(error)}.") from None
     if array.dtype.kind in "OUS" and array.ndim:
         array = _from_objects(array, name)
+    if array.dtype.kind in "mM" and array.ndim:
+        origin = np.zeros((), array.dtype)
+        array = (in_fixed_units(array) - in_fixed_units(origin)) / np.timedelta64(1, "D")
     if array.dtype.kind not in "fiub" or not array.ndim:
         held = (
             f"{array.dtype} values" if array.ndim else f"a single value ({type(values).__name__})"
@@ -41,6 +45,14 @@ def as_numbers(values: Any, name: str) -> Numbers:
     if isinstance(values, np.ma.MaskedArray) and np.ma.getmaskarray(values).any():
         return np.where(np.ma.getmaskarray(values), np.nan, array)
     return array
+
+
+def in_fixed_units(moments: Numbers) -> Numbers:
+    """NumPy's dates or durations, in one of the units that Arrow has too."""
+    unit = np.datetime_data(moments.dtype)[0]
+    if unit not in ("ms", "us", "ns"):
+        unit = "ns" if unit in ("ps", "fs", "as") else "s"
+    return moments.astype(f"{moments.dtype.kind}8[{unit}]", copy=False)
 
 
 def _from_objects(array: Numbers, name: str) -> Numbers:
@@ -91,7 +103,14 @@ class Matrix(Source):
         self.names = matrix_names(matrix.shape[1]) if names is None else names
 
     def profile(self, name: str) -> Profile:
-        return profile_of_numbers(self.rows, self._matrix.dtype == np.float32)
+        if self.is_sparse:
+            return profile_of_numbers(self.rows, self._matrix.dtype)
+        head = self._matrix[:HEAD_ROWS, self._index.position(name)]
+        return profile_of_numbers(self.rows, head.dtype, head)
+
+    @cached_property
+    def _index(self) -> Names:
+        return Names(self.names, self.name)
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         return next(self._reader(fields)(range(self.rows)))

@@ -1,134 +1,100 @@
 """Dask arrays and frames. A part is one partition, with its share of the vectors."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._errors import InputError
-from lineal._sources.attached import Attached
+from lineal._sources.attached import Attached, require_lengths
 from lineal._sources.batch import Batch, Field, Part
-from lineal._sources.memory.arrays import as_vector
+from lineal._sources.columns import profile_column
+from lineal._sources.memory.alignment import Vector, column_of, is_part_of, lengths_of, shuffles_of
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
-from lineal._text import counted, quote
+from lineal._sources.wrapped import Noted
+from lineal._text import quote
 
 
-class Collection(Source):
+class DaskCollection(Source):
     """`open_piece` makes a source of a partition, under a name."""
 
     def __init__(
         self,
         data: Any,
         open_piece: Callable[[Any, str], Source],
-        vectors: Mapping[str, Any] | None = None,
+        vectors: Mapping[str, Vector] | None = None,
     ) -> None:
-        self._data, self._open_piece, self._given = as_rows(data), open_piece, dict(vectors or {})
+        self._data, self._open_piece, self._vectors = as_rows(data), open_piece, dict(vectors or {})
         self._is_array, self.is_distributed = isinstance(self._data, da.Array), True
         self.name = "The Dask array" if self._is_array else "The Dask frame"
-        self._lengths: Sequence[int] | None = None
+        self.is_recomputed, self._counts_rows = not self._is_array, bool(vectors)
+        # Dask cuts a frame into other partitions for each choice of columns.
+        self._lengths: dict[tuple[int, ...], list[int]] = {}
         if self._is_array:
-            self._lengths = self._data.chunks[0]
             if np.isnan(self._data.shape[0]):
                 self._data = self._data.copy().compute_chunk_sizes()
-                self._lengths = self._data.chunks[0]
-            self.rows = sum(self._data.chunks[0])
+            self.rows, self._lengths[()] = self._data.shape[0], list(self._data.chunks[0])
         self.size = self._data.numblocks[0] if self._is_array else self._data.npartitions
         self._empty = open_piece(empty_like(self._data), self.name)
         self.matrix_width, self.is_sparse = self._empty.matrix_width, self._empty.is_sparse
-        self._vectors = {name: self._aligned(name, v) for name, v in self._given.items()}
         self.names = [*self._empty.names, *self._vectors]
 
-    def with_vectors(self, vectors: Mapping[str, Any]) -> "Collection":
-        return Collection(self._data, self._open_piece, vectors)
+    def with_vectors(self, vectors: Mapping[str, Any]) -> Source:
+        """A series of the same frame joins it: computed apart, it may come in another order."""
+        joining = {name: v for name, v in vectors.items() if is_part_of(v, self._data)}
+        data = self._data.assign(**joining) if joining else self._data
+        beside = {name: Vector(name, v) for name, v in vectors.items() if name not in joining}
+        source, own = (
+            DaskCollection(data, self._open_piece, beside),
+            shuffles_of(data) if beside else (),
+        )
+        notes = [
+            f"{quote(name)} was matched with the rows by position, but Dask leaves their order to "
+            "chance after a merge or shuffle, so the pairs may be wrong. Make it a column of the "
+            "frame, and pass the frame."
+            for name, vector in beside.items()
+            if vector.shuffles != own
+        ]
+        return Noted(source, notes) if notes else source
 
     def count_rows(self) -> None:
-        if self._lengths is None:
-            self._lengths = self._data.map_partitions(len).compute().tolist()
-            self.rows = sum(self._lengths or ())
+        self._counts_rows = True
 
     def profile(self, name: str) -> Profile:
-        if name in self._vectors:
-            vector = self._vectors[name]
-            head = vector[:HEAD_ROWS].compute() if isinstance(vector, da.Array) else _head(vector)
-            return Attached(self._empty, {name: _as_column(name, head)}).profile(name)
-        return self._top.profile(name)
+        if name not in self._vectors:
+            return self._top.profile(name)
+        (shares,) = dask.compute(self._vectors[name].cut(0, HEAD_ROWS))
+        return profile_column(column_of(shares)) if shares else Profile()
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        data, own = self._data, [field.name for field in fields if field.name not in self._vectors]
+        data, columns = self._data, tuple[int, ...]()
         if not self._is_array:
-            found = Names(self._empty.names, self.name).positions(own)
-            data = data.iloc[:, sorted(set(found.values()))]
-        vectors = {name: partitions(vector) for name, vector in self._vectors.items()}
-        for number, piece in enumerate(partitions(data)):
-            beside = {name: pieces[number] for name, pieces in vectors.items()}
-            label = f"{self.name}, partition {number:,}"
-            read = partial(_read, self._open_piece, label, piece, beside, fields)
-            yield Part(read, 1, None if self._lengths is None else self._lengths[number])
+            own = [field.name for field in fields if field.name not in self._vectors]
+            columns = tuple(
+                sorted(set(Names(self._empty.names, self.name).positions(own).values()))
+            )
+            data = data.iloc[:, list(columns)]
+        pieces, start = partitions(data), 0
+        if self._counts_rows and columns not in self._lengths:
+            self._lengths[columns] = lengths_of(pieces)
+        lengths = self._lengths.get(columns)
+        if lengths is not None:
+            require_lengths(self.name, sum(lengths), self._vectors)
+        for number, piece in enumerate(pieces):
+            rows = None if lengths is None else lengths[number]
+            beside = {n: v.cut(start, start + (rows or 0)) for n, v in self._vectors.items()}
+            label, start = f"{self.name}, partition {number:,}", start + (rows or 0)
+            yield Part(partial(_read, self._open_piece, label, piece, beside, fields), 1, rows)
 
     @cached_property
     def _top(self) -> Source:
         return self._empty if self._is_array else self._open_piece(_head(self._data), self.name)
-
-    def _has_partitions_of(self, series: Any) -> bool:
-        if self._is_array or series.divisions != self._data.divisions:
-            return False
-        if _share_index(self._data, series):
-            return True
-        self.count_rows()
-        return bool(series.map_partitions(len).compute().tolist() == self._lengths)
-
-    def _aligned(self, name: str, vector: Any) -> Any:
-        if hasattr(vector, "to_dask_array"):
-            if self._has_partitions_of(vector):
-                return vector
-            vector = vector.to_dask_array(lengths=True)
-        if not isinstance(vector, da.Array):
-            is_masked = np.ma.isMaskedArray(vector)
-            values = as_vector(vector, quote(name)) if is_masked else np.asarray(vector)
-            vector = da.from_array(values, chunks=-1, name=False)
-        if np.isnan(vector.shape[0]):
-            vector = vector.copy().compute_chunk_sizes()
-        self.count_rows()
-        if vector.shape not in ((self.rows,), (self.rows, 1)):
-            raise InputError(
-                f"The lengths differ: {self.name} has {counted(self.rows or 0, 'row')}, "
-                f"but the shape of {quote(name)} is {vector.shape}."
-            )
-        return vector.ravel().rechunk((tuple(self._lengths or ()),))
-
-
-def is_reordered(frame: Any, series: Any) -> bool:
-    """Whether the two hold the same labels in different orders. Only sums of hashes travel."""
-    if _share_index(frame, series):
-        return False
-    (labels, order), (other_labels, other_order) = _index_hashes(frame), _index_hashes(series)
-    return labels == other_labels and order != other_order
-
-
-def _share_index(frame: Any, series: Any) -> bool:
-    are_lazy = dask.is_dask_collection(frame) and dask.is_dask_collection(series)
-    return bool(are_lazy and frame.index.simplify()._name == series.index.simplify()._name)
-
-
-def _index_hashes(table: Any) -> tuple[int, int]:
-    """Σ hash and Σ position · hash, modulo 2**64."""
-    pieces = table.index.to_delayed() if dask.is_dask_collection(table) else [table.index]
-    rows = labels = order = 0
-    for count, plain, placed in dask.compute(*map(dask.delayed(_hash_sums), pieces)):
-        rows, labels, order = rows + count, labels + plain, order + placed + rows * plain
-    return labels % 2**64, order % 2**64
-
-
-def _hash_sums(index: Any) -> tuple[int, int, int]:
-    from pandas.util import hash_pandas_object
-
-    hashes = hash_pandas_object(index).to_numpy()
-    return len(hashes), int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
 
 
 def as_rows(data: Any) -> Any:
@@ -168,14 +134,6 @@ def _first(frame: Any, rows: int) -> Any:
     return frame.iloc[:rows]
 
 
-def _as_column(name: str, values: Any) -> Any:
-    if getattr(values.dtype, "kind", "O") in "fiu" and isinstance(values.dtype, np.dtype):
-        return as_vector(values, quote(name))
-    from lineal._sources.memory.frames import as_column
-
-    return as_column(values)
-
-
 def _read(
     open_piece: Callable[[Any, str], Source],
     label: str,
@@ -187,7 +145,9 @@ def _read(
     if dask.is_dask_collection(piece):
         piece, vectors = dask.compute(piece, vectors)
     source = open_piece(piece, label)
+    if not source.rows:
+        return
     if vectors:
-        source = Attached(source, {name: _as_column(name, v) for name, v in vectors.items()})
-    for part in source.parts(fields, 1) if source.rows else ():
+        source = Attached(source, {name: column_of(shares) for name, shares in vectors.items()})
+    for part in source.parts(fields, 1):
         yield from part.batches()

@@ -1,6 +1,6 @@
 """Tables in memory: pandas, Polars, Arrow, and dicts of columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from numbers import Real
@@ -13,7 +13,7 @@ from lineal._errors import InputError
 from lineal._sources import arrow
 from lineal._sources.batch import Batch, Field, Part, RowPlace, longest_view, row_ranges
 from lineal._sources.columns import profile_column, read_column
-from lineal._sources.memory.arrays import is_missing_object
+from lineal._sources.memory.arrays import in_fixed_units, is_missing_object
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
@@ -73,24 +73,36 @@ def _has_views(column: Any) -> bool:
 
 
 def as_column(values: Any) -> Any:
+    """A NumPy array of numbers, or Arrow data."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     dtype = getattr(values, "dtype", None)
+    if hasattr(dtype, "fill_value"):  # pandas' sparse columns
+        return as_column(np.asarray(values))
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and not np.ma.isMaskedArray(values):
         array = np.asarray(values)
         return array if array.itemsize <= 8 and array.dtype != np.float16 else array.astype(float)
-    if hasattr(values, "to_arrow"):
-        return values.to_arrow()
-    if getattr(getattr(dtype, "categories", None), "closed", None):  # from pandas.cut
-        values = values.cat.rename_categories(str)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        values = in_fixed_units(values)
+    elif hasattr(values, "to_arrow"):
+        # Of a column of Python objects, Polars would give their addresses.
+        return as_column(values.to_list()) if str(dtype) == "Object" else values.to_arrow()
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        cells = ["" if is_missing_object(value) else str(value) for value in values]
+        return _from_mixed(values)
+
+
+def _from_mixed(values: Iterable[Any]) -> Any:
+    cells = ["" if is_missing_object(value) else str(value) for value in values]
     if any(isinstance(value, Real) and not is_missing_object(value) for value in values):
+        with suppress(ValueError, pa.ArrowException):
+            # Identifiers may have more digits than any integer type, or a float, holds.
+            whole = [int(cell.removesuffix(".0")) if cell else None for cell in cells]
+            return pa.array(whole, pa.decimal256(76, 0))
         with suppress(ValueError):
             return np.array([float(cell or "nan") for cell in cells])
-    # Mixed objects: as text, they are judged and refused like the cells of a file.
+    # As text, they are judged and refused like the cells of a file.
     return arrow.from_strings(cells)
 
 

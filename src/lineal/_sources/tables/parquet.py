@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lineal._cached import cached_property
 from lineal._errors import InputError
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
@@ -25,16 +26,24 @@ _PART_ROWS = 2**17
 
 
 class Parquet(Source):
-    """`partition` has the columns that the file's folders give: one text each, or None."""
+    """`partition` has the columns that the file's folders give: one text each, or None.
+
+    `profiles` are theirs over all the files.
+    """
 
     rows: int
     size: int
 
-    def __init__(self, location: File, partition: Mapping[str, str | None]) -> None:
+    def __init__(
+        self, location: File, partition: Mapping[str, str | None], profiles: Mapping[str, Profile]
+    ) -> None:
+        self._profiles = profiles
         self._location, self.name = location, location.name
         self._metadata: Any = None
         with self._open() as file:
             self._metadata, self.names = file.metadata, file.schema_arrow.names
+            if any(b"pandas.period" in (f.metadata or {}).values() for f in file.schema_arrow):
+                _learn_periods(self.name)
         self._partition = {key: text for key, text in partition.items() if key not in self.names}
         self.names = [*self.names, *self._partition]
         self.rows, self.size = self._metadata.num_rows, location.size or 0
@@ -45,7 +54,7 @@ class Parquet(Source):
         if self._head is None:
             return Profile()
         if self.names[position] in self._partition:
-            return profile_column(self._constant(self.names[position], len(self._head)), Notation())
+            return self._profiles[self.names[position]]
         return profile_column(self._head.column(position))
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
@@ -76,7 +85,12 @@ class Parquet(Source):
             for table in file.iter_batches(batch_rows(len(names)), groups, names, use_threads):
                 place = RowPlace(self.name, start, origin=1)
                 read = {
-                    field: read_column(self._constant(name, len(table)), field, place, Notation())
+                    field: read_column(
+                        self._constant(name, len(table)),
+                        field,
+                        place,
+                        Notation(default_markers=field.kind != "text"),
+                    )
                     if name in self._partition
                     else read_column(table[name], field, place)
                     for field, name in columns.items()
@@ -96,8 +110,25 @@ class Parquet(Source):
                 # There a read is a request, and few long ones are worth a row group's memory.
                 options = {"pre_buffer": True}
             with self._location.open() as stream:
-                yield pq.ParquetFile(stream, metadata=self._metadata, **options)
+                yield pq.ParquetFile(
+                    stream,
+                    metadata=self._metadata,
+                    # In nanoseconds, the year 9999 wraps round.
+                    coerce_int96_timestamp_unit="us",
+                    page_checksum_verification=True,
+                    **options,
+                )
         except (OSError, pa.ArrowException) as error:
             raise InputError(
-                f"{self.name} is not a whole Parquet file; it may be truncated: {reason(error)}."
+                f"{self.name} is not a whole Parquet file; it may be truncated or damaged: "
+                f"{reason(error)}."
             ) from None
+
+
+def _learn_periods(name: str) -> None:
+    """Until pandas has taught Arrow their type, periods are read as bare numbers."""
+    try:
+        import pandas as pd
+    except ImportError:
+        raise InputError(f"{name} holds pandas periods, which take pandas to read.") from None
+    pa.array(pd.PeriodIndex([], freq="D").array)

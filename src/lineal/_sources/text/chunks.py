@@ -56,6 +56,9 @@ class Reader:
                 raise InputError(f"{self._name} cannot be read: {reason(error)}.") from None
             del buffer[held + count :]
             self._waiting, self._ended = buffer, not count
+            if self._ended:
+                # Thousands of small files may be waiting for their turn.
+                self._stream.close()
         return self._waiting
 
     def skip(self, size: int) -> None:
@@ -104,7 +107,7 @@ class Reader:
             size *= 2
 
 
-def require_utf8(data: Bytes, name: str, first_line: int) -> None:
+def require_text(data: Bytes, name: str, first_line: int) -> None:
     try:
         # Unlike bytes.isascii, NumPy lets other threads run.
         if np.frombuffer(data, np.uint8).max(initial=0) > 127:
@@ -112,6 +115,13 @@ def require_utf8(data: Bytes, name: str, first_line: int) -> None:
     except UnicodeDecodeError as error:
         line = first_line + count_lines(data[: error.start])
         raise wrong_encoding(f"{name}, line {line:,}", "UTF-8") from None
+    if (at := data.find(0)) >= 0:
+        if at < 4 and first_line == 1:
+            raise wrong_encoding(f"{name} holds NUL characters", "UTF-8")
+        raise InputError(
+            f"{name}, line {first_line + count_lines(data[:at]):,}: it holds NUL characters, which "
+            "a crash or an unfinished copy leaves in place of rows. Get the file again."
+        )
 
 
 def wrong_encoding(place: str, encoding: str) -> InputError:

@@ -14,7 +14,7 @@ import pyarrow.csv
 from lineal._errors import InputError
 from lineal._native.csv import parse_numbers
 from lineal._native.doubledouble import Mask
-from lineal._sources import arrow, cells
+from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.cells import Notation
@@ -34,6 +34,7 @@ from lineal._sources.text.layout import (
     records,
 )
 from lineal._sources.text.layout import without_footer as cut_footer
+from lineal._sources.text.quotes import swallowed_rows
 from lineal._text import counted, quote, reason
 
 # gzip, zstd, xz, zip and Parquet
@@ -61,9 +62,7 @@ class Delimited(Source):
                 f"{name} is not plain text. A .gz, .zst, .bz2 or workbook file needs its usual "
                 "suffix, and a pipe takes only plain CSV."
             )
-        chunks.require_utf8(top, name, 1)
-        if b"\0" in top:
-            raise chunks.wrong_encoding(f"{name} holds NUL characters", "UTF-8")
+        chunks.require_text(top, name, 1)
         layout = find_layout(top, name, options, expected)
         self._index = Names(layout.names, name)
         reader.skip(layout.data_offset)
@@ -81,9 +80,7 @@ class Delimited(Source):
         table = parser.text(parser.trim(head)[0], range(len(layout.names)))
         self._head = table.slice(0, HEAD_ROWS)
         if notation.decimal is None:
-            notation = notation.shown_by(
-                cells.trimmed(arrow.contiguous(column)) for column in self._head.columns
-            )
+            notation = notation.shown_by(self._head)
         self._parser = replace(parser, notation=notation)
         self.names, self.rows = layout.names, head.estimate_rows(table.num_rows, size)
 
@@ -129,6 +126,8 @@ class _Parser:
                 f"a row labelled {quote(label)} was used as data. If it adds up others, delete "
                 "such rows; if not, --keep-totals silences this"
             )
+        if table.num_rows < chunk.line_ends + (chunk.data[-1:] not in b"\r\n"):
+            footer += swallowed_rows(chunk, self.layout)
         kept = [field for field in positions if field.kind == "raw"]
         verbatim = self._verbatim(chunk, sorted({positions[f] for f in kept})) if kept else table
         place = partial(self._place, chunk)
@@ -194,7 +193,7 @@ class _Parser:
         return None if doubtful.any() or spans_lines.any() else len(ends)
 
     def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
-        chunks.require_utf8(chunk.data, self.name, chunk.first_line)
+        chunks.require_text(chunk.data, self.name, chunk.first_line)
         if not chunk.is_last:
             return chunk, []
         data, footer = cut_footer(bytes(chunk.data), self.layout, self.keep_totals)

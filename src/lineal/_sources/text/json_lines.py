@@ -2,11 +2,13 @@
 
 import codecs
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from lineal._errors import InputError
@@ -16,7 +18,7 @@ from lineal._sources.columns import profile_column, read_column
 from lineal._sources.memory.frames import as_column
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
-from lineal._sources.source import HEAD_ROWS, Source
+from lineal._sources.source import HEAD_ROWS, Source, unused_columns
 from lineal._sources.text import chunks
 from lineal._sources.text.chunks import Chunk, Reader
 from lineal._text import printable
@@ -31,7 +33,8 @@ class JsonLines(Source):
         self.name, self.size = name, size
         self._open_reader: Callable[[], Reader] = lambda: Reader(open_stream(), name, encoding)
         head = self._open_reader().head(HEAD_ROWS, separator=None)
-        self._head = _parse(name, head)
+        self._known: Collection[str] = ()
+        self._head = _parse(name, head, None)
         if not self._head.num_rows:
             raise InputError(f"{name} is empty.")
         if self._head.num_rows == 1 and all(map(pa.types.is_nested, self._head.schema.types)):
@@ -45,16 +48,21 @@ class JsonLines(Source):
     def profile(self, name: str) -> Profile:
         return profile_column(self._head.column(self._index.position(name))[:HEAD_ROWS])
 
+    def watch_columns(self) -> None:
+        self._known = set(self.names)
+
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         found, names = self._index.positions(field.name for field in fields), self.names
         keys = {field: names[found[field.name]] for field in fields}
         for chunk in self._open_reader().chunks(separator=None):
-            read = partial(_batches, self.name, keys, chunk)
+            read = partial(_batches, self.name, keys, self._known, chunk)
             yield Part(read, len(chunk.data))
 
 
-def _batches(name: str, keys: dict[Field, str], chunk: Chunk) -> Iterator[Batch]:
-    table = _parse(name, chunk)
+def _batches(
+    name: str, keys: dict[Field, str], known: Collection[str], chunk: Chunk
+) -> Iterator[Batch]:
+    table = _parse(name, chunk, [key for field, key in keys.items() if field.kind != "number"])
 
     def place(row: int) -> str:
         return f"{name}, line {_lines(chunk)[row][0]:,}"
@@ -64,20 +72,28 @@ def _batches(name: str, keys: dict[Field, str], chunk: Chunk) -> Iterator[Batch]
         field: read_column(table[key] if key in present else absent, field, place)
         for field, key in keys.items()
     }
-    yield Batch(table.num_rows, columns, place)
+    notes = unused_columns("later rows", table.schema.names, known) if known else ()
+    yield Batch(table.num_rows, columns, place, notes=notes)
 
 
-def _parse(name: str, chunk: Chunk) -> Arrow:
-    chunks.require_utf8(chunk.data, name, chunk.first_line)
+def _parse(name: str, chunk: Chunk, exact: Sequence[str] | None) -> Arrow:
+    """Whole numbers under the `exact` keys, or under all, keep every digit."""
+    chunks.require_text(chunk.data, name, chunk.first_line)
     options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1)
-    try:
-        return pyarrow.json.read_json(pa.BufferReader(chunk.data), options)
-    except pa.ArrowInvalid:
-        # Arrow names no line, and refuses a key of mixed types even if no term uses it.
-        rows = [_row(line, f"{name}, line {number:,}") for number, line in _lines(chunk)]
-        keys = dict.fromkeys(key for row in rows for key in row)
-        columns = (as_column([row.get(key) for row in rows]) for key in keys)
-        return pa.Table.from_arrays(list(columns), list(map(printable, keys)))
+    # Arrow names no line, refuses a key of mixed types even if no term uses it, and rounds.
+    with suppress(pa.ArrowInvalid):
+        table = pyarrow.json.read_json(pa.BufferReader(chunk.data), options)
+        names = table.schema.names
+        if not any(_may_be_rounded(table[key]) for key in names if exact is None or key in exact):
+            return table
+    rows = [_row(line, f"{name}, line {number:,}") for number, line in _lines(chunk)]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = (as_column([row.get(key) for row in rows]) for key in keys)
+    return pa.Table.from_arrays(list(columns), list(map(printable, keys)))
+
+
+def _may_be_rounded(column: Arrow) -> bool:
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
 def _lines(chunk: Chunk) -> list[tuple[int, bytes]]:

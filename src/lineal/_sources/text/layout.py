@@ -3,6 +3,7 @@
 import codecs
 import csv
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -20,9 +21,9 @@ from lineal._text import counted, quote
 
 # In order of preference: a file with semicolons often has commas in its numbers.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-SAMPLE_LINES = 120
+SAMPLE_LINES, _SAMPLE_BYTES = 120, 2**18
 _FOOTER_LINES = 20
-_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?")
 
 
 class Record(NamedTuple):
@@ -70,8 +71,13 @@ def find_layout(head: bytes, name: str, options: Scan, expected: Collection[str]
     first = options.skip_rows or int(bool(declared))
     separator = options.separator or (declared[1].decode("latin-1") if declared else None)
     wanted = {loosely(column) for column in expected}
+    # A few very long rows show as much as many short ones.
+    sample = min(
+        max(bisect(offsets, offsets[min(first, len(lines))] + _SAMPLE_BYTES) - first, 12),
+        SAMPLE_LINES,
+    )
     readings = {
-        candidate: list(islice(records(lines, candidate, first), SAMPLE_LINES))
+        candidate: list(islice(records(lines, candidate, first), sample))
         for candidate in ([separator] if separator else _SEPARATORS)
     }
     separator = max(readings, key=lambda candidate: _merit(readings[candidate], candidate, wanted))
@@ -154,7 +160,7 @@ def _header_index(rows: Sequence[Record], wanted: Collection[str], has_header: b
 
 def _is_units(body: Sequence[Record], options: Scan) -> bool:
     """Whether the first row has words, and no numbers, where the others have numbers."""
-    if len(body) < 3 or any(_NUMBER.fullmatch(cell) for cell in body[0].cells):
+    if len(body) < 3 or any(NUMBER.fullmatch(cell) for cell in body[0].cells):
         return False
     markers = {"", *options.na, *(marker.lower() for marker in MARKERS), "none"}
     units = 0
@@ -165,7 +171,7 @@ def _is_units(body: Sequence[Record], options: Scan) -> bool:
             continue
         if re.match(r"[-+]?\d[\d.,]*(?![\d./])", cell) and not cell.startswith("1000"):
             return False
-        if 2 * sum(bool(_NUMBER.fullmatch(value)) for value in below) > len(below):
+        if 2 * sum(bool(NUMBER.fullmatch(value)) for value in below) > len(below):
             units += 1
         elif cell in below:
             return False
@@ -215,7 +221,7 @@ def _is_total(record: Record, label: str, data: bytes) -> bool:
     """A label that also stands on other rows is a level of the data."""
     return (
         bool(TOTAL_LABEL.fullmatch(label))
-        and any(_NUMBER.fullmatch(cell) for cell in record.cells)
+        and any(NUMBER.fullmatch(cell) for cell in record.cells)
         and data.count(label.encode()) == 1
     )
 
@@ -230,6 +236,6 @@ def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
         if not record.filled:
             return True
         is_short = record.filled == 1 or 2 * len(record.cells) <= layout.width
-        if not is_short or not record.cells[0] or _NUMBER.fullmatch(record.cells[0]):
+        if not is_short or not record.cells[0] or NUMBER.fullmatch(record.cells[0]):
             return False
     return False

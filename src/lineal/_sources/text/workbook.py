@@ -6,31 +6,47 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from lineal._errors import InputError
+from lineal._errors import InputError, LinealError
 from lineal._sources.batch import level_name
 from lineal._sources.locations import File
 from lineal._sources.names import loosely
 from lineal._sources.scan import Scan
 from lineal._sources.source import Source
 from lineal._sources.text.delimited import Delimited
+from lineal._sources.text.sheet_size import FREE_AREA, require_compact, require_filled
 from lineal._text import quote, quoted_listing, reason
 
 
 def open_workbook(file: File, options: Scan, expected: Collection[str]) -> Source:
     name = file.name
     try:
-        with file.open() as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+        with file.open() as stream:
+            content = io.BytesIO(stream.read())
+        archive = ZipFile(content) if content.getvalue().startswith(b"PK") else None
+        if archive and (member := archive.testzip()):
+            raise BadZipFile(f"{member} does not match its checksum")
+        with CalamineWorkbook.from_filelike(io.BytesIO(content.getvalue())) as workbook:
             sheets = workbook.sheet_names
-            if options.sheet is None:
-                sheet = _first_with_data(workbook)
-            else:
-                sheet = _choose(sheets, options.sheet, name)
-            rows = _rows(workbook.get_sheet_by_name(sheet))
-    except (CalamineError, OSError) as error:
+            shown = [
+                s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
+            ]
+            wanted = (
+                shown or sheets if options.sheet is None else [_choose(sheets, options.sheet, name)]
+            )
+            for sheet in wanted:
+                if archive:
+                    require_compact(archive, sheet, name)
+                if rows := _rows(workbook.get_sheet_by_name(sheet), name):
+                    break
+    except (LinealError, KeyboardInterrupt, MemoryError):
+        raise
+    # Where the reader's Rust panics, its error is no `Exception`.
+    except BaseException as error:
         raise InputError(f"{name} is not a whole workbook: {reason(error)}.") from None
 
     def spelled(cell: object) -> str:
@@ -53,14 +69,11 @@ def open_workbook(file: File, options: Scan, expected: Collection[str]) -> Sourc
     return Delimited(label, partial(pa.BufferReader, data), options, expected, None, True, notes)
 
 
-def _first_with_data(workbook: CalamineWorkbook) -> str:
-    shown = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
-    filled = (sheet for sheet in shown if workbook.get_sheet_by_name(sheet).height)
-    return next(filled, workbook.sheet_names[0])
-
-
-def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+def _rows(sheet: CalamineSheet, name: str) -> list[list[Any]]:
     """A cell merged down over several rows is on each of them."""
+    if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > FREE_AREA:
+        filled = sum(len(row) - row.count("") for row in sheet.iter_rows())
+        require_filled(name, sheet.end[0] + 1, sheet.end[1] + 1, filled)
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:

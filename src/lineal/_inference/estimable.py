@@ -1,0 +1,32 @@
+"""The direction in which a fit with aliased terms knows nothing."""
+
+import numpy as np
+
+from lineal._fitted import Fitted
+from lineal._native.doubledouble import Floats, rounded
+from lineal._summary.cholesky import RANK_TOLERANCE
+
+
+def blind_direction(fitted: Fitted) -> Floats:
+    """Coefficients that give 0 for a row that keeps the training rows' dependencies.
+
+    They are one seeded mixture of all the dependencies, scaled so that rounding stays within ±1.
+    """
+    cholesky = fitted.factorise()
+    system, root = cholesky.system, cholesky.inverse_root
+    norm, spread = system.uncentred_norm[:-1], system.spread[:-1]
+    sizes = np.where(spread > 0, spread, np.where(norm > 0, 1e-3 * norm, 1e-100))
+    mixture = np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes * ~cholesky.kept[:-1]
+    products = system.matrix(cholesky.precise)[:-1, :-1] @ mixture[:, None]
+    vector = mixture - rounded(root.T @ (root @ products))[:, 0]
+    rows = fitted.tally.rows
+    tolerance = np.abs(vector) @ (1e-6 * spread + 10 * RANK_TOLERANCE * np.sqrt(rows) * norm)
+    if system.intercept:
+        vector[0] -= vector @ system.offset[:-1]
+    # The system's columns carry √w and a scale, which the column of ones tells.
+    unit = np.sqrt(system.summary.diagonal[0]) / max(tolerance, 1e-12)
+    direction = np.zeros(len(system.present))
+    direction[system.present] = np.ldexp(
+        vector * unit, system.summary.exponent[0] - system.exponent[:-1]
+    )
+    return direction

@@ -1,0 +1,81 @@
+"""The steps of conjugate gradients, and the evidence that they give of a best loss."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lineal._data.resident import Resident
+from lineal._design.objective import Objective
+from lineal._native.doubledouble import UNIT, Floats
+from lineal._solvers.descent.coordinates import Coordinates
+from lineal._solvers.descent.loss import Loss
+from lineal._summary.cholesky import RANK_TOLERANCE
+
+# Flatter than this, the exact solver calls a column aliased.
+ALIASED_CURVATURE = RANK_TOLERANCE**2
+_BASIS_VALUES, _LEAST_BASIS = 2**20, 16
+
+
+class Centred:
+    """The loss as a function of the slopes alone. It centres sparse columns, which stay sparse."""
+
+    def __init__(self, rows: Resident, objective: Objective, most_steps: int) -> None:
+        self.coordinates = coordinates = Coordinates.unit_diagonal(
+            rows.moments, rows.roles, objective, rows.dense
+        )
+        self._surface, self.most_steps = Loss.on(rows, coordinates), most_steps
+        self._means = (rows.moments.mean - coordinates.centre)[:-1] * coordinates.scale
+        self._means *= coordinates.scale[0]
+        self._means[0] = 0.0
+        size = len(self._means)
+        room = max(_BASIS_VALUES, int(rows.entries * rows.moments.rows) // 16) // size
+        self._basis = np.empty((min(room * (room >= _LEAST_BASIS), size, most_steps), size))
+
+    def with_intercept(self, theta: Floats) -> Floats:
+        return np.concatenate([[-self._means @ theta], theta[1:]])
+
+    def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
+        loss, gradient = self._surface.evaluate(self.with_intercept(theta), target_share)
+        gradient -= gradient[0] * self._means
+        gradient[0] = 0.0
+        return loss, gradient
+
+    def steps(self, gradient: Floats) -> Iterator[tuple[Floats, float, float]]:
+        """Each move, the loss that it gains, and its curvature. `gradient` follows in place."""
+        basis, direction, square, kept = self._basis, -gradient, float(gradient @ gradient), 0
+        while square:
+            if kept < len(basis):
+                basis[kept], kept = gradient / math.sqrt(square), kept + 1
+            half_curvature, image = self.evaluate(direction, target_share=0.0)
+            curvature = 2 * half_curvature / float(direction @ direction)
+            if not curvature > 1e-28:
+                return
+            step = square / (2 * half_curvature)
+            gradient += step * image
+            # Rounding brings back the directions of the largest eigenvalues, which came first.
+            gradient -= basis[:kept] @ gradient @ basis[:kept]
+            yield step * direction, step * square / 2, curvature
+            before, square = square, float(gradient @ gradient)
+            direction = square / before * direction - gradient
+
+    def gains_at_most(self, allowed: float, loss: float, gradient: Floats) -> bool:
+        """Whether no more than `allowed` can be gained from a point with that loss and gradient.
+
+        Two columns that differ by 1e-10 hide any gain behind a gradient of 1e-10. So the steps go
+        on, without moving the point, until the gradient is too small to hide one in any direction
+        that the exact solver would keep, or is no more than its own rounding.
+        """
+        gradient, floor = gradient.copy(), self.coordinates.penalty + ALIASED_CURVATURE
+        rounding = 4 * UNIT * math.sqrt(2 * loss * len(gradient))
+        steps = self.steps(gradient)
+        for _ in range(self.most_steps + 1):
+            hidden = min(float(np.sum(gradient**2 / floor)) / 2, loss)
+            if hidden <= allowed or np.linalg.norm(gradient) <= rounding:
+                return True
+            _, gain, curvature = next(steps, (None, 0.0, 0.0))
+            if curvature <= ALIASED_CURVATURE:
+                return True
+            if (allowed := allowed - gain) < 0:
+                break
+        return False

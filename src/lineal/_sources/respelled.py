@@ -1,0 +1,74 @@
+"""New rows for a model, whose source spells some of its levels in another way."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from lineal._sources.batch import Batch, Coded, Field, Level, Part, recode
+from lineal._sources.cells import MARKERS
+from lineal._sources.columns import read_column
+from lineal._sources.source import Source
+from lineal._sources.wrapped import Wrapped
+
+_TRUTHS = {"t": "true", "true": "true", "f": "false", "false": "false"}
+_WHOLE = re.compile(r"(-?\d+)(?:\.0+)?")
+
+
+class Respelled(Wrapped):
+    """2.0 is the level 2, PostgreSQL's t is TRUE, and NA is a level if the model has it."""
+
+    def __init__(self, source: Source, levels: Mapping[Field, Sequence[Level]]) -> None:
+        super().__init__(source)
+        self._spellings = {field: _spellings(known) for field, known in levels.items()}
+
+    @staticmethod
+    def if_needed(source: Source, levels: Mapping[Field, Sequence[Level]]) -> Source:
+        doubtful = {
+            field: known
+            for field, known in levels.items()
+            if field.kind == "text" and any(_meaning(level) for level in known)
+        }
+        return Respelled(source, doubtful) if doubtful else source
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        own = {field: self._spellings[field] for field in fields if field in self._spellings}
+        wanted = dict.fromkeys(_as_read(f, own[f]) if f in own else f for f in fields)
+        for part in self._source.parts(list(wanted), threads):
+            yield replace(part, batches=partial(_respelled, own, part))
+
+
+def _meaning(level: Level) -> str | None:
+    """What a level has in common with its other spellings, if it can have any."""
+    word = str(level)
+    if whole := _WHOLE.fullmatch(word):
+        return whole[1]
+    return word if word in MARKERS else _TRUTHS.get(word.lower())
+
+
+def _spellings(known: Sequence[Level]) -> dict[str, Level]:
+    meanings = list(map(_meaning, known))
+    counts = Counter(meanings)
+    # Beside "m", "f" is not false.
+    unfit = {None} if counts.keys() <= {"true", "false"} else {None, "true", "false"}
+    pairs = zip(meanings, known, strict=True)
+    return {str(key): level for key, level in pairs if key not in unfit and counts[key] == 1}
+
+
+def _as_read(field: Field, spellings: Mapping[str, Level]) -> Field:
+    return field if spellings.keys().isdisjoint(MARKERS) else Field(field.name, "raw")
+
+
+def _respelled(own: Mapping[Field, Mapping[str, Level]], part: Part) -> Iterator[Batch]:
+    for batch in part.batches():
+        columns = {}
+        for field, spellings in own.items():
+            coded = batch[read := _as_read(field, spellings)]
+            if read != field:
+                notation = batch.notation and batch.notation.without_markers(spellings)
+                coded = read_column(coded, field, batch.place, notation)
+            levels = [spellings.get(_meaning(level) or "", level) for level in coded.levels]
+            codes: dict[Level, int] = {}
+            columns[field] = Coded(recode(coded.codes, levels, codes), list(codes))
+        yield batch.with_columns(columns)

@@ -1,0 +1,97 @@
+"""Folders whose files are not all data: a log beside them says which are."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from lineal._errors import InputError
+from lineal._text import printable, reason
+
+_DELTA = "_delta_log"
+_OTHER_LOGS = {".hoodie": "Hudi", "metadata": "Iceberg"}
+
+
+def removed_files(store: Any, paths: Sequence[PurePath]) -> set[PurePath]:
+    """Those of the files that lie in a Delta table and are no part of its latest version."""
+    paths = [path for path in paths if path.suffix == ".parquet"]
+    if not paths:
+        return set()
+    from pyarrow import fs
+
+    store, gone = store or fs.LocalFileSystem(), set()
+    parents = {path.parent for path in paths}
+    # A table's root lies above its partitions, or above a folder named "data" there.
+    roots = {next(dropwhile(lambda up: "=" in up.name, [own, *own.parents])) for own in parents}
+    roots |= {root.parent for root in roots if root.name == "data" or len(root.name) <= 2}
+    for root in (root for root in roots if root.name):
+        try:
+            logs = {
+                log: store.get_file_info(fs.FileSelector(str(root / log), allow_not_found=True))
+                for log in (_DELTA, *_OTHER_LOGS)
+            }
+        except OSError:
+            continue
+        logs["metadata"] = [i for i in logs["metadata"] if i.path.endswith(".metadata.json")]
+        for log in filter(logs.get, _OTHER_LOGS):
+            raise _unreadable(root, f"is an Apache {_OTHER_LOGS[log]} table")
+        if logs[_DELTA]:
+            live = _live_files(store, root, sorted(info.path for info in logs[_DELTA]))
+            gone |= {path for path in paths if path.is_relative_to(root) and path not in live}
+    return gone
+
+
+def _live_files(store: Any, root: PurePath, log: list[str]) -> set[PurePath]:
+    live: dict[str, Any] = {}
+    try:
+        for action in _actions(store, log):
+            settings = dict((action.get("metaData") or {}).get("configuration") or ())
+            if action.get("sidecar") or settings.get("delta.columnMapping.mode", "none") != "none":
+                raise _unreadable(root, "is a Delta table with column mapping or sidecar files")
+            if removed := action.get("remove"):
+                live.pop(removed["path"], None)
+            if added := action.get("add"):
+                live[added["path"]] = added.get("deletionVector")
+    except (OSError, LookupError, json.JSONDecodeError, UnicodeError, pa.ArrowException) as error:
+        raise _unreadable(root, f"has a Delta log that cannot be read ({reason(error)})") from None
+    if any(live.values()) or any(":/" in path for path in live):
+        raise _unreadable(root, "is a Delta table with deletion vectors or files elsewhere")
+    paths = {root / unquote(path) for path in live}
+    if not all(info.is_file for info in store.get_file_info(list(map(str, paths)))):
+        raise _unreadable(root, "is a Delta table that lacks some of its files")
+    return paths
+
+
+def _actions(store: Any, log: list[str]) -> Iterator[dict[str, Any]]:
+    """Those of the last checkpoint, and of each commit after it, whose removals come first."""
+    import pyarrow.parquet as pq
+
+    def versions(pattern: str) -> dict[str, int]:
+        found = (re.search(rf"/(\d{{20}})\.{pattern}$", path) for path in log)
+        return {match.string: int(match[1]) for match in found if match}
+
+    checkpoints = versions(r"checkpoint[.\w-]*\.parquet")
+    last = max(checkpoints.values(), default=-1)
+    for path in (path for path, version in checkpoints.items() if version == last):
+        with store.open_input_file(path) as file:
+            rows = pq.ParquetFile(file).read(["add", "metaData", "sidecar"])
+        yield from rows.to_pylist()
+    commits = {path: version for path, version in versions("json").items() if version > last}
+    if list(commits.values()) != list(range(last + 1, last + 1 + len(commits))):
+        raise LookupError("a version is missing")
+    for path in commits:
+        with store.open_input_stream(path) as file:
+            actions = [json.loads(line) for line in file.read().splitlines() if line.strip()]
+        yield from sorted(actions, key=lambda action: "remove" not in action)
+
+
+def _unreadable(root: PurePath, cause: str) -> InputError:
+    return InputError(
+        f"{printable(str(root))} {cause}, so its Parquet files alone are not its rows. "
+        "Read it with its own library, or DuckDB or Polars, and pass the result."
+    )
