@@ -93,7 +93,7 @@ def hashes(array: Arrow) -> NDArray[np.uint64]:
     places = np.arange(edges[0], edges[-1]) - np.repeat(edges[:-1], np.diff(edges))
     weights = np.random.default_rng(0).integers(2**64, size=256, dtype=np.uint64)
     sums = np.append(np.uint64(0), np.cumsum(weights[places % 256] * data))
-    return np.diff(sums[edges - edges[0]])
+    return np.asarray(np.diff(sums[edges - edges[0]]))
 
 
 def from_numpy(values: NDArray[Any]) -> Arrow:
