@@ -14,6 +14,7 @@ __all__ = [
     "LinealError",
     "LinealWarning",
     "Model",
+    "Table",
     "__version__",
     "fit",
     "load",
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from lineal._api import CG, SGD, Exact, Model, fit, load, merge, plan, scan, tune
+    from lineal._api import CG, SGD, Exact, Model, Table, fit, load, merge, plan, scan, tune
 else:
     # The rest is imported when first used, so that `lineal --help` need not load NumPy.
     def __getattr__(name: str) -> object:

@@ -9,14 +9,15 @@ from lineal._errors import OptionError, warn_caller
 from lineal._fit.fit import fit_model
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import Plan, plan_fit
+from lineal._fit.scan import scan
 from lineal._fit.update import merge_models
 from lineal._model import Model
 from lineal._solvers.cg import CG
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
-from lineal._sources.scan import scan
+from lineal._table import Table
 
-__all__ = ["CG", "SGD", "Exact", "Model", "fit", "load", "merge", "plan", "scan", "tune"]
+__all__ = ["CG", "SGD", "Exact", "Model", "Table", "fit", "load", "merge", "plan", "scan", "tune"]
 
 
 def fit(

@@ -2,6 +2,10 @@
 
 import warnings
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+PEEK = "To see how the file is read, run lineal peek."
 
 
 class LinealError(Exception):
@@ -33,3 +37,18 @@ def warn_caller(messages: Iterable[str], depth: int = 1) -> None:
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise OptionError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def pointing_to_peek(error: InputError) -> InputError:
+    """For an error in a file's content."""
+    if isinstance(error, OptionError) or PEEK in str(error):
+        return error
+    return InputError(f"{error} {PEEK}")
+
+
+def optional(module: str, purpose: str) -> Any:
+    """A library that lineal does not bring along."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise LinealError(f"{purpose} needs {module}. Install it: pip install {module}") from None

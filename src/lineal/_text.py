@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _CONTROL_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
@@ -60,3 +61,17 @@ def reason(error: BaseException) -> str:
     """What another library said, on one line."""
     said = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return printable(shorten(said.strip().rstrip("."), 200))
+
+
+def aligned(rows: Sequence[Sequence[str]], to_left: Sequence[bool] = (True,)) -> Iterator[str]:
+    """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, widths, chain(to_left, repeat(False)), strict=False)
+        padded = (
+            (str.ljust if is_left else str.rjust)(cell, width + len(cell) - cell_len(cell))
+            for cell, width, is_left in cells
+        )
+        yield "  ".join(padded).rstrip()

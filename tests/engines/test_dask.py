@@ -258,6 +258,8 @@ def test_rows_whose_order_a_shuffle_leaves_to_chance():
     for data, target in (
         (shuffled[["x"]], FRAME.y.values),
         (shuffled[["x"]].values, shuffled.y.values),
+        (shuffled[["x"]].repartition(npartitions=2).reset_index(drop=True).values, shuffled.y),
+        (shuffled[["x"]].compute().to_numpy(), shuffled.y),
     ):
         assert "order to chance" in warned(lineal.fit(data, target))
     together = shuffled[["x", "y"]].values

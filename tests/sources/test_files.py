@@ -183,7 +183,7 @@ REFUSED = {
     'line 2: "x" holds "1.125"': 'x,tags,y\n1.125,"1,2",2\n2.250,"1,3",4\n',
     'line 4: "x" is numeric but holds "many".*--na "many"': "x,y\n1,1\n\nmany,2\n3,3\n",
     'line 2: "x" is numeric but holds "12 km"': "x,y\n12 km,1\n3 km,2\n4 km,4\n",
-    r'line 2: "x" is numeric but holds "\$5"': "x,y\n$5,1\n$7,2\n",
+    r'line 4: "x" is in \$ but holds "€7"': "x,y\n$5,1\n$6,1\n€7,2\n",
     r'line 2: "y" is numeric but holds "\?"': "x,y\n1,?\n1,2\n2,4\n3,6\n",
     'line 2: "x" is numeric but holds "1 km"': "x,y\n1 km,2 kg\n1,2\n2,4\n3,6\n",
     'line 4: "x" is numeric but holds "oops"': 'x,y,z\n1,1,"a\nb"\noops,2,c\n3,3,d\n',
@@ -191,10 +191,10 @@ REFUSED = {
     '"2024-02-31" is not a date': "x,y\n2024-02-01,1\n2024-02-31,2\n",
     "line 3: this is not UTF-8 text.*--encoding": "x,y\na,1\né,2\n".encode("cp1252"),
     "line 3: the row has 3 cells, but the table has 2 columns": "x,y\n1,1\n2,2,2\n3,3\n",
-    "line 2: the row has 3 cells": "x,y\na,1,1\nb,2,2\nc,3,3\n",
+    "line 2: the row has 3 cells": "x,y\na,1,1\nb,2,2\na,3,3\n",
     "line 3: a quote opens here and never closes": 'y,x\n1,a\n2,"b\n3,c\n',
     "--no-header": "1.5,2\n3,4\n",
-    "not plain text": gzip.compress(b"x,y\n1,2\n"),
+    "is a web page or XML": "<html><table><tr><td>x",
     'last row holds the sum of the rows above in "y", "x"': "x,y\n" + "1,2\n3,5\n" * 3 + "12,21\n",
 }
 

@@ -101,6 +101,7 @@ def test_a_delta_table_is_its_latest_version(has_checkpoint, tmp_path):
     for data in (tmp_path, tmp_path / "*" / "*.parquet", tmp_path / "**" / "*.parquet"):
         assert_whole(lineal.fit(data, formula="y ~ x"))
     assert lineal.fit(tmp_path / "k=a b", formula="y ~ x").to_dict()["n"] == 900
+    assert "removed from their table" in warned(lineal.fit(sorted(tmp_path.glob("k=*/*")), "y"))
     commit(tmp_path, 2, {"add": other | {"deletionVector": {"cardinality": 1}}}, {"remove": other})
     with pytest.raises(lineal.InputError, match="deletion vectors"):
         lineal.fit(tmp_path, formula="y ~ x")

@@ -50,9 +50,17 @@ def test_times_count_in_days(time, tmp_path):
     assert estimator.predict(frame[["t"]]).mean() == pytest.approx(Y.mean())
 
 
+def test_a_duration_is_no_plain_number():
+    rows = duckdb.sql("SELECT to_hours(6 * range) t, range y FROM range(9)")
+    assert lineal.fit(rows, formula="y ~ t").coef == pytest.approx([4])
+    with pytest.raises(lineal.InputError, match='"t" is numeric but holds'):
+        lineal.fit({"t": X, "y": Y}, "y").predict({"t": pd.to_timedelta([3], "s")})
+
+
 def test_dates_in_arrays_and_polars():
     dated = pl.DataFrame({"t": MONTHS.astype("datetime64[ms]")})
-    assert lineal.fit(MONTHS, Y).coef == pytest.approx([SLOPE])
+    with pytest.raises(lineal.InputError, match="datetime64"):
+        lineal.fit(X, Y).predict(MONTHS)
     for data in (MONTHS[:, None], dated):
         assert LinearRegression().fit(data, Y).coef_ == pytest.approx([SLOPE])
 
@@ -150,6 +158,13 @@ def test_a_file_may_spell_the_levels_otherwise(fitted, terms, spelled, write):
     assert (updated.terms, updated.to_dict()["n"]) == (terms, 2 * N)
 
 
+def test_t_and_f_beside_booleans(write):
+    model = lineal.fit(csv_of(["t", "f", "f"], write), "y")
+    assert model.update({"g": GROUP == 0, "y": NOISE}).terms == ["g[t]"]
+    mixed = lineal.fit({"g": np.array(["t", "True", "f"])[GROUP], "y": NOISE}, "y")
+    assert 'kept apart: "True" and "t"' in warned(mixed)
+
+
 def test_f_beside_m_is_not_false(write):
     model = lineal.fit(csv_of(["f", "m", "m"], write), "y")
     assert np.isnan(model.predict({"g": [False]})).all()
@@ -190,11 +205,24 @@ def test_the_estimators_take_a_masked_cell_as_missing():
 )
 def test_the_target_is_no_feature(names):
     frame, y = pd.DataFrame(np.column_stack([DAYS, Y]), columns=names), names[1]
-    for target in (frame[y], frame[[y]], frame[y] + 1, frame[[y]] + 1):
+    for target in (frame[y], frame[[y]]):
         assert lineal.fit(frame, target).coef == pytest.approx([SLOPE])
+
+
+def test_a_target_that_is_made_from_a_column():
+    frame = pd.DataFrame({"x": DAYS, "y": Y})
+    table, nested = pa.table(frame), pd.concat({"a": frame[["x"]], "b": frame[["y"]]}, axis=1)
+    for data, target in (
+        (frame, frame[["y"]] + 1),
+        (table, table.select(["y"])),
+        (nested, nested["b"]),
+    ):
+        assert lineal.fit(data, target).coef == pytest.approx([SLOPE])
+    numbered = frame.set_axis([0, 1], axis=1)
+    assert "like a column that stays a feature" in warned(lineal.fit(numbered, numbered[1] ** 2))
 
 
 def test_a_target_of_polars_or_with_a_name_by_chance():
     frame = pl.DataFrame({"x": DAYS, "y": Y})
     assert lineal.fit(frame, frame.select("y")).coef == pytest.approx([SLOPE])
-    assert lineal.fit(pd.DataFrame(DAYS), pd.DataFrame(Y)).coef == pytest.approx([SLOPE])
+    assert lineal.fit(pd.DataFrame(DAYS), pd.DataFrame(3 * DAYS)).coef == pytest.approx([3])

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from lineal._cli.arguments import build_parser
+from lineal._cli.arguments import attached, build_parser
 from lineal._errors import LinealError, OptionError
 from lineal._output import discard_unfinished, say
 from lineal._text import reason
@@ -27,7 +27,7 @@ def main() -> None:
     _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = build_parser().parse_args(sys.argv[1:] or ["--help"])
+    given = build_parser().parse_args(attached(sys.argv[1:]) or ["--help"])
     if (
         not has_output
         and vars(given).get("output") in (None, "-")

@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, HelpFormatter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ _SETTINGS: dict[str, Any] = {
     "allow_abbrev": False,
     "formatter_class": partial(HelpFormatter, max_help_position=30),
 }
+_TAKE_ANY_TEXT = ("--na", "--comment", "--separator", "--date-format")
 _COLUMNS: dict[str, Any] = {"action": "append", "type": CommaSeparated, "metavar": "A,B"}
 
 
@@ -37,6 +39,7 @@ def build_parser() -> ArgumentParser:
             "(DATA... -y COLUMN | --rows N --terms M)",
             [partial(_fitting, fits=False), _solving, _sizing, _json, partial(_data, count="*")],
         ),
+        ("peek", "Show how a file is read.", "DATA...", [_peeking, _json, _data]),
         ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
         ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
         ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
@@ -67,6 +70,17 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def attached(words: Sequence[str]) -> list[str]:
+    """With `--na ---` as `--na=---`: these options take text that may look like an option."""
+    remaining = iter(words)
+    return [
+        f"{word}={value}"
+        if word in _TAKE_ANY_TEXT and (value := next(remaining, None)) is not None
+        else word
+        for word in remaining
+    ]
+
+
 def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
     add = parser.add_argument
     either = parser.add_mutually_exclusive_group(required=fits).add_argument
@@ -94,6 +108,11 @@ def _solving(parser: ArgumentParser) -> None:
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
     _choice(parser, "--se", "auto classical hc0 hc1 hc2 hc3 none", "the kind of standard error")
     add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")
+
+
+def _peeking(parser: ArgumentParser) -> None:
+    parser.add_argument("-x", "--features", **_COLUMNS, default=[], help="show only these columns")
+    parser.add_argument("-o", "--output", type=_file, metavar="FILE", help="write the table there")
 
 
 def _sizing(parser: ArgumentParser) -> None:
@@ -231,13 +250,27 @@ def _data(parser: ArgumentParser, count: str = "+") -> None:
     add("--progress", action=BooleanOptionalAction, help="show a bar (default: on a terminal)")
 
     add = parser.add_argument_group("reading files").add_argument
-    add("--separator", metavar="CHAR", help="the character between cells (default: detected)")
+    add("--separator", metavar="CHAR", help="or tab, whitespace or gaps (default: detected)")
     add("--decimal", metavar="MARK", help='"." or "," (default: detected)')
     add("--thousands", metavar="MARK", help="the mark between groups of digits")
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252, gbk or utf-16")
     add("--na", action="append", default=[], metavar="TEXT", help="one more missing value")
     add("--no-default-na", dest="default_na", action="store_false", help="NA and null are text")
     add("--skip-rows", type=int, metavar="N", help="lines above the header (default: detected)")
+    add("--last-line", type=int, metavar="N", help="the table's last line")
+    add("--comment", metavar="MARK", help="skip the lines that begin so (default: detected)")
+    add(
+        "--row-names",
+        action=BooleanOptionalAction,
+        help="rows begin with a name (default: detected)",
+    )
+    add(
+        "--date-format",
+        action="append",
+        default=[],
+        metavar="[COLUMN=]FORMAT",
+        help="as %%d/%%m/%%Y",
+    )
     add("--no-header", dest="header", action="store_false", help="name the columns x0, x1, ...")
     add("--sheet", metavar="NAME", help="a workbook's sheet, or its number (default: the first)")
     add("--keep-totals", action="store_true", help="use a last row that looks like totals")

@@ -20,6 +20,7 @@ from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import plan_fit
 from lineal._fit.predict import Extras, Predictions, about_scale, score_model
+from lineal._fit.scan import Files, scan
 from lineal._fit.survey import survey_rows
 from lineal._fit.tune import Space, tune_model
 from lineal._fit.update import merge_models, update_model
@@ -31,7 +32,7 @@ from lineal._output import replacing, rewriting, say
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
-from lineal._sources.scan import Scan, scan
+from lineal._sources.scan import Scan
 from lineal._text import printable, quote, reason
 
 
@@ -73,6 +74,16 @@ def plan(given: Namespace) -> None:
     print(_json(asdict(found)) if given.json else format_plan(found))
 
 
+def peek(given: Namespace) -> None:
+    data = _scan(given)
+    require_other_file(given.output, data)
+    table = data.peek(*given.features)
+    if given.output:
+        table.save(given.output)
+    else:
+        print(json.dumps(table.to_dicts(), indent=2) if given.json else table)
+
+
 def tune(given: Namespace) -> None:
     data = _training_data(given)
     space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
@@ -83,8 +94,8 @@ def tune(given: Namespace) -> None:
 
 
 def predict(given: Namespace) -> None:
-    from lineal._export.predictions import write_csv, write_parquet
-    from lineal._sources.files import could_be_csv
+    from lineal._sources.formats import could_be_csv
+    from lineal._sources.writers import write_csv, write_parquet
 
     data, output = _scan(given), given.output
     suffix = Path(output or "").suffix.lower()
@@ -136,7 +147,7 @@ def export(given: Namespace) -> None:
 
 COMMANDS = {
     command.__name__: command
-    for command in (fit, update, merge, plan, tune, predict, score, show, export)
+    for command in (fit, update, merge, plan, peek, tune, predict, score, show, export)
 }
 
 
@@ -175,7 +186,9 @@ def _connected(address: str | None) -> AbstractContextManager[Any]:
     return client  # type: ignore[no-any-return]
 
 
-def _scan(given: Namespace) -> Scan:
+def _scan(given: Namespace) -> Files:
+    # argparse takes the value "--" for the end of the options, and leaves a list of nothing.
+    given.na = ["--" if marker == [] else marker for marker in given.na]
     names = [field.name for field in fields(Scan) if field.name != "paths"]
     return scan(given.data, **{name: getattr(given, name) for name in names})
 

@@ -21,7 +21,7 @@ from lineal._design.design import Design
 from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
-from lineal._errors import InputError, TooWideError
+from lineal._errors import InputError, TooWideError, pointing_to_peek
 from lineal._native.doubledouble import Floats
 from lineal._sources.batch import Batch, Field, Part, batch_rows
 from lineal._sources.source import Source
@@ -91,10 +91,10 @@ class Passes:
         self.source.fingerprints()
         try:
             yield
-        except InputError:
+        except InputError as error:
             if name := self.source.changed_file():
                 raise changed(name) from None
-            raise
+            raise pointing_to_peek(error) if self.source.files else error from None
         if name := self.source.changed_file():
             raise changed(name)
 
@@ -106,7 +106,10 @@ class Passes:
         if tally.zero_weight_rows:
             causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
         only = f", only {' and '.join(causes)}" if causes else ""
-        return InputError(f"{self.source.name} has no rows to fit{only}.")
+        if tally.missing_rows and len(self.design.terms) > 1:
+            only += ". Choose features with fewer gaps by -x, or fill the cells"
+        error = InputError(f"{self.source.name} has no rows to fit{only}.")
+        return pointing_to_peek(error) if self.source.files else error
 
 
 def changed(name: str) -> InputError:

@@ -57,7 +57,7 @@ class _Expansion:
                 return self._combine({}, "-", inside)
             case Call("^", (base, power)):
                 crossed = self._crossed(own := self.terms(base), power)
-                if crossed == own and power != Constant(1.0):
+                if len(own) == 1 == max(own).bit_count() and power != Constant(1.0):
                     self._note_no_power(node)
                 return crossed
             case Chain(first, rest) if rest[0][0] not in "+-" and any(
@@ -67,7 +67,8 @@ class _Expansion:
                     f"For arithmetic, write I({spell(node)}): a number is not a term."
                 )
             case Chain(first, rest):
-                if any(sign in "*:" and operand == first for sign, operand in rest):
+                operands = [first, *(operand for _, operand in rest)]
+                if all(sign in "*:" for sign, _ in rest) and len(set(operands)) < len(operands):
                     self._note_no_power(node)
                 return reduce(
                     lambda left, step: self._combine(left, *step), rest, self.terms(first)

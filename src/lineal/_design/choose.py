@@ -11,9 +11,9 @@ from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import listing, quote, quoted_listing
 
 _INDEX_NAMES = ("", "Unnamed: 0", "...1")
-_KINDS: dict[Content, Kind] = {
+_TIMES: dict[Content, Kind] = {"date": "date", "duration": "duration"}
+_KINDS: dict[Content, Kind] = _TIMES | {
     "boolean": "boolean",
-    "date": "date",
     "text": "text",
     "bytes": "text",
 }
@@ -44,7 +44,8 @@ class Chooser:
                 f"The {role} must be numeric, but {quote(name)} holds text: "
                 f"{quoted_listing(profile.words, 3)}."
             )
-        return Factor(name, Field(name, "date" if profile.content == "date" else "number"))
+        self._hint(name)
+        return Factor(name, Field(name, _TIMES.get(profile.content, "number")))
 
     def terms(self, features: Sequence[str] | None, taken: Sequence[str]) -> tuple[Term, ...]:
         """The named columns, or all the usable ones that are not `taken`."""
@@ -60,7 +61,7 @@ class Chooser:
         names = self._source.names
         self._source.watch_columns()
         objections = {
-            position: self._objection(name, position)
+            position: self.objection(name, position)
             for position, name in enumerate(names)
             if name not in taken
         }
@@ -120,12 +121,13 @@ class Chooser:
         elif (
             content == "text"
             and 2 * profile.cells["text"] <= profile.cells.total()
-            and len(profile.numbers) > len(profile.words)
+            and len(profile.numbers) > 1
         ):
             self.notes.append(
                 f"{quote(name)} has numbers and {quoted_listing(profile.words, 3)}, so it is a "
                 "category. Name it in --categorical to confirm."
             )
+        self._hint(name)
         return Factor(name, Field(name, _KINDS.get(content, "number")))
 
     def note_unused_categories(self, design: Design) -> None:
@@ -133,6 +135,11 @@ class Chooser:
             unused := sorted(self._categorical.difference(f.name for f in design.fields))
         ):
             self.notes.append(f"Named as categorical, but not a feature: {quoted_listing(unused)}.")
+
+    def _hint(self, name: str) -> None:
+        for hint in self._profile(name).hints:
+            if (note := f"{quote(name)} {hint}") not in self.notes:
+                self.notes.append(note)
 
     def _profile(self, name: str) -> Profile:
         if name not in self._profiles:
@@ -145,7 +152,8 @@ class Chooser:
             self._profiles[name] = self._source.profile_first_values(name)
         return self._profile(name).content
 
-    def _objection(self, name: str, position: int) -> str | None:
+    def objection(self, name: str, position: int) -> str | None:
+        """Why a column is no feature by default."""
         if name in self._categorical:
             return None
         if (position == 0 and name in _INDEX_NAMES) or name.startswith("__index_level_"):

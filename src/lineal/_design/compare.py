@@ -17,6 +17,8 @@ def difference(first: Design, second: Design) -> str | None:
         return f"the weights are {' and '.join(weights)}"
     if first.weight_kind != second.weight_kind:
         return f"the weight kinds are {first.weight_kind} and {second.weight_kind}"
+    if clash := first.habits.clash(second.habits):
+        return clash
     kinds = {field.name: field.kind for field in second.predictor_fields}
     for field in first.predictor_fields:
         if field.name in kinds and field not in second.predictor_fields:

@@ -12,6 +12,7 @@ from lineal._cached import cached_property
 from lineal._design.syntax import Node
 from lineal._errors import InputError
 from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
+from lineal._sources.habits import USUAL_HABITS, Habits
 from lineal._sources.memory.arrays import matrix_names
 
 WeightKind: TypeAlias = Literal["precision", "frequency"]
@@ -91,6 +92,7 @@ class Design:
     folds: Field | None = None
     # What a row with a missing value gets: "drop" or "error".
     missing: str = "drop"
+    habits: Habits = USUAL_HABITS
 
     @property
     def target(self) -> Factor:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lineal._export.table import aligned, number
+from lineal._export.table import number
+from lineal._text import aligned
 
 _COLUMNS = ("learning_rate", "batch_size", "epochs", "ridge", "validation_loss")
 

@@ -1,8 +1,7 @@
 """A plan as text."""
 
-from lineal._export.table import aligned
 from lineal._fit.plan import Plan
-from lineal._text import counted, in_bytes
+from lineal._text import aligned, counted, in_bytes
 
 
 def format_plan(plan: Plan) -> str:

@@ -26,6 +26,7 @@ from lineal._solvers.dual import Dual
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
 from lineal._sources.batch import Field
+from lineal._sources.habits import USUAL_HABITS, Habits
 from lineal._sources.scan import Fingerprint
 from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
@@ -61,7 +62,8 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
     body |= {"trials": fitted.trials} if fitted.trials else {}
     # A model takes the oldest version that holds it, which more releases can open.
-    version = 2 if "missing" in body["design"] else 1
+    has_durations = any(field.kind == "duration" for field in fitted.design.fields)
+    version = 2 if has_durations or {"missing", "habits"} & body["design"].keys() else 1
     document = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
     lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
     with replacing(path) as stream:
@@ -143,16 +145,20 @@ def _plain(value: Any) -> Any:
 def _design_to_json(design: Design) -> dict[str, Any]:
     factors = dict.fromkeys(factor for term in design.terms for factor in term)
     position = {factor: index for index, factor in enumerate(factors)}
-    return {
-        "target": _factor_to_json(design.target),
-        "factors": [_factor_to_json(factor) for factor in factors],
-        "terms": [[position[factor] for factor in term] for term in design.terms],
-        "intercept": design.intercept,
-        "weights": design.weights,
-        "weight_kind": design.weight_kind,
-        "cluster": design.clusters,
-        "matrix_width": design.matrix_width,
-    } | ({} if design.missing == "drop" else {"missing": design.missing})
+    return (
+        {
+            "target": _factor_to_json(design.target),
+            "factors": [_factor_to_json(factor) for factor in factors],
+            "terms": [[position[factor] for factor in term] for term in design.terms],
+            "intercept": design.intercept,
+            "weights": design.weights,
+            "weight_kind": design.weight_kind,
+            "cluster": design.clusters,
+            "matrix_width": design.matrix_width,
+        }
+        | ({} if design.missing == "drop" else {"missing": design.missing})
+        | ({} if design.habits == USUAL_HABITS else {"habits": design.habits._asdict()})
+    )
 
 
 def _design_from_json(saved: dict[str, Any]) -> Design:
@@ -166,7 +172,12 @@ def _design_from_json(saved: dict[str, Any]) -> Design:
         saved["cluster"] and Field(*saved["cluster"]),
         saved["matrix_width"],
         missing=saved.get("missing", "drop"),
+        habits=Habits(**{key: _tuples(value) for key, value in saved.get("habits", {}).items()}),
     )
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _factor_to_json(factor: Factor) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The printed coefficient table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -8,7 +8,7 @@ from lineal._design.coding import baselines
 from lineal._fitted import Fitted
 from lineal._inference.statistics import results
 from lineal._sources.batch import level_name
-from lineal._text import counted, listing, printable, shorten
+from lineal._text import aligned, counted, listing, printable, shorten
 
 _NAME_LENGTH = 60
 _MOST_TERMS, _FIRST_TERMS = 1001, 20
@@ -134,13 +134,3 @@ def number(value: float | None, digits: int = 6) -> str:
     if value is None:
         return _NOTHING
     return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e8 else f"{value:.{digits}g}"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
-    from rich.cells import cell_len
-
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
-        yield "  ".join([name + " " * (widths[0] - cell_len(name)), *padded]).rstrip()

@@ -19,12 +19,12 @@ from lineal._machine import usable_cores
 from lineal._output import local_path
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field
-from lineal._sources.inputs import Expected, as_scan, is_series, open_source
+from lineal._sources.inputs import as_scan, is_series, open_source
 from lineal._sources.labels import compare_labels, is_dask
 from lineal._sources.memory.arrays import as_vector
 from lineal._sources.names import Names
 from lineal._sources.scan import PathLike, Scan
-from lineal._sources.source import Source
+from lineal._sources.source import Expected, Source
 from lineal._sources.wrapped import Noted, Stacked
 from lineal._text import printable, quote
 
@@ -55,22 +55,28 @@ def open_inputs(
     if source.pairs:
         targets = [expected.target if target is None else target for target in targets]
     vectors: dict[str, Any] = {}
-    origins, labelled = [], {}
+    origins, labelled, notes = list[str](), {}, []
 
     def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
         if value is None or isinstance(value, str):
             return value
-        is_alone = len(getattr(value, "columns", ())) == 1
-        series = labelled[f"the {role}"] = _only_column(value) if is_alone else value
-        if is_series(series) and series.name is not None and (own := str(series.name)):
-            if _is_column_of(data, series):
+        is_alone = len(getattr(value, "columns", ())) == 1 and not is_series(value)
+        if is_alone and hasattr(value, "column_names"):
+            origins.extend(value.column_names)
+            value, is_alone = value.column(0), False
+        value = labelled[f"the {role}"] = _only_column(value) if is_alone else value
+        if is_series(value) and value.name not in (None, ""):
+            if (own := _column_that_is(data, value)) is not None:
                 origins.append(own)
                 return own
             # Frames made from arrays all have a column 0.
-            if not (is_alone or isinstance(series.name, Integral)) or _follows(data, series):
-                origins.append(own)
-            name = own if isinstance(series.name, str) and not is_alone else name
-        value = series
+            if not isinstance(value.name, Integral):
+                origins.extend([str(value.name)] * (len(source.names) > 1 or not is_alone))
+            elif value.name and str(value.name) in source.names:
+                notes.append(
+                    f"The {role} is named {value.name}, like a column that stays a feature."
+                )
+            name = value.name if isinstance(value.name, str) and not is_alone else name
         while name in source.names or name in vectors:
             name += " (vector)"
         vectors[name] = value if source.is_distributed else convert(value, f"The {role}")
@@ -79,7 +85,7 @@ def open_inputs(
     names = [attach(target, expected.target, "target", as_vector) for target in targets]
     weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
     groups = attach(groups, _GROUPS_VECTOR, "groups", _as_labels)
-    notes = list(compare_labels(data, labelled))
+    notes += compare_labels(data, labelled)
     if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
         source.client = client
@@ -90,7 +96,7 @@ def open_inputs(
         from lineal._sources.shares import Distributed
 
         engine = Dask(usable_cores(), QUIET, client)
-        source = Distributed(source, files, expected.names, engine, client)
+        source = Distributed(source, files, expected, engine, client)
     source = Noted(source, notes) if notes else source
     return Inputs(source, [name for name in names if name is not None], weights, groups, origins)
 
@@ -116,27 +122,24 @@ def _as_labels(values: Any, name: str) -> Any:
 def _only_column(frame: Any) -> Any:
     if hasattr(frame, "iloc"):
         return frame.iloc[:, 0]
-    return frame.to_series() if hasattr(frame, "to_series") else frame
+    if hasattr(frame, "to_series"):
+        return frame.to_series()
+    return frame
 
 
-def _follows(data: Any, series: Any) -> bool:
-    """Whether it only rises or only falls with the column of its name, as a transform does."""
-    are_pandas = all(hasattr(one, "iloc") and not is_dask(one) for one in (data, series))
-    if not are_pandas or series.name not in getattr(data, "columns", ()):
-        return False
-    rows = min(len(data), len(series), 1000)
-    ranks = [one.iloc[:rows].reset_index(drop=True).rank() for one in (data[series.name], series)]
-    is_varied = ranks[0].ndim == 1 and min(rank.nunique() for rank in ranks) >= 8
-    return bool(is_varied and abs(ranks[0].corr(ranks[1])) > 1 - 1e-12)
+def _column_that_is(data: Any, series: Any) -> str | None:
+    """As in `fit(frame, frame["y"])`. Under a MultiIndex, a series may keep only its last name."""
+    is_nested = getattr(getattr(data, "columns", None), "nlevels", 1) > 1
+    names = [n for n in data.columns if series.name in (n, *n)] if is_nested else [series.name]
+    return next((str(name) for name in names if _is_column_of(data, name, series)), None)
 
 
-def _is_column_of(data: Any, series: Any) -> bool:
-    """As in `fit(frame, frame["y"])`."""
+def _is_column_of(data: Any, name: Any, series: Any) -> bool:
     if is_dask(data) or is_dask(series):
-        is_listed = is_dask(data) and series.name in getattr(data, "columns", ())
-        return is_listed and is_dask(series) and data[series.name]._name == series._name
+        is_listed = is_dask(data) and name in getattr(data, "columns", ())
+        return is_listed and is_dask(series) and data[name]._name == series._name
     is_frame = hasattr(data, "columns") and hasattr(data, "head") and hasattr(data, "equals")
-    column: Any = data[series.name] if is_frame and series.name in data else None
+    column: Any = data[name] if is_frame and name in data else None
     return type(column) is type(series) and bool(series.equals(column))
 
 
@@ -159,7 +162,9 @@ def open_for(
     """New rows for a model, with its target and weights as their source names them."""
     targets = [column.name for column in design.target.columns]
     predictors = design.matrix_columns if design.whole_width else design.predictor_names
-    expected = Expected([*predictors, *targets, *also], design.matrix_columns, targets[0])
+    expected = Expected(
+        [*predictors, *targets, *also], design.matrix_columns, targets[0], targets, design.habits
+    )
     inputs = open_inputs(new.data, expected, [new.target], new.weights, client=new.client)
     source, weights = inputs.source, inputs.weights
     if not weights and design.weights and Names(source.names, "").matches(design.weights.name):

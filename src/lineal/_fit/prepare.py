@@ -13,14 +13,13 @@ from lineal._data.passes import engine_for
 from lineal._design.choose import Chooser
 from lineal._design.design import WHOLE_MATRIX_TERM, Design, kept_design, matrix_terms
 from lineal._design.formula import Formula
-from lineal._errors import InputError, OptionError
-from lineal._fit.inputs import NewData, open_for, open_inputs
+from lineal._errors import InputError, OptionError, pointing_to_peek
+from lineal._fit.inputs import Inputs, NewData, open_for, open_inputs
 from lineal._fit.options import FitOptions
 from lineal._solvers.sgd import SGD
 from lineal._sources.batch import WHOLE_MATRIX
-from lineal._sources.inputs import Expected
 from lineal._sources.names import spellings
-from lineal._sources.source import Source
+from lineal._sources.source import Expected, Source
 
 # Beyond this, handling a matrix's columns one by one would take longer than fitting them.
 _NAMED_COLUMNS = 2000
@@ -38,7 +37,17 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
     inputs = open_inputs(
         data, Expected(mentioned), targets, options.weights, groups, options.client
     )
-    source = inputs.source
+    try:
+        return _designed(data, inputs, formula, options)
+    except InputError as error:
+        raise pointing_to_peek(error) if inputs.source.files else error from None
+
+
+def _designed(
+    data: Any, inputs: Inputs, formula: Formula | None, options: FitOptions
+) -> tuple[Data, Chooser]:
+    source, has_folds = inputs.source, options.objective.search is not None
+    features, categorical = _listed(options.features), _listed(options.categorical)
     if source.rows == 0:
         raise InputError(f"{source.name} has no rows.")
     if options.robust_kind and not source.repeatable:
@@ -95,6 +104,8 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
         folds=groups if has_folds else None,
         missing=options.missing,
     )
+    if source.files:
+        design = replace(design, habits=source.habits(design.fields))
     chooser.note_unused_categories(design)
     engine = engine_for(source, "Fitting", options.threads, options.progress)
     return Data(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from lineal._inference.cautions import about_data
 from lineal._machine import usable_memory
 from lineal._solvers.exact import Exact
 from lineal._solvers.solver import Solver
+from lineal._sources.habits import Habits
 from lineal._sources.scan import Fingerprint
 from lineal._sources.source import Source
 from lineal._text import listing, printable
@@ -38,7 +40,10 @@ def update_model(
         news.append(f"{listing(repeats, 3)}. Those rows now count twice.")
     data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
     design = replace(
-        fitted.design, weights=fitted.design.weights or data.design.weights, clusters=None
+        fitted.design,
+        weights=fitted.design.weights or data.design.weights,
+        clusters=None,
+        habits=fitted.design.habits.joined(data.source.habits(data.design.fields)),
     )
     try:
         updated, warnings = _solve([fitted], fitted.solver, data, design)
@@ -73,7 +78,12 @@ def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
     # The strictest settings hold for the whole.
     solver = next((model.solver for model in models if model.solver == Exact("high")), first.solver)
     missing = "error" if any(model.design.missing == "error" for model in models) else "drop"
-    design = replace(first.design, clusters=None, missing=missing)
+    design = replace(
+        first.design,
+        clusters=None,
+        missing=missing,
+        habits=reduce(Habits.joined, (model.design.habits for model in models)),
+    )
     data = Data.of_summaries(design, (model.remembered for model in models))
     merged, _ = _solve(models, solver, data, design)
     seen = Counter(file for model in models for file in model.seen)

@@ -11,6 +11,7 @@ from lineal._text import listing, quote, quoted_listing
 
 # More levels than this are identifiers, which nobody typed.
 _COMPARED_LEVELS = 100_000
+_TRUTHS: dict[Level, Level] = {"true": "t", "false": "f"}
 
 
 def about_data(fitted: Fitted) -> Iterator[str]:
@@ -36,9 +37,8 @@ def _about_levels(fitted: Fitted) -> Iterator[str]:
             )
         spellings: defaultdict[Level, list[Level]] = defaultdict(list)
         for level in levels:
-            spellings[loosely(level).removesuffix(".") if isinstance(level, str) else level].append(
-                level
-            )
+            plain = loosely(level).removesuffix(".") if isinstance(level, str) else level
+            spellings[_TRUTHS.get(plain, plain)].append(level)
         alike = [" and ".join(map(quote, group)) for group in spellings.values() if len(group) > 1]
         if alike:
             yield (

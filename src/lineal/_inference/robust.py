@@ -100,7 +100,8 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
     if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, second, noticed)):
         warnings.append(
             f"Only one {'cluster' if clusters else 'row'} tells the effect of "
-            f"{quoted_listing(lone)}, so the errors that rest on it are far too small."
+            f"{quoted_listing(lone)}, or only rows that are fitted exactly, so the errors that "
+            "rest on it are far too small."
         )
     if clusters and clusters < _FEW_CLUSTERS:
         warnings.append(f"With only {clusters} clusters, clustered errors tend to be too small.")

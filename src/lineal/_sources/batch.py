@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 Level: TypeAlias = str | bool | int | float
 Numbers: TypeAlias = NDArray[Any]
 
-# "number" and "date" (days since 1970) are read as Numbers, NaN where missing. "text", "boolean"
-# and "code" (a number that names a category) are read as Coded. "raw" is passed on as Arrow data.
-# "derived" is not read, but computed from other fields.
-Kind: TypeAlias = Literal["number", "date", "text", "boolean", "code", "raw", "derived", "matrix"]
+# "number", "date" (days since 1970) and "duration" (days) are read as Numbers, NaN where missing.
+# "text", "boolean" and "code" (a number that names a category) are read as Coded. "raw" is passed
+# on as Arrow data. "derived" is not read, but computed from other fields.
+Kind: TypeAlias = Literal[
+    "number", "date", "duration", "text", "boolean", "code", "raw", "derived", "matrix"
+]
 CATEGORY_KINDS = ("text", "boolean", "code")
 
 

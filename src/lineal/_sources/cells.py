@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +16,18 @@ import pyarrow.compute as pc
 from lineal._native.doubledouble import Floats, Mask
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
+from lineal._sources.dates import parsed
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 # Missing in any column, spelled exactly so: "Na" and "None" are real levels.
 MARKERS = ("NA", "N/A", "NaN", "null", "NULL", "<NA>", "\\N", *_SPREADSHEET_ERRORS)
 # Missing among numbers, in any letter case.
-_NUMBER_MARKERS = (*MARKERS, "None", "-nan", "NaT", "n.a.")
+NUMBER_MARKERS = (*MARKERS, "None", "-nan", "NaT", "n.a.")
 
+SIGN = r"%|(?:US|R|C|A|NZ|HK)?\$|[€£¥￥₹₩₽₺₪₫₱฿₴₦]"
 BOOLEAN = "(?i:true|false)"
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
-ISO_DATE = rf"\d{{4}}[-/.]\d\d[-/.]\d\d(?:[T ]{_TIME})?"
+ISO_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:[T ]{_TIME})?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 ODD_DATE = (
     rf"(?:\d{{1,2}}[-/.]\d{{1,2}}[-/.](?:\d\d|\d{{4}})|\d{{4}}[-/.年]\d{{1,2}}[-/.月]\d{{1,2}}日?"
@@ -34,7 +37,7 @@ ODD_DATE = (
 
 # Thousands marks that are never a decimal mark.
 _SPACERS = " '’\u00a0\u202f\u2009"
-_SECONDS_PER_DAY = 86_400
+_SECONDS_PER_DAY, _DAYS_PER_MONTH = 86_400, 365.2425 / 12
 _CELLS_AT_ONCE = 10_000
 
 
@@ -56,6 +59,11 @@ class Notation:
     default_markers: bool = True
     # Whether 1.234 is as doubtful as 1,234 while `decimal` is None.
     doubts_point: bool = False
+    # Whether the file has shown a comma or a point that the other mark would read differently.
+    is_telling: bool = False
+    # Of one column: its currency sign or %, and the spelling of its dates unless that is ISO's.
+    sign: str | None = None
+    date_format: str | None = None
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -71,12 +79,16 @@ class Notation:
 
     def is_number(self, text: Arrow) -> Mask:
         marks = [self.decimal] if self.decimal else ".,"
-        return arrow.matching(text, "|".join(self._number(mark) for mark in marks))
+        return arrow.matching(self._unsigned(text), "|".join(map(self._number, marks)))
 
     def numbers(self, text: Arrow) -> Floats:
         """Read trimmed cells, or raise CellError at the first that is no number."""
         missing = self.is_missing_number(text)
         _refuse(text, ~(missing | self.is_number(text)))
+        if self.sign == "%":
+            # 12 among per cents may be 12% or 1200%.
+            _refuse(text, ~missing & ~arrow.matching(text, ".*%|%.*|0"))
+        text = self._unsigned(text)
         marks = self.decimal or ".,"
         fits = {mark: arrow.matching(text, self._number(mark)) & ~missing for mark in marks}
         if not self.decimal:
@@ -90,10 +102,12 @@ class Notation:
             plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
             values[rows] = arrow.numbers(pc.cast(plain, pa.float64()))
         values[np.isin(values, self.numeric_markers)] = np.nan
-        return values
+        return values / 100 if self.sign == "%" else values
 
     def days(self, text: Arrow) -> Floats:
-        """Trimmed ISO dates and times as days since 1970."""
+        """Trimmed dates and times as days since 1970."""
+        if self.date_format:
+            return self._formatted_days(text, self.date_format)
         with suppress(pa.ArrowInvalid):
             return days_of(pc.cast(text, pa.timestamp("us")))
         missing = self.is_missing_number(text)
@@ -101,7 +115,8 @@ class Notation:
         values = np.full(len(text), np.nan)
         for row, cell in enumerate(text.to_pylist()):
             if not missing[row]:
-                spelled = re.sub("[/.]", "-", cell[:10]) + re.sub(" ?UTC", "Z", cell[10:])
+                year, month, day, time = re.split(r"[-/.]|(?=[T ])|$", cell, maxsplit=3)
+                spelled = f"{year}-{month:0>2}-{day:0>2}{re.sub(' ?UTC', 'Z', time)}"
                 spelled = re.sub(r"(?<=[T ])(?=\d:)", "0", spelled)
                 try:
                     moment = datetime.fromisoformat(spelled)
@@ -111,16 +126,16 @@ class Notation:
                 values[row] = moment.timestamp() / _SECONDS_PER_DAY
         return values
 
-    def shown_by(self, table: Arrow) -> Notation:
+    def shown_by(self, tables: Iterable[Arrow]) -> Notation:
         """Settle the decimal mark by the cells that only one mark explains: 1,5 or 1,234.5."""
         usual = "," if self.doubts_point else "."
         votes, has_doubtful_column = {".": 0, ",": 0}, False
-        step = max(_CELLS_AT_ONCE // max(table.num_rows, 1), 1)
-        for start in range(0, table.num_columns if table.num_rows else 0, step):
-            some = range(start, min(start + step, table.num_columns))
-            text = trimmed(pa.concat_arrays([arrow.contiguous(table.column(at)) for at in some]))
+        is_telling = self.doubts_point
+        for some in chain.from_iterable(map(_few_columns, tables)):
+            text = trimmed(pa.concat_arrays(some))
             if not (marked := arrow.matching(text, ".*[.,].*")).any():
                 continue
+            text = pc.replace_substring_regex(text, rf"\s*(?:{SIGN})\s*", "")
             point, comma, missing, has_usual = np.reshape(
                 [
                     *(arrow.matching(text, self._number(mark)) for mark in votes),
@@ -132,6 +147,8 @@ class Notation:
             numeric = 2 * (point | comma).sum(axis=1) >= (~missing).sum(axis=1)
             votes["."] += int((point & ~comma)[numeric].sum())
             votes[","] += int((comma & ~point)[numeric].sum())
+            has_comma = arrow.mask(pc.match_substring(text, ",")).reshape(point.shape)
+            is_telling |= bool(((point | comma) & has_comma)[numeric].any())
             is_doubtful = numeric & ~(point ^ comma).any(axis=1) & (point & has_usual).any(axis=1)
             has_doubtful_column |= bool(is_doubtful.any())
             if votes[usual] > 1000:
@@ -142,7 +159,7 @@ class Notation:
         # A column of lists such as "1,2" is too little reason to read another's 1.125 as 1125.
         if decimal != usual and has_doubtful_column:
             return replace(self, doubts_point=True)
-        return replace(self, decimal=decimal)
+        return replace(self, decimal=decimal, is_telling=is_telling)
 
     @property
     def numeric_markers(self) -> list[float]:
@@ -150,10 +167,32 @@ class Notation:
         pattern = r"[-+]?\d+(?:[.,]\d*)?"
         return [float(m.replace(",", ".")) for m in self.extra_markers if re.fullmatch(pattern, m)]
 
+    def _unsigned(self, text: Arrow) -> Arrow:
+        """Accountants write −$5 as ($5)."""
+        if not self.sign:
+            return text
+        sign, space = _literal(self.sign), rf"[\s{_literal(_SPACERS[3:])}]*"
+        text = pc.replace_substring_regex(text, rf"^({sign})?{space}\((.*)\)$", r"-\1\2")
+        return pc.replace_substring_regex(text, rf"^([-+−]?){sign}{space}|{space}{sign}$", r"\1")
+
+    def _formatted_days(self, text: Arrow, spelling: str) -> Floats:
+        coded = text.dictionary_encode()
+        positions, missing = (
+            arrow.numbers(coded.indices, -1),
+            self.is_missing_number(coded.dictionary),
+        )
+        days = np.full(len(missing) + 1, np.nan)
+        for at, cell in enumerate(coded.dictionary.to_pylist()):
+            if not missing[at]:
+                if (moment := parsed(cell, spelling)) is None:
+                    raise CellError(int((positions == at).argmax()), cell)
+                days[at] = moment.timestamp() / _SECONDS_PER_DAY
+        return np.asarray(days[positions])
+
     @property
     def _missing_number(self) -> str:
         given = "|".join(map(_literal, ("", *self.extra_markers)))
-        usual = "|".join(map(_literal, _NUMBER_MARKERS))
+        usual = "|".join(map(_literal, NUMBER_MARKERS))
         return f"{given}|(?i:{usual})" if self.default_markers else given
 
     def _grouping(self, decimal: str) -> str:
@@ -168,6 +207,13 @@ class Notation:
         return rf"[-+−]?(?:{plain}|(?:{grouped})(?:{point}\d*)?|(?i:inf|infinity))"
 
 
+def _few_columns(table: Arrow) -> Iterator[list[Arrow]]:
+    step = max(_CELLS_AT_ONCE // max(table.num_rows, 1), 1)
+    for start in range(0, table.num_columns if table.num_rows else 0, step):
+        some = range(start, min(start + step, table.num_columns))
+        yield [arrow.contiguous(table.column(at)) for at in some]
+
+
 def trimmed(text: Arrow) -> Arrow:
     """Without surrounding spaces, or the quotes that a leading space kept the parser from."""
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r'^ +"(.*)" *$', r"\1"))
@@ -175,6 +221,10 @@ def trimmed(text: Arrow) -> Arrow:
 
 def days_of(moments: Arrow) -> Floats:
     """Durations, or dates and times since 1970. Databases store infinity as the largest count."""
+    if pa.types.is_interval(moments.type):
+        parts = np.frombuffer(moments.buffers()[1], "i4,i4,i8", len(moments), 16 * moments.offset)
+        whole = parts["f0"] * _DAYS_PER_MONTH + parts["f1"] + parts["f2"] / (1e9 * _SECONDS_PER_DAY)
+        return np.where(arrow.mask(pc.is_valid(moments)), whole, np.nan)
     is_short = moments.type == pa.date32()
     counts = arrow.numbers(moments.view(pa.int32() if is_short else pa.int64()))
     unit = getattr(moments.type, "unit", "ms")

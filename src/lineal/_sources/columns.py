@@ -40,12 +40,19 @@ _PLAIN_WORD = "[ -9;-~]*"
 _TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
 
+class BadCellError(InputError):
+    # Its text, unless it is a number for certain.
+    cell: str | None = None
+
+
 def read_column(column: Any, field: Field, place: Place, notation: Notation | None = None) -> Any:
     """`notation` is given where the source is text, and its cells have no type of their own."""
     if isinstance(column, np.ndarray):
         if field.kind == "number":
             return column
-        column = arrow.from_numpy(column.view(np.uint8) if column.dtype == bool else column)
+        is_boolean = column.dtype == bool
+        column = arrow.from_numpy(column.view(np.uint8) if is_boolean else column)
+        column = pc.cast(column, pa.bool_()) if is_boolean and field.kind == "text" else column
     array = arrow.contiguous(column)
     try:
         if field.kind == "raw":
@@ -54,8 +61,9 @@ def read_column(column: Any, field: Field, place: Place, notation: Notation | No
             return _categories(array, field.kind, notation or _TYPED)
         return _numbers(array, field.kind, notation or Notation(decimal=None))
     except CellError as error:
-        message = _explain(error, field, from_text=notation is not None)
-        raise InputError(f"{place(error.row)}: {message}") from None
+        refusal = BadCellError(f"{place(error.row)}: {_explain(error, field, notation)}")
+        refusal.cell = None if error.ambiguous else str(error.value)
+        raise refusal from None
 
 
 def profile_column(column: Any, notation: Notation | None = None) -> Profile:
@@ -68,7 +76,7 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
     rows, present = len(array), len(array) - array.null_count
     spelled = array
     if arrow.is_text(array.type):
-        if notation is None or notation.decimal == ",":
+        if notation is None or notation.decimal == "," or notation.sign:
             return _profile_text(array, notation, declared)
         try:
             array = pc.cast(array, pa.float64())
@@ -106,7 +114,7 @@ def _content_of_type(arrow_type: Any) -> Content:
         return "number"
     if types.is_boolean(arrow_type):
         return "boolean"
-    if types.is_duration(arrow_type):
+    if types.is_duration(arrow_type) or types.is_interval(arrow_type):
         return "duration"
     if arrow.is_bytes(arrow_type):
         return "bytes"
@@ -159,7 +167,11 @@ def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
             return np.where(truth, arrow.matching(text, "(?i:true)"), np.nan)
         return notation.numbers(text)
     content = _content_of_type(array.type)
-    if content in ("unusable", "bytes") or (content == "date") != (kind == "date"):
+    if (
+        content in ("unusable", "bytes")
+        or (content == "date") != (kind == "date")
+        or (content == "duration" and kind != "duration")
+    ):
         row = int(arrow.mask(pc.is_valid(array)).argmax())
         raise CellError(row, _listed(array[row : row + 1])[0])
     if content in ("date", "duration"):
@@ -248,22 +260,26 @@ def _code(row: int, spelled: object, number: float) -> Level | None:
     return int(number) if number == int(number) else number
 
 
-def _explain(error: CellError, field: Field, from_text: bool) -> str:
+def _explain(error: CellError, field: Field, notation: Notation | None) -> str:
     name, value = quote(field.name), quote(error.value)
     if error.ambiguous:
         return (
             f"{name} holds {value}, where the mark could be a decimal mark or a thousands mark. "
             'Give --decimal "." or --decimal ",".'
         )
-    remedy = f"Fix the cell, or add --na {value}." if from_text else "Fix the cell."
+    remedy, cell = "Fix the cell.", str(error.value)
     if field.kind == "date":
-        return f"{name} holds dates, but {value} is not a date written YYYY-MM-DD. {remedy}"
+        spelling = (notation and notation.date_format) or "YYYY-MM-DD"
+        remedy = remedy if notation is None else "Fix the cell, or give --date-format."
+        return f"{name} holds dates, but {value} is not a date written {spelling}. {remedy}"
     if field.kind == "text":
         return f"{name} holds {value}, which cannot be a level. {remedy}"
     if field.kind == "boolean":
         return f"{name} is TRUE or FALSE but holds {value}. {remedy}"
-    if from_text and not set(str(error.value)) - set("0123456789.,- "):
+    if notation and notation.sign and re.search(r"\d", cell):
+        return f"{name} is in {notation.sign} but holds {value}. Give all its cells one unit."
+    if notation and re.fullmatch(r"[-\d ]*\d[.,][\d., ]*", cell):
         remedy += " If the file writes numbers so, give --decimal and --thousands."
-    elif field.kind == "number":
+    elif field.kind == "number" and not re.search(r"\d[.,]\d", cell):
         remedy += " If the column is a category, name it in --categorical."
     return f"{name} is numeric but holds {value}. {remedy}"

@@ -2,71 +2,81 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
-from itertools import chain
-from pathlib import Path, PurePath
-from typing import Any
 from urllib.parse import unquote
 
-import pyarrow as pa
-
-from lineal._errors import InputError, OptionError
+from lineal._errors import InputError, LinealError, OptionError
 from lineal._sources import arrow
 from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column
-from lineal._sources.locations import File, find_files, not_parquet
-from lineal._sources.names import loosely
+from lineal._sources.formats import TEXT
+from lineal._sources.locations import File, about_named, find_files
+from lineal._sources.names import Names, loosely
+from lineal._sources.packed import Packed, contents_of
 from lineal._sources.profile import Profile
 from lineal._sources.scan import Scan
-from lineal._sources.source import Source
+from lineal._sources.source import Expected, Source
 from lineal._sources.streams import Chain
 from lineal._sources.tables.arrow_file import open_arrow_file
+from lineal._sources.tables.labelled import READERS, Labelled
 from lineal._sources.text.delimited import Delimited
 from lineal._sources.wrapped import Noted
-from lineal._text import printable
+from lineal._text import quoted_listing
 
-_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
-_FORMATS = {
-    "Parquet": (".parquet", ".pq"),
-    "Arrow": (".arrow", ".arrows", ".feather", ".ipc"),
-    "JSON Lines": (".jsonl", ".ndjson", ".json"),
-    "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-}
 _CELL_OPTIONS = ("decimal", "thousands", "na", "default_na", "skip_rows", "header", "keep_totals")
+_LAYOUT_OPTIONS = ("comment", "last_line", "date_format", "row_names")
 _OPTIONS = {
-    "text": (*_CELL_OPTIONS, "separator", "encoding"),
-    "workbook": (*_CELL_OPTIONS, "sheet"),
+    "text": (*_CELL_OPTIONS, *_LAYOUT_OPTIONS, "separator", "encoding"),
+    "workbook": (*_CELL_OPTIONS, *_LAYOUT_OPTIONS, "sheet"),
     "JSON Lines": ("encoding",),
+    "JSON array": ("encoding",),
 }
+_MOST_MEMBERS = 20
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_files(options: Scan, expected: Collection[str]) -> Source:
+def open_files(options: Scan, expected: Expected) -> Source:
     files = find_files(options)
-    formats = list(map(format_of, files))
-    _require_use_for(options, set(formats))
-    opened = partial(
-        map, partial(open_file, options, expected, _profiles(files, expected)), files, formats
-    )
+    contents = [content_of(file, options, expected) for file in files]
+    kinds = {content.kind for content in contents}
+    _require_use_for(options, kinds)
+    profiles = _profiles(files, expected.names)
+    opened = partial(map, partial(open_content, options, expected, profiles), contents)
     if len(files) == 1:
         source: Source = next(opened())
     else:
         regular = all(file.size is not None for file in files)
-        in_bytes = regular and all(map(is_divisible, files, formats))
+        in_bytes = regular and all(content.is_divisible for content in contents)
         size = sum(file.size or 0 for file in files) if in_bytes else None
-        source = Chain(
-            f"{files[0].name} (first of {len(files):,} files)", opened, regular, size=size
-        )
-    if len({file.path if file.store else Path(file.path).resolve() for file in files}) < len(files):
-        source = Noted(source, ["A file is named more than once, so its rows count again."])
-    source.files, source.is_text = files, set(formats) <= {"text", "JSON Lines"}
+        name = f"{files[0].name} (first of {len(files):,} files)"
+        source = Chain(name, opened, regular, size=size)
+    source.files, source.is_text = files, kinds <= {TEXT, "JSON Lines"}
+    if len(files) > 1 and (notes := list(about_named(files))):
+        source = Noted(source, notes)
+    for column in filter(None, (text.rpartition("=")[0] for text in options.date_format)):
+        Names(source.names, source.name).position(column)
     return source
 
 
-def is_divisible(file: File, kind: str) -> bool:
-    """Whether a share of its bytes is a share of its rows."""
-    return kind in ("text", "Parquet") and file.path.suffix.lower() not in _COMPRESSIONS
+def content_of(file: File, options: Scan, expected: Expected) -> Packed:
+    """Of an archive of several files, the one that has the expected columns."""
+    first, *others = contents = contents_of(file, options.encoding)
+    if not others:
+        return first
+
+    def hits(content: Packed) -> int:
+        with suppress(LinealError):
+            names = open_content(options, expected, {}, content).names
+            return len(set(map(loosely, names)) & set(map(loosely, expected.names)))
+        return 0
+
+    counts = list(map(hits, contents)) if len(contents) <= _MOST_MEMBERS else [0]
+    if not max(counts) or counts.count(max(counts)) > 1:
+        members = quoted_listing(content.member for content in contents)
+        raise InputError(f"{file.name} holds several files: {members}. Unpack those to read.")
+    return contents[counts.index(max(counts))]
 
 
 def _partition_of(file: File, expected: Collection[str]) -> dict[str, str | None]:
@@ -101,23 +111,6 @@ def _profiles(files: Sequence[File], expected: Collection[str]) -> dict[str, Pro
     return profiles
 
 
-def could_be_csv(path: PurePath) -> bool:
-    """Whether its name promises no other format."""
-    return path.suffix.lower() not in chain(_COMPRESSIONS, *_FORMATS.values(), [".tsv"])
-
-
-def format_of(file: File) -> str:
-    path = file.path
-    inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
-    kind = next((k for k, suffixes in _FORMATS.items() if inner.suffix.lower() in suffixes), "text")
-    if kind == "text" and file.size:
-        with file.open() as stream:
-            kind = "Parquet" if stream.read(4) == b"PAR1" else kind
-    if file.found_in and kind != "Parquet":
-        raise not_parquet(file.found_in, f"holds {printable(path.name)}")
-    return kind
-
-
 def _require_use_for(options: Scan, formats: Collection[str]) -> None:
     used = {"paths", *(option for kind in formats for option in _OPTIONS.get(kind, ()))}
     for field in fields(Scan):
@@ -127,29 +120,32 @@ def _require_use_for(options: Scan, formats: Collection[str]) -> None:
             )
 
 
-def open_file(
-    options: Scan, expected: Collection[str], profiles: Mapping[str, Profile], file: File, kind: str
+def open_content(
+    options: Scan, expected: Expected, profiles: Mapping[str, Profile], content: Packed
 ) -> Source:
-    compression = _COMPRESSIONS.get(file.path.suffix.lower())
-    name, size, regular = file.name, None if compression else file.size, file.size is not None
-
-    def stream() -> Any:
-        return pa.input_stream(file.open(), compression)
-
-    if kind == "text":
-        return Delimited(name, stream, options, expected, size, repeatable=regular)
+    name, kind, regular = content.name, content.kind, content.file.size is not None
+    if kind == TEXT:
+        return Delimited(name, content.stream, options, expected, content.size, regular)
     if not regular:
         raise InputError(f"{name} is a pipe, which only CSV can be read from.")
     if kind == "Parquet":
         from lineal._sources.tables.parquet import Parquet
 
-        return Parquet(file, _partition_of(file, expected), profiles)
+        return Parquet(content.unpacked(), _partition_of(content.file, expected.names), profiles)
     if kind == "workbook":
         from lineal._sources.text.workbook import open_workbook
 
-        return open_workbook(file, options, expected)
-    if kind == "JSON Lines":
+        return open_workbook(content.unpacked(), options, expected)
+    if kind in ("JSON Lines", "JSON array"):
+        from lineal._sources.text.json_array import as_lines
         from lineal._sources.text.json_lines import JsonLines
 
-        return JsonLines(name, stream, options.encoding, size)
-    return open_arrow_file(file)
+        if kind == "JSON Lines":
+            return JsonLines(name, content.stream, options.encoding, content.size)
+        lines = partial(as_lines, content.stream, name, options.encoding)
+        return JsonLines(f"{name} (an object to a line)", lines, "utf-8", None)
+    if kind in READERS:
+        return Labelled(content.unpacked(is_local=True), kind)
+    if kind == "Arrow":
+        return open_arrow_file(content.unpacked())
+    raise InputError(f"{name} is {kind}, which lineal does not read. Save its table as CSV.")

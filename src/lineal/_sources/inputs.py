@@ -2,9 +2,9 @@
 
 import io
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,22 +13,11 @@ from lineal._sources.attached import Attached
 from lineal._sources.labels import compare_labels, is_dask
 from lineal._sources.memory.arrays import Matrix, as_matrix, as_numbers, as_vector
 from lineal._sources.memory.sparse import Sparse
-from lineal._sources.scan import Scan, scan
-from lineal._sources.source import Source
+from lineal._sources.scan import Scan
+from lineal._sources.source import Expected, Source
 from lineal._sources.streams import Stream, owned
 from lineal._sources.wrapped import Noted
 from lineal._text import counted, quoted_listing
-
-
-class Expected(NamedTuple):
-    """What the caller will ask of the data."""
-
-    # Names that show which line of a file is its header.
-    names: Collection[str] = ()
-    # A fitted model's columns, which those of a matrix must be.
-    matrix_columns: Sequence[str] | None = None
-    # The name for y in an iterator of (X, y) pairs.
-    target: str = "y"
 
 
 def open_source(data: Any, expected: Expected) -> Source:
@@ -37,7 +26,7 @@ def open_source(data: Any, expected: Expected) -> Source:
     if files := as_scan(data):
         from lineal._sources.files import open_files
 
-        return open_files(files, expected.names)
+        return open_files(files, expected)
     if is_dask(data):
         from lineal._sources.memory.collections import DaskCollection
 
@@ -60,7 +49,7 @@ def open_source(data: Any, expected: Expected) -> Source:
 
 def as_scan(data: Any) -> Scan | None:
     if isinstance(data, str | os.PathLike) or _is_list_of(data, _is_path):
-        return scan(data)
+        return Scan(tuple(map(os.fspath, data if isinstance(data, list | tuple) else [data])))
     return data if isinstance(data, Scan) else None
 
 

@@ -15,6 +15,11 @@ def compare_labels(data: Any, vectors: Mapping[str, Any], is_strict: bool = True
     named = (
         {quote(k): v for k, v in data.items()} if isinstance(data, dict) else {"the frame": data}
     )
+    for name, vector in () if is_dask(data) else (*named.items(), *vectors.items()):
+        if is_dask(vector):
+            from lineal._sources.memory.alignment import by_chance, shuffles_of
+
+            yield from [by_chance(name)] * bool(shuffles_of(vector))
     labelled = [pair for pair in (*named.items(), *vectors.items()) if hasattr(pair[1], "loc")]
     for name, other in labelled[1:]:
         first_name, first = labelled[0]

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ from lineal._cached import cached_property
 from lineal._errors import InputError, OptionError
 from lineal._sources.scan import Fingerprint, Scan
 from lineal._sources.table_logs import removed_files
-from lineal._text import URL, printable, reason, without_secrets
+from lineal._text import URL, listing, printable, reason, without_secrets
 
 _STANDARD_INPUT = Path("-")
 # What Hadoop, Spark and Delta keep beside the data.
@@ -46,6 +47,8 @@ class File:
     sheet: str | int | None = None
     # When it was last written, as it was found.
     written: int | None = None
+    # The temporary folder that it lies in, which lasts as long as this does.
+    keeper: Any = None
 
     def open(self) -> Any:
         """With random access, unless it is a pipe."""
@@ -110,7 +113,7 @@ def find_files(options: Scan) -> list[File]:
     for pattern in options.paths:
         found = _in_store(pattern) if URL.match(pattern) else _on_disk(pattern)
         listed = [file for _, files in found for file in files]
-        # A file that is named by itself is read whatever a table's log says of it.
+        # A file that is named by itself is read, with a warning if it is no part of its table.
         if listed and (listed[0].found_in or glob.has_magic(without_secrets(pattern))):
             gone = removed_files(listed[0].store, [file.path for file in listed])
             found = [(folder, [f for f in files if f.path not in gone]) for folder, files in found]
@@ -124,6 +127,24 @@ def find_files(options: Scan) -> list[File]:
         for _, files in matches
         for file in files
     ]
+
+
+def about_named(files: Sequence[File]) -> Iterator[str]:
+    """Of a list of files, which a shell's glob may have made."""
+    if len({file.path if file.store else Path(file.path).resolve() for file in files}) < len(files):
+        yield "A file is named more than once, so its rows count again."
+    named = [file for file in files if not file.found_in]
+    strays = [file for file in named if any(map(_BOOKKEEPING.fullmatch, file.folders))]
+    try:
+        gone = removed_files(files[0].store, [f.path for f in named if f.store is files[0].store])
+        strays += [file for file in named if file.path in gone]
+    except InputError as error:
+        yield str(error)
+    if strays:
+        yield (
+            f"Read as named, though removed from their table or never committed to it: "
+            f"{listing((file.name for file in strays), 3)}. Name the table's folder instead."
+        )
 
 
 def _on_disk(pattern: str) -> list[tuple[PurePath, list[File]]]:
@@ -165,7 +186,7 @@ def _files_below(folder: Path, roots: set[Path]) -> Iterator[Path]:
         if _is_hidden(path.name):
             continue
         if path.is_symlink():
-            real = path.resolve(strict=True)
+            real = Path(os.path.realpath(path, strict=True))
             below = (real.relative_to(root).parts for root in roots if real.is_relative_to(root))
             is_circle = any(root.is_relative_to(real) for root in roots)
             if is_circle or any(not any(map(_is_hidden, parts)) for parts in below):

@@ -46,6 +46,8 @@ class Profile:
     declared: bool = False
     # The cells that hold numbers, as they came: NumPy or Arrow arrays.
     numerals: tuple[Any, ...] = ()
+    # What to tell a user who takes it as it is, each to follow the column's name.
+    hints: tuple[str, ...] = ()
 
     def __add__(self, later: Profile) -> Profile:
         return Profile(
@@ -56,6 +58,7 @@ class Profile:
             self.counts_rows if self.cells else later.counts_rows,
             self.declared or later.declared,
             self.numerals + later.numerals,
+            tuple(dict.fromkeys(self.hints + later.hints))[:3],
         )
 
     @property

@@ -10,10 +10,10 @@ from lineal._cached import cached_property
 from lineal._engines.threads import Engine
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Field, Part
-from lineal._sources.files import format_of, is_divisible, open_file
+from lineal._sources.files import content_of, open_content
 from lineal._sources.locations import File
 from lineal._sources.scan import Scan
-from lineal._sources.source import Source, unused_columns
+from lineal._sources.source import Expected, Source, unused_columns
 from lineal._sources.text.chunks import MAX_LINE_BYTES, Chunk, Reader, count_lines
 from lineal._sources.text.delimited import Delimited
 from lineal._sources.wrapped import Wrapped, noted
@@ -39,7 +39,7 @@ class _Share:
 
     def parts(self, source: Source, fields: Sequence[Field]) -> Iterator[Part]:
         if self.span and isinstance(source, Delimited):
-            return source.parts_of(self.chunks(source.layout.separator), fields)
+            return source.parts_of(self.chunks(source.layout.quoting), fields)
         if self.count == 1:
             return source.parts(fields, 1)
         parts = list(source.parts(fields, 1))
@@ -54,7 +54,7 @@ class _Share:
         for part in self.parts(source, fields):
             yield from noted(notes, part.batches)
 
-    def chunks(self, separator: str) -> Iterator[Chunk]:
+    def chunks(self, separator: str | None) -> Iterator[Chunk]:
         assert self.span is not None
         start, stop = self.span
         with self.file.open() as stream:
@@ -68,14 +68,14 @@ class Distributed(Wrapped):
         self,
         source: Source,
         options: Scan,
-        expected: Collection[str],
+        expected: Expected,
         engine: Engine,
         client: Any,
     ) -> None:
         super().__init__(source)
         # Every share carries the options, so they go without the list of all files.
         self._options = replace(options, paths=())
-        self._expected, self._engine = list(expected), engine
+        self._expected, self._engine = expected, engine
         self.is_distributed, self.client = True, client
         self.size = sum(file.size or 0 for file in self.files)
 
@@ -93,16 +93,16 @@ class Distributed(Wrapped):
     def _shares(self) -> list[_Share]:
         shares = []
         for file in self.files:
-            kind, size = format_of(file), file.size or 0
+            content, size = content_of(file, self._options, self._expected), file.size or 0
             whole = _Share(
-                partial(open_file, self._options, self._expected, {}, file, kind), file, size
+                partial(open_content, self._options, self._expected, {}, content), file, size
             )
-            count = -(-size // SHARE_BYTES) if is_divisible(file, kind) else 1
-            if count > 1 and kind == "Parquet":
+            count = -(-size // SHARE_BYTES) if content.is_divisible else 1
+            if count > 1 and content.kind == "Parquet":
                 shares += [
                     replace(whole, size=size // count, number=k, count=count) for k in range(count)
                 ]
-            elif count > 1 and self._options.encoding == "utf-8":
+            elif count > 1 and self._options.encoding == "utf-8" and not self._options.last_line:
                 shares += self._text_shares(whole, count)
             else:
                 shares.append(whole)
@@ -112,7 +112,7 @@ class Distributed(Wrapped):
         """Cut at line ends, and undo each cut that the workers find to lie within quotes."""
         source = whole.opened()
         assert isinstance(source, Delimited)
-        start, separator = source.layout.data_offset, source.layout.separator
+        start, separator = source.layout.data_offset, source.layout.quoting
         with whole.file.open() as stream:
             line = 1 + count_lines(stream.read_at(start, 0))
             guesses = (start + (whole.size - start) * k // count for k in range(1, count))
@@ -149,7 +149,7 @@ def _next_line(stream: Any, offset: int) -> int | None:
     return None
 
 
-def _lines(separator: str, share: _Share) -> int | None:
+def _lines(separator: str | None, share: _Share) -> int | None:
     """None if it ends within quotes."""
     try:
         return sum(chunk.line_ends for chunk in share.chunks(separator))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lineal._sources.batch import Batch, Field, Part
+from lineal._sources.habits import USUAL_HABITS, Habits
 from lineal._sources.names import loosely
 from lineal._sources.profile import Profile
 from lineal._sources.scan import Fingerprint
@@ -17,6 +18,20 @@ if TYPE_CHECKING:
 
 # Columns are judged on this many rows.
 HEAD_ROWS = 10_000
+
+
+class Expected(NamedTuple):
+    """What the caller will ask of the data."""
+
+    # Names that show which line of a file is its header.
+    names: Collection[str] = ()
+    # A fitted model's columns, which those of a matrix must be.
+    matrix_columns: Sequence[str] | None = None
+    # The name for y in an iterator of (X, y) pairs.
+    target: str = "y"
+    # Those of `names` that the data may lack.
+    optional: Collection[str] = ()
+    habits: Habits = USUAL_HABITS
 
 
 class Source(ABC):
@@ -55,6 +70,19 @@ class Source(ABC):
 
     def watch_columns(self) -> None:  # noqa: B027
         """From now on, batches have a note for columns that `names` lacks."""
+
+    def habits(self, fields: Sequence[Field]) -> Habits:
+        """How those columns are written, if they are text."""
+        return USUAL_HABITS
+
+    def description(self) -> list[str]:
+        """Lines on how the rows were found."""
+        return []
+
+    def head(self, fields: Sequence[Field]) -> Batch | None:
+        """The first rows."""
+        batch = next((batch for part in self.parts(fields, 1) for batch in part.batches()), None)
+        return batch and batch.take(slice(HEAD_ROWS))
 
     def changed_file(self) -> str | None:
         """The name of a file that is no longer what it was. Only text can merely grow."""

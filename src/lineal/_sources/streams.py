@@ -12,9 +12,11 @@ import numpy as np
 
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, joined_notes, recode
+from lineal._sources.habits import Habits
 from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source, unused_columns
 from lineal._sources.wrapped import Noted
+from lineal._text import quote
 
 
 class Chain(Source):
@@ -50,19 +52,45 @@ class Chain(Source):
     def profile(self, name: str) -> Profile:
         return reduce(add, (piece.profile(name) for piece in self._head))
 
+    def habits(self, fields: Sequence[Field]) -> Habits:
+        return reduce(Habits.joined, (piece.habits(fields) for piece in self._head))
+
+    def description(self) -> list[str]:
+        return self._head[0].description()
+
+    def head(self, fields: Sequence[Field]) -> Batch | None:
+        heads = list(filter(None, (piece.head(fields) for piece in self._head)))
+        # Raw columns may differ in type from piece to piece, so they are never joined.
+        if len(heads) < 2 or any(field.kind == "raw" for field in fields):
+            return next(iter(heads), None)
+        return next(joined(heads)).take(slice(HEAD_ROWS))
+
     def watch_columns(self) -> None:
         self._known = set(self.names)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         pieces = self._open_pieces() if self._rest is None else chain(self._head, self._rest)
         self._rest, known = None, set(self._known)
+        first = self._head[0]
         for piece in pieces:
+            if self.files and piece is not first:
+                _require_same_signs(first, piece, fields)
             if known:
                 piece.watch_columns()
                 if notes := unused_columns(piece.name, piece.names, known):
                     piece = Noted(piece, notes)
                 known.update(piece.names)
             yield from piece.parts(fields, threads)
+
+
+def _require_same_signs(first: Source, later: Source, fields: Sequence[Field]) -> None:
+    signs = [dict(piece.habits(fields).signs) for piece in (first, later)]
+    for name in signs[0].keys() | signs[1].keys():
+        own, other = (known.get(name, "plain numbers") for known in signs)
+        if own != other and ("%" in (own, other) or all(name in known for known in signs)):
+            raise InputError(
+                f"{quote(name)} is in {own} in {first.name}, but in {other} in {later.name}."
+            )
 
 
 class Stream(Chain):

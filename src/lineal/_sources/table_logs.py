@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import dropwhile
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,13 +20,15 @@ _OTHER_LOGS = {".hoodie": "Hudi", "metadata": "Iceberg"}
 
 def removed_files(store: Any, paths: Sequence[PurePath]) -> set[PurePath]:
     """Those of the files that lie in a Delta table and are no part of its latest version."""
-    paths = [path for path in paths if path.suffix == ".parquet"]
-    if not paths:
+    # A link to one of its folders leads into the table too.
+    real = cache(lambda folder: folder if store else Path(folder).resolve())
+    given = {real(p.parent) / p.name: p for p in paths if p.suffix == ".parquet"}
+    if not given:
         return set()
     from pyarrow import fs
 
     store, gone = store or fs.LocalFileSystem(), set()
-    parents = {path.parent for path in paths}
+    parents = {path.parent for path in given}
     # A table's root lies above its partitions, or above a folder named "data" there.
     roots = {next(dropwhile(lambda up: "=" in up.name, [own, *own.parents])) for own in parents}
     roots |= {root.parent for root in roots if root.name == "data" or len(root.name) <= 2}
@@ -42,7 +45,9 @@ def removed_files(store: Any, paths: Sequence[PurePath]) -> set[PurePath]:
             raise _unreadable(root, f"is an Apache {_OTHER_LOGS[log]} table")
         if logs[_DELTA]:
             live = _live_files(store, root, sorted(info.path for info in logs[_DELTA]))
-            gone |= {path for path in paths if path.is_relative_to(root) and path not in live}
+            gone |= {
+                given[path] for path in given if path.is_relative_to(root) and path not in live
+            }
     return gone
 
 

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part
+from lineal._sources.habits import Habits
+from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._sources.source import Source
 
@@ -24,6 +26,13 @@ class Wrapped(Source):
     def count_rows(self) -> None:
         self._source.count_rows()
         self.rows = self._source.rows
+
+    def habits(self, fields: Sequence[Field]) -> Habits:
+        own = Names(self._source.names, self.name)
+        return self._source.habits([field for field in fields if len(own.matches(field.name)) == 1])
+
+    def description(self) -> list[str]:
+        return self._source.description()
 
     def watch_columns(self) -> None:
         self._source.watch_columns()

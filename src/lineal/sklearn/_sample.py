@@ -21,7 +21,7 @@ from lineal._native.doubledouble import Floats
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field, RowPlace
 from lineal._sources.labels import compare_labels
-from lineal._sources.memory.arrays import Matrix, as_numbers
+from lineal._sources.memory.arrays import Matrix, as_numbers, in_days
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.source import HEAD_ROWS
 
@@ -111,12 +111,10 @@ class Sample:
 
 def as_plain(values: Any) -> Any:
     """With NaN for masked cells, and dates and durations as days. scikit-learn knows neither."""
-    if isinstance(values, np.ndarray):
-        is_odd = np.ma.isMaskedArray(values) or values.dtype.kind in "mM"
-        return as_numbers(values, "X") if is_odd else values
+    if hasattr(values, "dtype") or not hasattr(values, "columns"):
+        values = in_days(values)
+        return as_numbers(values, "X") if np.ma.isMaskedArray(values) else values
     kinds = getattr(values, "dtypes", ())
-    if not hasattr(values, "columns"):
-        return as_numbers(values, "y") if getattr(kinds, "kind", "f") in "mM" else values
     if not any(map(_is_temporal, set(kinds))):
         return values
     from lineal._sources.columns import profile_column, read_column
@@ -126,7 +124,7 @@ def as_plain(values: Any) -> Any:
     for name in (name for name, kind in zip(columns, kinds, strict=True) if _is_temporal(kind)):
         column = as_column(columns[name])
         field = Field(
-            name, "date" if profile_column(column[:HEAD_ROWS]).content == "date" else "number"
+            name, "date" if profile_column(column[:HEAD_ROWS]).content == "date" else "duration"
         )
         columns[name] = read_column(column, field, RowPlace("X", 0))
     return type(values)(columns)

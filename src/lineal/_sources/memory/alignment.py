@@ -123,3 +123,10 @@ def _hash_sums(index: Any) -> tuple[int, int, int]:
 
     hashes = hash_pandas_object(index).to_numpy()
     return len(hashes), int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
+
+
+def by_chance(name: str) -> str:
+    return (
+        f"Rows were matched with {name} by position, but Dask leaves their order to chance after "
+        "a merge or shuffle, so the pairs may be wrong. Pass one frame with all the columns."
+    )

@@ -34,9 +34,6 @@ def as_numbers(values: Any, name: str) -> Numbers:
         raise InputError(f"{name} is not a rectangular array: {reason(error)}.") from None
     if array.dtype.kind in "OUS" and array.ndim:
         array = _from_objects(array, name)
-    if array.dtype.kind in "mM" and array.ndim:
-        origin = np.zeros((), array.dtype)
-        array = (in_fixed_units(array) - in_fixed_units(origin)) / np.timedelta64(1, "D")
     if array.dtype.kind not in "fiub" or not array.ndim:
         held = (
             f"{array.dtype} values" if array.ndim else f"a single value ({type(values).__name__})"
@@ -45,6 +42,15 @@ def as_numbers(values: Any, name: str) -> Numbers:
     if isinstance(values, np.ma.MaskedArray) and np.ma.getmaskarray(values).any():
         return np.where(np.ma.getmaskarray(values), np.nan, array)
     return array
+
+
+def in_days(values: Any) -> Any:
+    """NumPy's dates, since 1970, and its durations. Anything else stays as it is."""
+    dtype = getattr(values, "dtype", None)
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "mM":
+        return values
+    moments = in_fixed_units(np.asanyarray(values))
+    return (moments - np.zeros((), moments.dtype)) / np.timedelta64(1, "D")
 
 
 def in_fixed_units(moments: Numbers) -> Numbers:
@@ -76,7 +82,7 @@ def is_missing_object(value: object) -> bool:
 
 
 def as_vector(values: Any, name: str) -> Numbers:
-    array = as_numbers([values] if np.isscalar(values) else values, name)
+    array = as_numbers([values] if np.isscalar(values) else in_days(values), name)
     if array.ndim > 2 or array.size != len(array):
         raise InputError(f"{name} must be one column, but its shape is {array.shape}.")
     return array.reshape(len(array))

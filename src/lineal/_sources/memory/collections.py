@@ -13,7 +13,14 @@ from lineal._errors import InputError
 from lineal._sources.attached import Attached, require_lengths
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.columns import profile_column
-from lineal._sources.memory.alignment import Vector, column_of, is_part_of, lengths_of, shuffles_of
+from lineal._sources.memory.alignment import (
+    Vector,
+    by_chance,
+    column_of,
+    is_part_of,
+    lengths_of,
+    shuffles_of,
+)
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
@@ -54,12 +61,14 @@ class DaskCollection(Source):
             DaskCollection(data, self._open_piece, beside),
             shuffles_of(data) if beside else (),
         )
+        # Slices of one array are computed from the same partitions.
+        is_joint = self._is_array and all(
+            isinstance(vector, da.Array) for vector in vectors.values()
+        )
         notes = [
-            f"{quote(name)} was matched with the rows by position, but Dask leaves their order to "
-            "chance after a merge or shuffle, so the pairs may be wrong. Make it a column of the "
-            "frame, and pass the frame."
+            by_chance(quote(name))
             for name, vector in beside.items()
-            if vector.shuffles != own
+            if (own or vector.shuffles) and not (is_joint and vector.shuffles == own)
         ]
         return Noted(source, notes) if notes else source
 

@@ -1,9 +1,12 @@
 """Cutting a stream of text into runs of whole rows, for threads to parse."""
 
+import lzma
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,7 @@ from lineal._text import reason
 
 Bytes = bytes | bytearray
 
+UNPACKING_ERRORS = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zlib.error, BadZipFile)
 CHUNK_BYTES = 2**23
 MAX_LINE_BYTES = 2**25
 # The last chunk holds at least this much, so that a file's closing rows are seen together.
@@ -34,12 +38,20 @@ class Chunk:
 class Reader:
     """A stream of UTF-8 whose beginning can be looked at before it is read."""
 
-    def __init__(self, stream: Any, name: str, encoding: str, first_line: int = 1) -> None:
+    def __init__(
+        self,
+        stream: Any,
+        name: str,
+        encoding: str,
+        first_line: int = 1,
+        last_line: int | None = None,
+    ) -> None:
         self._stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
         self._name, self._encoding = name, encoding
         self._waiting = bytearray()
         self._line = first_line
         self._ended = False
+        self._last_line = last_line
 
     def _peek(self, size: int) -> bytearray:
         """At least `size` bytes, unless the stream ends first."""
@@ -52,10 +64,15 @@ class Reader:
                     count = self._stream.readinto(view[held:])
             except UnicodeError:
                 raise wrong_encoding(self._name, self._encoding) from None
-            except (OSError, pa.ArrowException) as error:
+            except UNPACKING_ERRORS as error:
                 raise InputError(f"{self._name} cannot be read: {reason(error)}.") from None
             del buffer[held + count :]
             self._waiting, self._ended = buffer, not count
+            if self._last_line and count_lines(buffer) > (spare := self._last_line - self._line):
+                ends = np.flatnonzero(
+                    np.frombuffer(bytes(buffer), np.uint8) == (10 if 10 in buffer else 13)
+                )
+                self._waiting, self._ended = buffer[: ends[spare] + 1 if spare >= 0 else 0], True
             if self._ended:
                 # Thousands of small files may be waiting for their turn.
                 self._stream.close()
@@ -144,16 +161,20 @@ def _last_row_end(data: Bytes, stop: int, separator: str | None) -> tuple[int, i
     # Counting quotes would be misled by one in an unquoted cell, as in 5'10". But a lone quote
     # at the end of a cell leaves any parser outside quotes, so the scan can start from there.
     anchor = re.compile(rb'[^"%b]"(?=[%b])' % (edge, edge)).search(data, max(stop - 2**16, 0), stop)
-    quoted = re.compile(rb'"(?<![^%b]")(?:[^"]++|"")*+(")?' % edge)
     for start in (anchor.end(), 0) if anchor else (0,):
         cut, open_quote = 0, None
-        for cell in quoted.finditer(data, start, stop):
+        for cell in quoted_cells(separator).finditer(data, start, stop):
             cut = _after_line_break(data, start, cell.start()) or cut
             start, open_quote = cell.end(), None if cell[1] else cell.start()
         cut = _after_line_break(data, start, stop) or cut
         if cut:
             break
     return cut, open_quote
+
+
+def quoted_cells(separator: str) -> re.Pattern[bytes]:
+    """Its group is the closing quote."""
+    return re.compile(rb'"(?<![^%b\r\n]")(?:[^"]++|"")*+(")?' % re.escape(separator.encode()))
 
 
 def _after_line_break(data: Bytes, start: int, stop: int) -> int:

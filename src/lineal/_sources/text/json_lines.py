@@ -39,7 +39,7 @@ class JsonLines(Source):
             raise InputError(f"{name} is empty.")
         if self._head.num_rows == 1 and all(map(pa.types.is_nested, self._head.schema.types)):
             raise InputError(
-                f"{name} is one JSON document, not JSON Lines with a row on each line."
+                f"{name} is one JSON document, and neither an array of rows nor JSON Lines."
             )
         self.names = self._head.schema.names
         self.rows = head.estimate_rows(self._head.num_rows, size)

@@ -2,53 +2,78 @@
 
 import csv
 import io
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
 from lineal._errors import InputError, LinealError
 from lineal._sources.batch import level_name
 from lineal._sources.locations import File
 from lineal._sources.names import loosely
 from lineal._sources.scan import Scan
-from lineal._sources.source import Source
+from lineal._sources.source import Expected, Source
 from lineal._sources.text.delimited import Delimited
+from lineal._sources.text.records import NUMBER
 from lineal._sources.text.sheet_size import FREE_AREA, require_compact, require_filled
 from lineal._text import quote, quoted_listing, reason
 
+_Rows: TypeAlias = list[list[Any]]
 
-def open_workbook(file: File, options: Scan, expected: Collection[str]) -> Source:
+
+def open_workbook(file: File, options: Scan, expected: Expected) -> Source:
     name = file.name
     try:
         with file.open() as stream:
-            content = io.BytesIO(stream.read())
-        archive = ZipFile(content) if content.getvalue().startswith(b"PK") else None
+            content = stream.read()
+        if content.startswith(b"\xd0\xcf") and "EncryptedPackage".encode("utf-16-le") in content:
+            raise PasswordError
+        archive = ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
         if archive and (member := archive.testzip()):
             raise BadZipFile(f"{member} does not match its checksum")
-        with CalamineWorkbook.from_filelike(io.BytesIO(content.getvalue())) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
             sheets = workbook.sheet_names
-            shown = [
-                s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
-            ]
-            wanted = (
-                shown or sheets if options.sheet is None else [_choose(sheets, options.sheet, name)]
-            )
-            for sheet in wanted:
+
+            def read(sheet: str) -> _Rows:
                 if archive:
                     require_compact(archive, sheet, name)
-                if rows := _rows(workbook.get_sheet_by_name(sheet), name):
-                    break
+                return _rows(workbook.get_sheet_by_name(sheet), name)
+
+            if options.sheet is None:
+                shown = [
+                    s.name
+                    for s in workbook.sheets_metadata
+                    if s.visible == SheetVisibleEnum.Visible
+                ]
+                sheet, rows = _holding(
+                    shown or sheets, read, expected if options.header else Expected(), name
+                )
+            else:
+                rows = read(sheet := _choose(sheets, options.sheet, name))
+    except PasswordError:
+        raise InputError(f"{name} is encrypted. Save a copy without its password.") from None
     except (LinealError, KeyboardInterrupt, MemoryError):
         raise
     # Where the reader's Rust panics, its error is no `Exception`.
     except BaseException as error:
         raise InputError(f"{name} is not a whole workbook: {reason(error)}.") from None
+    notes: tuple[str, ...] = ()
+    if options.sheet is None and len(sheets) > 1:
+        notes = (
+            f"{name}: read the sheet {quote(sheet)} of {quoted_listing(sheets)}. See --sheet.",
+        )
+    # Its numbers are typed, so a model's marks say nothing of them.
+    expected = expected._replace(habits=expected.habits._replace(decimal=None, thousands=None))
+    data, options = _as_text(rows, options), replace(options, separator="\t", encoding="utf-8")
+    label = f"{name} (--sheet {quote(sheet)})" if len(sheets) > 1 else name
+    return Delimited(label, partial(pa.BufferReader, data), options, expected, None, True, notes)
 
+
+def _as_text(rows: _Rows, options: Scan) -> bytes:
     def spelled(cell: object) -> str:
         text = level_name(cell)
         return text.replace(".", options.decimal or ".") if isinstance(cell, float) else text
@@ -58,18 +83,40 @@ def open_workbook(file: File, options: Scan, expected: Collection[str]) -> Sourc
     left = next(used, 0)
     text = io.StringIO()
     csv.writer(text, delimiter="\t").writerows(map(spelled, row[left:]) for row in rows)
-    data = text.getvalue().encode()
-    notes: tuple[str, ...] = ()
-    if options.sheet is None and len(sheets) > 1:
-        notes = (
-            f"{name}: read the sheet {quote(sheet)} of {quoted_listing(sheets)}. See --sheet.",
-        )
-    options = replace(options, separator="\t", encoding="utf-8")
-    label = f"{name} (--sheet {quote(sheet)})" if len(sheets) > 1 else name
-    return Delimited(label, partial(pa.BufferReader, data), options, expected, None, True, notes)
+    return text.getvalue().encode()
 
 
-def _rows(sheet: CalamineSheet, name: str) -> list[list[Any]]:
+def _holding(
+    sheets: list[str], read: Callable[[str], _Rows], expected: Expected, name: str
+) -> tuple[str, _Rows]:
+    """The first sheet with data if it has the expected columns, or else the one that does."""
+    wanted = set(map(loosely, expected.names)) - set(map(loosely, expected.optional))
+    # "a,b" from the shell is listed beside "a" and "b".
+    needed = sum("," not in column for column in wanted)
+    filled = ((sheet, rows) for sheet in sheets if (rows := read(sheet)))
+    best = next(filled, (sheets[0], []))
+    most, rivals = _hits(best[1], wanted), list[str]()
+    for sheet, rows in filled if most < needed else ():
+        if (hits := _hits(rows, wanted)) > most:
+            best, most, rivals = (sheet, rows), hits, [sheet]
+        elif rivals and hits == most:
+            rivals.append(sheet)
+    if len(rivals) > 1:
+        raise InputError(f"{name} has those columns in {quoted_listing(rivals)}. Give --sheet.")
+    return best
+
+
+def _hits(rows: _Rows, wanted: set[str]) -> int:
+    """The most of the names in one row that stands over numbers."""
+    counts = [0]
+    for at, row in enumerate(rows[:200]):
+        if hits := len(wanted.intersection(loosely(level_name(cell)) for cell in row)):
+            cells = (cell for below in rows[at + 1 : at + 9] for cell in below)
+            counts.append(hits * any(NUMBER.fullmatch(str(cell)) for cell in cells))
+    return max(counts)
+
+
+def _rows(sheet: CalamineSheet, name: str) -> _Rows:
     """A cell merged down over several rows is on each of them."""
     if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > FREE_AREA:
         filled = sum(len(row) - row.count("") for row in sheet.iter_rows())

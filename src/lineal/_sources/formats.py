@@ -1,0 +1,66 @@
+"""What a file holds, told by its first bytes, and by its name only where they say nothing."""
+
+import re
+from pathlib import PurePath
+
+TEXT = "text"
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "bz2": rb"BZh\d1AY",
+    "xz": rb"\xfd7zXZ",
+    "zip": rb"PK\x03\x04",
+    "Parquet": rb"PAR1\x15",
+    "Arrow": rb"ARROW1\x00|\xff\xff\xff\xff",
+    "workbook": rb"\xd0\xcf\x11\xe0",
+    "Stata": rb"<stata_dta>|[f-s][\x01\x02]\x01",
+    "SPSS": rb"\$FL[23]@",
+    "SPSS portable": rb".{40}\w+ SPSS PORT FILE",
+    "SAS": rb"\x00{12}\xc2\xea\x81\x60",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+    "JSON array": rb'(?:\xef\xbb\xbf)?\s*\[\s*[{\[]\s*"',
+    "JSON Lines": rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:',
+    "a web page or XML": rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|table|\?xml))",
+    "in R's own format": rb"RD[XA]\d\n|X\n\x00\x00\x00",
+    "a PDF": rb"%PDF-\d",
+}
+COMPRESSIONS = ("gzip", "zstd", "bz2", "xz")
+_SUFFIXES = {
+    "gzip": (".gz",),
+    "zstd": (".zst", ".zstd"),
+    "bz2": (".bz2",),
+    "xz": (".xz",),
+    "zip": (".zip",),
+    "Parquet": (".parquet", ".pq"),
+    "Arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "JSON Lines": (".jsonl", ".ndjson", ".json"),
+    "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "Stata": (".dta",),
+    "SPSS": (".sav", ".zsav"),
+    "SPSS portable": (".por",),
+    "SAS": (".sas7bdat",),
+    "SAS transport": (".xpt",),
+}
+_SIGNATURE = re.compile(b"|".join(b"(%b)" % pattern for pattern in _SIGNATURES.values()), re.DOTALL)
+
+
+def kind_by_content(top: bytes) -> str | None:
+    found = _SIGNATURE.match(top)
+    return list(_SIGNATURES)[found.lastindex - 1] if found and found.lastindex else None
+
+
+def kind_by_name(path: PurePath) -> str:
+    return next((kind for kind, own in _SUFFIXES.items() if path.suffix.lower() in own), TEXT)
+
+
+def kind_of(top: bytes, path: PurePath, is_utf8: bool) -> str:
+    """A file whose name promises bytes, and that holds plain lines, is text."""
+    named = kind_by_name(path)
+    is_lines = b"\n" in top.replace(b"\r", b"\n") and (b"\0" not in top or not is_utf8)
+    may_be_lines = named == "SPSS portable" or (named == "JSON Lines" and b"{" in top)
+    return kind_by_content(top) or (TEXT if is_lines and not may_be_lines else named)
+
+
+def could_be_csv(path: PurePath) -> bool:
+    """Whether its name promises no other format."""
+    return kind_by_name(path) == TEXT and path.suffix.lower() != ".tsv"

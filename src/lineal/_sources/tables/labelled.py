@@ -1,0 +1,117 @@
+"""Stata, SPSS and SAS files, whose numbers may have labels."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lineal._cached import cached_property
+from lineal._errors import InputError, optional
+from lineal._sources import arrow
+from lineal._sources.batch import Batch, Field, Part, RowPlace, level_name
+from lineal._sources.columns import profile_column, read_column
+from lineal._sources.locations import File
+from lineal._sources.memory.frames import as_column
+from lineal._sources.names import Names
+from lineal._sources.profile import Content, Profile
+from lineal._sources.source import HEAD_ROWS, Source
+from lineal._text import listing, quote, reason
+
+READERS = {
+    "Stata": "read_dta",
+    "SPSS": "read_sav",
+    "SPSS portable": "read_por",
+    "SAS": "read_sas7bdat",
+    "SAS transport": "read_xport",
+}
+# The reader makes a Python object of each value.
+_BATCH_VALUES = 2**20
+
+
+class Labelled(Source):
+    """Each kind of missing code is missing. A column with a label for every value is a category."""
+
+    def __init__(self, file: File, kind: str) -> None:
+        self.name, self._file, self._kind = file.name, file, kind
+        # It does not count its rows, but is made of whole cards.
+        if kind == "SAS transport" and (file.size or 0) % 80:
+            raise InputError(f"{self.name} is not a whole {kind} file: it is cut short.")
+        metadata = self._read(metadataonly=True)[1]
+        self.names, self._labels = metadata.column_names, metadata.variable_value_labels
+        rows = metadata.number_rows
+        self.rows = self.size = rows if rows is not None and rows >= 0 else None
+        self._index = Names(self.names, self.name)
+
+    def description(self) -> list[str]:
+        return [f"A {self._kind} file"]
+
+    def profile(self, name: str) -> Profile:
+        name = self._index.resolve(name)
+        profile, labels = profile_column(self._head[name]), self._labels.get(name, {})
+        if profile.content != "number" or not (labelled := profile.numbers & labels.keys()):
+            return profile
+        if labelled != profile.numbers:
+            shown = listing((f"{level_name(v)} is {quote(labels[v])}" for v in sorted(labelled)), 4)
+            return replace(profile, hints=(f"was read as numbers, of which {shown}.",))
+        # As a target or in arithmetic, it gives its numbers.
+        cells = Counter[Content]({"numeric text": profile.cells.total()})
+        return Profile(profile.rows, cells, declared=True)
+
+    def head(self, fields: Sequence[Field]) -> Batch:
+        return next(self._batches(fields, self._head, 0))
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        found = self._index.positions(field.name for field in fields)
+        names = [self.names[at] for at in sorted(set(found.values()))] or list(self.names[:1])
+        length, start = max(_BATCH_VALUES // len(names), 1), 0
+        while True:
+            columns = self._columns(usecols=names, row_offset=start, row_limit=length)
+            if rows := len(columns[names[0]]):
+                yield Part(partial(self._batches, fields, columns, start), rows, rows)
+            start += rows
+            if rows < length or start == self.rows:
+                break
+        if self.rows not in (None, start):
+            raise InputError(f"{self.name} is cut short: it has {start:,} of {self.rows:,} rows.")
+
+    @cached_property
+    def _head(self) -> dict[str, Any]:
+        return self._columns(row_limit=min(HEAD_ROWS, max(_BATCH_VALUES // len(self.names), 100)))
+
+    def _batches(
+        self, fields: Sequence[Field], columns: Mapping[str, Any], start: int
+    ) -> Iterator[Batch]:
+        place, read = RowPlace(self.name, start, origin=1), {}
+        for field in fields:
+            values = columns[name := self._index.resolve(field.name)]
+            if field.kind in ("text", "raw") and name in self._labels:
+                values = _labelled(values, self._labels[name])
+            read[field] = read_column(values, field, place)
+        yield Batch(len(next(iter(columns.values()))), read, place)
+
+    def _columns(self, **options: Any) -> dict[str, Any]:
+        return {name: as_column(values) for name, values in self._read(**options)[0].items()}
+
+    def _read(self, **options: Any) -> Any:
+        library = optional("pyreadstat", f"Reading {self._kind} files")
+        try:
+            read = getattr(library, READERS[self._kind])
+            return read(str(self._file.path), output_format="dict", **options)
+        except (library.ReadstatError, library.PyreadstatError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{self.name} is not a whole {self._kind} file: {reason(error)}."
+            ) from None
+
+
+def _labelled(values: Any, labels: Mapping[Any, str]) -> Any:
+    """A value that has no label to itself shows its number too."""
+    if values.null_count == len(values):
+        return values
+    counts, coded = Counter(labels.values()), values.dictionary_encode()
+
+    def name(value: Any) -> str:
+        label = labels.get(value, "")
+        return label if label and counts[label] == 1 else f"{label} {level_name(value)}".strip()
+
+    return arrow.from_strings(list(map(name, coded.dictionary.to_pylist()))).take(coded.indices)

@@ -1,0 +1,146 @@
+"""What follows a table's rows: summaries, remarks, or another table."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+from lineal._errors import InputError
+from lineal._sources.text.chunks import Bytes, Chunk
+from lineal._sources.text.layout import Layout
+from lineal._sources.text.records import Record, records
+from lineal._sources.text.totals import TOTAL_LABEL
+from lineal._text import quote
+
+_FOOTER_LINES = (20, 200)
+_SUMMARY = re.compile(
+    r"(?i)\W*(?:avg|averages|means|median|m(?:in|ax)imum|variance|count|mittelwert|moyenne"
+    r"|st(?:andard|d)?\.? ?(?:dev(?:iation)?|err(?:or)?))\W*"
+)
+# These are names too, of a state or a person. They count only among other summaries.
+_SHORT_SUMMARY = re.compile(
+    r"(?i)\W*(?:s\.?[de]|sem|std|n|obs|min|max|var|cv|range|iqr|q[13]|[257][05]%)\W*"
+)
+
+
+def without_footer(data: bytes, layout: Layout, keep_totals: bool) -> tuple[bytes, list[str]]:
+    """A file's last chunk without its summaries and closing remarks, and what they were."""
+    lines = data.removesuffix(b"\x1a").splitlines(keepends=True)
+    for length in _FOOTER_LINES:
+        first = max(len(lines) - length, 0)
+        rows = list(records(lines, layout.delimiter, first))
+        if (
+            sum(line.count(b'"') for line in lines[first:]) % 2
+            or not rows
+            or rows[-1].stop < len(lines)
+        ):
+            return b"".join(lines), []
+        end, removed = _end_of_table(rows, data, layout, keep_totals)
+        if end or not first:
+            break
+    if not removed:
+        return b"".join(lines), []
+    if len(removed) > 6:
+        removed[3:] = [f"skipped {len(removed) - 3:,} more closing lines"]
+    return b"".join(lines[: rows[end].start]), removed
+
+
+def _end_of_table(
+    rows: Sequence[Record], data: bytes, layout: Layout, keep_totals: bool
+) -> tuple[int, list[str]]:
+    end, at, removed, doubtful = len(rows), len(rows), list[str](), []
+    while at:
+        row, at = rows[at - 1], at - 1
+        left_out = f"left out the row labelled {quote(row.label)} (--keep-totals keeps it)"
+        is_labelled = not keep_totals and row.numbers and _is_alone(row.label, data, layout)
+        if not row.filled:
+            found = []
+        elif is_labelled and (TOTAL_LABEL.fullmatch(row.label) or _SUMMARY.fullmatch(row.label)):
+            found = [left_out]
+        elif is_labelled and _SHORT_SUMMARY.fullmatch(row.label):
+            doubtful.append(left_out)
+            labels = {other.label.lower().strip(".:") for other in rows[at:end]}
+            is_count = len({row.cells[column] for column in row.numbers}) == 1 < len(row.numbers)
+            if not (is_count or {"min", "max"} <= labels):
+                continue
+            found = []
+        elif len(layout.names) > 1 and not doubtful and _is_remark(rows[: at + 1], layout):
+            found = [f"skipped a closing line, {quote(row.label)}"]
+        else:
+            break
+        end, removed, doubtful = at, [*removed, *doubtful, *found], []
+    return end, removed[::-1]
+
+
+def _is_alone(label: str, data: bytes, layout: Layout) -> bool:
+    """A label that also stands on other rows is a level of the data."""
+    if not any(one.fullmatch(label) for one in (TOTAL_LABEL, _SUMMARY, _SHORT_SUMMARY)):
+        return False
+    edge = re.escape(layout.delimiter.encode()) + rb'"\r\n'
+    cell = rb"(?<![^%b]) *%b *(?![^%b])" % (edge, re.escape(label.encode()), edge)
+    return len(list(islice(re.finditer(cell, data), 2))) == 1
+
+
+def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
+    """Whether the last row is a comment, words under numbers, or prose after an empty row."""
+    last, is_spaced = rows[-1], layout.quoting is None
+    if last.cells[0].startswith(("# ", "```")) or (last.filled == 1 and ": " in last.cells[0]):
+        return True
+    words, numbers = last.words & layout.numeric, last.numbers & layout.numeric
+    is_prose = is_spaced and len(last.cells) != layout.width and len(last.words) > len(last.numbers)
+    if words and (not last.numbers or (is_prose and len(words) > len(numbers))):
+        return True
+    for row in reversed(rows):
+        if not row.filled:
+            return True
+        is_short = row.filled == 1 or 2 * len(row.cells) <= layout.width
+        is_prose = (
+            is_spaced and len(row.cells) != layout.width and len(row.words) > len(row.numbers)
+        )
+        if not is_prose and (not is_short or not row.cells[0] or 0 in row.numbers):
+            return False
+    return False
+
+
+def inner_total(data: Bytes, separator: str) -> str | None:
+    """The label of a row of totals or subtotals among the data, if there seems to be one."""
+    if not any(word[1] in data and word in data for word in (b"otal", b"OTAL")):
+        return None
+    edge = re.escape(separator.encode()) + rb'"\r\n'
+    for found in islice(re.finditer(rb"(?:otal|OTAL)[sS]?:? *(?![^%b])" % edge, data), 100):
+        cell = re.split(rb"[%b]" % edge, data[max(found.start() - 60, 0) : found.end()])[-1]
+        if re.fullmatch(rb"(?i)(?:.* |sub-?)?totals?:? *", cell):
+            return cell.decode(errors="replace").strip()
+    return None
+
+
+def require_one_table(chunk: Chunk, layout: Layout, name: str) -> None:
+    """Another begins at a row of names over numbers, after an empty row or a title."""
+    last: Record | None = None
+    between: list[Record] = []
+    for row in records(bytes(chunk.data).splitlines(keepends=True), layout.delimiter):
+        if not row.numbers or (
+            row.filled > 1
+            and len(row.words) > len(row.numbers)
+            and not row.numbers & layout.numeric
+        ):
+            between.append(row)
+            continue
+        header = next((one for one in reversed(between) if _names_columns(one, layout)), None)
+        if last and header:
+            if between[0].filled > 1 and header.cells[: len(layout.names)] == layout.names:
+                raise InputError(
+                    f"{name}, line {chunk.first_line + header.start:,}: the header comes again. If "
+                    "files were joined here, delete the line, or name the files one by one."
+                )
+            if between[0].filled <= 1 or len(header.cells) != layout.width:
+                line = chunk.first_line + next(one for one in between if one.filled).start
+                raise InputError(
+                    f"{name}, line {line:,}: a second table begins. To read only the first, give "
+                    f"--last-line {chunk.first_line + last.stop - 1}."
+                )
+        last, between = row, []
+
+
+def _names_columns(row: Record, layout: Layout) -> bool:
+    is_over_numbers = 2 * len(row.words & layout.numeric) > len(layout.numeric)
+    return len(row.words) > 1 and (is_over_numbers or len(row.cells) != layout.width)

@@ -1,0 +1,241 @@
+"""The chunks of a delimited file as batches."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lineal._errors import InputError
+from lineal._native.csv import parse_numbers
+from lineal._native.doubledouble import Mask
+from lineal._sources import arrow
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Batch, Field
+from lineal._sources.cells import Notation, trimmed
+from lineal._sources.columns import BadCellError, read_column
+from lineal._sources.text import chunks
+from lineal._sources.text.chunks import Chunk
+from lineal._sources.text.footer import inner_total, require_one_table, without_footer
+from lineal._sources.text.layout import Layout
+from lineal._sources.text.quotes import swallowed_rows
+from lineal._sources.text.records import Record, records
+from lineal._text import counted, printable, quote, reason, shorten
+
+# For each field, its column and how that is written.
+Columns: TypeAlias = Mapping[Field, tuple[int, Notation]]
+_TRUTHS = ("true", "false", "t", "f", "yes", "no", "y", "n")
+
+
+@dataclass(frozen=True)
+class Parser:
+    name: str
+    layout: Layout
+    keep_totals: bool
+
+    def batches(self, chunk: Chunk, columns: Columns, notes: tuple[str, ...]) -> Iterator[Batch]:
+        chunk, footer = self.trim(chunk)
+        table = self._typed(chunk, columns)
+        if not self.keep_totals and (label := inner_total(chunk.data, self.layout.delimiter)):
+            footer.append(
+                f"a row labelled {quote(label)} was used as data. If it adds up others, delete "
+                "such rows; if not, --keep-totals silences this"
+            )
+        if table.num_rows < chunk.line_ends + (chunk.data[-1:] not in b"\r\n"):
+            footer += swallowed_rows(chunk, self.layout, table.num_rows)
+        kept = sorted({at for field, (at, _) in columns.items() if field.kind == "raw"})
+        verbatim = self._verbatim(chunk, kept) if kept else table
+        yield Batch(
+            table.num_rows,
+            {
+                field: self.read(
+                    chunk,
+                    (verbatim if field.kind == "raw" else table)[str(at)],
+                    field,
+                    at,
+                    notation,
+                )
+                for field, (at, notation) in columns.items()
+            },
+            partial(self._place, chunk),
+            blank=self.blank_rows(chunk, table),
+            sheet=None if self.keep_totals else self.name,
+            notes=(*notes, *(f"{self.name}: {note}." for note in footer)),
+            notation=self.layout.notation,
+        )
+
+    def read(self, chunk: Chunk, cells: Arrow, field: Field, at: int, notation: Notation) -> Any:
+        try:
+            return read_column(cells, field, partial(self._place, chunk), notation)
+        except BadCellError as error:
+            require_one_table(chunk, self.layout, self.name)
+            if error.cell is None or not self._may_mean_missing(error.cell, chunk, at):
+                raise InputError(str(error)) from None
+            word = (
+                quote(error.cell)
+                if re.fullmatch(r"[\w .,:;?*/<>=+#-]+", error.cell)
+                else shlex.quote(error.cell)
+            )
+            raise InputError(f"{error} If it means missing, add --na {word}.") from None
+
+    def _may_mean_missing(self, cell: str, chunk: Chunk, at: int) -> bool:
+        """--na holds for all columns, so it must be no value and no level of any."""
+        is_value = re.search(r"\d", cell) or cell.lower() in _TRUTHS or cell in self.layout.names
+        if is_value or printable(shorten(cell, 80)) != cell:
+            return False
+        others = sorted(set(range(len(self.layout.names))) - self.layout.numeric - {at})
+        columns = self.text(chunk, others).columns if others and re.search(r"\w", cell) else ()
+        return not any(cell in trimmed(arrow.contiguous(c)).unique().to_pylist() for c in columns)
+
+    def _typed(self, chunk: Chunk, columns: Columns) -> Arrow:
+        """Plain numbers are converted as they are parsed. Other spellings are left to `cells`."""
+        layout, notation = self.layout, self.layout.notation
+        textual = {at for f, (at, own) in columns.items() if f.kind != "number" or own.sign}
+        used = sorted({at for at, _ in columns.values()}) or [0]
+        if not columns or notation.numeric_markers:
+            return self.text(chunk, used)
+        if not textual and not layout.spare and layout.width > 1:
+            values = parse_numbers(
+                chunk.data,
+                chunk.line_ends,
+                layout.width,
+                used,
+                layout.delimiter,
+                self._decimal,
+                notation.markers,
+            )
+            if values is not None:
+                return pa.Table.from_arrays(
+                    list(map(arrow.from_numpy, values)), list(map(str, used))
+                )
+        try:
+            return self._parse(
+                chunk, {at: pa.string() if at in textual else pa.float64() for at in used}
+            )
+        except pa.ArrowInvalid:
+            return self.text(chunk, used)
+
+    @property
+    def _decimal(self) -> str:
+        """While 1.234 is in doubt no character is the decimal mark, so only whole numbers pass."""
+        mark = self.layout.notation.decimal or (
+            "\x01" if self.layout.notation.doubts_point else "."
+        )
+        return "\x01" if mark == self.layout.delimiter else mark
+
+    def plain_rows(self, chunk: Chunk) -> int | None:
+        """The rows of a chunk in which each line is plainly one."""
+        text = np.frombuffer(chunk.data, np.uint8)
+        ends = np.flatnonzero(text == ord("\n"))
+        if chunk.is_last or not len(ends) or self.layout.comment or not self.layout.quoting:
+            return None
+        starts, is_quote = np.append(0, ends[:-1] + 1), text == ord('"')
+        # A blank line, once past an opening quote, goes on with none but these.
+        doubtful = np.isin(
+            text[starts + is_quote[starts]], list(f'\r\n\t "{self.layout.delimiter}'.encode())
+        )
+        spans_lines = np.searchsorted(np.flatnonzero(is_quote), ends) % 2
+        return None if doubtful.any() or spans_lines.any() else len(ends)
+
+    def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
+        chunks.require_text(chunk.data, self.name, chunk.first_line)
+        if (tidied := self.layout.tidied(chunk.data)) is not chunk.data:
+            chunk = replace(chunk, data=tidied)
+        if not chunk.is_last:
+            return chunk, []
+        data, footer = without_footer(bytes(chunk.data), self.layout, self.keep_totals)
+        return replace(chunk, data=data), footer
+
+    def text(self, chunk: Chunk, columns: Sequence[int]) -> Arrow:
+        """The columns as strings, with null for a missing value."""
+        try:
+            return self._parse(chunk, dict.fromkeys(columns, pa.string()))
+        except pa.ArrowInvalid as error:
+            for record in self._records(chunk):
+                if len(record.cells) != self.layout.width:
+                    raise self._ragged(chunk, record) from None
+            raise InputError(f"{self.name} cannot be parsed: {reason(error)}.") from None
+
+    def _verbatim(self, chunk: Chunk, columns: Sequence[int]) -> Arrow:
+        """The columns as written, "NA" and all."""
+        layout = replace(self.layout, notation=Notation(default_markers=False))
+        return replace(self, layout=layout).text(chunk, columns)
+
+    def _parse(self, chunk: Chunk, types: Mapping[int, Any]) -> Arrow:
+        layout, notation = self.layout, self.layout.notation
+        # Cells after the named ones come from a trailing separator, and must stay empty.
+        spare = [str(at) for at in layout.spare]
+        named = {str(at): arrow_type for at, arrow_type in types.items()}
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(chunk.data or b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(chunk.data) + 1,
+                column_names=[str(at) for at in range(layout.width)],
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                # In a file of one column, an empty line is a missing value.
+                ignore_empty_lines=layout.width > 1 or not chunk.data,
+                invalid_row_handler=self._judge_row,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=named | dict.fromkeys(spare, pa.string()),
+                include_columns=[*named, *spare],
+                null_values=list(notation.markers),
+                strings_can_be_null=True,
+                decimal_point=self._decimal,
+            ),
+        )
+        if any(table[column].null_count < table.num_rows for column in spare):
+            for record in self._records(chunk):
+                if record.extent > layout.spare.start:
+                    raise self._ragged(chunk, record)
+        return table.drop_columns(spare)
+
+    def _judge_row(self, row: Any) -> str:
+        return "error" if row.text.replace(self.layout.delimiter, "").strip() else "skip"
+
+    def _records(self, chunk: Chunk) -> Iterator[Record]:
+        """The rows that Arrow keeps, found again slowly for the sake of their line numbers."""
+        width = self.layout.width
+        for record in records(bytes(chunk.data).splitlines(keepends=True), self.layout.delimiter):
+            if record.filled or len(record.cells) == width or width == 1:
+                yield replace(record, cells=record.cells or [""])
+
+    def _place(self, chunk: Chunk, row: int) -> str:
+        for record in islice(self._records(chunk), row, None):
+            return f"{self.name}, line {chunk.first_line + record.start:,}"
+        return f"{self.name}, {counted(row, 'row')} after line {chunk.first_line:,}"
+
+    def _ragged(self, chunk: Chunk, record: Record) -> InputError:
+        require_one_table(chunk, self.layout, self.name)
+        remedy = "Fix the row, or give --separator."
+        if mark := re.match(r"(#|%|//|\*|!|;|--)(?: |$|[A-Za-z])", record.cells[0]):
+            remedy = f"If lines that begin so are comments, give --comment '{mark[1]}'."
+        return InputError(
+            f"{self.name}, line {chunk.first_line + record.start:,}: the row has "
+            f"{counted(len(record.cells), 'cell')}, but the table has "
+            f"{counted(len(self.layout.names), 'column')}: "
+            f"{quote(self.layout.delimiter.join(record.cells))}. {remedy}"
+        )
+
+    def blank_rows(self, chunk: Chunk, table: Arrow) -> Mask | None:
+        """The rows of separators alone, which spreadsheets write for an empty row."""
+        if self.layout.width == 1 or not all(column.null_count for column in table.columns):
+            return None
+        nulls = [arrow.mask(pc.is_null(arrow.contiguous(column))) for column in table.columns]
+        if not np.logical_and.reduce(nulls).any():
+            return None
+        whole = self._verbatim(chunk, range(len(self.layout.names)))
+        empty = [arrow.mask(pc.is_null(arrow.contiguous(column))) for column in whole.columns]
+        return np.array(np.logical_and.reduce(empty))

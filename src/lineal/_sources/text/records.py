@@ -1,0 +1,93 @@
+"""Lines as rows of cells: slowly, for a sample or for the sake of a message."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._sources.cells import NUMBER_MARKERS, SIGN
+from lineal._sources.scan import GAPS, WHITESPACE
+from lineal._sources.text.chunks import Bytes
+
+NUMBER = re.compile(
+    rf"[-+−(]?(?:(?:{SIGN})\s?)?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:{SIGN})?\)?"
+)
+_NO_WORD = re.compile(rf"(?i)[\W_]*|{'|'.join(map(re.escape, NUMBER_MARKERS))}|true|false|-?inf")
+
+
+@dataclass(frozen=True)
+class Record:
+    cells: list[str]
+    # The lines that it spans, counted from 0.
+    start: int
+    stop: int
+
+    @cached_property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+    @property
+    def extent(self) -> int:
+        """The number of cells without the empty ones at the end."""
+        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
+
+    @property
+    def label(self) -> str:
+        return next(filter(None, self.cells), "")
+
+    @cached_property
+    def numbers(self) -> set[int]:
+        """The positions of the cells that look like one."""
+        return {at for at, cell in enumerate(self.cells) if NUMBER.fullmatch(cell)}
+
+    @cached_property
+    def words(self) -> set[int]:
+        """The same for those that hold neither a number nor a mark of a missing one."""
+        others = (at for at in range(len(self.cells)) if at not in self.numbers)
+        return {at for at in others if not _NO_WORD.fullmatch(self.cells[at])}
+
+
+def records(lines: Sequence[bytes], separator: str, first: int = 0) -> Iterator[Record]:
+    text = (lines[at].decode(errors="replace") for at in range(first, len(lines)))
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=separator not in " \t")
+    start = first
+    # The reader gives up on a cell above 128 kB, which is no header and no footer.
+    with suppress(csv.Error):
+        for cells in reader:
+            yield Record([cell.strip() for cell in cells], start, first + reader.line_num)
+            start = first + reader.line_num
+
+
+def delimiter_of(separator: str) -> str:
+    """The character between cells, once runs of blanks have become tabs."""
+    return "\t" if separator in (WHITESPACE, GAPS) else separator
+
+
+def with_tabs(data: Bytes, separator: str) -> Bytes:
+    """One tab for each run of blanks that separates cells. Quotes hold within a line."""
+    if separator not in (WHITESPACE, GAPS):
+        return data
+    text = np.frombuffer(b"\n" + data + b"\n", np.uint8).copy()
+    is_end, is_tab = (text == 10) | (text == 13), text == 9
+    is_blank = is_tab | (text == 32)
+    if b'"' in data:
+        quotes, ends = np.flatnonzero(text == 34), np.flatnonzero(is_end)
+        lines = np.searchsorted(ends, quotes)
+        is_paired = np.bincount(lines)[lines] % 2 == 0
+        # A lone quote that opens a cell would take the next lines along.
+        lone = quotes[~is_paired]
+        text[lone[is_blank[lone - 1] | is_end[lone - 1]]] = ord("'")
+        toggles = np.zeros(len(text), bool)
+        toggles[quotes[is_paired]] = True
+        is_blank &= ~np.logical_xor.accumulate(toggles)
+    edges = np.flatnonzero(is_blank[1:] != is_blank[:-1]) + 1
+    starts, stops = edges[::2], edges[1::2]
+    between = ~is_end[starts - 1] & ~is_end[stops]
+    is_single = (stops - starts == 1) & ~is_tab[starts] & (separator == GAPS)
+    text[starts[between & ~is_single]] = 9
+    is_blank[starts[between]] = False
+    return bytes(text[~is_blank][1:-1].data)

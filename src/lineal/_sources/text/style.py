@@ -1,0 +1,207 @@
+"""How one column of a text file is written: its sign, its dates, and what looks amiss in it."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._errors import InputError
+from lineal._sources import arrow
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Field
+from lineal._sources.cells import ISO_DATE, ODD_DATE, SIGN, CellError, Notation, trimmed
+from lineal._sources.columns import profile_column
+from lineal._sources.dates import fits, spellings_of
+from lineal._sources.habits import Habits
+from lineal._sources.names import loosely
+from lineal._sources.profile import Content, Profile
+from lineal._sources.scan import Scan
+from lineal._text import printable, quote
+
+_SIGNED = re.compile(rf"[-+−(]?({SIGN})\s*[-−(]?[\d.,].*|.*\d\s*({SIGN})\)?")
+_NINES = re.compile(r"(?:-?9{2,}|-9)(?:[.,]9+)?|-8{3,}")
+_DATES_IN_DISGUISE = {
+    "%Y%m%d": re.compile(r"(?:18|19|20)\d\d[01]\d[0-3]\d"),
+    "%Y-%m": re.compile(r"\d{4}-[01]\d"),
+    "%Y/%m": re.compile(r"\d{4}/[01]?\d"),
+    "%b %Y": re.compile(r"[A-Z][a-z]{2,8} \d{4}"),
+}
+_FIRST_CELLS = 30
+
+
+def told_notation(options: Scan, remembered: Habits) -> Notation:
+    """A model's spellings of a missing value stay beside new ones, unless one of those is empty."""
+    na = options.na if "" in options.na else tuple(dict.fromkeys(options.na + remembered.na))
+    default_na = options.default_na and (remembered.default_na or "" in options.na)
+    return Notation(options.decimal, options.thousands, na, default_na)
+
+
+def with_remembered_marks(shown: Notation, remembered: Habits, has_bare_commas: bool) -> Notation:
+    """A model's marks hold, unless the file has shown others."""
+    if not remembered.decimal or shown.decimal not in (None, remembered.decimal):
+        return shown
+    if remembered.decimal == "," and has_bare_commas:
+        # A decimal comma cannot stand in such a file, so 9.880 has two readings.
+        return replace(shown, doubts_point=True)
+    thousands = shown.thousands or remembered.thousands
+    return replace(shown, decimal=remembered.decimal, thousands=thousands, is_telling=True)
+
+
+@dataclass(frozen=True)
+class Style:
+    """Going by the column's first rows, which `cells` gives."""
+
+    file: str
+    name: str
+    cells: Callable[[], Arrow]
+    notation: Notation
+    options: Scan
+    remembered: Habits
+
+    @cached_property
+    def profile(self) -> Profile:
+        profile = profile_column(self.cells(), replace(self.notation, sign=self._sign))
+        # Whether a spelling has only one reading is asked once the column is used.
+        if profile.content == "odd date" or self._told_format:
+            return Profile(profile.rows, +Counter[Content]({"date": profile.cells.total()}))
+        return replace(profile, hints=tuple(self._hints(profile)))
+
+    def notation_for(self, field: Field) -> Notation:
+        if field.kind == "date":
+            return replace(self.notation, date_format=self._date_format)
+        if field.kind not in ("number", "code") or not self._sign:
+            return self.notation
+        if (known := dict(self.remembered.signs).get(field.name, self._sign)) != self._sign:
+            raise InputError(
+                f"{self._title} is in {self._sign}, but the model was fitted in {known}."
+            )
+        return replace(self.notation, sign=self._sign)
+
+    def notes(self, field: Field) -> Iterator[str]:
+        known, is_number = dict(self.remembered.signs).get(field.name), field.kind == "number"
+        if is_number and self._sign and not known:
+            rule = "12% counts as 0.12" if self._sign == "%" else "the sign is dropped"
+            yield f"{self._title} is in {self._sign}: {rule}."
+        if is_number and known == "%" and not self._sign and self._first:
+            yield f"{self._title} was in % for the fit, and has no sign here: 0.12 counts as 12%."
+        if (
+            field.kind == "date"
+            and "%y" in (self._date_format or "")
+            and not self.remembered.date_formats
+        ):
+            yield f"{self._title} has years of two digits, which count as 1969 to 2068."
+
+    @property
+    def _title(self) -> str:
+        return f"{self.file}: {quote(self.name)}"
+
+    @cached_property
+    def _first(self) -> list[str]:
+        cells = self.cells()
+        return [
+            cell.strip()
+            for cell in (cells.drop_null() if cells.null_count else cells)[
+                :_FIRST_CELLS
+            ].to_pylist()
+        ]
+
+    @cached_property
+    def _distinct(self) -> list[str]:
+        text = trimmed(arrow.contiguous(self.cells())).unique()
+        return list(compress(text.to_pylist(), ~self.notation.is_missing_number(text)))
+
+    @cached_property
+    def _sign(self) -> str | None:
+        signs = Counter(
+            found[1] or found[2] for found in map(_SIGNED.fullmatch, self._first) if found
+        )
+        return signs.most_common(1)[0][0] if 2 * signs.total() > len(self._first) else None
+
+    @cached_property
+    def _told_format(self) -> str | None:
+        """One for all columns goes to those that it fits, or that hold dates."""
+        told = [text.rpartition("=") for text in self.options.date_format]
+        for column, _, spelling in told:
+            if column and loosely(column) == loosely(self.name):
+                return spelling
+        general = [spelling for column, _, spelling in told if not column]
+        if not general or not self._distinct:
+            return None
+        fitting = next((one for one in general if fits(self._distinct, one)), None)
+        is_odd = (
+            arrow.matching(arrow.from_strings(self._distinct[:1]), ODD_DATE).all()
+            and not self._is_iso
+        )
+        return fitting or (general[0] if is_odd else None)
+
+    @property
+    def _is_iso(self) -> bool:
+        return 2 * sum(bool(re.fullmatch(ISO_DATE, cell)) for cell in self._distinct[:100]) >= len(
+            self._distinct[:100]
+        )
+
+    @cached_property
+    def _date_format(self) -> str | None:
+        known = dict(self.remembered.date_formats).get(self.name)
+        if self._told_format or (known and fits(self._distinct, known)):
+            return self._told_format or known
+        if self._is_iso:
+            return None
+        spellings = spellings_of(
+            [cell for cell in self._distinct if re.search(r"\d", cell)] or [""]
+        )
+        if len(spellings) == 1 or (known and not spellings):
+            return next(iter(spellings), known)
+        example = quote(self._distinct[0])
+        if spellings:
+            raise InputError(
+                f"{self._title} holds dates such as {example}, which can be read in more than one "
+                f"way. Give --date-format {' or '.join(map(quote, spellings))}."
+            )
+        raise InputError(
+            f"{self._title} holds {example}, a spelling of dates or times that lineal does not "
+            "know. Give --date-format, or name the column in --categorical."
+        )
+
+    def _hints(self, profile: Profile) -> Iterator[str]:
+        for spelling, pattern in _DATES_IN_DISGUISE.items():
+            if (
+                self._first
+                and all(map(pattern.fullmatch, self._first))
+                and fits(self._distinct, spelling)
+            ):
+                kind = "a number" if profile.content == "number" else "a category"
+                option = shlex.quote(printable(f"{self.name}={spelling}"))
+                yield f"looks like dates, but is {kind}. For days, give --date-format {option}."
+        if profile.content == "number" and (code := self._sentinel()):
+            yield f"holds {code}, far from its other values. If it means missing, give --na {code}."
+
+    def _sentinel(self) -> str | None:
+        """A row of nines that lies far beyond the other numbers."""
+        text = arrow.contiguous(self.cells())
+        if (
+            len(text) < 8
+            or not arrow.matching(text, rf"\s*(?:{_NINES.pattern})(?:[.,]0+)?\s*").any()
+        ):
+            return None
+        try:
+            values = np.unique(replace(self.notation, sign=self._sign).numbers(trimmed(text)))
+        except CellError:
+            return None
+        values = values[np.isfinite(values)]
+        # Only the few least and greatest can lie beyond the others.
+        ends = {*values[:3].tolist(), *values[-3:].tolist()}
+        codes = sorted(value for value in ends if _NINES.fullmatch(f"{value:.15g}"))
+        if len(others := values[~np.isin(values, codes)]) < 2:
+            return None
+        low, high = others[0], others[-1]
+        for code in codes:
+            is_below = code < min(low, 0) and (low >= 0 or low - code > high - low)
+            if is_below or (code > 0 and code - high > 3 * (high - low)):
+                return f"{code:.15g}"
+        return None
