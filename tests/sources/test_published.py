@@ -32,6 +32,12 @@ NAMED = FRAME.set_axis([f"flat {at}" for at in range(N)]).rename_axis("flat")
 PROSE = "".join(f"Remark {'ab'[at % 2] * at} on the size of flats, and more\n" for at in range(150))
 
 
+FIXED = "size  beds town      age cost\n" + "".join(
+    f"{size:5} {beds:4} {['New York', 'Bath'][at % 2]:9} {at % 7 or '':3} {cost:6}\n"
+    for at, (size, beds, cost) in enumerate(FRAME.itertuples(index=False))
+)
+
+
 def fit(file, **options):
     names = ["size", "beds", "cost"] if options.get("header", True) else ["x0", "x1", "x2"]
     return lineal.fit(lineal.scan(file, **options), names[2], features=names[:2])
@@ -61,6 +67,9 @@ LAYOUTS = {
     "aligned by tabs, with CR LF": (CSV.replace(",", "\t\t").replace("\n", " \r\n"), ""),
     "aligned names with spaces": (NAMED.reset_index().to_string(index=False, col_space=12), ""),
     "aligned quoted names": (NAMED.to_csv(sep=" ").replace('" ', '"   '), ""),
+    "fixed columns with words and gaps": (FIXED, ""),
+    "names in single quotes": (f"'size','beds','cost'\n{BODY}", ""),
+    "notes under a rule": (f'{CSV}=====\nFootnotes\n"1 - Flats, of 2020"\n', "closing line"),
     "aligned under a title": (f'Flats in "spring\n\n{SPACED}', "skipped 1 line above"),
     "aligned under a rule": (inserted(SPACED, 1, "---- ---- ----"), "skipped line 2"),
     "aligned under units": (inserted(SPACED, 1, "  sqm        EUR"), "a row of units"),
@@ -114,6 +123,7 @@ FIXABLE = {
     'holds "---"': inserted(CSV, 9, "---,1,1"),
     'holds "--"': inserted(CSV, 9, "--,1,1"),
     'holds "`n`"': inserted(CSV, 9, "`n`,1,1"),
+    "fixed columns": SPACED + SPACED_BODY[:5] + "\n",
     "are comments": inserted(CSV, 150, "* checked"),
 }
 
@@ -183,7 +193,7 @@ def test_signs_that_disagree(write):
         fit(signed("%")).predict(signed(""))
 
 
-@pytest.mark.parametrize("code", ["-999", "-99.9", "9999", "-9"])
+@pytest.mark.parametrize("code", ["-999", "-99.9", "9999", "-9", "-9900"])
 def test_a_code_that_may_mean_missing(code, write):
     file = write(inserted(CSV, 9, f"{float(code)},1,1"))
     assert f"give --na {code}." in warned(fit(file))
@@ -290,7 +300,9 @@ FORMATS = {
     "zip of Stata": lambda folder: zipped({"a.dta": saved(pyreadstat.write_dta)(folder)}),
     "Parquet in gzip": lambda _: gzip.compress(FRAME.to_parquet()),
     "JSON array": lambda _: FRAME.to_json(orient="records", indent=1).encode(),
-    "JSON array of arrays": lambda _: json.dumps([list(FRAME), *FRAME.values.tolist()]).encode(),
+    "JSON array of arrays": lambda _: json.dumps(
+        [list(FRAME), *FRAME.values.astype(str).tolist()]
+    ).encode(),
     "workbook": saved(as_workbook),
     "old Stata": saved(lambda frame, path: frame.to_stata(path, write_index=False)),
     "Stata": saved(pyreadstat.write_dta),

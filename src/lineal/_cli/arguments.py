@@ -250,7 +250,7 @@ def _data(parser: ArgumentParser, count: str = "+") -> None:
     add("--progress", action=BooleanOptionalAction, help="show a bar (default: on a terminal)")
 
     add = parser.add_argument_group("reading files").add_argument
-    add("--separator", metavar="CHAR", help="or tab, whitespace or gaps (default: detected)")
+    add("--separator", metavar="CHAR", help="or tab, whitespace, gaps, aligned (default: detected)")
     add("--decimal", metavar="MARK", help='"." or "," (default: detected)')
     add("--thousands", metavar="MARK", help="the mark between groups of digits")
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252, gbk or utf-16")

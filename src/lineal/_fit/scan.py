@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from lineal._errors import OptionError
-from lineal._sources.scan import GAPS, WHITESPACE, PathLike, Scan
+from lineal._sources.scan import BLANKS, PathLike, Scan
 from lineal._table import Table
 
 
@@ -42,8 +42,8 @@ def scan(
     """Say how to read a path, a glob or a list of them. Pass the result as `data`.
 
     Args:
-        separator: The character between cells, "whitespace" for runs of blanks, or "gaps" for
-            runs of two or more. Found from the first rows by default.
+        separator: The character between cells, "whitespace" for runs of blanks, "gaps" for
+            runs of two or more, or "aligned" for fixed columns. Found by default.
         decimal: "." or ",". Found from the first rows by default.
         thousands: The mark between groups of digits.
         encoding: Any text encoding that Python knows.
@@ -63,14 +63,14 @@ def scan(
     if not paths:
         raise OptionError("No files were given.")
     separator = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator)
-    is_run = separator in (WHITESPACE, GAPS)
+    is_run = separator in BLANKS
     if (
         separator is not None
         and not is_run
         and (len(separator.encode()) != 1 or separator in '"\r\n\0')
     ):
         raise OptionError(
-            f"separator must be one ASCII character, tab, whitespace or gaps, not {separator!r}."
+            f"separator must be one ASCII character, tab, {', '.join(BLANKS)}; not {separator!r}."
         )
     if comment is not None and not re.fullmatch(r"\S.*", comment):
         raise OptionError(f"comment must be the mark that begins a line, not {comment!r}.")

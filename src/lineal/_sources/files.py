@@ -143,7 +143,13 @@ def open_content(
         if kind == "JSON Lines":
             return JsonLines(name, content.stream, options.encoding, content.size)
         lines = partial(as_lines, content.stream, name, options.encoding)
-        return JsonLines(f"{name} (an object to a line)", lines, "utf-8", None)
+        return JsonLines(
+            f"{name} (an object to a line)",
+            lines,
+            "utf-8",
+            None,
+            Notation(None, default_markers=False),
+        )
     if kind in READERS:
         return Labelled(content.unpacked(is_local=True), kind)
     if kind == "Arrow":

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
-# Separators that are runs of blanks: any run, or a tab or at least two spaces.
-WHITESPACE, GAPS = "whitespace", "gaps"
+# Separators that are runs of blanks: any run; a tab or at least two spaces; or those that stand at
+# the same places in each line.
+BLANKS = WHITESPACE, GAPS, ALIGNED = "whitespace", "gaps", "aligned"
 
 
 @dataclass(frozen=True)

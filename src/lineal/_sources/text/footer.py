@@ -83,14 +83,18 @@ def _is_alone(label: str, data: bytes, layout: Layout) -> bool:
 def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
     """Whether the last row is a comment, words under numbers, or prose after an empty row."""
     last, is_spaced = rows[-1], layout.quoting is None
-    if last.cells[0].startswith(("# ", "```")) or (last.filled == 1 and ": " in last.cells[0]):
+    if (
+        last.is_rule
+        or last.cells[0].startswith(("# ", "```"))
+        or (last.filled == 1 and ": " in last.cells[0])
+    ):
         return True
     words, numbers = last.words & layout.numeric, last.numbers & layout.numeric
     is_prose = is_spaced and len(last.cells) != layout.width and len(last.words) > len(last.numbers)
     if words and (not last.numbers or (is_prose and len(words) > len(numbers))):
         return True
     for row in reversed(rows):
-        if not row.filled:
+        if not row.filled or row.is_rule:
             return True
         is_short = row.filled == 1 or 2 * len(row.cells) <= layout.width
         is_prose = (

@@ -14,6 +14,7 @@ import pyarrow.json
 from lineal._errors import InputError
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Part
+from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column, read_column
 from lineal._sources.memory.frames import as_column
 from lineal._sources.names import Names
@@ -25,11 +26,20 @@ from lineal._text import printable
 
 
 class JsonLines(Source):
-    """Its columns are the keys of the first rows. A key that a row lacks is missing there."""
+    """Its columns are the keys of the first rows. A key that a row lacks is missing there.
+
+    With a `notation`, its strings are read like the cells of a CSV.
+    """
 
     def __init__(
-        self, name: str, open_stream: Callable[[], Any], encoding: str, size: int | None
+        self,
+        name: str,
+        open_stream: Callable[[], Any],
+        encoding: str,
+        size: int | None,
+        notation: Notation | None = None,
     ) -> None:
+        self._notation = notation
         self.name, self.size = name, size
         self._open_reader: Callable[[], Reader] = lambda: Reader(open_stream(), name, encoding)
         head = self._open_reader().head(HEAD_ROWS, separator=None)
@@ -46,7 +56,9 @@ class JsonLines(Source):
         self._index = Names(self.names, name)
 
     def profile(self, name: str) -> Profile:
-        return profile_column(self._head.column(self._index.position(name))[:HEAD_ROWS])
+        return profile_column(
+            self._head.column(self._index.position(name))[:HEAD_ROWS], self._notation
+        )
 
     def watch_columns(self) -> None:
         self._known = set(self.names)
@@ -55,12 +67,16 @@ class JsonLines(Source):
         found, names = self._index.positions(field.name for field in fields), self.names
         keys = {field: names[found[field.name]] for field in fields}
         for chunk in self._open_reader().chunks(separator=None):
-            read = partial(_batches, self.name, keys, self._known, chunk)
+            read = partial(_batches, self.name, keys, self._known, self._notation, chunk)
             yield Part(read, len(chunk.data))
 
 
 def _batches(
-    name: str, keys: dict[Field, str], known: Collection[str], chunk: Chunk
+    name: str,
+    keys: dict[Field, str],
+    known: Collection[str],
+    notation: Notation | None,
+    chunk: Chunk,
 ) -> Iterator[Batch]:
     table = _parse(name, chunk, [key for field, key in keys.items() if field.kind != "number"])
 
@@ -69,7 +85,7 @@ def _batches(
 
     present, absent = set(table.schema.names), pa.nulls(table.num_rows)
     columns = {
-        field: read_column(table[key] if key in present else absent, field, place)
+        field: read_column(table[key] if key in present else absent, field, place, notation)
         for field, key in keys.items()
     }
     notes = unused_columns("later rows", table.schema.names, known) if known else ()

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lineal._sources.cells import Notation
-from lineal._sources.scan import GAPS, WHITESPACE
+from lineal._sources.scan import ALIGNED, GAPS, WHITESPACE
 from lineal._sources.text.chunks import Bytes
-from lineal._sources.text.records import delimiter_of, records, with_tabs
+from lineal._sources.text.records import Gutters, delimiter_of, records, with_tabs
 from lineal._text import quote, quoted_listing
 
 _SEPARATOR_NAMES = {
     "\t": "tabs",
     " ": "single spaces",
     WHITESPACE: WHITESPACE,
+    ALIGNED: "fixed columns",
     GAPS: "gaps of blanks",
 }
 
@@ -23,6 +24,7 @@ _SEPARATOR_NAMES = {
 @dataclass(frozen=True)
 class Layout:
     separator: str
+    gutters: Gutters
     names: list[str]
     # Cells in a row of data. A trailing separator makes that one more than there are names.
     width: int
@@ -61,7 +63,7 @@ class Layout:
                     pieces.append(data[start : line.start()])
                     start = line.end()
             data = b"".join([*pieces, data[start:]])
-        return with_tabs(data, self.separator)
+        return with_tabs(data, self.separator, self.gutters)
 
     def description(self) -> Iterator[str]:
         notation, last = self.notation, f" to {self.last_line:,}" if self.last_line else ""
@@ -80,7 +82,9 @@ class Layout:
     def _is_comment(self, line: bytes) -> bool:
         if self.is_comment_sure or is_plainly_comment(line):
             return True
-        cells = next(records([bytes(with_tabs(line, self.separator))], self.delimiter), None)
+        cells = next(
+            records([bytes(with_tabs(line, self.separator, self.gutters))], self.delimiter), None
+        )
         return cells is None or len(cells.cells) != self.width
 
 

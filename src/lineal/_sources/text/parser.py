@@ -21,6 +21,7 @@ from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field
 from lineal._sources.cells import Notation, trimmed
 from lineal._sources.columns import BadCellError, read_column
+from lineal._sources.scan import GAPS, WHITESPACE
 from lineal._sources.text import chunks
 from lineal._sources.text.chunks import Chunk
 from lineal._sources.text.footer import inner_total, require_one_table, without_footer
@@ -220,6 +221,8 @@ class Parser:
     def _ragged(self, chunk: Chunk, record: Record) -> InputError:
         require_one_table(chunk, self.layout, self.name)
         remedy = "Fix the row, or give --separator."
+        if self.layout.separator in (WHITESPACE, GAPS):
+            remedy = "Fix the row or, if cells stand in fixed columns, give --separator aligned."
         if mark := re.match(r"(#|%|//|\*|!|;|--)(?: |$|[A-Za-z])", record.cells[0]):
             remedy = f"If lines that begin so are comments, give --comment '{mark[1]}'."
         return InputError(

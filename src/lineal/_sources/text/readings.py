@@ -17,13 +17,21 @@ from lineal._errors import InputError
 from lineal._sources.cells import MARKERS, Notation
 from lineal._sources.memory.arrays import matrix_names
 from lineal._sources.names import loosely
-from lineal._sources.scan import GAPS, WHITESPACE, Scan
+from lineal._sources.scan import ALIGNED, BLANKS, GAPS, WHITESPACE, Scan
 from lineal._sources.text.layout import Layout, is_plainly_comment
-from lineal._sources.text.records import NUMBER, Record, delimiter_of, records, with_tabs
+from lineal._sources.text.records import (
+    NUMBER,
+    Gutters,
+    Record,
+    delimiter_of,
+    gutters_of,
+    records,
+    with_tabs,
+)
 from lineal._text import counted, quote
 
 # In order of preference: a file with semicolons often has commas in its numbers.
-_SEPARATORS = ("\t", ";", "|", ",", WHITESPACE, GAPS, " ")
+_MARKS = ("\t", ";", "|", ",")
 _SAMPLE_LINES, _SAMPLE_BYTES, _LEAST_LINES = 120, 2**18, 6
 # How many lines a sample takes in above the place where a table seems to begin.
 _MARGIN = 30
@@ -41,6 +49,9 @@ class _Reading:
     # How many of the expected names the header has.
     hits: int
     comment: str | None
+    gutters: Gutters
+    # The first line of its sample.
+    start: int
 
     @cached_property
     def width(self) -> int:
@@ -49,6 +60,17 @@ class _Reading:
     @cached_property
     def fitting(self) -> list[Record]:
         return [row for row in self.body if len(row.cells) == self.width]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no other sample need be looked at. Prose may pass for a table of words."""
+        return self.is_numeric_table or (
+            self.is_table and self.hits > 0 and self.separator in _MARKS
+        )
+
+    @property
+    def names_every_column(self) -> bool:
+        return self.header is None or len(self.header.cells) >= self.width
 
     @property
     def is_table(self) -> bool:
@@ -64,7 +86,7 @@ class _Reading:
     def score(self) -> tuple[float, ...]:
         """The right separator finds the expected names, over equally long rows of numbers."""
         # Spaces are in all sorts of text, so they separate only with full evidence.
-        if self.separator in (WHITESPACE, GAPS, " ") and not self.is_table:
+        if self.separator in (*BLANKS, " ") and not self.is_table:
             return (-1,)
         numbers = sum(len(row.numbers) for row in self.fitting[:10]) / (self.width or 1)
         rows = len(self.fitting) * (self.width > 1)
@@ -73,6 +95,7 @@ class _Reading:
             self.hits,
             self.is_table,
             rows,
+            self.names_every_column,
             numbers * (not self.hits),
         )
 
@@ -93,13 +116,13 @@ def find_layout(
         stop = max(bisect(offsets, offsets[start] + _SAMPLE_BYTES), start + _LEAST_LINES)
         sample = lines[start : min(stop, start + _SAMPLE_LINES)]
         found = _best(sample, start, name, replace(options, separator=separator), wanted)
-        is_settled = found and found.is_numeric_table and (found.hits or not wanted)
+        is_settled = found and found.is_settled and (found.hits or not wanted)
         best = found if is_settled else best or found
         if is_settled:
             break
     if best is None:
         raise _nothing_in(name, lines[first : first + _SAMPLE_LINES], options)
-    return _layout_of(best, lines, offsets, name, options, notation)
+    return _layout_of(best, lines, offsets, first, name, options, notation)
 
 
 def _starts(lines: Sequence[bytes], first: int, wanted: Collection[str]) -> Iterator[int]:
@@ -126,26 +149,31 @@ def _is_numeric(line: bytes) -> bool:
 def _best(
     sample: list[bytes], start: int, name: str, options: Scan, wanted: Collection[str]
 ) -> _Reading | None:
+    def under(*separators: str) -> list[_Reading]:
+        found = (_read(sample, start, one, options, wanted) for one in separators)
+        return list(filter(None, found))
+
+    def is_flawless(reading: _Reading) -> bool:
+        has_names = reading.hits >= sum("," not in name for name in wanted)
+        is_even = len(reading.fitting) == len(reading.body) and reading.names_every_column
+        return has_names and is_even and reading.is_numeric_table
+
     text = b"".join(sample)
-    separators = (
-        [options.separator]
-        if options.separator
-        else [
-            one
-            for one in _SEPARATORS
-            if one == "," or any(c.encode() in text for c in (one if len(one) == 1 else " \t"))
-        ]
-    )
-    readings = list(
-        filter(None, (_read(sample, start, one, options, wanted) for one in separators))
-    )
+    marks = [mark for mark in _MARKS if mark == "," or mark.encode() in text]
+    readings = under(options.separator) if options.separator else under(*marks)
+    if not (options.separator or any(map(is_flawless, readings))):
+        # Fixed columns would take a row that lacks a cell for one with an empty cell.
+        may_be_aligned = not any(reading.is_numeric_table for reading in readings)
+        for separator in (WHITESPACE, GAPS, " ", *[ALIGNED] * may_be_aligned):
+            if not any(map(is_flawless, readings)):
+                readings += under(separator)
     if not readings:
         return None
     best = max(readings, key=lambda reading: reading.score)
     if best.width < 2 and not best.hits:
         return next((reading for reading in readings if reading.separator == ","), best)
     for rival in readings if not best.hits and best.is_numeric_table else ():
-        are_blanks = {best.separator, rival.separator} <= {"\t", " ", WHITESPACE, GAPS}
+        are_blanks = {best.separator, rival.separator} <= {"\t", " ", *BLANKS}
         if rival is not best and rival.score == best.score and not are_blanks:
             raise InputError(
                 f"{name} is a table whether {quote(best.separator)} or {quote(rival.separator)} "
@@ -158,12 +186,13 @@ def _read(
     sample: list[bytes], start: int, separator: str, options: Scan, wanted: Collection[str]
 ) -> _Reading | None:
     def split(lines: Iterable[bytes], first: int) -> list[Record]:
-        text = bytes(with_tabs(b"".join(lines), separator)).splitlines(keepends=True)
+        text = bytes(with_tabs(b"".join(lines), separator, gutters)).splitlines(keepends=True)
         rows = records(text, delimiter_of(separator))
         return [
             Record(row.cells, row.start + first, row.stop + first) for row in rows if row.filled
         ]
 
+    gutters = gutters_of(sample) if separator == ALIGNED else ()
     told = (options.comment or "").encode()
     marks = {
         start + at: told or found[1]
@@ -182,13 +211,16 @@ def _read(
     # A header may stand in a comment, or after a label such as "Data:".
     others = []
     for at, line in enumerate(sample, start) if options.header else ():
-        if at in marks or (separator in (WHITESPACE, GAPS) and b":" in line):
+        if at in marks or (separator in BLANKS and b":" in line):
             mark = b"(?:%b)*" % re.escape(marks[at]) if at in marks else b""
             bare = re.sub(rb"^\s*%b *(?:[A-Za-z]+: +)?" % mark, b"", line)
             if at in sure:
                 others += split([line], at)
             if not re.match(rb"(?i)of |[,;|\t]", bare) and bare != line:
                 others += split([bare], at)
+    # Some programs put names in single quotes.
+    quoted = [row for row in rows[:5] if all(re.fullmatch("'.+'", cell) for cell in row.cells)]
+    others += [replace(row, cells=[cell[1:-1] for cell in row.cells]) for row in quoted]
     if not (rows or others):
         return None
     if options.header:
@@ -207,6 +239,8 @@ def _read(
         body,
         hits,
         options.comment or (comment if sure or header else None),
+        gutters,
+        start,
     )
 
 
@@ -278,7 +312,7 @@ def _heads(header: Record, below: Sequence[Record], separator: str) -> bool:
     below = [row for row in below if row.numbers] or below
     width, extent = _usual(len(row.cells) for row in below), _usual(row.extent for row in below)
     is_short = extent > len(header.cells)
-    if is_short and len(header.cells) == 1 and separator in (WHITESPACE, GAPS, " "):
+    if is_short and len(header.cells) == 1 and separator in (*BLANKS, " "):
         return all(row.cells[0] == str(at) for at, row in enumerate(below, 1))
     return header.extent <= width and extent <= len(header.cells) + 1
 
@@ -304,13 +338,20 @@ def _layout_of(
     reading: _Reading,
     lines: Sequence[bytes],
     offsets: Sequence[int],
+    first: int,
     name: str,
     options: Scan,
     notation: Notation,
 ) -> Layout:
     header, body, notes = reading.header, list(reading.body), []
-    if reading.above:
-        skipped, title = counted(len(reading.above), "line"), quote(reading.above[0].label)
+    unseen = [
+        line for line in lines[first : reading.start] if line.strip() and not _MARK.match(line)
+    ]
+    if unseen or reading.above:
+        title = quote(
+            unseen[0].decode(errors="replace").strip() if unseen else reading.above[0].label
+        )
+        skipped = counted(len(unseen) + len(reading.above), "line")
         notes.append(f"{name}: skipped {skipped} above the table, from {title}.")
     start = header.stop if header else body[0].start
     while header and _is_units(body, reading, options):
@@ -322,7 +363,7 @@ def _layout_of(
     reading = replace(reading, body=body)
     width = reading.width
     if header is None:
-        names = matrix_names(min(max(row.extent for row in body), width))
+        names = matrix_names(named := min(max(row.extent for row in body), width))
     else:
         names = header.cells
         if _has_row_names(reading, header, lines, options, name, notes):
@@ -331,7 +372,7 @@ def _layout_of(
         if width < header.extent or _usual(row.extent for row in body) > len(names):
             width = len(names)
         used = max([len(names) - len(header.cells) + header.extent, *(row.extent for row in body)])
-        names = names[: min(used, width)]
+        named, names = len(names), names[: min(used, width)]
         if _is_measurements(header, reading.fitting):
             notes.append(
                 f"{name}: line {header.start + 1:,} was taken as the header, but it holds numbers "
@@ -339,11 +380,10 @@ def _layout_of(
             )
     return Layout(
         separator=reading.separator,
+        gutters=reading.gutters,
         names=names,
         width=width,
-        spare=range(
-            len(header.cells) + (names[:1] != header.cells[:1]) if header else len(names), width
-        ),
+        spare=range(named, width),
         numeric=_numeric(reading.fitting),
         header_line=header.start + 1 if header else None,
         first_line=start + 1,
@@ -420,8 +460,7 @@ def _is_units(body: Sequence[Record], reading: _Reading, options: Scan) -> bool:
     """Whether the first row has words, and no numbers, where the others have numbers."""
     if len(body) < 3 or body[0].numbers:
         return False
-    is_rule = all(re.fullmatch(r"[-=_+:]{2,}|", cell) for cell in body[0].cells)
-    if is_rule or (reading.separator in (WHITESPACE, GAPS) and len(body[0].cells) != reading.width):
+    if body[0].is_rule or (reading.separator in BLANKS and len(body[0].cells) != reading.width):
         return _has_numbers(body[1:4])
     markers = {"", *options.na, *(marker.lower() for marker in MARKERS), "none"}
     units = 0

@@ -5,18 +5,25 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby, pairwise, zip_longest
+from typing import TypeAlias
 
 import numpy as np
 
 from lineal._cached import cached_property
 from lineal._sources.cells import NUMBER_MARKERS, SIGN
-from lineal._sources.scan import GAPS, WHITESPACE
+from lineal._sources.scan import ALIGNED, BLANKS, GAPS
 from lineal._sources.text.chunks import Bytes
 
 NUMBER = re.compile(
     rf"[-+−(]?(?:(?:{SIGN})\s?)?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:{SIGN})?\)?"
 )
+_BLANK, _TWO_NUMBERS = re.compile(" +"), re.compile(r"\d +[-+.]?\d")
 _NO_WORD = re.compile(rf"(?i)[\W_]*|{'|'.join(map(re.escape, NUMBER_MARKERS))}|true|false|-?inf")
+
+
+# The stretches of a line between fixed columns.
+Gutters: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,12 @@ class Record:
     @property
     def label(self) -> str:
         return next(filter(None, self.cells), "")
+
+    @property
+    def is_rule(self) -> bool:
+        return bool(self.filled) and all(
+            re.fullmatch(r"[-=_+:*]{2,}|", cell) for cell in self.cells
+        )
 
     @cached_property
     def numbers(self) -> set[int]:
@@ -64,13 +77,15 @@ def records(lines: Sequence[bytes], separator: str, first: int = 0) -> Iterator[
 
 def delimiter_of(separator: str) -> str:
     """The character between cells, once runs of blanks have become tabs."""
-    return "\t" if separator in (WHITESPACE, GAPS) else separator
+    return "\t" if separator in BLANKS else separator
 
 
-def with_tabs(data: Bytes, separator: str) -> Bytes:
+def with_tabs(data: Bytes, separator: str, gutters: Gutters = ()) -> Bytes:
     """One tab for each run of blanks that separates cells. Quotes hold within a line."""
-    if separator not in (WHITESPACE, GAPS):
+    if separator not in BLANKS:
         return data
+    if separator == ALIGNED:
+        return b"".join(_cut(line, gutters) for line in bytes(data).splitlines(keepends=True))
     text = np.frombuffer(b"\n" + data + b"\n", np.uint8).copy()
     is_end, is_tab = (text == 10) | (text == 13), text == 9
     is_blank = is_tab | (text == 32)
@@ -91,3 +106,38 @@ def with_tabs(data: Bytes, separator: str) -> Bytes:
     text[starts[between & ~is_single]] = 9
     is_blank[starts[between]] = False
     return bytes(text[~is_blank][1:-1].data)
+
+
+def gutters_of(lines: Sequence[bytes]) -> Gutters:
+    """Where all the lines of the longest run of rows with numbers are blank."""
+
+    def is_row(line: str) -> bool:
+        cells = line.split()
+        return 3 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= len(cells) > 1
+
+    texts = (line.decode(errors="replace").expandtabs().rstrip() for line in lines)
+    rows = max(
+        (list(run) for are_rows, run in groupby(texts, is_row) if are_rows), key=len, default=[]
+    )
+    used = "".join(
+        "x" if "".join(column).strip() else " " for column in zip_longest(*rows, fillvalue=" ")
+    )
+    return tuple(gap.span() for gap in re.finditer("(?<=x) +", used)) if len(rows) > 3 else ()
+
+
+def _cut(line: bytes, gutters: Gutters) -> bytes:
+    """A line that does not keep to the columns, as a title does not, is cut at all its blanks."""
+    text, ending = (
+        line.decode(errors="replace").expandtabs().rstrip(),
+        line[len(line.rstrip(b"\r\n")) :],
+    )
+    edges, padded = [0], text.ljust(gutters[-1][1] if gutters else 0)
+    for start, stop in gutters:
+        gaps = _BLANK.finditer(padded, start, stop)
+        edges += (
+            [max(gaps, key=lambda gap: len(gap[0])).start()] if " " in padded[start:stop] else []
+        )
+    cells = [text[start:stop].strip() for start, stop in pairwise([*edges, len(padded)])]
+    if not text or len(edges) <= len(gutters) or any(map(_TWO_NUMBERS.search, cells)):
+        cells = text.split()
+    return "\t".join(cells).encode() + ending

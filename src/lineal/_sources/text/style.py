@@ -24,7 +24,7 @@ from lineal._sources.scan import Scan
 from lineal._text import printable, quote
 
 _SIGNED = re.compile(rf"[-+−(]?({SIGN})\s*[-−(]?[\d.,].*|.*\d\s*({SIGN})\)?")
-_NINES = re.compile(r"(?:-?9{2,}|-9)(?:[.,]9+)?|-8{3,}")
+_NINES = re.compile(r"(?:-?9{2,}|-9)(?:[.,]9+)?|-(?:99+0+|8{3,}|7{4,}|32768)")
 _DATES_IN_DISGUISE = {
     "%Y%m%d": re.compile(r"(?:18|19|20)\d\d[01]\d[0-3]\d"),
     "%Y-%m": re.compile(r"\d{4}-[01]\d"),
