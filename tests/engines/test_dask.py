@@ -246,7 +246,7 @@ def test_x_and_y_of_one_merge_stay_together(on_cluster, client):
     for target, weights in (
         (joined.y, None),
         (joined[["y"]], None),
-        (joined.y + 1, joined.x * 0 + 1),
+        (joined.y + 1, (joined.x * 0 + 1).rename("w")),
     ):
         model = lineal.fit(joined[["x"]], target, weights=weights, **options)
         assert model.coef == pytest.approx(np.polyfit(rows.x, rows.y, 1)[:1], rel=1e-10)

@@ -371,3 +371,49 @@ def test_an_encrypted_workbook(write):
 def test_columns_that_leave_no_row(write):
     with pytest.raises(lineal.InputError, match=r'"a" 2, "b" 2.*-x.*lineal peek'):
         lineal.fit(write("a,b,y\n1,,1\n,2,2\n3,,1\n,4,2\n"), "y")
+
+
+@pytest.mark.parametrize("label", ["# 1", "% fat", "//cdn/a", "#N/A"])
+@pytest.mark.parametrize("top", ["", "# A remark\n"])
+def test_a_row_that_begins_like_a_comment(top, label, write):
+    for count in (1, N):
+        text = re.sub(r"flat \d+", label, NAMED.to_csv(), count=count)
+        assert_clean(fit(write(top + text)))
+
+
+def test_one_column_with_spaces(write):
+    assert lineal.fit(write("y\n1 200\n2 500\n3 100\n4 200\n"), formula="y ~ 1").intercept == 2750
+    assert list(lineal.scan(write("g\nNew York\nNew Delhi\nSan Jose\n")).peek()["column"]) == ["g"]
+
+
+def test_names_that_begin_like_a_comment(write):
+    for name in ("% fat", "#beds", "# of beds"):
+        assert lineal.fit(write(CSV.replace("size", name)), "cost").terms == [name, "beds"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            f"{FRAME[:8].to_csv(index=False)}\nMore\n{HEADER},z\n" + BODY.replace("\n", ",1\n"),
+            "line 11: a second table",
+        ),
+        (
+            HEADER + "\n" + "".join(f"{at},{at % 7},3,5\n" for at in range(1, 9)),
+            "line 2: the row has 4 cells",
+        ),
+        (NAMED.to_csv() + "last,error,error,error\n", 'holds "error"'),
+        (
+            NAMED.rename(lambda name: name[5:] + "a").to_csv(sep=" ") + "Rio de la Plata 5 1 11\n",
+            "the row has 7 cells",
+        ),
+    ],
+    ids=["a wider second table", "decimal commas", "bad cells", "a name with spaces"],
+)
+def test_rows_that_do_not_fit_are_not_passed_over(text, cause, write):
+    with pytest.raises(lineal.InputError, match=cause):
+        fit(write(text))
+
+
+def test_south_dakota_with_equal_numbers(write):
+    assert fit(write(NAMED.to_csv() + "SD,5,5,5\n")).to_dict()["n"] == N + 1

@@ -6,7 +6,7 @@ from itertools import islice
 
 from lineal._errors import InputError
 from lineal._sources.text.chunks import Bytes, Chunk
-from lineal._sources.text.layout import Layout
+from lineal._sources.text.layout import Layout, is_comment
 from lineal._sources.text.records import Record, records
 from lineal._sources.text.totals import TOTAL_LABEL
 from lineal._text import quote
@@ -59,12 +59,13 @@ def _end_of_table(
         elif is_labelled and _SHORT_SUMMARY.fullmatch(row.label):
             doubtful.append(left_out)
             labels = {other.label.lower().strip(".:") for other in rows[at:end]}
-            is_count = len({row.cells[column] for column in row.numbers}) == 1 < len(row.numbers)
-            if not (is_count or {"min", "max"} <= labels):
+            values = {row.cells[column] for column in row.numbers}
+            is_count = row.label.lower() in ("n", "obs") and len(values) == 1 < len(row.numbers)
+            if not ((is_count and values != {"0"}) or {"min", "max"} <= labels):
                 continue
             found = []
         elif len(layout.names) > 1 and not doubtful and _is_remark(rows[: at + 1], layout):
-            found = [f"skipped a closing line, {quote(row.label)}"]
+            found = [f"skipped a closing line, {quote(' '.join(filter(None, row.cells)))}"]
         else:
             break
         end, removed, doubtful = at, [*removed, *doubtful, *found], []
@@ -85,13 +86,23 @@ def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
     last, is_spaced = rows[-1], layout.quoting is None
     if (
         last.is_rule
-        or last.cells[0].startswith(("# ", "```"))
+        or (
+            last.cells[0].startswith(("# ", "```"))
+            and is_comment(b"#", last, layout.width, layout.numeric)
+        )
         or (last.filled == 1 and ": " in last.cells[0])
     ):
         return True
     words, numbers = last.words & layout.numeric, last.numbers & layout.numeric
     is_prose = is_spaced and len(last.cells) != layout.width and len(last.words) > len(last.numbers)
-    if words and (not last.numbers or (is_prose and len(words) > len(numbers))):
+    if (
+        is_prose
+        and len(last.numbers) >= max(len(layout.numeric), 2)
+        and last.extent - 1 in last.numbers
+    ):
+        return False
+    is_partial = not last.numbers and (is_spaced or last.filled < len(layout.names))
+    if words and (is_partial or (is_prose and len(words) > len(numbers))):
         return True
     for row in reversed(rows):
         if not row.filled or row.is_rule:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from lineal._sources.cells import Notation
 from lineal._sources.scan import ALIGNED, GAPS, WHITESPACE
 from lineal._sources.text.chunks import Bytes
-from lineal._sources.text.records import Gutters, delimiter_of, records, with_tabs
+from lineal._sources.text.records import Gutters, Record, delimiter_of, records, with_tabs
 from lineal._text import quote, quoted_listing
 
 _SEPARATOR_NAMES = {
@@ -80,14 +80,20 @@ class Layout:
         yield from self.notes
 
     def _is_comment(self, line: bytes) -> bool:
-        if self.is_comment_sure or is_plainly_comment(line):
-            return True
-        cells = next(
+        row = next(
             records([bytes(with_tabs(line, self.separator, self.gutters))], self.delimiter), None
         )
-        return cells is None or len(cells.cells) != self.width
+        return self.is_comment_sure or not row or is_comment(line, row, self.width, self.numeric)
 
 
-def is_plainly_comment(line: bytes) -> bool:
-    """#1, #N/A and #ff0000 may begin a row."""
+def is_comment(line: bytes, row: Record, width: int, numeric: frozenset[int]) -> bool:
+    """Of a line that begins with the mark. So may a row, with "#1", "#N/A" or "% fat"."""
+    has_numbers = bool(row.numbers - {0})
+    if len(row.cells) == width:
+        return bool(row.words & numeric) or (is_set_off(line) and not has_numbers)
+    return is_set_off(line) or not has_numbers
+
+
+def is_set_off(line: bytes) -> bool:
+    """Whether it begins as most comments do: with a mark, and then a space or more marks."""
     return bool(re.match(rb"[ \t]*(?:#(?:[ #]|\s*$)|%(?:[ %]|\s*$)|//)", line))

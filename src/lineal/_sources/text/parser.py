@@ -229,7 +229,7 @@ class Parser:
             f"{self.name}, line {chunk.first_line + record.start:,}: the row has "
             f"{counted(len(record.cells), 'cell')}, but the table has "
             f"{counted(len(self.layout.names), 'column')}: "
-            f"{quote(self.layout.delimiter.join(record.cells))}. {remedy}"
+            f"{quote((self.layout.quoting or ' ').join(record.cells))}. {remedy}"
         )
 
     def blank_rows(self, chunk: Chunk, table: Arrow) -> Mask | None:

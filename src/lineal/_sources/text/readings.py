@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import codecs
 import csv
-import math
 import re
 from bisect import bisect
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, takewhile
@@ -18,7 +16,16 @@ from lineal._sources.cells import MARKERS, Notation
 from lineal._sources.memory.arrays import matrix_names
 from lineal._sources.names import loosely
 from lineal._sources.scan import ALIGNED, BLANKS, GAPS, WHITESPACE, Scan
-from lineal._sources.text.layout import Layout, is_plainly_comment
+from lineal._sources.text.headers import (
+    any_numbers,
+    commonest,
+    first_row,
+    header_of,
+    is_header_of,
+    is_measurements,
+    numeric_columns,
+)
+from lineal._sources.text.layout import Layout, is_comment
 from lineal._sources.text.records import (
     NUMBER,
     Gutters,
@@ -55,11 +62,15 @@ class _Reading:
 
     @cached_property
     def width(self) -> int:
-        return _usual(len(row.cells) for row in self.body or filter(None, [self.header]))
+        return commonest(len(row.cells) for row in self.body or filter(None, [self.header]))
 
     @cached_property
     def fitting(self) -> list[Record]:
         return [row for row in self.body if len(row.cells) == self.width]
+
+    @property
+    def is_even(self) -> bool:
+        return self.is_numeric_table and len(self.fitting) == len(self.body)
 
     @property
     def is_settled(self) -> bool:
@@ -70,12 +81,16 @@ class _Reading:
 
     @property
     def names_every_column(self) -> bool:
-        return self.header is None or len(self.header.cells) >= self.width
+        """Under blanks, a header that is one cell short may mean that a cell was cut in two."""
+        is_short = self.header is not None and len(self.header.cells) < self.width
+        return not is_short or self.separator in _MARKS
 
     @property
     def is_table(self) -> bool:
         is_even = self.width > 1 and 2 * len(self.fitting) >= len(self.body)
-        return is_even and (self.header is None or _heads(self.header, self.body, self.separator))
+        return is_even and (
+            self.header is None or is_header_of(self.header, self.body, self.separator)
+        )
 
     @property
     def is_numeric_table(self) -> bool:
@@ -86,7 +101,9 @@ class _Reading:
     def score(self) -> tuple[float, ...]:
         """The right separator finds the expected names, over equally long rows of numbers."""
         # Spaces are in all sorts of text, so they separate only with full evidence.
-        if self.separator in (*BLANKS, " ") and not self.is_table:
+        if self.separator in (*BLANKS, " ") and not (
+            self.is_table if self.hits else self.is_numeric_table
+        ):
             return (-1,)
         numbers = sum(len(row.numbers) for row in self.fitting[:10]) / (self.width or 1)
         rows = len(self.fitting) * (self.width > 1)
@@ -155,18 +172,17 @@ def _best(
 
     def is_flawless(reading: _Reading) -> bool:
         has_names = reading.hits >= sum("," not in name for name in wanted)
-        is_even = len(reading.fitting) == len(reading.body) and reading.names_every_column
-        return has_names and is_even and reading.is_numeric_table
+        return has_names and reading.is_even and reading.names_every_column
 
     text = b"".join(sample)
     marks = [mark for mark in _MARKS if mark == "," or mark.encode() in text]
     readings = under(options.separator) if options.separator else under(*marks)
     if not (options.separator or any(map(is_flawless, readings))):
+        readings += under(WHITESPACE)
+        readings += () if any(map(is_flawless, readings)) else under(GAPS, " ")
         # Fixed columns would take a row that lacks a cell for one with an empty cell.
-        may_be_aligned = not any(reading.is_numeric_table for reading in readings)
-        for separator in (WHITESPACE, GAPS, " ", *[ALIGNED] * may_be_aligned):
-            if not any(map(is_flawless, readings)):
-                readings += under(separator)
+        if not any(r.is_even or (r.is_numeric_table and r.separator in _MARKS) for r in readings):
+            readings += under(ALIGNED)
     if not readings:
         return None
     best = max(readings, key=lambda reading: reading.score)
@@ -203,32 +219,43 @@ def _read(
             )
         )
     }
-    sure = {at for at in marks if told or is_plainly_comment(sample[at - start])}
-    rows = split((b"\n" if start + at in sure else line for at, line in enumerate(sample)), start)
-    width = _usual(len(row.cells) for row in [row for row in rows if row.numbers] or rows)
-    sure |= {row.start for row in rows if row.start in marks and len(row.cells) != width}
-    rows = [row for row in rows if row.start not in sure]
+    # A comment is split alone, since a quote in it need not close.
+    marked = [row for at in marks for row in split([sample[at - start]], at)]
+    rows = split((b"\n" if at in marks else line for at, line in enumerate(sample, start)), start)
+    marked = [row for row in marked if not any(own.start < row.start < own.stop for own in rows)]
+    numbered = [row for row in rows if row.numbers] or [row for row in marked if row.numbers - {0}]
+    width = commonest(len(row.cells) for row in numbered or rows)
+    numeric = (
+        numeric_columns([row for row in numbered if len(row.cells) == width])
+        if marked
+        else frozenset()
+    )
+    sure = {
+        r.start for r in marked if told or is_comment(sample[r.start - start], r, width, numeric)
+    }
+    rows = sorted([*rows, *(r for r in marked if r.start not in sure)], key=lambda row: row.start)
     # A header may stand in a comment, or after a label such as "Data:".
     others = []
     for at, line in enumerate(sample, start) if options.header else ():
         if at in marks or (separator in BLANKS and b":" in line):
             mark = b"(?:%b)*" % re.escape(marks[at]) if at in marks else b""
             bare = re.sub(rb"^\s*%b *(?:[A-Za-z]+: +)?" % mark, b"", line)
-            if at in sure:
-                others += split([line], at)
+            forms = [line] * (at in sure)
             if not re.match(rb"(?i)of |[,;|\t]", bare) and bare != line:
-                others += split([bare], at)
+                # Of two that fit, the first stands. NumPy begins its headers with "# ".
+                forms.insert(0 if line.startswith(b"# ") else 1, bare)
+            others += [row for form in forms for row in split([form], at)]
     # Some programs put names in single quotes.
     quoted = [row for row in rows[:5] if all(re.fullmatch("'.+'", cell) for cell in row.cells)]
     others += [replace(row, cells=[cell[1:-1] for cell in row.cells]) for row in quoted]
     if not (rows or others):
         return None
     if options.header:
-        header, hits = _header_of(rows, others, sure, separator, wanted, options)
+        header, hits = header_of(rows, others, sure, separator, wanted, options)
         body = [row for row in rows if row.start >= header.stop]
     else:
         header, hits = None, 0
-        body = rows[0 if options.skip_rows is not None else _first_row(rows) :]
+        body = rows[0 if options.skip_rows is not None else first_row(rows) :]
     top = header.start if header else body[0].start
     comment = next((marks[at].decode() for at in sorted(marks) if at in sure or at == top), None)
     above = [row for row in rows if row.start < top]
@@ -242,96 +269,6 @@ def _read(
         gutters,
         start,
     )
-
-
-def _header_of(
-    rows: list[Record],
-    others: list[Record],
-    comments: Collection[int],
-    separator: str,
-    wanted: Collection[str],
-    options: Scan,
-) -> tuple[Record, int]:
-    """Of the rows, and the `others` that are made of comments and labelled lines."""
-    candidates = sorted([*others[::-1], *rows], key=lambda row: row.start)
-    if options.skip_rows is not None:
-        top = rows[0].start if rows else math.inf
-        candidates = [row for row in candidates if row.start <= top]
-    usual, starts = _usual(row.filled for row in rows), [row.start for row in rows]
-    is_numeric = any(NUMBER.fullmatch(name) for name in wanted)
-
-    def hits(row: Record) -> int:
-        cells = (cell for at, cell in enumerate(row.cells) if is_numeric or at not in row.numbers)
-        return len(set(map(loosely, cells)).intersection(wanted))
-
-    def below(row: Record) -> list[Record]:
-        return rows[bisect(starts, row.start) :][:12]
-
-    def merit(row: Record) -> tuple[int, ...]:
-        # A line of export details may name a column too, but it has fewer cells.
-        fits, is_plain = _heads(row, below(row), separator), row.start not in comments
-        return fits, hits(row), min(row.filled, usual), _has_numbers(below(row)[:3]), is_plain
-
-    if named := [row for row in candidates if wanted and hits(row)]:
-        return (header := max(named, key=merit)), hits(header)
-    first = rows[_first_row(rows)] if rows else candidates[-1]
-    fitting = [
-        row
-        for row in candidates
-        if row.start < first.start
-        and 2 * row.filled > usual
-        and _heads(row, rows[_first_row(rows) :][:12], separator)
-    ]
-    if fitting and first.numbers:
-        # A row of units may follow it.
-        fitting = [row for row in fitting if row.start not in comments] or fitting
-        lines = {row.start for row in fitting}
-        top = next(at for at in sorted(lines, reverse=True) if at - 1 not in lines)
-        return next(row for row in fitting if row.start == top), 0
-    return next((row for row in rows if 2 * row.filled > usual), first), 0
-
-
-def _first_row(rows: Sequence[Record]) -> int:
-    """The first that has the usual cells, with numbers in most of the usual places."""
-    numbered = [row for row in rows if row.numbers]
-    width = _usual(len(row.cells) for row in numbered)
-    numeric = _numeric([row for row in numbered if len(row.cells) == width])
-    fitting = (
-        at
-        for at, row in enumerate(rows)
-        if len(row.cells) == width
-        and len(row.numbers & numeric) >= max(len(row.words & numeric), 1)
-    )
-    return next(fitting, 0) if numeric else 0
-
-
-def _heads(header: Record, below: Sequence[Record], separator: str) -> bool:
-    """Whether it has a name for each column below, or for all but their row names."""
-    if not below:
-        return True
-    below = [row for row in below if row.numbers] or below
-    width, extent = _usual(len(row.cells) for row in below), _usual(row.extent for row in below)
-    is_short = extent > len(header.cells)
-    if is_short and len(header.cells) == 1 and separator in (*BLANKS, " "):
-        return all(row.cells[0] == str(at) for at, row in enumerate(below, 1))
-    return header.extent <= width and extent <= len(header.cells) + 1
-
-
-def _has_numbers(rows: Iterable[Record]) -> bool:
-    return any(row.numbers for row in rows)
-
-
-def _numeric(rows: Sequence[Record]) -> frozenset[int]:
-    numbers, words = Counter[int](), Counter[int]()
-    for row in rows:
-        numbers.update(row.numbers)
-        words.update(row.words)
-    return frozenset(at for at, count in numbers.items() if count >= words[at])
-
-
-def _usual(values: Iterable[int]) -> int:
-    counts = Counter(values)
-    return max(counts, key=lambda value: (counts[value], value), default=0)
 
 
 def _layout_of(
@@ -369,11 +306,11 @@ def _layout_of(
         if _has_row_names(reading, header, lines, options, name, notes):
             names = ["", *names]
         # Only empty cells may make the rows wider or narrower than the header.
-        if width < header.extent or _usual(row.extent for row in body) > len(names):
+        if width < header.extent or commonest(row.extent for row in body) > len(names):
             width = len(names)
         used = max([len(names) - len(header.cells) + header.extent, *(row.extent for row in body)])
         named, names = len(names), names[: min(used, width)]
-        if _is_measurements(header, reading.fitting):
+        if is_measurements(header, reading.fitting):
             notes.append(
                 f"{name}: line {header.start + 1:,} was taken as the header, but it holds numbers "
                 "like those below. If it is a row of data, give --no-header."
@@ -384,7 +321,7 @@ def _layout_of(
         names=names,
         width=width,
         spare=range(named, width),
-        numeric=_numeric(reading.fitting),
+        numeric=numeric_columns(reading.fitting),
         header_line=header.start + 1 if header else None,
         first_line=start + 1,
         last_line=options.last_line,
@@ -421,9 +358,13 @@ def _has_row_names(
         b'"%b"' % rows[0].cells[at].encode() not in raw for at in rows[0].numbers
     )
     if any(row.cells[-1] for row in rows):
-        if not is_quoted and (is_counted or not any(map(str.isdecimal, firsts))):
+        # Between commas, the cell too many may be a number's decimals.
+        if not is_quoted and (
+            (is_counted and reading.separator != ",") or not any(map(str.isdecimal, firsts))
+        ):
             notes.append(
-                f"{name}: the header is one cell short, so the first column was taken as row names."
+                f"{name}: the header is one cell short, so the first column was taken as row "
+                "names. --row-names confirms that, and --no-row-names denies it."
             )
             return True
         return is_quoted
@@ -440,28 +381,12 @@ def _has_row_names(
     return False
 
 
-def _is_measurements(header: Record, rows: Sequence[Record]) -> bool:
-    """Years, wavelengths and positions make headers too, but they rise evenly."""
-    if not rows or not header.numbers or not _numeric(rows) <= header.numbers:
-        return False
-    try:
-        values = [float(header.cells[at].replace(",", ".")) for at in sorted(header.numbers)]
-    except ValueError:
-        return True
-    steps = [later - earlier for earlier, later in pairwise(values)]
-    are_years = all(value in range(1500, 2101) for value in values)
-    is_even = all(0 < step <= 1.1 * min(steps) for step in steps) and (
-        len(steps) > 1 or steps == [1]
-    )
-    return not (are_years or is_even or values == [0])
-
-
 def _is_units(body: Sequence[Record], reading: _Reading, options: Scan) -> bool:
     """Whether the first row has words, and no numbers, where the others have numbers."""
     if len(body) < 3 or body[0].numbers:
         return False
     if body[0].is_rule or (reading.separator in BLANKS and len(body[0].cells) != reading.width):
-        return _has_numbers(body[1:4])
+        return any_numbers(body[1:4])
     markers = {"", *options.na, *(marker.lower() for marker in MARKERS), "none"}
     units = 0
     for column, cell in enumerate(body[0].cells):

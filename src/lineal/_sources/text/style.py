@@ -179,7 +179,10 @@ class Style:
                 option = shlex.quote(printable(f"{self.name}={spelling}"))
                 yield f"looks like dates, but is {kind}. For days, give --date-format {option}."
         if profile.content == "number" and (code := self._sentinel()):
-            yield f"holds {code}, far from its other values. If it means missing, give --na {code}."
+            yield (
+                f"holds {code}, far from its other values. If that means missing, in every column "
+                f"that has it, give --na {code}."
+            )
 
     def _sentinel(self) -> str | None:
         """A row of nines that lies far beyond the other numbers."""
