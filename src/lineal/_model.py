@@ -10,7 +10,6 @@ from lineal._errors import OptionError, require_choice, warn_caller
 from lineal._export import storage
 from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.predict import Extras, Predictions, about_scale, score_model
-from lineal._fit.survey import is_of_fitted_rows, survey_rows
 from lineal._fit.update import update_model
 from lineal._fitted import Fitted
 from lineal._inference import statistics
@@ -162,6 +161,7 @@ class Model:
         """Write one self-contained web page. Its plots of the rows take one pass over `data`."""
         from lineal._export.page import write_page
         from lineal._export.recipe import call_of
+        from lineal._fit.survey import is_of_fitted_rows, survey_rows
 
         files = as_scan(data)
         require_other_file(path, files)
@@ -180,6 +180,7 @@ class Model:
         from lineal._export.figures import figure_of
         from lineal._export.page import numbered
         from lineal._export.plots import OF_ROWS, kinds_of
+        from lineal._fit.survey import survey_rows
 
         require_choice("For this model, kind", kind, tuple(kinds_of(self._fitted)))
         if kind not in OF_ROWS:

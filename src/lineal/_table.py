@@ -1,6 +1,5 @@
 """The one type of every result with rows."""
 
-import html
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -77,6 +76,8 @@ class Table:
         return "\n".join([*lines, r"\end{tabular}", ""])
 
     def to_html(self) -> str:
+        import html
+
         rows = (
             "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
             for tag, row in zip(["th", *["td"] * len(self)], self._cells(), strict=True)

@@ -14,15 +14,12 @@ from lineal._export import storage
 from lineal._export.descent import format_check, format_trials
 from lineal._export.plan import format_plan
 from lineal._export.table import format_scores, format_table
-from lineal._fit.check import fit_and_check
 from lineal._fit.fit import fit_model
 from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import plan_fit
 from lineal._fit.predict import Extras, Predictions, about_scale, score_model
 from lineal._fit.scan import Files, scan
-from lineal._fit.survey import survey_rows
-from lineal._fit.tune import Space, tune_model
 from lineal._fit.update import merge_models, update_model
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
@@ -45,6 +42,8 @@ def fit(given: Namespace) -> None:
         options = replace(options, client=client)
         fitted: Fitted
         if given.check:
+            from lineal._fit.check import fit_and_check
+
             fitted, check = fit_and_check(data, given.target, options)
             _finish(fitted, given, {"check": check}, format_check(check))
         else:
@@ -85,6 +84,8 @@ def peek(given: Namespace) -> None:
 
 
 def tune(given: Namespace) -> None:
+    from lineal._fit.tune import Space, tune_model
+
     data = _training_data(given)
     space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
     given.ridge = 0.0
@@ -156,6 +157,7 @@ def _report(fitted: Fitted, given: Namespace, data: Scan, client: Any = None) ->
         return
     from lineal._export.page import write_page
     from lineal._export.recipe import command_of
+    from lineal._fit.survey import survey_rows
     from lineal._sources.locations import find_files
 
     survey, notes = None, []

@@ -38,7 +38,7 @@ ODD_DATE = (
 # Thousands marks that are never a decimal mark.
 _SPACERS = " '’\u00a0\u202f\u2009"
 _SECONDS_PER_DAY, _DAYS_PER_MONTH = 86_400, 365.2425 / 12
-_CELLS_AT_ONCE = 10_000
+_CELLS_AT_ONCE = 2000
 
 
 class CellError(Exception):

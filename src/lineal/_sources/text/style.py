@@ -4,10 +4,13 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from lineal._cached import cached_property
 from lineal._errors import InputError
@@ -31,7 +34,7 @@ _DATES_IN_DISGUISE = {
     "%Y/%m": re.compile(r"\d{4}/[01]?\d"),
     "%b %Y": re.compile(r"[A-Z][a-z]{2,8} \d{4}"),
 }
-_FIRST_CELLS = 30
+_FIRST_CELLS = 16
 
 
 def told_notation(options: Scan, remembered: Habits) -> Notation:
@@ -184,23 +187,24 @@ class Style:
                 f"that has it, give --na {code}."
             )
 
+    def _numbers(self, text: Arrow) -> Any:
+        if self.notation.decimal != "," and not self.notation.numeric_markers:
+            with suppress(pa.ArrowInvalid):
+                return arrow.numbers(text.cast(pa.float64()))
+        return replace(self.notation, sign=self._sign).numbers(trimmed(text))
+
     def _sentinel(self) -> str | None:
         """A row of nines that lies far beyond the other numbers."""
         text = arrow.contiguous(self.cells())
-        if (
-            len(text) < 8
-            or not arrow.matching(text, rf"\s*(?:{_NINES.pattern})(?:[.,]0+)?\s*").any()
-        ):
-            return None
         try:
-            values = np.unique(replace(self.notation, sign=self._sign).numbers(trimmed(text)))
+            values = np.unique(self._numbers(text))
         except CellError:
             return None
         values = values[np.isfinite(values)]
         # Only the few least and greatest can lie beyond the others.
         ends = {*values[:3].tolist(), *values[-3:].tolist()}
         codes = sorted(value for value in ends if _NINES.fullmatch(f"{value:.15g}"))
-        if len(others := values[~np.isin(values, codes)]) < 2:
+        if not codes or len(text) < 8 or len(others := values[~np.isin(values, codes)]) < 2:
             return None
         low, high = others[0], others[-1]
         for code in codes:
