@@ -13,7 +13,7 @@ demo: $(VENV)/.has-lineal $(CORE)
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
 
 test: $(VENV)/.has-test $(CORE)
-	$(BIN)/python -m pytest --numprocesses auto
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
 # The kernel tests go through the levels by themselves.
 levels: $(VENV)/.has-test $(CORE)

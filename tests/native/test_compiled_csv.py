@@ -14,7 +14,7 @@ import pytest
 
 import lineal
 from lineal._native.csv import parse_numbers
-from lineal._sources.text import delimited
+from lineal._sources.text import parser
 
 CASES, CASES_PER_SEED = int(os.environ.get("LINEAL_CSV_CASES", 40_000)), 5000
 MARKERS = ("", "NA", "N/A", "NaN", "null", "\\N", "#N/A", "-", "n.a.")
@@ -147,8 +147,8 @@ def test_a_file_gives_the_same_model_through_it(write, small_chunks, monkeypatch
         answers.append(values := parse_numbers(*arguments))
         return values
 
-    monkeypatch.setattr(delimited, "parse_numbers", watched)
+    monkeypatch.setattr(parser, "parse_numbers", watched)
     through_it = lineal.fit(file, "y").to_dict()
     assert 10 < sum(answer is not None for answer in answers) < len(answers)
-    monkeypatch.setattr(delimited, "parse_numbers", lambda *_: None)
+    monkeypatch.setattr(parser, "parse_numbers", lambda *_: None)
     assert lineal.fit(file, "y").to_dict() == through_it

@@ -1,5 +1,7 @@
 """The precision ladder and `digits`, against rational arithmetic."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import rational
@@ -198,13 +200,19 @@ def test_a_small_plain_fit_takes_the_short_way(monkeypatch):
     assert_promises_kept(model, rational.solve(X[:, 1:], X.sum(axis=1)), at_least=15)
 
 
+@cache
+def wide_problem(kappa):
+    rng = np.random.default_rng(0)
+    X = (conditioned(rng, 700, 29, kappa) * 2**20).round() + 12345
+    y, weights = X @ rng.normal(size=29) + rng.normal(size=700), rng.integers(1, 9, 700)
+    return X, y, weights, rational.solve(X, y, weights)
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("kappa", [1, 1e3])
 def test_more_columns_than_the_narrow_kernel_takes(kappa, order, path):
-    rng = np.random.default_rng(0)
-    X = np.array((conditioned(rng, 700, 29, kappa) * 2**20).round() + 12345, order=order)
-    y, weights = X @ rng.normal(size=29) + rng.normal(size=700), rng.integers(1, 9, 700)
-    assert_promises_kept(lineal.fit(X, y, weights=weights), rational.solve(X, y, weights))
+    X, y, weights, answer = wide_problem(kappa)
+    assert_promises_kept(lineal.fit(np.array(X, order=order), y, weights=weights), answer)
 
 
 def test_the_short_way_leaves_what_needs_a_warning_to_the_long_one():

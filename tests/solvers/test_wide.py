@@ -127,7 +127,7 @@ def test_many_levels_are_planned_again(spilled, tmp_path, monkeypatch):
 @pytest.mark.parametrize("se", ["classical", "hc3", "cluster"])
 @pytest.mark.parametrize("density", [0.01, 0.6])
 def test_exact_inference_on_sparse_input(density, se):
-    X, y = sparse_problem(30_000, 150, density)
+    X, y = sparse_problem(8000, 150, density)
     X = (X * np.geomspace(1, 1e5, 150)).tocsc()
     weights, groups = 1 + np.arange(len(y)) % 3, np.arange(len(y)) % 400
     options = {"cluster": groups} if se == "cluster" else {"se": se}

@@ -181,7 +181,8 @@ def _best(
         readings += under(WHITESPACE)
         readings += () if any(map(is_flawless, readings)) else under(GAPS, " ")
         # Fixed columns would take a row that lacks a cell for one with an empty cell.
-        if not any(r.is_even or (r.is_numeric_table and r.separator in _MARKS) for r in readings):
+        lead = max(readings, key=lambda reading: reading.score, default=None)
+        if not lead or not (lead.is_even or (lead.is_numeric_table and lead.separator in _MARKS)):
             readings += under(ALIGNED)
     if not readings:
         return None
