@@ -12,7 +12,9 @@ LEVEL_TESTS := tests/solvers/test_conformance.py tests/solvers/test_nist.py
 demo: $(VENV)/.has-lineal $(CORE)
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
 
+# Many tests start a process, which would compile the source again if bytecode is not written.
 test: $(VENV)/.has-test $(CORE)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
 # The kernel tests go through the levels by themselves.

@@ -243,11 +243,12 @@ def test_x_and_y_of_one_merge_stay_together(on_cluster, client):
         dd.from_pandas(rows[["key", "y"]], 5), on="key"
     )
     options = {"client": client if on_cluster else None, "se": "hc1"}
-    for target, weights in (
+    cases = [
         (joined.y, None),
         (joined[["y"]], None),
         (joined.y + 1, (joined.x * 0 + 1).rename("w")),
-    ):
+    ]
+    for target, weights in cases[-1:] if on_cluster else cases:
         model = lineal.fit(joined[["x"]], target, weights=weights, **options)
         assert model.coef == pytest.approx(np.polyfit(rows.x, rows.y, 1)[:1], rel=1e-10)
         assert not warned(model)

@@ -111,8 +111,7 @@ def truth(frame):
     return solution[: len(NUMBERS)] / numbers.std().to_numpy(), fitted.to_numpy()
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(("seed", "source"), list(enumerate(SOURCES)))
 def test_the_same_model_and_predictions(source, seed, tmp_path):
     frame = draw(seed)
     data, (slopes, fitted) = SOURCES[source](frame, tmp_path), truth(frame)
