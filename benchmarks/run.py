@@ -7,6 +7,7 @@ from functools import partial
 import chart
 import cluster
 import descent
+import everyday
 import exact
 import measure
 import planner
@@ -16,6 +17,7 @@ MAIN_TABLE = {
     "shapes": exact.shapes,
     "variants": exact.variants,
     "small": exact.small_and_predictions,
+    "formula": everyday.formula,
     "flights": exact.flights,
     "files": exact.files,
     "start-up": exact.start_up,
@@ -23,6 +25,9 @@ MAIN_TABLE = {
     "wide": wide.run,
 }
 OTHERS = {
+    "everyday": everyday.table,
+    "random": everyday.random_shapes,
+    "text": everyday.text,
     "long-files": partial(exact.files, copies=10),
     "growth": exact.growth,
     "sgd": descent.run,

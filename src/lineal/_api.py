@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
 from lineal._errors import OptionError, warn_caller
-from lineal._fit.fit import fit_model
+from lineal._fit.fit import draft_model
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import Plan, plan_fit
 from lineal._fit.scan import scan
@@ -98,9 +98,9 @@ def fit(
         threads=threads,
         progress=progress,
     )
-    fitted = fit_model(data, target, options)
-    warn_caller(fitted.warnings)
-    return Model(fitted)
+    draft = draft_model(data, target, options)
+    warn_caller(draft.warnings)
+    return Model(draft)
 
 
 @dataclass(frozen=True)

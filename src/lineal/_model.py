@@ -13,8 +13,9 @@ from lineal._fit.predict import Extras, Predictions, about_scale, score_model
 from lineal._fit.update import update_model
 from lineal._fitted import Fitted
 from lineal._inference import statistics
-from lineal._inference.predictor import Predictor
+from lineal._inference.predictor import Predictor, of_matrix
 from lineal._inference.rows import Interval, RowStatistics
+from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
 from lineal._sources.labels import is_dask
 
@@ -23,26 +24,44 @@ Dialect = Literal["duckdb", "postgres", "sqlite"]
 
 
 class Model:
-    """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes or holds rows."""
+    """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes."""
 
-    __slots__ = ("_fitted", "_predictors", "_statistics")
+    __slots__ = ("_found", "_predictors", "_statistics", "_target")
 
-    def __init__(self, fitted: Fitted, /) -> None:
-        self._fitted = fitted
+    def __init__(self, found: Fitted | Draft, target: int = 0, /) -> None:
+        self._found, self._target = found, target
         self._predictors: dict[str, Predictor] = {}
         self._statistics: RowStatistics | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._fitted,)
+
+    @property
+    def _fitted(self) -> Fitted:
+        if isinstance(found := self._found, Draft):
+            self._found = found = found.finish(self._target)
+        return found
+
+    @property
+    def _estimates(self) -> tuple[NDArray[np.float64], bool]:
+        """And whether they begin with an intercept."""
+        found = self._found
+        estimates = found.estimates[self._target] if isinstance(found, Draft) else found.estimates
+        return estimates, found.coding.design.intercept
 
     @property
     def coef(self) -> NDArray[np.float64]:
         """The slopes, in the order of `terms`. An aliased term has slope 0."""
-        slopes = self._fitted.slopes
+        estimates, has_intercept = self._estimates
+        slopes = estimates[int(has_intercept) :]
         slopes.flags.writeable = False
         return slopes
 
     @property
     def intercept(self) -> float:
         """0.0 for a model without one."""
-        return self._fitted.intercept
+        estimates, has_intercept = self._estimates
+        return float(estimates[0]) if has_intercept else 0.0
 
     @property
     def terms(self) -> list[str]:
@@ -86,10 +105,8 @@ class Model:
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
         collection gives a lazy Dask array.
         """
-        if (
-            type(data) is np.ndarray
-            and (direct := self._predictor(unseen).of_matrix(data)) is not None
-        ):
+        slopes = self._plain_slopes(unseen) if type(data) is np.ndarray else None
+        if slopes is not None and (direct := of_matrix(data, slopes, self.intercept)) is not None:
             return direct
         if is_dask(data):
             from lineal._fit.lazy import predict_lazily
@@ -239,6 +256,12 @@ class Model:
             batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
         )
         return dict(zip(predictions.names, columns, strict=True))
+
+    def _plain_slopes(self, unseen: str) -> NDArray[np.float64] | None:
+        """If a prediction is a matrix times them, with nothing to look out for."""
+        found = self._found
+        is_plain = isinstance(found, Draft) and unseen == "blank" and found.is_plain
+        return self.coef if is_plain else self._predictor(unseen).plain_slopes
 
     def _row_statistics(self) -> RowStatistics:
         self._statistics = self._statistics or RowStatistics(self._fitted)

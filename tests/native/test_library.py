@@ -38,7 +38,7 @@ REFUSED = {
         Columns(X, []), THREE, THREE, THREE[None], 1.0, DD.zeros((1, 3))
     ),
     "no step": lambda: choose_scaling(Columns(X, []), None, 0),
-    "sums of another size": lambda: quick_solution(DD.of(X), THREE, THREE),
+    "sums of another size": lambda: quick_solution(DD.of(X), THREE, THREE, THREE),
     "unequal factors": lambda: DD.of(X) @ X,
     "unequal parts": lambda: DD(X, X.astype(np.float32)) @ X.T,
     "no square": lambda: eliminate(DD.of(X)),

@@ -45,7 +45,7 @@ def test_the_quick_solution(terms, level):
     Z = np.column_stack([np.ones(60), rng.integers(-99, 99, (60, terms + 1))])
     offset, error = np.append(0.0, rng.integers(0, 9, terms + 1)), np.full(terms + 2, 1e-12)
     X, y = (Z + offset)[:, 1:-1], (Z + offset)[:, -1]
-    found, answer = quick_solution(DD.of(Z.T @ Z), error, offset), rational.solve(X, y)
+    found, answer = quick_solution(DD.of(Z.T @ Z), error, offset, 0 * error), rational.solve(X, y)
     np.testing.assert_allclose(found.estimates, [answer.intercept, *answer.coef], rtol=1e-14)
     sigma = found.residual / np.sqrt(59 - terms)
     np.testing.assert_allclose(found.deviations * sigma, answer.stderr, rtol=1e-12)
@@ -60,4 +60,4 @@ def test_the_quick_solution(terms, level):
 
 
 def test_no_quick_solution_for_dependent_columns(level):
-    assert quick_solution(DD.of(np.ones((3, 3))), np.zeros(3), np.zeros(3)) is None
+    assert quick_solution(DD.of(np.ones((3, 3))), *np.zeros((3, 3))) is None

@@ -100,7 +100,7 @@ def test_common_cases_stay_off_the_slow_path(case, passes, rng, monkeypatch):
         X[:, :3] = np.eye(3)[rng.integers(0, 3, len(X))]
     y = X @ rng.normal(size=6) + (case != "no noise") * rng.normal(size=len(X))
     reducers, run = [], Passes.add_up
-    monkeypatch.setattr(Passes, "add_up", lambda self, r: reducers.append(r) or run(self, r))
+    monkeypatch.setattr(Passes, "add_up", lambda *given: reducers.append(given) or run(*given))
     model = lineal.fit(X, y)
     assert len(reducers) == passes
     assert model.digits >= 10

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -13,7 +14,8 @@ import numpy as np
 from lineal._data.loader import Loader
 from lineal._data.passes import Passes
 from lineal._data.resident import Resident
-from lineal._data.total import Reducer, Total
+from lineal._data.screen import Piece
+from lineal._data.total import NOTHING, Reducer, T, Total
 from lineal._design.block import Block
 from lineal._design.coding import Coding, terms_so_far
 from lineal._design.design import Design, Factor
@@ -22,6 +24,7 @@ from lineal._engines.threads import Threads, reduce_pairwise
 from lineal._machine import require_room_for, usable_cores, usable_memory
 from lineal._native.doubledouble import Floats
 from lineal._sources.source import Nothing
+from lineal._sources.wrapped import Held
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
 from lineal._summary.probe import probe_in_place, probe_products
@@ -29,8 +32,10 @@ from lineal._summary.recall import recall
 from lineal._summary.stack import Stack, require_few_folds, summarise_folds
 from lineal._summary.summary import Probe, Summary
 
-# Up to this many values, double-double takes only milliseconds.
-_SMALL_VALUES = 2**18
+# Up to this many values in rows of that width, double-double takes only milliseconds.
+_SMALL_VALUES, _SMALL_WIDTH = 2**18, 32
+# Threads share the rows if each gets this many for a column, and otherwise share the products.
+_ROWS_PER_COLUMN = 32
 # The most of a table's rows that stay in memory. The rest wait in temporary files.
 _KEPT_BYTES, _KEPT_SHARE = 2**31, 0.25
 
@@ -52,35 +57,71 @@ class Data(Passes):
 
     def forget(self) -> None:
         # The tally and notes of the source's own rows, once a solver has read them.
-        self.reading: Total[Any] = Total()
+        self.reading = NOTHING
         self._sums: Total[Summary] | None = None
         self._stack: Stack | None = None
         self._is_precise = False
         self._resident: Resident | None = None
+        self._memos: dict[Any, Any] = {}
+
+    def whole(self) -> Piece | None:
+        return self.memo(id(self.design), lambda: (self.design, Passes.whole(self)))[1]
+
+    def remembers(self, *key: Any) -> bool:
+        return key in self._memos
+
+    def memo(self, key: Any, make: Callable[[], T]) -> T:
+        """What a solver has made of the rows, for the next one to ask."""
+        if key not in self._memos:
+            self._memos[key] = make()
+        return self._memos[key]  # type: ignore[no-any-return]
 
     @staticmethod
     def of_summaries(design: Design, totals: Iterable[Total[Summary]]) -> Data:
         return Data(Nothing(), design, Threads(usable_cores()), earlier=tuple(totals))
 
     def by_target(self) -> list[Data]:
-        """They share one summary."""
+        return list(map(self.of_target, range(len(self.design.targets))))
+
+    def of_target(self, at: int) -> Data:
+        """The targets share one summary."""
         if len(self.design.targets) == 1:
-            return [self]
-        return [
-            replace(
-                self,
-                design=replace(self.design, targets=(target,)),
-                earlier=tuple(self._of_target(total, at) for total in self.earlier),
-                joint=(self, at),
-            )
-            for at, target in enumerate(self.design.targets)
-        ]
+            return self
+        return replace(
+            self,
+            design=replace(self.design, targets=(self.design.targets[at],)),
+            earlier=tuple(self._of_target(total, at) for total in self.earlier),
+            joint=(self, at),
+        )
+
+    def name_columns(self) -> None:
+        """From now on, a dense matrix is read as the terms that its model has."""
+        self.design = self.design.named
+
+    def kept_sums(self, probes: Mapping[int, Probe]) -> Data:
+        """Its summary as it stands, without the rows."""
+        assert self._sums and self._sums.value
+        kept = Data(Nothing(), self.coding(self._sums.tally).design, Threads(self.engine.threads))
+        summary = replace(self._sums.value, probes=probes) if probes else self._sums.value
+        kept._sums, kept._is_precise = Total(summary, self._sums.tally), True
+        kept.reading = self.reading
+        return kept
+
+    def kept_rows(self) -> Data:
+        """With a copy of rows that lie in one matrix."""
+        whole = self.whole()
+        assert whole is not None
+        kept = Data(Held(whole.batch), self.design, Threads(self.engine.threads))
+        kept.reading = self.reading
+        return kept
 
     @property
     def suits_float64(self) -> bool:
         """Rows that cannot be read again get full precision at once: there is no second chance."""
         rows, width = self.source.rows, self.design.width + 1 + len(self.design.targets)
-        is_small = rows is not None and rows * width <= _SMALL_VALUES
+        # A table takes far longer to open than a matrix, which hides more arithmetic.
+        weight = max(width / _SMALL_WIDTH, 1) * (5 if self.design.whole_width else 1)
+        is_small = rows is not None and rows * width * weight <= _SMALL_VALUES
         # What earlier rows needed a probe for, these need double-double for.
         had_probes = any(total.value and total.value.probes for total in self.earlier)
         return self.source.repeatable and not is_small and not had_probes
@@ -122,12 +163,15 @@ class Data(Passes):
         }
 
     def resident(self, shuffle: bool | None = None) -> Resident:
-        """The rows, kept for many passes.
+        """The rows with their first target, kept for many passes.
 
         For steps from row to row, give `shuffle`: the rows then come to this process, and only
         a window of them stays in memory.
         """
         if self._resident is not None:
+            return self._resident
+        if len(self.design.targets) > 1:
+            self._resident, self.reading = (first := self.of_target(0)).resident(), first.reading
             return self._resident
         if self.source.is_distributed and shuffle is None:
             from lineal._data.scattered import scatter
@@ -135,7 +179,8 @@ class Data(Passes):
             self._resident, self.reading = scatter(self)
             return self._resident
         room = min(_KEPT_BYTES, _KEPT_SHARE * usable_memory()) if shuffle is None else 0
-        loader, rng = Loader(self), np.random.default_rng([self.seed, 0])
+        loader, is_random = Loader(self), shuffle or self.held_out
+        rng = np.random.default_rng([self.seed, 0]) if is_random else None
         self._resident = loader.resident(rng, bool(shuffle), self.held_out, room)
         self.reading = loader.total.judged()
         return self._resident
@@ -147,6 +192,13 @@ class Data(Passes):
     def is_float32(self, factor: Factor) -> bool:
         is_read = not self.earlier and not factor.expression
         return is_read and self.source.profile(factor.field.name).float32
+
+    @property
+    def has_float32(self) -> bool:
+        factors = self.design.named.factors
+        if self.design.whole_width:
+            return self.design.deferred is not None and self.is_float32(factors[0])
+        return any(map(self.is_float32, factors))
 
     def own_sums(self, precise: bool) -> Total[Summary]:
         """Of the source's rows alone, which may be none."""
@@ -162,9 +214,13 @@ class Data(Passes):
             return joint._of_target(joint.own_sums(precise), at)
         on_small: Callable[[Block], Any] = summarise_high
         in_place: Callable[[Block], Any] = summarise_high if precise else summarise_fast
+        width, threads, shares = self.design.width, self.engine.threads, 0
+        is_short = (self.source.rows or math.inf) < _ROWS_PER_COLUMN * width * threads
+        if is_short and not (precise or self.source.is_sparse or self.source.is_distributed):
+            in_place, shares = partial(summarise_fast, threads=threads), not self.source.files
         if self.design.folds:
             on_small, in_place = (partial(summarise_folds, f) for f in (on_small, in_place))
-        total = self.add_up(Reducer(on_small, in_place, copies_nothing=True))
+        total = self.add_up(Reducer(on_small, in_place, copies_nothing=True), shares)
         summary = total.value
         if summary and self.design.folds:
             self._stack = summary

@@ -17,7 +17,7 @@ from lineal._data.passes import Passes
 from lineal._data.resident import Resident, Roles, dense_count
 from lineal._data.rows import KERNEL_DTYPES, MANY_ROWS, SAMPLE_ROWS, Packer, Rows
 from lineal._data.screen import Piece
-from lineal._data.total import Total
+from lineal._data.total import NOTHING, Total
 from lineal._data.windows import Windows
 from lineal._design.coding import LevelKey, sorted_levels, terms_so_far
 from lineal._design.design import require_few_enough
@@ -36,7 +36,7 @@ class Loader:
         self._passes, self._design = passes, passes.design
         self.engine = Threads(passes.engine.threads)
         self.packer = Packer(dense_count(passes.design), keys)
-        self.total: Total[Any] = Total()
+        self.total = NOTHING
 
     def resident(
         self,
@@ -65,7 +65,8 @@ class Loader:
             return Resident(rows, reduce(add, found), roles, keys, self.engine, *sizes)
 
         checked = kept(spare, None, "validation") if held_out else None
-        return replace(kept(training, moments, "training"), held_out=checked)
+        resident = kept(training, moments, "training")
+        return replace(resident, held_out=checked) if checked else resident
 
     def windows(self) -> Iterator[tuple[Rows, Moments]]:
         """For one pass."""
@@ -144,7 +145,8 @@ class Loader:
 
     def _in_place(self, piece: Piece) -> tuple[Rows, Moments] | None:
         """Unusable rows are not taken out, but passed over."""
-        self.total += piece.remarks()
+        if piece.batch.sheet or piece.batch.notes:
+            self.total += piece.remarks()
         rows = self.packer.in_place(piece.block)
         moments = Moments.of(rows, self._size, self.engine)
         if rows.size and piece.looks_complete and np.isfinite(moments.variance).all():

@@ -15,6 +15,10 @@ from lineal._native.descent import add_moments
 from lineal._native.doubledouble import Floats
 
 
+class SquaresError(InputError):
+    """The values are too large or too small for any solver but the exact one."""
+
+
 @dataclass(frozen=True, eq=False)
 class Moments:
     """Arrays run over the intercept, the dense columns, the sparse columns and the target."""
@@ -59,10 +63,13 @@ def _no_moments(size: int) -> Moments:
 def _measure(size: int, rows: Rows) -> Moments:
     if not rows.size:
         return _no_moments(size)
-    shift, sums, early = np.zeros(size + 1), np.zeros((3, size + 1)), rows.used[:31]
+    shift, sums = np.zeros(size + 1), np.zeros((3, size + 1))
+    a, b, c = (
+        np.append(rows.dense[row], rows.target[row]) for row in rows.used[[0, rows.size // 2, -1]]
+    )
     # A median makes a constant column exactly zero.
-    shift[1 : rows.dense.shape[1] + 1] = np.median(rows.dense[early], axis=0)
-    shift[-1] = np.median(rows.target[early])
+    median = np.clip(a, np.minimum(b, c), np.maximum(b, c))
+    shift[1 : len(median)], shift[-1] = median[:-1], median[-1]
     add_moments(rows.arrays, rows.used, shift, sums)
     weight = float(sums[0, 0])
     offset = sums[0] / weight
@@ -83,7 +90,7 @@ def _measure(size: int, rows: Rows) -> Moments:
 def finite_moments(rows: Rows, size: int, engine: Engine) -> Moments:
     moments = Moments.of(rows, size, engine)
     if not np.isfinite(moments.variance).all():
-        raise InputError(
+        raise SquaresError(
             "The squares of the data lie beyond float64. Rescale it, or use the exact solver."
         )
     return moments

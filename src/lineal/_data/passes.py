@@ -29,6 +29,9 @@ from lineal._text import counted, quote
 
 T = TypeVar("T")
 
+# A matrix of no more values than this takes less time than setting up an engine.
+_TINY_VALUES = 2**16
+
 
 @dataclass
 class Passes:
@@ -53,22 +56,27 @@ class Passes:
         function: Callable[[Piece], T],
         combine: Callable[[T, T], T] = add,
         in_place: bool = False,
+        shares: int = 0,
     ) -> T | None:
         """The results combined where they arise. None if there are no rows."""
-        parts = self.source.parts(self.design.fields, self.engine.threads)
+        is_tiny = 0 < (self.source.rows or 0) * self.design.width <= _TINY_VALUES
+        if is_tiny and not self.engine.progress.wanted and (whole := self.whole()):
+            with np.errstate(all="ignore"):
+                return function(whole)
+        parts = self.source.parts(self.design.fields, shares or self.engine.threads)
         work = partial(_reduce_part, self.design, function, in_place, combine)
         if not self.source.files:
             return self.engine.map_reduce(parts, work, partial(_either, combine))
         with self._watching():
             return self.engine.map_reduce(parts, work, partial(_either, combine))
 
-    def add_up(self, reducer: Reducer[T]) -> Total[T]:
+    def add_up(self, reducer: Reducer[T], shares: int = 0) -> Total[T]:
         """Over the usable rows, with their tally."""
         combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
             _add_within, self.design, self.most_terms
         )
         work = partial(_add_up, self.most_terms, self.source.is_recomputed, reducer)
-        total = self.reduce(work, combine, reducer.copies_nothing) or Total()
+        total = self.reduce(work, combine, reducer.copies_nothing, shares) or Total()
         _require_within(self.design, self.most_terms, total.tally)
         return total.judged()
 
@@ -141,6 +149,8 @@ def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
 
 def _piece(design: Design, batch: Batch) -> Piece:
     """Rows to predict need not have the targets."""
+    if not design.makes_columns:
+        return Piece(design, batch)
     targets = [t for t in design.targets if t.inputs and all(map(batch.has, t.inputs))]
     return Piece(design, with_derived([*targets, *design.derived], batch))
 

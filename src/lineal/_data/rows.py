@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,7 +70,8 @@ class Rows:
     def pieces(self, size: int) -> list[Any]:
         """Shares for threads. They depend on the data alone, so results do not vary with cores."""
         work = self.size * (self.dense.shape[1] + self.entries_per_row + 1)
-        return self.split(2 ** int(np.log2(np.clip(work / max(2**20, 32 * size), 1, 32))))
+        count = 2 ** int(math.log2(min(max(work / max(2**20, 32 * size), 1), 32)))
+        return self.split(count) if count > 1 or not self.size else [self]
 
     def using(self, used: Integers) -> Rows:
         rows = replace(self, used=np.ascontiguousarray(used))

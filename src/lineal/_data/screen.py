@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._data.total import Total
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design, Factor
 from lineal._design.tally import Tally
 from lineal._errors import InputError
 from lineal._native.doubledouble import Floats, Integers, Mask
-from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, batch_rows
+from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, batch_rows
 from lineal._sources.text.totals import Ending
 from lineal._text import quote
 
@@ -32,7 +33,7 @@ class Piece:
     def split(self, rows: int) -> list[Piece]:
         return [Piece(self.design, batch) for batch in self.batch.split(rows)]
 
-    @property
+    @cached_property
     def block(self) -> Block:
         return block_of(self.design, self.batch)
 
@@ -88,6 +89,11 @@ class Piece:
 
 
 def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
+    if design.deferred is not None:
+        design = design.named
+        columns = {field: at for at, field in enumerate(design.predictor_fields)}
+        batch = batch.with_columns({field: batch[field] for field in batch.matrix_columns})
+        batch = replace(batch, matrix=batch[WHOLE_MATRIX], matrix_columns=columns)
     present: Mask = np.ones(batch.rows, bool) if batch.blank is None else ~batch.blank
     zero_weight_rows = 0
     if design.weights:

@@ -28,6 +28,8 @@ class Total(Generic[T]):
     checksum: Any = 0.0
 
     def __add__(self, later: Total[T]) -> Total[T]:
+        if self is NOTHING:
+            return later
         values: list[Any] = [value for value in (self.value, later.value) if value is not None]
         endings = {**self.endings, **later.endings}
         for file in self.endings.keys() & later.endings.keys():
@@ -42,6 +44,9 @@ class Total(Generic[T]):
             return self
         findings = (note for file, ending in self.endings.items() for note in ending.judge(file))
         return replace(self, notes=(*self.notes, *findings), endings={})
+
+
+NOTHING: Total[Any] = Total()
 
 
 @dataclass(frozen=True)

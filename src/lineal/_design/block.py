@@ -37,7 +37,8 @@ class Block:
     # A NumPy array, or a CSR matrix.
     matrix: Any
     vectors: Sequence[Numbers]
-    targets: Sequence[Numbers]
+    # A list of them, or the rows of a matrix.
+    targets: Any
     coded: Sequence[CodedTerm]
     weights: Floats | None
     clusters: Coded | None
@@ -59,13 +60,17 @@ class Block:
     def is_readable(self) -> bool:
         """Whether `in_place` copies nothing."""
         return not self.is_sparse and all(
-            map(is_readable, (self.matrix, *self.vectors, *self.targets))
+            map(is_readable, (self.matrix, *self.vectors, *self._target_arrays))
         )
+
+    @property
+    def _target_arrays(self) -> Sequence[Numbers]:
+        return [self.targets.T] if isinstance(self.targets, np.ndarray) else self.targets
 
     def in_place(self, rows: Integers | None = None) -> Columns:
         """The dense columns, or some of their rows, as the compiled kernels read them."""
         matrix = self.matrix.toarray() if self.is_sparse else self.matrix
-        return Columns(matrix, [*self.vectors, *self.targets], rows)
+        return Columns(matrix, [*self.vectors, *self._target_arrays], rows)
 
     def take(self, rows: Integers) -> Block:
         is_by_rows = not self.is_sparse and self.matrix.flags.c_contiguous
@@ -91,8 +96,9 @@ class Block:
         matrix = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
         out, edge = np.empty((self.width, len(matrix))), matrix.shape[1] + 1
         out[0], out[1:edge] = 1.0, matrix.T
-        for index, vector in enumerate([*self.vectors, *self.targets], start=edge):
-            out[index] = vector[rows]
+        for array in (*self.vectors, *self._target_arrays):
+            own = np.atleast_2d(array[rows].T)
+            out[edge : edge + len(own)], edge = own, edge + len(own)
         if shift is not None:
             out[1:] -= shift[1:, None]
         return out
@@ -116,12 +122,20 @@ def block_of(design: Design, batch: Batch) -> Block:
     return Block(
         matrix,
         vectors,
-        [batch[target.field] for target in design.targets],
+        _targets(design, batch),
         [_coded_term(term, batch) for term in design.coded_terms],
         None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
         design.clusters and batch[design.clusters],
         design.folds and batch[design.folds],
     )
+
+
+def _targets(design: Design, batch: Batch) -> Any:
+    if design.whole_width and batch.matrix is not None:
+        at = batch.matrix_columns.get(design.targets[-1].field)
+        if at == len(design.targets) - 1 == batch.matrix.shape[1] - 1:
+            return batch.matrix.T
+    return [batch[target.field] for target in design.targets]
 
 
 def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -93,6 +92,17 @@ class Design:
     # What a row with a missing value gets: "drop" or "error".
     missing: str = "drop"
     habits: Habits = USUAL_HABITS
+    # For a matrix that is read whole but stands for a term a column: their names, or () for x0, …
+    deferred: tuple[str, ...] | None = None
+
+    @cached_property
+    def named(self) -> Design:
+        """As a model has it. For a small matrix, making the terms takes longer than the fit."""
+        if self.deferred is None:
+            return self
+        terms = tuple((number_factor(name),) for name in self.matrix_columns)
+        width = None if self.deferred else self.matrix_width
+        return replace(self, terms=terms, matrix_width=width, deferred=None)
 
     @property
     def target(self) -> Factor:
@@ -160,7 +170,7 @@ class Design:
     def matrix_columns(self) -> list[str]:
         """What the columns of a matrix, which has no names, are taken to be."""
         width = self.matrix_width
-        return self.predictor_names if width is None else matrix_names(width)
+        return self.predictor_names if width is None else list(self.deferred or matrix_names(width))
 
     @cached_property
     def has_column_for_each_product(self) -> bool:
@@ -184,12 +194,3 @@ class Design:
         """All that a fit reads."""
         others = filter(None, (self.weights, *self.groupings))
         return tuple(dict.fromkeys((*self.predictor_fields, *self.target_fields, *others)))
-
-
-@lru_cache(maxsize=8)
-def matrix_terms(width: int) -> tuple[Term, ...]:
-    return tuple((number_factor(name),) for name in matrix_names(width))
-
-
-# Fits of matrices come in loops, so their designs are kept with what they have worked out.
-kept_design = lru_cache(maxsize=8)(Design)

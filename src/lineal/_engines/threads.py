@@ -4,9 +4,9 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import chain, islice
@@ -28,6 +28,9 @@ class Sized(Protocol):
 
 P = TypeVar("P", bound=Sized)
 R = TypeVar("R")
+
+# BLAS uses one thread on smaller matrices by itself.
+_SERIAL_SIDE = 64
 
 
 class Engine(Protocol):
@@ -60,6 +63,9 @@ class Threads:
     def map_reduce(
         self, parts: Iterable[P], function: Callable[[P], R], combine: Callable[[R, R], R]
     ) -> R | None:
+        if isinstance(parts, list) and len(parts) == 1 and not self.progress.wanted:
+            with np.errstate(all="ignore"):
+                return function(parts[0])
         return reduce_pairwise(self.map(parts, function), combine)
 
     def _run(self, parts: Iterator[P], function: Callable[[P], R]) -> Iterator[tuple[int, R]]:
@@ -86,6 +92,15 @@ class Threads:
             # Ctrl-C is answered at once, and the parts under way end unseen.
             if not isinstance(sys.exception(), KeyboardInterrupt):
                 wait(running)
+
+
+def side_by_side(function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
+    """A thread for each item, this one among them; or in turn, if this is already a worker."""
+    if threading.current_thread().name.startswith("lineal_"):
+        return list(map(function, items))
+    pool = _pool(len(items), os.getpid()) if len(items) > 1 else None
+    others = [pool.submit(function, item) for item in items[1:] if pool]
+    return [function(items[0]), *(other.result() for other in others)]
 
 
 @lru_cache(maxsize=4)
@@ -129,9 +144,10 @@ def blas_threads(count: int) -> Iterator[None]:
     first one found.
     """
     with _limit_lock:
-        _limits.append([library.get_num_threads() for library in _blas()])
-        for library in _blas():
-            library.set_num_threads(count)
+        _limits.append(found := [library.get_num_threads() for library in _blas()])
+        for library, before in zip(_blas(), found, strict=True):
+            if before != count:
+                library.set_num_threads(count)
     try:
         yield
     finally:
@@ -142,7 +158,7 @@ def blas_threads(count: int) -> Iterator[None]:
 
 def blas_threads_for(size: int, threads: int) -> AbstractContextManager[None]:
     """For size × size matrices. BLAS threads spin after each call, which only large ones repay."""
-    return blas_threads(threads if size > 500 else 1)
+    return nullcontext() if size < _SERIAL_SIDE else blas_threads(threads if size > 500 else 1)
 
 
 def thread_count(wanted: int | None) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lineal._data.data import Data
 from lineal._data.levels import require_few_levels
-from lineal._design.choose import Chooser
+from lineal._design.coding import Coding
 from lineal._design.design import MAX_NAMED_TERMS, require_few_enough
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
@@ -15,40 +15,59 @@ from lineal._errors import InputError, TooWideError
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import shape_of
 from lineal._fit.planner import able_solvers, affordable_passes, choose, most_terms
-from lineal._fit.prepare import prepare
+from lineal._fit.prepare import Remarks, prepare
 from lineal._fitted import Fitted
 from lineal._inference.cautions import about_data
 from lineal._inference.robust import with_errors
 from lineal._machine import usable_memory
+from lineal._solvers.draft import Draft
 from lineal._solvers.solver import Shape, Solver
 
 
 def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
+    return draft_model(data, target, options).finish(0)
+
+
+def draft_model(data: Any, target: Any, options: FitOptions) -> Draft:
     return fit_prepared(*prepare(data, [target], options), options)
 
 
-def fit_prepared(data: Data, chooser: Chooser, options: FitOptions) -> Fitted:
+def fit_prepared(
+    data: Data, remarks: Remarks, options: FitOptions, objective: Objective | None = None
+) -> Draft:
+    """`objective` stands in for that of the options."""
     require_few_levels(data)
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):
-        fitted = _solve(data, options.solver, options.objective, shape_of(data, options))
+        draft = _solve(
+            data, options.solver, objective or options.objective, shape_of(data, options)
+        )
         if kind := options.robust_kind:
-            with blas_threads_for(len(fitted.estimates), data.engine.threads):
-                fitted = with_errors(fitted, kind, data)
-    if options.se == "none":
-        fitted = replace(fitted, covariance=None)
-    seen, notes = (
-        data.source.fingerprints(),
-        (*chooser.notes, *data.reading.notes, *about_data(fitted)),
-    )
-    if not (seen or notes):
+            data.name_columns()
+            with blas_threads_for(draft.estimates.shape[1], data.engine.threads):
+                draft = Draft.of([with_errors(_named(draft.finish(0)), kind, data)])
+    notes = (*remarks.notes, *data.reading.notes, *about_data(draft.coding))
+    seen, left_out, has_errors = data.source.fingerprints(), remarks.left_out, options.se != "none"
+
+    def completed(fitted: Fitted) -> Fitted:
+        return replace(
+            _named(fitted),
+            covariance=fitted.covariance if has_errors else None,
+            seen=seen,
+            left_out=tuple(left_out),
+            warnings=notes + fitted.warnings,
+        )
+
+    return draft._replace(warnings=notes + draft.warnings).then(completed)
+
+
+def _named(fitted: Fitted) -> Fitted:
+    if fitted.design.deferred is None:
         return fitted
-    return replace(
-        fitted, seen=seen, left_out=tuple(chooser.left_out), warnings=notes + fitted.warnings
-    )
+    return replace(fitted, coding=Coding(fitted.design.named, fitted.tally))
 
 
-def _solve(data: Data, asked: str | Solver, objective: Objective, shape: Shape) -> Fitted:
+def _solve(data: Data, asked: str | Solver, objective: Objective, shape: Shape) -> Draft:
     """The plan is made again if the levels outgrow it, or if a cheaper solver falls short."""
     memory, source = usable_memory(), data.source
     solver, data.most_terms = choose(asked, objective, shape, memory).solver, MAX_NAMED_TERMS
@@ -60,14 +79,16 @@ def _solve(data: Data, asked: str | Solver, objective: Objective, shape: Shape) 
         preferred = able_solvers(asked, objective, shape)[0]
         passes = solver != preferred and affordable_passes(solver, objective, shape, memory)
         if passes and (hurried := solver.within(passes)):
-            fitted = hurried.solve(data, objective)
-            wider = shape._replace(terms=len(fitted.slopes))
-            if fitted.evidence.converged or not affordable_passes(solver, objective, wider, memory):
-                return fitted
+            draft = hurried.draft(data, objective)
+            fits = list(map(draft.finish, range(len(draft.estimates))))
+            wider = shape._replace(terms=len(fits[0].slopes))
+            converged = all(fitted.evidence.converged for fitted in fits)
+            if converged or not affordable_passes(solver, objective, wider, memory):
+                return draft
             data.forget()
             return _solve(data, preferred.name, objective, wider)
     try:
-        return solver.solve(data, objective)
+        return solver.draft(data, objective)
     except TooWideError as error:
         (terms,) = error.args
     require_few_enough(terms)

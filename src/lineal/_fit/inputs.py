@@ -28,7 +28,7 @@ from lineal._sources.source import Expected, Source
 from lineal._sources.wrapped import Noted, Stacked
 from lineal._text import printable, quote
 
-_WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
+WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
 
 
 class Inputs(NamedTuple):
@@ -83,7 +83,7 @@ def open_inputs(
         return name
 
     names = [attach(target, expected.target, "target", as_vector) for target in targets]
-    weights = attach(weights, _WEIGHTS_VECTOR, "weights", as_vector)
+    weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
     groups = attach(groups, _GROUPS_VECTOR, "groups", _as_labels)
     notes += compare_labels(data, labelled)
     if source.is_distributed:

@@ -12,6 +12,7 @@ from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
 from lineal._fit.planner import able_solvers
 from lineal._solvers.registry import NAMES
+from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Shape, Solver
 from lineal._summary.stack import MAX_FOLDS
 
@@ -74,7 +75,7 @@ class FitOptions:
     @cached_property
     def objective(self) -> Objective:
         ridge, standardize = self.ridge, bool(self.standardize)
-        if isinstance(ridge, Real) and 0 <= float(ridge) < math.inf:
+        if isinstance(ridge, float | Real) and 0 <= float(ridge) < math.inf:
             return Objective(float(ridge), standardize)
         if isinstance(ridge, str) and ridge == "cv":
             return Objective(0.0, standardize, ())
@@ -98,6 +99,16 @@ class FitOptions:
             has_held_out=self.validation is not None,
             errors="wanted" if wants_errors else self.se,
         )
+
+    @property
+    def takes_all_columns(self) -> bool:
+        """Whether a matrix is fitted as it is, in this process, and may be read whole."""
+        others = self.features, self.formula, self.cluster, self.validation, self.client
+        is_plain = isinstance(self.categorical, tuple) and not self.categorical
+        is_whole = (
+            getattr(self.solver, "name", self.solver) != SGD.name and self.objective.search is None
+        )
+        return is_plain and is_whole and all(option is None for option in others)
 
     @property
     def robust_kind(self) -> str | None:

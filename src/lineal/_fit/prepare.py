@@ -1,9 +1,10 @@
 """From data and options to designed rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from numbers import Real
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from lineal._data.data import Data
 from lineal._data.folds import FOLD, Folded
 from lineal._data.passes import engine_for
 from lineal._design.choose import Chooser
-from lineal._design.design import WHOLE_MATRIX_TERM, Design, kept_design, matrix_terms
+from lineal._design.design import WHOLE_MATRIX_TERM, Design, number_factor
 from lineal._design.formula import Formula
 from lineal._errors import InputError, OptionError, pointing_to_peek
-from lineal._fit.inputs import Inputs, NewData, open_for, open_inputs
+from lineal._fit.inputs import WEIGHTS_VECTOR, Inputs, NewData, open_for, open_inputs
 from lineal._fit.options import FitOptions
 from lineal._solvers.sgd import SGD
-from lineal._sources.batch import WHOLE_MATRIX
+from lineal._sources.attached import WithTargets
+from lineal._sources.batch import WHOLE_MATRIX, Field, Numbers
+from lineal._sources.memory.arrays import Matrix, matrix_names
 from lineal._sources.names import spellings
 from lineal._sources.source import Expected, Source
 
@@ -25,8 +28,19 @@ from lineal._sources.source import Expected, Source
 _NAMED_COLUMNS = 2000
 
 
-def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Data, Chooser]:
+class Remarks(NamedTuple):
+    """What a user should know of how the columns were chosen."""
+
+    notes: Sequence[str] = ()
+    left_out: Sequence[str] = ()
+
+
+def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Data, Remarks]:
     """A target is a column's name or a vector. A lone None leaves it to a formula or to pairs."""
+    if options.takes_all_columns and _are_arrays(data, targets[0], options.weights):
+        return on_arrays(
+            Matrix(data), ("y",), targets[0][:, None], options.weights, options
+        ), Remarks()
     formula = None if options.formula is None else Formula.parse(options.formula)
     if formula and (targets[0] is not None or options.features is not None):
         raise OptionError("A formula names the target and the features, so give it alone.")
@@ -43,9 +57,56 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
         raise pointing_to_peek(error) if inputs.source.files else error from None
 
 
+def on_arrays(
+    matrix: Matrix,
+    names: tuple[str, ...],
+    targets: Numbers,
+    weights: Numbers | None,
+    options: FitOptions,
+) -> Data:
+    """What `prepare` would make of them, without a step for each column."""
+    source = WithTargets(
+        matrix, names, targets, {} if weights is None else {WEIGHTS_VECTOR: weights}
+    )
+    width = matrix.matrix_width or 0
+    own = () if matrix.names is matrix_names(width) else tuple(matrix.names)
+    is_named = bool(own) or not (matrix.is_sparse or width > _NAMED_COLUMNS)
+    design = _matrix_design(
+        names,
+        bool(options.intercept),
+        None if weights is None else Field(WEIGHTS_VECTOR, "number"),
+        options.weight_kind,
+        matrix_width=width,
+        missing=options.missing,
+        deferred=own if is_named else None,
+    )
+    return Data(source, design, engine_for(source, "Fitting", options.threads, options.progress))
+
+
+# Fits of matrices come in loops, so their designs are kept with what they have worked out.
+@lru_cache(maxsize=8)
+def _matrix_design(targets: tuple[str, ...], *roles: Any, **settings: Any) -> Design:
+    return Design(tuple(map(number_factor, targets)), (WHOLE_MATRIX_TERM,), *roles, **settings)
+
+
+def _are_arrays(data: Any, target: Any, weights: Any) -> bool:
+    """Whether they are plain arrays of numbers, with nothing to convert or refuse."""
+    if (
+        type(data) is not np.ndarray
+        or data.ndim != 2
+        or not data.size
+        or data.dtype.kind not in "fiu"
+    ):
+        return False
+    return all(
+        type(vector) is np.ndarray and vector.shape == data.shape[:1] and vector.dtype.kind in "fiu"
+        for vector in ([target] if weights is None else [target, weights])
+    )
+
+
 def _designed(
     data: Any, inputs: Inputs, formula: Formula | None, options: FitOptions
-) -> tuple[Data, Chooser]:
+) -> tuple[Data, Remarks]:
     source, has_folds = inputs.source, options.objective.search is not None
     features, categorical = _listed(options.features), _listed(options.categorical)
     if source.rows == 0:
@@ -68,7 +129,7 @@ def _designed(
     if inputs.groups is not None:
         groups = chooser.factor(inputs.groups, as_category=True).field
     roles = [column.name for column in (weights, groups) if column]
-    intercept, make = bool(options.intercept), cast("Callable[..., Design]", Design)
+    intercept = bool(options.intercept)
     if formula:
         response, terms, has_intercept = formula.bind(chooser, [*roles, *inputs.origins])
         responses, intercept = [response], intercept and has_intercept
@@ -85,7 +146,7 @@ def _designed(
         if is_matrix and _is_read_whole(source, options):
             terms = (WHOLE_MATRIX_TERM,)
         elif is_matrix and isinstance(data, np.ndarray | Source):
-            terms, make = matrix_terms(width), kept_design
+            terms = tuple((number_factor(name),) for name in source.names[:width])
         else:
             named = None if options.features is None else _names(features, source)
             terms = chooser.terms(named, [*taken, *inputs.origins])
@@ -93,7 +154,7 @@ def _designed(
         raise OptionError("The model has no features and no intercept.")
     if has_folds and not groups:
         source, groups = Folded(source, int(options.folds), int(options.seed)), FOLD
-    design = make(
+    design = Design(
         tuple(responses),
         terms,
         intercept,
@@ -110,7 +171,7 @@ def _designed(
     engine = engine_for(source, "Fitting", options.threads, options.progress)
     return Data(
         source, design, engine, held_out=_held_out(design, options), seed=int(options.seed)
-    ), chooser
+    ), Remarks(chooser.notes, chooser.left_out)
 
 
 def _held_out(design: Design, options: FitOptions) -> float | Data | None:

@@ -69,7 +69,7 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     ]
     rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
     rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
-    rows, chooser = prepare(data, [target], options)
+    rows, remarks = prepare(data, [target], options)
     if not rows.source.repeatable:
         raise InputError(f"{rows.source.name} is a pipe or an iterator; tuning reads it twice.")
     if options.validation is None:
@@ -113,7 +113,7 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
         None,
         replace(options, solver=solver, ridge=best.ridge, validation=None),
     )
-    refitted = fit_prepared(rows, chooser, options)
+    refitted = fit_prepared(rows, remarks, options).finish(0)
     return replace(refitted, trials=tuple(map(_describe, ranking)))
 
 

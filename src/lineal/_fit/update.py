@@ -105,7 +105,7 @@ def _solve(
             "classical. Fit all the rows to get them back."
         )
     covariance = fitted.covariance if any(part.covariance for part in parts) else None
-    said = (*about_data(fitted), *warnings)
+    said = (*about_data(fitted.coding), *warnings)
     return replace(
         fitted, covariance=covariance, left_out=parts[0].left_out, warnings=said
     ), warnings

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from lineal._fitted import Fitted
+from lineal._design.coding import Coding
 from lineal._sources.batch import Level, level_name
 from lineal._sources.names import loosely
 from lineal._sources.text.totals import TOTAL_LABEL
@@ -14,15 +14,15 @@ _COMPARED_LEVELS = 100_000
 _TRUTHS: dict[Level, Level] = {"true": "t", "false": "f"}
 
 
-def about_data(fitted: Fitted) -> Iterator[str]:
-    yield from fitted.tally.warnings()
-    yield from _about_levels(fitted)
+def about_data(coding: Coding) -> Iterator[str]:
+    yield from coding.tally.warnings()
+    yield from _about_levels(coding)
 
 
-def _about_levels(fitted: Fitted) -> Iterator[str]:
-    for factor, levels in fitted.levels.items():
+def _about_levels(coding: Coding) -> Iterator[str]:
+    for factor, levels in coding.levels.items():
         name = quote(factor.field.name)
-        if len(levels) == 1 and not any(factor in column.term for column in fitted.columns):
+        if len(levels) == 1 and not any(factor in column.term for column in coding.columns):
             yield (
                 f"{name} has the one level {quote(level_name(levels[0]))}, "
                 "so its effect is not estimable."

@@ -84,6 +84,16 @@ class Gaps:
         return found
 
 
+def of_matrix(matrix: Any, slopes: Floats, intercept: float) -> Floats | None:
+    """The short way for a float64 matrix of the terms. None if there is anything to report."""
+    if matrix.shape[1:] != slopes.shape or matrix.dtype != np.float64:
+        return None
+    with np.errstate(all="ignore"):
+        values: Floats = matrix @ slopes
+        values += intercept
+        return values if math.isfinite(values @ values) else None
+
+
 class Predictor:
     def __init__(self, fitted: Fitted, unseen: str) -> None:
         require_choice("unseen", unseen, ("blank", "average", "error"))
@@ -106,7 +116,7 @@ class Predictor:
                 blind = replace(fitted, estimates=blind_direction(fitted), solution=None)
             self._blind = Predictor(blind, "blank")
         is_plain = design.is_plain and not design.target.expression and not self._blind
-        self._plain_shape = self.dense_slopes.shape if is_plain else None
+        self.plain_slopes = self.dense_slopes if is_plain else None
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
         self._empty_cells = {
             term: self._empty_cell_table(number, term)
@@ -129,15 +139,6 @@ class Predictor:
 
     def is_estimable(self, batch: Batch) -> Mask:
         return ~any_of(self._inestimable(batch, self._positions(batch, Counter())), batch.rows)
-
-    def of_matrix(self, matrix: Any) -> Floats | None:
-        """The short way for a float64 matrix of the terms. None if there is anything to report."""
-        if matrix.shape[1:] != self._plain_shape or matrix.dtype != np.float64:
-            return None
-        with np.errstate(all="ignore"):
-            values: Floats = matrix @ self.dense_slopes
-            values += self._intercept
-            return values if math.isfinite(values @ values) else None
 
     def known_effects(self, term: Term) -> Floats:
         """A coded term's slopes, with an axis for each category and its levels in order."""

@@ -1,7 +1,7 @@
 """Products of dense columns, which are read where they lie, in any layout and type."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,24 @@ GRAM_ROUNDING = (_TILE_ROWS + 16 + 8) * UNIT
 
 
 class Columns:
-    """Ones, the columns of a matrix, and some vectors: all their rows, or the `chosen` ones."""
+    """Ones, the columns of a matrix, and some more: all their rows, or the `chosen` ones."""
 
     def __init__(self, matrix: Any, vectors: Sequence[Any], chosen: Integers | None = None) -> None:
-        if matrix.ndim != 2 or any(vector.shape != matrix.shape[:1] for vector in vectors):
+        if matrix.ndim != 2 or any(len(v) != len(matrix) or v.ndim > 2 for v in vectors):
             raise ValueError("A kernel needs a matrix, and vectors as long as it.")
         # These stay alive for as long as `layout` points to them.
         self._arrays = [a if is_readable(a) else a.astype(np.float64) for a in (matrix, *vectors)]
         self._chosen = None if chosen is None else row_numbers(chosen, len(matrix))
         self.rows = len(matrix if chosen is None else chosen)
-        self.width = 1 + matrix.shape[1] + len(vectors)
+        (first, *others), places = self._arrays, list[int]()
+        for array in others:
+            start, rest = address(array), (array.strides[0], KINDS[array.dtype])
+            for at in range(array.shape[1] if array.ndim == 2 else 1):
+                places += start + at * array.strides[-1], *rest
+        self.width = 1 + matrix.shape[1] + len(places) // 3
         listed = 0 if chosen is None else address(self._chosen)
-        fields = [self.rows, self.width, listed, matrix.shape[1], self._arrays[0].strides[1]]
-        for array in self._arrays:
-            fields += address(array), array.strides[0], KINDS[array.dtype]
+        fields = [self.rows, self.width, listed, matrix.shape[1], first.strides[1]]
+        fields += address(first), first.strides[0], KINDS[first.dtype], *places
         self.layout = struct.pack(f"{len(fields)}q", *fields)
 
 
@@ -50,10 +54,21 @@ def choose_scaling(
     return (shift, exponent) if is_finite else None
 
 
-def gram(columns: Columns, roots: Floats | None, shift: Floats, scale: Floats) -> DD:
-    """ZᵀZ for Z = roots · (columns − shift) · scale; all NaN if any of it is not finite."""
+def gram(
+    columns: Columns,
+    roots: Floats | None,
+    shift: Floats,
+    scale: Floats,
+    shares: int = 1,
+    mapper: Callable[..., Iterable[bool]] = map,
+) -> DD:
+    """ZᵀZ for Z = roots · (columns − shift) · scale; all NaN if any of it is not finite.
+
+    `mapper` may do the `shares` of the result at once. Their number changes no bit.
+    """
     roots = None if roots is None else plain(roots)
-    return _gram(core().gram, columns, (floats(roots, columns.rows),), shift, scale, 0.03)
+    settings = [(floats(roots, columns.rows), share, shares) for share in range(shares)]
+    return _gram(core().gram, columns, settings, shift, scale, 0.03 / shares, mapper)
 
 
 def precise_gram(
@@ -62,17 +77,27 @@ def precise_gram(
     """The same to `HIGH_ROUNDING`, with roots of unit · √weights. Scales are powers of two."""
     weights = None if weights is None else plain(weights)
     weighting = floats(weights, columns.rows), unit
-    return _gram(core().precise_gram, columns, weighting, shift, scale, 0.2)
+    return _gram(core().precise_gram, columns, [weighting], shift, scale, 0.2, map)
 
 
 def _gram(
-    kernel: Any, columns: Columns, weighting: Any, shift: Floats, scale: Floats, cost: float
+    kernel: Any,
+    columns: Columns,
+    settings: Sequence[Any],
+    shift: Floats,
+    scale: Floats,
+    cost: float,
+    mapper: Callable[..., Iterable[bool]],
 ) -> DD:
     width, shift, scale = columns.width, plain(shift), plain(scale)
-    hi, lo = np.empty((width, width)), np.empty((width, width))
-    frame = floats(shift, width), floats(scale, width)
-    arguments = columns.layout, *weighting, *frame, address(hi), address(lo)
-    if not run(kernel, arguments, columns.rows, width * (width * cost + 2), _TILE_ROWS):
+    hi, lo = np.empty((width, width)), np.zeros((width, width))
+
+    def is_finite(own: Any) -> bool:
+        frame = floats(shift, width), floats(scale, width)
+        arguments = columns.layout, *own, *frame, address(hi), address(lo)
+        return run(kernel, arguments, columns.rows, width * (width * cost + 2), _TILE_ROWS)
+
+    if not all(list(mapper(is_finite, settings))):
         hi[:] = lo[:] = np.nan
     return DD(hi, lo)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._native.library import address, core, floats, run
+from lineal._native.library import address, core, floats, plain, run
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -142,10 +142,30 @@ def eliminate(rows: DD) -> bool:
     Only the upper triangle of A is read or written.
     """
     count, width = rows.hi.shape
-    if count > width or np.may_share_memory(rows.hi, rows.lo):
-        raise ValueError("A kernel needs rows that begin with a square matrix, in two arrays.")
-    hi, lo = (floats(part, count, width, written=True) for part in (rows.hi, rows.lo))
-    return run(core().eliminate, (hi, lo, count, width), count, count * width + 1)
+    if count > width:
+        raise ValueError("A kernel needs rows that begin with a square matrix.")
+    return run(core().eliminate, (*_written(rows), count, width), count, count * width + 1)
+
+
+def add_outer(total: DD, down: DD, across: DD) -> None:
+    """total += down · acrossᵀ"""
+    rows, width = total.hi.shape
+    vectors = [np.array(part) for vector in (down, across) for part in (vector.hi, vector.lo)]
+    given = map(floats, vectors, (rows, rows, width, width))
+    run(core().add_outer_pairs, (*_written(total), width, *given), rows, width)
+
+
+def add_scaled(total: DD, more: DD, scale: Floats) -> None:
+    """total[i, j] += more[i, j] · scale[i] · scale[j], for no fewer rows than columns."""
+    (rows, width), hi, lo = total.hi.shape, plain(more.hi), plain(more.lo)
+    given = floats(hi, rows, width), floats(lo, rows, width), floats(scale, max(rows, width))
+    run(core().add_scaled_pairs, (*_written(total), width, *given), rows, width)
+
+
+def _written(matrix: DD) -> list[int]:
+    if np.may_share_memory(matrix.hi, matrix.lo):
+        raise ValueError("A kernel needs high and low parts in two arrays.")
+    return [floats(part, *matrix.hi.shape, written=True) for part in (matrix.hi, matrix.lo)]
 
 
 def rounded(values: Reals) -> Floats:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,16 @@ _SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
 _TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
 # The pointers, integers and doubles of each kernel, and its `memory, first, last`.
 _SIGNATURES = {
-    "gram": "pppppp pii",
+    "gram": "ppiipppp pii",
+    "add_outer_pairs": "ppipppp pii",
+    "add_scaled_pairs": "ppippp pii",
+    "factor": "pii pii",
+    "substitute": "pipi pii",
     "precise_gram": "ppdpppp pii",
     "precise_product": "ppp pii",
     "eliminate": "ppii pii",
     "choose_scaling": "ppipp pii",
-    "solve_quickly": "ppppip pii",
+    "solve_quickly": "pppppip pii",
     "residual_products": "ppppipdpppp pii",
     "sparse_gram": "piippppp pii",
     "add_moments": "ppipp pii",
@@ -37,6 +42,7 @@ _SIGNATURES = {
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.
 _CALL_NANOSECONDS = 3e7
+_KEPT_BYTES, _scratch = 2**22, threading.local()
 _POINTER_AT, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
 
 
@@ -80,12 +86,26 @@ def run(kernel: Any, arguments: tuple[Any, ...], items: int, cost: float, step: 
 
     The caller keeps alive the arrays behind the addresses. False if the kernel gave up.
     """
-    memory = np.zeros(kernel(*arguments, None, 0, 0), np.uint8)
+    memory = _zeros(kernel(*arguments, None, 0, 0))
     length, start = max(int(_CALL_NANOSECONDS / (cost * step)), 1) * step, address(memory)
     for first in range(0, max(items, 1), length):
         if not kernel(*arguments, start, first, min(first + length, items)):
             return False
+    if len(memory) <= 2 * _KEPT_BYTES + 1:
+        _scratch.memory = memory
     return True
+
+
+def _zeros(size: int) -> Any:
+    """Each thread keeps its scratch space: first touching a page costs more than a small kernel."""
+    if size > _KEPT_BYTES:
+        return np.zeros(size, np.uint8)
+    if len(memory := vars(_scratch).get("memory", ())) <= size:
+        return np.zeros(2 * size + 1, np.uint8)
+    # It is lent, since a signal's handler may start another fit on this thread.
+    del _scratch.memory
+    memory[:size] = 0
+    return memory
 
 
 def address(array: Any) -> int:

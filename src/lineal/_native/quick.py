@@ -1,4 +1,4 @@
-"""Least squares from small double-double sums, with the norms that bound its error."""
+"""Least squares or ridge from small double-double sums, with the norms that bound its error."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ class Quick(NamedTuple):
     estimates: Floats
     deviations: Floats
     vif: Floats
+    inverse_root: Floats
+    # With the penalty.
     residual: float
     explained: float
     # The largest slope times its column's spread, and the most that a unit of error moves one.
@@ -29,17 +31,22 @@ class Quick(NamedTuple):
     stored_share: float
 
 
-def quick_solution(sums: DD, error: Floats, offset: Floats) -> Quick | None:
+def quick_solution(sums: DD, error: Floats, offset: Floats, penalty: Floats) -> Quick | None:
     """For the ones, the terms and a target. None unless the sums are positive definite."""
     size, hi, lo, error = len(offset), plain(sums.hi), plain(sums.lo), plain(error)
-    out = np.zeros(3 * size + 9)
+    out = np.zeros(size * (size + 3) + 9)
     given = (
         floats(hi, size, size),
         floats(lo, size, size),
         floats(error, size),
         floats(offset, size),
+        floats(penalty, size),
     )
     if size < 2 or not run(core().solve_quickly, (*given, size, address(out)), 1, 1):
         return None
     vectors = out[: size - 1], out[size : 2 * size - 1], out[2 * size : 3 * size - 1]
-    return Quick(*vectors, *out[3 * size :].tolist())
+    return Quick(
+        *vectors,
+        out[-size * size :].reshape(size, size)[:-1, :-1],
+        *out[3 * size : 3 * size + 9].tolist(),
+    )

@@ -1,6 +1,7 @@
 """What a user should be told about a solution of the normal equations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -14,6 +15,7 @@ from lineal._summary.cholesky import Cholesky
 from lineal._summary.solution import Solution
 from lineal._text import counted, listing, quote, quoted_listing
 
+PERFECT_FIT = "The fit is perfect to rounding, so its standard errors and tests mean nothing."
 _FLOAT32_ROUNDING = 2.0**-23
 
 
@@ -21,29 +23,22 @@ def about_solution(fitted: Fitted, attempt: Attempt, data: Data) -> Iterator[str
     solution, accuracy = fitted.require_solution("warnings"), attempt.accuracy
     df_resid = solution.df_resid(fitted.n)
     if not df_resid and fitted.objective.is_least_squares:
-        yield (
-            f"With {counted(fitted.n, 'row')} for {counted(len(fitted.estimates), 'term')}, "
-            "no degrees of freedom are left: standard errors and tests are not estimable."
-        )
+        yield about_saturation(fitted.n, len(fitted.estimates))
     if solution.aliased.any():
-        aliased = list(compress(fitted.coefficient_names, solution.aliased))
-        yield (
-            f"Aliased, so not estimable and given no slope: {quoted_listing(aliased)}. "
-            f"{'It is' if len(aliased) == 1 else 'Each is'} constant, "
-            "or a combination of earlier terms."
+        yield about_aliased(tuple(compress(fitted.coefficient_names, solution.aliased)))
+    if fitted.objective.is_least_squares and df_resid:
+        first, present = int(fitted.design.intercept), attempt.cholesky.system.present
+        columns, vif = (
+            list(compress(fitted.columns, present[first:])),
+            solution.vif[present][first:],
         )
-    if fitted.objective.is_least_squares:
-        if collinear := collinear_terms(fitted, solution, attempt.cholesky):
-            shown = listing(f"{quote(name)} {vif:.3g}" for name, vif in collinear.items())
-            yield (
-                "Nearly collinear, so their separate slopes are uncertain "
-                f"(variance inflation: {shown})."
-            )
+        root = rounded(attempt.cholesky.inverse_root)[:, first:]
+        yield from about_inflation(collinear_terms(columns, vif, root))
         yield from _about_float32(fitted, attempt.cholesky, data)
     if not solution.residual_norm and not solution.explained_norm:
         yield f"{quote(fitted.design.target.name)} is constant: R² and tests are not estimable."
     elif accuracy.is_perfect_fit and df_resid:
-        yield "The fit is perfect to rounding, so its standard errors and tests mean nothing."
+        yield PERFECT_FIT
     if solution.digits < WANTED_SUMMARY_DIGITS and not accuracy.is_flat:
         yield (
             f"The terms are so nearly dependent that the slopes are only known to "
@@ -51,6 +46,30 @@ def about_solution(fitted: Fitted, attempt: Attempt, data: Data) -> Iterator[str
         )
     if data.earlier:
         yield from _about_stored_sums(fitted, solution, attempt)
+
+
+def about_saturation(rows: float, terms: int) -> str:
+    return (
+        f"With {counted(rows, 'row')} for {counted(terms, 'term')}, "
+        "no degrees of freedom are left: standard errors and tests are not estimable."
+    )
+
+
+@lru_cache(maxsize=4)
+def about_aliased(names: tuple[str, ...]) -> str:
+    return (
+        f"Aliased, so not estimable and given no slope: {quoted_listing(names)}. "
+        f"{'It is' if len(names) == 1 else 'Each is'} constant, or a combination of earlier terms."
+    )
+
+
+def about_inflation(collinear: Mapping[str, float]) -> Iterator[str]:
+    if collinear:
+        shown = listing(f"{quote(name)} {vif:.3g}" for name, vif in collinear.items())
+        yield (
+            "Nearly collinear, so their separate slopes are uncertain "
+            f"(variance inflation: {shown})."
+        )
 
 
 def _about_float32(fitted: Fitted, cholesky: Cholesky, data: Data) -> Iterator[str]:

@@ -77,11 +77,16 @@ class CG(Solver):
 
     def solve(self, data: Data, objective: Objective) -> Fitted:
         objective, curve, warnings = validate(self, data, objective)
+        fitted = self._from(data, objective, None)
+        return replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
+
+    def _from(self, data: Data, objective: Objective, dual: Floats | None) -> Fitted:
+        """From zero, or from the solution of the dual system."""
         rows = data.resident()
         with reporting(data.engine.progress, self.step) as report:
-            end = self._descend(rows, objective, None, report)
+            end = self._descend(rows, objective, dual, report, dual is not None)
         fitted = self.model_of(data.coding(data.reading.tally), objective, end)
-        return replace(fitted, curve=curve, warnings=(*self._about(fitted, end), *warnings))
+        return replace(fitted, warnings=tuple(self._about(fitted, end)))
 
     def model_of(self, coding: Coding, objective: Objective, end: Conjugate) -> Fitted:
         iterations = len(end.history)

@@ -1,31 +1,27 @@
 """The terms behind large variance inflation factors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lineal._design.coding import Column
 from lineal._design.design import WHOLE_MATRIX_TERM
-from lineal._fitted import Fitted
-from lineal._native.doubledouble import rounded
-from lineal._summary.cholesky import Cholesky
-from lineal._summary.solution import Solution
+from lineal._native.doubledouble import Floats
 
 # At this factor, the other terms explain 99% of a term's variance.
 WARNING_VIF = 100
 
 
-def collinear_terms(fitted: Fitted, solution: Solution, cholesky: Cholesky) -> dict[str, float]:
+def collinear_terms(columns: Sequence[Column], vif: Floats, root: Floats) -> dict[str, float]:
     """The inflated terms with their factors, and for each the term that it depends on most.
 
     A column and its own powers, interactions or other levels are collinear by construction, so
     they count only where the closest term comes from other columns.
+    `root` has their columns of R⁻ᵀ.
     """
-    first, present = int(fitted.design.intercept), cholesky.system.present
-    columns = [c for c, there in zip(fitted.columns, present[first:], strict=True) if there]
-    vif = solution.vif[present][first:]
     inflated = np.flatnonzero(vif >= WARNING_VIF)
     if not len(inflated):
         return {}
-    root = rounded(cholesky.inverse_root)[:, first:]
     norms = np.linalg.norm(root, axis=0)
     # Up to a factor for each row, these are the partial correlations.
     closeness = np.abs(root[:, inflated].T @ root) / np.where(norms > 0, norms, 1)

@@ -1,33 +1,26 @@
-"""Ridge with more terms than rows, through the n × n system.
+"""The exact solver for a ridge on very many terms and fewer rows."""
 
-With Z = √w·(X − mean)/√penalty, the scaled slopes are Zᵀ(ZZᵀ + W·I)⁻¹·√w·(y − mean).
-"""
-
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lineal._data.resident import Resident
-from lineal._data.rows import Rows
+from lineal._data.data import Data
+from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads
-from lineal._fitted import Epoch, Fitted
-from lineal._native.doubledouble import Floats
+from lineal._fitted import Fitted
 from lineal._solvers.cg import CG
-from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.state import Conjugate
+from lineal._solvers.draft import ALLOWED_ERROR, Draft
+from lineal._solvers.kernel import Kernel
 from lineal._solvers.solver import EXACT_TERMS, Cost, Shape
 from lineal._solvers.work import Work
-
-_TILE_VALUES = 2**22
-_MOST_STEPS, _SETTLED = 6, 1e-9
 
 
 @dataclass(frozen=True)
 class Dual(CG):
-    """Conjugate gradients check its answer, and take over where it has none."""
+    """Conjugate gradients check an answer that is in doubt, and take over where it has none."""
 
     name = "exact"
     title = "the dual system"
@@ -51,17 +44,41 @@ class Dual(CG):
         operations = n**2 * shape.dense + 2 * pairs + n**3 / 3
         return Cost("O(n²m + n³)", operations, memory + conjugate.memory, work + conjugate.once)
 
-    def _descend(
-        self,
-        rows: Resident,
-        objective: Objective,
-        start: Floats | None,
-        report: Callable[[Epoch], None],
-        is_dual: bool = False,
-    ) -> Conjugate:
-        with blas_threads(rows.engine.threads):
-            start = _solve_dual(rows, objective)
-        return super()._descend(rows, objective, start, report, start is not None)
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        return self.draft(data, objective).finish(0)
+
+    def draft(self, data: Data, objective: Objective) -> Draft:
+        with blas_threads(data.engine.threads):
+            kernel = Kernel.of(data, objective.standardize)
+            solved = kernel.solve(objective.ridge)
+        coding = data.coding(data.reading.tally)
+        if not solved or solved.error > ALLOWED_ERROR or not kernel.is_dense:
+            starts = [None] * len(data.design.targets) if not solved else list(solved.parameters)
+            pairs = zip(data.by_target(), starts, strict=True)
+            return Draft.of([self._from(one, objective, start) for one, start in pairs])
+        weight, first = kernel.weight, int(not coding.design.intercept)
+        penalty = np.append(0.0, objective.ridge * kernel.penalty)
+        spread, totals = (
+            np.sqrt(np.append(0.0, kernel.variance)),
+            (kernel.targets**2).sum(axis=0) / weight,
+        )
+        variances = totals - first * (kernel.roots[:, 0] @ kernel.targets / weight) ** 2
+
+        def finish(at: int) -> Fitted:
+            beta, error = solved.parameters[at], float(solved.squares[at] / weight)
+            loss, spreads = (
+                float(error + penalty @ beta**2) / 2,
+                np.append(spread, variances[at].clip(0) ** 0.5),
+            )
+            end = Conjugate(
+                beta, spreads, (), True, self.tol, loss, error, float(totals[at]), (), True
+            )
+            design = replace(coding.design, targets=(coding.design.targets[at],))
+            return self.model_of(Coding(design, coding.tally), objective, end)
+
+        if not coding.design.whole_width:
+            return Draft.of(list(map(finish, range(len(totals)))))
+        return Draft(coding, solved.parameters[:, first:], (), None, finish)
 
     def _about(self, fitted: Fitted, end: Conjugate) -> Iterator[str]:
         if not end.is_dual:
@@ -70,98 +87,3 @@ class Dual(CG):
                 "For an exact fit, use --precision high."
             )
         yield from super()._about(fitted, end)
-
-
-def _solve_dual(problem: Resident, objective: Objective) -> Floats | None:
-    """The parameters; None if the columns' scales differ too much for float64 to hold ZZᵀ."""
-    from scipy.linalg import cho_factor, cho_solve
-
-    moments, has_intercept = problem.moments, problem.roles.is_free[0]
-    strength = Coordinates.raw(moments, problem.roles, objective).penalty
-    scale = np.divide(1.0, np.sqrt(strength), np.zeros(len(strength)), where=strength > 0)
-    mean = moments.mean * has_intercept
-    scaled = Scaled(list(problem.windows()), mean[1:-1], scale[1:])
-    kernel = scaled.kernel()
-    if has_intercept:
-        # Centring makes √w a null vector, which a weak ridge would not lift above rounding. The
-        # target has no part along it, so lifting it changes no answer.
-        lift = scaled.roots * np.sqrt(kernel.diagonal().mean() / moments.weight)
-        for row, multiple in zip(kernel, lift, strict=True):
-            row += multiple * lift
-    kernel[np.diag_indices(len(kernel))] += moments.weight
-    try:
-        factor = cho_factor(kernel.T, overwrite_a=True)
-    except (np.linalg.LinAlgError, ValueError):
-        return None
-    target = scaled.roots * (scaled.target - mean[-1])
-    dual, theta = np.zeros(len(target)), np.zeros(len(scale) - 1)
-    residual = target
-    for _ in range(_MOST_STEPS):
-        step = cho_solve(factor, residual, check_finite=False)
-        change = scaled.transposed_times(step)
-        dual, theta = dual + step, theta + change
-        if np.linalg.norm(change) <= _SETTLED * np.linalg.norm(theta):
-            slopes = theta * scale[1:]
-            return np.concatenate([[mean[-1] - mean[1:-1] @ slopes], slopes])
-        residual = target - moments.weight * dual - scaled.times(theta)
-    return None
-
-
-class Scaled:
-    """Z, whose dense columns are centred a tile at a time, and its sparse ones implicitly."""
-
-    def __init__(self, windows: list[Rows], mean: Floats, scale: Floats) -> None:
-        from scipy.sparse import vstack
-
-        self._windows, self._dense = windows, windows[0].dense.shape[1]
-        self._mean, self._scale = mean, scale
-        self.target = np.concatenate([rows.target[rows.used] for rows in windows])
-        weights = [r.weights[r.used] if len(r.weights) else np.ones(r.size) for r in windows]
-        self.roots = np.sqrt(np.concatenate(weights))
-        self._sparse: Any = vstack([r.sparse(len(mean) - self._dense) for r in windows], "csr")
-        self._sparse.data *= scale[self._dense :][self._sparse.indices]
-        self._offset = (mean * scale)[self._dense :]
-
-    def kernel(self) -> Floats:
-        count = len(self.roots)
-        kernel = np.zeros((count, count))
-        for _, tile in self._tiles():
-            kernel += tile @ tile.T
-        if self._sparse.nnz:
-            transposed, step = self._sparse.T.tocsr(), max(_TILE_VALUES // count, 1)
-            for start in range(0, count, step):
-                rows = slice(start, start + step)
-                kernel[rows] += (self._sparse[rows] @ transposed).toarray()
-            along = self._sparse @ self._offset - self._offset @ self._offset / 2
-            kernel -= along
-            kernel -= along[:, None]
-        kernel *= self.roots
-        kernel *= self.roots[:, None]
-        return kernel
-
-    def times(self, theta: Floats) -> Floats:
-        rest = theta[self._dense :]
-        total = self._sparse @ rest - self._offset @ rest
-        for columns, tile in self._tiles():
-            total += tile @ theta[columns]
-        return np.asarray(total * self.roots)
-
-    def transposed_times(self, vector: Floats) -> Floats:
-        vector = vector * self.roots
-        rest = vector @ self._sparse - vector.sum() * self._offset
-        return np.concatenate([*(vector @ tile for _, tile in self._tiles()), rest])
-
-    def _tiles(self) -> Iterator[tuple[slice, Floats]]:
-        step = max(_TILE_VALUES // len(self.roots), 1024)
-        buffer = np.empty((len(self.roots), min(step, self._dense)))
-        for start in range(0, self._dense, step):
-            columns = slice(start, min(start + step, self._dense))
-            tile, at = buffer[:, : columns.stop - start], 0
-            for rows in self._windows:
-                used = slice(None) if rows.size == len(rows.target) else rows.used
-                np.subtract(
-                    rows.dense[used, columns], self._mean[columns], tile[at : at + rows.size]
-                )
-                at += rows.size
-            tile *= self._scale[columns]
-            yield columns, tile

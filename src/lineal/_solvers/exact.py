@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from typing import Literal
 
 import numpy as np
@@ -15,9 +16,12 @@ from lineal._errors import InputError, require_choice
 from lineal._fitted import Evidence, Fitted
 from lineal._native.doubledouble import Floats
 from lineal._solvers.cautions import about_solution
+from lineal._solvers.draft import Draft, Estimated, with_estimates
+from lineal._solvers.from_rows import estimate_from_rows
 from lineal._solvers.ladder import climb
 from lineal._solvers.products import Products
 from lineal._solvers.quick import solve_quickly
+from lineal._solvers.sketch import estimate
 from lineal._solvers.solver import Cost, Shape, Solver
 from lineal._solvers.validation import validate
 from lineal._solvers.work import Work
@@ -69,32 +73,74 @@ class Exact(Solver):
         return Cost("O(nm² + m³)", n * dense**2 + 2 * pairs + m**3 / 3, memory, work)
 
     def solve(self, data: Data, objective: Objective) -> Fitted:
-        suits_float64 = data.suits_float64 and self.precision == "auto"
-        fitted = self._solve(data, objective, precise=False) if suits_float64 else None
-        fitted = fitted or self._solve(data, objective, precise=True)
-        assert fitted is not None
-        return fitted
+        return self.draft(data, objective).finish(0)
 
-    def _solve(self, data: Data, objective: Objective, precise: bool) -> Fitted | None:
+    def draft(self, data: Data, objective: Objective) -> Draft:
+        if self.precision == "high" or data.earlier:
+            return self._climbed(data, objective, is_hurried=False)
+        if found := estimate_from_rows(data, objective):
+            return self._deferred(data.kept_rows(), objective, found)
+        return self._climbed(data, objective, is_hurried=True)
+
+    def _climbed(self, data: Data, objective: Objective, is_hurried: bool) -> Draft:
+        suits_float64 = data.suits_float64 and self.precision == "auto"
+        draft = self._from_sums(data, objective, False, is_hurried) if suits_float64 else None
+        draft = draft or self._from_sums(data, objective, True, is_hurried)
+        assert draft is not None
+        return draft
+
+    def _from_sums(
+        self, data: Data, objective: Objective, precise: bool, is_hurried: bool
+    ) -> Draft | None:
         """From sums in double-double; or from sums in float64, and then None if they fall short."""
-        is_high, (summary, coding) = self.precision == "high", data.summary(precise)
-        if not is_high and (solution := solve_quickly(summary, coding, objective)):
-            return self.model_of(coding, objective, summary, solution)
+        summary, coding = data.summary(precise)
+        found = (
+            solve_quickly(data, summary, coding, objective) if self.precision == "auto" else None
+        )
+        if isinstance(found, Solution):
+            return Draft.of([self.model_of(coding, objective, summary, found)])
         with blas_threads_for(summary.size, data.engine.threads):
-            settled, curve, warnings = validate(self, data, objective)
-        system = system_of(summary, Selection.of(summary, coding), settled)
+            objective, curve, warnings = validate(self, data, objective)
+            found = (found or estimate(data, summary, coding, objective)) if is_hurried else None
+        if found:
+            draft = self._deferred(data.kept_sums(found.probes), objective, found)
+        else:
+            data.name_columns()
+            fits = (self._climb(one, objective, precise) for one in data.by_target())
+            if len(good := list(takewhile(bool, fits))) < len(coding.design.targets):
+                return None
+            draft = Draft.of(list(filter(None, good)))
+        return draft.validated(curve, warnings)
+
+    def _deferred(self, kept: Data, objective: Objective, found: Estimated) -> Draft:
+        """The ladder will finish each target, from the data that was `kept` for it."""
+        estimates, warnings = found.estimates, found.warnings
+
+        def finish(at: int) -> Fitted:
+            with np.errstate(all="ignore"):
+                fitted = self._climbed(kept.of_target(at), objective, is_hurried=False).finish(0)
+                return replace(
+                    with_estimates(fitted, estimates[at], found.digits), warnings=warnings[at]
+                )
+
+        said, rank = tuple(dict.fromkeys(chain(*warnings))), found.rank or estimates.shape[1]
+        return Draft(kept.coding(kept.reading.tally), estimates, said, rank, finish)
+
+    def _climb(self, data: Data, objective: Objective, precise: bool) -> Fitted | None:
+        is_high, (summary, coding) = self.precision == "high", data.summary(precise)
+        system = system_of(summary, Selection.of(summary, coding), objective)
         attempt = climb(data, system, precise, is_high)
         if not (attempt.is_good or precise):
             return None
         summary = replace(summary, probes=attempt.cholesky.system.summary.probes)
         solution = solution_of(attempt.cholesky, attempt.accuracy)
-        fitted = self.model_of(coding, settled, summary, solution)
+        fitted = self.model_of(coding, objective, summary, solution)
         _require_representable(fitted, solution)
-        warnings = [*about_solution(fitted, attempt, data), *warnings]
+        warnings = tuple(about_solution(fitted, attempt, data))
         if data.earlier and attempt.cholesky.doubtful:
             unsure = replace(solution, digits=0.0, summary_digits=0.0)
-            fitted = self.model_of(coding, settled, summary, unsure)
-        return replace(fitted, curve=curve, warnings=tuple(warnings))
+            fitted = self.model_of(coding, objective, summary, unsure)
+        return replace(fitted, warnings=warnings)
 
     def model_of(
         self, coding: Coding, objective: Objective, summary: Summary, solution: Solution

@@ -20,7 +20,7 @@ WANTED_SUMMARY_DIGITS = 8
 # Up to this many columns, a precise summary is factored in double-double without a first try.
 _CHEAP_FACTORISATION = 600
 # More probes than this cost as much as summing all the rows precisely.
-_MAX_PROBES = 8
+MAX_PROBES = 8
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def climb(data: Data, system: System, is_last: bool, is_high: bool) -> Attempt:
         return attempt
     # Iterative refinement: one O(nm) pass settles the slopes and any doubtful column.
     wanted = attempt.wanted_probes()
-    if not wanted or (len(wanted) > _MAX_PROBES and not data.earlier):
+    if not wanted or (len(wanted) > MAX_PROBES and not data.earlier):
         return attempt
     if not (probes := data.probe(summary, wanted)):
         return attempt

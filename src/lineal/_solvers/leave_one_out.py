@@ -1,77 +1,105 @@
 """Each row's error under the ridge fit of all the other rows, without refitting."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from lineal._data.data import Data
 from lineal._design.block import Block
-from lineal._engines.threads import blas_threads
+from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError
 from lineal._machine import usable_memory
 from lineal._native.doubledouble import Floats
-from lineal._solvers.dual import Scaled
-from lineal._solvers.exact import Exact
+from lineal._solvers.kernel import Kernel
 from lineal._solvers.products import ridge_inverses
 
-_TILE_VALUES = 2**21
+_TILE_VALUES, _FEW_TERMS = 2**16, 50
+# An eigendecomposition takes as long as this many factorisations with their inverses.
+_FACTORISATIONS = 12
 
 
 def left_out_errors(data: Data, alphas: Floats) -> Iterator[Floats]:
-    """y − ŷ for successive rows, by target and by alpha, which is the ridge times the weight.
+    """y − ŷ by alpha, which is the ridge times the weight, by target and by row, for some rows.
 
-    The design has no categories, and every row is usable.
+    The design is one matrix, and every row is usable.
     """
     rows, design = data.source.rows or 0, data.design
     if 64 * min(rows, design.width) ** 2 > usable_memory():
         raise InputError("X is too large for leave-one-out in this memory. Give cv=5.")
     if rows < 2:
         raise InputError("Leave-one-out needs two rows, and n_samples=1.")
-    return (_by_rows if rows <= design.width + design.intercept else _by_columns)(data, alphas)
+    is_wide, side = rows <= design.width + design.intercept, (rows * design.width**2) ** (1 / 3)
+    with blas_threads_for(int(2 * side), data.engine.threads):
+        yield from _by_rows(data, alphas) if is_wide else _by_columns(data, alphas)
 
 
 def _by_columns(data: Data, alphas: Floats) -> Iterator[Floats]:
     """The error is the residual over 1 − leverage."""
-    sums, count = Exact().sample(data), len(data.design.targets)
-    products, units, shift = sums.about_intercept()[1], sums.units, sums.whole.shift
-    weight, intercept = data.reading.tally.weight, data.design.intercept
-    roots = np.sqrt(sums.weight / weight) * units[:-count]
-    inverses = list(ridge_inverses(products[:-count, :-count], roots, alphas))
+    design, whole = data.design, data.whole()
+    summary, count = data.summary(precise=not data.suits_float64)[0], len(design.targets)
+    summary = summary if design.intercept else summary.uncentred()
+    sums, own = summary.panel.hi, slice(not design.intercept, -count)
+    # A column here is the data's times its unit. A constant one has no scale.
+    units = np.ldexp(1.0, np.where(summary.diagonal > 0, summary.exponent[0] - summary.exponent, 0))
+    share = sums[0, 0] / data.reading.tally.weight
+    roots = math.sqrt(share) * units
+    roots[0], size = 0.0, len(units[own])
+    # Each basis multiplies all the rows, which costs more than finding it unless they are few.
+    rows_cost = (len(alphas) - 1) * data.reading.tally.rows / size
+    is_each = size > _FEW_TERMS and len(alphas) + rows_cost < _FACTORISATIONS
+    inverses = []
+    for served, basis, divisors in ridge_inverses(sums[own, own], roots[own], alphas, is_each):
+        slopes = (sums[-count:, own] / units[-count:, None]) @ basis / divisors.T[:, None]
+        # The units go into the small matrices, so that the rows need only be shifted.
+        inverses.append(
+            (served, basis.T * units[own], share / divisors.T, slopes.reshape(-1, size))
+        )
 
     def errors_of(block: Block, rows: slice) -> Floats:
-        values = block.dense(rows, shift)[sums.columns[1:]].T * units - sums.means
-        shares = np.full(len(values), 1.0) if block.weights is None else block.weights[rows]
-        errors, shares = np.empty((len(values), count, len(alphas))), shares[:, None] / weight
-        # This stands if no feature varies.
-        errors[:] = values[:, -count:, None] / (1 - intercept * shares[:, None])
-        for served, basis, divisors in inverses:
-            positions = values[:, :-count] @ basis
-            leverage = shares * (sums.weight * positions**2 @ (1 / divisors) + intercept)
-            slopes = (basis.T @ products[:-count, -count:])[:, :, None] / divisors[:, None]
-            residuals = values[:, -count:, None] - np.tensordot(positions, slopes, 1)
-            errors[:, :, served] = residuals / (1 - leverage[:, None])
-        return errors / units[-count:, None]
+        values, found = block.dense(rows, summary.shift), []
+        for _, basis, weighing, slopes in inverses:
+            positions = basis @ values[own]
+            errors = (slopes @ positions).reshape(len(weighing), count, -1)
+            np.subtract(values[-count:], errors, out=errors)
+            leverage = weighing @ np.square(positions, out=positions)
+            errors *= (
+                1 / (1 - leverage * (1 if block.weights is None else block.weights[rows]))[:, None]
+            )
+            found.append(errors)
+        if len(found) == 1:
+            return found[0]
+        order = np.concatenate([np.flatnonzero(served) for served, *_ in inverses])
+        return np.concatenate(found)[np.argsort(order)]
 
-    step = max(_TILE_VALUES // max(len(units), count * len(alphas)), 64)
-    for block in data.mapped(lambda piece: piece.block, shares=1):
-        with blas_threads(data.engine.threads):
-            yield from (errors_of(block, slice(at, at + step)) for at in range(0, block.rows, step))
+    assert whole is not None
+    block = whole.block
+    step = max(_TILE_VALUES // max(len(units), count * len(alphas)), min(2 * size, 1024), 16)
+    return (errors_of(block, slice(at, at + step)) for at in range(0, block.rows, step))
 
 
 def _by_rows(data: Data, alphas: Floats) -> Iterator[Floats]:
     """With G = (ZZᵀ + alpha)⁻¹, the error is Gy over diag G. Here 1 − leverage would cancel."""
-    rows, intercept = data.by_target()[0].resident(), data.design.intercept
-    mean = rows.moments.mean[1:-1] * intercept
-    scaled = Scaled(list(rows.windows()), mean, np.ones(len(mean)))
-    kernel, roots = scaled.kernel(), scaled.roots[:, None]
-    targets = np.vstack(list(data.mapped(lambda piece: np.transpose(piece.block.targets))))
-    unit = roots / np.linalg.norm(roots)
-    targets = roots * (targets - intercept * unit.T**2 @ targets)
-    # Centring makes √w a null vector, which the intercept fits with no penalty. Lifting it above
-    # all the other eigenvalues sets it apart, to be dropped.
-    lift = 2 * np.trace(kernel) or 1.0
-    values, vectors = np.linalg.eigh(kernel + intercept * lift * unit * unit.T)
-    kept = slice(len(values) - intercept)
-    vectors, inverses = vectors[:, kept], 1 / (values[kept, None].clip(0) + alphas)
-    duals = np.tensordot(vectors, (vectors.T @ targets)[:, :, None] * inverses[:, None], 1)
-    yield duals / (vectors**2 @ inverses)[:, None] / roots[:, None]
+    kernel, intercept = Kernel.of(data), data.design.intercept
+    unit, targets = kernel.roots / np.linalg.norm(kernel.roots) * intercept, kernel.targets
+    # Centring makes √w a null vector, which the intercept fits with no penalty. G leaves it out.
+    is_each = len(alphas) < _FACTORISATIONS and alphas.min() > 1e-10 * kernel.matrix.trace()
+    errors = np.empty((len(alphas), *targets.T.shape))
+    if is_each:
+        for own, alpha in zip(errors, alphas.tolist(), strict=True):
+            root = kernel.root(alpha)
+            assert root is not None
+            inverse = root.inverse()
+            diagonal = np.einsum("ij,ij->j", inverse, inverse) - unit[:, 0] ** 2 / (
+                kernel.lift + alpha
+            )
+            own[:] = (inverse @ targets).T @ inverse / diagonal
+    else:
+        # Lifting it above all the other eigenvalues sets it apart.
+        lift = 2 * kernel.matrix.trace() or 1.0
+        values, vectors = np.linalg.eigh(kernel.matrix + lift * unit * unit.T)
+        kept = slice(len(values) - intercept)
+        vectors, inverses = vectors[:, kept], 1 / (values[kept].clip(0) + alphas[:, None])
+        errors[:] = (targets.T @ vectors * inverses[:, None]) @ vectors.T
+        errors /= (inverses @ vectors.T**2)[:, None]
+    yield errors / kernel.roots[:, 0]

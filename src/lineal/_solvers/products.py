@@ -18,9 +18,11 @@ from lineal._native.doubledouble import (
     Integers,
     Mask,
     Reals,
+    add_outer,
     exponent_of,
     rounded,
 )
+from lineal._native.triangles import Root
 from lineal._summary.stack import sums_of_others
 from lineal._summary.summary import Summary
 from lineal._summary.system import Selection
@@ -116,47 +118,50 @@ class Products:
 
 def _centred(matrix: Reals) -> Floats:
     """The cross-products about the means, without the column of ones."""
-    means = matrix[:1, 1:] / matrix[:1, :1]
-    centred = rounded(matrix[1:, 1:] - matrix[1:, :1] * means)
+    means = matrix[0, 1:] / matrix[0, :1]
+    if isinstance(matrix, DD):
+        add_outer(exact := matrix[1:, 1:].copy(), matrix[1:, 0], -means)
+        centred = exact.hi
+    else:
+        centred = matrix[1:, 1:] - matrix[1:, :1] * means
     # A column that is constant on these rows leaves only rounding.
     noise = 1e-28 if isinstance(matrix, DD) else 1e-14
     varies = centred.diagonal() > noise * rounded(matrix).diagonal()[1:]
-    return np.asarray(centred * varies * varies[:, None])
+    return np.asarray(centred if varies.all() else centred * varies * varies[:, None])
 
 
 def ridge_inverses(
-    products: Floats, roots: Floats, path: Floats
+    products: Floats, roots: Floats, path: Floats, is_each: bool = False
 ) -> Iterator[tuple[Mask, Floats, Floats]]:
     """(A + λP)⁻¹ = B·D⁻¹·Bᵀ: some of the strengths λ, their B, and a column of D for each.
 
     `roots` are those of the diagonal P, which itself may overflow.
     With A + λ₀P = LLᵀ and L⁻¹λ₀P·L⁻ᵀ = QΜQᵀ, B is L⁻ᵀQ and D is I + (λ/λ₀ − 1)·Μ. The
-    eigenvalues of A itself would lose the small columns beside the large ones.
+    eigenvalues of A itself would lose the small columns beside the large ones. With `is_each`,
+    every strength is its own λ₀, and needs no Q.
     """
-    groups = np.floor((np.log(path) - np.log(path.min())) / math.log(_SPAN))
-    for group in np.unique(groups) if len(roots) else ():
+    groups = path if is_each else np.floor((np.log(path) - np.log(path.min())) / math.log(_SPAN))
+    for group in sorted(set(groups.tolist())) if len(roots) else ():
         strengths = path[groups == group]
         middle = math.sqrt(strengths.min()) * math.sqrt(strengths.max())
         # Beyond this, a penalty has long flattened its column.
         amounts = np.minimum(math.sqrt(middle) * roots, 1e100) ** 2
         scale = np.ldexp(1.0, -exponent_of(products.diagonal() + amounts) // 2)
         penalty = amounts * scale**2
-        inverse = np.linalg.inv(_cholesky(products * scale * scale[:, None] + np.diag(penalty)))
+        inverse = _root(products * scale * scale[:, None], penalty).inverse()
+        if is_each:
+            yield groups == group, (inverse * scale).T, np.ones((len(roots), len(strengths)))
+            continue
         root = inverse * np.sqrt(penalty)
         shares, vectors = np.linalg.eigh(root @ root.T)
         divisors = 1 + shares.clip(0, 1)[:, None] * (strengths / middle - 1)
         yield groups == group, inverse.T @ vectors * scale[:, None], divisors
 
 
-def _cholesky(matrix: Floats) -> Floats:
+def _root(matrix: Floats, penalty: Floats) -> Root:
     """Dependent columns under a weak penalty get the least more of it that rounding needs."""
     jitter = 8 * UNIT
-    while True:
-        try:
-            return np.asarray(np.linalg.cholesky(matrix + jitter * np.eye(len(matrix))), float)
-        except np.linalg.LinAlgError:
-            if jitter > 1:
-                raise InputError(
-                    "The squares of the data lie beyond float64. Rescale it."
-                ) from None
-            jitter *= 16
+    while not (root := Root.of(matrix, penalty + jitter)):
+        if (jitter := 16 * jitter) > 16:
+            raise InputError("The squares of the data lie beyond float64. Rescale it.")
+    return root

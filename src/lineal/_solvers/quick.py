@@ -5,48 +5,72 @@ For small fits the general rungs are all overhead. This gives their digits, or e
 
 import numpy as np
 
+from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import UNIT
 from lineal._native.quick import quick_solution
+from lineal._solvers.cautions import about_inflation
+from lineal._solvers.collinearity import collinear_terms
+from lineal._solvers.draft import Estimated
 from lineal._summary.solution import Solution, digits_of
 from lineal._summary.summary import Summary
 
-# No variance inflation beyond this, so that float64 factors well and no term draws a warning.
-_MOST_INFLATION = 30
-_MOST_COLUMNS, _LARGEST_EXPONENT = 512, 300
+# Up to this variance inflation float64 gives the standard errors too; up to that, the estimates.
+_MILD_INFLATION, _MOST_INFLATION = 30, 1e8
+_MOST_COLUMNS, _LARGEST_EXPONENT = 128, 300
 # A mean further from zero than this many spreads brings the rank rule into play.
 _FARTHEST = 2**12
 _LEAST_DIGITS, _LEAST_SUMMARY_DIGITS = 15, 13
 
 
-def solve_quickly(summary: Summary, coding: Coding, objective: Objective) -> Solution | None:
-    """Only for least squares with an intercept, on numbers of ordinary sizes."""
-    is_allowed = objective.is_least_squares and coding.design.intercept and not summary.keys
-    if not (is_allowed and 2 < summary.size <= min(coding.observations, _MOST_COLUMNS)):
+def solve_quickly(
+    data: Data, summary: Summary, coding: Coding, objective: Objective
+) -> Solution | Estimated | None:
+    """Only for one target and an intercept, on numbers of ordinary sizes."""
+    design, is_plain = coding.design, objective.search is None and not objective.standardize
+    is_allowed = is_plain and design.intercept and len(design.targets) == 1
+    if not (is_allowed and 2 < summary.size <= _MOST_COLUMNS and summary.is_precise):
         return None
-    exponent, powers = summary.exponent, summary.exponent.tolist()
-    if max(map(abs, powers)) >= _LARGEST_EXPONENT or not summary.is_precise:
+    if not objective.ridge and coding.observations < summary.size:
         return None
-    offset = np.ldexp(summary.shift, powers[0] - exponent)
-    found = quick_solution(summary.panel, summary.error, offset)
-    squares = summary.diagonal.tolist()
+    sums, exponent, error, shift = summary.panel, summary.exponent, summary.error, summary.shift
+    if not design.has_column_for_each_product:
+        columns = np.concatenate([[0], coding.positions(summary.keys, 1), [summary.dense - 1]])
+        if columns.min() < 0 or len(columns) < 3:
+            return None
+        sums, shift = summary.matrix(columns, columns, True), summary.shifts[columns]
+        exponent, error = exponent[columns], error[columns]
+    if max(map(abs, powers := exponent.tolist())) >= _LARGEST_EXPONENT:
+        return None
+    units, squares = np.ldexp(1.0, powers[0] - exponent), sums.hi.diagonal().tolist()
+    offset, penalty = shift * units, units * units * (objective.ridge * squares[0])
+    penalty[0] = penalty[-1] = 0.0
+    found = quick_solution(sums, error, offset, penalty)
     pairs = zip(offset.tolist(), squares, strict=True)
     if not found or any(at * at * squares[0] > _FARTHEST**2 * square for at, square in pairs):
         return None
     blur = found.stepped + found.stored * found.stored_share
     digits = digits_of(found.reach * blur + UNIT * found.effect, found.effect)
+    residual_digits = digits_of((found.stored**2 + found.stepped**2) / 2, found.residual**2)
+    inflation = max(found.vif.tolist())
+    if digits < _LEAST_DIGITS or residual_digits < _LEAST_SUMMARY_DIGITS:
+        return None
     summary_digits = min(
         digits_of(found.variance_error**2 / 2, 1.0),
         digits_of(found.reach * found.rounded, found.effect),
-        digits_of((found.stored**2 + found.stepped**2) / 2, found.residual**2),
+        residual_digits,
     )
-    is_good = digits >= _LEAST_DIGITS and summary_digits >= _LEAST_SUMMARY_DIGITS
-    if not (is_good and max(found.vif.tolist()) < _MOST_INFLATION):
-        return None
-    unit = 2.0 ** powers[-1]
+    unit, estimates = 2.0 ** powers[-1], np.ldexp(found.estimates, powers[-1] - exponent[:-1])
+    if objective.ridge and inflation < _MOST_INFLATION:
+        return Estimated(estimates[None] + 0.0, [()])
+    if not (summary_digits >= _LEAST_SUMMARY_DIGITS and inflation < _MILD_INFLATION):
+        if not inflation < _MOST_INFLATION or (inflation >= _MILD_INFLATION and data.has_float32):
+            return None
+        collinear = collinear_terms(coding.columns, found.vif[1:], found.inverse_root[:, 1:])
+        return Estimated(estimates[None], [tuple(about_inflation(collinear))], digits=digits)
     return Solution(
-        np.ldexp(found.estimates, powers[-1] - exponent[:-1]),
+        estimates,
         np.zeros(len(found.vif), bool),
         np.ldexp(found.deviations, -exponent[:-1]),
         found.vif,

@@ -13,6 +13,7 @@ from lineal._design.objective import Objective
 from lineal._errors import OptionError
 from lineal._fitted import Fitted
 from lineal._native.doubledouble import Floats
+from lineal._solvers.draft import Draft
 from lineal._solvers.work import Work
 
 # Up to this many terms, the normal equations are always the choice.
@@ -108,6 +109,11 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, data: Data, objective: Objective) -> Fitted:
         """With the solver's own warnings. Those about the rows are the caller's to add."""
+
+    def draft(self, data: Data, objective: Objective) -> Draft:
+        """For each of the data's targets. A solver with a short way to the estimates takes it."""
+        data.name_columns()
+        return Draft.of([self.solve(one, objective) for one in data.by_target()])
 
     def within(self, passes: int) -> Self | None:
         """Itself, giving up after that many passes; None if that would never happen."""

@@ -1,14 +1,14 @@
 """A source with vectors beside it: a target, weights or clusters that are not among its columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._sources.batch import Batch, Field, Part
+from lineal._sources.batch import Batch, Field, Numbers, Part
 from lineal._sources.profile import Profile, profile_of_numbers
 from lineal._sources.source import HEAD_ROWS, Source
 from lineal._sources.wrapped import Wrapped
@@ -37,7 +37,7 @@ class Attached(Wrapped):
             return None
         require_lengths(self.name, batch.rows, self._vectors)
         own = [field for field in fields if field.name in self._vectors]
-        return next(self._read(Part(lambda: iter([batch]), batch.rows), own, 0))
+        return self._beside(batch, own, 0)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         own = [field for field in fields if field.name in self._vectors]
@@ -54,14 +54,42 @@ class Attached(Wrapped):
 
     def _read(self, part: Part, fields: Sequence[Field], start: int) -> Iterator[Batch]:
         for batch in part.batches():
-            extra = {f: self._vectors[f.name][start : start + batch.rows] for f in fields}
-            for field in fields:
-                if field.kind != "number" or not isinstance(extra[field], np.ndarray):
-                    from lineal._sources.columns import read_column
-
-                    extra[field] = read_column(extra[field], field, batch.place)
-            yield batch.with_columns(extra)
+            yield self._beside(batch, fields, start)
             start += batch.rows
+
+    def _beside(self, batch: Batch, fields: Sequence[Field], start: int) -> Batch:
+        extra = {f: self._vectors[f.name][start : start + batch.rows] for f in fields}
+        for field, values in extra.items():
+            if field.kind != "number" or not isinstance(values, np.ndarray):
+                from lineal._sources.columns import read_column
+
+                extra[field] = read_column(values, field, batch.place)
+        return batch.with_columns(extra)
+
+
+class WithTargets(Attached):
+    """A matrix beside a matrix of targets, which stays whole when the first one does."""
+
+    def __init__(
+        self, source: Source, names: tuple[str, ...], targets: Numbers, others: Mapping[str, Any]
+    ) -> None:
+        super().__init__(source, {**dict(zip(names, targets.T, strict=True)), **others})
+        self._targets, self._columns = targets, _positions(names)
+
+    def _beside(self, batch: Batch, fields: Sequence[Field], start: int) -> Batch:
+        count = len(self._columns)
+        if batch.matrix is not None or count == 1 or list(self._columns) != fields[:count]:
+            return super()._beside(batch, fields, start)
+        batch, rows = (
+            super()._beside(batch, fields[count:], start),
+            slice(start, start + batch.rows),
+        )
+        return Batch(batch.rows, batch.columns, batch.place, self._targets[rows], self._columns)
+
+
+@lru_cache(maxsize=8)
+def _positions(names: tuple[str, ...]) -> dict[Field, int]:
+    return {Field(name, "number"): at for at, name in enumerate(names)}
 
 
 def require_lengths(source: str, rows: int, vectors: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part
+from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace
 from lineal._sources.habits import Habits
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
@@ -59,6 +59,27 @@ class Noted(Wrapped):
 
 def noted(notes: tuple[str, ...], batches: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
     return (replace(batch, notes=batch.notes + notes) for batch in batches())
+
+
+class Held(Source):
+    """A copy of a batch with a whole matrix, which its owner can no longer change."""
+
+    name, names = "The rows", ()
+    rows: int
+
+    def __init__(self, batch: Batch) -> None:
+        columns = {field: batch[field].copy() for field in (*batch.columns, *batch.matrix_columns)}
+        self._batch, self.rows = Batch(batch.rows, columns, RowPlace(self.name, 0)), batch.rows
+
+    def profile(self, name: str) -> Profile:
+        return Profile()
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        batch = self._batch
+        if named := [field for field in fields if field not in batch.columns]:
+            columns = {field: at for at, field in enumerate(named)}
+            batch = replace(batch, matrix=batch[WHOLE_MATRIX], matrix_columns=columns)
+        yield Part(lambda: iter([batch]), self.rows, self.rows)
 
 
 class Stacked(Wrapped):

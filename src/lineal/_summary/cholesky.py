@@ -22,6 +22,11 @@ _LEAF_ROWS = 32
 _BAND_ROWS = 64
 
 
+def elimination_rounding(size: int) -> float:
+    """In float64, relative to the diagonal."""
+    return float(16 + size**0.5) * UNIT
+
+
 def _is_kept(independence: Any, relative_pivot_error: Any) -> Any:
     return (independence > RANK_TOLERANCE) & (_TRUSTED_PIVOT * relative_pivot_error < 1)
 
@@ -58,7 +63,7 @@ class Cholesky:
 
     def __post_init__(self) -> None:
         system, size = self.system, self.system.size
-        rounding = HIGH_ROUNDING if self.precise else (16 + np.sqrt(size)) * UNIT
+        rounding = HIGH_ROUNDING if self.precise else elimination_rounding(size)
         # The summary's error and that of the elimination, as one bound on A.
         self.error: Floats = np.sqrt(system.error**2 + rounding * system.diagonal)
         self.kept = np.zeros(size, bool)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lineal._design.block import Block
+from lineal._engines.threads import side_by_side
 from lineal._native.dense import GRAM_ROUNDING, gram
 from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import batch_rows
@@ -16,9 +17,11 @@ from lineal._summary.summary import Summary
 
 # Values within 2**±100 can be squared and summed without scaling.
 _SAFE_EXPONENT = 100
+# The least that repays waking a thread.
+_SHARE_COLUMNS, _SHARE_WORK = 32, 2**24
 
 
-def summarise_fast(block: Block, rows: Integers | None = None) -> Summary | None:
+def summarise_fast(block: Block, rows: Integers | None = None, threads: int = 1) -> Summary | None:
     """Of all the rows, or some. None for NaN, infinity, or magnitudes that a sample missed.
 
     None, too, if the block must be made dense and is too long for that.
@@ -40,7 +43,8 @@ def summarise_fast(block: Block, rows: Integers | None = None) -> Summary | None
     shift, exponent = scaling
     scaling = Scaling(shift, np.where(np.abs(exponent) > _SAFE_EXPONENT, exponent, 0))
     scale = np.ldexp(1.0, -scaling.exponent)
-    sums = gram(dense, roots, shift, scale)
+    shares = min(threads, dense.width // _SHARE_COLUMNS, dense.rows * dense.width**2 // _SHARE_WORK)
+    sums = gram(dense, roots, shift, scale, max(shares, 1), side_by_side)
     if not suits(scaling, sums.hi.diagonal().tolist(), block, rows):
         return None
     columns = _weighted_columns(block, roots, shift, scale)

@@ -78,10 +78,7 @@ def accuracy_of(cholesky: Cholesky) -> Accuracy:
 
     first = int(system.intercept)
     slopes = np.abs(target.vector.hi[first:-1])
-    # Without an intercept, a column's spread may be taken about its mean or about zero.
-    spreads = [system.spread[first:-1]]
-    if not system.intercept:
-        spreads = [*filter(np.any, spreads), system.uncentred_norm[:-1]]
+    spreads = system.spreads
 
     def slope_digits(bounds: Floats) -> float:
         bounds = bounds[first:] + UNIT * slopes

@@ -10,7 +10,16 @@ import numpy as np
 
 from lineal._cached import cached_property
 from lineal._design.coding import LevelKey
-from lineal._native.doubledouble import DD, Floats, Integers, Reals, exponent_of, two_sum
+from lineal._native.doubledouble import (
+    DD,
+    Floats,
+    Integers,
+    Reals,
+    add_outer,
+    add_scaled,
+    exponent_of,
+    two_sum,
+)
 from lineal._native.groups import Groups
 from lineal._sources.batch import Level
 
@@ -25,6 +34,12 @@ class Pairs(NamedTuple):
     first: Integers
     second: Integers
     values: DD
+
+    def rescaled(self, change: Integers) -> Pairs:
+        """With column j times 2**change[j]."""
+        if not len(self.first):
+            return self
+        return self._replace(values=self.values.ldexp(change[self.first] + change[self.second]))
 
     @staticmethod
     def collect(parts: list[Pairs]) -> Pairs:
@@ -77,6 +92,11 @@ class Summary:
     def size(self) -> int:
         return len(self.exponent)
 
+    @property
+    def shifts(self) -> Floats:
+        """Of the coded columns too."""
+        return np.append(self.shift, np.zeros(len(self.keys))) if self.keys else self.shift
+
     @cached_property
     def position(self) -> dict[LevelKey, int]:
         return {key: index for index, key in enumerate(self.keys, start=self.dense)}
@@ -106,16 +126,15 @@ class Summary:
 
     def matrix(self, rows: Integers, columns: Integers, precise: bool) -> Reals:
         """A part of S, as DD or as float64."""
+        everything = np.arange(self.size)
+        if not self.keys and all(np.array_equal(some, everything) for some in (rows, columns)):
+            return self.panel.copy() if precise else self.panel.hi.copy()
         row_of, column_of = np.full((2, self.size), -1)
         row_of[rows], column_of[columns] = np.arange(len(rows)), np.arange(len(columns))
         dense_rows, dense_columns = rows < self.dense, columns < self.dense
         first, second, values = self.pairs
 
-        is_whole = all(np.array_equal(some, np.arange(self.size)) for some in (rows, columns))
-
         def fill(panel: Floats, pairs: Floats) -> Floats:
-            if is_whole and not self.keys:
-                return panel.copy()
             if dense_columns.all():
                 return panel.take(rows, axis=0).take(columns, axis=1)
             matrix = np.zeros((len(rows), len(columns)))
@@ -148,9 +167,10 @@ class Summary:
         scaled = self._rescaled(exponent)
         delta = distance.ldexp(exponent[0] - exponent[moved])
         panel = scaled.panel
-        panel = DD(panel.hi.copy(), panel.lo.copy()) if scaled is self else panel
-        panel[:, moved] += panel[:, :1] * delta[None, :]
-        panel[moved, :] += delta[:, None] * panel[:1, :]
+        panel, deltas = DD(*map(np.ascontiguousarray, (panel.hi, panel.lo))), DD.zeros(self.size)
+        panel, deltas[moved] = panel.copy() if scaled is self else panel, delta
+        add_outer(panel, panel[:, 0], deltas[: self.dense])
+        add_outer(panel, deltas, panel[0])
         error = scaled.error.copy()
         error[moved] += np.abs(delta.hi) * error[0]
         return Summary(shift, exponent, error, self.keys, panel, scaled.pairs)
@@ -164,7 +184,12 @@ class Summary:
         kept, gone = np.append(dense, np.arange(self.dense, self.size)), self.dense - len(dense)
         pairs = Pairs(self.pairs.first - gone, self.pairs.second - gone, self.pairs.values)
         scales = self.shift[dense], self.exponent[kept], self.error[kept]
-        return Summary(*scales, self.keys, self.panel[np.ix_(kept, dense)], pairs)
+        probes = {
+            at: Probe(probe.vector[kept], probe.product[kept], probe.drift)
+            for at, column in enumerate(dense.tolist())
+            if (probe := self.probes.get(column))
+        }
+        return Summary(*scales, self.keys, self.panel[np.ix_(kept, dense)], pairs, probes)
 
     def aligned(self, whole: Summary) -> Summary:
         """With the columns, shifts and scales of a summary that holds these rows and more."""
@@ -176,11 +201,18 @@ class Summary:
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         a, b = self.shifted(shift)._widened(keys), other.shifted(shift)._widened(keys)
         exponent = np.maximum(a.exponent, b.exponent)
-        a, b = a._rescaled(exponent), b._rescaled(exponent)
+        panel, errors, squares = DD.zeros(a.panel.hi.shape), 0.0, 0.0
+        for side in (a, b):
+            factor = np.ldexp(1.0, (side.exponent - exponent).astype(np.int32))
+            add_scaled(panel, side.panel, factor)
+            errors, squares = (
+                errors + (side.error * factor) ** 2,
+                squares + side.diagonal * factor**2,
+            )
         # Σ eᵢeⱼ over the two sides is at most the product of the pooled roots (Cauchy-Schwarz).
-        error = np.sqrt(a.error**2 + b.error**2 + _MERGE_ROUNDING * (a.diagonal + b.diagonal))
-        pairs = Pairs.collect([a.pairs, b.pairs])
-        return Summary(shift, exponent, error, keys, _sum_by_rows(a.panel, b.panel), pairs)
+        error = np.sqrt(errors + _MERGE_ROUNDING * squares)
+        pairs = Pairs.collect([side.pairs.rescaled(side.exponent - exponent) for side in (a, b)])
+        return Summary(shift, exponent, error, keys, panel, pairs)
 
     def _rescaled(self, exponent: Integers) -> Summary:
         change = (self.exponent - exponent).astype(np.int32)
@@ -191,11 +223,7 @@ class Summary:
         hi, lo = self.panel.hi * factor[:, None], self.panel.lo * factor[:, None]
         hi *= factor[: self.dense]
         lo *= factor[: self.dense]
-        pairs, error = self.pairs, np.ldexp(self.error, change)
-        if self.keys:
-            pairs = pairs._replace(
-                values=pairs.values.ldexp(change[pairs.first] + change[pairs.second])
-            )
+        pairs, error = self.pairs.rescaled(change), np.ldexp(self.error, change)
         return Summary(self.shift, exponent, error, self.keys, DD(hi, lo), pairs, self.probes)
 
     def _widened(self, keys: tuple[LevelKey, ...]) -> Summary:
@@ -210,15 +238,6 @@ class Summary:
         exponent[moved], error[moved], panel[moved] = self.exponent, self.error, self.panel
         pairs = Pairs(moved[self.pairs.first], moved[self.pairs.second], self.pairs.values)
         return Summary(self.shift, exponent, error, keys, panel, pairs)
-
-
-def _sum_by_rows(a: DD, b: DD) -> DD:
-    """a + b, three times faster for keeping its temporaries in the cache."""
-    total, step = DD.zeros(a.hi.shape), max(2**14 // a.hi.shape[1], 1)
-    for start in range(0, len(a), step):
-        rows = slice(start, start + step)
-        total[rows] = a[rows] + b[rows]
-    return total
 
 
 def _common_shift(a: Summary, b: Summary) -> Floats:

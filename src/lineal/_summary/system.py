@@ -52,7 +52,7 @@ class System:
     @property
     def offset(self) -> Floats:
         """Each column's shift, as a multiple of the column of ones."""
-        shift = np.concatenate([self.summary.shift, np.zeros(len(self.summary.keys))])
+        shift = self.summary.shifts
         return np.asarray(np.ldexp(shift[self.columns], self.summary.exponent[0] - self.exponent))
 
     @property
@@ -60,6 +60,12 @@ class System:
         ones = self.summary.panel.hi[:, 0]
         mean = np.ldexp(ones[self.columns], self.rescale) / ones[0] + self.offset
         return np.asarray(np.hypot(self.spread, mean * np.sqrt(ones[0])))
+
+    @property
+    def spreads(self) -> list[Floats]:
+        """What weighs each slope in `digits`. Without an intercept, it holds for both choices."""
+        own = self.spread[int(self.intercept) : -1]
+        return [own] if self.intercept else [*filter(np.any, [own]), self.uncentred_norm[:-1]]
 
     def matrix(self, precise: bool) -> Reals:
         matrix = self.summary.matrix(self.columns, self.columns, precise)
@@ -122,7 +128,7 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
     # A penalty may dwarf its column by more than float64 spans: then it sets the column's scale.
     rescale = np.where(amounts.hi > 0, np.minimum(-(powers + exponent_of(amounts.hi)) // 2, 0), 0)
     # A constant column has no scale but that of its shift.
-    shift = np.pad(summary.shift, (0, len(summary.keys)))[indices]
+    shift = summary.shifts[indices]
     by_shift = exponent - exponent_of(shift) - summary.exponent[0]
     rescale = np.where(summary.diagonal[indices] > 0, rescale, np.minimum(rescale, by_shift))
     return System(

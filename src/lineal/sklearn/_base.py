@@ -1,6 +1,7 @@
 """What the estimators share."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from lineal._errors import OptionError, warn_caller
 from lineal._fitted import Fitted
 from lineal._model import Model
 from lineal._native.doubledouble import Floats
+from lineal._solvers.draft import Draft
 from lineal.sklearn._least_norm import least_norm
 from lineal.sklearn._sample import as_plain, require_finite
 
@@ -40,14 +42,19 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
-        models = [Model(_dropping_missing(fit)) for fit in fits]
-        coef, intercept = map(np.array, zip(*map(least_norm, fits), strict=True))
+    def _adopt(self, draft: Draft, is_vector: bool, estimates: Floats | None = None) -> None:
+        """`estimates` are those of least norm, if the caller has them."""
+        draft, first = draft.then(_dropping_missing), int(draft.coding.design.intercept)
+        models = [Model(draft, at) for at in range(len(draft.estimates))]
+        if estimates is None and draft.has_aliased:
+            estimates = np.array([least_norm(model._fitted) for model in models])
+        estimates = draft.estimates if estimates is None else estimates
+        coef, intercept = estimates[:, first:].copy(), estimates[:, 0].copy()
         self.coef_, self.intercept_ = (coef[0], intercept[0]) if is_vector else (coef, intercept)
-        if not self.fit_intercept:
+        if not first:
             self.intercept_ = 0.0
         self.model_ = models[0] if is_vector else models
-        warn_caller(dict.fromkeys(text for fit in fits for text in _warnings(fit)), depth=3)
+        warn_caller(map(_explained, draft.warnings), depth=3)
 
     def _require(self, **supported: Sequence[Any]) -> None:
         """Refuse, by name, a parameter whose value is none of those supported."""
@@ -65,12 +72,13 @@ def _dropping_missing(fitted: Fitted) -> Fitted:
     return replace(fitted, coding=coding)
 
 
-def _warnings(fitted: Fitted) -> Iterator[str]:
-    for text in fitted.warnings:
-        yield f"{text} That is in model_; coef_ has the least norm." if "Aliased" in text else text
+def _explained(warning: str) -> str:
+    return warning + " That is in model_; coef_ has the least norm." * ("Aliased" in warning)
 
 
 def strengths(name: str, given: Any) -> Floats:
+    if isinstance(given, float) and 0 <= given < math.inf:
+        return np.array([given])
     try:
         values = np.atleast_1d(np.asarray(given, np.float64))
     except (TypeError, ValueError):

@@ -1,6 +1,5 @@
 """LinearRegression and Ridge."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -14,16 +13,18 @@ from lineal._design.objective import Objective
 from lineal._errors import OptionError
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import planned
-from lineal._fitted import Fitted
 from lineal._machine import require_room_for, usable_cores
 from lineal._native.doubledouble import Floats
 from lineal._solvers.cg import CG
+from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
 from lineal._summary.summary import Summary
 from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._sample import Sample
+from lineal.sklearn._least_norm import through_every_row
+from lineal.sklearn._sample import Sample, options_of
 
 _SOLVERS = {"auto": "auto", "cholesky": "exact", "svd": "exact", "lsqr": "cg", "sparse_cg": "cg"}
+_USUAL_CG = CG()
 _RESULTS = ("coef_", "intercept_", "model_", "rank_", "n_iter_")
 
 
@@ -35,7 +36,11 @@ class _LeastSquares(Regressor):
         """Fit from scratch. y may have a column for each of several targets."""
         options = self._options()
         sample = Sample.of(self, X, y, sample_weight)
-        self._adopt(self._fit(sample, options), sample.is_vector)
+        data, alphas = sample.prepared(options), self._alphas(len(sample.targets))
+        draft = sample.fit(data, self._options_for(data, options), alphas / sample.weight)
+        is_saturated = draft.has_aliased and draft.rank == draft.coding.tally.rows
+        least = through_every_row(data) if is_saturated and not alphas.any() else None
+        self._adopt(draft, sample.is_vector, least)
         self._unsolved = None
         return self
 
@@ -47,7 +52,8 @@ class _LeastSquares(Regressor):
         sample = Sample.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
         if not sample.weight:
             return self
-        data, is_vector = sample.prepared(options)[0], unsolved[3] if unsolved else sample.is_vector
+        data, is_vector = sample.prepared(options), unsolved[3] if unsolved else sample.is_vector
+        data.name_columns()
         design, earlier = unsolved[:2] if unsolved else self._fitted_rows(data.design)
         if earlier and len(earlier) != len(sample.targets):
             raise OptionError(
@@ -78,7 +84,7 @@ class _LeastSquares(Regressor):
                             data, Objective(alpha / sum(total.tally.weight for total in totals))
                         )
                     )
-            self._adopt(fits, is_vector)
+            self._adopt(Draft.of(fits), is_vector)
         return object.__getattribute__(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -91,13 +97,16 @@ class _LeastSquares(Regressor):
 
     def _options(self) -> FitOptions:
         self._require(positive=[False], fit_intercept=[True, False])
-        return FitOptions(intercept=bool(self.fit_intercept), progress=False)
+        return options_of(bool(self.fit_intercept), **self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        raise NotImplementedError
 
     def _alphas(self, targets: int) -> Floats:
         return np.zeros(targets)
 
-    def _fit(self, sample: Sample, options: FitOptions) -> list[Fitted]:
-        return sample.fit(options, self._alphas(sample.Y.shape[1]) / sample.weight)
+    def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
+        return options
 
     def _fitted_rows(self, design: Design) -> tuple[Design, list[list[Total[Summary]]]]:
         """What a `fit` left, with room for later rows; or else nothing, under `design`."""
@@ -132,16 +141,15 @@ class LinearRegression(_LeastSquares):
         self.n_jobs = n_jobs
         self.positive = positive
 
-    def _options(self) -> FitOptions:
+    def _settings(self) -> dict[str, Any]:
         self._require(tol=[1e-6])
         jobs = self.n_jobs
         threads = max(usable_cores() + 1 + jobs, 1) if jobs is not None and jobs < 0 else jobs
-        return replace(super()._options(), threads=threads)
+        return {"threads": threads}
 
-    def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
-        first = fits[0]
-        self.rank_ = first.solution and first.solution.rank - first.design.intercept
-        super()._adopt(fits, is_vector)
+    def _adopt(self, draft: Draft, is_vector: bool, estimates: Floats | None = None) -> None:
+        self.rank_ = draft.rank and draft.rank - draft.coding.design.intercept
+        super()._adopt(draft, is_vector, estimates)
 
 
 class Ridge(_LeastSquares):
@@ -168,32 +176,28 @@ class Ridge(_LeastSquares):
         self.positive = positive
         self.random_state = random_state
 
-    def _options(self) -> FitOptions:
+    def _settings(self) -> dict[str, Any]:
         self._require(solver=list(_SOLVERS))
-        return replace(super()._options(), solver=_SOLVERS[self.solver])
+        return {"solver": _SOLVERS[self.solver]}
 
     def _alphas(self, targets: int) -> Floats:
         alphas = strengths("alpha", self.alpha)
         if len(alphas) not in (1, targets):
             raise OptionError(f"alpha has {len(alphas)} values, for {targets} targets.")
-        return np.resize(alphas, targets)
+        return alphas if len(alphas) == targets else alphas.repeat(targets)
 
-    def _fit(self, sample: Sample, options: FitOptions) -> list[Fitted]:
+    def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
         if not isinstance(self.tol, Real) or not float(self.tol) >= 0:
             raise OptionError(f"tol must be a number from 0 up, not {self.tol!r}.")
         most = CG.max_iterations if self.max_iter is None else self.max_iter
-        conjugate, ridge = CG(min(self.tol, CG.tol), most), strengths("alpha", self.alpha).max()
         # As in scikit-learn, these two settings reach only an iterative solver.
-        if (
-            conjugate != CG()
-            and planned(sample.prepared(options)[0], replace(options, ridge=ridge)) == CG()
-        ):
-            options = replace(options, solver=conjugate)
-        return super()._fit(sample, options)
+        if (conjugate := CG(min(self.tol, CG.tol), most)) == _USUAL_CG:
+            return options
+        ridged = replace(options, ridge=strengths("alpha", self.alpha).max())
+        return replace(options, solver=conjugate) if planned(data, ridged) == _USUAL_CG else options
 
-    def _adopt(self, fits: Sequence[Fitted], is_vector: bool) -> None:
-        passes = (len(fit.evidence.history or ()) for fit in fits)
-        self.n_iter_ = np.array([max(count, 1) for count in passes])
-        super()._adopt(fits, is_vector or len(fits) == 1)
+    def _adopt(self, draft: Draft, is_vector: bool, estimates: Floats | None = None) -> None:
+        self.n_iter_ = np.maximum(draft.passes or [1] * len(draft.estimates), 1)
+        super()._adopt(draft, is_vector or len(draft.estimates) == 1, estimates)
         if not is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)

@@ -1,15 +1,21 @@
 """Of all the best slopes, the ones that scikit-learn returns."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from lineal._data.data import Data
+from lineal._data.moments import SquaresError
 from lineal._fitted import Fitted
 from lineal._native.doubledouble import Floats, rounded
+from lineal._solvers.draft import ALLOWED_ERROR
+from lineal._solvers.kernel import Kernel
 
 
-def least_norm(fitted: Fitted) -> tuple[Floats, float]:
-    """The slopes and the intercept, less their part along the directions that change no fit."""
+def least_norm(fitted: Fitted) -> Floats:
+    """The estimates, less their part along the directions that change no fit."""
     if fitted.solution is None or not fitted.solution.aliased.any():
-        return fitted.slopes, fitted.intercept
+        return fitted.estimates
     with np.errstate(all="ignore"):
         cholesky = fitted.factorise()
         system, root, first = cholesky.system, cholesky.inverse_root, int(fitted.design.intercept)
@@ -24,5 +30,15 @@ def least_norm(fitted: Fitted) -> tuple[Floats, float]:
         amounts = np.linalg.lstsq(flat[first:], fitted.slopes, rcond=1e-300)[0]
         change = flat @ amounts
     # The directions are those of the shifted columns.
-    moved = change[0] - change[1:] @ system.summary.shift[1:-1] if first else 0.0
-    return fitted.slopes - change[first:], fitted.intercept - moved
+    if first:
+        change[0] -= change[1:] @ system.summary.shift[1:-1]
+    return np.asarray(fitted.estimates - change)
+
+
+def through_every_row(data: Data) -> Floats | None:
+    """The same for each target, where a fit passes through all the rows."""
+    with np.errstate(all="ignore"), suppress(SquaresError):
+        solved = Kernel.of(data).solve(0.0)
+        if solved and solved.error < ALLOWED_ERROR:
+            return solved.parameters[:, not data.design.intercept :]
+    return None

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
+from lineal._data.data import Data
 from lineal._errors import InputError, OptionError, warn_caller
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import planned
@@ -17,7 +18,7 @@ from lineal._native.doubledouble import Floats
 from lineal._solvers.leave_one_out import left_out_errors
 from lineal._solvers.validation import estimates_along
 from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._sample import Sample, require_finite
+from lineal.sklearn._sample import Sample, options_of, require_finite
 
 
 class RidgeCV(Regressor):
@@ -51,11 +52,11 @@ class RidgeCV(Regressor):
         if self.cv is not None and (self.store_cv_results or self.alpha_per_target):
             raise OptionError("store_cv_results and alpha_per_target go with cv=None.")
         sample = Sample.of(self, X, y, sample_weight)
-        options = FitOptions(intercept=bool(self.fit_intercept), progress=False)
+        data = sample.prepared(options := options_of(bool(self.fit_intercept)))
         # A row of scores for each target, or one for all.
         if self.cv is None:
             with sample.reading(), np.errstate(all="ignore"):
-                scores = self._leave_one_out(sample, options, alphas)
+                scores = self._leave_one_out(sample, data, options, alphas)
         else:
             scores = np.mean(list(self._split_scores(sample, options, alphas)), 0, keepdims=True)
         if np.isnan(scores).all(axis=1).any():
@@ -63,7 +64,10 @@ class RidgeCV(Regressor):
         best, score = alphas[np.nanargmax(scores, axis=1)], np.nanmax(scores, axis=1)
         self.alpha_, self.best_score_ = (best, score) if len(best) > 1 else (best[0], score[0])
         targets = sample.Y.shape[1]
-        self._adopt(sample.fit(options, np.resize(best, targets) / sample.weight), targets == 1)
+        self._adopt(
+            sample.fit(data, options, best.repeat(targets // len(best)) / sample.weight),
+            targets == 1,
+        )
         if not sample.is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self
@@ -73,7 +77,9 @@ class RidgeCV(Regressor):
         tags.target_tags.multi_output = True
         return tags
 
-    def _leave_one_out(self, whole: Sample, options: FitOptions, alphas: Floats) -> Floats:
+    def _leave_one_out(
+        self, whole: Sample, data: Data, options: FitOptions, alphas: Floats
+    ) -> Floats:
         weights = np.ones(len(whole.Y)) if whole.weights is None else whole.weights
         used = np.flatnonzero(weights)
         sample = whole if len(used) == len(weights) else whole.take(used)
@@ -81,14 +87,16 @@ class RidgeCV(Regressor):
             np.zeros((len(weights), whole.Y.shape[1], len(alphas))) if self._keeps_rows else None
         )
         squares, start = np.zeros((whole.Y.shape[1], len(alphas))), 0
-        for errors in left_out_errors(sample.prepared(options)[0], alphas):
-            rows, start = used[start : start + len(errors)], start + len(errors)
-            weighted = errors**2 * weights[rows, None, None]
-            squares += weighted.sum(axis=0)
-            if results is not None:
-                results[rows] = (
-                    weighted if self.scoring is None else whole.Y[rows, :, None] - errors
-                )
+        for errors in left_out_errors(
+            data if sample is whole else sample.prepared(options), alphas
+        ):
+            rows, start = used[start : start + errors.shape[2]], start + errors.shape[2]
+            weighted = errors if whole.weights is None else errors * weights[rows]
+            squares += np.vecdot(weighted, errors).T
+            if results is not None and self.scoring is None:
+                results[rows] = errors.T**2 * weights[rows, None, None]
+            elif results is not None:
+                results[rows] = whole.Y[rows, :, None] - errors.T
         if results is not None and self.store_cv_results:
             self.cv_results_ = results[:, 0] if whole.is_vector else results
         if results is None or self.scoring is None:
@@ -119,7 +127,7 @@ class RidgeCV(Regressor):
         targets = 0 if sample.Y.shape[1] == 1 else slice(None)
         for train, test in check_cv(self.cv).split(sample.X, y):
             training, held = sample.take(train), sample.take(test)
-            data, strengths = training.prepared(options)[0], alphas / training.weight
+            data, strengths = training.prepared(options), alphas / training.weight
             solver = planned(data, replace(options, ridge=strengths.max()))
             with training.reading(), np.errstate(all="ignore"):
                 paths = [estimates_along(solver, one, strengths) for one in data.by_target()]

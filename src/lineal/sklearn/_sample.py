@@ -1,9 +1,10 @@
 """scikit-learn's X, y and sample_weight, checked as it checks them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,17 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from lineal._data.data import Data
-from lineal._design.choose import Chooser
+from lineal._design.objective import Objective
 from lineal._errors import InputError, warn_caller
 from lineal._fit.fit import fit_prepared
 from lineal._fit.options import FitOptions
-from lineal._fit.prepare import prepare
-from lineal._fitted import Fitted
+from lineal._fit.prepare import Remarks, on_arrays, prepare
 from lineal._native.doubledouble import Floats
+from lineal._solvers.draft import Draft
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field, RowPlace
 from lineal._sources.labels import compare_labels
-from lineal._sources.memory.arrays import Matrix, as_numbers, in_days
+from lineal._sources.memory.arrays import Matrix, as_numbers, in_days, matrix_names
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.source import HEAD_ROWS
 
@@ -41,26 +42,31 @@ class Sample:
     @staticmethod
     def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "Sample":
         given = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
-        warn_caller(compare_labels(X, {"y": y, "sample_weight": weights}, is_strict=False), depth=2)
-        X, y, weights = map(as_plain, (X, y, weights))
-        # The fit finds NaN in X at no cost, where a check of its own would take a pass.
-        X, y = validate_data(
-            estimator,
-            X,
-            y,
-            reset=reset,
-            accept_sparse="csr",
-            ensure_all_finite=False,
-            y_numeric=True,
-            multi_output=estimator.__sklearn_tags__().target_tags.multi_output,
-        )
+        if reset and _is_plain(X, y) and (y.ndim == 1 or _takes_many_targets(estimator)):
+            vars(estimator).pop("feature_names_in_", None)
+            estimator.n_features_in_ = X.shape[1]
+        else:
+            others = {"y": y, "sample_weight": weights}
+            warn_caller(compare_labels(X, others, is_strict=False), depth=2)
+            # The fit finds NaN in X at no cost, where a check of its own would take a pass.
+            X, y = validate_data(
+                estimator,
+                as_plain(X),
+                as_plain(y),
+                reset=reset,
+                accept_sparse="csr",
+                ensure_all_finite=False,
+                y_numeric=True,
+                multi_output=_takes_many_targets(estimator),
+            )
         Y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, np.float64).reshape(
             X.shape[0], -1
         )
         features = list(getattr(estimator, "feature_names_in_", ()))
         if hasattr(X, "tocsr") or len(set(features)) < X.shape[1]:
             features = []
-        taken = set(features or (f"x{column}" for column in range(X.shape[1])))
+        is_named = bool(features) or given != [None]
+        taken = set(features or matrix_names(X.shape[1])) if is_named else ()
         targets = [
             name for name in dict.fromkeys(given) if isinstance(name, str) and name not in taken
         ]
@@ -70,7 +76,7 @@ class Sample:
                 stem = f"({stem})"
             targets = [stem] if Y.shape[1] == 1 else [f"{stem}{at}" for at in range(Y.shape[1])]
         return Sample(
-            X, Y, _weights(weights, len(Y), reset), features or None, targets, y.ndim == 1
+            X, Y, _weights(as_plain(weights), len(Y), reset), features or None, targets, y.ndim == 1
         )
 
     @property
@@ -81,23 +87,27 @@ class Sample:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
 
-    def prepared(self, options: FitOptions) -> tuple[Data, Chooser]:
+    def prepared(self, options: FitOptions) -> Data:
         """X with the targets beside it, under their names."""
         source = (Sparse if hasattr(self.X, "tocsr") else Matrix)(self.X, self.features)
+        if options.takes_all_columns:
+            return on_arrays(source, tuple(self.targets), self.Y, self.weights, options)
+        targets = dict(zip(self.targets, self.Y.T, strict=True))
         if self.features:
             source.matrix_width = None
-        table = Attached(source, dict(zip(self.targets, self.Y.T, strict=True)))
-        given = replace(options, features=self.features, weights=self.weights, missing="error")
-        return prepare(table, self.targets, given)
+        given = replace(options, features=self.features, weights=self.weights)
+        return prepare(Attached(source, targets), self.targets, given)[0]
 
-    def fit(self, options: FitOptions, ridges: Iterable[float]) -> list[Fitted]:
-        """A ridge for each target."""
-        data, chooser = self.prepared(options)
+    def fit(self, data: Data, options: FitOptions, ridges: Floats) -> Draft:
+        """A ridge for each target. Those that have the same one share a factorisation."""
+
+        def fit_one(own: Data, ridge: float) -> Draft:
+            return fit_prepared(own, Remarks(), options, Objective(ridge))
+
         with self.reading():
-            return [
-                fit_prepared(one, chooser, replace(options, ridge=ridge))
-                for one, ridge in zip(data.by_target(), ridges, strict=True)
-            ]
+            if len(set(listed := ridges.tolist())) == 1:
+                return fit_one(data, listed[0])
+            return Draft.joined(list(map(fit_one, data.by_target(), listed)))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -107,6 +117,23 @@ class Sample:
         except InputError:
             require_finite(self.X)
             raise
+
+
+@lru_cache(maxsize=16)
+def options_of(intercept: bool, **settings: Any) -> FitOptions:
+    return FitOptions(intercept=intercept, missing="error", progress=False, **settings)
+
+
+def _takes_many_targets(estimator: Any) -> bool:
+    return bool(estimator.__sklearn_tags__().target_tags.multi_output)
+
+
+def _is_plain(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would change nothing."""
+    if type(X) is not np.ndarray or type(y) is not np.ndarray or not (X.size and y.size):
+        return False
+    is_matched = X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y)
+    return is_matched and X.dtype.kind == y.dtype.kind == "f" and bool(np.isfinite(y).all())
 
 
 def as_plain(values: Any) -> Any:

@@ -12,8 +12,10 @@ from lineal._errors import OptionError
 from lineal._fit.fit import fit_prepared
 from lineal._fit.inputs import NewData
 from lineal._fit.options import FitOptions
+from lineal._fit.prepare import Remarks
 from lineal._fit.update import update_model
 from lineal._fitted import Fitted
+from lineal._solvers.draft import Draft
 from lineal._solvers.sgd import SGD
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._sample import Sample, require_finite
@@ -75,7 +77,9 @@ class SGDRegressor(Regressor):
         sample = Sample.of(self, X, y, sample_weight)
         validation = self.validation_fraction if self.early_stopping else None
         options = replace(self._options(solver, sample), validation=validation)
-        return self._learned(sample.fit(options, [options.ridge])[0])
+        return self._learned(
+            sample.fit(sample.prepared(options), options, np.array([options.ridge])).finish(0)
+        )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from these rows too, in one pass."""
@@ -85,9 +89,9 @@ class SGDRegressor(Regressor):
         # An update would drop such a row.
         require_finite(sample.X)
         if is_first:
-            data, chooser = sample.prepared(options := self._options(solver, sample))
+            data = sample.prepared(options := self._options(solver, sample))
             data.source.repeatable = False
-            fitted = fit_prepared(data, chooser, options)
+            fitted = fit_prepared(data, Remarks(), options).finish(0)
         else:
             before = self.model_._fitted
             rows = before.tally.rows + before.tally.zero_weight_rows + len(sample.Y)
@@ -100,7 +104,7 @@ class SGDRegressor(Regressor):
         return self
 
     def _learned(self, fitted: Fitted) -> Self:
-        self._adopt([fitted], is_vector=True)
+        self._adopt(Draft.of([fitted]), is_vector=True)
         self.intercept_ = np.array([fitted.intercept])
         self.n_iter_ = fitted.evidence.measures["epochs"]
         return self
@@ -131,6 +135,7 @@ class SGDRegressor(Regressor):
             seed=int(seed)
             if isinstance(seed, Integral)
             else check_random_state(seed).randint(2**31),
+            missing="error",
             progress=bool(self.verbose),
         )
 

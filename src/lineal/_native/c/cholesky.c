@@ -1,4 +1,4 @@
-// Cholesky's elimination in double-double, on a few rows whose first columns are symmetric.
+// Sweeps over a matrix in double-double: Cholesky's elimination, and the steps of a merge.
 #include "pairs.h"
 
 INLINE pair negated(pair a) { return (pair){-a.hi, -a.lo}; }
@@ -39,5 +39,31 @@ EXPORT i64 eliminate(double *restrict hi, double *restrict lo, i64 rows, i64 wid
             }
         }
     }
+    return true;
+}
+
+// M += a·bᵀ. The items are the rows.
+EXPORT i64 add_outer_pairs(double *restrict hi, double *restrict lo, i64 width, const double *a_hi,
+                           const double *a_lo, const double *b_hi, const double *b_lo,
+                           uintptr_t memory, i64 first, i64 last) {
+    for (i64 i = first; memory && i < last; i++)
+        for (i64 j = 0, at = i * width; j < width; j++, at++) {
+            pair more = multiply_pair((pair){a_hi[i], a_lo[i]}, (pair){b_hi[j], b_lo[j]});
+            pair total = add_pair((pair){hi[at], lo[at]}, more);
+            hi[at] = total.hi, lo[at] = total.lo;
+        }
+    return true;
+}
+
+// M[i, j] += B[i, j] · scale[i] · scale[j], for scales that are powers of two.
+EXPORT i64 add_scaled_pairs(double *restrict hi, double *restrict lo, i64 width, const double *b_hi,
+                            const double *b_lo, const double *scale, uintptr_t memory, i64 first,
+                            i64 last) {
+    for (i64 i = first; memory && i < last; i++)
+        for (i64 j = 0, at = i * width; j < width; j++, at++) {
+            pair more = {b_hi[at] * scale[i] * scale[j], b_lo[at] * scale[i] * scale[j]};
+            pair total = add_pair((pair){hi[at], lo[at]}, more);
+            hi[at] = total.hi, lo[at] = total.lo;
+        }
     return true;
 }

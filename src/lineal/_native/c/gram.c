@@ -81,14 +81,15 @@ static void add_block(block at, i64 height, i64 panels, fetcher *ahead) {
     else add_of_height(at, LANES, panels, ahead);
 }
 
-static void add_wide(tile *rows, double *packed, triangle sums) {
-    i64 panels = rows->panels, blocks = 0;
+// Only the bands from `lowest` and below `panels`.
+static void add_wide(tile *rows, double *packed, triangle sums, i64 lowest, i64 panels) {
+    i64 blocks = 0;
     for (i64 p = 0; p < panels; p++) {
         pack_panel(rows, p, packed + p * PANEL);
-        blocks += p / 3 + 1;
+        blocks += p < lowest ? 0 : p / 3 + 1;
     }
     look_ahead(rows, rows->first + TILE_ROWS, blocks * TILE_ROWS / 2);
-    for (i64 band = 0; band < panels; band += BAND) {
+    for (i64 band = lowest; band < panels; band += BAND) {
         i64 end = least(band + BAND, panels);
         for (i64 right = 0; right < end; right += 3)
             for (i64 left = most(right, band); left < end; left++) {
@@ -101,22 +102,23 @@ static void add_wide(tile *rows, double *packed, triangle sums) {
 }
 
 // False once a NaN or infinity has come in.
-static bool flush(triangle sums) {
+static bool flush(triangle sums, i64 lowest, i64 end) {
     vector errors = {0};
-    for (double *recent = sums.values; recent < sums.values + sums.size; recent += LANES) {
+    for (double *recent = band_start(sums, lowest); recent < band_start(sums, end);
+         recent += LANES) {
         double *hi = recent + sums.size, *lo = hi + sums.size;
         pairs total = two_sums(load(hi), load(recent));
         store(hi, total.hi), store(lo, load(lo) + total.lo), store(recent, splat(0));
         errors += total.lo;
     }
-    for (int lane = 0; lane < LANES; lane++)
-        if (errors[lane] != errors[lane]) return false;
-    return true;
+    return is_zero(errors * 0);
 }
 
-EXPORT i64 gram(const columns *source, const double *roots, const double *shift,
-                const double *scale, double *hi, double *lo, uintptr_t memory, i64 first,
-                i64 last) {
+// Calls with each `share` below `shares` do equal parts of the triangle, and may run at once.
+// `lo` must hold zeros.
+EXPORT i64 gram(const columns *source, const double *roots, i64 share, i64 shares,
+                const double *shift, const double *scale, double *hi, double *lo, uintptr_t memory,
+                i64 first, i64 last) {
     arena space = {memory, 0};
     bool is_narrow = source->width <= NARROW;
     tile rows = tile_in(&space, source);
@@ -127,13 +129,17 @@ EXPORT i64 gram(const columns *source, const double *roots, const double *shift,
     if (!memory) return space.used;
 
     set_frame(&rows, shift, scale, false);
+    i64 bands = parts_of(source->width, sums.side), edges[2];
+    for (int end = 0; end < 2; end++)
+        edges[end] = (i64)((double)bands * __builtin_sqrt((double)(share + end) / (double)shares));
     // A narrow tile's rows are spread over the lanes, so each lane sums TILE_ROWS between flushes.
     i64 period = TILE_ROWS * (is_narrow ? LANES : TILES_PER_FLUSH);
     for (i64 start = first; start < last; start += TILE_ROWS) {
+        if (start && start % period == 0 && !flush(sums, edges[0], edges[1])) return false;
         move_to(&rows, start, roots);
         if (is_narrow) add_narrow(&rows, packed, sums);
-        else add_wide(&rows, packed, sums);
-        if ((start + TILE_ROWS) % period == 0 && !flush(sums)) return false;
+        else add_wide(&rows, packed, sums, edges[0], edges[1]);
     }
-    return last < source->rows || unfold(sums, source->width, hi, lo);
+    i64 planes = source->rows > period || is_narrow ? 3 : 1;
+    return last < source->rows || unfold(sums, planes, edges[0], edges[1], source->width, hi, lo);
 }

@@ -110,7 +110,7 @@ EXPORT i64 precise_gram(const columns *source, const double *weights, double uni
                               pitch, sums.size, &rows.ahead);
         }
     }
-    return last < source->rows || unfold(sums, source->width, hi, lo);
+    return last < source->rows || unfold(sums, 3, 0, rows.panels, source->width, hi, lo);
 }
 
 // Entry (r, j) of the high parts, then of the low ones, is at start + r · down + j · across bytes.

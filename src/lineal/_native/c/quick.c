@@ -1,4 +1,4 @@
-// Least squares from small double-double sums: Cholesky in float64, and one Newton step.
+// Least squares or ridge from small double-double sums: Cholesky in float64, and one Newton step.
 #include "pairs.h"
 
 INLINE void add_multiple(double *restrict to, const double *restrict from, double by, i64 count) {
@@ -16,12 +16,13 @@ INLINE double square(double value) { return value * value; }
 INLINE double larger(double a, double b) { return a > b ? a : b; }
 
 // The m columns are the ones, the terms and the target. `out` gets the estimates, the deviations
-// and the inflation factors, m apart, and then the sizes that `Quick` in quick.py lists.
+// and the inflation factors, m apart, then the sizes that `Quick` in quick.py lists,
+// and R⁻ᵀ. It must hold zeros.
 EXPORT i64 solve_quickly(const double *hi, const double *lo, const double *stored,
-                         const double *offset, i64 m, double *out, uintptr_t memory, i64 first,
-                         i64 last) {
+                         const double *offset, const double *penalty, i64 m, double *out,
+                         uintptr_t memory, i64 first, i64 last) {
     arena space = {memory, 0};
-    double *root = take(&space, m * m), *inverse = take(&space, m * m);
+    double *root = take(&space, m * m), *inverse = out + 3 * m + 9;
     double *covariance = take(&space, m * m), *gradient = take(&space, m);
     double *error = take(&space, m), *along = take(&space, m);
     if (!memory || first == last) return space.used;
@@ -32,12 +33,13 @@ EXPORT i64 solve_quickly(const double *hi, const double *lo, const double *store
         // S = RᵀR. Row i of R, and of R⁻ᵀ, follow from the earlier ones.
         double *row = root + i * m, *own = inverse + i * m;
         add_multiple(row + i, hi + i * m + i, own[i] = 1, m - i);
+        double diagonal = row[i] += penalty[i];
         for (i64 j = 0; j < i; j++) {
             add_multiple(row + i, root + j * m + i, -root[j * m + i], m - i);
             add_multiple(own, inverse + j * m, -root[j * m + i], j + 1);
         }
         if (!(row[i] > 0)) return false;
-        error[i] = square(stored[i]) + (16 + __builtin_sqrt((double)m)) * 0x1p-53 * hi[i * m + i];
+        error[i] = square(stored[i]) + (16 + __builtin_sqrt((double)m)) * 0x1p-53 * diagonal;
         if (i == k) break;
         double pivot = __builtin_sqrt(row[i]);
         for (i64 j = i; j < m; j++) row[j] /= pivot;
@@ -48,7 +50,7 @@ EXPORT i64 solve_quickly(const double *hi, const double *lo, const double *store
         intercept_variance += square(unshifted), explained += i ? square(row[k]) : 0;
     }
     for (i64 i = 0; i < m; i++) {
-        pair sum = {0, 0};
+        pair sum = scale_pair((pair){penalty[i], 0}, start[i]);
         for (i64 j = 0; j < m; j++)
             sum = add_pair(sum, scale_pair((pair){hi[i * m + j], lo[i * m + j]}, start[j]));
         gradient[i] = sum.hi;

@@ -103,6 +103,11 @@ void look_ahead(tile *self, i64 first, i64 steps) {
     for (i64 column = 0, together; count > 0 && column < source->width - 1; column += together) {
         strided from = column_at(source, column);
         together = column < self->adjacent ? self->adjacent : 1;
+        // Columns that lie side by side, as targets may, share their lines.
+        while (column + together < source->width - 1 && from.stride > SIZES[from.kind] &&
+               column_at(source, column + together).start ==
+                   from.start + together * SIZES[from.kind])
+            together++;
         i64 pieces = count, span = together * SIZES[from.kind];
         if (!source->chosen && from.stride < span + LINE) pieces = 1, span = count * from.stride;
         for (i64 piece = first; piece < first + pieces; piece++) {
@@ -182,20 +187,41 @@ void pack_columns(tile *self, double *restrict out) {
     self->ahead = ahead;
 }
 
-bool unfold(triangle sums, i64 width, double *hi, double *lo) {
-    bool is_finite = true;
-    for (i64 i = 0; i < width; i++) {
-        i64 band = i / sums.side, a = (i + 1) % width;
-        const double *row = band_start(sums, band) + i % sums.side * row_pitch(sums, band);
-        for (i64 j = 0; j <= i; j++) {
-            pair total = total_of(row + j * sums.depth, sums.depth, 3, sums.size);
-            i64 b = j + 1 < width ? j + 1 : 0;
-            hi[a * width + b] = hi[b * width + a] = total.hi;
-            lo[a * width + b] = lo[b * width + a] = total.lo;
-            is_finite &= total.lo == total.lo;
+INLINE void store_square(vector square[LANES], i64 i, i64 j, i64 width, double *out) {
+    UNROLLED for (int k = 0; k < LANES; k++) store(out + (i + k) * width + j, square[k]);
+    transpose(square);
+    UNROLLED for (int k = 0; k < LANES; k++) store(out + (j + k) * width + i, square[k]);
+}
+
+bool unfold(triangle sums, i64 planes, i64 lowest, i64 end, i64 width, double *hi, double *lo) {
+    vector zeros = {0};
+    for (i64 band = lowest; band < end; band++) {
+        i64 top = band * sums.side, pitch = row_pitch(sums, band), done = 0;
+        const double *start = band_start(sums, band);
+        // Squares that touch neither the diagonal nor the ones go a vector at a time.
+        for (; sums.depth == 1 && top + LANES < width && done < top; done += LANES) {
+            vector high[LANES], low[LANES];
+            UNROLLED for (int k = 0; k < LANES; k++) {
+                const double *at = start + k * pitch + done;
+                pairs total = {load(at), {0}};
+                if (planes == 3)
+                    total = add_pairs(two_sums(total.hi, load(at + sums.size)),
+                                      (pairs){load(at + 2 * sums.size), {0}});
+                high[k] = total.hi, low[k] = total.lo, zeros += total.hi * 0;
+            }
+            store_square(high, top + 1, done + 1, width, hi);
+            if (planes == 3) store_square(low, top + 1, done + 1, width, lo);
         }
+        for (i64 i = top; i < least(top + sums.side, width); i++)
+            for (i64 j = done, a = (i + 1) % width; j <= i; j++) {
+                const double *at = start + (i - top) * pitch + j * sums.depth;
+                pair total = planes == 3 ? total_of(at, sums.depth, 3, sums.size) : (pair){*at, 0};
+                i64 b = j + 1 < width ? j + 1 : 0;
+                hi[a * width + b] = hi[b * width + a] = total.hi, zeros[0] += total.hi * 0;
+                if (planes == 3) lo[a * width + b] = lo[b * width + a] = total.lo;
+            }
     }
-    return is_finite;
+    return is_zero(zeros);
 }
 
 union bits {

@@ -72,5 +72,6 @@ INLINE double *band_start(triangle sums, i64 band) {
     return sums.values + band * sums.side * row_pitch(sums, band) / 2;
 }
 
-// Write the whole matrix in double-double, with the column of ones first. False if not finite.
-bool unfold(triangle sums, i64 width, double *hi, double *lo);
+// Write some bands of the matrix and their mirror image in double-double, with the column of ones
+// first. With one plane, `lo` is left alone. False if they are not finite.
+bool unfold(triangle sums, i64 planes, i64 lowest, i64 end, i64 width, double *hi, double *lo);

@@ -30,6 +30,12 @@ INLINE void store(double *to, vector values) { *(vector *)to = values; }
 INLINE vector splat(double value) { return value - (vector){0}; }
 INLINE vector magnitude(vector a) { return (vector)((mask)a & INT64_MAX); }
 
+INLINE bool is_zero(vector a) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (a[lane] != 0) return false;
+    return true;
+}
+
 INLINE vector square_root(vector a) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) a[lane] = __builtin_sqrt(a[lane]);
     return a;

@@ -1,7 +1,7 @@
 """NumPy arrays, read where they lie."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -95,8 +95,9 @@ def as_matrix(values: Any) -> Numbers:
     return array[:, None] if array.ndim == 1 else array
 
 
-def matrix_names(width: int) -> list[str]:
-    return [f"x{column}" for column in range(width)]
+@lru_cache(maxsize=8)
+def matrix_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{column}" for column in range(width))
 
 
 class Matrix(Source):

@@ -1,0 +1,119 @@
+"""Small, wide, many-target and text fits, as lineal's time over scikit-learn's."""
+
+import math
+import os
+from functools import partial
+from pathlib import Path
+
+import measure
+import numpy as np
+import problems
+from sklearn import linear_model
+
+import lineal
+import lineal.sklearn
+
+ESTIMATORS = ("LinearRegression", "Ridge", "RidgeCV")
+# Rows, columns and targets.
+SHAPES = [
+    (100, 5, 1),
+    (442, 10, 1),
+    (5_000, 20, 1),
+    (1_000, 100, 1),
+    (500, 400, 1),
+    (100, 500, 1),
+    (5_000, 768, 1),
+    (200, 5_000, 1),
+    (1_000, 20, 50),
+    (5_000, 128, 100),
+    (50_000, 256, 200),
+]
+# Documents, and the most words to keep.
+TEXTS = [(2_000, 500), (5_000, 1_000), (1_000, None), (5_000, None), (10_000, None)]
+RANDOM_SHAPES, MOST_VALUES = 24, 2e7
+PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
+
+
+def coefficients(library, name, X, y):
+    fitted = getattr(library, name)().fit(X, y)
+    return fitted.coef_, getattr(fitted, "alpha_", getattr(fitted, "alpha", 0.0))
+
+
+def by_function(X, y, alpha):
+    return lineal.fit(X, y, ridge=alpha / X.shape[0]).coef, alpha
+
+
+def timed(name, X, y):
+    """scikit-learn's seconds; the estimator's and `fit`'s over that; and the two tools' errors."""
+    calls = {
+        "rival": partial(coefficients, linear_model, name, X, y),
+        "estimator": partial(coefficients, lineal.sklearn, name, X, y),
+    }
+    if y.ndim == 1 and name != "RidgeCV":
+        calls["fit"] = partial(by_function, X, y, float(name == "Ridge"))
+    best, found = measure.side_by_side(calls, rounds=5)
+    first, alpha = y.reshape(len(y), -1)[:, 0], found["estimator"][1]
+    truth = problems.ridge_slopes(X, first, alpha)
+    errors = [problems.error(np.atleast_2d(found[n][0])[0], truth) for n in ("estimator", "rival")]
+    ratios = [best.get(tool, math.nan) / best["rival"] for tool in ("estimator", "fit")]
+    return best["rival"], *ratios, *errors
+
+
+def print_table(cases, names=ESTIMATORS):
+    print(f"\n| Data | {' | '.join(names)} | Error | scikit-learn's |")
+    print(f"| --- |{' ---: |' * (len(names) + 2)}")
+    ratios = []
+    for label, X, y in cases:
+        found = [timed(name, X, y) for name in names]
+        cells = [
+            f"{own:.2f}" + f" ({fit:.2f})" * (fit == fit) + f" of {seconds * 1e3:,.1f} ms"
+            for seconds, own, fit, *_ in found
+        ]
+        cells += [f"{max(row[at] for row in found):.0e}" for at in (3, 4)]
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+        ratios += [row[1] for row in found]
+    print(f"\nGeometric mean {math.exp(np.log(ratios).mean()):.2f}, worst {max(ratios):.2f}.")
+
+
+def arrays(shapes):
+    for rows, columns, targets in shapes:
+        X, y = problems.dense(rows, columns)
+        if targets > 1:
+            rng = np.random.default_rng(1)
+            y = X @ rng.standard_normal((columns, targets)) + rng.standard_normal((rows, targets))
+        yield f"{rows:,} × {columns:,}" + f" × {targets}" * (targets > 1), X, y
+
+
+def table():
+    print_table(arrays(SHAPES))
+
+
+def random_shapes():
+    """Evenly on a log scale. SEED in the environment draws others."""
+    rng, shapes = np.random.default_rng(int(os.environ.get("SEED", 0))), []
+    while len(shapes) < RANDOM_SHAPES:
+        rows, columns = np.exp(rng.uniform(np.log([20, 2]), np.log([200_000, 5_000]))).astype(int)
+        shapes += [(int(rows), int(columns), 1)] * int(rows * columns <= MOST_VALUES)
+    print_table(arrays(sorted(shapes)))
+
+
+def text():
+    matrices = (problems.tfidf(*size) for size in TEXTS)
+    cases = ((f"TF-IDF, {X.shape[0]:,} × {X.shape[1]:,}", X, y) for X, y in matrices)
+    print_table(cases, ["Ridge"])
+
+
+def formula():
+    """The error is the largest relative gap to statsmodels."""
+    import pandas as pd
+    import statsmodels.formula.api as smf
+
+    birds, model = pd.read_csv(PENGUINS), "body_mass_g ~ flipper_length_mm + species + sex"
+    truth = np.sort(smf.ols(model, birds).fit().params[1:])
+    calls = {
+        "lineal": lambda: lineal.fit(birds, formula=model).coef,
+        "statsmodels": lambda: smf.ols(model, birds).fit().params[1:],
+    }
+    measure.compare(
+        "A formula on 344 rows", calls, lambda found: np.abs(np.sort(found) / truth - 1).max(), 9
+    )

@@ -1,0 +1,101 @@
+"""Cholesky's factorisation in float64, and solving with it. NumPy has no triangular solver."""
+
+from __future__ import annotations
+
+import struct
+
+import numpy as np
+
+from lineal._native.doubledouble import Floats
+from lineal._native.library import address, core, run
+
+# Sides are padded to whole vectors, and calls are cut at whole groups of three.
+_VECTOR, _GROUP = 8, 24
+# The kernels work on what stays in the cache. Beyond that, BLAS takes one band out of the next.
+_WHOLE_ROWS, _BAND_ROWS = 448, 128
+
+
+class Root:
+    """R, with A = RᵀR."""
+
+    def __init__(self, work: Floats, size: int) -> None:
+        self._work, self.size, side = work, size, len(work)
+        height = side if side <= _WHOLE_ROWS else _BAND_ROWS
+        self._bands = [(top, min(top + height, side)) for top in range(0, side, height)]
+
+    @staticmethod
+    def of(matrix: Floats, added: Floats | float = 0.0) -> Root | None:
+        """Of `matrix` with `added` on its diagonal. None unless that is positive definite."""
+        size, work = len(matrix), _padded(len(matrix), len(matrix))
+        root, (side, pitch) = Root(work, size), work.shape
+        for top, end in root._bands:
+            work[top : min(end, size), top:size] = matrix[top:end, top:]
+        diagonal = work.reshape(-1)[:: pitch + 1]
+        diagonal[:size] += added
+        diagonal[size:side] = 1.0
+        for top, end in root._bands:
+            band = work[top:end, top:side]
+            if top:
+                band -= work[:top, top:end].T @ work[:top, top:side]
+            if not run(core().factor, (address(band), end - top, pitch), end - top, side, _VECTOR):
+                return None
+            if end < side:
+                root._substitute(top, end, band[:, end - top :], 1)
+        return root
+
+    def solve(self, columns: Floats) -> Floats:
+        """A⁻¹ times them."""
+        return self._solved(columns, 1, -1)
+
+    def forward(self, columns: Floats) -> Floats:
+        """R⁻ᵀ times them."""
+        return self._solved(columns, 1)
+
+    def back(self, columns: Floats) -> Floats:
+        """R⁻¹ times them."""
+        return self._solved(columns, -1)
+
+    def inverse(self) -> Floats:
+        """R⁻ᵀ, without the work on its zeros. Its Gram matrix is A⁻¹."""
+        work, side = self._work, len(self._work)
+        found = _padded(side, side)
+        found.reshape(-1)[:: found.shape[1] + 1][:side] = 1.0
+        for left in range(0, side, _BAND_ROWS):
+            strip = found[:, left : min(left + _BAND_ROWS, side)]
+            for top, end in ((max(top, left), end) for top, end in self._bands if end > left):
+                if top > left:
+                    strip[top:end] -= work[left:top, top:end].T @ strip[left:top]
+                self._substitute(top, end, strip[top:end], 1)
+        return found[: self.size, : self.size]
+
+    def _solved(self, columns: Floats, *directions: int) -> Floats:
+        (size, count), work, side = columns.shape, self._work, len(self._work)
+        if size != self.size:
+            raise ValueError(f"A kernel needs columns of {self.size} values.")
+        found = _padded(size, count)[:, : -(-count // _VECTOR) * _VECTOR]
+        found[:size, :count] = columns
+        for direction in directions:
+            for top, end in self._bands[::direction]:
+                if direction > 0 and top:
+                    found[top:end] -= work[:top, top:end].T @ found[:top]
+                elif direction < 0 and end < side:
+                    found[top:end] -= work[top:end, end:side] @ found[end:]
+                self._substitute(top, end, found[top:end], direction)
+        return found[:size, :count]
+
+    def _substitute(self, top: int, end: int, rows: Floats, direction: int) -> None:
+        block, pitch = self._work[top:end, top:end], self._work.shape[1]
+        if direction > 0:
+            triangle = struct.pack("3q", address(block), pitch, 1)
+        else:
+            triangle, rows = struct.pack("3q", address(block[-1, -1:]), -1, -pitch), rows[::-1]
+        arguments = triangle, end - top, address(rows), rows.strides[0] // 8
+        run(core().substitute, arguments, rows.shape[1], 0.05 * len(block) ** 2, _GROUP)
+
+
+def _padded(rows: int, columns: int) -> Floats:
+    """Zeros from the start of a cache line. Rows of an odd number of lines share no cache set."""
+    side, pitch = -(-rows // _VECTOR) * _VECTOR, (-(-columns // _VECTOR) | 1) * _VECTOR
+    memory = np.zeros(side * pitch + _VECTOR)
+    start = -address(memory) // 8 % _VECTOR
+    return memory[start : start + side * pitch].reshape(side, pitch)

@@ -1,0 +1,110 @@
+"""A solver's first answer. Most fits are asked only for their estimates, so the rest can wait."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._design.coding import Coding
+from lineal._fitted import Curve, Fitted
+from lineal._native.doubledouble import Floats
+from lineal._summary.summary import Probe
+
+# An estimate is given out at once if a bound puts it within this of the largest. Ten digits need
+# 7e-11, and the finished model adds an error of its own to the bound.
+ALLOWED_ERROR = 3e-11
+
+
+class Estimated(NamedTuple):
+    """What a short way to the exact solution finds, for each target."""
+
+    estimates: Floats
+    warnings: Sequence[tuple[str, ...]]
+    probes: Mapping[int, Probe] = {}
+    # If terms are aliased.
+    rank: int | None = None
+    # A bound that it has proved, which a comparison with the finished fit may not reach.
+    digits: float = 0.0
+
+
+class Draft(NamedTuple):
+    """The fits of one or more targets. It refers to no rows of the caller's, which may change."""
+
+    coding: Coding
+    # A row for each target: the intercept if there is one, and the slopes.
+    estimates: Floats
+    # Of all the targets, each once.
+    warnings: tuple[str, ...]
+    # None for a solver that cannot tell.
+    rank: int | None
+    # The whole model of one target, with these very estimates.
+    finish: Callable[[int], Fitted]
+    # Passes over the rows for each target, if the solver counts them.
+    passes: Sequence[int] = ()
+
+    @staticmethod
+    def of(fits: Sequence[Fitted]) -> Draft:
+        first = fits[0]
+        return Draft(
+            first.coding,
+            np.array([fitted.estimates for fitted in fits]),
+            tuple(dict.fromkeys(chain(*(fitted.warnings for fitted in fits)))),
+            first.solution and first.solution.rank,
+            fits.__getitem__,
+            [len(fitted.evidence.history or ()) for fitted in fits],
+        )
+
+    @staticmethod
+    def joined(drafts: Sequence[Draft]) -> Draft:
+        """Of drafts of one target each."""
+        finishes = [draft.finish for draft in drafts]
+        return drafts[0]._replace(
+            estimates=np.vstack([draft.estimates for draft in drafts]),
+            warnings=tuple(dict.fromkeys(chain(*(draft.warnings for draft in drafts)))),
+            finish=lambda at: finishes[at](0),
+            passes=[sum(draft.passes) for draft in drafts],
+        )
+
+    @property
+    def has_aliased(self) -> bool:
+        return self.rank not in (None, self.estimates.shape[1])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its slopes are those of a matrix's columns, none of them aliased."""
+        return bool(self.coding.design.whole_width) and not self.has_aliased
+
+    def then(self, change: Callable[[Fitted], Fitted]) -> Draft:
+        finish = self.finish
+        return self._replace(finish=lambda at: change(finish(at)))
+
+    def validated(self, curve: Curve | None, warnings: Sequence[str]) -> Draft:
+        if curve is None:
+            return self
+        return self._replace(warnings=(*self.warnings, *warnings)).then(
+            lambda fitted: replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
+        )
+
+
+def with_estimates(fitted: Fitted, estimates: Floats, proved: float) -> Fitted:
+    """With a draft's estimates for its own. `digits` counts the gap between the two as error."""
+    solution, system = fitted.require_solution("digits"), fitted.system()
+    first, error = int(system.intercept), 0.0
+    scaled, own = (
+        np.ldexp(values[system.present], system.exponent[:-1] - system.exponent[-1])[first:]
+        for values in (estimates, fitted.estimates)
+    )
+    for spread in system.spreads:
+        if gap := np.abs((scaled - own) * spread).max(initial=0):
+            error = max(error, gap / np.abs(own * spread).max())
+    digits = solution.digits
+    if error and digits:
+        digits = min(digits, math.floor(-10 * math.log10(min(error + 10**-digits, 1))) / 10)
+    solution = replace(solution, estimates=estimates, digits=max(digits, proved))
+    covariance = fitted.covariance and replace(fitted.covariance, solution=solution)
+    return replace(fitted, estimates=estimates, solution=solution, covariance=covariance)

@@ -1,0 +1,89 @@
+"""Exact estimates that are cheaper to get from the rows than from their summary.
+
+The rows of such a matrix take less room than their summary, so they are kept to make it later.
+"""
+
+import numpy as np
+
+from lineal._data.data import Data
+from lineal._data.moments import SquaresError
+from lineal._data.total import Total
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads_for
+from lineal._native.doubledouble import DD
+from lineal._solvers.cautions import about_aliased, about_saturation
+from lineal._solvers.draft import ALLOWED_ERROR, Estimated
+from lineal._solvers.kernel import Kernel
+from lineal._summary.cholesky import RANK_TOLERANCE
+
+# Under ridge, the n × n system wins with fewer rows than this share of the terms, beyond a few.
+_WIDE_SHARE, _FEW_TERMS = 0.8, 80
+
+
+def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
+    design, rows = data.design, data.source.rows
+    if not design.whole_width or not rows or not 2 < rows <= design.width + 1 or design.groupings:
+        return None
+    if data.source.is_distributed or data.source.is_sparse or not data.whole():
+        return None
+    with blas_threads_for(int((rows**2 * design.width) ** (1 / 3)), data.engine.threads):
+        if objective.is_least_squares:
+            return _through_every_row(data) if rows <= design.width + design.intercept else None
+        is_wide = (
+            data.remembers(Kernel, objective.standardize)
+            or max(rows / _WIDE_SHARE, _FEW_TERMS) < design.width
+        )
+        return _by_kernel(data, objective) if is_wide else None
+
+
+def _by_kernel(data: Data, objective: Objective) -> Estimated | None:
+    try:
+        kernel = Kernel.of(data, objective.standardize)
+    except SquaresError:
+        return None
+    # A constant target, or a column without a penalty, draws a warning.
+    is_plain = kernel.targets.any(axis=0).all() and (
+        not objective.standardize or kernel.variance.all()
+    )
+    if not (is_plain and (solved := kernel.solve(objective.ridge))):
+        return None
+    estimates = solved.parameters[:, not data.design.intercept :]
+    return Estimated(estimates, [()] * len(estimates)) if solved.error < ALLOWED_ERROR else None
+
+
+def _through_every_row(data: Data) -> Estimated | None:
+    """If the first n terms are independent, they fit all n rows, and every later one is aliased."""
+    whole, design = data.whole(), data.design
+    if not whole or not whole.looks_complete or not np.isfinite(whole.block.matrix).all():
+        return None
+    block, first, count = whole.block, int(design.intercept), whole.batch.rows
+    square, targets = np.ones((count, count)), np.array(block.targets, np.float64).T
+    square[:, first:] = block.matrix[:, : count - first]
+    shift = square.mean(axis=0) * first
+    shift[0] = 0.0
+    spread = np.linalg.norm(centred := square - shift, axis=0)
+    try:
+        inverse = np.linalg.inv(centred / spread) / spread[:, None]
+    except np.linalg.LinAlgError:
+        return None
+    inverse[0] -= shift @ inverse
+    dependence = np.linalg.norm(inverse, axis=1) @ np.linalg.norm(square, axis=0)
+    if block.weights is not None:
+        dependence *= np.sqrt(block.weights.max() / block.weights.min())
+    if not dependence < 0.01 / RANK_TOLERANCE or not np.ptp(targets, axis=0).all():
+        return None
+    solution, spread = inverse @ targets, spread[first:, None]
+    for _ in range(2):
+        solution -= (step := inverse @ (DD.of(square) @ solution - targets).hi)
+        errors, sizes = (np.abs(found[first:] * spread).max(axis=0) for found in (step, solution))
+        if (errors < ALLOWED_ERROR / 10 * sizes).all():
+            break
+    else:
+        return None
+    data.reading = Total(None, whole.tally(), whole.batch.notes)
+    if data.coding(data.reading.tally).observations > count:
+        return None
+    estimates = np.zeros((targets.shape[1], first + design.width))
+    estimates[:, :count], later = solution.T, tuple(design.matrix_columns[count - first :])
+    said = about_saturation(count, estimates.shape[1]), *map(about_aliased, filter(None, [later]))
+    return Estimated(estimates, [said] * len(estimates), rank=count)
