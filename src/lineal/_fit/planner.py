@@ -53,7 +53,10 @@ def choose(asked: str | Solver, objective: Objective, shape: Shape, memory: floa
         has_errors = (
             shape.errors == "auto" and objective.is_least_squares and shape.rows > shape.terms
         )
-        if cost.work.seconds(REFERENCE) <= (_WORTH_ERRORS if has_errors else _WORTH_DIGITS):
+        worth = (
+            _WORTH_ERRORS if has_errors else _WORTH_DIGITS * (first.summarises or not shape.entries)
+        )
+        if cost.work.seconds(REFERENCE) <= worth:
             return Choice(first, "it is cheap" + ", and gives standard errors" * has_errors)
     costs = {solver: solver.cost(objective, shape) for solver in (first, *others)}
     if not (fitting := [solver for solver in costs if costs[solver].memory <= memory]):

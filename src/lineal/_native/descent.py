@@ -6,6 +6,7 @@ Each pass takes the rows that `order` lists.
 """
 
 import struct
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,13 @@ class Table:
         arguments, items = (self._layout, address(order), size, *rest), -(-len(order) // batch)
         run(kernel, arguments, items, batch * self.row_cost, _COLUMN_ROWS if batch == 1 else 1)
 
+    def sparse_layout(self, order: Integers, size: int) -> tuple[Any, Integers]:
+        """For a kernel that reads sparse rows alone: the table, and the checked `order`."""
+        if self._width or not self._sparse:
+            raise ValueError("This kernel needs sparse rows alone.")
+        self._sparse.require_width(size - 1)
+        return np.frombuffer(self._layout, np.uint8), row_numbers(order, self._rows)
+
 
 def add_moments(rows: Table, order: Integers, shift: Floats, sums: Floats) -> None:
     """Σw·d, Σw·d² and max w·d² for d = x − shift. The target is the last column."""
@@ -75,6 +83,59 @@ def add_gradient(
     kernel = core().add_gradient_by_columns if rows.is_by_columns else core().add_gradient
     given = floats(centre, size + 1), floats(slopes, size), target_share
     rows.run(kernel, order, size, (*given, floats(sums, size + 1, written=True)))
+
+
+class Krylov(NamedTuple):
+    """The loss of centred, scaled sparse columns, and when to stop descending it."""
+
+    scale: Floats
+    # Of the scaled columns.
+    means: Floats
+    penalty: Floats
+    weight: float
+    # On the gradient, relative to √(2·loss).
+    tolerance: float
+    # The root mean square of the target.
+    total: float
+
+
+def conjugate_steps(
+    rows: Table,
+    order: Integers,
+    problem: Krylov,
+    theta: Floats,
+    gradient: Floats,
+    loss: float,
+    most: int,
+    mapper: Callable[..., Iterable[Any]] | None = None,
+) -> Floats:
+    """Up to `most` steps, which move `theta` and `gradient` in place. Gives the gain of each.
+
+    `mapper` does two tasks at once, or else in their order.
+    """
+    size, gains, given = len(theta), np.full(most, np.nan), list(map(plain, problem[:3]))
+    (layout, order), scratch = rows.sparse_layout(order, size), np.zeros((4, size))
+    fields = [address(layout), address(order), len(order), size]
+    fields += [floats(vector, size) for vector in given]
+    fields += [floats(vector, size, written=True) for vector in (theta, gradient, *scratch)]
+    numbers = *problem[3:], loss, gradient @ gradient, 0.0
+    state = np.frombuffer(
+        bytearray(struct.pack("14q6d32x", *fields, address(gains), *numbers)), np.int64
+    )
+
+    def work(
+        is_helper: bool, _alive: Any = (rows, layout, order, given, scratch, theta, gradient)
+    ) -> None:
+        if is_helper:
+            core().help_with_steps(address(state))
+            return
+        try:
+            run(core().conjugate_steps, (address(state),), most, len(order) * rows.row_cost + size)
+        finally:
+            state[-1] = True
+
+    list((mapper or map)(work, [False, True] if mapper else [False]))
+    return np.asarray(gains[~np.isnan(gains)])
 
 
 def sum_norms(rows: Table, order: Integers, centre: Floats, scale: Floats) -> tuple[float, float]:

@@ -38,6 +38,17 @@ class Csr:
             self._known_width = width
 
 
+def has_distinct_columns(matrix: Any) -> bool:
+    """In each row of a CSR matrix. SciPy tells only by sorting them, which takes far longer."""
+    (rows, width), checked = (
+        matrix.shape,
+        Csr(matrix.indptr, matrix.indices, matrix.data, matrix.shape[0]),
+    )
+    checked.require_width(width)
+    arguments = struct.pack("4q", *checked.fields), width
+    return run(core().has_distinct_columns, arguments, rows, 2 * checked.row_entries + 1)
+
+
 def sparse_gram(matrix: Any, values: Floats, target: DD, weights: Floats) -> DD:
     """ZᵀWZ for Z = [1, matrix, target], where the canonical CSR `matrix` holds `values`."""
     rows, width = matrix.shape[0], matrix.shape[1] + 2

@@ -21,6 +21,7 @@ from lineal._native.doubledouble import Floats
 from lineal._solvers.descent.conjugate import USUAL_TOLERANCE, solve_by_conjugates
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
+from lineal._solvers.descent.krylov import FEW_ENTRIES
 from lineal._solvers.descent.loss import Loss
 from lineal._solvers.descent.state import Conjugate, in_model_order, loss_measures, reporting
 from lineal._solvers.solver import Cost, Shape, Solver
@@ -64,7 +65,14 @@ class CG(Solver):
             passes * (2.5 if shape.terms > shape.rows and not objective.is_least_squares else 1)
         )
         passes *= 1 + 4 * shape.folds
-        each = pass_work(shape, dense_factor=1.6, sparse_factor=0.7 + min(shape.terms / 1e5, 1) / 2)
+        is_compiled = (
+            bool(objective.ridge)
+            and not shape.is_table
+            and 0 < shape.rows * shape.entries <= FEW_ENTRIES
+        )
+        each = pass_work(
+            shape, 1.6, 0.7 + min(shape.terms / 1e5, 1) / 2, 0.05 if is_compiled else 1
+        )
         once = loading_work(shape) + each.times(6)
         return Cost(
             "O(k · nonzeros)",

@@ -37,7 +37,9 @@ class Dual(CG):
         work = Work(
             n**2 * shape.dense + n**3 / 2,
             8 * n * shape.dense * 45 + 300 * n**2,
-            15 * pairs + 10 * shape.nonzeros * (shape.entries > 0) + 300 * shape.terms,
+            15 * pairs
+            + (10 * shape.nonzeros + 25 * n**2) * (shape.entries > 0)
+            + 300 * shape.terms,
         )
         memory = 8 * (2 * n**2 + 2 * shape.nonzeros * (shape.is_table or shape.entries > 0))
         conjugate = super().cost(objective, shape)

@@ -3,6 +3,8 @@
 The rows of such a matrix take less room than their summary, so they are kept to make it later.
 """
 
+import math
+
 import numpy as np
 
 from lineal._data.data import Data
@@ -10,21 +12,32 @@ from lineal._data.moments import SquaresError
 from lineal._data.total import Total
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
-from lineal._native.doubledouble import DD
+from lineal._native.doubledouble import DD, UNIT
 from lineal._solvers.cautions import about_aliased, about_saturation
+from lineal._solvers.descent.krylov import Centred
 from lineal._solvers.draft import ALLOWED_ERROR, Estimated
 from lineal._solvers.kernel import Kernel
 from lineal._summary.cholesky import RANK_TOLERANCE
 
 # Under ridge, the n × n system wins with fewer rows than this share of the terms, beyond a few.
 _WIDE_SHARE, _FEW_TERMS = 0.8, 80
+# On sparse rows, conjugate gradients win beyond that many terms, within that many steps.
+_FEW_SPARSE_TERMS, _MOST_STEPS = 100, 300
 
 
 def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
     design, rows = data.design, data.source.rows
-    if not design.whole_width or not rows or not 2 < rows <= design.width + 1 or design.groupings:
+    if not (design.whole_width and rows) or design.groupings or data.source.is_distributed:
         return None
-    if data.source.is_distributed or data.source.is_sparse or not data.whole():
+    if data.source.is_sparse:
+        entries = rows * data.source.row_entries
+        is_cheaper = design.width > _FEW_SPARSE_TERMS and entries < design.width**2
+        return (
+            _by_descent(data, objective)
+            if is_cheaper and objective.ridge and data.whole()
+            else None
+        )
+    if not 2 < rows <= design.width + 1 or not data.whole():
         return None
     with blas_threads_for(int((rows**2 * design.width) ** (1 / 3)), data.engine.threads):
         if objective.is_least_squares:
@@ -34,6 +47,34 @@ def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
             or max(rows / _WIDE_SHARE, _FEW_TERMS) < design.width
         )
         return _by_kernel(data, objective) if is_wide else None
+
+
+def _by_descent(data: Data, objective: Objective) -> Estimated | None:
+    """The loss curves at least as much as its penalty P, so |δθⱼ| ≤ ‖gradient/√P‖/√Pⱼ."""
+    if len(data.design.targets) > 1 or objective.standardize or not data.design.intercept:
+        return None
+    try:
+        rows = data.resident()
+    except SquaresError:
+        return None
+    centred = Centred(rows, objective, 0)
+    scale, penalty = centred.coordinates.scale, centred.coordinates.penalty
+    if not (centred.is_compiled and rows.moments.variance[-1]):
+        return None
+    theta, roots = np.zeros(len(scale)), np.sqrt(np.where(penalty > 0, penalty, 1))
+    loss, gradient = centred.evaluate(theta)
+    list(centred.descend(theta, gradient, loss, ALLOWED_ERROR * roots.min() ** 2 / 8, _MOST_STEPS))
+    loss, gradient = centred.evaluate(theta)
+    # The gradient's own rounding grows with the means, which are taken out only after summing.
+    spread, offset = (
+        np.sqrt(rows.moments.variance[:-1]) * scale,
+        np.abs(rows.moments.mean[:-1] * scale),
+    )
+    rounding = 16 * UNIT * (1 + offset) * (math.sqrt(centred.total_square) + offset @ np.abs(theta))
+    error = np.linalg.norm((np.abs(gradient) + rounding) / roots) * (spread / roots).max()
+    if not error < ALLOWED_ERROR * np.abs(theta * spread).max():
+        return None
+    return Estimated(centred.coordinates.to_beta(centred.with_intercept(theta))[None], [()])
 
 
 def _by_kernel(data: Data, objective: Objective) -> Estimated | None:

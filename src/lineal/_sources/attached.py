@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Field, Numbers, Part
 from lineal._sources.profile import Profile, profile_of_numbers
@@ -19,7 +20,11 @@ class Attached(Wrapped):
     def __init__(self, source: Source, vectors: Mapping[str, Any]) -> None:
         super().__init__(source)
         self._vectors = vectors
-        self.names = [*filterfalse(vectors.__contains__, source.names), *vectors]
+        del self.names
+
+    @cached_property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return [*filterfalse(self._vectors.__contains__, self._source.names), *self._vectors]
 
     def profile(self, name: str) -> Profile:
         if name not in self._vectors:

@@ -22,7 +22,8 @@ def suits_sparse_kernel(block: Block) -> bool:
 def summarise_sparse(block: Block) -> Summary | None:
     """None if the block holds NaN, infinity, or magnitudes whose products need scaling."""
     weights = np.ones(block.rows) if block.weights is None else block.weights
-    values, target = (np.asarray(v, np.float64) for v in (block.matrix.data, block.targets[0]))
+    matrix = block.matrix if block.matrix.has_sorted_indices else block.matrix.sorted_indices()
+    values, target = (np.asarray(v, np.float64) for v in (matrix.data, block.targets[0]))
     for sizes in map(np.abs, (values, target, weights)):
         if (
             not 2.0**-200
@@ -33,6 +34,6 @@ def summarise_sparse(block: Block) -> Summary | None:
             return None
     shift = np.zeros(block.width)
     shift[-1] = np.median(target[:101])
-    gram = sparse_gram(block.matrix, values, two_sum(target, -shift[-1]), weights)
+    gram = sparse_gram(matrix, values, two_sum(target, -shift[-1]), weights)
     scaling = Scaling(shift, np.zeros(block.width, int))
     return summary_of(block, scaling, gram, (), None, 0, (block.rows + 8) * 2.0**-104)

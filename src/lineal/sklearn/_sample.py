@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
@@ -130,9 +131,10 @@ def _takes_many_targets(estimator: Any) -> bool:
 
 def _is_plain(X: Any, y: Any) -> bool:
     """Whether scikit-learn's checks, which take longer than a small fit, would change nothing."""
-    if type(X) is not np.ndarray or type(y) is not np.ndarray or not (X.size and y.size):
+    is_matrix = type(X) is np.ndarray or (issparse(X) and X.format == "csr")
+    if not (is_matrix and type(y) is np.ndarray and X.size and y.size):
         return False
-    is_matched = X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y)
+    is_matched = X.ndim == 2 and y.ndim in (1, 2) and X.shape[0] == len(y)
     return is_matched and X.dtype.kind == y.dtype.kind == "f" and bool(np.isfinite(y).all())
 
 

@@ -3,21 +3,9 @@
 // Parameters run over the intercept, the dense columns and the sparse columns: `size` in all.
 // Column j counts as zⱼ = (xⱼ − centre[j]) · scale[j]. Sparse columns have no centre, and the
 // target's is centre[size]. The items are the rows that `order` lists.
-#include "core.h"
+#include "rows.h"
 
 enum { ROWS_AHEAD = 8, COLUMN_ROWS = 512 };
-
-// A dense matrix beside a CSR one. Null weights stand for ones.
-typedef struct {
-    strided first_row;
-    i64 down, width;
-    csr sparse;
-    const double *target, *weights;
-} table;
-
-INLINE double weight_of(const table *rows, i64 row) {
-    return rows->weights ? rows->weights[row] : 1;
-}
 
 // A row's dense values, side by side: float32 if it is single, or else float64.
 typedef struct {
@@ -103,14 +91,12 @@ EXPORT i64 add_gradient(const table *source, const i64 *order, i64 size, const d
         double dot = 0;
 #pragma omp simd reduction(+ : dot)
         for (i64 j = 0; j < rows.width; j++) dot += (nth(x, j) - centre[j + 1]) * slopes[j + 1];
-        for (i64 at = start; at < stop; at++)
-            dot += rows.sparse.values[at] * sparse_slopes[csr_index(rows.sparse, at)];
+        dot += sparse_dot(rows.sparse, start, stop, sparse_slopes);
         double residual = dot + slopes[0] - target_share * (rows.target[row] - centre[size]);
         double pull = weight_of(&rows, row) * residual;
 #pragma omp simd
         for (i64 j = 0; j < rows.width; j++) sums[j + 1] += pull * (nth(x, j) - centre[j + 1]);
-        for (i64 at = start; at < stop; at++)
-            sparse_sums[csr_index(rows.sparse, at)] += pull * rows.sparse.values[at];
+        add_sparse(rows.sparse, start, stop, pull, sparse_sums);
         sums[0] += pull;
         sums[size] += pull * residual;
     }

@@ -54,3 +54,20 @@ EXPORT i64 sparse_gram(const csr *source, i64 rows, i64 width, const double *tar
         }
     return true;
 }
+
+// Whether no row has a column twice. The items are the rows.
+EXPORT i64 has_distinct_columns(const csr *matrix, i64 width, uintptr_t memory, i64 first,
+                                i64 last) {
+    arena space = {memory, 0};
+    i64 *last_row = take(&space, width);
+    if (!memory) return space.used;
+
+    for (i64 row = first; row < last; row++)
+        for (i64 at = csr_start(*matrix, row), stop = csr_start(*matrix, row + 1); at < stop;
+             at++) {
+            i64 *seen = last_row + csr_index(*matrix, at);
+            if (*seen == row + 1) return false;
+            *seen = row + 1;
+        }
+    return true;
+}

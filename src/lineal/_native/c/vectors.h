@@ -15,11 +15,13 @@
 #if defined(__FMA__) || defined(__aarch64__)
 #define HAS_FMA
 #endif
-// For loops over an array that must live in registers.
+// For loops over an array that must live in registers; and over indices, which gathering slows.
 #ifdef __clang__
 #define UNROLLED _Pragma("unroll")
+#define FOURFOLD _Pragma("clang loop vectorize(disable) unroll_count(4)")
 #else
 #define UNROLLED _Pragma("GCC unroll 8")
+#define FOURFOLD _Pragma("GCC unroll 4")
 #endif
 
 typedef double vector __attribute__((vector_size(8 * LANES), aligned(8)));
@@ -51,6 +53,14 @@ INLINE vector multiply_add(vector a, vector b, vector c) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) c[lane] =
         __builtin_fma(a[lane], b[lane], c[lane]);
     return c;
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE double fused(double a, double b, double c) {
+#ifdef HAS_FMA
+    return __builtin_fma(a, b, c);
 #else
     return a * b + c;
 #endif
@@ -90,4 +100,11 @@ INLINE void transpose(vector rows[LANES]) {
         }
         UNROLLED for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
     }
+}
+
+// For a loop that waits on another thread.
+INLINE void relax(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
 }

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from lineal._data.resident import Resident
 from lineal._design.objective import Objective
 from lineal._fitted import Epoch
-from lineal._native.doubledouble import UNIT, Floats
+from lineal._native.doubledouble import Floats
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
 from lineal._solvers.descent.gap import GapBound
@@ -41,14 +40,8 @@ def solve_by_conjugates(
     centred, moments = Centred(problem, objective, most), problem.moments
     coordinates = centred.coordinates
     theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
-    total_square = float(moments.variance[-1] + (moments.mean[-1] - coordinates.centre[-1]) ** 2)
     history: list[Epoch] = []
-    tol, top, previous = wanted, 1.0, math.inf
-
-    def is_small(gradient: Floats, loss: float, tol: float) -> bool:
-        rounding = 8 * UNIT * top * (np.linalg.norm(theta) + math.sqrt(total_square))
-        return bool(np.linalg.norm(gradient) <= tol * math.sqrt(2 * max(loss, 0)) + rounding)
-
+    tol, previous = wanted, math.inf
     while True:
         # Updated along lines, the loss and gradient drift. Only measured ones can end the descent.
         loss, gradient = centred.evaluate(theta)
@@ -57,7 +50,7 @@ def solve_by_conjugates(
             float(gradient @ gradient),
         )
         history[-1:] = [epoch._replace(loss=loss) for epoch in history[-1:]]
-        is_reached = is_small(gradient, loss, wanted)
+        is_reached = centred.is_small(theta, gradient, loss, wanted)
         allowed = min(math.sqrt(max(wanted, USUAL_TOLERANCE)), TOLERANCE) * loss
         converged = is_reached and (is_dual or _flat_gap(coordinates, theta, gradient) <= allowed)
         if converged and len(beta) <= _CHECKED_COLUMNS:
@@ -68,13 +61,9 @@ def solve_by_conjugates(
         if converged or len(history) >= most or not 0 < square < previous / 4:
             break
         previous, tol = square, tol * (1e-3 if is_reached else 1)
-        for move, gain, curvature in islice(centred.steps(gradient), most - len(history)):
-            theta += move
-            top, loss = max(top, curvature), loss - gain
-            history.append(Epoch(len(history) + 1, max(loss, 0.0), None))
+        for reached in centred.descend(theta, gradient, loss, tol, most - len(history)):
+            history.append(Epoch(len(history) + 1, max(reached, 0.0), None))
             report(history[-1])
-            if is_small(gradient, loss, tol):
-                break
     return Conjugate(
         beta=beta,
         spread=np.sqrt(moments.variance),
@@ -83,7 +72,7 @@ def solve_by_conjugates(
         tol=wanted,
         loss=loss,
         squared_error=max(2 * loss - float(coordinates.penalty @ theta**2), 0.0),
-        total_square=total_square,
+        total_square=centred.total_square,
         keys=problem.keys,
         is_dual=is_dual,
     )

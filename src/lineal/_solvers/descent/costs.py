@@ -4,11 +4,14 @@ from lineal._solvers.solver import Shape
 from lineal._solvers.work import Work
 
 
-def pass_work(shape: Shape, dense_factor: float, sparse_factor: float) -> Work:
+def pass_work(
+    shape: Shape, dense_factor: float, sparse_factor: float, python_share: float = 1
+) -> Work:
     # The vectors of a wide matrix outgrow the fastest cache.
     dense_factor *= 1 + min(shape.dense / 6e4, 1)
-    in_order = 8 * shape.rows * shape.dense * dense_factor + 600 * shape.terms
-    return Work(0, in_order, shape.rows * (3 + shape.entries * sparse_factor) + 3e5).times(0.8)
+    in_order = 8 * shape.rows * shape.dense * dense_factor + 600 * shape.terms * python_share
+    scattered = shape.rows * (3 + shape.entries * sparse_factor) + 3e5 * python_share
+    return Work(0, in_order, scattered).times(0.8)
 
 
 def loading_work(shape: Shape) -> Work:

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from lineal._data.resident import Resident
+from lineal._data.rows import Rows
 from lineal._design.objective import Objective
+from lineal._engines.threads import side_by_side
+from lineal._native.descent import Krylov, conjugate_steps
 from lineal._native.doubledouble import UNIT, Floats
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.loss import Loss
@@ -14,6 +18,9 @@ from lineal._summary.cholesky import RANK_TOLERANCE
 
 # Flatter than this, the exact solver calls a column aliased.
 ALIASED_CURVATURE = RANK_TOLERANCE**2
+# Few sparse entries take less time than the Python of a step, so the kernel takes the steps too.
+# It keeps no basis, which only a weaker penalty than this needs.
+FEW_ENTRIES, _SHARED_ENTRIES, _LEAST_PENALTY = 2**22, 2**15, 1e-4
 _BASIS_VALUES, _LEAST_BASIS = 2**20, 16
 
 
@@ -30,7 +37,15 @@ class Centred:
         self._means[0] = 0.0
         size = len(self._means)
         room = max(_BASIS_VALUES, int(rows.entries * rows.moments.rows) // 16) // size
+        away = rows.moments.mean[-1] - coordinates.centre[-1]
+        self.total_square, self._top = float(rows.moments.variance[-1] + away**2), 1.0
+        is_held = (coordinates.penalty >= _LEAST_PENALTY) | (coordinates.scale == 0)
+        self._sparse = _few_sparse_rows(rows) if is_held[1:].all() else None
         self._basis = np.empty((min(room * (room >= _LEAST_BASIS), size, most_steps), size))
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._sparse is not None
 
     def with_intercept(self, theta: Floats) -> Floats:
         return np.concatenate([[-self._means @ theta], theta[1:]])
@@ -40,6 +55,29 @@ class Centred:
         gradient -= gradient[0] * self._means
         gradient[0] = 0.0
         return loss, gradient
+
+    def is_small(self, theta: Floats, gradient: Floats, loss: float, tolerance: float) -> bool:
+        rounding = 8 * UNIT * self._top * (np.linalg.norm(theta) + math.sqrt(self.total_square))
+        return bool(np.linalg.norm(gradient) <= tolerance * math.sqrt(2 * max(loss, 0)) + rounding)
+
+    def descend(
+        self, theta: Floats, gradient: Floats, loss: float, tolerance: float, most: int
+    ) -> Iterator[float]:
+        """The loss after each step, until the gradient is small. Both vectors follow in place."""
+        if rows := self._sparse:
+            sizes = self._surface.moments.weight, tolerance, math.sqrt(self.total_square)
+            problem = Krylov(self.coordinates.scale, self._means, self.coordinates.penalty, *sizes)
+            is_shared = self._surface.engine.threads > 1 and len(rows.values) > _SHARED_ENTRIES
+            start, mapper = (theta, gradient, loss), side_by_side if is_shared else None
+            gains = conjugate_steps(rows.arrays, rows.used, problem, *start, most, mapper)
+            yield from (loss - np.cumsum(gains)).tolist()
+            return
+        for move, gain, curvature in islice(self.steps(gradient), most):
+            theta += move
+            self._top, loss = max(self._top, curvature), loss - gain
+            yield loss
+            if self.is_small(theta, gradient, loss, tolerance):
+                return
 
     def steps(self, gradient: Floats) -> Iterator[tuple[Floats, float, float]]:
         """Each move, the loss that it gains, and its curvature. `gradient` follows in place."""
@@ -79,3 +117,9 @@ class Centred:
             if (allowed := allowed - gain) < 0:
                 break
         return False
+
+
+def _few_sparse_rows(rows: Resident) -> Rows | None:
+    whole = getattr(rows.windows, "whole", None)
+    is_few = isinstance(whole, Rows) and 0 < len(whole.values) <= FEW_ENTRIES
+    return whole if is_few and not rows.dense else None

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from lineal._errors import InputError
+from lineal._native.sparse import has_distinct_columns
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace, row_ranges
 from lineal._sources.memory.arrays import Matrix
 
@@ -17,7 +18,7 @@ class Sparse(Matrix):
         if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
             raise InputError("A sparse X must have rows and columns of real numbers.")
         matrix = matrix.tocsr()
-        if not matrix.has_canonical_format:
+        if not (matrix.has_canonical_format or has_distinct_columns(matrix)):
             matrix = matrix.copy()
             matrix.sum_duplicates()
         super().__init__(matrix, names)
