@@ -76,6 +76,46 @@ def pandas_and_scikit_learn(path):
     return scikit_learn(frame.drop(columns="y"), frame["y"])
 
 
+def duckdb_sums(path):
+    """The flights' model from one query, which sums the products for each mix of levels."""
+    import duckdb
+    import numpy as np
+
+    numbers = ["1", "dep_delay", "distance", "arr_delay"]
+    pairs = [(i, j) for i in range(4) for j in range(i, 4)]
+    sums = ", ".join(f"sum({numbers[i]}::DOUBLE * {numbers[j]})" for i, j in pairs)
+    table = f"read_csv('{path}', nullstr='NA')" if path.endswith(".csv") else f"'{path}'"
+    groups = duckdb.sql(
+        f"SELECT carrier, origin, month, {sums} FROM {table} "
+        "WHERE dep_delay IS NOT NULL AND arr_delay IS NOT NULL GROUP BY ALL"
+    ).fetchall()
+    dummies = [(at, level) for at in range(3) for level in sorted({g[at] for g in groups})[1:]]
+    gram = np.zeros((len(dummies) + 4,) * 2)
+    for group in groups:
+        own, spread = np.zeros((4, 4)), np.eye(4, len(gram), len(dummies))
+        own[tuple(zip(*pairs, strict=True))] = group[3:]
+        spread[0, : len(dummies)] = [group[at] == level for at, level in dummies]
+        gram += spread.T @ (own + np.triu(own, 1).T) @ spread
+    return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+
+
+def polars_predictions(path, table, output):
+    """The arithmetic of the coefficients in `table`, streamed from one CSV file to another."""
+    import polars as pl
+
+    with open(table) as file:  # noqa: PTH123
+        slopes = {row["term"]: row["estimate"] for row in json.load(file)["coefficients"]}
+    total = slopes["(Intercept)"] + sum(pl.col(n) * slopes[n] for n in ("dep_delay", "distance"))
+    for column, term, kind in (
+        ("carrier",) * 2 + (str,),
+        ("origin",) * 2 + (str,),
+        ("month", "C(month)", int),
+    ):
+        own = {kind(n[len(term) + 1 : -1]): v for n, v in slopes.items() if n.startswith(term)}
+        total += pl.col(column).replace_strict(own, default=0.0)
+    pl.scan_csv(path, null_values="NA").select(prediction=total).sink_csv(output)
+
+
 def lineal_formula(frame, formula, cluster):
     import lineal
 
@@ -123,4 +163,6 @@ WITHOUT_INTERCEPT = {"bare NumPy"}
 ON_FILES = {"Polars + NumPy": polars_and_numpy, "pandas + scikit-learn": pandas_and_scikit_learn}
 
 if __name__ == "__main__":
-    print(json.dumps(ON_FILES[sys.argv[1]](sys.argv[2]).tolist()))
+    script = (ON_FILES | {"DuckDB": duckdb_sums, "Polars": polars_predictions})[sys.argv[1]]
+    found = script(*sys.argv[2:])
+    print(json.dumps(None if found is None else found.tolist()))

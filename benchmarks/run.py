@@ -11,6 +11,7 @@ import everyday
 import exact
 import measure
 import planner
+import tables
 import wide
 
 MAIN_TABLE = {
@@ -19,6 +20,10 @@ MAIN_TABLE = {
     "small": exact.small_and_predictions,
     "formula": everyday.formula,
     "flights": exact.flights,
+    "tables": tables.fits,
+    "errors": tables.errors,
+    "clusters": tables.many_clusters,
+    "predict": tables.predictions_and_report,
     "files": exact.files,
     "start-up": exact.start_up,
     "cv": wide.cross_validation,

@@ -177,7 +177,7 @@ def plan(
 
 
 def _require_known(function: str, options: Iterable[str], *excluded: str) -> None:
-    known = {field.name for field in fields(FitOptions)}.difference(excluded)
+    known = {field.name for field in fields(FitOptions)}.difference(excluded, ["keeps_rows"])
     if unknown := sorted(set(options) - known):
         raise OptionError(f"{function} has no option {unknown[0]!r}.")
 

@@ -86,8 +86,8 @@ def test_formula_clusters_intervals_and_diagnostics(tmp_path):
         "clustered by year"
         in run("fit", PENGUINS, "--formula", formula, "--cluster", "year").stdout
     )
-    refused = run("fit", "-", "--formula", formula, "--se", "hc1", stdin=PENGUINS.read_text())
-    assert (refused.returncode, "pipe" in refused.stderr) == (1, True)
+    piped = run("fit", "-", "--formula", formula, "--se", "hc1", stdin=PENGUINS.read_text())
+    assert "HC1" in piped.stdout.upper()
     run("fit", PENGUINS, "--formula", formula, "-o", model)
     result = run("predict", model, PENGUINS, "--interval", "0.9", "--diagnostics")
     table = pd.read_csv(io.StringIO(result.stdout))

@@ -121,12 +121,12 @@ def test_the_shell_writes_a_page_with_its_command(arguments, plot, opened, tmp_p
     assert shlex.split(page.locator("#recipe").inner_text()) == ["lineal", *command]
 
 
-def test_a_pipe_gets_a_page_without_rows_and_an_input_is_never_replaced(write, tmp_path):
+def test_a_pipe_gets_a_whole_page_and_an_input_is_never_replaced(write, tmp_path):
     done = run(
         "fit", "-", "-y", "body_mass_g", "--report", tmp_path / "r.html", stdin=PENGUINS.read_text()
     )
-    assert (done.returncode, "no plots of the rows" in done.stderr) == (0, True)
-    assert 'id="coefficients"' in (tmp_path / "r.html").read_text("utf-8")
+    assert done.returncode == 0
+    assert 'id="residuals"' in (tmp_path / "r.html").read_text("utf-8")
     data = write(PENGUINS.read_text())
     assert "is an input too" in run("fit", data, "-y", "year", "--report", data).stderr
     with pytest.raises(lineal.LinealError, match="is an input too"):

@@ -119,7 +119,7 @@ def test_too_many_terms_are_refused_before_they_are_made(terms, solver, monkeypa
     for module in ("_design.design", "_data.levels", "_fit.fit"):
         monkeypatch.setattr(f"lineal.{module}.MAX_NAMED_TERMS", 15_000)
     monkeypatch.delattr("lineal._data.rows.Packer.pack")
-    monkeypatch.delattr("lineal._summary.coded._Term")
+    monkeypatch.delattr("lineal._summary.coded._Summer")
     ids = np.arange(20_000)
     data = {"a": ids % 199, "b": ids % 101, "id": ids, "name": "x" + ids.astype(str), "y": ids}
     with pytest.raises(lineal.InputError, match="limit of 15,000 terms"):

@@ -143,7 +143,6 @@ def test_thousands_of_levels():
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (iter([FRAME]), {"se": "hc1"}, "pipe or an iterator.*hc1 errors need a second pass"),
         (FRAME, {"cluster": np.ones(N)}, "one cluster"),
         (FRAME, {"cluster": ["a", "b"]}, "lengths differ"),
         (FRAME, {"cluster": "firm", "se": "hc3"}, "does not go with cluster"),

@@ -13,7 +13,7 @@ import pyarrow.csv
 import pytest
 
 import lineal
-from lineal._native.csv import parse_numbers
+from lineal._native.csv import parse_columns, survey_text, write_numbers
 from lineal._sources.text import parser
 
 CASES, CASES_PER_SEED = int(os.environ.get("LINEAL_CSV_CASES", 40_000)), 5000
@@ -22,6 +22,11 @@ SPELLINGS = ["{!r}", "{:.18e}", "{:.6g}", "{:.15E}", "{:.3f}", "{:.0f}", "{:.17g
 OTHER_CELLS = ["x", '"a,b;c"', '"a""b"', '""', "5'10\"", "é", "inf", "+1", " 1", '"1"', "0x1F"]
 # The bytes that mean something to a parser, and their neighbours.
 STRAY_BYTES = b'0123456789/:.,;|\t -+eEdfN"""\r\n\n\0\x01\x80\xb0\xff'
+
+
+def parse_numbers(data, lines, width, columns, *notation):
+    found = parse_columns(data, lines, width, [(column, False) for column in columns], *notation)
+    return found and np.array(found)
 
 
 def parse(text, width=2, columns=(1,), separator=",", decimal="."):
@@ -74,7 +79,9 @@ def number_cell(rng):
     if kind < 0.7:  # As near as 19 digits get to halfway between two floats.
         return f"{(Decimal(value) + Decimal(np.nextafter(value, 0))) / 2:.18e}"
     if kind < 0.95:
-        digits = "0" * rng.choice([0, 0, 1, 9]) + str(rng.getrandbits(rng.randint(1, 66)))
+        digits = "0" * rng.choice([0, 0, 1, 9]) + str(
+            rng.getrandbits(rng.randint(1, rng.choice([30, 66])))
+        )
         point = rng.randint(0, len(digits))
         return f"{digits[:point]}.{digits[point:]}{rng.choice(['', '', 'e5', 'E-07', 'e+22'])}"
     return rng.choice(MARKERS)
@@ -138,17 +145,86 @@ def test_arrow_reads_the_same_from_whatever_it_accepts():
     assert 0.3 * CASES < accepted < 0.8 * CASES
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_short_numbers_of_every_length_and_mark(ending, level):
+    rng, cells = random.Random(0), []
+    for _ in range(8000):
+        digits = "".join(rng.choices("0123456789", k=rng.randint(1, 15)))
+        point = rng.randint(0, len(digits) + 3)
+        cell = f"{digits[:point]}.{digits[point:]}" if point <= len(digits) else digits
+        cells.append(rng.choice(["", "-"]) + cell)
+    values = parse("".join(f"{cell},{cell}{ending}" for cell in cells), columns=(0, 1))
+    assert [list(map(repr, row.tolist())) for row in values] == [
+        [repr(float(c)) for c in cells]
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    "cell", [".", "-", "-.", "1.2.3", "1234567.8.12345", "1-2", "1/2", "1:2", "1é"]
+)
+def test_a_bad_short_number_among_good_ones_is_declined(cell, level):
+    assert parse("a,1.5\n" * 1000 + f"a,{cell}\n" + "a,1.5\n" * 99) is None
+
+
+def test_words_are_read_as_arrow_reads_them(level):
+    rng, accepted = random.Random(0), 0
+    words = ["", "a", "ab", '"a"', '"a,b"', '""', "seven77", "eight888", "eight889", "é" * 9, " a"]
+    for case in range(300):
+        known = [*words, *(f"id{rng.getrandbits(rng.randint(1, 70))}" for _ in range(case))]
+        known += [rng.choice(["5'10\"", '"a""b"', '"a\nb"', '"a"b', '"', "a\rb"])] * (case % 3 == 0)
+        rows = [",".join(rng.choices(known, k=3)) for _ in range(rng.randint(1, 400))]
+        text = "".join(row + rng.choice(["\n", "\r\n"]) for row in rows).encode()
+        found = parse_columns(text, text.count(b"\n"), 3, [(0, True), (2, True)], ",", ".", [])
+        if found:
+            accepted += 1
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(text),
+                pyarrow.csv.ReadOptions(column_names=list("abc")),
+                convert_options=pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys("abc", "string")
+                ),
+            )
+            for (codes, spans), name in zip(found, "ac", strict=True):
+                distinct = [text[start:stop].decode() for start, stop in spans]
+                assert [distinct[code] for code in codes] == table[name].to_pylist()
+                assert len(set(distinct)) == len(distinct)
+    assert 200 <= accepted < 300
+
+
+@pytest.mark.parametrize("at", [0, 124, 127, 128, 296])
+def test_the_survey_finds_each_thing_anywhere(at, level):
+    plain = b"1,2\n" * 75
+    assert survey_text(plain) == (75, False, False, False, False)
+    for field, mark in enumerate([b"\xe9", b"\0", b'"', b"otal"], start=1):
+        found = survey_text(plain[:at] + mark + plain[at:296])
+        assert found[1:] == tuple(other == field for other in range(1, 5))
+
+
 def test_a_file_gives_the_same_model_through_it(write, small_chunks, monkeypatch):
     rows = [",".join(map(repr, row)) for row in np.random.default_rng(0).random((500, 3)).tolist()]
     rows[100], rows[200], rows[300] = "NA,1,2", ",,", " 1,2 ,3"
     file, answers = write("\n".join(["a,b,y", *rows])), []
 
     def watched(*arguments):
-        answers.append(values := parse_numbers(*arguments))
+        answers.append(values := parse_columns(*arguments))
         return values
 
-    monkeypatch.setattr(parser, "parse_numbers", watched)
+    monkeypatch.setattr(parser, "parse_columns", watched)
     through_it = lineal.fit(file, "y").to_dict()
     assert 10 < sum(answer is not None for answer in answers) < len(answers)
-    monkeypatch.setattr(parser, "parse_numbers", lambda *_: None)
+    monkeypatch.setattr(parser, "parse_columns", lambda *_: None)
     assert lineal.fit(file, "y").to_dict() == through_it
+
+
+def test_numbers_are_written_as_arrow_writes_them(level):
+    rng = np.random.default_rng(0)
+    spread = rng.normal(size=20_000) * 10 ** rng.uniform(-12, 12, 20_000)
+    edges = np.concatenate([10.0 ** np.arange(-199, 199), 2.0 ** np.arange(-600, 600)])
+    short = [float(f"{value:.{rng.integers(1, 16)}g}") for value in spread[:5000]]
+    values = np.concatenate([spread, short, edges, np.nextafter(edges, 0), [0.0, -0.0]])
+    lines = write_numbers([values, np.full(len(values), np.nan)]).decode().splitlines()
+    assert [float(line.removesuffix(",")) for line in lines] == values.tolist()
+    expected = pa.array(values).cast(pa.string()).to_pylist()
+    assert lines[:25_000] + lines[-2:] == [f"{cell}," for cell in expected[:25_000] + expected[-2:]]
+    assert write_numbers([np.array([np.nan, 1.5])]) == b'""\n1.5\n'
+    assert all(write_numbers([np.array([size])]) is None for size in (np.inf, 1e201, 5e-324))

@@ -6,11 +6,19 @@ import scipy.sparse
 
 import lineal
 from lineal._native import library
-from lineal._native.csv import parse_numbers
+from lineal._native.codes import (
+    count_codes,
+    gathered,
+    plain_sums_by_code,
+    positions_of,
+    sums_by_code,
+)
+from lineal._native.csv import parse_columns
 from lineal._native.dense import Columns, choose_scaling, gram, precise_gram, residual_products
 from lineal._native.descent import Pace, Table, add_gradient, descend, fill_weighted
-from lineal._native.doubledouble import DD, eliminate
+from lineal._native.doubledouble import DD, add_outer, add_scaled, eliminate
 from lineal._native.quick import quick_solution
+from lineal._native.triangles import Root
 
 X, THREE, FOUR, ALL = np.ones((4, 2)), np.ones(3), np.ones(4), np.arange(4)
 UNALIGNED = np.zeros(33, np.uint8)[1:].view(np.float64)
@@ -56,7 +64,17 @@ REFUSED = {
     "a long indptr": lambda: table([0, 1, 1, 1, 2], [0]),
     "a large index": lambda: gradient(table([0, 1, 1, 1, 1], [2])),
     "a negative index": lambda: gradient(table([0, 1, 1, 1, 1], [-1])),
-    "a column beyond the end": lambda: parse_numbers(b"1,2\n", 1, 2, [2], ",", ".", []),
+    "a column beyond the end": lambda: parse_columns(b"1,2\n", 1, 2, [(2, False)], ",", ".", []),
+    "a code beyond the end": lambda: count_codes(ALL, 3),
+    "a negative code": lambda: sums_by_code(Columns(X, []), THREE, THREE, -ALL, 4, None, False),
+    "short codes": lambda: plain_sums_by_code(Columns(X, []), THREE, THREE, ALL[:3], 4, FOUR),
+    "a short table": lambda: positions_of(
+        Columns(X, []), THREE, THREE, THREE, [(ALL, None, THREE)]
+    ),
+    "a row to gather beyond the end": lambda: gathered([FOUR, THREE], ALL),
+    "a short right side": lambda: Root.of(np.eye(4)).solve(X[:3]),
+    "a short outer factor": lambda: add_outer(DD.of(X.copy()), DD.of(THREE), DD.of(THREE[:2])),
+    "a short scale": lambda: add_scaled(DD.of(X.copy()), DD.of(X), THREE),
 }
 
 

@@ -153,6 +153,7 @@ def test_a_file_that_changes_between_two_passes(change, suffix, tmp_path, monkey
         return add_up_again(*arguments)
 
     save(XY)
+    monkeypatch.setattr("lineal._sources.spooled.MOST_BYTES", 0)
     monkeypatch.setattr(Passes, "add_up_again", rewrite)
     with pytest.raises(lineal.InputError, match=r"changed between two readings|No such file"):
         lineal.fit(file, "y", se="hc1")

@@ -1,6 +1,7 @@
 """The process around a command: its set-up, its errors and its exit status."""
 
 import atexit
+import ctypes
 import gc
 import io
 import os
@@ -16,6 +17,7 @@ from lineal._errors import LinealError, OptionError
 from lineal._output import discard_unfinished, say
 from lineal._text import reason
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 
@@ -23,6 +25,9 @@ def main() -> None:
     # Searching the libraries' objects for cycles, on import and on exit, costs a tenth of a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Idle, OpenBLAS's threads would spin on the cores that read the file.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    _keep_freed_memory()
     has_output = sys.stdout is not None
     _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -45,6 +50,13 @@ def main() -> None:
         while wait([status], timeout=0.1).not_done:
             pass
     sys.exit(status.result())
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's pages back, and fault them in again for the next."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_TRIM_THRESHOLD, 2**26)
+        mallopt(_MMAP_THRESHOLD, 2**25)
 
 
 def _replace_closed_streams() -> None:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from lineal._export import storage
 from lineal._export.descent import format_check, format_trials
 from lineal._export.plan import format_plan
 from lineal._export.table import format_scores, format_table
-from lineal._fit.fit import fit_model
+from lineal._fit.fit import fit_prepared
 from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import plan_fit
 from lineal._fit.predict import Extras, Predictions, about_scale, score_model
+from lineal._fit.prepare import prepare
 from lineal._fit.scan import Files, scan
 from lineal._fit.update import merge_models, update_model
 from lineal._fitted import Fitted
@@ -30,6 +32,7 @@ from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
 from lineal._sources.scan import Scan
+from lineal._sources.source import Source
 from lineal._text import printable, quote, reason
 
 
@@ -40,15 +43,18 @@ def fit(given: Namespace) -> None:
         raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
     with _connected(given.scheduler) as client:
         options = replace(options, client=client)
-        fitted: Fitted
+        kept = None
         if given.check:
             from lineal._fit.check import fit_and_check
 
             fitted, check = fit_and_check(data, given.target, options)
             _finish(fitted, given, {"check": check}, format_check(check))
         else:
-            _finish(fitted := fit_model(data, given.target, options), given)
-        _report(fitted, given, data, client)
+            options = replace(options, keeps_rows=given.report is not None and client is None)
+            rows, remarks = prepare(data, [given.target], options)
+            _finish(fitted := fit_prepared(rows, remarks, options).finish(0), given)
+            kept = rows.source if options.keeps_rows and rows.source.is_kept else None
+        _report(fitted, given, data, client, kept)
 
 
 def update(given: Namespace) -> None:
@@ -96,7 +102,7 @@ def tune(given: Namespace) -> None:
 
 def predict(given: Namespace) -> None:
     from lineal._sources.formats import could_be_csv
-    from lineal._sources.writers import write_csv, write_parquet
+    from lineal._sources.writers import as_csv, write_lines, write_parquet
 
     data, output = _scan(given), given.output
     suffix = Path(output or "").suffix.lower()
@@ -112,9 +118,13 @@ def predict(given: Namespace) -> None:
         extras = Extras(RowStatistics(fitted), interval, given.diagnostics)
     new = NewData(data, given.target, given.weights, given.threads, given.progress)
     predictions = Predictions(Predictor(fitted, given.unseen), new, given.keep, extras)
-    write = write_parquet if is_parquet else write_csv
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
-        write(stream, predictions.names, predictions)
+        if is_parquet:
+            write_parquet(stream, predictions.names, predictions)
+        else:
+            write_lines(
+                stream, predictions.names, predictions.each(partial(as_csv, stream.isatty()))
+            )
     _warn(predictions.warnings)
 
 
@@ -152,7 +162,9 @@ COMMANDS = {
 }
 
 
-def _report(fitted: Fitted, given: Namespace, data: Scan, client: Any = None) -> None:
+def _report(
+    fitted: Fitted, given: Namespace, data: Scan, client: Any = None, kept: Source | None = None
+) -> None:
     if given.report is None:
         return
     from lineal._export.page import write_page
@@ -161,10 +173,10 @@ def _report(fitted: Fitted, given: Namespace, data: Scan, client: Any = None) ->
     from lineal._sources.locations import find_files
 
     survey, notes = None, []
-    if any(file.size is None for file in find_files(data)):
+    if not kept and any(file.size is None for file in find_files(data)):
         notes = ["A pipe cannot be read again, so the report has no plots of the rows."]
     else:
-        new = NewData(data, threads=given.threads, progress=given.progress, client=client)
+        new = NewData(kept or data, threads=given.threads, progress=given.progress, client=client)
         survey = survey_rows(fitted, new)
     _warn(notes)
     write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes)

@@ -80,8 +80,8 @@ class Passes:
         _require_within(self.design, self.most_terms, total.tally)
         return total.judged()
 
-    def add_up_again(self, reducer: Reducer[T], first: Total[Any]) -> T:
-        total = self.add_up(reducer)
+    def add_up_again(self, reducer: Reducer[T], first: Total[Any], shares: int = 0) -> T:
+        total = self.add_up(reducer, shares)
         # A query's own sums may come in another order, and so differ in their last digits.
         is_same = np.allclose(total.checksum, first.checksum, rtol=1e-11, atol=0)
         if total.value is None or total.tally.rows != first.tally.rows or not is_same:
@@ -149,8 +149,11 @@ def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
 
 def _piece(design: Design, batch: Batch) -> Piece:
     """Rows to predict need not have the targets."""
-    if not design.makes_columns:
+    if not (design.makes_columns or design.folds):
         return Piece(design, batch)
+    coded = [*(factor.field for factor in design.categories), *filter(None, [design.folds])]
+    if compacted := {field: batch[field].compacted() for field in coded if batch.has(field)}:
+        batch = batch.with_columns(compacted)
     targets = [t for t in design.targets if t.inputs and all(map(batch.has, t.inputs))]
     return Piece(design, with_derived([*targets, *design.derived], batch))
 
@@ -186,7 +189,7 @@ def _add_up(most_terms: float, checks: bool, reducer: Reducer[T], piece: Piece) 
         _require_within(design, most_terms, piece.tally(piece.usable()[0]))
     total = _attempt(piece, reducer.in_place)
     if total is None:
-        smaller = piece.split(batch_rows(design.width) // 2)
+        smaller = piece.split(batch_rows(design.width))
         total = reduce_pairwise((_add_up_small(reducer, one) for one in smaller), add) or Total()
     if checks:
         total = replace(total, checksum=_checksum(piece))

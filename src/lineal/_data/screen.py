@@ -17,6 +17,7 @@ from lineal._design.block import Block, block_of
 from lineal._design.design import Design, Factor
 from lineal._design.tally import Tally
 from lineal._errors import InputError
+from lineal._native.codes import count_codes
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, batch_rows
 from lineal._sources.text.totals import Ending
@@ -37,7 +38,7 @@ class Piece:
     def block(self) -> Block:
         return block_of(self.design, self.batch)
 
-    @property
+    @cached_property
     def looks_complete(self) -> bool:
         """The cheap checks. A NaN or infinity among the numbers shows in any sum of them."""
         design, batch = self.design, self.batch
@@ -70,7 +71,11 @@ class Piece:
         weights = np.asarray(batch[design.weights][chosen], float) if design.weights else None
         for factor in design.categories:
             coded = batch[factor.field]
-            totals = np.bincount(coded.codes[chosen], weights, len(coded.levels)).tolist()
+            codes, size = coded.codes[chosen], len(coded.levels)
+            counts = (
+                count_codes(codes, size) if weights is None else np.bincount(codes, weights, size)
+            )
+            totals = counts.tolist()
             levels[factor.name] = Counter(
                 dict(compress(zip(coded.levels, totals, strict=True), totals))
             )
@@ -110,9 +115,11 @@ def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
             f"{batch.place(row)}: {quote(name)} is missing. Fill the cell, or use --missing drop."
         )
     dropped = Tally(
-        missing_rows=int(incomplete.sum()),
+        missing_rows=int(np.count_nonzero(incomplete)),
         zero_weight_rows=zero_weight_rows,
-        missing_by_column=+Counter({name: int(rows.sum()) for name, rows in gaps.items()}),
+        missing_by_column=+Counter(
+            {name: int(np.count_nonzero(rows)) for name, rows in gaps.items()}
+        ),
     )
     return present & ~incomplete, dropped
 
@@ -134,9 +141,9 @@ def gaps_in(
     """Which of the `present` rows lack a cell, or the result of a function such as log(-1)."""
     gaps = {name: rows & present for name, rows in _missing_cells(batch, fields).items()}
     derived = [factor.field for factor in factors if factor.expression]
-    # As in R, log(0) does no harm on a row that takes no part anyway.
-    whole = np.flatnonzero(present & ~any_of(gaps.values(), batch.rows))
     if derived:
+        # As in R, log(0) does no harm on a row that takes no part anyway.
+        whole = np.flatnonzero(present & ~any_of(gaps.values(), batch.rows))
         for name, rows in _missing_cells(batch.take(whole), derived).items():
             gaps[name] = np.zeros(batch.rows, bool)
             gaps[name][whole[rows]] = True
@@ -154,6 +161,8 @@ def _missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
         if column in sound:
             continue
         values: Any = _worst_of_rows(batch[column]) if column.kind == "matrix" else batch[column]
+        if isinstance(values, np.ndarray) and values.dtype.kind != "f":
+            continue
         rows: Mask = values.codes < 0 if column.kind in CATEGORY_KINDS else ~np.isfinite(values)
         if not rows.any():
             continue

@@ -38,6 +38,8 @@ class FitOptions:
     client: Any = None
     threads: int | None = None
     progress: bool | None = None
+    # Whether the caller will pass over the rows again. It is no option of `fit`.
+    keeps_rows: bool = False
 
     def __post_init__(self) -> None:
         # A generator can be read only once.

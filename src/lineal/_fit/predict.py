@@ -1,6 +1,6 @@
 """Running a fitted model over new rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lineal._data.screen import Piece, require_sound_weights
+from lineal._data.total import T
 from lineal._errors import InputError
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
@@ -61,9 +62,13 @@ class Predictions:
         self._gaps = Gaps()
 
     def __iter__(self) -> Iterator[list[Any]]:
-        for columns, gaps in self._data.mapped(self._work, self._fields):
+        return self.each(list)
+
+    def each(self, convert: Callable[[list[Any]], T]) -> Iterator[T]:
+        """The batches, each converted by the worker that made it."""
+        for found, gaps in self._data.mapped(partial(self._work, convert), self._fields):
             self._gaps += gaps
-            yield columns
+            yield found
 
     @property
     def warnings(self) -> list[str]:
@@ -91,8 +96,12 @@ def about_scale(fitted: Fitted, what: str) -> list[str]:
 
 
 def _predict(
-    predictor: Predictor, kept: Sequence[Field], extras: Extras | None, piece: Piece
-) -> tuple[list[Any], Gaps]:
+    predictor: Predictor,
+    kept: Sequence[Field],
+    extras: Extras | None,
+    convert: Callable[[list[Any]], Any],
+    piece: Piece,
+) -> tuple[Any, Gaps]:
     design, batch = piece.design, piece.batch
     values, gaps = predictor(batch)
     columns = [*(batch[column] for column in kept), values]
@@ -105,7 +114,7 @@ def _predict(
             columns += extras.statistics.interval(extras.interval, design, batch, values, known)
         if extras.diagnostics:
             columns += extras.statistics.diagnostics(design, batch, rows)
-    return columns, gaps
+    return convert(columns), gaps
 
 
 def _score(predictor: Predictor, piece: Piece) -> tuple[Scores, Gaps]:

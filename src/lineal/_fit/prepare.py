@@ -111,12 +111,6 @@ def _designed(
     features, categorical = _listed(options.features), _listed(options.categorical)
     if source.rows == 0:
         raise InputError(f"{source.name} has no rows.")
-    if options.robust_kind and not source.repeatable:
-        raise InputError(
-            f"{source.name} is a pipe or an iterator, which can be read only once, and "
-            f"{options.robust_kind} errors need a second pass. Give a file, a frame or a list."
-        )
-
     chooser = Chooser(source, _names(categorical, source))
     if options.client is not None and not source.is_distributed:
         chooser.notes.append(
@@ -168,6 +162,11 @@ def _designed(
     if source.files:
         design = replace(design, habits=source.habits(design.fields))
     chooser.note_unused_categories(design)
+    is_read_again = options.robust_kind or options.keeps_rows
+    if is_read_again and (source.is_text or not source.repeatable) and not source.is_distributed:
+        from lineal._sources.spooled import Spooled
+
+        source = Spooled(source, design.fields)
     engine = engine_for(source, "Fitting", options.threads, options.progress)
     return Data(
         source, design, engine, held_out=_held_out(design, options), seed=int(options.seed)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal._data.screen import Piece
+from lineal._design.block import block_of
 from lineal._design.design import Design
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
@@ -23,7 +24,7 @@ from lineal._inference.scores import Scores
 from lineal._inference.statistics import results
 from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Level
 
-_LISTED_ROWS, _LISTED_COLUMNS = 10, 3
+_LISTED_ROWS, _LISTED_COLUMNS, _SAMPLE_STEP = 10, 3, 64
 # Leverage costs O(m²) a row and a new factorisation.
 _LEVERAGE_TERMS = 2000
 
@@ -109,7 +110,8 @@ def _survey(predictor: Predictor, statistics: RowStatistics | None, piece: Piece
     predicted, gaps = predictor(batch)
     gaps += Gaps(dropped.missing_rows, dropped.missing_by_column)
     actual = np.asarray(batch[design.target.field], np.float64)
-    if len(known := np.flatnonzero(np.isfinite(actual - predicted))) < batch.rows:
+    if not (is_known := np.isfinite(actual - predicted)).all():
+        known = np.flatnonzero(is_known)
         batch, rows = batch.take(known), rows[known]
         predicted, actual = predicted[known], actual[known]
     if not batch.rows:
@@ -119,14 +121,18 @@ def _survey(predictor: Predictor, statistics: RowStatistics | None, piece: Piece
     frequencies = weights if design.weight_kind == "frequency" else None
     residual = actual - predicted
     scaled = residual * np.sqrt(weights) if frequencies is None else residual
-    influence, leverage = np.abs(scaled), np.full(batch.rows, math.nan)
     if statistics:
-        _, leverage, scaled, _, influence = statistics.diagnostics(
-            design, batch, np.arange(batch.rows)
-        )
-    defined = np.flatnonzero(np.isfinite(influence))
-    count = min(_LISTED_ROWS, len(defined))
-    most = defined[np.sort(np.argpartition(-influence[defined], count - 1)[:count])]
+        _, leverage, scaled, influence = statistics.influence(block_of(design, batch))
+    else:
+        influence, leverage = np.abs(scaled), np.full(batch.rows, math.nan)
+    is_defined = np.isfinite(influence)
+    defined = slice(None) if is_defined.all() else is_defined
+    # The largest of a sample is a cheap floor under the largest of all.
+    sample = np.sort(influence[defined][::_SAMPLE_STEP])[-_LISTED_ROWS:]
+    near = np.flatnonzero(
+        is_defined & (influence >= (sample[0] if len(sample) == _LISTED_ROWS else 0))
+    )
+    most = np.sort(near[np.argsort(-influence[near], kind="stable")[:_LISTED_ROWS]])
     notable = (
         Notable(
             influence[at],

@@ -38,8 +38,10 @@ class Axis:
         return np.asarray(np.ldexp(self.first + np.arange(_SIDE + 1), self.exponent))
 
     def cells(self, values: Floats) -> Integers:
-        scaled = np.floor(values * 2.0**-self.exponent) - self.first
-        return np.asarray(scaled.clip(0, _SIDE - 1), np.intp)
+        scaled = values * 2.0**-self.exponent
+        np.floor(scaled, out=scaled)
+        scaled -= self.first
+        return np.asarray(scaled.clip(0, _SIDE - 1, out=scaled), np.intp)
 
     def __add__(self, other: Axis) -> Axis:
         return Axis(min(self.low, other.low), max(self.high, other.high))
@@ -95,7 +97,7 @@ class Quantiles:
     def of(values: Floats, frequencies: Floats | None) -> Quantiles:
         bits = np.ascontiguousarray(values).view(np.uint64) >> _DROPPED_BITS
         counts = np.bincount(bits.view(np.int64), frequencies)
-        found = np.flatnonzero(counts)
+        found = np.flatnonzero(counts > 0)
         middles = ((2 * found.astype(np.uint64) + 1) << (_DROPPED_BITS - 1)).view(np.float64)
         return Quantiles._pooled(middles, counts[found].astype(np.float64))
 

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from lineal._design.block import Block
+from lineal._native.codes import positions_of
 from lineal._native.doubledouble import DD, Floats, Reals, rounded, two_sum
 from lineal._summary.cholesky import Cholesky
 
-_TILE_VALUES = 2**18
+_TILE_VALUES, _LARGEST_EXPONENT = 2**18, 300
+# With more dense columns than this, BLAS multiplies faster than the kernel.
+_FEW_DENSE = 24
 # Beyond this much cancellation, float64 would cost a row more than three digits.
 _CANCELLATION = 1e3
 
@@ -27,22 +30,45 @@ class Geometry:
         self._root[system.columns[:-1]] = cholesky.inverse_root.T
         self._vector = DD.zeros((summary.size + 1, 1))
         self._vector[system.columns, 0] = target.vector
+        self._is_ordinary = bool(np.abs(self._exponent).max() < _LARGEST_EXPONENT)
         self._is_delicate = bool(
             np.abs(self._root.hi).max(initial=0) > _CANCELLATION
             or np.sum(target.vector.hi**2) > _CANCELLATION**2 * target.residual_squares
         )
 
     def residuals(self, block: Block) -> Floats:
-        scaled = np.concatenate([tile[:, 0] for tile in self._times(block, self._vector)])
-        return np.asarray(np.ldexp(scaled, self._exponent[self._target] - self._exponent[0]))
+        if self.suits_float64 and block.is_readable:
+            scaled = self._in_place(block, self._vector.hi[:, 0])
+        else:
+            scaled = np.concatenate([tile[:, 0] for tile in self._times(block, self._vector)])
+        return _times_power(scaled, self._exponent[self._target] - self._exponent[0])
 
     def variances(self, block: Block, meat: Floats | None = None) -> Floats:
         """uᵀ·meat·u: the variance of each fitted value over σ². Classically, meat is I."""
+        if (
+            meat is None
+            and self.suits_float64
+            and block.is_readable
+            and self._summary.dense <= _FEW_DENSE
+        ):
+            return _times_power(self._in_place(block, self._root.hi), -2 * self._exponent[0])
         squares = [
             np.einsum("ij,ij->i", tile if meat is None else tile @ meat, tile)
             for tile in self._times(block, self._root)
         ]
-        return np.asarray(np.ldexp(np.concatenate(squares), -2 * self._exponent[0]))
+        return _times_power(np.concatenate(squares), -2 * self._exponent[0])
+
+    @property
+    def suits_float64(self) -> bool:
+        return self._is_ordinary and not self._is_delicate
+
+    def _in_place(self, block: Block, right: Floats) -> Floats:
+        summary, dense, terms = self._summary, self._summary.dense, []
+        scale = np.ldexp(1.0, self._exponent[0] - self._exponent)
+        for number, term in enumerate(block.coded):
+            known = summary.positions(number, term.levels, -1)
+            terms.append((term.codes, term.values, (right[known].T * scale[known]).T))
+        return positions_of(block.in_place(), summary.shift, scale[:dense], right[:dense], terms)
 
     def _times(self, block: Block, matrix: DD) -> Iterator[Floats]:
         """The shifted, scaled rows times `matrix`, some rows at a time."""
@@ -65,3 +91,11 @@ class Geometry:
                 )
                 product += right[columns] * entries[:, None]
             yield rounded(product)
+
+
+def _times_power(values: Floats, exponent: int) -> Floats:
+    """In place. `ldexp` takes ten times as long as a product."""
+    if abs(exponent) > 1000:
+        return np.asarray(np.ldexp(values, exponent))
+    values *= 2.0**exponent
+    return values

@@ -134,8 +134,8 @@ class Predictor:
             return values, found
         gaps = gaps_in(batch, design.predictor_fields, design.derived, np.ones(batch.rows, bool))
         missing = any_of(gaps.values(), batch.rows)
-        by_column = Counter({name: int(rows.sum()) for name, rows in gaps.items()})
-        return values, found + Gaps(int(missing.sum()), by_column)
+        by_column = Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
+        return values, found + Gaps(int(np.count_nonzero(missing)), by_column)
 
     def is_estimable(self, batch: Batch) -> Mask:
         return ~any_of(self._inestimable(batch, self._positions(batch, Counter())), batch.rows)
@@ -160,7 +160,8 @@ class Predictor:
     def _values(self, batch: Batch, positions: Mapping[Factor, Integers]) -> Floats:
         values = self._dense_part(batch)
         for term, table in self._effects.items():
-            effect = table[tuple(positions[factor] for factor in categories_of(term))]
+            at = tuple(positions[factor] for factor in categories_of(term))
+            effect = table.take(at[0], mode="clip") if len(at) == 1 else table[at]
             numbers = numeric_product(term, batch)
             values += effect if numbers is None else effect * numbers
         return values
@@ -226,7 +227,9 @@ class Predictor:
     ) -> Integers:
         coded, known = batch[factor.field], self._position[factor]
         lookup = [known.get(level, len(known)) for level in coded.levels]
-        positions: Integers = np.array([*lookup, len(known) + 1])[coded.codes]
+        positions: Integers = np.array([*lookup, len(known) + 1]).take(coded.codes, mode="wrap")
+        if len(known) not in lookup:
+            return positions
         rows = np.flatnonzero(positions == len(known))
         if len(rows) and self.unseen == "error":
             level = level_name(coded.levels[coded.codes[rows[0]]])

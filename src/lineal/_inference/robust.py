@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,10 @@ from lineal._design.block import Block, CodedTerm
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
 from lineal._fitted import Fitted
+from lineal._inference.clusters import ClusterScores
 from lineal._inference.geometry import Geometry
-from lineal._native.doubledouble import Floats, Integers, ldexp, rounded
+from lineal._native.dense import GRAM_ROUNDING
+from lineal._native.doubledouble import UNIT, Floats, Integers, ldexp, rounded
 from lineal._sources.batch import level_name
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.covariance import Covariance
@@ -38,6 +41,8 @@ FULL_LEVERAGE = 1 - 1e-10
 _LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
 _CLUSTER_VALUES = 2**21
 _FEW_CLUSTERS = 10
+# From that many rows, and up to that many coded columns, clusters get a dense table of scores.
+_MANY_ROWS, _FEW_LEVELS = 2**15, 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,17 @@ class _Meat:
         return _Meat(self.summary + other.summary, max(self.leverage, other.leverage))
 
 
+class _Middle(NamedTuple):
+    """R⁻ᵀ·M·R⁻¹, and what else the second pass has found."""
+
+    meat: Floats
+    # For each column of the first summary, the squares of its scores that the ones' leave.
+    noticed: Floats
+    leverage: float = 0.0
+    clusters: int | None = None
+    digits: float = math.inf
+
+
 def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
     """A model with classical errors, given those of another `kind`."""
     solution, n = fitted.require_solution("standard errors"), fitted.n
@@ -56,29 +72,21 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
     if not noise > 0:
         return replace(fitted, covariance=Covariance(kind, solution, n))
     cholesky = fitted.factorise()
-    measure = partial(_measure, Geometry(cholesky), kind, fitted.design.weight_kind, noise)
-    fast = None if cholesky.precise else partial(measure, summarise_fast)
-    found = data.add_up_again(Reducer(partial(measure, summarise_high), fast), data.reading)
-    second = found.summary.shifted(cholesky.system.summary.shift)
-    if found.leverage >= FULL_LEVERAGE:
-        warning = f"{kind} errors are undefined, since a row has leverage 1. Use --se hc1."
-        undefined = Covariance(kind, solution, n, is_defined=False)
-        return replace(fitted, covariance=undefined, warnings=(*fitted.warnings, warning))
-
-    clusters, inflation = None, 1.0
+    geometry, clusters = Geometry(cholesky), None
     if fitted.design.clusters:
-        meat, clusters, noticed = _cluster_meat(second, cholesky, len(fitted.design.coded_terms))
-        if clusters < 2:
+        found = _by_clusters(geometry, cholesky, noise, data)
+        if (clusters := found.clusters or 0) < 2:
             name = quote(fitted.design.clusters.name)
             raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
         inflation = clusters / (clusters - 1) * (fitted.n - 1) / df_resid
     else:
-        columns, scale = _matching(second, cholesky)
-        middle = ldexp(second.matrix(columns, columns, cholesky.precise), scale[:, None] + scale)
-        meat = rounded(cholesky.inverse_root @ middle @ cholesky.inverse_root.T)
-        noticed = variation_of(second, _moved(second, cholesky))[0].hi
+        found = _by_rows(geometry, cholesky, kind, noise, data)
         inflation = fitted.n / df_resid if kind == "hc1" else 1.0
-    meat = (meat + meat.T) * (inflation / 2)
+    if found.leverage >= FULL_LEVERAGE:
+        warning = f"{kind} errors are undefined, since a row has leverage 1. Use --se hc1."
+        undefined = Covariance(kind, solution, n, is_defined=False)
+        return replace(fitted, covariance=undefined, warnings=(*fitted.warnings, warning))
+    meat = (found.meat + found.meat.T) * (inflation / 2)
 
     root = unshifted_root(cholesky)
     classical = np.einsum("ij,ij->j", root, root)
@@ -89,7 +97,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
     unit_errors[cholesky.system.present] *= np.sqrt(ratio)
     # Rounding is relative to the largest variance in any direction, not to each one's own.
     loss = 10 * max(float(np.linalg.norm(meat)), 1.0) / ratio.min(initial=1) / (1 - found.leverage)
-    digits = max(solution.summary_digits - np.log10(loss), 0.0)
+    digits = max(min(solution.summary_digits, found.digits) - np.log10(loss), 0.0)
     robust = replace(solution, unit_errors=unit_errors, summary_digits=math.floor(10 * digits) / 10)
     warnings = list(fitted.warnings)
     if solution.summary_digits and not robust.summary_digits:
@@ -97,7 +105,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
             "Some robust errors are zero by construction, as for a term that is nested in one "
             "cluster. Their tests mean nothing."
         )
-    if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, second, noticed)):
+    if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, found.noticed)):
         warnings.append(
             f"Only one {'cluster' if clusters else 'row'} tells the effect of "
             f"{quoted_listing(lone)}, or only rows that are fitted exactly, so the errors that "
@@ -107,6 +115,64 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
         warnings.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
     covariance = Covariance(kind, robust, n, meat, clusters)
     return replace(fitted, solution=robust, covariance=covariance, warnings=tuple(warnings))
+
+
+def _second_summary(
+    geometry: Geometry, cholesky: Cholesky, kind: str, noise: float, data: Data
+) -> tuple[Summary, float]:
+    measure = partial(_measure, geometry, kind, data.design.weight_kind, noise)
+    fast = None if cholesky.precise else partial(measure, summarise_fast)
+    found = data.add_up_again(Reducer(partial(measure, summarise_high), fast), data.reading)
+    return found.summary.shifted(cholesky.system.summary.shift), found.leverage
+
+
+def _by_rows(
+    geometry: Geometry, cholesky: Cholesky, kind: str, noise: float, data: Data
+) -> _Middle:
+    second, leverage = _second_summary(geometry, cholesky, kind, noise, data)
+    columns, scale = _matching(second, cholesky)
+    middle = ldexp(second.matrix(columns, columns, cholesky.precise), scale[:, None] + scale)
+    noticed = variation_of(second, _moved(second, cholesky))[0].hi
+    meat = rounded(cholesky.inverse_root @ middle @ cholesky.inverse_root.T)
+    return _Middle(meat, _in_first_scale(noticed, second, cholesky), leverage)
+
+
+def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Data) -> _Middle:
+    system, rows = cholesky.system, data.reading.tally.rows
+    summary, root = system.summary, rounded(cholesky.inverse_root)
+    if data.source.is_sparse or not (
+        geometry.suits_float64 and rows > _MANY_ROWS and len(summary.keys) <= _FEW_LEVELS
+    ):
+        second = _second_summary(geometry, cholesky, "cluster", noise, data)[0]
+        meat, clusters, noticed = _cluster_meat(second, cholesky, len(data.design.coded_terms))
+        return _Middle(meat, _in_first_scale(noticed, second, cholesky), clusters=clusters)
+    scores = partial(_scores, geometry, summary, noise)
+    # Each share would have a table of its own, which for rows in memory takes longer than they do.
+    shares = bool(
+        not data.source.files and data.source.size == data.source.rows and not summary.keys
+    )
+    found = data.add_up_again(Reducer(scores, scores, not summary.keys), data.reading, shares)
+    products, own, scale = found.products(), system.columns[:-1], system.rescale[:-1]
+    meat = root @ np.ldexp(products[np.ix_(own, own)], scale[:, None] + scale) @ root.T
+    noticed = products.diagonal() - products[0] ** 2 / (products[0, 0] or 1)
+    # A cluster's rows were added one by one.
+    error = (GRAM_ROUNDING + UNIT * found.sizes.max()) * np.sum(
+        (root * np.sqrt(system.diagonal[:-1])) ** 2, axis=0
+    ).max()
+    return _Middle(meat, noticed, 0.0, int(np.count_nonzero(found.sizes)), -math.log10(error))
+
+
+def _scores(
+    geometry: Geometry, summary: Summary, noise: float, block: Block
+) -> ClusterScores | None:
+    pulls = geometry.residuals(block)
+    pulls *= 1 / noise if block.weights is None else block.weights / noise
+    return ClusterScores.of(block, summary, pulls) if math.isfinite(pulls.sum()) else None
+
+
+def _in_first_scale(squares: Floats, second: Summary, cholesky: Cholesky) -> Floats:
+    powers = second.exponent[_moved(second, cholesky)] - cholesky.system.summary.exponent
+    return np.asarray(np.ldexp(squares, 2 * powers))
 
 
 def _measure(
@@ -128,7 +194,7 @@ def _measure(
     # A precision weight scales one row; a frequency repeats it.
     weights = 1.0 if block.weights is None else block.weights
     own = weights if weight_kind == "precision" else 1.0
-    squares = (residuals * np.sqrt(own)) ** 2
+    squares = (residuals if block.weights is None else residuals * np.sqrt(own)) ** 2
     if kind in _LEVERAGE_POWER:
         leverage = np.minimum(own * geometry.variances(block), FULL_LEVERAGE)
         squares /= (1 - leverage) ** _LEVERAGE_POWER[kind]
@@ -160,12 +226,11 @@ def _cluster_meat(second: Summary, cholesky: Cholesky, term: int) -> tuple[Float
     return meat, len(rows), squares - along**2 / (squares[0] or 1)
 
 
-def _lone_terms(fitted: Fitted, cholesky: Cholesky, second: Summary, noticed: Floats) -> list[str]:
+def _lone_terms(fitted: Fitted, cholesky: Cholesky, noticed: Floats) -> list[str]:
     """Those that are constant outside one cluster, where the fit has left no residual to see."""
     first, design = cholesky.system.summary, fitted.design
     expected = variation_of(first, np.arange(first.size))[0].hi
-    powers = 2 * (second.exponent[_moved(second, cholesky)] - first.exponent)
-    is_lone = np.ldexp(noticed, powers) < 1e-10 * expected
+    is_lone = noticed < 1e-10 * expected
     is_lone &= expected > 1e-10 * first.diagonal
     is_lone[[0, first.dense - 1, *cholesky.system.columns[:-1][~cholesky.kept[:-1]]]] = False
 

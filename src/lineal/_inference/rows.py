@@ -63,23 +63,31 @@ class RowStatistics:
 
     def diagnostics(self, design: Design, batch: Batch, rows: Integers) -> list[Floats]:
         """As for rows that were in the fit. With frequencies, for one of a row's copies."""
-        solution, n = self._solution, self._fitted.n
         found = np.full((len(DIAGNOSTIC_NAMES), batch.rows), np.nan)
         if design.weights:
             rows = rows[batch[design.weights][rows] > 0]
         if len(rows):
-            block = block_of(design, batch.take(rows))
-            weights, df = self._own_weights(block), solution.df_resid(n)
-            residual = self._geometry.residuals(block)
-            leverage = weights * self._geometry.variances(block)
-            free = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
-            standard = residual / solution.sigma(n) * np.sqrt(weights / free)
+            residual, leverage, standard, cooks = self.influence(block_of(design, batch.take(rows)))
+            df = self._solution.df_resid(self._fitted.n)
             # Leaving a row out takes standard² · σ² off the residual sum of squares.
-            student = standard * np.sqrt((df - 1) / (df - standard**2)) if df > 1 else free * np.nan
-            cooks = standard**2 * leverage / free / solution.rank
+            student = standard * (np.sqrt((df - 1) / (df - standard**2)) if df > 1 else np.nan)
             found[:, rows] = residual, leverage, standard, student, cooks
         return list(np.where(np.isinf(found), np.nan, found))
 
-    def _own_weights(self, block: Block) -> Floats:
+    def influence(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each row's residual, leverage, standardised residual and Cook's distance."""
+        weights, solution = self._own_weights(block), self._solution
+        residual, leverage = self._geometry.residuals(block), self._geometry.variances(block)
+        leverage *= weights
+        free = 1 - leverage
+        free[leverage >= FULL_LEVERAGE] = np.nan
+        standard = np.sqrt(weights / free)
+        standard *= residual / solution.sigma(self._fitted.n)
+        cooks = np.square(standard)
+        cooks *= np.divide(leverage, free, out=free)
+        cooks /= solution.rank
+        return residual, leverage, standard, cooks
+
+    def _own_weights(self, block: Block) -> Floats | float:
         is_precision = self._fitted.design.weight_kind == "precision"
-        return block.weights if block.weights is not None and is_precision else np.ones(block.rows)
+        return block.weights if block.weights is not None and is_precision else 1.0

@@ -1,46 +1,97 @@
-"""Reading the plain numbers of a CSV chunk in one sweep, twice as fast as Arrow's two.
+"""Reading some columns of a CSV chunk, as numbers or as codes for words.
 
 It gives the same correctly rounded values as Arrow, and declines a chunk with anything unusual.
 """
 
 import re
+import struct
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._native.doubledouble import Floats
-from lineal._native.library import address, core
+from lineal._native.doubledouble import Floats, Integers
+from lineal._native.library import address, core, floats, plain, run
 
 _MAX_POWER = 250
 # A separator or decimal mark among these would change how a number or a row is read.
 _RESERVED = set('0123456789+-eE"\r\n\0')
 
 
-def parse_numbers(
+class Contents(NamedTuple):
+    line_feeds: int
+    is_beyond_ascii: bool
+    has_nul: bool
+    has_quote: bool
+    may_have_total: bool
+
+
+class Words(NamedTuple):
+    """Each row's word, numbered as they first come; and where each starts and stops in the text."""
+
+    codes: Integers
+    spans: Integers
+
+
+def survey_text(data: bytes | bytearray) -> Contents:
+    text, found = np.frombuffer(data, np.uint8), np.zeros(5, np.int64)
+    core().survey_text(address(text), len(text), address(found))
+    lines, *flags = found.tolist()
+    return Contents(lines, *map(bool, flags))
+
+
+def parse_columns(
     data: bytes | bytearray,
     lines: int,
     width: int,
-    columns: Sequence[int],
+    columns: Sequence[tuple[int, bool]],
     separator: str,
     decimal: str,
     markers: Sequence[str],
-) -> Floats | None:
-    """The given columns, one to a row, with NaN for a marker. None if the chunk is declined."""
-    if width < 1 or not all(0 <= column < width for column in columns):
+) -> list[Any] | None:
+    """For each column and whether it is text: `Words`, or numbers with NaN for a marker.
+
+    None if the chunk is declined.
+    """
+    if width < 1 or not all(0 <= column < width for column, _ in columns):
         raise ValueError(f"A kernel needs column numbers below {width}.")
     spellings = _spellings(separator, decimal, tuple(markers))
     # Arrow drops a byte order mark, which may uncover a quote.
     if spellings is None or not data.endswith(b"\n") or data.startswith(b"\xef\xbb\xbf"):
         return None
-    slots = np.full(width, -1, np.int64)
-    slots[list(columns)] = np.arange(len(columns))
-    text, values = np.frombuffer(data, np.uint8), np.empty((len(columns), lines))
-    is_plain = core().parse_numbers(
-        *(address(text), len(text), lines, address(slots), width, ord(separator), ord(decimal)),
-        *(spellings, address(_powers_of_ten()), address(values)),
+    if len(data) >= 2**30:
+        return None
+    text, listed = np.frombuffer(data, np.uint8), np.frombuffer(spellings + b"\0", np.uint8)
+    numbers, found = (
+        iter(np.empty((sum(not is_text for _, is_text in columns), lines))),
+        list[Any](),
     )
-    return values if is_plain else None
+    wanted, slot_count = np.zeros((len(columns), 7), np.int64), 2 << lines.bit_length()
+    for own, (column, is_text) in zip(wanted, columns, strict=True):
+        arrays = [np.empty(lines, np.int32) if is_text else next(numbers)]
+        if is_text:
+            arrays += np.empty((lines, 2), np.int64), np.zeros(slot_count, np.int32)
+        own[: 1 + len(arrays)], own[4] = (column, *map(address, arrays)), slot_count
+        found.append(arrays)
+    marks = ord(separator), ord(decimal), address(listed), address(_powers_of_ten())
+    chunk = struct.pack("8q", address(text), len(text), lines, width, *marks)
+    if not run(core().parse_columns, (chunk, address(wanted), len(columns)), 1, 1):
+        return None
+    return [
+        Words(values, rest[0][:words]) if rest else values
+        for (values, *rest), words in zip(found, wanted[:, 5].tolist(), strict=True)
+    ]
+
+
+def write_numbers(columns: Sequence[Floats]) -> bytes | None:
+    """As CSV lines, the same as Arrow's. None if a size is beyond 1e±200."""
+    rows, columns = len(columns[0]), list(map(plain, columns))
+    listed = struct.pack(f"{len(columns)}q", *(floats(column, rows) for column in columns))
+    text, used = np.empty(26 * rows * len(columns), np.uint8), np.zeros(1, np.int64)
+    arguments = listed, len(columns), address(_powers_of_ten()), address(text), address(used)
+    is_written = run(core().write_numbers, arguments, rows, 100 * len(columns))
+    return text[: used[0]].tobytes() if is_written else None
 
 
 @lru_cache(maxsize=16)

@@ -9,9 +9,9 @@ import numpy as np
 from lineal._native.doubledouble import DD, UNIT, Floats, Integers
 from lineal._native.library import KINDS, address, core, floats, plain, row_numbers, run
 
-_TILE_ROWS = 128
+TILE_ROWS = 128
 # A tile is summed in order, then the 16 tiles of a flush. The rest is shifting and weighting.
-GRAM_ROUNDING = (_TILE_ROWS + 16 + 8) * UNIT
+GRAM_ROUNDING = (TILE_ROWS + 16 + 8) * UNIT
 
 
 class Columns:
@@ -95,7 +95,7 @@ def _gram(
     def is_finite(own: Any) -> bool:
         frame = floats(shift, width), floats(scale, width)
         arguments = columns.layout, *own, *frame, address(hi), address(lo)
-        return run(kernel, arguments, columns.rows, width * (width * cost + 2), _TILE_ROWS)
+        return run(kernel, arguments, columns.rows, width * (width * cost + 2), TILE_ROWS)
 
     if not all(list(mapper(is_finite, settings))):
         hi[:] = lo[:] = np.nan
@@ -121,5 +121,5 @@ def residual_products(
         *(floats(part, count, rows, written=True) for part in given),
         *(address(products.hi), address(products.lo)),
     )
-    run(core().residual_products, arguments, rows, 2 * width * (count + 1), _TILE_ROWS)
+    run(core().residual_products, arguments, rows, 2 * width * (count + 1), TILE_ROWS)
     return products

@@ -40,7 +40,14 @@ _SIGNATURES = {
     "has_distinct_columns": "pi pii",
     "measure_rows": "ppipppp pii",
     "descend": "ppippippp pii",
-    "parse_numbers": "piipiiippp",
+    "survey_text": "pip",
+    "parse_columns": "ppi pii",
+    "add_by_codes": "pipppp pii",
+    "write_numbers": "pippp pii",
+    "gather": "pipp pii",
+    "count_codes": "ppi pii",
+    "sum_by_code": "ppppppiipi pii",
+    "measure_positions": "pppppiip pii",
     "usable_levels": "",
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.

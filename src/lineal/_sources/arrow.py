@@ -28,7 +28,11 @@ def contiguous(column: Arrow) -> Arrow:
             column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         return pa.DictionaryArray.from_arrays(
-            pc.cast(column.indices, pa.int32()), contiguous(column.dictionary), safe=False
+            column.indices
+            if column.type.index_type == pa.int32()
+            else pc.cast(column.indices, pa.int32()),
+            contiguous(column.dictionary),
+            safe=False,
         )
     if isinstance(column.type, pa.BaseExtensionType):
         return contiguous(_unwrapped(column))
@@ -70,7 +74,9 @@ def numbers(array: Arrow, missing: float = np.nan) -> NDArray[Any]:
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     if array.null_count:
-        return np.where(_bits(array, 0), values, missing)
+        filled = values.astype(np.result_type(values, missing))
+        filled[np.flatnonzero(~_bits(array, 0))] = missing
+        return filled
     return values
 
 
@@ -99,7 +105,7 @@ def hashes(array: Arrow) -> NDArray[np.uint64]:
 def from_numpy(values: NDArray[Any]) -> Arrow:
     """An Arrow array of integers or floats, with NaN as null."""
     values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
-    has_nan = len(values) and np.isnan(values.min())
+    has_nan = len(values) and values.dtype.kind == "f" and np.isnan(values.min())
     valid = pa.py_buffer(np.packbits(values == values, bitorder="little")) if has_nan else None
     arrow_type = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(arrow_type, len(values), [valid, pa.py_buffer(values)])
@@ -110,6 +116,13 @@ def from_strings(strings: Sequence[str]) -> Arrow:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def from_spans(text: bytes | bytearray, spans: NDArray[Any]) -> Arrow:
+    """The strings between rising pairs of places."""
+    buffers = [None, pa.py_buffer(spans), pa.py_buffer(text)]
+    with_gaps = pa.Array.from_buffers(pa.large_string(), spans.size - 1, buffers)
+    return with_gaps.take(from_numpy(np.arange(0, spans.size, 2)))
 
 
 def _bits(array: Arrow, buffer: int) -> Mask:

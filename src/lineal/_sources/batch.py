@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lineal._native.codes import count_codes, gathered
 from lineal._native.doubledouble import Integers, Mask
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ Numbers: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Literal[
     "number", "date", "duration", "text", "boolean", "code", "raw", "derived", "matrix"
 ]
+_SHORT_RANGE, _FEW_ROWS = 32, 2**12
 CATEGORY_KINDS = ("text", "boolean", "code")
 
 
@@ -47,6 +49,14 @@ class Coded:
 
     def __getitem__(self, rows: Any) -> Coded:
         return Coded(self.codes[rows], self.levels)
+
+    def compacted(self) -> Coded:
+        """Without the unused levels of a long range."""
+        if not isinstance(self.levels, range) or len(self.levels) <= _SHORT_RANGE:
+            return self
+        is_used = count_codes(self.codes, len(self.levels)) > 0
+        lookup = np.cumsum(is_used, dtype=np.int32) - 1
+        return Coded(lookup[self.codes], (np.flatnonzero(is_used) + self.levels.start).tolist())
 
 
 def recode(
@@ -108,7 +118,7 @@ class Batch:
         return replace(
             self,
             rows=len(positions),
-            columns={column: _taken(values, rows) for column, values in self.columns.items()},
+            columns=_taken(self.columns, rows),
             place=lambda row: self.place(int(positions[row])),
             matrix=None if self.matrix is None else self.matrix[rows],
             blank=None if self.blank is None else self.blank[rows],
@@ -119,9 +129,23 @@ class Batch:
             yield self.take(slice(start, start + rows))
 
 
-def _taken(values: Any, rows: slice | Integers) -> Any:
-    is_arrow = hasattr(values, "null_count") and not isinstance(rows, slice)
-    return values.take(rows) if is_arrow else values[rows]
+def _taken(columns: Mapping[Field, Any], rows: slice | Integers) -> dict[Field, Any]:
+    if isinstance(rows, slice):
+        return {column: values[rows] for column, values in columns.items()}
+    arrays = {
+        c: values.codes if isinstance(values, Coded) else values for c, values in columns.items()
+    }
+    vectors = {c: a for c, a in arrays.items() if isinstance(a, np.ndarray) and a.ndim == 1}
+    is_long = bool(vectors) and len(rows) > _FEW_ROWS
+    found = (
+        dict(zip(vectors, gathered(list(vectors.values()), rows), strict=True)) if is_long else {}
+    )
+    for column, values in columns.items():
+        if column not in found:
+            found[column] = values.take(rows) if hasattr(values, "null_count") else values[rows]
+        elif isinstance(values, Coded):
+            found[column] = Coded(found[column], values.levels)
+    return found
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ from lineal._text import quote
 _TYPED = Notation(decimal=None, default_markers=False)
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 # ASCII without a colon has one spelling.
-_PLAIN_WORD = "[ -9;-~]*"
+_UNPLAIN_WORD, _PLAIN_CODES = re.compile("[^\n -9;-~]"), re.compile("(?:-?[0-9]{1,15}\n)+")
+_MORE_THAN_WORD = re.compile(r"(?i)\d|inf|true|false|^\W|\W$")
 _TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
 
@@ -122,6 +123,10 @@ def _content_of_type(arrow_type: Any) -> Content:
 
 
 def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Profile:
+    if (counted := _bare_words(array)) is not None:
+        markers = {None, *(notation or _TYPED).markers}
+        known = Counter({word: count for word, count in counted.items() if word not in markers})
+        return Profile(len(array), +Counter[Content](text=known.total()), known, declared=declared)
     text = cells.trimmed(array)
     reading = notation or Notation(decimal=None)
     doubtful = reading.is_missing_number(text)
@@ -147,6 +152,15 @@ def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Pr
         words = Counter(value for value in text.to_pylist() if value)
     numerals = (text.take(arrow.from_numpy(np.flatnonzero(is_number))),)
     return Profile(len(array), +counts, words, False, counts_rows, declared, numerals)
+
+
+def _bare_words(array: Arrow) -> dict[str, int] | None:
+    """How often each cell comes, if none could be more than a word."""
+    counted = array.value_counts()
+    cells = counted.field(0).to_pylist()
+    if any(cell and _MORE_THAN_WORD.search(cell) for cell in cells):
+        return None
+    return dict(zip(cells, counted.field(1).to_pylist(), strict=True))
 
 
 def _counts_rows(values: Numbers) -> bool:
@@ -185,6 +199,15 @@ def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
 def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     if array.null_count == len(array):
         return Coded(np.full(len(array), -1), [])
+    if kind == "code" and pa.types.is_integer(array.type) and not array.null_count:
+        numbers = arrow.numbers(array)
+        low, high = int(numbers.min()), int(numbers.max())
+        # Whole numbers that lie close together are their own codes.
+        if high - low < 2 * len(numbers) and -(2**31) < low <= high < 2**31:
+            low = 0 if 0 <= low <= max(high // 16, 1) else low
+            return Coded(
+                np.subtract(numbers, low, dtype=np.int32, casting="unsafe"), range(low, high + 1)
+            )
     if not pa.types.is_dictionary(array.type):
         if _content_of_type(array.type) == "unusable" and not arrow.is_text(array.type):
             _numbers(array, "number", notation)
@@ -199,7 +222,10 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     except CellError as error:
         error.row = int((positions == error.row).argmax())
         raise
-    if len(distinct := set(levels)) == len(levels) and None not in distinct:
+    if len(distinct := set(levels)) == len(levels):
+        if None in distinct:
+            levels.pop(gap := levels.index(None))
+            positions = np.where(positions == gap, -1, positions - (positions > gap))
         return Coded(positions, cast(list[Level], levels))
     codes: dict[Level, int] = {}
     return Coded(recode(positions, levels, codes), list(codes))
@@ -207,6 +233,8 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
 
 def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]:
     from_text = arrow.is_text(values.type)
+    if from_text and (plain := _plain_levels(values.to_pylist(), kind, notation)) is not None:
+        return plain
     if from_text:
         values = cells.trimmed(values)
     spelled = _listed(values)
@@ -214,8 +242,6 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
         numbers = _numbers(values, "number", notation).tolist()
         return [_code(row, *pair) for row, pair in enumerate(zip(spelled, numbers, strict=True))]
     markers = {None, *notation.markers}
-    if kind == "text" and from_text and arrow.matching(values, _PLAIN_WORD).all():
-        return [None if word in markers else word for word in spelled]
     words = [None if v in markers or v != v else level_name(v) for v in spelled]
     if kind == "text":
         return [word and _canonical(word) for word in words]
@@ -224,6 +250,26 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
         if word and not missing[row] and word.lower() not in _TRUTHS:
             raise CellError(row, word)
     return [_TRUTHS.get(word.lower()) if word else None for word in words]
+
+
+def _plain_levels(cells: list[str | None], kind: Kind, notation: Notation) -> list[Any] | None:
+    """If each cell has one reading and one spelling."""
+    words = cells if None not in cells else [cell for cell in cells if cell is not None]
+    text = "\n".join(cast(list[str], words))
+    if text.count("\n") >= max(len(words), 1):
+        return None
+    if (
+        kind == "text"
+        and not _UNPLAIN_WORD.search(text)
+        and " \n" not in f"{text}\n"
+        and "\n " not in f"\n{text}"
+    ):
+        markers = set(notation.markers)
+        return cells if markers.isdisjoint(words) else [None if c in markers else c for c in cells]
+    is_bare = kind == "code" and not (notation.extra_markers or notation.sign)
+    if is_bare and _PLAIN_CODES.fullmatch(f"{text}\n"):
+        return [cell and int(cell) for cell in cells]
+    return None
 
 
 def _listed(values: Arrow) -> list[Any]:

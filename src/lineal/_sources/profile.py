@@ -98,6 +98,8 @@ class Profile:
     @property
     def spelling_matters(self) -> bool:
         """Whether one number is written in two ways, as the codes 1.1 and 1.10 are."""
+        if all(hasattr(values, "dtype") for values in self.numerals):
+            return False
         spellings = [value for value in self.numbers if isinstance(value, str)]
         try:
             return len(set(map(Decimal, spellings))) < len(spellings)
@@ -107,6 +109,8 @@ class Profile:
     @property
     def is_rounded(self) -> bool:
         """Whether it holds floats so large that neighbouring whole numbers are one of them."""
+        if all(getattr(getattr(v, "dtype", None), "kind", "") in ("i", "u") for v in self.numerals):
+            return False
         limit = 2**24 if self.float32 else 2**53
         return any(isinstance(v, float) and limit <= abs(v) < math.inf for v in self.numbers)
 

@@ -57,6 +57,8 @@ class Source(ABC):
     is_text: bool = False
     # Whether it is worked out anew for each pass, and so may give other rows.
     is_recomputed: bool = False
+    # Whether the rows of a pass that has ended can be had again without reading them.
+    is_kept: bool = False
 
     @abstractmethod
     def profile(self, name: str) -> Profile:

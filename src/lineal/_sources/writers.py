@@ -1,5 +1,6 @@
 """Predictions as a CSV or Parquet file, written as they come."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import Any, BinaryIO
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lineal._errors import InputError
+from lineal._native.csv import write_numbers
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
 from lineal._text import reason
@@ -21,24 +23,35 @@ _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 
 
 def write_csv(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[Any]]) -> None:
+    write_lines(stream, names, (as_csv(stream.isatty(), columns) for columns in batches))
+
+
+def write_lines(stream: BinaryIO, names: Sequence[str], texts: Iterable[bytes]) -> None:
     # Nothing is written before the first batch, so a refused input leaves no stray header.
-    batches = iter(batches)
-    first = list(islice(batches, 1))
+    texts = iter(texts)
+    first = list(islice(texts, 1))
     stream.write(",".join(map(_heading, names)).encode() + b"\n")
-    options = pyarrow.csv.WriteOptions(include_header=False)
-    for columns in chain(first, batches):
-        buffer = pa.BufferOutputStream()
-        try:
-            arrays = [_inert(_as_arrow(column), stream.isatty()) for column in columns]
-            table = pa.Table.from_arrays(arrays, list(names))
-            pyarrow.csv.write_csv(table, buffer, options)
-        except pa.ArrowException as error:
-            raise InputError(f"A kept column cannot be written as CSV: {reason(error)}.") from None
-        text = buffer.getvalue().to_pybytes()
-        # A line with nothing on it would be skipped by most readers, and shift every later row.
-        if len(names) == 1 and arrays[0].null_count:
-            text = b"".join((line or b'""') + b"\n" for line in text.splitlines())
+    for text in chain(first, texts):
         stream.write(text)
+
+
+def as_csv(is_terminal: bool, columns: Sequence[Any]) -> bytes:
+    """A batch's lines. This takes as long as reading them, so each worker does its own."""
+    are_floats = all(getattr(column, "dtype", None) == np.float64 for column in columns)
+    if are_floats and (lines := write_numbers(columns)) is not None:
+        return lines
+    buffer, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False)
+    try:
+        arrays = [_inert(_as_arrow(column), is_terminal) for column in columns]
+        table = pa.Table.from_arrays(arrays, list(map(str, range(len(arrays)))))
+        pyarrow.csv.write_csv(table, buffer, options)
+    except pa.ArrowException as error:
+        raise InputError(f"A kept column cannot be written as CSV: {reason(error)}.") from None
+    text: bytes = buffer.getvalue().to_pybytes()
+    # A line with nothing on it would be skipped by most readers, and shift every later row.
+    if len(arrays) == 1 and arrays[0].null_count:
+        text = re.sub(rb"\n(?=\n)", b'\n""', b"\n" + text)[1:]
+    return text
 
 
 def write_parquet(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[Any]]) -> None:

@@ -1,6 +1,5 @@
 """A block's summary in float64, read in place."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from lineal._design.block import Block
 from lineal._engines.threads import side_by_side
 from lineal._native.dense import GRAM_ROUNDING, gram
-from lineal._native.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Integers
 from lineal._sources.batch import batch_rows
 from lineal._summary.coded import summary_of
 from lineal._summary.scaling import Scaling, sampled_scaling, suits, unit_scaled
@@ -47,15 +46,6 @@ def summarise_fast(block: Block, rows: Integers | None = None, threads: int = 1)
     sums = gram(dense, roots, shift, scale, max(shares, 1), side_by_side)
     if not suits(scaling, sums.hi.diagonal().tolist(), block, rows):
         return None
-    columns = _weighted_columns(block, roots, shift, scale)
-    summary = summary_of(block, scaling, sums, columns, roots, root_exponent, GRAM_ROUNDING)
+    weights = roots * roots if block.coded and roots is not None else None
+    summary = summary_of(block, scaling, sums, weights, root_exponent, GRAM_ROUNDING)
     return summary if np.isfinite(summary.error).all() else None
-
-
-def _weighted_columns(
-    block: Block, roots: Floats | None, shift: Floats, scale: Floats
-) -> Iterator[Floats]:
-    yield np.ones(block.rows) if roots is None else roots
-    for index in range(1, block.width):
-        column = np.subtract(block.column(index), shift[index], dtype=np.float64) * scale[index]
-        yield column if roots is None else column * roots

@@ -1,6 +1,5 @@
 """A block's summary in double-double. The input is never rounded: at κ = 1e9 that is fatal."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from operator import add
 
@@ -9,7 +8,7 @@ import numpy as np
 from lineal._design.block import Block
 from lineal._engines.threads import reduce_pairwise
 from lineal._native.dense import precise_gram
-from lineal._native.doubledouble import DD, HIGH_ROUNDING, Floats, Integers, exponent_of, two_sum
+from lineal._native.doubledouble import DD, HIGH_ROUNDING, Integers, exponent_of
 from lineal._sources.batch import batch_rows
 from lineal._summary.coded import summary_of
 from lineal._summary.scaling import sampled_scaling, suits
@@ -54,17 +53,9 @@ def _summarise(block: Block, rows: Integers | None, step: int) -> Summary | None
     is_centred = all(totals[j] * totals[j] <= most * squares[j] for j in range(1, len(squares)))
     if not step and not (is_centred and suits(scaling, squares, block, rows)):
         return None
-    exact_roots = None
-    if weights is not None and block.coded:
-        # Each root is taken near 1, where its square neither overflows nor underflows.
-        half = exponent_of(weights) // 2
-        exact_roots = DD.of(np.ldexp(weights, -2 * half)).sqrt().ldexp(half - root_exponent)
-    columns = _weighted_columns(block, exact_roots, scaling.shift, scale)
-    return summary_of(block, scaling, sums, columns, exact_roots, root_exponent, HIGH_ROUNDING)
-
-
-def _weighted_columns(block: Block, roots: DD | None, shift: Floats, scale: Floats) -> Iterator[DD]:
-    yield DD.of(np.ones(block.rows)) if roots is None else roots
-    for j in range(1, block.width):
-        column = two_sum(np.multiply(block.column(j), scale[j], dtype=float), -shift[j] * scale[j])
-        yield column if roots is None else column * roots
+    weights = (
+        DD.of(np.ldexp(weights, -2 * root_exponent))
+        if block.coded and weights is not None
+        else None
+    )
+    return summary_of(block, scaling, sums, weights, root_exponent, HIGH_ROUNDING)

@@ -36,4 +36,4 @@ def summarise_sparse(block: Block) -> Summary | None:
     shift[-1] = np.median(target[:101])
     gram = sparse_gram(matrix, values, two_sum(target, -shift[-1]), weights)
     scaling = Scaling(shift, np.zeros(block.width, int))
-    return summary_of(block, scaling, gram, (), None, 0, (block.rows + 8) * 2.0**-104)
+    return summary_of(block, scaling, gram, None, 0, (block.rows + 8) * 2.0**-104)

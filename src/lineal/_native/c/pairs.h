@@ -68,6 +68,14 @@ INLINE pair multiply_pair(pair a, pair b) {
     return (pair){product.hi, product.lo + a.hi * b.lo};
 }
 
+// Three planes hold a sum of any length without losing a bit that a pair could keep.
+INLINE void add_to_planes(double *sums, i64 apart, pairs more) {
+    pairs top = two_sums(load(sums), more.hi), middle = two_sums(load(sums + apart), top.lo);
+    pairs low = two_sums(middle.hi, more.lo), total = two_sums(top.hi, low.hi);
+    store(sums, total.hi), store(sums + apart, total.lo);
+    store(sums + 2 * apart, load(sums + 2 * apart) + (middle.lo + low.lo));
+}
+
 // The sum of `count` neighbours in each of two or three arrays, which lie `apart`.
 INLINE pair total_of(const double *values, i64 count, i64 planes, i64 apart) {
     pair total = {0, 0};

@@ -27,13 +27,6 @@ static void measure_runs(double *panel, i64 length) {
     }
 }
 
-INLINE void add_to_planes(double *sums, i64 apart, pairs more) {
-    pairs top = two_sums(load(sums), more.hi), middle = two_sums(load(sums + apart), top.lo);
-    pairs low = two_sums(middle.hi, more.lo), total = two_sums(top.hi, low.hi);
-    store(sums, total.hi), store(sums + apart, total.lo);
-    store(sums + 2 * apart, load(sums + 2 * apart) + (middle.lo + low.lo));
-}
-
 // sums[i, :] += Σᵣ left[r, i] · right[r, :], for HEIGHT columns of one panel.
 static void add_outer(const double *left, const double *right, i64 length, double *sums, i64 pitch,
                       i64 apart, fetcher *ahead) {

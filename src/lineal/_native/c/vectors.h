@@ -108,3 +108,24 @@ INLINE void relax(void) {
     __builtin_ia32_pause();
 #endif
 }
+
+// A bit for each of 64 bytes that is `wanted`.
+INLINE uint64_t matches(const uint8_t *block, uint8_t wanted) {
+    uint64_t found = 0;
+#ifdef __AVX2__
+    for (int at = 0; at < 64; at += 32) {
+        __m256i same = _mm256_cmpeq_epi8(_mm256_loadu_si256((const void *)(block + at)),
+                                         _mm256_set1_epi8((char)wanted));
+        found |= (uint64_t)(uint32_t)_mm256_movemask_epi8(same) << at;
+    }
+#else
+    typedef uint8_t bytes __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef uint64_t two_words __attribute__((vector_size(16)));
+    for (int at = 0; at < 64; at += 16) {
+        two_words same = (two_words)(*(const bytes *)(block + at) == wanted) & 0x8040201008040201;
+        for (int half = 0; half < 2; half++)
+            found |= (same[half] * 0x0101010101010101 >> 56) << (at + 8 * half);
+    }
+#endif
+    return found;
+}

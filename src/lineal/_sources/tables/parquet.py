@@ -12,7 +12,7 @@ from lineal._cached import cached_property
 from lineal._errors import InputError
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
-from lineal._sources.batch import Batch, Field, Part, RowPlace, batch_rows
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Part, RowPlace, batch_rows
 from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column, read_column
 from lineal._sources.locations import File
@@ -42,6 +42,7 @@ class Parquet(Source):
         self._metadata: Any = None
         with self._open() as file:
             self._metadata, self.names = file.metadata, file.schema_arrow.names
+            self._texts = {field.name for field in file.schema_arrow if arrow.is_text(field.type)}
             if any(b"pandas.period" in (f.metadata or {}).values() for f in file.schema_arrow):
                 _learn_periods(self.name)
         self._partition = {key: text for key, text in partition.items() if key not in self.names}
@@ -81,7 +82,10 @@ class Parquet(Source):
         self, columns: Mapping[Field, str], groups: list[int], start: int, use_threads: bool
     ) -> Iterator[Batch]:
         names = [name for name in dict.fromkeys(columns.values()) if name not in self._partition]
-        with self._open() as file:
+        # Text that is stored as codes is read as codes, unless it is to be passed on as it is.
+        raw = {name for field, name in columns.items() if field.kind not in CATEGORY_KINDS}
+        coded = [name for name in names if name in self._texts and name not in raw]
+        with self._open(coded) as file:
             for table in file.iter_batches(batch_rows(len(names)), groups, names, use_threads):
                 place = RowPlace(self.name, start, origin=1)
                 read = {
@@ -102,7 +106,7 @@ class Parquet(Source):
         return pa.repeat(arrow.from_strings([self._partition[key] or ""])[0], rows)
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, coded: list[str] | None = None) -> Iterator[Any]:
         try:
             # Without these two, Arrow holds whole row groups, and memory grows with the file.
             options = {"pre_buffer": False, "buffer_size": 2**16}
@@ -113,6 +117,7 @@ class Parquet(Source):
                 yield pq.ParquetFile(
                     stream,
                     metadata=self._metadata,
+                    read_dictionary=coded,
                     # In nanoseconds, the year 9999 wraps round.
                     coerce_int96_timestamp_unit="us",
                     page_checksum_verification=True,

@@ -1,5 +1,6 @@
 """Cutting a stream of text into runs of whole rows, for threads to parse."""
 
+import ctypes
 import lzma
 import re
 import zlib
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from lineal._errors import InputError
+from lineal._native.csv import Contents, survey_text
 from lineal._text import reason
 
 Bytes = bytes | bytearray
@@ -21,6 +23,10 @@ CHUNK_BYTES = 2**23
 MAX_LINE_BYTES = 2**25
 # The last chunk holds at least this much, so that a file's closing rows are seen together.
 _TAIL_BYTES = 2**14
+# Clearing a buffer takes as long as reading a file into it.
+_uncleared = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class Chunk:
     first_line: int
     line_ends: int
     is_last: bool
+    # What a longer text that begins with `data` holds, if that is known.
+    within: Contents | None = None
+
+    @property
+    def contents(self) -> Contents:
+        return self.within or survey_text(self.data)
 
     def estimate_rows(self, own_rows: int, file_size: int | None) -> int | None:
         """The rows of the file that this chunk begins."""
@@ -57,7 +69,7 @@ class Reader:
         """At least `size` bytes, unless the stream ends first."""
         while len(self._waiting) < size and not self._ended:
             held = len(self._waiting)
-            buffer = bytearray(size)
+            buffer = _uncleared(None, size)
             buffer[:held] = self._waiting
             try:
                 with memoryview(buffer) as view:
@@ -87,7 +99,7 @@ class Reader:
         size = 2**16
         while count_lines(self._peek(size)) <= lines and not self._ended and size < 2**24:
             size *= 2
-        cut, is_last = self._next_cut(size, separator)
+        cut, is_last, _ = self._next_cut(size, separator)
         data = bytes(self._waiting[:cut])
         return Chunk(data, self._line, count_lines(data), is_last)
 
@@ -95,26 +107,28 @@ class Reader:
         """`separator` is None for a format whose rows never hold a line break."""
         try:
             while self._peek(1):
-                cut, is_last = self._next_cut(CHUNK_BYTES, separator)
+                cut, is_last, contents = self._next_cut(CHUNK_BYTES, separator)
                 # Only the short remainder is copied.
                 data, self._waiting = self._waiting, self._waiting[cut:]
                 del data[cut:]
-                chunk = Chunk(data, self._line, count_lines(data), is_last)
+                ends = contents.line_feeds - self._waiting.count(b"\n") or data.count(b"\r")
+                chunk = Chunk(data, self._line, ends, is_last, contents)
                 self._line += chunk.line_ends
                 yield chunk
         finally:
             self._stream.close()
 
-    def _next_cut(self, size: int, separator: str | None) -> tuple[int, bool]:
-        """The length of the next chunk, and whether it is the last."""
+    def _next_cut(self, size: int, separator: str | None) -> tuple[int, bool, Contents]:
+        """The length of the next chunk, whether it is the last, and what waits in all."""
         while True:
             data = self._peek(size + _TAIL_BYTES)
             stop = len(data) if self._ended else len(data) - _TAIL_BYTES
-            cut, open_quote = _last_row_end(data, stop, separator)
+            contents = survey_text(data)
+            cut, open_quote = _last_row_end(data, stop, separator if contents.has_quote else None)
             if self._ended and open_quote is None:
-                return len(data), True
+                return len(data), True, contents
             if cut and not self._ended:
-                return cut, False
+                return cut, False, contents
             if self._ended or size >= MAX_LINE_BYTES:
                 line = self._line + count_lines(data[: open_quote or 0])
                 cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
@@ -124,15 +138,15 @@ class Reader:
             size *= 2
 
 
-def require_text(data: Bytes, name: str, first_line: int) -> None:
+def require_text(data: Bytes, name: str, first_line: int, contents: Contents | None = None) -> None:
+    contents = contents or survey_text(data)
     try:
-        # Unlike bytes.isascii, NumPy lets other threads run.
-        if np.frombuffer(data, np.uint8).max(initial=0) > 127:
+        if contents.is_beyond_ascii:
             data.decode("utf-8")
     except UnicodeDecodeError as error:
         line = first_line + count_lines(data[: error.start])
         raise wrong_encoding(f"{name}, line {line:,}", "UTF-8") from None
-    if (at := data.find(0)) >= 0:
+    if contents.has_nul and (at := data.find(0)) >= 0:
         if at < 4 and first_line == 1:
             raise wrong_encoding(f"{name} holds NUL characters", "UTF-8")
         raise InputError(
@@ -149,8 +163,7 @@ def wrong_encoding(place: str, encoding: str) -> InputError:
 
 
 def count_lines(data: Bytes) -> int:
-    # NumPy counts ten times faster than bytes.count, and lets other threads run.
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+    return survey_text(data).line_feeds or data.count(b"\r")
 
 
 def _last_row_end(data: Bytes, stop: int, separator: str | None) -> tuple[int, int | None]:

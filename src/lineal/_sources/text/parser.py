@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lineal._errors import InputError
-from lineal._native.csv import parse_numbers
+from lineal._native.csv import Words, parse_columns
 from lineal._native.doubledouble import Mask
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
-from lineal._sources.batch import Batch, Field
+from lineal._sources.batch import Batch, Coded, Field
 from lineal._sources.cells import Notation, trimmed
 from lineal._sources.columns import BadCellError, read_column
 from lineal._sources.scan import GAPS, WHITESPACE
@@ -43,34 +43,60 @@ class Parser:
 
     def batches(self, chunk: Chunk, columns: Columns, notes: tuple[str, ...]) -> Iterator[Batch]:
         chunk, footer = self.trim(chunk)
-        table = self._typed(chunk, columns)
-        if not self.keep_totals and (label := inner_total(chunk.data, self.layout.delimiter)):
+        has_total = not self.keep_totals and chunk.contents.may_have_total
+        if has_total and (label := inner_total(chunk.data, self.layout.delimiter)):
             footer.append(
                 f"a row labelled {quote(label)} was used as data. If it adds up others, delete "
                 "such rows; if not, --keep-totals silences this"
             )
-        if table.num_rows < chunk.line_ends + (chunk.data[-1:] not in b"\r\n"):
-            footer += swallowed_rows(chunk, self.layout, table.num_rows)
-        kept = sorted({at for field, (at, _) in columns.items() if field.kind == "raw"})
-        verbatim = self._verbatim(chunk, kept) if kept else table
-        yield Batch(
-            table.num_rows,
-            {
-                field: self.read(
-                    chunk,
-                    (verbatim if field.kind == "raw" else table)[str(at)],
-                    field,
-                    at,
-                    notation,
-                )
+        rows, blank, read = chunk.line_ends, None, self._compiled(chunk, columns)
+        if read is None:
+            table = self._typed(chunk, columns)
+            if (rows := table.num_rows) < chunk.line_ends + (chunk.data[-1:] not in b"\r\n"):
+                footer += swallowed_rows(chunk, self.layout, rows)
+            read = {
+                field: self.read(chunk, table[str(at)], field, at, notation)
                 for field, (at, notation) in columns.items()
-            },
+                if field.kind != "raw"
+            }
+            blank = self.blank_rows(chunk, table)
+        if kept := {field: at for field, (at, _) in columns.items() if field.kind == "raw"}:
+            verbatim = self._verbatim(chunk, sorted(set(kept.values())))
+            read |= {field: arrow.contiguous(verbatim[str(at)]) for field, at in kept.items()}
+        yield Batch(
+            rows,
+            read,
             partial(self._place, chunk),
-            blank=self.blank_rows(chunk, table),
+            blank=blank,
             sheet=None if self.keep_totals else self.name,
             notes=(*notes, *(f"{self.name}: {note}." for note in footer)),
             notation=self.layout.notation,
         )
+
+    def _compiled(self, chunk: Chunk, columns: Columns) -> dict[Field, Any] | None:
+        """All but the raw fields. None leaves the chunk to Arrow."""
+        layout, notation = self.layout, self.layout.notation
+        own = {field: place for field, place in columns.items() if field.kind != "raw"}
+        if not own or notation.numeric_markers or layout.spare or layout.width < 2:
+            return None
+        wanted = [(at, f.kind != "number" or bool(style.sign)) for f, (at, style) in own.items()]
+        marks = layout.delimiter, self._decimal, notation.markers
+        if not (found := parse_columns(chunk.data, chunk.line_ends, layout.width, wanted, *marks)):
+            return None
+        read = {
+            field: self.read(chunk, self._dictionary(chunk, cells), field, *own[field])
+            if isinstance(cells, Words)
+            else cells
+            for field, cells in zip(own, found, strict=True)
+        }
+        return None if _may_have_blank_row(read.values()) else read
+
+    def _dictionary(self, chunk: Chunk, words: Words) -> Arrow:
+        cells = arrow.from_spans(chunk.data, words.spans)
+        is_marker = pc.is_in(cells, arrow.from_strings(self.layout.notation.markers))
+        if is_marker.true_count:
+            cells = pc.if_else(is_marker, pa.nulls(len(cells), cells.type), cells)
+        return pa.DictionaryArray.from_arrays(arrow.from_numpy(words.codes), cells, safe=False)
 
     def read(self, chunk: Chunk, cells: Arrow, field: Field, at: int, notation: Notation) -> Any:
         try:
@@ -97,25 +123,11 @@ class Parser:
 
     def _typed(self, chunk: Chunk, columns: Columns) -> Arrow:
         """Plain numbers are converted as they are parsed. Other spellings are left to `cells`."""
-        layout, notation = self.layout, self.layout.notation
+        notation = self.layout.notation
         textual = {at for f, (at, own) in columns.items() if f.kind != "number" or own.sign}
         used = sorted({at for at, _ in columns.values()}) or [0]
         if not columns or notation.numeric_markers:
             return self.text(chunk, used)
-        if not textual and not layout.spare and layout.width > 1:
-            values = parse_numbers(
-                chunk.data,
-                chunk.line_ends,
-                layout.width,
-                used,
-                layout.delimiter,
-                self._decimal,
-                notation.markers,
-            )
-            if values is not None:
-                return pa.Table.from_arrays(
-                    list(map(arrow.from_numpy, values)), list(map(str, used))
-                )
         try:
             return self._parse(
                 chunk, {at: pa.string() if at in textual else pa.float64() for at in used}
@@ -146,7 +158,7 @@ class Parser:
         return None if doubtful.any() or spans_lines.any() else len(ends)
 
     def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
-        chunks.require_text(chunk.data, self.name, chunk.first_line)
+        chunks.require_text(chunk.data, self.name, chunk.first_line, chunk.contents)
         if (tidied := self.layout.tidied(chunk.data)) is not chunk.data:
             chunk = replace(chunk, data=tidied)
         if not chunk.is_last:
@@ -242,3 +254,13 @@ class Parser:
         whole = self._verbatim(chunk, range(len(self.layout.names)))
         empty = [arrow.mask(pc.is_null(arrow.contiguous(column))) for column in whole.columns]
         return np.array(np.logical_and.reduce(empty))
+
+
+def _may_have_blank_row(columns: Iterable[Any]) -> bool:
+    """Whether some row lacks all of them."""
+    lacking: Any = True
+    for values in sorted(columns, key=lambda values: not isinstance(values, Coded)):
+        lacking = lacking & (values.codes < 0 if isinstance(values, Coded) else np.isnan(values))
+        if not lacking.any():
+            return False
+    return True

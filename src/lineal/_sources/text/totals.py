@@ -36,17 +36,12 @@ class Ending:
     def of(batch: Batch, fields: Sequence[Field]) -> Ending | None:
         numeric = [field for field in fields if field.kind == "number"][:_COLUMNS_CHECKED]
         rows = slice(None) if batch.blank is None else ~batch.blank
-        values = np.array([batch[field][rows] for field in numeric], dtype=np.float64)
-        if not values.size:
+        columns = [np.asarray(batch[field][rows], np.float64) for field in numeric]
+        if not columns or not len(columns[0]):
             return None
-        above, sums = values[:, :-1], values[:, :-1].sum(axis=1)
-        if np.isnan(sums).any():
-            above = np.nan_to_num(above)
-            sums = above.sum(axis=1)
-        names = tuple(field.name for field in numeric)
-        return Ending(
-            names, values.shape[1], sums, above.max(axis=1, initial=0), values[:, -1].copy()
-        )
+        sums, largest = np.transpose([_sum_and_largest(column[:-1]) for column in columns])
+        names, last = tuple(field.name for field in numeric), [column[-1] for column in columns]
+        return Ending(names, len(columns[0]), sums, largest, np.array(last))
 
     def __add__(self, later: Ending) -> Ending:
         last = np.nan_to_num(self.last)
@@ -72,3 +67,9 @@ class Ending:
         if len(columns) > 1 and self.rows >= 6:
             raise InputError(f"{finding} Delete it or, if it is data, give --keep-totals.")
         return [f"{finding} It was fitted as data: delete it if it is a row of totals."]
+
+
+def _sum_and_largest(values: Floats) -> tuple[float, float]:
+    if np.isnan(total := values.sum()):
+        total = (values := values[values == values]).sum()
+    return total, values.max(initial=0)

@@ -1,0 +1,162 @@
+"""Passes over dense columns beside categories, whose dummies are never made."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from lineal._native.dense import TILE_ROWS, Columns
+from lineal._native.doubledouble import DD, Floats, Integers, Reals, two_sum
+from lineal._native.library import address, all_below, core, floats, plain, row_numbers, run
+
+_VECTOR = 8
+
+
+def plain_sums_by_code(
+    columns: Columns, shift: Floats, scale: Floats, codes: Integers, count: int, factor: Floats
+) -> Floats:
+    """For each code, Σ factor·(columns − shift)·scale over its rows, with the ones last."""
+    return _sums(columns, shift, scale, codes, count, factor, 1)[0]
+
+
+def sums_by_code(
+    columns: Columns,
+    shift: Floats,
+    scale: Floats,
+    codes: Integers,
+    count: int,
+    factor: Reals | None,
+    precise: bool,
+) -> DD:
+    """The same with the ones first. Only each row's product is rounded, or if `precise` nothing."""
+    planes = np.roll(_sums(columns, shift, scale, codes, count, factor, 3 if precise else 2), 1, 2)
+    return two_sum(planes[0], planes[1:].sum(axis=0))
+
+
+def _sums(
+    columns: Columns,
+    shift: Floats,
+    scale: Floats,
+    codes: Integers,
+    count: int,
+    factor: Reals | None,
+    planes: Literal[1, 2, 3],
+) -> Floats:
+    rows, width, codes = columns.rows, columns.width, _checked(codes, columns.rows, count)
+    factor = DD.of(factor) if planes == 3 and factor is not None else factor
+    parts = (factor.hi, factor.lo) if isinstance(factor, DD) else (factor, None)
+    given = [plain(shift), plain(scale), *(part if part is None else plain(part) for part in parts)]
+    # Rows that overlap as vectors would wait for each other, unless they are too many to meet.
+    pitch = width if count > 2**12 else -(-width // _VECTOR) * _VECTOR
+    sums = np.zeros((planes, count * pitch + _VECTOR))
+    arguments = (
+        *(columns.layout, floats(given[0], width), floats(given[1], width), address(codes)),
+        *(
+            floats(given[2], rows),
+            floats(given[3], rows),
+            planes,
+            sums.shape[1],
+            address(sums),
+            pitch,
+        ),
+    )
+    run(core().sum_by_code, arguments, rows, 2 * width * planes + 10, TILE_ROWS)
+    return sums[:, :-_VECTOR].reshape(planes, count, pitch)[:, :, :width]
+
+
+def positions_of(
+    columns: Columns,
+    shift: Floats,
+    scale: Floats,
+    right: Floats,
+    terms: Sequence[tuple[Integers, Floats | None, Floats]],
+) -> Floats:
+    """For Z = (columns − shift)·scale, each row of Z·right if `right` is a vector; else its ‖·‖².
+
+    Each term adds its `values`, or 1, times the row of its own `right` that the row's code picks.
+    """
+    rows, width = columns.rows, columns.width
+    pitch = 1 if right.ndim == 1 else -(-right.shape[1] // (2 * _VECTOR)) * 2 * _VECTOR
+
+    def padded(matrix: Floats) -> Floats:
+        found, matrix = np.zeros((len(matrix), pitch)), matrix.reshape(len(matrix), -1)
+        found[:, : matrix.shape[1]] = matrix
+        return found
+
+    given = [
+        (_checked(codes, rows, len(own)), values if values is None else plain(values), padded(own))
+        for codes, values, own in terms
+    ]
+    fields = [
+        at
+        for codes, values, own in given
+        for at in (address(codes), floats(values, rows), address(own))
+    ]
+    frame, dense, out = (plain(shift), plain(scale)), padded(np.roll(right, -1, 0)), np.empty(rows)
+    arguments = (
+        *(
+            columns.layout,
+            *(floats(vector, width) for vector in frame),
+            floats(dense, width, pitch),
+        ),
+        *(struct.pack(f"{len(fields)}q", *fields), len(given), pitch, address(out)),
+    )
+    run(
+        core().measure_positions, arguments, rows, (width + len(given)) * (2 + pitch / 8), TILE_ROWS
+    )
+    return out
+
+
+def add_by_codes(
+    table: Floats, codes: Integers, columns: Integers, others: Integers, values: Floats
+) -> None:
+    """table[codes[r], columns[others[r]]] += values[r], for each row r."""
+    (height, pitch), rows, values = table.shape, len(values), plain(values)
+    given = (
+        _checked(codes, rows, height),
+        row_numbers(columns, pitch),
+        _checked(others, rows, len(columns)),
+    )
+    arguments = (
+        floats(table, height, pitch, written=True),
+        pitch,
+        *map(address, given),
+        floats(values, rows),
+    )
+    run(core().add_by_codes, arguments, rows, 20)
+
+
+def count_codes(codes: Integers, count: int) -> Integers:
+    """As `np.bincount`, which first copies the codes and takes five times as long."""
+    copies, codes = 4 if count < 2**12 else 1, _checked(codes, len(codes), count)
+    counts = np.zeros((copies, count), np.int64)
+    run(core().count_codes, (address(codes), address(counts), count * (copies > 1)), len(codes), 5)
+    return np.asarray(counts.sum(axis=0) if copies > 1 else counts[0])
+
+
+def gathered(vectors: Sequence[Any], rows: Integers) -> list[Any]:
+    """`vector[rows]` for vectors of one length, with the rows checked once for all."""
+    chosen, found = row_numbers(rows, min(map(len, vectors))), []
+    for vector in vectors:
+        if vector.itemsize in (4, 8) and vector.flags.c_contiguous and vector.flags.aligned:
+            found.append(out := np.empty(len(chosen), vector.dtype))
+            run(
+                core().gather,
+                (address(vector), vector.itemsize, address(chosen), address(out)),
+                len(chosen),
+                5,
+            )
+        else:
+            found.append(vector[chosen])
+    return found
+
+
+def _checked(codes: Integers, rows: int, count: int) -> Integers:
+    if (
+        codes.shape != (rows,)
+        or codes.dtype.kind not in "iu"
+        or not all_below(plain(codes, codes.dtype), min(count, 2**31))
+    ):
+        raise ValueError(f"A kernel needs a code below {count} for each row.")
+    return plain(codes, np.int32)  # type: ignore[no-any-return]
