@@ -30,7 +30,7 @@ SHAPES = [
 ]
 # Documents, and the most words to keep.
 TEXTS = [(2_000, 500), (5_000, 1_000), (1_000, None), (5_000, None), (10_000, None)]
-RANDOM_SHAPES, MOST_VALUES = 24, 2e7
+RANDOM_SHAPES, MOST_VALUES, SLOW_WORK = 24, 1e7, 2e9
 PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
 
 
@@ -51,10 +51,16 @@ def timed(name, X, y):
     }
     if y.ndim == 1 and name != "RidgeCV":
         calls["fit"] = partial(by_function, X, y, float(name == "Ridge"))
-    best, found = measure.side_by_side(calls, rounds=5)
+    is_slow = not hasattr(X, "tocsr") and X.size * min(X.shape) > SLOW_WORK
+    best, found = measure.side_by_side(calls, 1 if is_slow else 4, pause=0.1)
     first, alpha = y.reshape(len(y), -1)[:, 0], found["estimator"][1]
     truth = problems.ridge_slopes(X, first, alpha)
     errors = [problems.error(np.atleast_2d(found[n][0])[0], truth) for n in ("estimator", "rival")]
+    if not alpha and len(first) <= X.shape[1] and lineal.plan(X, first).solver == "cg":
+        # Of all the best slopes, CG takes those of least norm on standardised columns.
+        spread = X.std(axis=0)
+        truth = problems.ridge_slopes(X / spread, first, 0.0) / spread
+        errors[0] = problems.error(found["estimator"][0], truth)
     ratios = [best.get(tool, math.nan) / best["rival"] for tool in ("estimator", "fit")]
     return best["rival"], *ratios, *errors
 

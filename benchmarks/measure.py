@@ -24,21 +24,24 @@ print(time.perf_counter() - start, peak * 1024 / 1e6, file=sys.stderr)
 """
 
 
-def side_by_side(calls, rounds=ROUNDS):
+def side_by_side(calls, rounds=ROUNDS, pause=0.2):
     """Each call's best time and result. They take turns, so that noise falls on all alike."""
     results = {name: call() for name, call in calls.items()}
+    gc.collect()
+    gc.freeze()  # or each collection below would search all the libraries
     best = dict.fromkeys(calls, float("inf"))
     for turn in range(rounds):
         for name, call in calls.items():
             if not turn or best[name] < SLOW_SECONDS:
-                _settle()
+                _settle(pause)
                 best[name] = min(best[name], _seconds(call))
+    gc.unfreeze()
     return best, results
 
 
-def _settle():
+def _settle(pause=0.2):
     gc.collect()  # some rivals leave gigabytes in reference cycles
-    time.sleep(0.2)  # BLAS threads spin for a while after the previous call
+    time.sleep(pause)  # BLAS threads spin for a while after the previous call
 
 
 def _seconds(call):

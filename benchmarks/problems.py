@@ -64,7 +64,7 @@ def ridge_slopes(X, y, alpha):
     products = rough @ rough.T + 1 if is_wide else rough.T @ rough
     factor = cho_factor(products + alpha * np.eye(len(products)))
     unknown = np.zeros(len(products), np.longdouble)
-    for _ in range(4):
+    for _ in range(3):
         if is_wide:
             rest = target - np.dot(Z, np.dot(unknown, Z))
         else:

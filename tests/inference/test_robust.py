@@ -1,6 +1,7 @@
 """Robust errors, intervals, diagnostics and variance inflation."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 from support import column, conditioned, warned
 
 import lineal
+from lineal._inference import robust
+from lineal._sources.text.delimited import Delimited
 
 N = 400
 FORMULA = "y ~ g + x + z"
@@ -49,6 +52,72 @@ def test_against_statsmodels(options, weighted, path, small_chunks, tmp_path):
     low, high = model.predict_interval(FRAME, kind="confidence")
     margin = (truth.conf_int()[1] - truth.params).iloc[0] / truth.bse.iloc[0]
     np.testing.assert_allclose((high - low) / 2, margin * truth.get_prediction().se_mean, 1e-8)
+
+
+LABELS = {
+    "close numbers": lambda codes: codes + 1000,
+    "far numbers": lambda codes: codes * 10**12 - 7,
+    "long numbers": lambda codes: codes + 2**60,
+    "halves": lambda codes: codes / 2,
+    "words": lambda codes: "id " + codes.astype(str),
+    "spaced words": lambda codes: "é" + codes.astype(str) + np.resize(["", " "], len(codes)),
+}
+
+
+@pytest.mark.parametrize("source", ["frame", "csv", "parquet", "iterator"])
+@pytest.mark.parametrize("labels", LABELS)
+def test_a_table_of_cluster_scores(labels, source, small_chunks, tmp_path, monkeypatch):
+    monkeypatch.setattr(robust, "_MANY_ROWS", 0)
+    monkeypatch.delattr(robust, "_cluster_meat")
+    monkeypatch.setattr("lineal._inference.clusters._WAITING_VALUES", 500)
+    monkeypatch.setattr("lineal._sources.columns._FEW_LEVELS", 20)
+    codes = pd.Series(np.random.default_rng(0).integers(0, 150, N))
+    frame = FRAME.assign(firm=LABELS[labels](codes), x=FRAME.x.mask(codes == 9))
+    data = {"frame": frame, "iterator": (frame[at : at + 50] for at in range(0, N, 50))}.get(source)
+    if data is None:
+        getattr(frame, f"to_{source}")(data := tmp_path / f"data.{source}", index=False)
+    model = lineal.fit(data, formula="y ~ g * x + z", weights="w", cluster="firm")
+    truth = smf.wls("y ~ g * x + z", frame.dropna(), weights=frame.dropna().w).fit(
+        cov_type="cluster", cov_kwds={"groups": codes[codes != 9]}
+    )
+    errors = rational.digits(np.sort(column(model, "stderr")), np.sort(truth.bse))
+    assert errors >= min(model.summary_digits, 10) > 6
+    assert model.to_dict()["n_clusters"] == codes[codes != 9].nunique()
+
+
+def test_a_table_of_scores_notices_a_lone_cluster(monkeypatch):
+    monkeypatch.setattr(robust, "_MANY_ROWS", 0)
+    frame = FRAME.assign(treated=1.0 * (FRAME.firm == "f3"))
+    model = lineal.fit(frame, formula="y ~ treated + z", cluster="firm")
+    assert 'Only one cluster tells the effect of "treated"' in warned(model)
+
+
+@pytest.mark.parametrize("options", KINDS[1::3], ids=str)
+def test_rows_that_come_once_wait_in_a_file(options, monkeypatch):
+    def fit():
+        return lineal.fit(iter([FRAME[:99], FRAME[99:]]), formula=FORMULA, weights="w", **options)
+
+    np.testing.assert_allclose(fit().cov(), statsmodels_fit(options, True).cov_params(), 1e-8)
+    monkeypatch.setattr("lineal._sources.spooled.TemporaryFile", partial(open, "/dev/full", "w+b"))
+    with pytest.raises(lineal.LinealError, match=r"read only once.*TMPDIR"):
+        fit()
+
+
+@pytest.mark.parametrize("room", ["enough", "little", "none"])
+def test_a_text_file_is_parsed_again_only_for_want_of_room(room, small_chunks, write, monkeypatch):
+    passes, parts = [], Delimited.parts
+    monkeypatch.setattr(Delimited, "parts", lambda *given: passes.append(1) or parts(*given))
+    if room == "little":
+        monkeypatch.setattr("lineal._sources.spooled.MOST_BYTES", 3000)
+    elif room == "none":
+        monkeypatch.setattr(
+            "lineal._sources.spooled.TemporaryFile", partial(open, "/dev/full", "w+b")
+        )
+    model = lineal.fit(write(FRAME.to_csv()), formula=FORMULA, se="hc3")
+    np.testing.assert_allclose(
+        model.cov(), statsmodels_fit({"se": "hc3"}, False).cov_params(), 1e-8
+    )
+    assert len(passes) == 1 + (room != "enough")
 
 
 @pytest.mark.parametrize("options", [{}, *KINDS], ids=str)

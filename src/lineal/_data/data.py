@@ -120,7 +120,8 @@ class Data(Passes):
         """Rows that cannot be read again get full precision at once: there is no second chance."""
         rows, width = self.source.rows, self.design.width + 1 + len(self.design.targets)
         # A table takes far longer to open than a matrix, which hides more arithmetic.
-        weight = max(width / _SMALL_WIDTH, 1) * (5 if self.design.whole_width else 1)
+        weight = max(width / _SMALL_WIDTH, 1)
+        weight *= 5 * weight if self.design.whole_width else 1
         is_small = rows is not None and rows * width * weight <= _SMALL_VALUES
         # What earlier rows needed a probe for, these need double-double for.
         had_probes = any(total.value and total.value.probes for total in self.earlier)

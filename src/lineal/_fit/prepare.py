@@ -69,7 +69,7 @@ def on_arrays(
         matrix, names, targets, {} if weights is None else {WEIGHTS_VECTOR: weights}
     )
     width = matrix.matrix_width or 0
-    own = () if matrix.names is matrix_names(width) else tuple(matrix.names)
+    own = () if matrix.names == matrix_names(width) else tuple(matrix.names)
     is_named = bool(own) or not (matrix.is_sparse or width > _NAMED_COLUMNS)
     design = _matrix_design(
         names,

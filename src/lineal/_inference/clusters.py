@@ -7,25 +7,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from lineal._design.block import Block
 from lineal._native.codes import add_by_codes, count_codes, plain_sums_by_code
 from lineal._native.dense import Columns, gram
-from lineal._native.doubledouble import Floats, Integers
-from lineal._sources.batch import Level
+from lineal._native.doubledouble import Floats
+from lineal._sources.batch import Level, Numbers
 from lineal._summary.summary import Summary
+
+# Tables wait to be added up until they hold this many values, and three times the longest.
+_WAITING_VALUES = 2**22
+
+
+class _Table(NamedTuple):
+    # Some may have no rows.
+    levels: Sequence[Level]
+    # A row for each level: the summary's dense columns with the ones last, and its coded ones.
+    dense: Floats
+    coded: Floats
+    sizes: Numbers
 
 
 @dataclass(frozen=True)
 class ClusterScores:
-    # Some may have no rows.
-    levels: Sequence[Level]
-    # A row for each level: the summary's dense columns with the ones last, and its coded ones.
-    tables: tuple[Floats, ...]
-    sizes: Integers
+    tables: tuple[_Table, ...]
 
     @staticmethod
     def of(block: Block, summary: Summary, pulls: Floats) -> ClusterScores:
@@ -43,39 +51,36 @@ class ClusterScores:
             values = pulls if term.values is None else pulls * term.values
             add_by_codes(coded, codes, columns, term.codes, values)
         coded *= scale[dense:]
-        return ClusterScores(block.clusters.levels, (own, coded), count_codes(codes, height))
+        return ClusterScores(
+            (_Table(block.clusters.levels, own, coded, count_codes(codes, height)),)
+        )
 
     def __add__(self, later: ClusterScores) -> ClusterScores:
-        levels, places = _united(self.levels, later.levels)
-        found = []
-        for parts in zip((*self.tables, self.sizes), (*later.tables, later.sizes), strict=True):
-            total = np.zeros((len(levels), *parts[0].shape[1:]), parts[0].dtype)
-            total[places[0]] = parts[0]
-            total[places[1]] += parts[1]
-            found.append(total)
-        return ClusterScores(levels, tuple(found[:-1]), found[-1])
+        tables = self.tables + later.tables
+        sizes = [table.dense.size + table.coded.size for table in tables]
+        is_due = sum(sizes) > max(_WAITING_VALUES, 3 * max(sizes))
+        return ClusterScores((_added(tables),) if is_due else tables)
 
-    def products(self) -> Floats:
-        """Σ over the clusters of s·sᵀ, in the order of the summary's columns."""
-        dense, coded = self.tables
+    def products(self) -> tuple[Floats, Numbers]:
+        """Σ s·sᵀ over the clusters, in the order of the summary's columns; and their sizes."""
+        _, dense, coded, sizes = _added(self.tables)
         size, edge = dense.shape[1] + coded.shape[1] + 1, dense.shape[1]
         products = gram(Columns(dense, [coded]), None, np.zeros(size), np.ones(size)).hi
         order = np.array([edge, *range(1, edge), *range(edge + 1, size)])
-        return products[np.ix_(order, order)]
+        return products[np.ix_(order, order)], sizes
 
 
-def _united(
-    first: Sequence[Level], later: Sequence[Level]
-) -> tuple[Sequence[Level], list[slice | Integers]]:
-    """All the levels, and where those of each side lie among them."""
-    if isinstance(first, range) and isinstance(later, range):
-        both = range(min(first.start, later.start), max(first.stop, later.stop))
-        if len(both) <= 2 * (len(first) + len(later)):
-            return both, [
-                slice(own.start - both.start, own.stop - both.start) for own in (first, later)
-            ]
-    codes = dict(zip(first, count()))
-    places = np.fromiter(map(codes.get, later, repeat(-1)), np.intp, len(later))
-    new = np.flatnonzero(places < 0)
-    places[new] = len(first) + np.arange(len(new))
-    return [*first, *map(later.__getitem__, new.tolist())], [slice(len(first)), places]
+def _added(tables: Sequence[_Table]) -> _Table:
+    if len(tables) == 1 and isinstance(tables[0].levels, range | list):
+        return tables[0]
+    from lineal._sources.levels import united
+
+    clusters, edge = united([table.levels for table in tables]), tables[0].dense.shape[1]
+    total, start = None, 0
+    for levels, *arrays in tables:
+        columns, codes = Columns(arrays[0], arrays[1:]), clusters.codes[start : start + len(levels)]
+        frame = np.zeros(columns.width), np.ones(columns.width)
+        total = plain_sums_by_code(columns, *frame, codes, len(clusters.levels), None, total)
+        start += len(levels)
+    assert total is not None
+    return _Table(clusters.levels, total[:, :edge], total[:, edge:-2], total[:, -2])

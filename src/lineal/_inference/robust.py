@@ -152,14 +152,14 @@ def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Dat
         not data.source.files and data.source.size == data.source.rows and not summary.keys
     )
     found = data.add_up_again(Reducer(scores, scores, not summary.keys), data.reading, shares)
-    products, own, scale = found.products(), system.columns[:-1], system.rescale[:-1]
+    (products, sizes), own, scale = found.products(), system.columns[:-1], system.rescale[:-1]
     meat = root @ np.ldexp(products[np.ix_(own, own)], scale[:, None] + scale) @ root.T
     noticed = products.diagonal() - products[0] ** 2 / (products[0, 0] or 1)
     # A cluster's rows were added one by one.
-    error = (GRAM_ROUNDING + UNIT * found.sizes.max()) * np.sum(
+    error = (GRAM_ROUNDING + UNIT * sizes.max()) * np.sum(
         (root * np.sqrt(system.diagonal[:-1])) ** 2, axis=0
     ).max()
-    return _Middle(meat, noticed, 0.0, int(np.count_nonzero(found.sizes)), -math.log10(error))
+    return _Middle(meat, noticed, 0.0, int(np.count_nonzero(sizes)), -math.log10(error))
 
 
 def _scores(
@@ -187,8 +187,8 @@ def _measure(
     if not np.isfinite(residuals).all():
         return None
     if block.clusters is not None:
-        levels = [(level,) for level in block.clusters.levels]
-        scores = CodedTerm(block.clusters.codes, levels, residuals)
+        clusters = block.clusters.compacted()
+        scores = CodedTerm(clusters.codes, [(level,) for level in clusters.levels], residuals)
         summary = summarise(replace(block, coded=[*block.coded, scores]))
         return None if summary is None else _Meat(summary, 0.0)
     # A precision weight scales one row; a frequency repeats it.

@@ -14,10 +14,19 @@ _VECTOR = 8
 
 
 def plain_sums_by_code(
-    columns: Columns, shift: Floats, scale: Floats, codes: Integers, count: int, factor: Floats
+    columns: Columns,
+    shift: Floats,
+    scale: Floats,
+    codes: Integers,
+    count: int,
+    factor: Floats | None,
+    earlier: Floats | None = None,
 ) -> Floats:
-    """For each code, Σ factor·(columns − shift)·scale over its rows, with the ones last."""
-    return _sums(columns, shift, scale, codes, count, factor, 1)[0]
+    """For each code, Σ factor·(columns − shift)·scale over its rows, with the ones last.
+
+    They are added to an `earlier` result in place.
+    """
+    return np.asarray(_sums(columns, shift, scale, codes, count, factor, 1, earlier)[0])
 
 
 def sums_by_code(
@@ -42,6 +51,7 @@ def _sums(
     count: int,
     factor: Reals | None,
     planes: Literal[1, 2, 3],
+    earlier: Floats | None = None,
 ) -> Floats:
     rows, width, codes = columns.rows, columns.width, _checked(codes, columns.rows, count)
     factor = DD.of(factor) if planes == 3 and factor is not None else factor
@@ -49,20 +59,21 @@ def _sums(
     given = [plain(shift), plain(scale), *(part if part is None else plain(part) for part in parts)]
     # Rows that overlap as vectors would wait for each other, unless they are too many to meet.
     pitch = width if count > 2**12 else -(-width // _VECTOR) * _VECTOR
-    sums = np.zeros((planes, count * pitch + _VECTOR))
+    shape = planes, count * pitch + _VECTOR
+    sums: Any = np.zeros(shape) if earlier is None else earlier.base
     arguments = (
         *(columns.layout, floats(given[0], width), floats(given[1], width), address(codes)),
         *(
             floats(given[2], rows),
             floats(given[3], rows),
             planes,
-            sums.shape[1],
-            address(sums),
+            shape[1],
+            floats(sums, *shape, written=True),
             pitch,
         ),
     )
     run(core().sum_by_code, arguments, rows, 2 * width * planes + 10, TILE_ROWS)
-    return sums[:, :-_VECTOR].reshape(planes, count, pitch)[:, :, :width]
+    return np.asarray(sums[:, :-_VECTOR].reshape(planes, count, pitch)[:, :, :width])
 
 
 def positions_of(

@@ -69,7 +69,7 @@ def parse_columns(
     )
     wanted, slot_count = np.zeros((len(columns), 7), np.int64), 2 << lines.bit_length()
     for own, (column, is_text) in zip(wanted, columns, strict=True):
-        arrays = [np.empty(lines, np.int32) if is_text else next(numbers)]
+        arrays: list[Any] = [np.empty(lines, np.int32) if is_text else next(numbers)]
         if is_text:
             arrays += np.empty((lines, 2), np.int64), np.zeros(slot_count, np.int32)
         own[: 1 + len(arrays)], own[4] = (column, *map(address, arrays)), slot_count

@@ -43,18 +43,6 @@ class Root:
                 root._substitute(top, end, band[:, end - top :], 1)
         return root
 
-    def solve(self, columns: Floats) -> Floats:
-        """A⁻¹ times them."""
-        return self._solved(columns, 1, -1)
-
-    def forward(self, columns: Floats) -> Floats:
-        """R⁻ᵀ times them."""
-        return self._solved(columns, 1)
-
-    def back(self, columns: Floats) -> Floats:
-        """R⁻¹ times them."""
-        return self._solved(columns, -1)
-
     def inverse(self) -> Floats:
         """R⁻ᵀ, without the work on its zeros. Its Gram matrix is A⁻¹."""
         work, side = self._work, len(self._work)
@@ -68,13 +56,14 @@ class Root:
                 self._substitute(top, end, strip[top:end], 1)
         return found[: self.size, : self.size]
 
-    def _solved(self, columns: Floats, *directions: int) -> Floats:
+    def solve(self, columns: Floats) -> Floats:
+        """A⁻¹ times them."""
         (size, count), work, side = columns.shape, self._work, len(self._work)
         if size != self.size:
             raise ValueError(f"A kernel needs columns of {self.size} values.")
         found = _padded(size, count)[:, : -(-count // _VECTOR) * _VECTOR]
         found[:size, :count] = columns
-        for direction in directions:
+        for direction in (1, -1):
             for top, end in self._bands[::direction]:
                 if direction > 0 and top:
                     found[top:end] -= work[:top, top:end].T @ found[:top]

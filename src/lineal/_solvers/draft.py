@@ -54,7 +54,7 @@ class Draft(NamedTuple):
             first.coding,
             np.array([fitted.estimates for fitted in fits]),
             tuple(dict.fromkeys(chain(*(fitted.warnings for fitted in fits)))),
-            first.solution and first.solution.rank,
+            first.solution.rank if first.solution else None,
             fits.__getitem__,
             [len(fitted.evidence.history or ()) for fitted in fits],
         )

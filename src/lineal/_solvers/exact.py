@@ -67,6 +67,9 @@ class Exact(Solver):
                 else sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
             )
         factoring = Work(2.4 * m**3, 900 * m**2 + 1900 * dense**2, 1.5e6 + 1e4 * m)
+        if not (shape.is_table or shape.folds or shape.is_precise or objective.is_least_squares):
+            # A matrix's ridge is seldom asked for more than its estimates.
+            factoring = Work(0.6 * m**3, 400 * m**2, 3e5)
         work = shape.reading + sums.times(10 if shape.is_precise else 1) + factoring
         work += Work(16 * m**3, 400 * m**2).times(shape.folds)
         memory = 8 * m**2 * (8 + 4 * shape.folds)

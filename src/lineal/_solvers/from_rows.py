@@ -19,8 +19,9 @@ from lineal._solvers.draft import ALLOWED_ERROR, Estimated
 from lineal._solvers.kernel import Kernel
 from lineal._summary.cholesky import RANK_TOLERANCE
 
-# Under ridge, the n × n system wins with fewer rows than this share of the terms, beyond a few.
-_WIDE_SHARE, _FEW_TERMS = 0.8, 80
+# Under ridge and beyond a few terms, the n × n system wins with fewer rows than a share of them.
+# Near a square it measures its error, where the summary's bound would call for a probe.
+_FEW_TERMS, _SQUARE_SHARE, _MANY_TERMS, _WIDE_SHARE = 80, 1.3, 600, 0.8
 # On sparse rows, conjugate gradients win beyond that many terms, within that many steps.
 _FEW_SPARSE_TERMS, _MOST_STEPS = 100, 300
 
@@ -37,16 +38,16 @@ def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
             if is_cheaper and objective.ridge and data.whole()
             else None
         )
-    if not 2 < rows <= design.width + 1 or not data.whole():
+    width, is_known = design.width, data.remembers(Kernel, objective.standardize)
+    if objective.is_least_squares:
+        is_cheaper = rows <= width + design.intercept
+    else:
+        share = _SQUARE_SHARE if width < _MANY_TERMS else _WIDE_SHARE
+        is_cheaper = is_known or (width > _FEW_TERMS and rows < share * width)
+    if not (is_cheaper and rows > 2 and data.whole()):
         return None
-    with blas_threads_for(int((rows**2 * design.width) ** (1 / 3)), data.engine.threads):
-        if objective.is_least_squares:
-            return _through_every_row(data) if rows <= design.width + design.intercept else None
-        is_wide = (
-            data.remembers(Kernel, objective.standardize)
-            or max(rows / _WIDE_SHARE, _FEW_TERMS) < design.width
-        )
-        return _by_kernel(data, objective) if is_wide else None
+    with blas_threads_for(int((rows**2 * width) ** (1 / 3)), data.engine.threads):
+        return _by_kernel(data, objective) if objective.ridge else _through_every_row(data)
 
 
 def _by_descent(data: Data, objective: Objective) -> Estimated | None:
@@ -62,19 +63,26 @@ def _by_descent(data: Data, objective: Objective) -> Estimated | None:
     if not (centred.is_compiled and rows.moments.variance[-1]):
         return None
     theta, roots = np.zeros(len(scale)), np.sqrt(np.where(penalty > 0, penalty, 1))
-    loss, gradient = centred.evaluate(theta)
-    list(centred.descend(theta, gradient, loss, ALLOWED_ERROR * roots.min() ** 2 / 8, _MOST_STEPS))
-    loss, gradient = centred.evaluate(theta)
-    # The gradient's own rounding grows with the means, which are taken out only after summing.
     spread, offset = (
         np.sqrt(rows.moments.variance[:-1]) * scale,
         np.abs(rows.moments.mean[:-1] * scale),
     )
-    rounding = 16 * UNIT * (1 + offset) * (math.sqrt(centred.total_square) + offset @ np.abs(theta))
-    error = np.linalg.norm((np.abs(gradient) + rounding) / roots) * (spread / roots).max()
-    if not error < ALLOWED_ERROR * np.abs(theta * spread).max():
-        return None
-    return Estimated(centred.coordinates.to_beta(centred.with_intercept(theta))[None], [()])
+    (loss, gradient), tolerance = centred.evaluate(theta), ALLOWED_ERROR * roots.min() ** 2 / 8
+    # The tolerance goes by the residuals and the bound by the slopes, so weak ones take two rounds.
+    for _ in range(2):
+        steps = len(list(centred.descend(theta, gradient, loss, tolerance, _MOST_STEPS)))
+        (loss, gradient), tolerance = centred.evaluate(theta), tolerance / 100
+        # The gradient's own rounding grows with the means, which are taken out only after summing.
+        size = math.sqrt(centred.total_square) + offset @ np.abs(theta)
+        doubt = (np.abs(gradient) + 8 * UNIT * (1 + offset) * size) / roots
+        if (
+            np.linalg.norm(doubt) * (spread / roots).max()
+            < ALLOWED_ERROR * np.abs(theta * spread).max()
+        ):
+            return Estimated(centred.coordinates.to_beta(centred.with_intercept(theta))[None], [()])
+        if steps == _MOST_STEPS:
+            break
+    return None
 
 
 def _by_kernel(data: Data, objective: Objective) -> Estimated | None:

@@ -187,7 +187,7 @@ class Kernel:
             yield slice(self._dense), self._buffer
             return
         if not self._buffer.size:
-            order = "F" if self._windows[0].dense.flags.f_contiguous else "C"
+            order: Any = "F" if self._windows[0].dense.flags.f_contiguous else "C"
             self._buffer = np.empty((count, min(step, self._dense)), order=order)
         for start in range(0, self._dense, step):
             columns = slice(start, min(start + step, self._dense))

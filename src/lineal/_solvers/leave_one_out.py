@@ -15,6 +15,8 @@ from lineal._solvers.kernel import Kernel
 from lineal._solvers.products import ridge_inverses
 
 _TILE_VALUES, _FEW_TERMS = 2**16, 50
+# With fewer rows than this share of the terms, the n × n system is the quicker.
+_SQUARE_SHARE = 1.6
 # An eigendecomposition takes as long as this many factorisations with their inverses.
 _FACTORISATIONS = 12
 
@@ -31,6 +33,9 @@ def left_out_errors(data: Data, alphas: Floats) -> Iterator[Floats]:
         raise InputError("Leave-one-out needs two rows, and n_samples=1.")
     is_wide, side = rows <= design.width + design.intercept, (rows * design.width**2) ** (1 / 3)
     with blas_threads_for(int(2 * side), data.engine.threads):
+        if not is_wide and design.width > _FEW_TERMS and rows < _SQUARE_SHARE * design.width:
+            # Its null space is only as good as the ridge stands above rounding.
+            is_wide = alphas.min() > 1e-7 * Kernel.of(data).matrix.trace()
         yield from _by_rows(data, alphas) if is_wide else _by_columns(data, alphas)
 
 

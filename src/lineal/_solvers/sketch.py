@@ -14,7 +14,7 @@ import numpy as np
 from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
-from lineal._native.doubledouble import DD, UNIT, Floats
+from lineal._native.doubledouble import DD, UNIT, Floats, Mask
 from lineal._native.triangles import Root
 from lineal._solvers.cautions import PERFECT_FIT, about_inflation
 from lineal._solvers.collinearity import WARNING_VIF, collinear_terms
@@ -155,7 +155,7 @@ class _Equations:
 
     def _refined(
         self, root: Root, data: Data, solution: Floats, reach: Floats, has_residuals: bool
-    ) -> tuple[Floats, Floats, dict[int, Probe]] | None:
+    ) -> tuple[Floats, Mask, dict[int, Probe]] | None:
         """One Newton step, with the intercept unshifted; which fits are perfect; and the probes."""
         own, count, summary = self._own, solution.shape[1], self._summary
         points, probes = np.zeros((len(self._columns), count)), {}

@@ -51,11 +51,16 @@ class Coded:
         return Coded(self.codes[rows], self.levels)
 
     def compacted(self) -> Coded:
-        """Without the unused levels of a long range."""
+        """With each level once, and without the unused levels of a long range."""
+        if not isinstance(self.levels, range | list):
+            known: dict[Level, int] = {}
+            if len(set(self.levels)) == len(self.levels):
+                return self
+            return Coded(recode(self.codes, self.levels, known), list(known))
         if not isinstance(self.levels, range) or len(self.levels) <= _SHORT_RANGE:
             return self
-        is_used = count_codes(self.codes, len(self.levels)) > 0
-        lookup = np.cumsum(is_used, dtype=np.int32) - 1
+        is_used = count_codes(self.codes + 1, len(self.levels) + 1)[1:] > 0
+        lookup = np.append(np.cumsum(is_used) - 1, -1).astype(np.int32)
         return Coded(lookup[self.codes], (np.flatnonzero(is_used) + self.levels.start).tolist())
 
 

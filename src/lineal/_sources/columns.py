@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lineal._errors import InputError
+from lineal._native.doubledouble import Integers
 from lineal._sources import arrow, cells
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import (
@@ -29,6 +30,7 @@ from lineal._sources.batch import (
     recode,
 )
 from lineal._sources.cells import CellError, Notation
+from lineal._sources.levels import Listed, coded_integers
 from lineal._sources.profile import Content, Profile
 from lineal._text import quote
 
@@ -36,7 +38,7 @@ from lineal._text import quote
 _TYPED = Notation(decimal=None, default_markers=False)
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 # ASCII without a colon has one spelling.
-_UNPLAIN_WORD, _PLAIN_CODES = re.compile("[^\n -9;-~]"), re.compile("(?:-?[0-9]{1,15}\n)+")
+_PLAIN_WORD, _FEW_LEVELS = "(?:[!-9;-~](?:[ -9;-~]*[!-9;-~])?)?", 200
 _MORE_THAN_WORD = re.compile(r"(?i)\d|inf|true|false|^\W|\W$")
 _TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
@@ -51,6 +53,12 @@ def read_column(column: Any, field: Field, place: Place, notation: Notation | No
     if isinstance(column, np.ndarray):
         if field.kind == "number":
             return column
+        if (
+            field.kind == "code"
+            and column.dtype.kind in "fiu"
+            and (coded := _coded_numbers(column))
+        ):
+            return coded
         is_boolean = column.dtype == bool
         column = arrow.from_numpy(column.view(np.uint8) if is_boolean else column)
         column = pc.cast(column, pa.bool_()) if is_boolean and field.kind == "text" else column
@@ -126,7 +134,9 @@ def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Pr
     if (counted := _bare_words(array)) is not None:
         markers = {None, *(notation or _TYPED).markers}
         known = Counter({word: count for word, count in counted.items() if word not in markers})
-        return Profile(len(array), +Counter[Content](text=known.total()), known, declared=declared)
+        return Profile(
+            len(array), +Counter[Content]({"text": known.total()}), known, declared=declared
+        )
     text = cells.trimmed(array)
     reading = notation or Notation(decimal=None)
     doubtful = reading.is_missing_number(text)
@@ -199,15 +209,9 @@ def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
 def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     if array.null_count == len(array):
         return Coded(np.full(len(array), -1), [])
-    if kind == "code" and pa.types.is_integer(array.type) and not array.null_count:
-        numbers = arrow.numbers(array)
-        low, high = int(numbers.min()), int(numbers.max())
-        # Whole numbers that lie close together are their own codes.
-        if high - low < 2 * len(numbers) and -(2**31) < low <= high < 2**31:
-            low = 0 if 0 <= low <= max(high // 16, 1) else low
-            return Coded(
-                np.subtract(numbers, low, dtype=np.int32, casting="unsafe"), range(low, high + 1)
-            )
+    is_number = pa.types.is_integer(array.type) or pa.types.is_float64(array.type)
+    if kind == "code" and is_number and (coded := _coded_numbers(arrow.numbers(array))):
+        return coded
     if not pa.types.is_dictionary(array.type):
         if _content_of_type(array.type) == "unusable" and not arrow.is_text(array.type):
             _numbers(array, "number", notation)
@@ -217,18 +221,50 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     if len(values) > len(array):
         # A slice of a frame carries the whole frame's dictionary.
         return _categories(array.dictionary_decode(), kind, notation)
+    if (
+        kind == "text"
+        and len(values) > _FEW_LEVELS
+        and (coded := _coded_words(positions, values, notation))
+    ):
+        return coded
     try:
         levels = _levels(values, kind, notation)
     except CellError as error:
         error.row = int((positions == error.row).argmax())
         raise
-    if len(distinct := set(levels)) == len(levels):
-        if None in distinct:
-            levels.pop(gap := levels.index(None))
-            positions = np.where(positions == gap, -1, positions - (positions > gap))
+    if len(distinct := set(levels)) == len(levels) and None not in distinct:
         return Coded(positions, cast(list[Level], levels))
     codes: dict[Level, int] = {}
     return Coded(recode(positions, levels, codes), list(codes))
+
+
+def _coded_numbers(numbers: Numbers) -> Coded | None:
+    if numbers.dtype.kind != "f" or (is_there := numbers == numbers).all():
+        return coded_integers(numbers)
+    if not (coded := coded_integers(numbers[is_there])):
+        return None
+    codes = np.full(len(numbers), -1, np.int32)
+    codes[is_there] = coded.codes
+    return Coded(codes, coded.levels)
+
+
+def _coded_words(positions: Integers, words: Arrow, notation: Notation) -> Coded | None:
+    """If each word has one spelling."""
+    if not arrow.is_text(words.type):
+        return None
+    is_level = arrow.mask(pc.is_valid(words)) & ~arrow.mask(
+        pc.is_in(words, arrow.from_strings(notation.markers))
+    )
+    if not is_level.all():
+        words = words.take(arrow.from_numpy(np.flatnonzero(is_level)))
+        lookup = np.append(np.where(is_level, np.cumsum(is_level) - 1, -1), -1).astype(np.int32)
+        positions = lookup.take(positions, mode="wrap")
+    text = np.frombuffer(words.buffers()[2] or b"", np.uint8)
+    is_bare = (
+        len(text) and ord("!") <= text.min() <= text.max() <= ord("~") and ord(":") not in text
+    )
+    is_plain = is_bare or arrow.matching(words, _PLAIN_WORD).all()
+    return Coded(positions, Listed(words)) if is_plain else None
 
 
 def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]:
@@ -254,22 +290,10 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
 
 def _plain_levels(cells: list[str | None], kind: Kind, notation: Notation) -> list[Any] | None:
     """If each cell has one reading and one spelling."""
-    words = cells if None not in cells else [cell for cell in cells if cell is not None]
-    text = "\n".join(cast(list[str], words))
-    if text.count("\n") >= max(len(words), 1):
+    if kind != "text" or not all(cell is None or re.fullmatch(_PLAIN_WORD, cell) for cell in cells):
         return None
-    if (
-        kind == "text"
-        and not _UNPLAIN_WORD.search(text)
-        and " \n" not in f"{text}\n"
-        and "\n " not in f"\n{text}"
-    ):
-        markers = set(notation.markers)
-        return cells if markers.isdisjoint(words) else [None if c in markers else c for c in cells]
-    is_bare = kind == "code" and not (notation.extra_markers or notation.sign)
-    if is_bare and _PLAIN_CODES.fullmatch(f"{text}\n"):
-        return [cell and int(cell) for cell in cells]
-    return None
+    markers = {None, *notation.markers}
+    return [None if cell in markers else cell for cell in cells]
 
 
 def _listed(values: Arrow) -> list[Any]:

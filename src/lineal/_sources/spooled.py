@@ -6,6 +6,7 @@ That makes one possible for a pipe, and for a text file saves parsing it again.
 import pickle
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryFile
@@ -43,7 +44,7 @@ class Spooled(Wrapped):
     def _keeping(self, parts: Iterator[Part]) -> Iterator[Part]:
         self._kept, self._unread = [], 1
         for part in parts:
-            self._kept.append((part.size, places := []))
+            self._kept.append((part.size, places := list[int]()))
             self._count(1)
             yield replace(part, batches=partial(self._written, part, places))
         self._count(-1)
@@ -77,7 +78,7 @@ class Spooled(Wrapped):
             try:
                 if self._file is None:
                     self._file = TemporaryFile()  # noqa: SIM115
-                    finalize(self, self._file.close)
+                    finalize(self, _close, self._file)
                 start = self._file.seek(self._length)
                 pickle.dump(bare, self._file, pickle.HIGHEST_PROTOCOL)
                 self._file.flush()
@@ -101,6 +102,12 @@ class Spooled(Wrapped):
                 # The file has no name, so it holds only what was written above.
                 batch = pickle.load(self._file)
             yield batch.with_columns({f: _widened(values) for f, values in batch.columns.items()})
+
+
+def _close(file: IO[bytes]) -> None:
+    """What could not be written is of no more use."""
+    with suppress(OSError):
+        file.close()
 
 
 def _narrowed(values: Any) -> Any:

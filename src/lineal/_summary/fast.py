@@ -46,6 +46,6 @@ def summarise_fast(block: Block, rows: Integers | None = None, threads: int = 1)
     sums = gram(dense, roots, shift, scale, max(shares, 1), side_by_side)
     if not suits(scaling, sums.hi.diagonal().tolist(), block, rows):
         return None
-    weights = roots * roots if block.coded and roots is not None else None
-    summary = summary_of(block, scaling, sums, weights, root_exponent, GRAM_ROUNDING)
+    scaled = roots * roots if block.coded and roots is not None else None
+    summary = summary_of(block, scaling, sums, scaled, root_exponent, GRAM_ROUNDING)
     return summary if np.isfinite(summary.error).all() else None

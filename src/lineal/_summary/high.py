@@ -53,9 +53,7 @@ def _summarise(block: Block, rows: Integers | None, step: int) -> Summary | None
     is_centred = all(totals[j] * totals[j] <= most * squares[j] for j in range(1, len(squares)))
     if not step and not (is_centred and suits(scaling, squares, block, rows)):
         return None
-    weights = (
-        DD.of(np.ldexp(weights, -2 * root_exponent))
-        if block.coded and weights is not None
-        else None
-    )
-    return summary_of(block, scaling, sums, weights, root_exponent, HIGH_ROUNDING)
+    scaled = None
+    if block.coded and weights is not None:
+        scaled = DD.of(np.ldexp(weights, -2 * root_exponent))
+    return summary_of(block, scaling, sums, scaled, root_exponent, HIGH_ROUNDING)

@@ -201,7 +201,7 @@ class Summary:
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         a, b = self.shifted(shift)._widened(keys), other.shifted(shift)._widened(keys)
         exponent = np.maximum(a.exponent, b.exponent)
-        panel, errors, squares = DD.zeros(a.panel.hi.shape), 0.0, 0.0
+        panel, (errors, squares) = DD.zeros(a.panel.hi.shape), np.zeros((2, a.size))
         for side in (a, b):
             factor = np.ldexp(1.0, (side.exponent - exponent).astype(np.int32))
             add_scaled(panel, side.panel, factor)

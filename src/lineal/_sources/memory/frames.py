@@ -19,6 +19,9 @@ from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import counted, quote, reason
 
+# Codes are a copy, of four bytes a row.
+_CODED_ROWS = 2**21
+
 
 class Frame(Source):
     """Columns are converted when first asked for, so an unused one can hold anything."""
@@ -50,8 +53,9 @@ class Frame(Source):
         columns = {field: self.column(field.name) for field in fields}
         width = len(fields) + 1
         longest = min(2**17, max(2**22 // width, 16 * width))
-        if all(f.kind == "number" and _has_views(column) for f, column in columns.items()):
-            longest = longest_view(width)
+        if all(f.kind in ("number", "code") and _has_views(c) for f, c in columns.items()):
+            has_codes = any(field.kind == "code" for field in fields)
+            longest = min(longest_view(width), _CODED_ROWS) if has_codes else longest_view(width)
         for rows in row_ranges(self.rows, longest, max(2**17 // width, 4 * width), threads):
             yield Part(partial(self._read, columns, rows), len(rows), len(rows))
 

@@ -73,22 +73,28 @@ class Parser:
             notation=self.layout.notation,
         )
 
-    def _compiled(self, chunk: Chunk, columns: Columns) -> dict[Field, Any] | None:
+    def _compiled(
+        self, chunk: Chunk, columns: Columns, codes_are_text: bool = False
+    ) -> dict[Field, Any] | None:
         """All but the raw fields. None leaves the chunk to Arrow."""
         layout, notation = self.layout, self.layout.notation
         own = {field: place for field, place in columns.items() if field.kind != "raw"}
         if not own or notation.numeric_markers or layout.spare or layout.width < 2:
             return None
-        wanted = [(at, f.kind != "number" or bool(style.sign)) for f, (at, style) in own.items()]
+        # Codes are read as numbers, unless they are too long for float64 to tell apart.
+        kinds = ("number",) if codes_are_text else ("number", "code")
+        wanted = [(at, f.kind not in kinds or bool(style.sign)) for f, (at, style) in own.items()]
         marks = layout.delimiter, self._decimal, notation.markers
         if not (found := parse_columns(chunk.data, chunk.line_ends, layout.width, wanted, *marks)):
-            return None
-        read = {
-            field: self.read(chunk, self._dictionary(chunk, cells), field, *own[field])
-            if isinstance(cells, Words)
-            else cells
-            for field, cells in zip(own, found, strict=True)
-        }
+            has_codes = not codes_are_text and any(field.kind == "code" for field in own)
+            return self._compiled(chunk, columns, True) if has_codes else None
+        read = {}
+        for field, cells in zip(own, found, strict=True):
+            if isinstance(cells, Words):
+                cells = self._dictionary(chunk, cells)
+            elif field.kind == "code" and (np.abs(cells) >= 2**53).any():
+                return self._compiled(chunk, columns, True)
+            read[field] = self.read(chunk, cells, field, *own[field])
         return None if _may_have_blank_row(read.values()) else read
 
     def _dictionary(self, chunk: Chunk, words: Words) -> Arrow:

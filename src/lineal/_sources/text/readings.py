@@ -301,7 +301,7 @@ def _layout_of(
     reading = replace(reading, body=body)
     width = reading.width
     if header is None:
-        names = matrix_names(named := min(max(row.extent for row in body), width))
+        names = list(matrix_names(named := min(max(row.extent for row in body), width)))
     else:
         names = header.cells
         if _has_row_names(reading, header, lines, options, name, notes):

@@ -1,0 +1,83 @@
+"""Categories of very many levels, none of which becomes a Python object unless it is asked for."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lineal._cached import cached_property
+from lineal._sources import arrow
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Coded, Level, Numbers, recode
+
+
+class Listed(Sequence[Level]):
+    """Whole numbers or words in an Arrow array. A dictionary from elsewhere may repeat some."""
+
+    def __init__(self, array: Arrow) -> None:
+        self.array = array
+
+    @cached_property
+    def _levels(self) -> list[Level]:
+        return list(self.array.to_pylist())
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._levels[at]
+
+    def __iter__(self) -> Iterator[Level]:
+        return iter(self._levels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Listed, (self.array,)
+
+
+def coded_integers(numbers: Numbers) -> Coded | None:
+    """None unless there are some, and all are whole and exact in float64."""
+    if not len(numbers) or not -(2**53) < (low := numbers.min()) <= (high := numbers.max()) < 2**53:
+        return None
+    if numbers.dtype.kind == "f" and not (numbers == np.rint(numbers)).all():
+        return None
+    low, high = int(low), int(high)
+    # Numbers that lie close together are their own codes.
+    if high - low < 2 * len(numbers) and -(2**31) < low <= high < 2**31:
+        low = 0 if 0 <= low <= max(high // 16, 1) else low
+        codes = numbers.astype(np.int32)
+        return Coded(np.subtract(codes, low, out=codes) if low else codes, range(low, high + 1))
+    return _encoded(arrow.from_numpy(numbers.astype(np.int64, copy=False)))
+
+
+def united(lists: Sequence[Sequence[Level]]) -> Coded:
+    """The levels of several lists, end to end, coded as one category."""
+    arrays = [_as_array(levels) for levels in lists if len(levels)]
+    if len({getattr(array, "type", None) for array in arrays} - {None}) != 1 or not all(arrays):
+        codes: dict[Level, int] = {}
+        found = [recode(np.arange(len(levels)), levels, codes) for levels in lists]
+        return Coded(np.concatenate(found), list(codes))
+    whole = pa.concat_arrays(arrays)
+    return (
+        None if arrow.is_text(whole.type) else coded_integers(arrow.numbers(whole))
+    ) or _encoded(whole)
+
+
+def _encoded(array: Arrow) -> Coded:
+    encoded = array.dictionary_encode()
+    return Coded(arrow.numbers(encoded.indices), Listed(encoded.dictionary))
+
+
+def _as_array(levels: Sequence[Any]) -> Arrow | None:
+    if isinstance(levels, Listed):
+        return (
+            levels.array.cast(pa.large_string())
+            if arrow.is_text(levels.array.type)
+            else levels.array
+        )
+    if isinstance(levels, range):
+        return arrow.from_numpy(np.arange(levels.start, levels.stop, dtype=np.int64))
+    if (kinds := set(map(type, levels))) == {str}:
+        return arrow.from_strings(levels)
+    is_whole = kinds == {int} and max(map(abs, levels)) < 2**63
+    return arrow.from_numpy(np.array(levels, np.int64)) if is_whole else None
