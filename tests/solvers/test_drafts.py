@@ -190,3 +190,33 @@ def test_a_matrix_and_a_frame_of_it_make_one_model(tmp_path):
     X[7, 2] = np.inf
     with pytest.raises(lineal.InputError, match='row 7: "x2" is infinite'):
         lineal.fit(X, y)
+
+
+def test_a_weak_ridge_of_a_perfect_fit_is_finished_without_the_rows():
+    X = np.random.default_rng(0).normal(size=(50, 4))
+    assert lineal.fit(X * 1e4, X @ [1e4, 2e4, 3e4, 4e4], ridge=0.02).digits >= 10
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+def test_a_ridge_too_weak_for_the_rank_rule_has_one_story():
+    rng = np.random.default_rng(0)
+    model = lineal.fit(rng.normal(size=(30, 100)) * 1e12, rng.normal(size=30), ridge=0.01)
+    slopes = model.coef != 0
+    estimated = [row["estimate"] is not None for row in model.to_dict()["coefficients"][1:]]
+    assert slopes.tolist() == estimated
+    assert model.digits >= 10
+
+
+def test_a_saturated_fit_warns_of_float32_rounding():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10, 9)).astype("f4")
+    X[:, 2] = X[:, 0] * np.float32(0.1) + X[:, 1]
+    with pytest.warns(lineal.LinealWarning) as said:
+        lineal.fit(X, rng.normal(size=10))
+    assert any("float32" in str(warning.message) for warning in said)
+
+
+def test_weights_beyond_float64_are_refused_at_once():
+    rng = np.random.default_rng(0)
+    with pytest.raises(lineal.InputError, match="sum of the weights"):
+        lineal.fit(rng.normal(size=(30, 100)), rng.normal(size=30), weights=np.full(30, 1e308))

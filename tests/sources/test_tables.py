@@ -174,3 +174,11 @@ def test_a_year_of_flights():
     names = ["Intercept", *(term.replace("[", "[T.") for term in model.terms)]
     np.testing.assert_allclose(column(model, "estimate"), truth.params[names], rtol=1e-9)
     np.testing.assert_allclose(column(model, "stderr"), truth.bse[names], rtol=1e-9)
+
+
+def test_a_bad_word_is_placed_in_its_own_batch(tmp_path):
+    words = ["1", "2"] * 199_999 + ["1", "oops"]
+    pq.write_table(pa.table({"c": words}), tmp_path / "q.parquet")
+    model = lineal.fit({"y": [1, 2, 3, 5], "c": [1, 2, 1, 2]}, formula="y ~ C(c)")
+    with pytest.raises(lineal.InputError, match="row 400,000"):
+        model.predict(tmp_path / "q.parquet")

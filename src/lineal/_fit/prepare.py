@@ -166,7 +166,7 @@ def _designed(
     if is_read_again and (source.is_text or not source.repeatable) and not source.is_distributed:
         from lineal._sources.spooled import Spooled
 
-        source = Spooled(source, design.fields)
+        source = Spooled(source, design.fields, bool(options.robust_kind))
     engine = engine_for(source, "Fitting", options.threads, options.progress)
     return Data(
         source, design, engine, held_out=_held_out(design, options), seed=int(options.seed)

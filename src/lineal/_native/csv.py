@@ -85,7 +85,7 @@ def parse_columns(
 
 
 def write_numbers(columns: Sequence[Floats]) -> bytes | None:
-    """As CSV lines, the same as Arrow's. None if a size is beyond 1e±200."""
+    """As CSV lines that read back the same. None if a size is beyond 1e±200."""
     rows, columns = len(columns[0]), list(map(plain, columns))
     listed = struct.pack(f"{len(columns)}q", *(floats(column, rows) for column in columns))
     text, used = np.empty(26 * rows * len(columns), np.uint8), np.zeros(1, np.int64)

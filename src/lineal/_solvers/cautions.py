@@ -34,6 +34,7 @@ def about_solution(fitted: Fitted, attempt: Attempt, data: Data) -> Iterator[str
         )
         root = rounded(attempt.cholesky.inverse_root)[:, first:]
         yield from about_inflation(collinear_terms(columns, vif, root))
+    if fitted.objective.is_least_squares:
         yield from _about_float32(fitted, attempt.cholesky, data)
     if not solution.residual_norm and not solution.explained_norm:
         yield f"{quote(fitted.design.target.name)} is constant: R² and tests are not estimable."

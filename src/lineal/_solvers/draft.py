@@ -28,8 +28,8 @@ class Estimated(NamedTuple):
     probes: Mapping[int, Probe] = {}
     # If terms are aliased.
     rank: int | None = None
-    # A bound that it has proved, which a comparison with the finished fit may not reach.
-    digits: float = 0.0
+    # The bound that it has proved.
+    digits: float = 10.0
 
 
 class Draft(NamedTuple):
@@ -105,6 +105,9 @@ def with_estimates(fitted: Fitted, estimates: Floats, proved: float) -> Fitted:
     digits = solution.digits
     if error and digits:
         digits = min(digits, math.floor(-10 * math.log10(min(error + 10**-digits, 1))) / 10)
-    solution = replace(solution, estimates=estimates, digits=max(digits, proved))
+    # Without the rows, the ladder may prove less than the draft did. It must not disagree.
+    if error <= 10**-proved + 10**-solution.digits:
+        digits = max(digits, proved)
+    solution = replace(solution, estimates=estimates, digits=digits)
     covariance = fitted.covariance and replace(fitted.covariance, solution=solution)
     return replace(fitted, estimates=estimates, solution=solution, covariance=covariance)

@@ -17,7 +17,7 @@ from lineal._solvers.cautions import about_aliased, about_saturation
 from lineal._solvers.descent.krylov import Centred
 from lineal._solvers.draft import ALLOWED_ERROR, Estimated
 from lineal._solvers.kernel import Kernel
-from lineal._summary.cholesky import RANK_TOLERANCE
+from lineal._solvers.sketch import MOST_DEPENDENCE, MOST_FOR_FLOAT32
 
 # Under ridge and beyond a few terms, the n × n system wins with fewer rows than a share of them.
 # Near a square it measures its error, where the summary's bound would call for a probe.
@@ -27,6 +27,14 @@ _FEW_SPARSE_TERMS, _MOST_STEPS = 100, 300
 
 
 def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
+    """Sizes at the ends of float64's range are left to the ladder, which refuses them by name."""
+    if not (found := _cheapest(data, objective)) or math.isinf(data.reading.tally.weight):
+        return None
+    largest = np.abs(found.estimates[:, int(data.design.intercept) :]).max(axis=1)
+    return found if 1e-250 < largest.min() <= largest.max() < 1e250 else None
+
+
+def _cheapest(data: Data, objective: Objective) -> Estimated | None:
     design, rows = data.design, data.source.rows
     if not (design.whole_width and rows) or design.groupings or data.source.is_distributed:
         return None
@@ -94,6 +102,9 @@ def _by_kernel(data: Data, objective: Objective) -> Estimated | None:
     is_plain = kernel.targets.any(axis=0).all() and (
         not objective.standardize or kernel.variance.all()
     )
+    # The penalty alone must keep the rank rule from applying.
+    sizes = (kernel.variance + kernel.mean**2) / (objective.ridge * kernel.penalty)
+    is_plain = is_plain and 2 * np.sqrt(sizes).sum() < MOST_DEPENDENCE
     if not (is_plain and (solved := kernel.solve(objective.ridge))):
         return None
     estimates = solved.parameters[:, not data.design.intercept :]
@@ -119,7 +130,9 @@ def _through_every_row(data: Data) -> Estimated | None:
     dependence = np.linalg.norm(inverse, axis=1) @ np.linalg.norm(square, axis=0)
     if block.weights is not None:
         dependence *= np.sqrt(block.weights.max() / block.weights.min())
-    if not dependence < 0.01 / RANK_TOLERANCE or not np.ptp(targets, axis=0).all():
+    if dependence > MOST_FOR_FLOAT32 and data.has_float32:
+        return None
+    if not dependence < MOST_DEPENDENCE or not np.ptp(targets, axis=0).all():
         return None
     solution, spread = inverse @ targets, spread[first:, None]
     for _ in range(2):

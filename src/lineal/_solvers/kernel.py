@@ -56,7 +56,7 @@ class Kernel:
             np.subtract(block.matrix, block.matrix[0], dtype=float),
         )
         tile -= (rest := shares @ tile)
-        self.mean = rest + block.matrix[0]
+        self.mean = np.add(rest, block.matrix[0], dtype=float)
         weighted = tile if block.weights is None else tile * (shares * block.rows)[:, None]
         self.variance = np.einsum("ij,ij->j", weighted, tile) / block.rows
         is_lost = (self.variance < 1e-280) & (rest != 0)

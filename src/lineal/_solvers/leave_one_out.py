@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from lineal._data.data import Data
+from lineal._data.moments import SquaresError
 from lineal._design.block import Block
 from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError
@@ -35,7 +37,8 @@ def left_out_errors(data: Data, alphas: Floats) -> Iterator[Floats]:
     with blas_threads_for(int(2 * side), data.engine.threads):
         if not is_wide and design.width > _FEW_TERMS and rows < _SQUARE_SHARE * design.width:
             # Its null space is only as good as the ridge stands above rounding.
-            is_wide = alphas.min() > 1e-7 * Kernel.of(data).matrix.trace()
+            with suppress(SquaresError):
+                is_wide = alphas.min() > 1e-7 * Kernel.of(data).matrix.trace()
         yield from _by_rows(data, alphas) if is_wide else _by_columns(data, alphas)
 
 

@@ -30,7 +30,7 @@ _SHARP_TERMS, _LARGEST_EXPONENT = 64, 300
 # For 8 digits of the standard errors and the residuals; for every digit; for first-order bounds.
 _SUMMARY_ERROR, _ROUNDING_ERROR, _FIRST_ORDER = 5e-9, 2 * UNIT, 1e-3
 # The rank rule, and the warning about float32, are this far from applying.
-_MOST_DEPENDENCE, _MOST_FOR_FLOAT32 = 0.01 / RANK_TOLERANCE, 2.0**22
+MOST_DEPENDENCE, MOST_FOR_FLOAT32 = 0.01 / RANK_TOLERANCE, 2.0**22
 
 
 def estimate(
@@ -89,8 +89,8 @@ class _Equations:
         solution, reach, variances, inverse = self._solution_and_norms(root, products)
         is_precise, spoilt = self._summary.is_precise, errors @ variances
         dependence = 2 * np.sqrt(variances) @ self._norms[self._own]
-        if not (spoilt < _FIRST_ORDER and dependence < _MOST_DEPENDENCE) or (
-            dependence > _MOST_FOR_FLOAT32 and self._objective.is_least_squares and data.has_float32
+        if not (spoilt < _FIRST_ORDER and dependence < MOST_DEPENDENCE) or (
+            dependence > MOST_FOR_FLOAT32 and self._objective.is_least_squares and data.has_float32
         ):
             return None
         drift = np.sqrt(errors @ solution**2 + self._target_errors)

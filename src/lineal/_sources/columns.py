@@ -230,7 +230,10 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     try:
         levels = _levels(values, kind, notation)
     except CellError as error:
-        error.row = int((positions == error.row).argmax())
+        if not (is_bad := positions == error.row).any():
+            # A batch of Parquet carries its whole row group's dictionary.
+            return _categories(array.dictionary_decode(), kind, notation)
+        error.row = int(is_bad.argmax())
         raise
     if len(distinct := set(levels)) == len(levels) and None not in distinct:
         return Coded(positions, cast(list[Level], levels))

@@ -114,7 +114,7 @@ class Source(ABC):
 class Nothing(Source):
     """For rows that are known only by their summaries."""
 
-    name, names, rows = "The models", (), 0
+    name, names, rows, repeatable = "The models", (), 0, False
 
     def profile(self, name: str) -> Profile:
         return Profile()

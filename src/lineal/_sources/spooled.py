@@ -21,13 +21,15 @@ from lineal._sources.source import Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import reason
 
-# Beyond this, a source that can be read again is: the temporary folder may lie in memory.
+# The most that is kept where a fit can do without: the temporary folder may lie in memory.
 MOST_BYTES = 2**29
 
 
 class Spooled(Wrapped):
-    def __init__(self, source: Source, fields: Sequence[Field]) -> None:
+    def __init__(self, source: Source, fields: Sequence[Field], is_needed: bool) -> None:
+        """Unless a second pass `is_needed`, a pipe's rows are given up where there is no room."""
         super().__init__(source)
+        self._must_keep = is_needed and not source.repeatable
         self._fields, self._lock = set(fields), threading.Lock()
         self._file: IO[bytes] | None = None
         self._length, self._is_given_up = 0, False
@@ -84,14 +86,14 @@ class Spooled(Wrapped):
                 self._file.flush()
                 self._length = self._file.tell()
             except OSError as error:
-                if not self._source.repeatable:
+                if self._must_keep:
                     raise LinealError(
                         f"{self.name} can be read only once, and its rows cannot wait in a "
                         f"temporary file: {reason(error)}. Set TMPDIR to a folder with room."
                     ) from None
                 self._is_given_up = True
                 return []
-            self._is_given_up |= self._source.repeatable and self._length > MOST_BYTES
+            self._is_given_up |= not self._must_keep and self._length > MOST_BYTES
             return [start]
 
     def _replayed(self, places: list[int]) -> Iterator[Batch]:

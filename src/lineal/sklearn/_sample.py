@@ -120,7 +120,7 @@ class Sample:
             raise
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=16, typed=True)
 def options_of(intercept: bool, **settings: Any) -> FitOptions:
     return FitOptions(intercept=intercept, missing="error", progress=False, **settings)
 

@@ -1,4 +1,4 @@
-// Writing numbers as the lines of a CSV file, each with the fewest digits that read back as it.
+// Writing numbers as the lines of a CSV file, each with just enough digits to read back as it.
 #include "numbers.h"
 
 // The digits of a positive value, which is about them times 10^(power − 16).
