@@ -11,6 +11,7 @@ import everyday
 import exact
 import measure
 import planner
+import questions
 import tables
 import wide
 
@@ -24,6 +25,8 @@ MAIN_TABLE = {
     "errors": tables.errors,
     "clusters": tables.many_clusters,
     "predict": tables.predictions_and_report,
+    "questions": questions.of_saved_model,
+    "spline": questions.spline,
     "files": exact.files,
     "start-up": exact.start_up,
     "cv": wide.cross_validation,

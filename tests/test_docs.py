@@ -60,3 +60,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_analysts_page_shows_real_output(output_of):
+    for block in blocks(ROOT / "docs" / "paper.md", "console"):
+        command, shown = block.split("\n", 1)
+        assert output_of("sh", command.removeprefix("$ ")) == shown

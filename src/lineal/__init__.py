@@ -16,6 +16,8 @@ __all__ = [
     "Model",
     "Table",
     "__version__",
+    "anova",
+    "compare",
     "fit",
     "load",
     "merge",
@@ -25,7 +27,21 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from lineal._api import CG, SGD, Exact, Model, Table, fit, load, merge, plan, scan, tune
+    from lineal._api import (
+        CG,
+        SGD,
+        Exact,
+        Model,
+        Table,
+        anova,
+        compare,
+        fit,
+        load,
+        merge,
+        plan,
+        scan,
+        tune,
+    )
 else:
     # The rest is imported when first used, so that `lineal --help` need not load NumPy.
     def __getattr__(name: str) -> object:

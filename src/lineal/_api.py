@@ -1,13 +1,13 @@
 """The public functions."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 from lineal._errors import OptionError, warn_caller
 from lineal._fit.fit import draft_model
-from lineal._fit.options import FitOptions
+from lineal._fit.options import FitOptions, require_known
 from lineal._fit.plan import Plan, plan_fit
 from lineal._fit.scan import scan
 from lineal._fit.update import merge_models
@@ -17,7 +17,21 @@ from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
 from lineal._table import Table
 
-__all__ = ["CG", "SGD", "Exact", "Model", "Table", "fit", "load", "merge", "plan", "scan", "tune"]
+__all__ = [
+    "CG",
+    "SGD",
+    "Exact",
+    "Model",
+    "Table",
+    "anova",
+    "compare",
+    "fit",
+    "load",
+    "merge",
+    "plan",
+    "scan",
+    "tune",
+]
 
 
 def fit(
@@ -35,14 +49,17 @@ def fit(
     folds: int = 5,
     cv_by: Any = None,
     solver: Literal["auto", "exact", "cg", "sgd"] | Exact | CG | SGD = "auto",
-    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"] = "auto",
+    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"] = "auto",
+    lags: int | None = None,
     cluster: Any = None,
+    level_order: Literal["sorted", "declared"] = "sorted",
     seed: int = 0,
     validation: Any = None,
     missing: Literal["drop", "error"] = "drop",
     client: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
+    **unknown: Never,
 ) -> Model:
     """Fit y = Xw + b by least squares.
 
@@ -65,8 +82,11 @@ def fit(
         cv_by: A column's name, or a vector, whose values are the folds instead.
         solver: "auto", "exact", "cg" or "sgd", or `lineal.Exact`, `CG` or `SGD` with settings.
         se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
-            otherwise classical. "hc0" to "hc3" are robust to unequal variances.
+            otherwise classical. "hc0" to "hc3" are robust to unequal variances, and "hac"
+            (Newey-West) also to correlation between neighbouring rows.
+        lags: How many rows apart "hac" looks. By default ⌊4(n/100)^(2/9)⌋.
         cluster: A column's name, or a vector, whose equal values mark correlated rows.
+        level_order: "declared" follows the order of levels in a frame or file, baseline first.
         seed: For the folds, SGD's start, its order of rows, and the validation split.
         validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
         missing: "drop" leaves out rows with a missing value and warns; "error" refuses them.
@@ -77,6 +97,8 @@ def fit(
     Raises:
         LinealError: With the cause, if the data or an option cannot be used.
     """
+    if unknown:
+        _require_known("fit", unknown)
     options = FitOptions(
         features=features,
         formula=formula,
@@ -90,7 +112,9 @@ def fit(
         cv_by=cv_by,
         solver=solver,
         se=se,
+        lags=lags,
         cluster=cluster,
+        level_order=level_order,
         seed=seed,
         validation=validation,
         missing=missing,
@@ -177,9 +201,56 @@ def plan(
 
 
 def _require_known(function: str, options: Iterable[str], *excluded: str) -> None:
-    known = {field.name for field in fields(FitOptions)}.difference(excluded, ["keeps_rows"])
-    if unknown := sorted(set(options) - known):
-        raise OptionError(f"{function} has no option {unknown[0]!r}.")
+    names = (field.name for field in fields(FitOptions))
+    require_known(function, options, [n for n in names if n not in (*excluded, "keeps_rows")])
+
+
+def anova(*models: Model) -> Table:
+    """F tests of nested models of the same rows: a row for what each adds to the next smaller."""
+    from lineal._inference.anova import of_models
+
+    listed = _models(
+        "anova", models[0] if len(models) == 1 and isinstance(models[0], list | tuple) else models
+    )
+    if len(listed) == 1:
+        return listed[0].anova()
+    labels = [f"model {number}" for number in range(len(listed))]
+    table, warnings = of_models([model._coefficients for model in listed], labels)
+    warn_caller(warnings)
+    return table
+
+
+def compare(
+    models: Mapping[str, Model] | Iterable[Model],
+    stars: bool = True,
+    *,
+    keep: str | Iterable[str] | None = None,
+    drop: str | Iterable[str] = (),
+    rename: Mapping[str, str] | None = None,
+) -> Table:
+    """A paper's table: a column for each model, with standard errors in brackets.
+
+    Args:
+        models: By their headings, or a list, which is numbered.
+        stars: Whether to mark p < 0.1, 0.05 and 0.01.
+        keep: The coefficients, or whole terms, to show, in this order.
+        drop: Those to leave out.
+        rename: A label for each of some coefficients.
+    """
+    from lineal._export.paper import side_by_side
+
+    listed = _models("compare", models.values() if isinstance(models, Mapping) else models)
+    numbers = (f"({number})" for number in range(1, len(listed) + 1))
+    labels = map(str, models) if isinstance(models, Mapping) else numbers
+    fits = dict(zip(labels, (model._fitted for model in listed), strict=True))
+    return side_by_side(fits, stars, keep, drop, rename or {})
+
+
+def _models(function: str, models: Any) -> list[Model]:
+    listed = list(models) if isinstance(models, Iterable) else []
+    if not listed or not all(isinstance(model, Model) for model in listed):
+        raise OptionError(f"{function} takes several models. Open saved ones with lineal.load.")
+    return listed
 
 
 def merge(models: Iterable[Model]) -> Model:

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
-PEEK = "To see how the file is read, run lineal peek."
+from lineal._wording import PEEK, in_callers_words
 
 
 class LinealError(Exception):
     """The base of every error that lineal raises."""
+
+    def __str__(self) -> str:
+        return in_callers_words(super().__str__())
 
 
 class InputError(LinealError, ValueError):
@@ -31,7 +34,7 @@ class LinealWarning(UserWarning):
 def warn_caller(messages: Iterable[str], depth: int = 1) -> None:
     """Warn at the user's line, which is `depth` calls above the function that calls this."""
     for message in messages:
-        warnings.warn(message, LinealWarning, stacklevel=2 + depth)
+        warnings.warn(in_callers_words(message), LinealWarning, stacklevel=2 + depth)
 
 
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
@@ -41,14 +44,15 @@ def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None
 
 def pointing_to_peek(error: InputError) -> InputError:
     """For an error in a file's content."""
-    if isinstance(error, OptionError) or PEEK in str(error):
+    if isinstance(error, OptionError) or in_callers_words(PEEK) in str(error):
         return error
     return InputError(f"{error} {PEEK}")
 
 
-def optional(module: str, purpose: str) -> Any:
+def optional(module: str, purpose: str, package: str = "") -> Any:
     """A library that lineal does not bring along."""
     try:
         return import_module(module)
     except ImportError:
-        raise LinealError(f"{purpose} needs {module}. Install it: pip install {module}") from None
+        package = package or module
+        raise LinealError(f"{purpose} needs {package}. Install it: pip install {package}") from None

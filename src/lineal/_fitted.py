@@ -76,6 +76,8 @@ class Fitted:
     # and the standard deviation of each slope's column and of the target.
     state: Any = None
     spreads: Floats | None = None
+    # The mean of each slope's column, where the state has it.
+    means: Floats | None = None
     curve: Curve | None = None
     # The search that chose SGD's settings, from the best trial to the worst.
     trials: tuple[dict[str, Any], ...] = ()

@@ -1,6 +1,7 @@
 """The public face of a fitted model."""
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,9 +16,12 @@ from lineal._fitted import Fitted
 from lineal._inference import statistics
 from lineal._inference.predictor import Predictor, of_matrix
 from lineal._inference.rows import Interval, RowStatistics
+from lineal._inference.wald import Coefficients
+from lineal._record import Record
 from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
 from lineal._sources.labels import is_dask
+from lineal._table import Table
 
 Unseen = Literal["blank", "average", "error"]
 Dialect = Literal["duckdb", "postgres", "sqlite"]
@@ -26,12 +30,15 @@ Dialect = Literal["duckdb", "postgres", "sqlite"]
 class Model:
     """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes."""
 
-    __slots__ = ("_found", "_predictors", "_statistics", "_target")
+    __slots__ = ("_asked", "_found", "_predictors", "_statistics", "_target")
+    # It has items by name, but is no sequence.
+    __iter__ = None
 
     def __init__(self, found: Fitted | Draft, target: int = 0, /) -> None:
         self._found, self._target = found, target
         self._predictors: dict[str, Predictor] = {}
         self._statistics: RowStatistics | None = None
+        self._asked: Coefficients | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._fitted,)
@@ -41,6 +48,11 @@ class Model:
         if isinstance(found := self._found, Draft):
             self._found = found = found.finish(self._target)
         return found
+
+    @property
+    def _coefficients(self) -> Coefficients:
+        self._asked = self._asked or Coefficients(self._fitted)
+        return self._asked
 
     @property
     def _estimates(self) -> tuple[NDArray[np.float64], bool]:
@@ -97,6 +109,86 @@ class Model:
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
         return statistics.covariance_matrix(self._fitted)
+
+    @property
+    def stats(self) -> Record:
+        """The measures of `to_dict`, as attributes: `model.stats.r2`."""
+        return Record(statistics.measures_of(self._fitted))
+
+    def __getitem__(self, name: str) -> Record:
+        """A row of `tidy`, as attributes: `model["educ"].p`."""
+        return Record(statistics.row_named(self._fitted, name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._coefficients.names
+
+    def tidy(self, level: float = 0.95) -> Table:
+        """Each coefficient's estimate, stderr, t, p, and the interval conf_low to conf_high."""
+        return statistics.tidy(self._fitted, level)
+
+    def test(self, hypothesis: str | Sequence[str]) -> Table:
+        """Wald's F test of linear restrictions, such as "a = b = 0" or "2 * a = 1, region".
+
+        Coefficients are named as they are printed. A term alone tests all of its coefficients.
+        """
+        from lineal._inference.hypotheses import test
+
+        return test(self._coefficients, hypothesis)
+
+    def estimate(self, expression: str | Sequence[str], level: float = 0.95) -> Table:
+        """Any arithmetic of coefficients, such as "a / b", with errors by the delta method."""
+        from lineal._inference.hypotheses import estimate
+
+        return estimate(self._coefficients, expression, level)
+
+    def anova(self, type: Literal[1, 2] = 1) -> Table:
+        """An F test of each term, given those before it or, for type 2, all that lack it."""
+        from lineal._inference.anova import of_terms
+
+        return of_terms(self._coefficients, type)
+
+    def margins(
+        self,
+        data: Any,
+        columns: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        *,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> Table:
+        """Over the rows of `data`, each number's average slope and each level's average contrast.
+
+        `at` sets columns to a value or to each of a list. `by` averages within a column's values.
+        """
+        from lineal._fit.margins import margins
+
+        new = NewData(data, weights=weights)
+        table, warnings = margins(self._coefficients, new, columns, at, by, level)
+        warn_caller(warnings)
+        return table
+
+    def checks(self, data: Any, target: Any = None, *, weights: Any = None) -> Table:
+        """Tests for unequal variances, a missed curve, correlated neighbours and odd residuals.
+
+        `data` must be the fitted rows.
+        """
+        from lineal._fit.checks import check_rows
+
+        return check_rows(self._coefficients, NewData(data, target, weights))
+
+    def refit(
+        self,
+        terms: str | Iterable[str] | None = None,
+        drop: str | Iterable[str] = (),
+        **penalties: Any,
+    ) -> "Model":
+        """A model of the same rows with fewer terms, or another `ridge` or `standardize`."""
+        from lineal._fit.refit import refit_model
+
+        fitted, warnings = refit_model(self._fitted, terms, drop, penalties)
+        warn_caller(warnings)
+        return Model(fitted)
 
     def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
         """One prediction for each row of `data`, whose columns are matched by name.
@@ -176,30 +268,52 @@ class Model:
         weights: Any = None,
     ) -> None:
         """Write one self-contained web page. Its plots of the rows take one pass over `data`."""
-        from lineal._export.page import write_page
+        from lineal._export.page import require_page_name, write_page
         from lineal._export.recipe import call_of
         from lineal._fit.survey import is_of_fitted_rows, survey_rows
 
+        require_page_name(path)
         files = as_scan(data)
         require_other_file(path, files)
-        survey = None if data is None else survey_rows(self._fitted, NewData(data, target, weights))
+        survey = (
+            None
+            if data is None
+            else survey_rows(self._fitted, NewData(data, target, weights), with_checks=True)
+        )
         fitted_files = files if survey and is_of_fitted_rows(survey, self._fitted) else None
         recipe = call_of(self._fitted, fitted_files, target)
         write_page(path, self._fitted, survey, recipe, bool(files))
         warn_caller(survey.gaps.notes if survey and not fitted_files else ())
 
-    def plot(self, kind: str, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
+    def plot(
+        self,
+        kind: str,
+        data: Any = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        column: str | None = None,
+        by: str | None = None,
+    ) -> Any:
         """One plot of the report, as a Matplotlib figure.
 
         "predicted", "residuals", "qq" and "influence" need `data`. "coefficients" does not, nor do
-        "loss", "cv" and "tuning", which only models that were fitted so have.
+        "loss", "cv" and "tuning", which only models that were fitted so have. "effect" needs
+        `data` too, and shows the prediction along `column`, with a line for each value of `by`.
         """
         from lineal._export.figures import figure_of
         from lineal._export.page import numbered
         from lineal._export.plots import OF_ROWS, kinds_of
         from lineal._fit.survey import survey_rows
 
-        require_choice("For this model, kind", kind, tuple(kinds_of(self._fitted)))
+        require_choice("For this model, kind", kind, (*kinds_of(self._fitted), "effect"))
+        if kind == "effect":
+            from lineal._fit.margins import effect_curves
+
+            new = NewData(data, target, weights)
+            return figure_of(kind, self._fitted, effect_curves(self._coefficients, new, column, by))
+        if column is not None or by is not None:
+            raise OptionError('column and by go with the plot "effect".')
         if kind not in OF_ROWS:
             return figure_of(kind, self._fitted, None)
         if data is None:

@@ -1,8 +1,9 @@
 """The one type of every result with rows."""
 
+import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lineal._errors import optional, require_choice
+from lineal._office import write_document, write_workbook
 from lineal._output import replacing
 from lineal._text import aligned, printable
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {"*": "{*}", "²": r"\textsuperscript{2}", "`": r"\`{}", '"': r'\texttt{"}'}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
@@ -23,6 +26,13 @@ class Table:
 
     def __init__(self, columns: Mapping[str, Sequence[Any]], caption: Sequence[str] = ()) -> None:
         self._columns, self._caption = {k: list(v) for k, v in columns.items()}, tuple(caption)
+        # For a paper's table: the rows above its measures of fit, and a line below it.
+        self._body = 0
+        self._notes: tuple[str, ...] = ()
+
+    def _for_paper(self, body: int, note: str) -> "Table":
+        self._body, self._notes = body, (note,)
+        return self
 
     @property
     def columns(self) -> list[str]:
@@ -59,20 +69,18 @@ class Table:
         return self._to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_markdown(self) -> str:
-        head, *body = (
-            [re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", cell) for cell in row]
-            for row in self._cells()
-        )
-        rule = ["---" if is_text else "---:" for is_text in self._are_text()]
-        return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
+        head, *body = (list(map(_in_markdown, row)) for row in self._cells())
+        rule = [{"l": "---", "c": ":---:", "r": "---:"}[side] for side in self._sides()]
+        lines = [f"| {' | '.join(row)} |\n" for row in (head, rule, *body)]
+        return "".join([*lines, *(f"\n{_in_markdown(note)}\n" for note in self._notes)])
 
     def to_latex(self) -> str:
-        escapes = str.maketrans(_LATEX)
-        head, *body = (
-            " & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in self._cells()
-        )
-        sides = "".join("l" if is_text else "r" for is_text in self._are_text())
-        lines = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", head, r"\hline", *body, r"\hline"]
+        sides, rules = self._sides(), self._rules()
+        lines = [rf"\begin{{tabular}}{{{sides}}}", r"\hline"]
+        for at, row in enumerate(self._cells()):
+            lines += [" & ".join(map(_in_latex, row)) + r" \\", *[r"\hline"] * (at in rules)]
+        span = rf"\multicolumn{{{len(sides)}}}{{l}}"
+        lines += [rf"{span}{{\footnotesize {_in_latex(note)}}} \\" for note in self._notes]
         return "\n".join([*lines, r"\end{tabular}", ""])
 
     def to_html(self) -> str:
@@ -82,28 +90,42 @@ class Table:
             "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
             for tag, row in zip(["th", *["td"] * len(self)], self._cells(), strict=True)
         )
-        caption = "<br>".join(map(html.escape, self._caption))
+        caption = "<br>".join(html.escape(printable(line)) for line in self._caption)
         caption = caption and f"<caption>{caption}</caption>"
-        return f"<table>{caption}\n" + "".join(f"<tr>{row}</tr>\n" for row in rows) + "</table>\n"
+        span = f'<td colspan="{len(self._columns)}">'
+        notes = (f"{span}<small>{html.escape(note)}</small></td>" for note in self._notes)
+        body = "".join(f"<tr>{row}</tr>\n" for row in (*rows, *notes))
+        return f"<table>{caption}\n{body}</table>\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As .csv, .parquet, .md, .tex or .html."""
+        """As .csv, .parquet, .xlsx, .md, .tex, .html or .docx."""
         from lineal._sources.writers import write_csv, write_parquet
 
         texts = {".md": self.to_markdown, ".tex": self.to_latex, ".html": self.to_html}
         writers, suffix = {".csv": write_csv, ".parquet": write_parquet}, Path(path).suffix.lower()
-        require_choice("A table's file extension", suffix, (*writers, *texts))
+        require_choice("A table's file extension", suffix, (*writers, *texts, ".xlsx", ".docx"))
         with replacing(path) as stream:
             if suffix in writers:
                 table = self._to_arrow().combine_chunks()
                 writers[suffix](stream, self.columns, (b.columns for b in table.to_batches()))
+            elif suffix == ".xlsx":
+                rows = [self.columns, *zip(*self._columns.values(), strict=True)]
+                write_workbook(stream, rows, self._notes)
+            elif suffix == ".docx":
+                around = self._caption, self._notes
+                write_document(stream, self._cells(), self._sides(), self._rules(), around)
             else:
                 stream.write(b'<meta charset="utf-8">\n' * (suffix == ".html"))
                 stream.write(texts[suffix]().encode())
 
     def __repr__(self) -> str:
-        lines = aligned(self._cells(), self._are_text())
-        return "\n".join([*self._caption, *[""] * bool(self._caption), *lines])
+        head, *rows = self._cells()
+        for row in rows[: self._body] if self._notes else ():
+            # So that the last digits stand under each other.
+            row[1:] = [cell + " " * (3 - len(cell) + len(cell.rstrip("*)"))) for cell in row[1:]]
+        lines = aligned([head, *rows], [side == "l" for side in self._sides()])
+        caption = [*map(printable, self._caption), *[""] * bool(self._caption)]
+        return "\n".join([*caption, *lines, *self._notes])
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -111,15 +133,53 @@ class Table:
     def _to_arrow(self) -> Any:
         import pyarrow as pa
 
-        return pa.table(self._columns)
+        types = {
+            name: None if set(own) - {None} else pa.float64() for name, own in self._columns.items()
+        }
+        return pa.table({name: pa.array(own, types[name]) for name, own in self._columns.items()})
 
-    def _are_text(self) -> list[bool]:
-        return [any(isinstance(v, str) for v in values) for values in self._columns.values()]
+    def _sides(self) -> str:
+        """How each column is aligned, in LaTeX's letters."""
+        if self._notes:
+            return "l".ljust(len(self._columns), "c")
+        columns = self._columns.values()
+        return "".join("l" if any(isinstance(v, str) for v in own) else "r" for own in columns)
+
+    def _rules(self) -> list[int]:
+        """The rows with a line below them, of which the names are row 0."""
+        return [0, self._body, len(self)]
 
     def _cells(self) -> list[list[str]]:
         """The names, and then the rows rounded for reading."""
         rows = self._columns, *zip(*self._columns.values(), strict=True)
         return [list(map(_shown, row)) for row in rows]
+
+
+def table_of(columns: Mapping[str, Iterable[Any]], caption: Sequence[str] = ()) -> Table:
+    """With None for each number that is not finite."""
+    return Table({name: list(map(finite, values)) for name, values in columns.items()}, caption)
+
+
+def table_of_rows(
+    names: Sequence[str], rows: Sequence[Sequence[Any]], caption: Sequence[str] = ()
+) -> Table:
+    return table_of(dict(zip(names, zip(*rows, strict=True), strict=True)), caption)
+
+
+def finite(value: Any) -> Any:
+    """What strict JSON can hold."""
+    if not isinstance(value, float):
+        return value
+    return float(value) if math.isfinite(value) else None
+
+
+def _in_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
+
+
+def _in_latex(text: str) -> str:
+    escaped = re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
+    return re.sub(r"^-(?=\d)", "$-$", escaped)
 
 
 def _shown(value: Any) -> str:

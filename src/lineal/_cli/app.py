@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+from lineal import _wording
 from lineal._cli.arguments import attached, build_parser
 from lineal._errors import LinealError, OptionError
 from lineal._output import discard_unfinished, say
@@ -28,6 +29,7 @@ def main() -> None:
     # Idle, OpenBLAS's threads would spin on the cores that read the file.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     _keep_freed_memory()
+    _wording.is_shell = True
     has_output = sys.stdout is not None
     _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -76,9 +78,10 @@ def _stop(number: int, frame: object) -> None:
 
 def _run(given: Namespace) -> int:
     from lineal._cli.commands import COMMANDS
+    from lineal._cli.questions import QUESTIONS
 
     try:
-        COMMANDS[given.command](given)
+        (COMMANDS | QUESTIONS)[given.command](given)
         sys.stdout.flush()
     except LinealError as error:
         _complain(str(error))

@@ -39,7 +39,7 @@ def build_parser() -> ArgumentParser:
             "(DATA... -y COLUMN | --rows N --terms M)",
             [partial(_fitting, fits=False), _solving, _sizing, _json, partial(_data, count="*")],
         ),
-        ("peek", "Show how a file is read.", "DATA...", [_peeking, _json, _data]),
+        ("peek", "Show how a file is read.", "DATA...", [_peeking, _table, _data]),
         ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
         ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
         ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
@@ -50,7 +50,39 @@ def build_parser() -> ArgumentParser:
             [_model, _updating, _json, _data, _scheduler],
         ),
         ("merge", "Join models of different rows.", "MODEL... -o MODEL", [_merging, _json]),
-        ("show", "Print a saved model.", "MODEL", [_model, _json]),
+        ("show", "Print a saved model.", "MODEL", [_model, partial(_level, default=None), _table]),
+        ("test", "Test a linear hypothesis.", 'MODEL "a = b"', [_model, _text, _table]),
+        (
+            "estimate",
+            "Estimate arithmetic of coefficients.",
+            'MODEL "a / b"',
+            [_model, _text, _level, _table],
+        ),
+        ("anova", "Test each term, or nested models.", "MODEL...", [_models, _anova, _table]),
+        (
+            "margins",
+            "Average slopes and contrasts.",
+            "MODEL DATA...",
+            [_model, _margins, _level, _roles, _table, _data],
+        ),
+        (
+            "check",
+            "Test the assumptions, on the fitted rows.",
+            "MODEL DATA...",
+            [_model, _roles, _table, _data],
+        ),
+        (
+            "refit",
+            "Drop terms or change the penalty, without the rows.",
+            "MODEL",
+            [_model, _refitting, _saving, _json],
+        ),
+        (
+            "compare",
+            "Set models side by side, as in a paper.",
+            "MODEL...",
+            [_models, _comparing, _table],
+        ),
         (
             "export",
             "Write a SELECT that scores a table.",
@@ -91,6 +123,7 @@ def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
         _saving(parser)
         add("--report", type=_file, metavar="FILE.html", help="also write a page with plots")
     add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
+    _choice(parser, "--level-order", "sorted declared", "declared follows a file's order of levels")
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
@@ -106,13 +139,70 @@ def _solving(parser: ArgumentParser) -> None:
     add("--cv-by", metavar="COLUMN", help="make a fold of each of this column's values")
     add("--solver", default="auto", metavar="NAME", help="such as exact, cg or sgd (default: auto)")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
-    _choice(parser, "--se", "auto classical hc0 hc1 hc2 hc3 none", "the kind of standard error")
+    _choice(
+        parser,
+        "--se",
+        "auto classical hc0 hc1 hc2 hc3 hac none",
+        "the kind of standard error",
+        type=str.lower,
+    )
+    add("--lags", type=int, metavar="L", help="for --se hac (default: grows with the rows)")
     add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")
 
 
 def _peeking(parser: ArgumentParser) -> None:
     parser.add_argument("-x", "--features", **_COLUMNS, default=[], help="show only these columns")
-    parser.add_argument("-o", "--output", type=_file, metavar="FILE", help="write the table there")
+
+
+def _table(parser: ArgumentParser) -> None:
+    kinds = "write the table as .csv, .parquet, .xlsx, .md, .tex, .html or .docx"
+    parser.add_argument("-o", "--output", type=_file, metavar="FILE", help=kinds)
+    _json(parser)
+
+
+def _level(parser: ArgumentParser, default: float | None = 0.95) -> None:
+    parser.add_argument("--level", type=float, default=default, help="of the intervals, as 0.95")
+
+
+def _text(parser: ArgumentParser) -> None:
+    parser.add_argument("text", nargs="+", metavar="TEXT", help="with names as they are printed")
+
+
+def _models(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "models", nargs="+", metavar="MODEL", help="files that `lineal fit -o` wrote"
+    )
+
+
+def _anova(parser: ArgumentParser) -> None:
+    meaning = "add each term to those before it (1, the default), or to all others (2)"
+    parser.add_argument("--type", type=int, choices=[1, 2], help=meaning)
+
+
+def _margins(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-x", "--columns", **_COLUMNS, default=[], help="default: all of the model's")
+    add(
+        "--at", action="append", default=[], metavar="COLUMN=A,B", help="set a column to each value"
+    )
+    add("--by", metavar="COLUMN", help="average within each of this column's values")
+
+
+def _refitting(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--terms", **_COLUMNS, default=[], help="the terms to keep (default: all)")
+    add("--drop", **_COLUMNS, default=[], help="the terms to leave out")
+    add("--ridge", type=_strengths, help="default: the model's")
+    add("--standardize", action=BooleanOptionalAction, help="default: as the model has it")
+
+
+def _comparing(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--names", **_COLUMNS, default=[], help="the columns' headings (default: the files' names)")
+    add("--keep", **_COLUMNS, default=[], help="the coefficients or terms to show, in this order")
+    add("--drop", **_COLUMNS, default=[], help="those to leave out")
+    add("--rename", action="append", default=[], metavar="OLD=NEW", help="a coefficient's label")
+    add("--stars", action=BooleanOptionalAction, default=True, help="for p < 0.1, 0.05 and 0.01")
 
 
 def _sizing(parser: ArgumentParser) -> None:
@@ -276,9 +366,9 @@ def _data(parser: ArgumentParser, count: str = "+") -> None:
     add("--keep-totals", action="store_true", help="use a last row that looks like totals")
 
 
-def _choice(parser: ArgumentParser, flag: str, choices: str, meaning: str) -> None:
+def _choice(parser: ArgumentParser, flag: str, choices: str, meaning: str, **more: Any) -> None:
     """The first choice is the default."""
     default, *_ = options = choices.split()
     parser.add_argument(
-        flag, choices=options, default=default, help=f"{meaning} (default: {default})"
+        flag, choices=options, default=default, help=f"{meaning} (default: {default})", **more
     )

@@ -48,11 +48,11 @@ def fit(given: Namespace) -> None:
             from lineal._fit.check import fit_and_check
 
             fitted, check = fit_and_check(data, given.target, options)
-            _finish(fitted, given, {"check": check}, format_check(check))
+            finish(fitted, given, {"check": check}, format_check(check))
         else:
             options = replace(options, keeps_rows=given.report is not None and client is None)
             rows, remarks = prepare(data, [given.target], options)
-            _finish(fitted := fit_prepared(rows, remarks, options).finish(0), given)
+            finish(fitted := fit_prepared(rows, remarks, options).finish(0), given)
             kept = rows.source if options.keeps_rows and rows.source.is_kept else None
         _report(fitted, given, data, client, kept)
 
@@ -63,30 +63,20 @@ def update(given: Namespace) -> None:
         with _connected(given.scheduler) as client:
             new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
             fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
-        _finish(fitted, given, warnings=warnings)
+        finish(fitted, given, warnings=warnings)
 
 
 def merge(given: Namespace) -> None:
     with rewriting(given.output, given.models):
         models = list(map(storage.load, given.models))
-        _finish(merge_models(models, list(map(printable, given.models))), given)
+        finish(merge_models(models, list(map(printable, given.models))), given)
 
 
 def plan(given: Namespace) -> None:
-    data = _scan(given) if given.data else None
+    data = files_of(given) if given.data else None
     sizes = given.rows, given.terms, given.nonzeros
     found = plan_fit(data, given.target, sizes, given.memory, _options(given, data, _solver(given)))
     print(_json(asdict(found)) if given.json else format_plan(found))
-
-
-def peek(given: Namespace) -> None:
-    data = _scan(given)
-    require_other_file(given.output, data)
-    table = data.peek(*given.features)
-    if given.output:
-        table.save(given.output)
-    else:
-        print(json.dumps(table.to_dicts(), indent=2) if given.json else table)
 
 
 def tune(given: Namespace) -> None:
@@ -96,7 +86,7 @@ def tune(given: Namespace) -> None:
     space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
     given.ridge = 0.0
     fitted = tune_model(data, given.target, _options(given, data, SGD(plain=given.plain)), space)
-    _finish(fitted, given, {"trials": fitted.trials}, format_trials(fitted.trials))
+    finish(fitted, given, {"trials": fitted.trials}, format_trials(fitted.trials))
     _report(fitted, given, data)
 
 
@@ -104,7 +94,7 @@ def predict(given: Namespace) -> None:
     from lineal._sources.formats import could_be_csv
     from lineal._sources.writers import as_csv, write_lines, write_parquet
 
-    data, output = _scan(given), given.output
+    data, output = files_of(given), given.output
     suffix = Path(output or "").suffix.lower()
     is_parquet = suffix in (".parquet", ".pq")
     if output and not is_parquet and not could_be_csv(Path(output)):
@@ -125,19 +115,15 @@ def predict(given: Namespace) -> None:
             write_lines(
                 stream, predictions.names, predictions.each(partial(as_csv, stream.isatty()))
             )
-    _warn(predictions.warnings)
+    warn(predictions.warnings)
 
 
 def score(given: Namespace) -> None:
     predictor = Predictor(storage.load(given.model), given.unseen)
-    new = NewData(_scan(given), given.target, given.weights, given.threads, given.progress)
+    new = NewData(files_of(given), given.target, given.weights, given.threads, given.progress)
     scores, warnings = score_model(predictor, new)
-    _warn(warnings)
+    warn(warnings)
     print(_json(scores) if given.json else format_scores(scores))
-
-
-def show(given: Namespace) -> None:
-    _finish(storage.load(given.model), given)
 
 
 def export(given: Namespace) -> None:
@@ -153,12 +139,12 @@ def export(given: Namespace) -> None:
         raise LinealError("A name holds control characters, which a terminal would act on. Use -o.")
     else:
         sys.stdout.buffer.write(f"{select};\n".encode())
-    _warn(about_scale(fitted, "Predictions"))
+    warn(about_scale(fitted, "Predictions"))
 
 
 COMMANDS = {
     command.__name__: command
-    for command in (fit, update, merge, plan, peek, tune, predict, score, show, export)
+    for command in (fit, update, merge, plan, tune, predict, score, export)
 }
 
 
@@ -177,8 +163,8 @@ def _report(
         notes = ["A pipe cannot be read again, so the report has no plots of the rows."]
     else:
         new = NewData(kept or data, threads=given.threads, progress=given.progress, client=client)
-        survey = survey_rows(fitted, new)
-    _warn(notes)
+        survey = survey_rows(fitted, new, with_checks=True)
+    warn(notes)
     write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes)
 
 
@@ -196,11 +182,11 @@ def _connected(address: str | None) -> AbstractContextManager[Any]:
             f"No Dask scheduler answers at {quote(address)}: {reason(error)}."
         ) from None
     if not client.nthreads():
-        _warn([f"The cluster at {quote(address)} has no workers yet. Waiting for one."])
+        warn([f"The cluster at {quote(address)} has no workers yet. Waiting for one."])
     return client  # type: ignore[no-any-return]
 
 
-def _scan(given: Namespace) -> Files:
+def files_of(given: Namespace) -> Files:
     # argparse takes the value "--" for the end of the options, and leaves a list of nothing.
     given.na = ["--" if marker == [] else marker for marker in given.na]
     names = [field.name for field in fields(Scan) if field.name != "paths"]
@@ -208,10 +194,13 @@ def _scan(given: Namespace) -> Files:
 
 
 def _training_data(given: Namespace) -> Scan:
-    data = _scan(given)
+    data = files_of(given)
     others = [given.validation] if isinstance(vars(given).get("validation"), str) else []
     require_other_file(given.output, data, *others)
     if report := vars(given).get("report"):
+        from lineal._export.page import require_page_name
+
+        require_page_name(report)
         require_other_file(report, data, *others)
         if given.output and Path(report).resolve() == Path(given.output).resolve():
             raise OptionError("-o and --report name the same file.")
@@ -243,7 +232,7 @@ def _options(given: Namespace, data: Scan | None, solver: str | Solver) -> FitOp
     return FitOptions(**options)
 
 
-def _finish(
+def finish(
     fitted: Fitted,
     given: Namespace,
     more: dict[str, Any] | None = None,
@@ -255,7 +244,7 @@ def _finish(
             storage.save(fitted, given.output)
     finally:
         # A long fit is not lost because its file could not be written.
-        _warn(fitted.warnings if warnings is None else warnings)
+        warn(fitted.warnings if warnings is None else warnings)
         if given.json:
             print(_json(results(fitted) | (more or {})))
         else:
@@ -266,6 +255,6 @@ def _json(value: dict[str, Any]) -> str:
     return json.dumps(value, indent=2, allow_nan=False)
 
 
-def _warn(messages: Iterable[str]) -> None:
+def warn(messages: Iterable[str]) -> None:
     for message in messages:
         say("warning", message)

@@ -15,8 +15,9 @@ import numpy as np
 
 from lineal._data.screen import Piece
 from lineal._data.total import Reducer, Total
-from lineal._design.block import Block, numeric_product, with_derived
+from lineal._design.block import Block, numeric_product
 from lineal._design.coding import column_count, terms_so_far
+from lineal._design.derived import with_derived
 from lineal._design.design import Design
 from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress

@@ -46,7 +46,8 @@ class Piece:
             weights = batch[design.weights]
             if not 0 < weights.min() <= weights.max() < np.inf:
                 return False
-        coded = (column for column in design.fields if column.kind in CATEGORY_KINDS)
+        fields = (*design.needed(design.fields), *(factor.field for factor in design.derived))
+        coded = (column for column in fields if column.kind in CATEGORY_KINDS)
         return all(batch[column].codes.min() >= 0 for column in coded)
 
     def screened(self) -> tuple[Piece, Tally]:
@@ -106,7 +107,7 @@ def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
         require_sound_weights(design.weights, batch)
         zero_weight_rows = int((weights == 0).sum())
         present &= weights != 0
-    gaps = gaps_in(batch, design.fields, [*design.targets, *design.derived], present)
+    gaps = gaps_in(batch, design.needed(design.fields), [*design.targets, *design.derived], present)
     incomplete = any_of(gaps.values(), batch.rows)
     if design.missing == "error" and incomplete.any():
         row = int(incomplete.argmax())

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from lineal._design.arithmetic import evaluate, raised
-from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
+from lineal._design.design import Design, Term, categories_of, numerics_of
 from lineal._native.dense import Columns, is_readable
 from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Level, Numbers
@@ -104,26 +103,13 @@ class Block:
         return out
 
 
-def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:
-    """The batch with the values of the factors that are computed from its columns."""
-    derived = {}
-    for factor in factors:
-        if factor.expression is not None:
-            inputs = {f.name: np.asarray(batch[f], dtype=np.float64) for f in factor.inputs}
-            values = raised(evaluate(factor.expression, inputs.__getitem__), factor.power)
-            # Arithmetic can hide a bad input: exp(-inf) is 0, and NaN^0 is 1.
-            sound = reduce(np.logical_and, map(np.isfinite, inputs.values()))
-            derived[factor.field] = np.where(sound, values, np.nan)
-    return batch.with_columns(derived) if derived else batch
-
-
 def block_of(design: Design, batch: Batch) -> Block:
     matrix, vectors = dense_columns(design, batch)
     return Block(
         matrix,
         vectors,
         _targets(design, batch),
-        [_coded_term(term, batch) for term in design.coded_terms],
+        [coded_term(term, batch) for term in design.coded_terms],
         None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
         design.clusters and batch[design.clusters],
         design.folds and batch[design.folds],
@@ -135,7 +121,12 @@ def _targets(design: Design, batch: Batch) -> Any:
         at = batch.matrix_columns.get(design.targets[-1].field)
         if at == len(design.targets) - 1 == batch.matrix.shape[1] - 1:
             return batch.matrix.T
-    return [batch[target.field] for target in design.targets]
+    targets = [batch[target.field] for target in design.targets]
+    return [target - offset_of(design, batch) for target in targets] if design.offsets else targets
+
+
+def offset_of(design: Design, batch: Batch) -> Any:
+    return sum(batch[factor.field] for factor in design.offsets)
 
 
 def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:
@@ -158,7 +149,7 @@ def numeric_product(term: Term, batch: Batch) -> Any:
     return reduce(lambda a, b: np.multiply(a, b, dtype=np.float64), columns) if columns else None
 
 
-def _coded_term(term: Term, batch: Batch) -> CodedTerm:
+def coded_term(term: Term, batch: Batch) -> CodedTerm:
     first, *others = (batch[factor.field] for factor in categories_of(term))
     codes, levels = first.codes, [(level,) for level in first.levels]
     other: Coded

@@ -22,13 +22,17 @@ _KINDS: dict[Content, Kind] = _TIMES | {
 class Chooser:
     """Judges a source's columns by their first rows, and notes what a user should know."""
 
-    def __init__(self, source: Source, categorical: Sequence[str]) -> None:
-        self._source = source
+    def __init__(
+        self, source: Source, categorical: Sequence[str], keeps_order: bool = False
+    ) -> None:
+        self._source, self._keeps_order = source, keeps_order
         self._names = Names(source.names, source.name)
         self._categorical = set(self._names.expand(categorical))
         self._profiles: dict[str, Profile] = {}
         self.notes: list[str] = []
         self.left_out: list[str] = []
+        # The orders of levels that the source declares and the model does not follow.
+        self.unfollowed: dict[Field, tuple[str, ...]] = {}
 
     def resolve(self, wanted: str) -> str:
         return self._names.resolve(wanted)
@@ -46,6 +50,11 @@ class Chooser:
             )
         self._hint(name)
         return Factor(name, Field(name, _TIMES.get(profile.content, "number")))
+
+    def compared(self, name: str) -> Field:
+        """A column that a formula compares with text."""
+        is_date = self._profile(name).content == "date"
+        return self.factor(name, as_category=not is_date).field
 
     def terms(self, features: Sequence[str] | None, taken: Sequence[str]) -> tuple[Term, ...]:
         """The named columns, or all the usable ones that are not `taken`."""
@@ -107,7 +116,10 @@ class Chooser:
             elif is_numeric:
                 kind = "code"
             is_wrapped = kind == "code" and not profile.declared
-            return Factor(f"C({name})" if is_wrapped else name, Field(name, kind))
+            field, order = Field(name, kind), profile.order
+            if order and not self._keeps_order:
+                self.unfollowed[field], order = order, ()
+            return Factor(f"C({name})" if is_wrapped else name, field, order=order)
         if content == "odd date":
             raise InputError(
                 f"{quote(name)} holds dates or times whose spelling can be read in more than one "

@@ -71,10 +71,13 @@ class Coding:
 
 
 def sorted_levels(design: Design, tally: Tally) -> Levels:
-    """Text by code point and numbers by value, with the baseline first."""
+    """In their own order, or else by code point or value, with the baseline first."""
     found = {}
     for factor in design.categories:
         found[factor] = levels = sorted(tally.levels[factor.name])
+        if factor.order:
+            place = {name: at for at, name in enumerate(factor.order)}
+            levels.sort(key=lambda level: place.get(level_name(level), len(place)))
         if factor.baseline is not None:
             names = list(map(level_name, levels))
             wanted = unicodedata.normalize("NFC", level_name(factor.baseline).strip())
@@ -117,11 +120,16 @@ def allowed_levels(design: Design, levels: Levels) -> list[list[set[Level]]]:
     ]
 
 
-def column_count(design: Design, levels: Levels) -> int:
-    return sum(
+def column_counts(design: Design, levels: Levels) -> list[int]:
+    """Of each term."""
+    return [
         math.prod(map(len, kept)) * math.prod(factor.degree or 1 for factor in term)
         for term, kept in coded_levels(design, levels).items()
-    )
+    ]
+
+
+def column_count(design: Design, levels: Levels) -> int:
+    return sum(column_counts(design, levels))
 
 
 def terms_so_far(design: Design, tally: Tally) -> int:

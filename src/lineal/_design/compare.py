@@ -1,6 +1,8 @@
 """Telling how two designs differ."""
 
-from lineal._design.design import Design, Term
+from itertools import chain
+
+from lineal._design.design import Design, Term, term_name
 from lineal._text import quote, quoted_listing
 
 _KIND_NAMES = {"code": "a category of numbers", "boolean": "TRUE or FALSE", "text": "a category"}
@@ -8,6 +10,16 @@ _KIND_NAMES = {"code": "a category of numbers", "boolean": "TRUE or FALSE", "tex
 
 def difference(first: Design, second: Design) -> str | None:
     """What keeps their summaries from adding up."""
+    made = {factor.name: factor.expression for factor in _variables(first)}
+    for factor in _variables(second):
+        if factor.expression and made.get(factor.name, factor.expression) != factor.expression:
+            return (
+                f"{quote(factor.name)} has other knots or centres in each. "
+                "Use update, or write them into the formula, as in "
+                "ns(x, knots = c(2, 5), Boundary.knots = c(0, 9)) or scale(x, 3, 2)"
+            )
+    if first.offsets != second.offsets:
+        return "they have different offsets"
     if first.target != second.target:
         return f"the targets are {quote(first.target.name)} and {quote(second.target.name)}"
     if first.intercept != second.intercept:
@@ -31,13 +43,13 @@ def difference(first: Design, second: Design) -> str | None:
     if names != other_names:
         return "they have their terms in different orders. Name them with -x"
     if first.terms != second.terms and not (first.whole_width or second.whole_width):
-        return "they have different baselines"
+        return "they have different baselines, or orders of levels"
     return None
 
 
 def _term_names(design: Design) -> list[str]:
-    return design.matrix_columns if design.whole_width else list(map(_name, design.products))
+    return design.matrix_columns if design.whole_width else list(map(term_name, design.products))
 
 
-def _name(term: Term) -> str:
-    return ":".join(factor.name for factor in term)
+def _variables(design: Design) -> Term:
+    return (design.target, *design.offsets, *chain.from_iterable(design.terms))

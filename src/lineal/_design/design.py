@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
 from lineal._cached import cached_property
+from lineal._design.arithmetic import needed_names
 from lineal._design.syntax import Node
 from lineal._errors import InputError
 from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
@@ -27,9 +29,11 @@ class Factor(NamedTuple):
     inputs: tuple[Field, ...] = ()
     # A category's baseline, if it is not the first level.
     baseline: Level | None = None
-    # A polynomial stands for the powers of its expression up to `degree`.
+    # A polynomial or a spline stands for `degree` factors, and `power` says which of them one is.
     degree: int = 0
     power: int = 1
+    # The names of a category's levels, if their order is not the sorted one.
+    order: tuple[str, ...] = ()
 
     @property
     def is_category(self) -> bool:
@@ -39,6 +43,14 @@ class Factor(NamedTuple):
     def columns(self) -> tuple[Field, ...]:
         """What must be read for it."""
         return self.inputs or (self.field,)
+
+    @property
+    def needed(self) -> tuple[Field, ...]:
+        """The columns without which it is missing. `ifelse` may do without one."""
+        if self.expression is None:
+            return self.columns
+        names = set(needed_names(self.expression))
+        return tuple(field for field in self.inputs if field.name in names)
 
     @property
     def powers(self) -> tuple[Factor, ...]:
@@ -70,6 +82,10 @@ def require_few_enough(terms: int) -> None:
         raise InputError(f"The model has more than the limit of {MAX_NAMED_TERMS:,} terms.")
 
 
+def term_name(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
 def categories_of(term: Term) -> Term:
     return tuple(factor for factor in term if factor.is_category)
 
@@ -94,6 +110,25 @@ class Design:
     habits: Habits = USUAL_HABITS
     # For a matrix that is read whole but stands for a term a column: their names, or () for x0, …
     deferred: tuple[str, ...] | None = None
+    # Terms whose slope is 1: they are taken off the target, and added to predictions.
+    offsets: tuple[Factor, ...] = ()
+
+    def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
+        targets, offsets, *terms = (
+            tuple(map(change, factors)) for factors in (self.targets, self.offsets, *self.terms)
+        )
+        return replace(self, targets=targets, offsets=offsets, terms=tuple(terms))
+
+    def needed(self, fields: Iterable[Field]) -> list[Field]:
+        """Those of them that a row must have."""
+        return [field for field in fields if field not in self._dispensable]
+
+    @cached_property
+    def _dispensable(self) -> set[Field]:
+        factors = (*self.targets, *self.factors, *self.offsets)
+        inputs = {field for factor in factors for field in factor.inputs}
+        needed = (field for factor in factors for field in factor.needed)
+        return inputs and inputs.difference(needed, [self.weights, *self.groupings])
 
     @cached_property
     def named(self) -> Design:
@@ -156,11 +191,12 @@ class Design:
 
     @cached_property
     def derived(self) -> Term:
-        return tuple(factor for factor in self.factors if factor.expression)
+        return (*(factor for factor in self.factors if factor.expression), *self.offsets)
 
     @cached_property
     def predictor_fields(self) -> tuple[Field, ...]:
-        return tuple(dict.fromkeys(field for factor in self.factors for field in factor.columns))
+        factors = (*self.factors, *self.offsets)
+        return tuple(dict.fromkeys(field for factor in factors for field in factor.columns))
 
     @cached_property
     def predictor_names(self) -> list[str]:
@@ -187,7 +223,8 @@ class Design:
         """Whether the terms are a matrix's columns as they are, all of them and in order."""
         if self.whole_width:
             return True
-        return self.terms == tuple((number_factor(name),) for name in self.matrix_columns)
+        plain = tuple((number_factor(name),) for name in self.matrix_columns)
+        return self.terms == plain and not self.offsets
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:

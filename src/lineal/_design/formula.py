@@ -4,29 +4,40 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 from lineal._design.algebra import expand
-from lineal._design.arithmetic import CATEGORY_FUNCTIONS, MAX_DEGREE, require_arithmetic
+from lineal._design.arithmetic import kind_of, names_beside_text, require_arithmetic
+from lineal._design.bases import Polynomial, basis_of
+from lineal._design.calendar import DATE_PARTS
 from lineal._design.choose import Chooser
 from lineal._design.design import Factor, Term
+from lineal._design.settings import CATEGORY_FUNCTIONS, Cut
 from lineal._design.syntax import (
     Call,
     Chain,
     Constant,
     Name,
     Node,
+    children,
     names_in,
     parse_formula,
     renamed,
     spell,
 )
 from lineal._errors import InputError, OptionError
-from lineal._sources.batch import Field, Level
+from lineal._sources.batch import Field, Kind, Level
 from lineal._text import quote
 
 _BASELINE_KEYWORDS = ("base", "baseline", "ref", "reference")
 _TREATMENTS = ("Treatment", "contr.treatment")
-_TRUE = (Constant(True), Name("T"), Name("True"))
+
+
+class Bound(NamedTuple):
+    target: Factor
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: Term
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,8 @@ class Formula:
             raise OptionError(f'formula must be text such as "y ~ a + b", not {text!r}.')
         formula = Formula(*parse_formula(text))
         require_arithmetic(formula.target)
+        if kind_of(formula.target) == "text":
+            raise OptionError(f"The target must be numeric, unlike {quote(spell(formula.target))}.")
         for variable in _variables(formula.right):
             require_arithmetic(_argument(variable))
         return formula
@@ -48,8 +61,8 @@ class Formula:
     def names(self) -> list[str]:
         return [*names_in(self.target), *names_in(self.right)]
 
-    def bind(self, chooser: Chooser, taken: Sequence[str]) -> tuple[Factor, tuple[Term, ...], bool]:
-        """The target, the terms, and whether there is an intercept. "." skips what is `taken`."""
+    def bind(self, chooser: Chooser, taken: Sequence[str]) -> Bound:
+        """A "." skips what is `taken`."""
         left = renamed(self.target, chooser.resolve)
         if isinstance(left, Name):
             target = chooser.number(left.text, "target")
@@ -65,7 +78,13 @@ class Formula:
         for found in chain.from_iterable(bound):
             if named.setdefault(found.name, found) != found:
                 raise OptionError(f"The formula has {quote(found.name)} in two different forms.")
-        return target, tuple(dict.fromkeys(bound)), intercept
+        offsets = [
+            term for term in bound if any(f.name.startswith("offset(") and f.inputs for f in term)
+        ]
+        if any(len(term) > 1 for term in offsets):
+            raise OptionError("An offset has no slope, so it cannot be part of an interaction.")
+        kept = dict.fromkeys(term for term in bound if term not in offsets)
+        return Bound(target, tuple(kept), intercept, tuple(term[0] for term in offsets))
 
 
 def _variables(node: Node) -> Iterator[Node]:
@@ -84,33 +103,72 @@ def _argument(variable: Node) -> Node:
     if isinstance(variable, Call) and variable.function in CATEGORY_FUNCTIONS:
         _baseline(variable)
         return variable.arguments[0]
-    if isinstance(variable, Call) and variable.function == "poly":
-        _degree(variable)
-        return variable.arguments[0]
-    return variable
+    match variable:
+        case Call("offset", (argument,), ()):
+            inside = argument
+        case _ if basis := basis_of(variable):
+            inside = basis.argument
+        case _:
+            return variable
+    if kind_of(inside) == "text":
+        raise OptionError(f"In {quote(spell(variable))}, {quote(spell(inside))} is no number.")
+    return inside
 
 
 def _factor(variable: Node, chooser: Chooser) -> Factor:
     match variable:
-        case Call(function, (Name(column), *_)) if function in CATEGORY_FUNCTIONS:
-            plain = chooser.factor(column, as_category=True)
-            name = spell(Call(function, (Name(column),)))
+        case Call(function, (inside, *_)) if function in CATEGORY_FUNCTIONS:
+            name = spell(Call(function, (inside,)))
+            if isinstance(inside, Name):
+                plain = chooser.factor(inside.text, as_category=True)
+            else:
+                plain = _category(_derived(name, inside, chooser), "code")
             return plain._replace(name=name, baseline=_baseline(variable))
-        case Call("poly", (argument, *_)):
-            degree = _degree(variable)
-            name = f"poly({spell(argument)}, {degree}, raw = TRUE)"
-            return _derived(name, argument, chooser)._replace(degree=degree)
+        case Call("offset", (argument,)):
+            return _derived(spell(variable), argument, chooser)
         case Name(column):
             return chooser.factor(column)
-    return _derived(spell(variable), variable, chooser)
+    basis = basis_of(variable)
+    if isinstance(basis, Polynomial) and basis.is_raw:
+        name = f"poly({spell(basis.argument)}, {basis.width}, raw = TRUE)"
+        return _derived(name, basis.argument, chooser)._replace(degree=basis.width)
+    factor = _derived(spell(variable), variable, chooser)
+    if basis:
+        return factor._replace(degree=basis.width if basis.width > 1 else 0)
+    return _category(factor, "derived")
+
+
+def _category(factor: Factor, otherwise: Kind) -> Factor:
+    """As a category, if its expression gives truths or text."""
+    expression = factor.expression
+    assert expression is not None
+    kind = otherwise if kind_of(expression) == "derived" else kind_of(expression)
+    while isinstance(expression, Call) and expression.function in ("I", "("):
+        (expression,) = expression.arguments
+    is_cut = isinstance(expression, Call) and expression.function == "cut"
+    order = Cut.of(expression).labels if isinstance(expression, Call) and is_cut else ()
+    return factor._replace(field=Field(factor.name, kind), order=order)
 
 
 def _derived(name: str, expression: Node, chooser: Chooser) -> Factor:
-    role = f"argument of {quote(name)}"
-    inputs = tuple(chooser.number(c, role).field for c in dict.fromkeys(names_in(expression)))
+    role, text = f"argument of {quote(name)}", set(names_beside_text(expression))
+    inputs = {
+        column: chooser.compared(column) if column in text else chooser.number(column, role).field
+        for column in names_in(expression)
+    }
     if not inputs:
         raise OptionError(f"In the formula, {quote(name)} uses no column.")
-    return Factor(name, Field(name, "derived"), expression=expression, inputs=inputs)
+    for call in _date_parts(expression):
+        if not any(inputs[column].kind == "date" for column in names_in(call)):
+            raise InputError(f"{quote(spell(call))} needs a column of dates.")
+    return Factor(name, Field(name, "derived"), expression, tuple(inputs.values()))
+
+
+def _date_parts(node: Node) -> Iterator[Node]:
+    if isinstance(node, Call) and node.function in DATE_PARTS:
+        yield node
+    for child in children(node):
+        yield from _date_parts(child)
 
 
 def _baseline(call: Call) -> Level | None:
@@ -121,7 +179,7 @@ def _baseline(call: Call) -> Level | None:
         case [Call(function, arguments, keywords)] if function in _TREATMENTS:
             given = [*arguments, *(node for _, node in keywords)]
             keys += [key for key, _ in keywords]
-    if call.arguments and isinstance(call.arguments[0], Name) and {*keys} <= {*_BASELINE_KEYWORDS}:
+    if call.arguments and {*keys} <= {*_BASELINE_KEYWORDS}:
         match given:
             case []:
                 return None
@@ -131,21 +189,4 @@ def _baseline(call: Call) -> Level | None:
                 return -value
     raise OptionError(
         f'{quote(spell(call))} is not a category. Write C(column), or C(column, base = "level").'
-    )
-
-
-def _degree(call: Call) -> int:
-    keywords = dict(call.keywords)
-    if keywords.pop("raw", None) not in _TRUE:
-        raise OptionError(
-            f"{quote(spell(call))} means orthogonal polynomials in R, which lineal does not build. "
-            "Write poly(x, k, raw=TRUE): the predictions are the same."
-        )
-    match [*call.arguments, *keywords.values()]:
-        case [_, Constant(float(degree))] if (
-            degree in range(1, MAX_DEGREE + 1) and call.arguments and {*keywords} <= {"degree"}
-        ):
-            return int(degree)
-    raise OptionError(
-        f"{quote(spell(call))} must be poly(x, k, raw=TRUE), for a whole k from 1 to {MAX_DEGREE}."
     )

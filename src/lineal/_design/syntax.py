@@ -20,12 +20,15 @@ _TOKEN = re.compile(
     rf"|(?P<name>{_NAME})"
     r"|(?P<quoted>`(?:[^`\\]|\\.)*+`)"
     r"""|(?P<text>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
-    r"|(?P<sign>\*\*|%in%|[-+*/:^~(),=])|(?P<other>\S)",
+    r"|(?P<sign>\*\*|%in%|[=!<>]=|[-+*/:^~(),=<>!&|])|(?P<other>\S)",
     re.DOTALL,
 )
 _TRUTHS = {"TRUE": True, "FALSE": False}
+COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
 # From the loosest to the tightest. A sign binds tighter still, and a power tightest of all.
-_PRECEDENCE = (("+", "-"), ("*", "/"), ("%in%",), (":",))
+_PRECEDENCE = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))
+# Logic, which only a function's argument may hold, is what comes before the sums.
+_NEGATION, _SUMS = 2, 3
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Dot:
 
 @dataclass(frozen=True)
 class Call:
-    """A function, or one of "(", "+" and "-" applied to one argument, or "^" to two."""
+    """A function, or one of "(", "+", "-" and "!" applied to one argument, or "^" to two."""
 
     function: str
     arguments: tuple[Node, ...]
@@ -76,7 +79,7 @@ def parse_formula(text: str) -> tuple[Node, Node]:
 
 def parse_expression(text: str) -> Node:
     parser = _Parser(text)
-    node = parser.expression()
+    node = parser.argument()
     parser.expect("end")
     return node
 
@@ -92,7 +95,7 @@ def spell(node: Node) -> str:
         case Chain(first, rest):
             joined = (f"{sign if sign in '/:' else f' {sign} '}{spell(n)}" for sign, n in rest)
             return spell(first) + "".join(joined)
-        case Call("+" | "-", (operand,)):
+        case Call("+" | "-" | "!", (operand,)):
             return node.function + spell(operand)
         case Call("^", (base, power)):
             return f"{spell(base)}^{spell(power)}"
@@ -102,27 +105,39 @@ def spell(node: Node) -> str:
     return "."
 
 
+def children(node: Node) -> tuple[Node, ...]:
+    """Without keywords, which hold only constants."""
+    if isinstance(node, Chain):
+        return (node.first, *(operand for _, operand in node.rest))
+    return node.arguments if isinstance(node, Call) else ()
+
+
 def names_in(node: Node) -> Iterator[str]:
-    match node:
-        case Name(text):
-            yield text
-        case Chain(first, rest):
-            for child in (first, *(operand for _, operand in rest)):
-                yield from names_in(child)
-        case Call(_, arguments):
-            for child in arguments:
-                yield from names_in(child)
+    """The columns that it reads."""
+    if isinstance(node, Name):
+        yield node.text
+    for child in children(node)[: _columns_end(node)]:
+        yield from names_in(child)
+
+
+def rewritten(node: Node, change: Callable[[Node], Node | None]) -> Node:
+    """With each part replaced for which `change` gives another."""
+    if (changed := change(node)) is not None:
+        return changed
+    parts, end = list(children(node)), _columns_end(node)
+    parts[:end] = [rewritten(part, change) for part in parts[:end]]
+    if isinstance(node, Chain):
+        return Chain(parts[0], tuple(zip((s for s, _ in node.rest), parts[1:], strict=True)))
+    return Call(node.function, tuple(parts), node.keywords) if isinstance(node, Call) else node
 
 
 def renamed(node: Node, rename: Callable[[str], str]) -> Node:
-    match node:
-        case Name(text):
-            return Name(rename(text))
-        case Chain(first, rest):
-            return Chain(renamed(first, rename), tuple((s, renamed(n, rename)) for s, n in rest))
-        case Call(function, arguments, keywords):
-            return Call(function, tuple(renamed(n, rename) for n in arguments), keywords)
-    return node
+    return rewritten(node, lambda part: Name(rename(part.text)) if isinstance(part, Name) else None)
+
+
+def _columns_end(node: Node) -> int | None:
+    """After how many arguments only constants follow, among which Inf and T are no columns."""
+    return {"c": 0, "scale": 1}.get(node.function) if isinstance(node, Call) else None
 
 
 def _quoted(text: str, mark: str) -> str:
@@ -146,9 +161,21 @@ class _Parser:
             _Token(m[0].replace("**", "^") if m["sign"] else str(m.lastgroup), m[0], m.start())
             for m in _TOKEN.finditer(text)
         ] + [_Token("end", "", len(text))]
-        self._next = self._depth = 0
+        self._next = self._depth = self._calls = 0
+
+    def argument(self) -> Node:
+        self._calls += 1
+        node = self.expression()
+        self._calls -= 1
+        return node
 
     def expression(self, level: int = 0) -> Node:
+        level = level if self._calls else max(level, _SUMS)
+        if level == _NEGATION and self._accept("!"):
+            self._deepen()
+            node = Call("!", (self.expression(level),))
+            self._depth -= 1
+            return node
         if level == len(_PRECEDENCE):
             return self._signed()
         first, rest = self.expression(level + 1), []
@@ -162,6 +189,11 @@ class _Parser:
         token = self.tokens[self._next]
         if token.kind == "end":
             raise OptionError("The formula ends too soon: a term or a closing bracket is missing.")
+        if token.kind in (*COMPARISONS, "&", "!") and not self._calls:
+            raise OptionError(
+                f"The formula has an unexpected {quote(token.text)} at character "
+                f"{token.start + 1:,}. A comparison goes inside a function, as in I(age > 40)."
+            )
         raise OptionError(
             f"The formula has an unexpected {quote(token.text)} at character {token.start + 1:,}. "
             "Put a column's name in backticks if it holds spaces or signs: `body mass`."
@@ -173,10 +205,13 @@ class _Parser:
         self._next += 1
         return self.tokens[self._next - 1]
 
-    def _signed(self) -> Node:
+    def _deepen(self) -> None:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise OptionError(f"The formula is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+    def _signed(self) -> Node:
+        self._deepen()
         if sign := self._accept("+", "-"):
             node: Node = Call(sign.kind, (self._signed(),))
         else:
@@ -209,8 +244,8 @@ class _Parser:
             if [token.kind for token in self.tokens[self._next : self._next + 2]] == ["name", "="]:
                 key = self.expect("name").text
                 self.expect("=")
-                keywords.append((key, self.expression()))
+                keywords.append((key, self.argument()))
             else:
-                arguments.append(self.expression())
+                arguments.append(self.argument())
             if self.expect(",", ")").kind == ")":
                 return Call(function, tuple(arguments), tuple(keywords))

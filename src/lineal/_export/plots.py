@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
 from scipy.special import ndtri
@@ -12,11 +13,14 @@ from scipy.special import ndtri
 from lineal._fit.survey import Plotted, Survey, has_leverage
 from lineal._fitted import Fitted
 from lineal._inference.bins import Grid
+from lineal._inference.curves import Curves
 from lineal._inference.effects import largest_effects
+from lineal._sources.batch import CATEGORY_KINDS, level_name
 from lineal._text import printable, shorten
 
 PLOTTED_TERMS = 30
 _INK, _ACCENT, _GUIDE = "#1f5fa8", "#c8500a", "#777777"
+_LINES = (_INK, _ACCENT, "#2a8a4a", "#7b4ea8", "#b0306a", "#8a6d1a", "#1a8a9a", _GUIDE)
 # The lightest shade is a single row, which must still be seen.
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#8db8e3", _INK, "#071c38"])
 _LABEL_CELLS, _QUANTILES, _TAIL = 44, 300, 25
@@ -130,6 +134,37 @@ def influence(axes: Any, fitted: Fitted, survey: Survey) -> None:
     axes.barh(names, [found.influence for found in survey.notable], 0.6, color=_INK)
     axes.invert_yaxis()
     axes.set(xlabel="Cook's distance" if has_leverage(fitted) else "Size of residual", ylabel="Row")
+
+
+def effect(axes: Any, fitted: Fitted, curves: Curves) -> None:
+    column, points, by, lines, values = curves
+    is_coded = column.kind in CATEGORY_KINDS
+    across = np.arange(len(points)) if is_coded else np.array(points)
+    if column.kind == "date":
+        across = (across * 86_400).astype("datetime64[s]")
+    is_discrete = is_coded or (len(points) <= 2 and column.kind != "date")
+    for at, (line, middle, low, high) in enumerate(zip(lines, *values, strict=True)):
+        colour = _LINES[at]
+        name = f"{line:.4g}" if isinstance(line, float) else label(level_name(line))
+        if is_discrete:
+            places = across + (at - (len(lines) - 1) / 2) * 0.3 / len(lines) * max(
+                np.ptp(across[:2]), 1e-9
+            )
+            axes.vlines(places, low, high, colour, linewidth=2)
+            axes.plot(places, middle, "o", color=colour, markersize=4, label=f" {name}")
+        else:
+            axes.fill_between(across, low, high, color=colour, alpha=0.2, linewidth=0)
+            axes.plot(across, middle, color=colour, label=f" {name}")
+    if is_discrete:
+        names = [shorten(label(level_name(point)), 16) for point in points]
+        axes.set_xticks(across, names, rotation=90 * (len(names) * max(map(len, names)) > 40))
+        axes.margins(x=0.5 / len(points))
+    elif column.kind == "date":
+        dates = ConciseDateFormatter(axes.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(dates)
+    if by:
+        axes.legend(title=label(by.name), frameon=False)
+    axes.set(xlabel=label(column.name), ylabel=f"Predicted {label(fitted.design.target.name)}")
 
 
 OF_MODEL: dict[str, Callable[..., None]] = {f.__name__: f for f in (coefficients, loss, cv, tuning)}

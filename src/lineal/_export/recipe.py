@@ -23,7 +23,7 @@ def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
     options: dict[str, Any] = {}
-    if len(plain) < len(design.terms) or design.target.expression:
+    if len(plain) < len(design.terms) or design.target.expression or design.offsets:
         options["formula"] = _formula(design)
     else:
         arguments.append("y" if is_vector else repr(design.target.name))
@@ -69,28 +69,33 @@ def _is_plain(factor: Factor) -> bool:
 
 def _formula(design: Design) -> str:
     terms = [":".join(map(_variable, term)) for term in design.terms]
+    terms += [factor.name for factor in design.offsets]
     return f"{_variable(design.target)} ~ {' + '.join(terms) or '1'}"
 
 
 def _variable(factor: Factor) -> str:
     column = Name(factor.field.name)
     if factor.expression:
-        return factor.name
+        base = "" if factor.baseline is None else f", base = {spell(Constant(factor.baseline))}"
+        return f"{factor.name[:-1]}{base})" if base else factor.name
     if factor.name == column.text:
         return spell(column)
-    base = () if factor.baseline is None else (("base", Constant(factor.baseline)),)
-    return spell(Call(factor.name.partition("(")[0], (column,), base))
+    keywords = () if factor.baseline is None else (("base", Constant(factor.baseline)),)
+    return spell(Call(factor.name.partition("(")[0], (column,), keywords))
 
 
 def _settings(fitted: Fitted) -> dict[str, Any]:
     design, objective = fitted.design, fitted.objective
-    se = fitted.se if fitted.se.startswith("hc") else None
+    se = fitted.se if fitted.se.startswith("h") else None
     given = {
         "weight_kind": design.weight_kind != "precision" and design.weight_kind,
         "ridge": objective.ridge,
         "standardize": objective.standardize,
         "se": se,
+        "level_order": any(f.order and not f.expression for f in design.categories) and "declared",
         "seed": fitted.evidence.seed,
     }
     settings: dict[str, Any] = {key: value for key, value in given.items() if value}
+    if fitted.covariance and fitted.covariance.lags is not None:
+        settings["lags"] = fitted.covariance.lags
     return settings if design.intercept else settings | {"intercept": False}

@@ -7,13 +7,15 @@ from itertools import product
 
 import numpy as np
 
+from lineal._design.bases import basis_of
 from lineal._design.design import Factor, Term, categories_of, numerics_of
 from lineal._errors import InputError, OptionError, require_choice
+from lineal._export.sql_functions import Expression
 from lineal._export.sql_values import DIALECTS, Dialect, double, identifier
 from lineal._fitted import Fitted
 from lineal._inference.predictor import Predictor
 from lineal._native.doubledouble import Floats
-from lineal._sources.batch import Field, Level
+from lineal._sources.batch import CATEGORY_KINDS, Field, Level
 from lineal._text import quote
 
 # A CASE tries its levels one by one. Beyond this many, a term joins a list of them.
@@ -51,7 +53,7 @@ def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None, col
         " * ".join([*factors, double(slope)])
         for factors, slope in zip(dense, predictor.dense_slopes, strict=True)
     ]
-    addends.append(double(fitted.intercept))
+    addends += [double(fitted.intercept), *query.numerics(design.offsets)]
     for term in design.coded_terms:
         effect = query.effect(categories_of(term), predictor.known_effects(term))
         addends.append(" * ".join([*query.numerics(term), effect]))
@@ -98,20 +100,49 @@ class _Query:
     def _numeric(self, factor: Factor) -> str:
         if factor.expression is None:
             return self.value(factor.field)
-        inputs = {field.name: self.value(field) for field in factor.inputs}
-        value = self._dialect.arithmetic(factor.expression, inputs.__getitem__)
+        basis, expression = basis_of(factor.expression), self._expression(factor)
+        if basis:
+            return expression.basis_column(basis, factor.power - 1)
+        value = expression.number(factor.expression)
         return value if factor.power == 1 else f"({' * '.join([value] * factor.power)})"
+
+    def _expression(self, factor: Factor) -> Expression:
+        inputs = {field.name: field for field in factor.inputs}
+        return Expression(
+            self._dialect,
+            lambda name: self.value(inputs[name]),
+            lambda name, values: self._is_among(inputs[name], values),
+        )
+
+    def _is_among(self, field: Field, values: Sequence[Level]) -> str | None:
+        """None for a column of numbers or dates."""
+        if field.kind not in CATEGORY_KINDS:
+            return None
+        levels = [float(v) for v in values] if field.kind == "code" else list(values)
+        key, spellings = self._spelled(field, levels)
+        key = f"NULLIF({key}, '')" if field.kind == "text" else key
+        return f"{key} IN ({', '.join(literal for literal, _ in spellings) or 'NULL'})"
 
     def _matching(self, factor: Factor) -> tuple[str, list[tuple[str, int]]]:
         """What to compare, and each literal that it may equal with its level's position."""
-        dialect, column, levels = self._dialect, _column(factor.field), self._levels[factor]
-        if factor.field.kind == "code":
+        levels = self._levels[factor]
+        if factor.expression is None:
+            return self._spelled(factor.field, levels)
+        literals = (
+            self._dialect.text(v) if isinstance(v, str) else double(float(v)) for v in levels
+        )
+        key = self._expression(factor).number(factor.expression)
+        return f"({key})", [(literal, at) for at, literal in enumerate(literals)]
+
+    def _spelled(self, field: Field, levels: Sequence[Level]) -> tuple[str, list[tuple[str, int]]]:
+        dialect, column = self._dialect, _column(field)
+        if field.kind == "code":
             # Long identifiers differ in digits that a float cannot hold.
             if any(abs(float(level)) >= 2**53 for level in levels):
                 return column, [(repr(level), at) for at, level in enumerate(levels)]
             return dialect.number(column), [(double(float(v)), at) for at, v in enumerate(levels)]
         words, truths = dialect.words(column), _truths(levels)
-        return f"LOWER({words})" if factor.field.kind == "boolean" else words, [
+        return f"LOWER({words})" if field.kind == "boolean" else words, [
             (dialect.text(spelling), at)
             for at, level in enumerate(levels)
             for spelling in dict.fromkeys([*_spellings(level), *truths[at : at + 1]])

@@ -10,11 +10,22 @@ from typing import Any
 import numpy as np
 
 from lineal._data.moments import Moments
-from lineal._design.arithmetic import MAX_DEGREE, require_arithmetic
+from lineal._design.arithmetic import require_arithmetic
+from lineal._design.bases import basis_of
 from lineal._design.coding import Coding, LevelKey
 from lineal._design.design import Design, Factor
 from lineal._design.objective import Objective
-from lineal._design.syntax import names_in, parse_expression, spell
+from lineal._design.settings import MAX_DEGREE
+from lineal._design.syntax import (
+    Call,
+    Chain,
+    Constant,
+    Node,
+    children,
+    names_in,
+    parse_expression,
+    spell,
+)
 from lineal._design.tally import Tally
 from lineal._errors import InputError, LinealError
 from lineal._fitted import Curve, Epoch, Fitted
@@ -35,6 +46,7 @@ from lineal._text import printable, reason
 
 FORMAT = "lineal-model"
 VERSION = 2
+_FIRST_FUNCTIONS = {"log", "log2", "log10", "log1p", "exp", "sqrt", "abs", *"I(+-*/^"}
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
@@ -62,12 +74,31 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
     body |= {"trials": fitted.trials} if fitted.trials else {}
     # A model takes the oldest version that holds it, which more releases can open.
-    has_durations = any(field.kind == "duration" for field in fitted.design.fields)
-    version = 2 if has_durations or {"missing", "habits"} & body["design"].keys() else 1
+    version = 1 if _suits_first_version(fitted, body["design"]) else 2
     document = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
     lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
     with replacing(path) as stream:
         stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def _suits_first_version(fitted: Fitted, saved: dict[str, Any]) -> bool:
+    design = fitted.design
+    return not (
+        fitted.se == "hac"
+        or {"missing", "habits", "offsets"} & saved.keys()
+        or any(field.kind == "duration" for field in design.fields)
+        or any({"order", "kind"} & factor.keys() for factor in saved["factors"])
+        or any(_is_new(f.expression) for f in (design.target, *design.derived) if f.expression)
+    )
+
+
+def _is_new(node: Node) -> bool:
+    match node:
+        case Call(sign) | Chain(_, ((sign, _), *_)) if sign not in _FIRST_FUNCTIONS:
+            return True
+        case Constant(value):
+            return not isinstance(value, float)
+    return any(map(_is_new, children(node)))
 
 
 def load(path: str | os.PathLike[str]) -> Fitted:
@@ -129,7 +160,11 @@ def _exact_from_json(body: dict[str, Any], coding: Coding, objective: Objective)
     if robust := body["robust"]:
         meat = None if robust["meat"] is None else np.array(robust["meat"], float)
         covariance = replace(
-            covariance, meat=meat, clusters=robust["clusters"], is_defined=meat is not None
+            covariance,
+            meat=meat,
+            clusters=robust["clusters"],
+            lags=robust.get("lags"),
+            is_defined=meat is not None,
         )
     return replace(fitted, covariance=None if body["se"] == "none" else covariance)
 
@@ -158,6 +193,7 @@ def _design_to_json(design: Design) -> dict[str, Any]:
         }
         | ({} if design.missing == "drop" else {"missing": design.missing})
         | ({} if design.habits == USUAL_HABITS else {"habits": design.habits._asdict()})
+        | ({"offsets": list(map(_factor_to_json, design.offsets))} if design.offsets else {})
     )
 
 
@@ -173,6 +209,7 @@ def _design_from_json(saved: dict[str, Any]) -> Design:
         saved["matrix_width"],
         missing=saved.get("missing", "drop"),
         habits=Habits(**{key: _tuples(value) for key, value in saved.get("habits", {}).items()}),
+        offsets=tuple(map(_factor_from_json, saved.get("offsets", ()))),
     )
 
 
@@ -187,18 +224,23 @@ def _factor_to_json(factor: Factor) -> dict[str, Any]:
         "expression": factor.expression and spell(factor.expression),
         "degree": factor.degree,
         "baseline": factor.baseline,
+        **({"order": factor.order} if factor.order else {}),
+        **({"kind": factor.field.kind} if factor.expression and factor.is_category else {}),
     }
 
 
 def _factor_from_json(saved: dict[str, Any]) -> Factor:
     name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
+    levels = {"baseline": saved["baseline"], "order": tuple(saved.get("order", ()))}
     if saved["expression"] is None:
-        return Factor(name, columns[0], baseline=saved["baseline"])
-    expression = parse_expression(saved["expression"])
-    require_arithmetic(expression)
-    if {*names_in(expression)} != {c.name for c in columns} or saved["degree"] > MAX_DEGREE:
+        return Factor(name, columns[0], **levels)
+    basis, degree = basis_of(expression := parse_expression(saved["expression"])), saved["degree"]
+    require_arithmetic(basis.argument if basis else expression)
+    is_whole = basis.is_known and basis.width == (degree or 1) if basis else degree <= MAX_DEGREE
+    if {*names_in(expression)} != {c.name for c in columns} or not is_whole:
         raise ValueError(f"the factor {name} does not match its expression")
-    return Factor(name, Field(name, "derived"), expression, columns, degree=saved["degree"])
+    field = Field(name, saved.get("kind", "derived"))
+    return Factor(name, field, expression, columns, degree=degree, **levels)
 
 
 def _descent_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
@@ -245,7 +287,8 @@ def _keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
 def _robust_to_json(covariance: Covariance | None) -> dict[str, Any] | None:
     if covariance is None or (covariance.meat is None and covariance.is_defined):
         return None
-    return {"meat": _plain(covariance.meat), "clusters": covariance.clusters}
+    lags = {} if covariance.lags is None else {"lags": covariance.lags}
+    return {"meat": _plain(covariance.meat), "clusters": covariance.clusters, **lags}
 
 
 def _tally_to_json(tally: Tally) -> dict[str, Any]:

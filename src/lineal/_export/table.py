@@ -6,9 +6,10 @@ from typing import Any
 
 from lineal._design.coding import baselines
 from lineal._fitted import Fitted
-from lineal._inference.statistics import results
+from lineal._inference.statistics import errors_name, results
 from lineal._sources.batch import level_name
 from lineal._text import aligned, counted, listing, printable, shorten
+from lineal._wording import all_in_callers_words
 
 _NAME_LENGTH = 60
 _MOST_TERMS, _FIRST_TERMS = 1001, 20
@@ -66,7 +67,7 @@ def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]
     rows = [["term", *(_HEADINGS[key] for key in keys)]]
     entries = found["coefficients"]
     for entry in entries[:_FIRST_TERMS] if len(entries) > _MOST_TERMS else entries:
-        cells = [_cell(key, entry[key]) for key in keys]
+        cells = [cell(key, entry[key]) for key in keys]
         if entry["estimate"] is None:
             cells = ["aliased"] + [""] * (len(keys) - 1)
         rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
@@ -86,29 +87,30 @@ def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
             f"Ridge: the best of {len(curve.ridge):,} strengths on {curve.folds:,} folds, "
             f"with a held-out mean squared error of {number(min(curve.mse), 4)}"
         )
-    yield from fitted.evidence.remarks
+    yield from all_in_callers_words(fitted.evidence.remarks)
     if fitted.solution:
         yield from _inference(fitted, found)
     elif found["loss"] is not None:
-        yield f"Loss {number(found['loss'])}; R² {number(found['r2'], 4)}"
+        yield f"Loss {number(found['loss'])}; {_r2_name(fitted)} {number(found['r2'], 4)}"
 
 
 def _inference(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     covariance = fitted.covariance
-    if covariance and covariance.clusters and fitted.design.clusters:
-        yield (
-            f"Standard errors: clustered by {fitted.design.clusters.name} "
-            f"({covariance.clusters:,} clusters, t on {covariance.df:,} df)"
-        )
-    elif fitted.se.startswith("hc"):
-        yield f"Standard errors: robust ({fitted.se.upper()})"
-    shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "f", "sigma", "sigma2_mle")}
-    fit = f"R² {shown['r2']}, adjusted {shown['adj_r2']}"
-    if found["f"] is not None:
+    if covariance and covariance.kind != "classical":
+        count = covariance.clusters
+        detail = f" ({count:,} clusters, t on {covariance.df:,} df)" if count else ""
+        yield f"Standard errors: {errors_name(fitted)}{detail}"
+    shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "sigma", "sigma2_mle")}
+    fit = f"{_r2_name(fitted)} {shown['r2']}"
+    if not fitted.objective.is_least_squares:
+        yield f"{fit}; mean squared residual {shown['sigma2_mle']}, both on the fitted rows"
+        return
+    fit += f", adjusted {shown['adj_r2']}"
+    if covariance and found["wald_f"] is not None:
         df_model = found["rank"] - fitted.design.intercept
-        test = "F" if fitted.se == "classical" else "classical F"
-        fit += f"; {test} {shown['f']} on {df_model:,} and {found['df_resid']:,} df"
-        fit += f", p {_cell('p', found['f_p'])}"
+        test = "F" if fitted.se == "classical" else "Wald F"
+        fit += f"; {test} {number(found['wald_f'], 4)} on {df_model:,} and {covariance.df:,} df"
+        fit += f", p {cell('p', found['wald_p'])}"
     yield fit
     variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]
     yield (
@@ -122,7 +124,11 @@ def _inference(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _cell(key: str, value: float | None) -> str:
+def _r2_name(fitted: Fitted) -> str:
+    return "R²" if fitted.design.intercept else "R² (uncentred)"
+
+
+def cell(key: str, value: float | None) -> str:
     if value is not None and key == "p":
         return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
     if value is not None and key == "t" and abs(value) < 1e5:

@@ -17,7 +17,7 @@ from lineal._fit.plan import shape_of
 from lineal._fit.planner import able_solvers, affordable_passes, choose, most_terms
 from lineal._fit.prepare import Remarks, prepare
 from lineal._fitted import Fitted
-from lineal._inference.cautions import about_data
+from lineal._inference.cautions import about_data, about_order
 from lineal._inference.robust import with_errors
 from lineal._machine import usable_memory
 from lineal._solvers.draft import Draft
@@ -45,8 +45,13 @@ def fit_prepared(
         if kind := options.robust_kind:
             data.name_columns()
             with blas_threads_for(draft.estimates.shape[1], data.engine.threads):
-                draft = Draft.of([with_errors(_named(draft.finish(0)), kind, data)])
-    notes = (*remarks.notes, *data.reading.notes, *about_data(draft.coding))
+                draft = Draft.of([with_errors(_named(draft.finish(0)), kind, data, options.lags)])
+    notes = (
+        *remarks.notes,
+        *data.reading.notes,
+        *about_data(draft.coding),
+        *about_order(draft.coding, remarks.unfollowed),
+    )
     seen, left_out, has_errors = data.source.fingerprints(), remarks.left_out, options.se != "none"
 
     def completed(fitted: Fitted) -> Fitted:

@@ -1,8 +1,8 @@
 """The options of a fit, checked against each other."""
 
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +14,45 @@ from lineal._fit.planner import able_solvers
 from lineal._solvers.registry import NAMES
 from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Shape, Solver
+from lineal._sources.scan import Scan
 from lineal._summary.stack import MAX_FOLDS
+
+_OF_SGD = ("learning_rate", "batch_size", "epochs", "shuffle", "init", "plain", "tol")
+# What other tools call an option.
+_HABITS = {
+    "alpha": "The penalty is ridge=, on the mean squared error: for scikit-learn's alpha, give "
+    "ridge=alpha / n, or use lineal.sklearn.Ridge(alpha).",
+    **{name: f"Write solver=lineal.SGD({name}=...)." for name in _OF_SGD},
+    **dict.fromkeys(("lr", "eta0"), "Write solver=lineal.SGD(learning_rate=...)."),
+    **dict.fromkeys(("max_iter", "max_iterations"), "Write solver=lineal.CG(max_iterations=...)."),
+    "precision": "Write solver=lineal.Exact(precision=...).",
+    **dict.fromkeys(("cov_type", "vcov", "robust"), 'Write se=, as in se="hc1", or cluster=.'),
+    **{
+        field.name: f"Give lineal.scan(path, {field.name}=...) as the data."
+        for field in fields(Scan)
+    },
+    "sep": "Give lineal.scan(path, separator=...) as the data.",
+    "fit_intercept": "Write intercept=.",
+    "sample_weight": "Write weights=.",
+    "random_state": "Write seed=.",
+    "n_jobs": "Write threads=.",
+    "maxlags": "Write lags=.",
+    "X": "Write data=.",
+    "y": "Write target=.",
+}
+
+
+class UnknownOptionError(OptionError, TypeError):
+    """A TypeError too, as Python's own refusal would be."""
+
+
+def require_known(function: str, options: Iterable[str], known: Collection[str]) -> None:
+    for name in sorted(set(options).difference(known)):
+        from difflib import get_close_matches
+
+        nearest = "".join(f"Did you mean {one}=?" for one in get_close_matches(name, known, 1))
+        advice = _HABITS.get(name) or nearest or f"It has {', '.join(known)}."
+        raise UnknownOptionError(f"{function} has no option {name!r}. {advice}")
 
 
 @dataclass(frozen=True)
@@ -31,7 +69,9 @@ class FitOptions:
     cv_by: Any = None
     solver: str | Solver = "auto"
     se: str = "auto"
+    lags: int | None = None
     cluster: Any = None
+    level_order: str = "sorted"
     seed: int = 0
     validation: Any = None
     missing: str = "drop"
@@ -47,7 +87,8 @@ class FitOptions:
             if isinstance(columns := getattr(self, name), Iterator):
                 object.__setattr__(self, name, list(columns))
         require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
-        require_choice("se", self.se, ("auto", "classical", "hc0", "hc1", "hc2", "hc3", "none"))
+        self._check_errors()
+        require_choice("level_order", self.level_order, ("sorted", "declared"))
         require_choice("missing", self.missing, ("drop", "error"))
         if not isinstance(self.solver, Solver):
             require_choice("solver", self.solver, ("auto", *NAMES))
@@ -64,6 +105,19 @@ class FitOptions:
             raise OptionError(f"{asked} does not go with ridge, whose slopes are biased.")
         if self.weight_kind == "frequency" and self.weights is None:
             raise OptionError("weight_kind is 'frequency', but no weights were given.")
+
+    def _check_errors(self) -> None:
+        if isinstance(self.se, str):
+            object.__setattr__(self, "se", self.se.lower())
+        require_choice(
+            "se", self.se, ("auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none")
+        )
+        if self.lags is not None and self.se != "hac":
+            raise OptionError("--lags goes with --se hac.")
+        if self.lags is not None and (not isinstance(self.lags, Integral) or self.lags < 0):
+            raise OptionError(f"lags must be a whole number from 0 up, not {self.lags!r}.")
+        if self.se == "hac" and self.weight_kind == "frequency":
+            raise OptionError("--se hac does not go with frequency weights: copies have no order.")
 
     def _check_folds(self) -> None:
         if not isinstance(self.folds, Integral) or not 2 <= self.folds <= MAX_FOLDS:
@@ -116,4 +170,4 @@ class FitOptions:
     def robust_kind(self) -> str | None:
         if self.cluster is not None:
             return "cluster"
-        return self.se if self.se.startswith("hc") else None
+        return self.se if self.se.startswith("h") else None

@@ -12,7 +12,7 @@ from lineal._data.total import T
 from lineal._errors import InputError
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
-from lineal._inference.predictor import Gaps, Predictor
+from lineal._inference.predictor import Gaps, Predictor, has_known_levels
 from lineal._inference.rows import DIAGNOSTIC_NAMES, INTERVAL_NAMES, Interval, RowStatistics
 from lineal._inference.scores import Scores
 from lineal._sources.batch import Field
@@ -106,7 +106,9 @@ def _predict(
     values, gaps = predictor(batch)
     columns = [*(batch[column] for column in kept), values]
     if extras:
-        rows = np.flatnonzero(np.isfinite(values) & predictor.has_known_levels(batch))
+        rows = np.flatnonzero(
+            np.isfinite(values) & has_known_levels(predictor.fitted.levels, batch)
+        )
         if design.weights:
             require_sound_weights(design.weights, batch)
         if extras.interval:

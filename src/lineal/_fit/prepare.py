@@ -1,9 +1,11 @@
 """From data and options to designed rows."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,11 @@ from lineal._data.data import Data
 from lineal._data.folds import FOLD, Folded
 from lineal._data.passes import engine_for
 from lineal._design.choose import Chooser
-from lineal._design.design import WHOLE_MATRIX_TERM, Design, number_factor
+from lineal._design.design import WHOLE_MATRIX_TERM, Design, Term, number_factor
 from lineal._design.formula import Formula
 from lineal._errors import InputError, OptionError, pointing_to_peek
 from lineal._fit.inputs import WEIGHTS_VECTOR, Inputs, NewData, open_for, open_inputs
+from lineal._fit.learn import has_unknowns, learned
 from lineal._fit.options import FitOptions
 from lineal._solvers.sgd import SGD
 from lineal._sources.attached import WithTargets
@@ -23,6 +26,7 @@ from lineal._sources.batch import WHOLE_MATRIX, Field, Numbers
 from lineal._sources.memory.arrays import Matrix, matrix_names
 from lineal._sources.names import spellings
 from lineal._sources.source import Expected, Source
+from lineal._text import quote
 
 # Beyond this, handling a matrix's columns one by one would take longer than fitting them.
 _NAMED_COLUMNS = 2000
@@ -33,6 +37,7 @@ class Remarks(NamedTuple):
 
     notes: Sequence[str] = ()
     left_out: Sequence[str] = ()
+    unfollowed: Mapping[Field, Sequence[str]] = {}
 
 
 def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Data, Remarks]:
@@ -41,6 +46,7 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
         return on_arrays(
             Matrix(data), ("y",), targets[0][:, None], options.weights, options
         ), Remarks()
+    _require_no_misplaced_formula(data, targets[0], options.formula)
     formula = None if options.formula is None else Formula.parse(options.formula)
     if formula and (targets[0] is not None or options.features is not None):
         raise OptionError("A formula names the target and the features, so give it alone.")
@@ -55,6 +61,16 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
         return _designed(data, inputs, formula, options)
     except InputError as error:
         raise pointing_to_peek(error) if inputs.source.files else error from None
+
+
+def _require_no_misplaced_formula(data: Any, target: Any, formula: str | None) -> None:
+    """A file's name may hold a tilde too."""
+    if isinstance(data, str) and re.search(r"[\w)`]\s*~", data) and not Path(data).exists():
+        is_path = re.search(r"\.(csv|parquet|txt|tsv|xlsx|gz)$|[/\\]\w+~\d|://", data)
+        if not (is_path or formula):
+            raise OptionError(
+                f"The data comes first. Write lineal.fit(data, formula={quote(data)})."
+            )
 
 
 def on_arrays(
@@ -111,7 +127,7 @@ def _designed(
     features, categorical = _listed(options.features), _listed(options.categorical)
     if source.rows == 0:
         raise InputError(f"{source.name} has no rows.")
-    chooser = Chooser(source, _names(categorical, source))
+    chooser = Chooser(source, _names(categorical, source), options.level_order == "declared")
     if options.client is not None and not source.is_distributed:
         chooser.notes.append(
             f"{source.name} was fitted in this process, not on the cluster: its workers read only "
@@ -124,8 +140,9 @@ def _designed(
         groups = chooser.factor(inputs.groups, as_category=True).field
     roles = [column.name for column in (weights, groups) if column]
     intercept = bool(options.intercept)
+    offsets: Term = ()
     if formula:
-        response, terms, has_intercept = formula.bind(chooser, [*roles, *inputs.origins])
+        response, terms, has_intercept, offsets = formula.bind(chooser, [*roles, *inputs.origins])
         responses, intercept = [response], intercept and has_intercept
     elif not inputs.targets:
         raise OptionError("No target was given: name a column, pass a vector, or give a formula.")
@@ -158,19 +175,24 @@ def _designed(
         matrix_width=source.matrix_width,
         folds=groups if has_folds else None,
         missing=options.missing,
+        offsets=offsets,
     )
     if source.files:
         design = replace(design, habits=source.habits(design.fields))
     chooser.note_unused_categories(design)
-    is_read_again = options.robust_kind or options.keeps_rows
-    if is_read_again and (source.is_text or not source.repeatable) and not source.is_distributed:
+    engine = engine_for(source, "Fitting", options.threads, options.progress)
+    must_learn = formula is not None and has_unknowns(design)
+    if must_learn and source.repeatable:
+        design, must_learn = learned(design, source, engine), False
+    is_needed = must_learn or bool(options.robust_kind)
+    is_slow = (source.is_text or not source.repeatable) and not source.is_distributed
+    if is_slow and (is_needed or options.keeps_rows):
         from lineal._sources.spooled import Spooled
 
-        source = Spooled(source, design.fields, bool(options.robust_kind))
-    engine = engine_for(source, "Fitting", options.threads, options.progress)
-    return Data(
-        source, design, engine, held_out=_held_out(design, options), seed=int(options.seed)
-    ), Remarks(chooser.notes, chooser.left_out)
+        source = Spooled(source, design.fields, is_needed)
+    design = learned(design, source, engine) if must_learn else design
+    data = Data(source, design, engine, held_out=_held_out(design, options), seed=int(options.seed))
+    return data, Remarks(chooser.notes, chooser.left_out, chooser.unfollowed)
 
 
 def _held_out(design: Design, options: FitOptions) -> float | Data | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
@@ -14,19 +15,25 @@ from lineal._data.screen import Piece
 from lineal._design.block import block_of
 from lineal._design.design import Design
 from lineal._engines.threads import reduce_pairwise
-from lineal._errors import InputError
+from lineal._errors import InputError, LinealError
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
 from lineal._inference.bins import Grid, Quantiles
+from lineal._inference.checks import Checked, Checker
+from lineal._inference.curves import Sample
 from lineal._inference.predictor import Gaps, Predictor
 from lineal._inference.rows import RowStatistics
 from lineal._inference.scores import Scores
 from lineal._inference.statistics import results
+from lineal._inference.wald import Coefficients
 from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Level
+from lineal._table import Table
 
 _LISTED_ROWS, _LISTED_COLUMNS, _SAMPLE_STEP = 10, 3, 64
 # Leverage costs O(m²) a row and a new factorisation.
-_LEVERAGE_TERMS = 2000
+_LEVERAGE_TERMS, _CHECKED_TERMS = 2000, 500
+# With that many rows for the square of the terms, they move Durbin and Watson's p by under 0.01.
+_ROUGH_ROWS = 2000
 
 
 class Notable(NamedTuple):
@@ -47,9 +54,12 @@ class Plotted:
     residual: Grid
     # Of the residuals times √w, and standardised if there is leverage.
     quantiles: Quantiles
+    sample: Sample | None
+    checked: Checked | None
 
     def __add__(self, other: Plotted) -> Plotted:
-        return Plotted(*map(add, vars(self).values(), vars(other).values()))
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Plotted(*(a and b and a + b for a, b in pairs))
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,7 @@ class Survey:
     plotted: Plotted | None = None
     notable: tuple[Notable, ...] = ()
     gaps: Gaps = field(default_factory=Gaps)
+    checks: Table | None = None
 
     def __add__(self, later: Survey) -> Survey:
         moved = (found._replace(row=self.rows + found.row) for found in later.notable)
@@ -89,22 +100,32 @@ def has_leverage(fitted: Fitted) -> bool:
     return solution.sigma(fitted.n) > 0
 
 
-def survey_rows(fitted: Fitted, new: NewData) -> Survey:
+def survey_rows(fitted: Fitted, new: NewData, with_checks: bool = False) -> Survey:
     data = open_for(fitted.design, fitted.levels, new, "Plotting")
     source, design = data.source, data.design
     statistics = RowStatistics(fitted) if has_leverage(fitted) else None
-    survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics))
+    checker = None
+    if with_checks and statistics and len(fitted.slopes) <= _CHECKED_TERMS:
+        with suppress(LinealError):
+            checker = Checker(
+                Coefficients(fitted), fitted.tally.rows > _ROUGH_ROWS * len(fitted.estimates) ** 2
+            )
+    survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics, checker))
     if survey is None or survey.plotted is None:
         spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
         causes = survey.warnings if survey else spent
         raise InputError(" ".join([f"{source.name} has no rows to plot.", *causes]))
+    if checker and (checked := survey.plotted.checked) and checker.is_of_fitted_rows(checked):
+        survey = replace(survey, checks=checker.table(checked))
     if fitted.design.weights and not design.weights:
         note = "The fit had weights and these rows have none, so influence is off. Give weights."
         survey = replace(survey, gaps=survey.gaps + Gaps(notes=(note,)))
     return survey
 
 
-def _survey(predictor: Predictor, statistics: RowStatistics | None, piece: Piece) -> Survey:
+def _survey(
+    predictor: Predictor, statistics: RowStatistics | None, checker: Checker | None, piece: Piece
+) -> Survey:
     design, whole, (rows, dropped) = piece.design, piece.batch, piece.usable()
     batch = whole if len(rows) == whole.rows else whole.take(rows)
     predicted, gaps = predictor(batch)
@@ -121,8 +142,10 @@ def _survey(predictor: Predictor, statistics: RowStatistics | None, piece: Piece
     frequencies = weights if design.weight_kind == "frequency" else None
     residual = actual - predicted
     scaled = residual * np.sqrt(weights) if frequencies is None else residual
+    checked = None
     if statistics:
-        _, leverage, scaled, influence = statistics.influence(block_of(design, batch))
+        _, leverage, scaled, influence = statistics.influence(block := block_of(design, batch))
+        checked = checker(block) if checker else None
     else:
         influence, leverage = np.abs(scaled), np.full(batch.rows, math.nan)
     is_defined = np.isfinite(influence)
@@ -149,6 +172,8 @@ def _survey(predictor: Predictor, statistics: RowStatistics | None, piece: Piece
         Grid.of(actual, predicted),
         Grid.of(predicted, residual),
         Quantiles.of(scaled[defined], None if frequencies is None else frequencies[defined]),
+        None if design.whole_width or design.width > _CHECKED_TERMS else Sample.of(design, batch),
+        checked,
     )
     return Survey() + Survey(whole.rows, plotted, tuple(notable), gaps)
 

@@ -11,6 +11,7 @@ from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.compare import difference
 from lineal._design.design import Design
+from lineal._design.objective import Objective
 from lineal._errors import InputError, TooWideError
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
@@ -46,7 +47,7 @@ def update_model(
         habits=fitted.design.habits.joined(data.source.habits(data.design.fields)),
     )
     try:
-        updated, warnings = _solve([fitted], fitted.solver, data, design)
+        updated, warnings = solve_again([fitted], fitted.solver, data, design, fitted.objective)
     except TooWideError as error:
         raise InputError(
             f"The new levels make at least {error.args[0]:,} terms, too many for the exact "
@@ -85,26 +86,32 @@ def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
         habits=reduce(Habits.joined, (model.design.habits for model in models)),
     )
     data = Data.of_summaries(design, (model.remembered for model in models))
-    merged, _ = _solve(models, solver, data, design)
+    merged, _ = solve_again(models, solver, data, design, first.objective)
     seen = Counter(file for model in models for file in model.seen)
     twice = "Some of the models have seen the same file, whose rows now count twice."
     warnings = merged.warnings + (twice,) * any(count > 1 for count in seen.values())
     return replace(merged, seen=tuple(seen), warnings=warnings)
 
 
-def _solve(
-    parts: Sequence[Fitted], solver: Solver, data: Data, design: Design
+def solve_again(
+    parts: Sequence[Fitted], solver: Solver, data: Data, design: Design, objective: Objective
 ) -> tuple[Fitted, list[str]]:
     """The model under `design`, and those of its warnings that are not about the rows."""
     with np.errstate(all="ignore"):
-        fitted = solver.solve(data, parts[0].objective)
+        fitted = solver.solve(data, objective)
     fitted, warnings = replace(fitted, coding=Coding(design, fitted.tally)), list(fitted.warnings)
-    if robust := sorted({part.se for part in parts} - {"classical", "none"}):
+    if fitted.covariance and (
+        robust := sorted({part.se for part in parts} - {"classical", "none"})
+    ):
         warnings.append(
             f"Robust errors ({listing(robust)}) need the old rows, so the standard errors are now "
             "classical. Fit all the rows to get them back."
         )
-    covariance = fitted.covariance if any(part.covariance for part in parts) else None
+    covariance = (
+        fitted.covariance
+        if any(part.covariance or part.objective.ridge for part in parts)
+        else None
+    )
     said = (*about_data(fitted.coding), *warnings)
     return replace(
         fitted, covariance=covariance, left_out=parts[0].left_out, warnings=said

@@ -1,10 +1,10 @@
 """What a user should be told about the rows of a fit, whatever its solver."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from lineal._design.coding import Coding
-from lineal._sources.batch import Level, level_name
+from lineal._sources.batch import Field, Level, level_name
 from lineal._sources.names import loosely
 from lineal._sources.text.totals import TOTAL_LABEL
 from lineal._text import listing, quote, quoted_listing
@@ -17,6 +17,17 @@ _TRUTHS: dict[Level, Level] = {"true": "t", "false": "f"}
 def about_data(coding: Coding) -> Iterator[str]:
     yield from coding.tally.warnings()
     yield from _about_levels(coding)
+
+
+def about_order(coding: Coding, declared: Mapping[Field, Sequence[str]]) -> Iterator[str]:
+    for factor, levels in coding.levels.items() if declared else ():
+        names = set(map(level_name, levels)) if factor.field in declared else ()
+        first = next((name for name in declared.get(factor.field, ()) if name in names), None)
+        if factor.baseline is None and first not in (None, own := level_name(levels[0])):
+            yield (
+                f"{quote(factor.field.name)} declares {quote(first)} first, but levels "
+                f"are sorted, so the baseline is {quote(own)}. See --level-order declared."
+            )
 
 
 def _about_levels(coding: Coding) -> Iterator[str]:

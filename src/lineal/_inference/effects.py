@@ -7,7 +7,7 @@ import numpy as np
 from lineal._design.design import numerics_of
 from lineal._fitted import Fitted
 from lineal._inference.statistics import results
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Mask
 
 
 class Effect(NamedTuple):
@@ -28,7 +28,8 @@ def largest_effects(fitted: Fitted, count: int) -> list[Effect]:
     keys = ("estimate", "conf_low", "conf_high")
     values = np.array([[entry[key] for key in keys] for entry in entries], float).reshape(-1, 3)
     is_level = np.array([not numerics_of(column.term) for column in fitted.columns], bool)
-    spreads = _spreads(fitted)
+    spreads, is_dummy = _spreads(fitted)
+    is_level |= is_dummy
     scaled = values * np.where(is_level, 1.0, spreads)[:, None]
     # A rare level's large effect moves few rows, so all are ranked by their spread.
     ranked = np.argsort(-np.abs(values[:, 0] * spreads), kind="stable")
@@ -39,13 +40,24 @@ def largest_effects(fitted: Fitted, count: int) -> list[Effect]:
     ]
 
 
-def _spreads(fitted: Fitted) -> Floats:
+def _spreads(fitted: Fitted) -> tuple[Floats, Mask]:
+    """Each column's standard deviation, and whether it is that of zeros and ones."""
+    first = int(fitted.design.intercept)
     if fitted.spreads is not None:
-        return fitted.spreads[:-1]
-    spreads = np.zeros(len(fitted.estimates))
+        spreads, means = fitted.spreads[:-1], fitted.means
+    else:
+        spreads, means = np.zeros((2, len(fitted.estimates)))
+        with np.errstate(all="ignore"):
+            system = fitted.system()
+            sizes = np.array([system.spread, system.uncentred_norm]) / np.sqrt(
+                system.summary.diagonal[0]
+            )
+            exponent = system.exponent - system.summary.exponent[0]
+            spreads[system.present], roots = np.ldexp(sizes, exponent)[:, :-1]
+            means[system.present] = roots**2
+        spreads, means = spreads[first:], means[first:]
+    if means is None:
+        return spreads, np.zeros(len(spreads), bool)
+    # Zeros and ones with the mean (or mean square) p have the variance p·(1 − p).
     with np.errstate(all="ignore"):
-        system = fitted.system()
-        scaled = system.spread / np.sqrt(system.summary.diagonal[0])
-        exponent = system.exponent - system.summary.exponent[0]
-        spreads[system.present] = np.ldexp(scaled, exponent)[:-1]
-    return spreads[int(fitted.design.intercept) :]
+        return spreads, (spreads > 0) & np.isclose(spreads**2, means * (1 - means), 1e-9, 0)

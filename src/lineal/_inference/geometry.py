@@ -58,6 +58,12 @@ class Geometry:
         ]
         return _times_power(np.concatenate(squares), -2 * self._exponent[0])
 
+    def positions(self, block: Block) -> Iterator[tuple[slice, Floats]]:
+        """Some rows at a time."""
+        start = 0
+        for tile in self._times(block, self._root):
+            yield slice(start, start := start + len(tile)), _times_power(tile, -self._exponent[0])
+
     @property
     def suits_float64(self) -> bool:
         return self._is_ordinary and not self._is_delicate

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from lineal._data.screen import any_of, gaps_in
-from lineal._design.block import dense_columns, numeric_product
+from lineal._design.block import dense_columns, numeric_product, offset_of
+from lineal._design.coding import Levels
 from lineal._design.design import Factor, Term, categories_of
 from lineal._design.tally import count_by_column
 from lineal._errors import InputError, require_choice
@@ -94,6 +95,14 @@ def of_matrix(matrix: Any, slopes: Floats, intercept: float) -> Floats | None:
         return values if math.isfinite(values @ values) else None
 
 
+def has_known_levels(levels: Levels, batch: Batch) -> Mask:
+    known = np.ones(batch.rows, bool)
+    for factor, own in levels.items():
+        coded, seen = batch[factor.field], set(own)
+        known &= np.array([*(level in seen for level in coded.levels), False])[coded.codes]
+    return known
+
+
 class Predictor:
     def __init__(self, fitted: Fitted, unseen: str) -> None:
         require_choice("unseen", unseen, ("blank", "average", "error"))
@@ -128,11 +137,15 @@ class Predictor:
         design, unseen = self.fitted.design, Counter[tuple[str, str | None]]()
         positions = self._positions(batch, unseen)
         values, (empty, blind) = self._values(batch, positions), self._inestimable(batch, positions)
+        if design.offsets:
+            values += offset_of(design, batch)
         counts = int(np.count_nonzero(empty)), batch.notes, int(np.count_nonzero(blind))
         found = Gaps(0, Counter(), unseen, *counts)
         if np.isfinite(values.sum()):
             return values, found
-        gaps = gaps_in(batch, design.predictor_fields, design.derived, np.ones(batch.rows, bool))
+        gaps = gaps_in(
+            batch, design.needed(design.predictor_fields), design.derived, np.ones(batch.rows, bool)
+        )
         missing = any_of(gaps.values(), batch.rows)
         by_column = Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
         return values, found + Gaps(int(np.count_nonzero(missing)), by_column)
@@ -144,13 +157,6 @@ class Predictor:
         """A coded term's slopes, with an axis for each category and its levels in order."""
         table = self._effects[term]
         return table[(slice(-2),) * table.ndim]
-
-    def has_known_levels(self, batch: Batch) -> Mask:
-        known = np.ones(batch.rows, bool)
-        for factor, position in self._position.items():
-            coded = batch[factor.field]
-            known &= np.array([*(level in position for level in coded.levels), False])[coded.codes]
-        return known
 
     def _positions(
         self, batch: Batch, unseen: Counter[tuple[str, str | None]]

@@ -24,6 +24,8 @@ from lineal._errors import InputError
 from lineal._fitted import Fitted
 from lineal._inference.clusters import ClusterScores
 from lineal._inference.geometry import Geometry
+from lineal._inference.neighbours import Banded, bartlett
+from lineal._inference.wald import NO_VARIANCE
 from lineal._native.dense import GRAM_ROUNDING
 from lineal._native.doubledouble import UNIT, Floats, Integers, ldexp, rounded
 from lineal._sources.batch import level_name
@@ -41,6 +43,8 @@ FULL_LEVERAGE = 1 - 1e-10
 _LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
 _CLUSTER_VALUES = 2**21
 _FEW_CLUSTERS = 10
+# Positions may cancel three digits, and their running sums two.
+_LAGGED_DIGITS = 11
 # From that many rows, and up to that many coded columns, clusters get a dense table of scores.
 _MANY_ROWS, _FEW_LEVELS = 2**15, 64
 
@@ -65,12 +69,16 @@ class _Middle(NamedTuple):
     digits: float = math.inf
 
 
-def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
+def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) -> Fitted:
     """A model with classical errors, given those of another `kind`."""
     solution, n = fitted.require_solution("standard errors"), fitted.n
     noise, df_resid = solution.sigma(n), solution.df_resid(n)
+    if kind == "hac":
+        lags = math.floor(4 * (n / 100) ** (2 / 9) + 1e-9) if lags is None else int(lags)
+        if lags >= n and noise > 0:
+            raise InputError(f"{lags:,} lags need more rows than that, and there are {n:,}.")
     if not noise > 0:
-        return replace(fitted, covariance=Covariance(kind, solution, n))
+        return replace(fitted, covariance=Covariance(kind, solution, n, lags=lags))
     cholesky = fitted.factorise()
     geometry, clusters = Geometry(cholesky), None
     if fitted.design.clusters:
@@ -79,6 +87,8 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
             name = quote(fitted.design.clusters.name)
             raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
         inflation = clusters / (clusters - 1) * (fitted.n - 1) / df_resid
+    elif lags is not None:
+        found, inflation = _by_lags(geometry, cholesky, lags, noise, data), n / df_resid
     else:
         found = _by_rows(geometry, cholesky, kind, noise, data)
         inflation = fitted.n / df_resid if kind == "hc1" else 1.0
@@ -93,6 +103,8 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
     ratio = np.divide(
         np.einsum("ij,ij->j", meat @ root, root), classical, np.ones(len(root)), where=classical > 0
     ).clip(0)
+    # What is left of a variance that is zero by construction is rounding.
+    ratio[ratio < NO_VARIANCE] = 0.0
     unit_errors = solution.unit_errors.copy()
     unit_errors[cholesky.system.present] *= np.sqrt(ratio)
     # Rounding is relative to the largest variance in any direction, not to each one's own.
@@ -113,7 +125,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data) -> Fitted:
         )
     if clusters and clusters < _FEW_CLUSTERS:
         warnings.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
-    covariance = Covariance(kind, robust, n, meat, clusters)
+    covariance = Covariance(kind, robust, n, meat, clusters, lags=lags)
     return replace(fitted, solution=robust, covariance=covariance, warnings=tuple(warnings))
 
 
@@ -135,6 +147,31 @@ def _by_rows(
     noticed = variation_of(second, _moved(second, cholesky))[0].hi
     meat = rounded(cholesky.inverse_root @ middle @ cholesky.inverse_root.T)
     return _Middle(meat, _in_first_scale(noticed, second, cholesky), leverage)
+
+
+def _by_lags(
+    geometry: Geometry, cholesky: Cholesky, lags: int, noise: float, data: Data
+) -> _Middle:
+    lagged = partial(_lagged, geometry, lags, noise)
+    meat = data.add_up_again(Reducer(lagged), data.reading).total
+    system, root = cholesky.system, rounded(cholesky.root)
+    pulled, noticed = meat @ root, np.full(system.summary.size, np.inf)
+    squares, along = np.einsum("ij,ij->j", root, pulled), root[:, 0] @ pulled
+    noticed[system.columns[:-1]] = squares - system.intercept * along**2 / (squares[0] or 1)
+    return _Middle(meat, noticed, digits=_LAGGED_DIGITS)
+
+
+def _lagged(geometry: Geometry, lags: int, noise: float, block: Block) -> Banded | None:
+    if (pulls := _pulls(geometry, noise, block)) is None:
+        return None
+    scores = (positions * pulls[rows, None] for rows, positions in geometry.positions(block))
+    return reduce_pairwise(map(partial(Banded.of, partial(bartlett, lags), lags + 1), scores), add)
+
+
+def _pulls(geometry: Geometry, noise: float, block: Block) -> Floats | None:
+    pulls = geometry.residuals(block)
+    pulls *= 1 / noise if block.weights is None else block.weights / noise
+    return pulls if math.isfinite(pulls.sum()) else None
 
 
 def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Data) -> _Middle:
@@ -165,9 +202,8 @@ def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Dat
 def _scores(
     geometry: Geometry, summary: Summary, noise: float, block: Block
 ) -> ClusterScores | None:
-    pulls = geometry.residuals(block)
-    pulls *= 1 / noise if block.weights is None else block.weights / noise
-    return ClusterScores.of(block, summary, pulls) if math.isfinite(pulls.sum()) else None
+    pulls = _pulls(geometry, noise, block)
+    return None if pulls is None else ClusterScores.of(block, summary, pulls)
 
 
 def _in_first_scale(squares: Floats, second: Summary, cholesky: Cholesky) -> Floats:

@@ -1,18 +1,17 @@
 """Intervals and diagnostics for each row of a batch."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design
-from lineal._errors import LinealError, OptionError, require_choice
+from lineal._errors import LinealError, require_choice
 from lineal._fitted import Fitted
 from lineal._inference.distributions import t_beyond
 from lineal._inference.geometry import Geometry
 from lineal._inference.robust import FULL_LEVERAGE
-from lineal._inference.statistics import require_covariance
+from lineal._inference.wald import require_covariance, require_level
 from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import Batch
 
@@ -27,10 +26,7 @@ class Interval:
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, ("prediction", "confidence"))
-        if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
-            raise OptionError(
-                f"An interval's level is between 0 and 1, as 0.95, not {self.level!r}."
-            )
+        require_level(self.level)
 
 
 class RowStatistics:

@@ -1,32 +1,33 @@
 """Tests, intervals and measures of fit, by R's conventions."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from lineal._errors import LinealError
+from lineal._errors import OptionError
 from lineal._fitted import Fitted
-from lineal._inference.distributions import f_tail, t_beyond, t_tails
+from lineal._inference.distributions import f_tail
+from lineal._inference.terms import unknown
+from lineal._inference.wald import overall_test, require_covariance, with_tests
 from lineal._native.doubledouble import Floats
-from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
+from lineal._table import Table, finite, table_of
+from lineal._text import counted
+from lineal._wording import all_in_callers_words
 
-_PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")
 # Null for a solver that has none.
 _OPTIONAL = (
-    *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p", "loglik"),
-    *("aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
+    *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p"),
+    *("wald_f", "wald_p", "loglik", "aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
     *("epochs", "learning_rate", "batch_size", "iterations"),
 )
 
 
-def require_covariance(fitted: Fitted) -> Covariance:
-    fitted.require_solution("covariance")
-    if fitted.covariance is None:
-        cause = 'was fitted with se="none"' if fitted.objective.is_least_squares else "uses ridge"
-        raise LinealError(f"The model has no covariance or intervals, since it {cause}.")
-    return fitted.covariance
+class UnknownNameError(OptionError, KeyError):
+    """A KeyError too, as for any lookup."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def covariance_matrix(fitted: Fitted) -> Floats:
@@ -51,46 +52,56 @@ def cross_validation(fitted: Fitted) -> list[dict[str, float]] | None:
     return [{"ridge": ridge, "mse": mse, "stderr": stderr} for ridge, mse, stderr in points]
 
 
+def errors_name(fitted: Fitted) -> str:
+    covariance, clusters = fitted.covariance, fitted.design.clusters
+    if clusters and fitted.se == "cluster":
+        return f"clustered by {clusters.name}"
+    if covariance and covariance.lags is not None:
+        return f"Newey-West, {counted(covariance.lags, 'lag')}"
+    return f"robust ({fitted.se.upper()})" if fitted.se.startswith("hc") else fitted.se
+
+
+def tidy(fitted: Fitted, level: float, rows: Any = slice(None)) -> Table:
+    estimate, covariance = fitted.estimates, fitted.covariance
+    if fitted.solution:
+        estimate = np.where(fitted.solution.aliased, np.nan, estimate)
+    with np.errstate(all="ignore"):
+        stderr = covariance.errors if covariance else np.full(len(estimate), np.nan)
+    columns = {
+        k: v.tolist()
+        for k, v in with_tests(estimate[rows], stderr[rows], covariance, level).items()
+    }
+    return table_of({"term": np.array(fitted.coefficient_names, object)[rows]} | columns)
+
+
+def row_named(fitted: Fitted, name: str) -> dict[str, Any]:
+    names = fitted.coefficient_names
+    if name not in names:
+        raise UnknownNameError(*unknown("coefficient", name, names).args)
+    return tidy(fitted, 0.95, [names.index(name)]).to_dicts()[0]
+
+
 def results(fitted: Fitted) -> dict[str, Any]:
     """What `to_dict` gives: only values that strict JSON can hold."""
-    with np.errstate(all="ignore"):
-        table, measures = _coefficient_table(fitted), dict(fitted.evidence.measures)
-        if fitted.solution:
+    return {"coefficients": tidy(fitted, 0.95).to_dicts()} | measures_of(fitted)
+
+
+def measures_of(fitted: Fitted) -> dict[str, Any]:
+    measures = dict(fitted.evidence.measures)
+    if fitted.solution:
+        with np.errstate(all="ignore"):
             measures |= _measures(fitted, fitted.solution)
-    nothing = dict.fromkeys(_PER_TERM)
     return {
-        "coefficients": [
-            {"term": name} | nothing | {key: _finite(column[row]) for key, column in table.items()}
-            for row, name in enumerate(fitted.coefficient_names)
-        ],
         "n": fitted.n,
         "n_missing": fitted.tally.missing_rows,
         **dict.fromkeys(_OPTIONAL),
-        **{key: _finite(value) for key, value in measures.items()},
+        **{key: finite(value) for key, value in measures.items()},
         "solver": fitted.solver.name,
         "converged": fitted.evidence.converged,
         "se": fitted.se,
         "ridge": fitted.objective.ridge,
         "cv": cross_validation(fitted),
-        "warnings": list(fitted.warnings),
-    }
-
-
-def _coefficient_table(fitted: Fitted) -> dict[str, Floats]:
-    estimate, covariance = fitted.estimates, fitted.covariance
-    if fitted.solution:
-        estimate = np.where(fitted.solution.aliased, np.nan, estimate)
-    if covariance is None:
-        return {"estimate": estimate}
-    stderr, df = covariance.errors, float(covariance.df)
-    t, margin = estimate / stderr, t_beyond(1 - 0.95, df) * stderr
-    return {
-        "estimate": estimate,
-        "stderr": stderr,
-        "t": t,
-        "p": np.array([t_tails(value, df) for value in t.tolist()]),
-        "conf_low": estimate - margin,
-        "conf_high": estimate + margin,
+        "warnings": all_in_callers_words(fitted.warnings),
     }
 
 
@@ -107,6 +118,9 @@ def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
     parameters = solution.rank + 1 if fitted.objective.is_least_squares else np.nan
     if fitted.covariance is None:
         f = np.nan
+    wald = f, f_tail(float(f), float(df_model), float(df_resid))
+    # Under a penalty, these degrees of freedom are not the fit's.
+    free = df_resid if fitted.objective.is_least_squares else np.nan
     return {
         "rank": solution.rank,
         "df_resid": solution.df_resid(fitted.n),
@@ -118,16 +132,16 @@ def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
         "sigma": solution.sigma(fitted.n),
         "sigma2_mle": (residual / np.sqrt(n)) ** 2,
         "r2": (explained / total) ** 2,
-        "adj_r2": 1 - (residual / total) ** 2 * (n - design.intercept) / df_resid,
-        "f": f,
-        "f_p": f_tail(float(f), float(df_model), float(df_resid)),
+        "adj_r2": 1 - (residual / total) ** 2 * (n - design.intercept) / free,
+        **dict(zip(("f", "f_p"), wald, strict=True)),
+        **dict(
+            zip(
+                ("wald_f", "wald_p"),
+                wald if fitted.se in ("classical", "none") else overall_test(fitted),
+                strict=True,
+            )
+        ),
         "loglik": loglik,
         "aic": -2 * loglik + 2 * parameters,
         "bic": -2 * loglik + np.log(n) * parameters,
     }
-
-
-def _finite(value: Any) -> Any:
-    if not isinstance(value, float):
-        return value
-    return float(value) if math.isfinite(value) else None

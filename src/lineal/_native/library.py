@@ -48,6 +48,7 @@ _SIGNATURES = {
     "count_codes": "ppi pii",
     "sum_by_code": "ppppppiipi pii",
     "measure_positions": "pppppiip pii",
+    "evaluate_pieces": "pppppiiiip pii",
     "usable_levels": "",
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.

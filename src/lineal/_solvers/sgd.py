@@ -119,6 +119,7 @@ class SGD(Steps, Solver):
             descent.keys,
             state=descent,
             spreads=spreads,
+            means=in_model_order(coding, descent.keys, descent.beta, moments.mean)[1][:-1],
         )
 
     def _takes_one_pass(self, data: Data) -> bool:

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -40,6 +41,8 @@ _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 # ASCII without a colon has one spelling.
 _PLAIN_WORD, _FEW_LEVELS = "(?:[!-9;-~](?:[ -9;-~]*[!-9;-~])?)?", 200
 _MORE_THAN_WORD = re.compile(r"(?i)\d|inf|true|false|^\W|\W$")
+# More levels than this are identifiers, whose order nobody chose.
+_ORDERED_LEVELS = 10_000
 _TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
 
@@ -79,9 +82,19 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
     if isinstance(column, np.ndarray):
         return _profile_numbers(column)
     array = arrow.contiguous(column)
-    declared = pa.types.is_dictionary(array.type)
-    if declared:
-        array = array.dictionary_decode()
+    if not pa.types.is_dictionary(array.type):
+        return _profile_array(array, notation, declared=False)
+    profile = _profile_array(array.dictionary_decode(), notation, declared=True)
+    levels = _listed(array.dictionary) if len(array.dictionary) <= _ORDERED_LEVELS else ()
+    return replace(profile, order=level_names(levels))
+
+
+def level_names(levels: Iterable[Any]) -> tuple[str, ...]:
+    """As they are once they have been read."""
+    return tuple(_canonical(level_name(level).strip()) for level in levels)
+
+
+def _profile_array(array: Arrow, notation: Notation | None, declared: bool) -> Profile:
     rows, present = len(array), len(array) - array.null_count
     spelled = array
     if arrow.is_text(array.type):

@@ -87,6 +87,8 @@ class Names:
     def _advice(self, wanted: str) -> str:
         from difflib import get_close_matches
 
+        if "~" in wanted:
+            return f"If that is a formula, give --formula {quote(wanted)}."
         spelled = {loosely(name): name for name in self._names}
         nearest = [spelled[key] for key in get_close_matches(loosely(wanted), spelled)]
         if nearest:

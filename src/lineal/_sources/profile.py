@@ -48,6 +48,8 @@ class Profile:
     numerals: tuple[Any, ...] = ()
     # What to tell a user who takes it as it is, each to follow the column's name.
     hints: tuple[str, ...] = ()
+    # The names of the levels, in the order that the source declares.
+    order: tuple[str, ...] = ()
 
     def __add__(self, later: Profile) -> Profile:
         return Profile(
@@ -59,6 +61,7 @@ class Profile:
             self.declared or later.declared,
             self.numerals + later.numerals,
             tuple(dict.fromkeys(self.hints + later.hints))[:3],
+            tuple(dict.fromkeys(self.order + later.order)),
         )
 
     @property

@@ -16,7 +16,7 @@ from weakref import finalize
 import numpy as np
 
 from lineal._errors import LinealError
-from lineal._sources.batch import Batch, Coded, Field, Part, RowPlace
+from lineal._sources.batch import Batch, Coded, Field, Part
 from lineal._sources.source import Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import reason
@@ -66,16 +66,7 @@ class Spooled(Wrapped):
 
     def _write(self, batch: Batch) -> list[int]:
         columns = {field: _narrowed(values) for field, values in batch.columns.items()}
-        bare = Batch(
-            batch.rows,
-            columns,
-            RowPlace(self.name, 0),
-            batch.matrix,
-            batch.matrix_columns,
-            batch.blank,
-            None,
-            batch.notes,
-        )
+        bare = replace(batch, columns=columns, place=partial(_anywhere, self.name), notation=None)
         with self._lock:
             try:
                 if self._file is None:
@@ -104,6 +95,10 @@ class Spooled(Wrapped):
                 # The file has no name, so it holds only what was written above.
                 batch = pickle.load(self._file)
             yield batch.with_columns({f: _widened(values) for f, values in batch.columns.items()})
+
+
+def _anywhere(name: str, row: int) -> str:
+    return name
 
 
 def _close(file: IO[bytes]) -> None:

@@ -83,6 +83,12 @@ class Cholesky:
         self.target = self._regression(size - 1)
 
     @property
+    def root(self) -> Reals:
+        """R without the target. An aliased column has its part in the earlier ones."""
+        size = self.system.size - 1
+        return self._work[:size, :size] * np.triu(np.ones((size, size)))
+
+    @property
     def inverse_root(self) -> Reals:
         """R⁻ᵀ without the target: A⁻¹ is its Gram matrix. Rows of aliased columns are zero."""
         return self._work[:-1, self.system.size + 1 : -1]

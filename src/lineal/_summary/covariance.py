@@ -14,7 +14,7 @@ from lineal._summary.solution import Solution, unshifted_root
 class Covariance:
     """σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
 
-    # "classical", "hc0" to "hc3", or "cluster"
+    # "classical", "hc0" to "hc3", "hac", or "cluster"
     kind: str
     solution: Solution
     n: float
@@ -23,6 +23,7 @@ class Covariance:
     clusters: int | None = None
     # False where a row of leverage 1 leaves it undefined.
     is_defined: bool = True
+    lags: int | None = None
 
     @property
     def sigma(self) -> float:

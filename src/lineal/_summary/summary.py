@@ -191,6 +191,20 @@ class Summary:
         }
         return Summary(*scales, self.keys, self.panel[np.ix_(kept, dense)], pairs, probes)
 
+    def of_terms(self, dense: Integers, coded: Sequence[int]) -> Summary:
+        """With only those dense columns and coded terms. Its probes were of other regressions."""
+        number = {term: at for at, term in enumerate(coded)}
+        own = {
+            at: (number[term], key) for (term, key), at in self.position.items() if term in number
+        }
+        kept, moved = np.array([*dense, *own], np.intp), np.full(self.size, -1)
+        moved[kept] = np.arange(len(kept))
+        first, second = moved[self.pairs.first], moved[self.pairs.second]
+        stays = (first >= 0) & (second >= 0)
+        pairs = Pairs(first[stays], second[stays], self.pairs.values[stays])
+        scales = self.shift[dense], self.exponent[kept], self.error[kept]
+        return Summary(*scales, tuple(own.values()), self.panel[np.ix_(kept, dense)], pairs)
+
     def aligned(self, whole: Summary) -> Summary:
         """With the columns, shifts and scales of a summary that holds these rows and more."""
         return self.shifted(whole.shift)._widened(whole.keys)._rescaled(whole.exponent)

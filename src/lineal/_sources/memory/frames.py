@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -46,7 +47,11 @@ class Frame(Source):
         return self._columns[position]
 
     def profile(self, name: str) -> Profile:
-        return profile_column(self.column(name)[:HEAD_ROWS])
+        profile = profile_column(self.column(name)[:HEAD_ROWS])
+        # Polars lists a Categorical's levels as they came. Only an Enum declares an order.
+        original = self._fetch(self._index.position(name)) if profile.order else None
+        is_by_chance = str(getattr(original, "dtype", "")).startswith("Categorical")
+        return replace(profile, order=()) if is_by_chance else profile
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         self._index.positions(field.name for field in fields)

@@ -10,7 +10,7 @@ from lineal._cached import cached_property
 from lineal._errors import InputError, optional
 from lineal._sources import arrow
 from lineal._sources.batch import Batch, Field, Part, RowPlace, level_name
-from lineal._sources.columns import profile_column, read_column
+from lineal._sources.columns import level_names, profile_column, read_column
 from lineal._sources.locations import File
 from lineal._sources.memory.frames import as_column
 from lineal._sources.names import Names
@@ -56,7 +56,13 @@ class Labelled(Source):
             return replace(profile, hints=(f"was read as numbers, of which {shown}.",))
         # As a target or in arithmetic, it gives its numbers.
         cells = Counter[Content]({"numeric text": profile.cells.total()})
-        return Profile(profile.rows, cells, declared=True)
+        order = level_names(
+            map(
+                partial(_name, labels, Counter(labels.values())),
+                sorted(k for k in labels if not isinstance(k, str)),
+            )
+        )
+        return Profile(profile.rows, cells, declared=True, order=order)
 
     def head(self, fields: Sequence[Field]) -> Batch:
         return next(self._batches(fields, self._head, 0))
@@ -105,13 +111,13 @@ class Labelled(Source):
 
 
 def _labelled(values: Any, labels: Mapping[Any, str]) -> Any:
-    """A value that has no label to itself shows its number too."""
     if values.null_count == len(values):
         return values
-    counts, coded = Counter(labels.values()), values.dictionary_encode()
-
-    def name(value: Any) -> str:
-        label = labels.get(value, "")
-        return label if label and counts[label] == 1 else f"{label} {level_name(value)}".strip()
-
+    name, coded = partial(_name, labels, Counter(labels.values())), values.dictionary_encode()
     return arrow.from_strings(list(map(name, coded.dictionary.to_pylist()))).take(coded.indices)
+
+
+def _name(labels: Mapping[Any, str], counts: Counter[str], value: Any) -> str:
+    """A value that has no label to itself shows its number too."""
+    label = labels.get(value, "")
+    return label if label and counts[label] == 1 else f"{label} {level_name(value)}".strip()

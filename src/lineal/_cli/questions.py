@@ -1,0 +1,139 @@
+"""The commands that ask a saved model, and answer with a table."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lineal._cli.commands import files_of, finish, warn
+from lineal._errors import OptionError
+from lineal._export import storage
+from lineal._fit.inputs import NewData, require_other_file
+from lineal._inference.statistics import tidy
+from lineal._inference.wald import Coefficients
+from lineal._output import rewriting
+from lineal._table import Table
+from lineal._text import printable, quote
+
+
+def show(given: Namespace) -> None:
+    if given.level is None and given.output is None:
+        finish(storage.load(given.model), given)
+    else:
+        fitted = _opened(given).fitted
+        _answer(given, tidy(fitted, 0.95 if given.level is None else given.level), fitted.warnings)
+
+
+def peek(given: Namespace) -> None:
+    require_other_file(given.output, data := files_of(given))
+    _answer(given, data.peek(*given.features))
+
+
+def test(given: Namespace) -> None:
+    from lineal._inference import hypotheses
+
+    _answer(given, hypotheses.test(_opened(given), given.text))
+
+
+def estimate(given: Namespace) -> None:
+    from lineal._inference import hypotheses
+
+    _answer(given, hypotheses.estimate(_opened(given), given.text, given.level))
+
+
+def anova(given: Namespace) -> None:
+    from lineal._inference.anova import of_models, of_terms
+
+    require_other_file(given.output, None, *given.models)
+    models = [Coefficients(storage.load(path)) for path in given.models]
+    if len(models) == 1:
+        _answer(given, of_terms(models[0], given.type or 1))
+    elif given.type:
+        raise OptionError("--type is for one model. Several are compared with each other.")
+    else:
+        _answer(given, *of_models(models, list(map(printable, given.models))))
+
+
+def margins(given: Namespace) -> None:
+    from lineal._fit import margins
+
+    model = _opened(given)
+    columns = _split(given.columns, model.fitted.design.predictor_names) or None
+    at = {name: values.split(",") for name, values in _pairs("--at", given.at).items()}
+    _answer(given, *margins.margins(model, _rows(given), columns, at, given.by, given.level))
+
+
+def check(given: Namespace) -> None:
+    from lineal._fit.checks import check_rows
+
+    _answer(given, check_rows(_opened(given), _rows(given)))
+
+
+def refit(given: Namespace) -> None:
+    from lineal._fit.refit import refit_model
+
+    with rewriting(given.output, [given.model]):
+        model = Coefficients(storage.load(given.model))
+        names = [span.name for span in model.spans]
+        terms, drop = _split(given.terms, names) or None, _split(given.drop, names)
+        penalties = {
+            k: vars(given)[k] for k in ("ridge", "standardize") if vars(given)[k] is not None
+        }
+        finish(refit_model(model.fitted, terms, drop, penalties)[0], given)
+
+
+def compare(given: Namespace) -> None:
+    from lineal._export.paper import side_by_side
+
+    require_other_file(given.output, None, *given.models)
+    labels = _split(given.names, ()) or [Path(path).stem for path in given.models]
+    if not given.names and len(set(labels)) < len(labels):
+        labels = [f"({number})" for number in range(1, len(labels) + 1)]
+    if not len(set(labels)) == len(labels) == len(given.models):
+        raise OptionError("--names needs a different name for each model.")
+    models = dict(zip(labels, map(storage.load, given.models), strict=True))
+    names = [name for fitted in models.values() for name in fitted.coefficient_names]
+    keep, drop = _split(given.keep, names) or None, _split(given.drop, names)
+    _answer(given, side_by_side(models, given.stars, keep, drop, _pairs("--rename", given.rename)))
+
+
+QUESTIONS = {
+    f.__name__: f for f in (show, peek, test, estimate, anova, margins, check, refit, compare)
+}
+
+
+def _opened(given: Namespace) -> Coefficients:
+    require_other_file(given.output, files_of(given) if "data" in given else None, given.model)
+    return Coefficients(storage.load(given.model))
+
+
+def _rows(given: Namespace) -> NewData:
+    return NewData(files_of(given), given.target, given.weights, given.threads, given.progress)
+
+
+def _split(values: Iterable[str], known: Sequence[str]) -> list[str]:
+    """At the commas that are neither in brackets nor in a name."""
+    found: list[str] = []
+    for value in values:
+        parts = [""]
+        for part in [value] if value in known else value.split(","):
+            is_open = sum(map(parts[-1].count, "([")) > sum(map(parts[-1].count, ")]"))
+            parts[-1:] = [f"{parts[-1]},{part}"] if is_open else [parts[-1], part]
+        found += filter(None, map(str.strip, parts))
+    return found
+
+
+def _pairs(flag: str, values: Iterable[str]) -> dict[str, Any]:
+    for value in values:
+        if "=" not in value:
+            raise OptionError(f"{flag} takes NAME=VALUE, unlike {quote(value)}.")
+    return {name.strip(): text for name, _, text in (value.rpartition("=") for value in values)}
+
+
+def _answer(given: Namespace, table: Table, warnings: Iterable[str] = ()) -> None:
+    warn(warnings)
+    if given.output:
+        table.save(given.output)
+    if given.json or not given.output:
+        print(json.dumps(table.to_dicts(), indent=2) if given.json else table)

@@ -1,0 +1,125 @@
+"""Sums of squares and F tests, term by term or model by model."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import InputError, OptionError
+from lineal._fitted import Fitted
+from lineal._inference.statistics import errors_name
+from lineal._inference.wald import Coefficients
+from lineal._native.doubledouble import Floats
+from lineal._table import Table, table_of_rows
+from lineal._text import listing, quote
+
+
+def of_terms(model: Coefficients, kind: object) -> Table:
+    """Type 1 adds each term to those before it, and type 2 to all that do not contain it."""
+    if kind not in (1, 2):
+        raise OptionError(f"The type of an ANOVA is 1 or 2, not {kind!r}.")
+    _, rows = model.covariance, []
+    products = [(set(span.term), span) for span in model.spans if len(span.term) > 1]
+    for span in model.spans:
+        if kind == 1:
+            df = (basis := model.own_axes(span.positions)).shape[1]
+        else:
+            relatives = (other.positions for own, other in products if own > set(span.term))
+            basis, df = model.lost_without(*relatives, span.positions)
+        f = model.f_within(basis, df)
+        rows.append((span.name, df, _squares(model, basis, df), f, model.p_of(f, df)))
+    how = "added to those above it" if kind == 1 else "added to all that do not contain it"
+    return _closed(model, rows, f"each term {how}")
+
+
+def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Table, list[str]]:
+    """A row for what each adds to the next smaller one, and any warnings."""
+    order = sorted(range(len(models)), key=lambda at: models[at].covariance.solution.rank)
+    largest, rows, warnings = models[order[-1]], [], []
+    for pair in pairwise(order):
+        small, large = (models[at] for at in pair)
+        both = " and ".join(labels[at] for at in pair)
+        if cause := _other_rows(small.fitted, large.fitted):
+            raise InputError(f"{both} are not of the same rows: {cause}.")
+        before, after = (model.covariance.solution for model in (small, large))
+        df, gain = after.rank - before.rank, before.residual_norm**2 - after.residual_norm**2
+        rounding = 1e-7 * before.residual_norm**2 + 1e-20 * after.explained_norm**2
+        own, known = set(small.names), {span.name for span in small.spans}
+        added = [at for at, name in enumerate(large.names) if name not in own]
+        if is_subset := own <= set(large.names):
+            basis, lost = large.lost_without(added)
+            if lost != df or abs(_squares(large, basis, df) - gain) > rounding:
+                raise InputError(f"{both} are not of the same rows: their shared terms differ.")
+            gain = _squares(large, basis, df)
+        elif gain < -rounding or not df or _inputs(small) - _inputs(large):
+            raise InputError(f"{both} are not nested: each has terms that the other lacks.")
+        else:
+            warnings.append(
+                f"{both} write their terms differently, so the test holds only if the larger can "
+                "fit all that the smaller can, as a cubic can a line."
+            )
+        if not df:
+            raise InputError(f"{both} fit the same terms, so there is nothing to test.")
+        if largest.covariance.kind == "classical":
+            noise = largest.covariance.sigma
+            f = max(gain, 0) / df / noise / noise if noise else math.nan
+        elif is_subset and large.covariance.kind == largest.covariance.kind:
+            f = large.f_within(basis, df)
+        else:
+            raise InputError(
+                f"A robust test of {both} needs the smaller's terms among the larger's, and one "
+                "kind of error in all models but the smallest."
+            )
+        names = (span.name for span in large.spans if span.name not in known)
+        name = f"+ {listing(names) or large.names[0]}"
+        rows.append((name, df, gain, f, largest.p_of(f, df)))
+    return _closed(largest, rows, "what each model adds to the next smaller"), warnings
+
+
+def _squares(model: Coefficients, basis: Floats, df: int) -> float:
+    lengths = model.projections @ basis[:, basis.shape[1] - df :]
+    return float(lengths @ lengths)
+
+
+def _closed(model: Coefficients, rows: Iterable[Sequence[Any]], what: str) -> Table:
+    fitted, solution = model.fitted, model.covariance.solution
+    caption = [f"Analysis of variance of {fitted.design.target.name}: {what}"]
+    if fitted.se != "classical":
+        caption.append(f"F is Wald's, with errors that are {errors_name(fitted)}")
+    squares = solution.residual_norm * solution.residual_norm
+    last = "Residuals", solution.df_resid(fitted.n), squares, None, None
+    return table_of_rows(("term", "df", "sum_sq", "f", "p"), [*rows, last], caption)
+
+
+def _inputs(model: Coefficients) -> set[str]:
+    return {field.name for span in model.spans for factor in span.term for field in factor.columns}
+
+
+def _other_rows(first: Fitted, second: Fitted) -> str | None:
+    a, b = (fitted.design.target.name for fitted in (first, second))
+    if a != b:
+        return f"the targets are {quote(a)} and {quote(b)}"
+    if first.design.offsets != second.design.offsets:
+        return "their offsets differ"
+    if first.tally.rows != second.tally.rows:
+        return (
+            f"they have {first.tally.rows:,} and {second.tally.rows:,}. If missing values are the "
+            "cause, make the smaller from the larger with refit"
+        )
+    if first.n != second.n or not math.isclose(first.tally.weight, second.tally.weight):
+        return "their weights differ"
+    (mean, spread), (other_mean, other_spread) = map(target_moments, (first, second))
+    is_same = np.isclose([mean, spread], [other_mean, other_spread], 1e-12, 1e-9 * spread).all()
+    return None if is_same else "the values of their targets differ"
+
+
+def target_moments(fitted: Fitted) -> tuple[float, float]:
+    """The weighted mean and standard deviation of the target, less any offset."""
+    summary = fitted.summary
+    assert summary is not None
+    at, sums = summary.dense - 1, summary.panel.hi
+    mean, power = sums[at, 0] / sums[0, 0], summary.exponent[at] - summary.exponent[0]
+    spread = math.sqrt(max(sums[at, at] / sums[0, 0] - mean * mean, 0))
+    return float(summary.shift[at] + np.ldexp(mean, power)), float(np.ldexp(spread, power))

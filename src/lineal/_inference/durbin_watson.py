@@ -1,0 +1,56 @@
+"""Durbin and Watson's test against positive correlation of neighbouring residuals.
+
+With D for first differences and A = DᵀD, the statistic is eᵀAe / eᵀe. Its distribution depends on
+the rows' orthonormal positions U.
+"""
+
+import math
+
+import numpy as np
+
+from lineal._inference.neighbours import Banded
+from lineal._native.doubledouble import Floats
+
+# With fewer rows than this, p is exact.
+_EXACT_ROWS = 100
+
+
+def differences_of(rows: Floats) -> Banded:
+    """Each row is a position, or nothing, and then a residual."""
+    return Banded.of(_products, _EXACT_ROWS, rows)
+
+
+def _products(rows: Floats) -> Floats:
+    """The Gram matrix of D·rows, in a column, and last ‖AU‖²."""
+    steps = np.diff(rows, axis=0)
+    own = steps[:, :-1]
+    # Row t of AU is step t − 1 less step t.
+    bends = 2 * (np.einsum("ij,ij", own, own) - np.einsum("ij,ij", own[1:], own[:-1]))
+    return np.append(steps.T @ steps, bends)
+
+
+def durbin_watson(found: Banded, squares: float, rows: int, rank: int) -> tuple[float, float]:
+    size, free = found.head.shape[1], rows - rank
+    products = found.total[:-1].reshape(size, size)
+    statistic, own = float(products[-1, -1] / squares), products[:-1, :-1]
+    if free < 2:
+        return statistic, math.nan
+    if rows < _EXACT_ROWS:
+        positions = found.head[:, :-1]
+        steps = np.diff(np.eye(rows) - positions @ positions.T, axis=0)
+        values = np.linalg.eigvalsh(steps.T @ steps)[-free:]
+        return statistic, _chance_of_negative(values - statistic)
+    # Without positions, the traces are those of rows in random order.
+    trace, bends, squared = map(float, (own.trace(), found.total[-1], np.sum(own**2)))
+    if size == 1:
+        trace, bends, squared = 2 * (rank - 1), 6 * (rank - 1), 4 * (rank - 1)
+    mean = (first := 2 * (rows - 1) - trace) / free
+    variance = 2 * (2 * (3 * rows - 4) - 2 * bends + squared - first * mean) / (free * (free + 2))
+    return statistic, math.erfc((mean - statistic) / math.sqrt(2 * variance)) / 2
+
+
+def _chance_of_negative(weights: Floats) -> float:
+    """Of a weighted sum of squared normals, by Imhof's integral on a log scale."""
+    scaled = np.exp(np.arange(-40, 40, step := 1 / 32))[:, None] * weights / np.abs(weights).max()
+    waves = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(-np.log1p(scaled**2).sum(axis=1) / 4)
+    return min(max(0.5 - step * float(waves.sum()) / math.pi, 0.0), 1.0)

@@ -1,0 +1,209 @@
+"""Tests and estimates that are asked for in text. The text is parsed, and never run."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lineal._design.arithmetic import evaluate, kind_of
+from lineal._design.syntax import Call, Chain, Constant, Name, Node, names_in, parse_expression
+from lineal._errors import InputError, OptionError
+from lineal._fitted import INTERCEPT_NAME
+from lineal._inference.terms import Span, spellings_of, unknown
+from lineal._inference.wald import Coefficients
+from lineal._native.doubledouble import Floats
+from lineal._table import Table, table_of, table_of_rows
+from lineal._text import counted, quote, quoted_listing
+
+_FUNCTIONS = "log|log2|log10|log1p|exp|sqrt|abs"
+_SYNTAX = re.compile(
+    rf"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?:{_FUNCTIONS})\s*\(|==|[-+*/^(),=\s]"
+)
+_WORD = re.compile(r"`[^`]*`|(?:[^-+*/^(),=\s\[]|\[[^]]*]|\([^)]*\))+|.", re.DOTALL)
+_INDEPENDENT = 1e-12
+
+
+def test(model: Coefficients, hypothesis: object) -> Table:
+    covariance, reader = model.covariance, _Reader(model, hypothesis)
+    rows = [row for _, sides in reader.clauses() for row in reader.restrictions(sides)]
+    combinations, values = _independent(np.array(rows), reader.text)
+    if covariance.clusters and len(values) >= covariance.clusters:
+        raise InputError(
+            f"{quote(reader.text)} makes {counted(len(values), 'restriction')}, and "
+            f"{covariance.clusters:,} clusters support only {covariance.clusters - 1:,}."
+        )
+    if math.isnan(f := model.f_of(combinations, values)):
+        cause = "the fit leaves no residuals, or its errors are undefined"
+        if covariance.sigma > 0:
+            cause = "the robust variance of some of it is zero by construction"
+        raise InputError(f"{quote(reader.text)} cannot be tested: {cause}.")
+    found = reader.text, f, len(values), covariance.df, model.p_of(f, len(values))
+    return table_of_rows(("hypothesis", "f", "df", "df_resid", "p"), [found])
+
+
+def estimate(model: Coefficients, expressions: object, level: float) -> Table:
+    reader, names, found = _Reader(model, expressions), [], []
+    for text, (node, *others) in reader.clauses():
+        if others:
+            raise OptionError(f'{quote(text)} is an equation. Leave out its "=", or test it.')
+        names.append(text)
+        found.append(reader.with_gradient(node, text))
+    values, gradients = map(np.array, zip(*found, strict=True))
+    return table_of({"term": names} | model.table(values, gradients, level))
+
+
+class _Reader:
+    """Names may hold any sign, so they are found first, the longest at each place."""
+
+    def __init__(self, model: Coefficients, text: Any) -> None:
+        if isinstance(text, list | tuple) and all(isinstance(one, str) for one in text):
+            text = ", ".join(text)
+        if not isinstance(text, str) or not text.strip():
+            raise OptionError(f'Give text about coefficients, such as "a = b", not {text!r}.')
+        self.text, self._model = text.strip(), model
+        known: dict[str, Span | int] = {"Intercept": 0} if INTERCEPT_NAME in model.names[:1] else {}
+        known |= spellings_of(model.spans)
+        known |= {name.replace(" ", ""): at for at, name in enumerate(model.names)}
+        self._known = known | {name: at for at, name in enumerate(model.names)}
+        self._lengths = sorted(set(map(len, self._known)) - {0}, reverse=True)
+
+    def clauses(self) -> Iterator[tuple[str, list[Node]]]:
+        """What commas separate, and the sides of its equals signs."""
+        start, sides = 0, [""]
+        for at, token in [*self._tokens(), (len(self.text), ",")]:
+            if token == ",":
+                try:
+                    nodes = list(map(parse_expression, sides))
+                except OptionError:
+                    raise OptionError(
+                        f"{quote(self.text)} is not arithmetic of coefficients, as in "
+                        '"2 * a - b = 1, c = 0".'
+                    ) from None
+                yield self.text[start:at].strip(), nodes
+                start, sides = at + 1, [""]
+            elif token in ("=", "=="):
+                sides.append("")
+            else:
+                sides[-1] += token
+
+    def restrictions(self, sides: Sequence[Node]) -> Iterator[Floats]:
+        """Each has a weight for every coefficient and, last, for 1. Its sum is to be zero."""
+        first, *others = sides
+        found = self._known[first.text] if isinstance(first, Name) else None
+        if isinstance(found, Span) and others in ([], [Constant(0.0)]):
+            own = [at for at in found.positions if not self._model.aliased[at]]
+            if not own:
+                raise InputError(
+                    f"{quote(found.name)} is aliased, so it has no coefficient to test."
+                )
+            yield from map(self._unit, own)
+            return
+        with np.errstate(all="ignore"):
+            rows = [self._linear(side) for side in (first, *(others or [Constant(0.0)]))]
+        if not np.isfinite(rows).all():
+            raise OptionError(f"{quote(self.text)} holds a number that is undefined.")
+        yield from (a - b for a, b in pairwise(rows))
+
+    def with_gradient(self, node: Node, text: str) -> tuple[float, Floats]:
+        """An imaginary step gives a derivative without the cancellation of a difference."""
+        used = {name: self._position(name) for name in names_in(node)}
+        if not used or kind_of(node) != "derived":
+            raise OptionError(f"{quote(text)} is not arithmetic of coefficients.")
+        estimates, gradient = self._model.fitted.estimates, np.zeros(len(self._model.names))
+        with np.errstate(all="ignore"):
+            value = float(evaluate(node, lambda name: estimates[used[name]]))
+            for at in set(used.values()):
+                moved = estimates.astype(complex)
+                moved[at] += 1j * (step := 2.0**-70 * (abs(estimates[at]) or 1))
+                values = {name: moved[position] for name, position in used.items()}
+                gradient[at] = evaluate(node, values.__getitem__).imag / step
+        if not math.isfinite(value + gradient.sum()):
+            raise InputError(f"{quote(text)} is undefined at the model's estimates.")
+        return value, gradient
+
+    def _tokens(self) -> Iterator[tuple[int, str]]:
+        text, at = self.text, 0
+        while at < len(text):
+            plain = match[0] if (match := _SYNTAX.match(text, at)) else ""
+            candidates = (text[at : at + n] for n in self._lengths if n > len(plain))
+            name = next(
+                (n for n in candidates if n in self._known and _ends(text, at + len(n))), ""
+            )
+            if not name and plain:
+                yield at, plain
+                at += len(plain)
+                continue
+            word = name or next(_WORD.finditer(text, at))[0]
+            if (name := name or word.strip("`")) not in self._known:
+                if word[0] in "<>!":
+                    raise OptionError(f'{quote(text)} is no equation: a hypothesis takes only "=".')
+                raise unknown("coefficient", name, self._model.names)
+            yield at, "`{}`".format(re.sub(r"[\\`]", r"\\\g<0>", name))
+            at += len(word)
+
+    def _position(self, name: str) -> int:
+        names = self._model.names
+        if isinstance(found := self._known[name], Span):
+            own = quoted_listing(names[at] for at in found.positions)
+            raise OptionError(f"{quote(name)} is a term. In arithmetic, name one of {own}.")
+        if self._model.aliased[found]:
+            raise InputError(f"{quote(name)} is aliased, so it has no estimate.")
+        return found
+
+    def _unit(self, at: int) -> Floats:
+        row = np.zeros(len(self._model.names) + 1)
+        row[at] = 1.0
+        return row
+
+    def _linear(self, node: Node) -> Floats:
+        match node:
+            case _ if not any(True for _ in names_in(node)):
+                return np.asarray(self._unit(-1) * evaluate(node, float))
+            case Name(name):
+                return self._unit(self._position(name))
+            case Call("(" | "+" | "-", (inside,)):
+                return self._linear(inside) * (-1 if node.function == "-" else 1)
+            case Chain(first, rest):
+                total = self._linear(first)
+                for sign, operand in rest:
+                    other = self._linear(operand)
+                    if sign in "+-":
+                        total = total + other if sign == "+" else total - other
+                    elif not other[:-1].any():
+                        total = total * other[-1] if sign == "*" else total / other[-1]
+                    elif sign == "*" and not total[:-1].any():
+                        total = total[-1] * other
+                    else:
+                        break
+                else:
+                    return total
+        raise OptionError(
+            f"{quote(self.text)} is not linear in the coefficients. Multiply it out, as a = 2 * b "
+            "for a / b = 2, or ask estimate, which takes any arithmetic."
+        )
+
+
+def _ends(text: str, at: int) -> bool:
+    """Whether a name may end there, and not in the middle of a longer one."""
+    return not re.match(r"[\w.\[(:]", text[at : at + 1])
+
+
+def _independent(rows: Floats, text: str) -> tuple[Floats, Floats]:
+    """The restrictions that follow from no earlier one, as combinations and their values."""
+    sizes = np.abs(rows).max(axis=0)
+    scaled, kept = rows[:, sizes > 0] / sizes[sizes > 0], []
+    weights = slice(np.count_nonzero(sizes[:-1]))
+    norms = np.abs(scaled).max(axis=1, initial=0)
+    for at, row in enumerate(scaled):
+        if np.abs(row[weights]).max(initial=0) > _INDEPENDENT * norms[at]:
+            pivot = np.abs(row[weights]).argmax()
+            scaled[at + 1 :] -= np.outer(scaled[at + 1 :, pivot] / row[pivot], row)
+            kept.append(at)
+        elif np.abs(row).max(initial=0) > _INDEPENDENT * norms[at]:
+            raise OptionError(f"{quote(text)} contradicts itself.")
+    if not kept:
+        raise OptionError(f"{quote(text)} says nothing about a coefficient.")
+    return rows[kept, :-1], -rows[kept, -1]

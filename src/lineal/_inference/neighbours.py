@@ -1,0 +1,38 @@
+"""Sums of products of neighbouring rows, which add up across the ends of batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._native.doubledouble import Floats
+
+
+@dataclass(frozen=True)
+class Banded:
+    """A quadratic `form` of a run of rows, in which only rows within `reach` of each other meet."""
+
+    form: Callable[[Floats], Floats]
+    reach: int
+    total: Floats
+    head: Floats
+    tail: Floats
+
+    @staticmethod
+    def of(form: Callable[[Floats], Floats], reach: int, rows: Floats) -> Banded:
+        return Banded(form, reach, form(rows), rows[:reach].copy(), rows[-reach:].copy())
+
+    def __add__(self, later: Banded) -> Banded:
+        form, reach = self.form, self.reach
+        across = form(np.vstack([self.tail, later.head])) - form(self.tail) - form(later.head)
+        head, tail = np.vstack([self.head, later.head]), np.vstack([self.tail, later.tail])
+        return Banded(form, reach, self.total + later.total + across, head[:reach], tail[-reach:])
+
+
+def bartlett(lags: int, rows: Floats) -> Floats:
+    """Σ (1 − |s − t| / (lags + 1))₊ · rowₛ rowₜᵀ, which is the Gram matrix of their moving sums."""
+    sums = np.cumsum(np.pad(rows, ((lags + 1, lags), (0, 0))), axis=0)
+    moving = sums[lags + 1 :] - sums[: -lags - 1]
+    return moving.T @ moving / (lags + 1)

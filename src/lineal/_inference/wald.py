@@ -1,0 +1,193 @@
+"""The errors and tests of linear combinations of coefficients.
+
+With XᵀWX = RᵀR, the target's projections Rβ/σ have the covariance I, or a robust one's meat. So a
+hypothesis is a subspace of them, and its test never inverts an ill-conditioned covariance.
+"""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._errors import LinealError, OptionError
+from lineal._fitted import Fitted
+from lineal._inference.distributions import f_tail, t_beyond, t_tails
+from lineal._inference.terms import Span, spans_of
+from lineal._native.doubledouble import Floats, Integers, Mask, rounded
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.covariance import Covariance
+from lineal._summary.solution import unshifted_root
+
+PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")
+# Beside the largest, a robust variance below this is zero; and so is a part in a dependency.
+NO_VARIANCE, _NO_PART = 1e-12, 1e-7
+
+
+def require_covariance(fitted: Fitted, wanted: str = "covariance or intervals") -> Covariance:
+    fitted.require_solution(wanted)
+    if fitted.covariance is None:
+        is_plain = fitted.objective.is_least_squares
+        cause = 'was fitted with se="none"' if is_plain else "uses ridge, a penalty that biases it"
+        raise LinealError(f"The model has no {wanted}, since it {cause}.")
+    return fitted.covariance
+
+
+def require_level(level: object) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise OptionError(f"An interval's level is between 0 and 1, as 0.95, not {level!r}.")
+
+
+def with_tests(
+    estimate: Floats, stderr: Floats, covariance: Covariance | None, level: float
+) -> dict[str, Floats]:
+    """The columns in `PER_TERM`."""
+    require_level(level)
+    df = float(covariance.df) if covariance else math.nan
+    with np.errstate(all="ignore"):
+        t, margin = estimate / stderr, t_beyond(1 - level, df) * stderr
+        if covariance and covariance.sigma:
+            t[stderr == 0] = np.nan
+        p = np.array([t_tails(value, df) for value in t.tolist()]) if covariance else t
+        found = estimate, stderr, t, p, estimate - margin, estimate + margin
+    return dict(zip(PER_TERM, found, strict=True))
+
+
+class Coefficients:
+    """A model with what questions about it share. Combinations are rows over all coefficients."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.names = fitted, fitted.coefficient_names
+        self.aliased = (
+            fitted.solution.aliased if fitted.solution else np.zeros(len(self.names), bool)
+        )
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return spans_of(self.fitted)
+
+    @cached_property
+    def cholesky(self) -> Cholesky:
+        with np.errstate(all="ignore"):
+            return self.fitted.factorise()
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        return require_covariance(self.fitted, "tests")
+
+    @cached_property
+    def projections(self) -> Floats:
+        """Their squares are sums of squares. One for each column of the system."""
+        cholesky = self.cholesky
+        return np.asarray(np.ldexp(cholesky.target_projections, cholesky.system.exponent[-1]))
+
+    def table(self, estimates: Floats, gradients: Floats, level: float) -> dict[str, Floats]:
+        covariance, errors = self.fitted.covariance, np.full(len(estimates), np.nan)
+        if covariance:
+            directions, sizes = self._directions(gradients)
+            pulled = directions if covariance.meat is None else covariance.meat @ directions
+            variances = np.einsum("ij,ij->j", directions, pulled)
+            errors = np.sqrt(variances * (variances > NO_VARIANCE)) * sizes * covariance.sigma
+        return with_tests(estimates, errors, covariance, level)
+
+    def f_of(self, combinations: Floats, values: Floats) -> float:
+        """That independent combinations have those values."""
+        directions, sizes = self._directions(combinations)
+        basis, triangle = np.linalg.qr(directions)
+        gaps = (combinations @ self.fitted.estimates - values) / sizes
+        return self.f_within(basis, len(values), np.linalg.solve(triangle.T, gaps))
+
+    def f_within(self, basis: Floats, df: int, lengths: Floats | None = None) -> float:
+        """For the last `df` columns of an orthonormal basis, given those before them.
+
+        NaN where the covariance cannot tell.
+        """
+        covariance = self.covariance
+        if not (df and covariance.sigma > 0) or basis.shape[1] >= (covariance.clusters or math.inf):
+            return math.nan
+        scores = (self.projections @ basis if lengths is None else lengths) / covariance.sigma
+        if covariance.meat is not None:
+            meat = basis.T @ covariance.meat @ basis
+            if (sizes := np.linalg.eigvalsh(meat))[0] < NO_VARIANCE * max(sizes[-1], 1):
+                return math.nan
+            scores = np.linalg.solve(np.linalg.cholesky(meat), scores)
+        return float(scores[-df:] @ scores[-df:]) / df
+
+    def p_of(self, f: float, df: int) -> float:
+        return f_tail(f, float(df), float(self.covariance.df))
+
+    def own_axes(self, positions: Sequence[int]) -> Floats:
+        """The basis of what those coefficients add to all before them."""
+        rows = self._rows[[at for at in positions if not self.aliased[at]]]
+        basis = np.zeros((len(self.projections), len(rows)))
+        basis[rows, np.arange(len(rows))] = 1.0
+        return basis
+
+    def lost_without(self, *groups: Sequence[int]) -> tuple[Floats, int]:
+        """The basis of what the model loses without those coefficients; and the last group's share.
+
+        An aliased term that stays may stand in for one that goes.
+        """
+        gone = [at for group in groups for at in group]
+        if not self._dependencies.size:
+            rows = self._rows[[at for at in gone if not self.aliased[at]]]
+            basis = self._root[:, rows]
+            basis = basis / np.linalg.norm(basis) if len(rows) == 1 else np.linalg.qr(basis)[0]
+            return basis, sum(not self.aliased[at] for at in groups[-1])
+        first, both = self._lost(gone[: len(gone) - len(groups[-1])]), self._lost(gone)
+        rest = np.linalg.qr(both.T @ first, "complete")[0]
+        return both @ rest, both.shape[1] - first.shape[1]
+
+    def is_estimable(self, combinations: Floats) -> Mask:
+        """For combinations without the intercept."""
+        system, kept = self.cholesky.system, self.cholesky.kept[:-1]
+        scaled = np.ldexp(combinations[:, system.present], -system.exponent[:-1]) / self._sizes
+        gaps = np.abs(scaled[:, ~kept] - scaled @ self._dependencies)
+        is_kept = gaps <= _NO_PART * np.abs(scaled).max(axis=1, keepdims=True)
+        return np.asarray(is_kept.all(axis=1) & ~combinations[:, ~system.present].any(axis=1))
+
+    def _lost(self, positions: Sequence[int]) -> Floats:
+        present, kept = self.cholesky.system.present, self.cholesky.kept[:-1]
+        is_gone = np.zeros(len(kept), bool)
+        is_gone[self._rows[[at for at in positions if present[at]]]] = True
+        left, sizes, _ = np.linalg.svd(self._dependencies[is_gone & kept][:, ~is_gone[~kept]])
+        free = left[:, np.count_nonzero(sizes > _NO_PART) :]
+        return np.linalg.qr((self._root * self._sizes)[:, is_gone & kept] @ free)[0]
+
+    def _directions(self, combinations: Floats) -> tuple[Floats, Floats]:
+        """Unit vectors among the projections, and the lengths that they had."""
+        system = self.cholesky.system
+        directions = self._root @ np.ldexp(combinations[:, system.present], -system.exponent[:-1]).T
+        sizes = np.hypot.reduce(directions, axis=0, initial=0)
+        return directions / np.where(sizes > 0, sizes, 1), sizes
+
+    @cached_property
+    def _root(self) -> Floats:
+        return unshifted_root(self.cholesky)
+
+    @cached_property
+    def _rows(self) -> Integers:
+        """Each coefficient's column in the system, which lacks those of levels without rows."""
+        return np.cumsum(self.cholesky.system.present) - 1
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        sizes = np.sqrt(self.cholesky.system.diagonal[:-1])
+        return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
+    def _dependencies(self) -> Floats:
+        """Each aliased column of the system in terms of the others, all scaled to length 1."""
+        cholesky, aliased = self.cholesky, ~self.cholesky.kept[:-1]
+        parts = rounded(cholesky.inverse_root.T @ cholesky.root[:, aliased]) if aliased.any() else 0
+        return np.asarray(parts * self._sizes[:, None] / self._sizes[aliased])
+
+
+def overall_test(fitted: Fitted) -> tuple[float, float]:
+    """Wald's F and its p, for all the slopes."""
+    model, slopes = Coefficients(fitted), range(fitted.design.intercept, len(fitted.estimates))
+    df = sum(not model.aliased[at] for at in slopes)
+    if model.covariance.meat is None or df >= (model.covariance.clusters or math.inf):
+        return math.nan, math.nan
+    return (f := model.f_within(model.own_axes(slopes), df)), model.p_of(f, df)
