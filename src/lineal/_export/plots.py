@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from lineal._fit.survey import Plotted, Survey, has_leverage
 from lineal._fitted import Fitted
 from lineal._inference.bins import Grid
-from lineal._inference.curves import Curves
+from lineal._inference.curves import FEW_VALUES, Curves
 from lineal._inference.effects import largest_effects
 from lineal._sources.batch import CATEGORY_KINDS, level_name
 from lineal._text import printable, shorten
@@ -142,7 +142,7 @@ def effect(axes: Any, fitted: Fitted, curves: Curves) -> None:
     across = np.arange(len(points)) if is_coded else np.array(points)
     if column.kind == "date":
         across = (across * 86_400).astype("datetime64[s]")
-    is_discrete = is_coded or (len(points) <= 2 and column.kind != "date")
+    is_discrete = is_coded or (len(points) <= FEW_VALUES and column.kind != "date")
     for at, (line, middle, low, high) in enumerate(zip(lines, *values, strict=True)):
         colour = _LINES[at]
         name = f"{line:.4g}" if isinstance(line, float) else label(level_name(line))

@@ -20,6 +20,7 @@ from lineal._sources.batch import CATEGORY_KINDS, Batch, Coded, Field, Level, Ro
 from lineal._text import quote
 
 _SAMPLE_ROWS, _POINTS, _MOST_LEVELS, _MOST_LINES = 500, 81, 30, 8
+FEW_VALUES = 5
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def curves_of(model: Coefficients, sample: Sample, column: Field, by: Field | No
         raise OptionError(f"{quote(column.name)} is the column to plot, so it cannot be by too.")
     points = _points(fitted, sample, column, _MOST_LEVELS)
     lines = _points(fitted, sample, by, _MOST_LINES) if by else [None]
-    if by and by.kind not in CATEGORY_KINDS and len(lines) > 3:
+    if by and by.kind not in CATEGORY_KINDS and len(lines) > FEW_VALUES:
         lines = np.unique(np.nanquantile(sample.columns[by], [0.25, 0.5, 0.75])).tolist()
     means, found = MeanRows(fitted), []
     groups = Coded(np.repeat(np.arange(len(points)), size), range(len(points)))
@@ -118,7 +119,7 @@ def _points(fitted: Fitted, sample: Sample, field: Field, most_levels: int) -> l
     own = sample.columns[field]
     if field.kind not in CATEGORY_KINDS:
         values = np.unique([*own[own == own], *sample.ranges[field]])
-        is_few = len(values) <= 2
+        is_few = len(values) <= FEW_VALUES
         return list((values if is_few else np.linspace(*sample.ranges[field], _POINTS)).tolist())
     for factor, levels in fitted.levels.items():
         if factor.field == field:
