@@ -1,5 +1,7 @@
 import os
 
+from lineal import _wording
+
 # The tests already run on every core, and idle BLAS threads would spin beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -26,6 +28,12 @@ def level(request, monkeypatch):
     library.core.cache_clear()
     yield request.param
     library.core.cache_clear()
+
+
+@pytest.fixture
+def flags(monkeypatch):
+    """Have messages name the shell's flags."""
+    monkeypatch.setattr(_wording, "is_shell", True)
 
 
 @pytest.fixture

@@ -272,9 +272,9 @@ class Model:
         from lineal._export.recipe import call_of
         from lineal._fit.survey import is_of_fitted_rows, survey_rows
 
-        require_page_name(path)
         files = as_scan(data)
         require_other_file(path, files)
+        require_page_name(path)
         survey = (
             None
             if data is None

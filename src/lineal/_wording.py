@@ -57,6 +57,7 @@ def _as_option(match: re.Match[str]) -> str:
         is_number = re.fullmatch(r"[-+\d.e]+", given) and flag != "na"
         word = shlex.split(given)[0] if given[0] == "'" else given.strip('"')
         value = given if is_number else '"{}"'.format(word.replace('"', '\\"'))
+    value = value or "[...]" * (name in ("features", "categorical"))
     option = f"{name.replace('-', '_')}={value}"
     owner = "scan" if name in _OF_SCAN else _OF_SOLVER.get(name)
     return (

@@ -113,7 +113,7 @@ WIDE = {f"c{j}": [1.0, 2.0] for j in range(60)} | {"y": [1.0, 2.0]}
         ("y ~ x + 2", '"2" is not a term'),
         ("y ~ C(a) + C(a, 'up')", "two different forms"),
         ("y ~ x^0.5", r"write I\(x\^0.5\)"),
-        ("y ~ poly(x, 2)", r"poly\(x, k, raw=TRUE\)"),
+        ("y ~ poly(x, 2.5)", "degree must be a whole number"),
         ("y ~ poly(x, 1e9, raw=TRUE)", "from 1 to 100"),
         ("y ~ sin(x)", 'no function "sin"'),
         ("y ~ I(__import__('os').getcwd())", "unexpected"),

@@ -1,6 +1,7 @@
 """Models that an earlier release saved do what they did there."""
 
 import json
+import re
 import runpy
 
 import numpy as np
@@ -12,13 +13,22 @@ import lineal
 FOLDER = FIXTURES / "version-1"
 KINDS = runpy.run_path(str(FOLDER / "make.py"))["KINDS"]
 SAID = json.loads((FOLDER / "said.json").read_text("utf-8"))
+# From R² on, their lines show Wald's F, say "uncentred", or leave out what ridge biases.
+RELABELLED = ("hc3", "clustered", "ridge", "cv", "no-intercept")
 EXACT = [kind for kind in KINDS if "summary" in json.loads((FOLDER / f"{kind}.json").read_bytes())]
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("flags")
 def test_it_prints_predicts_and_saves_as_before(kind, tmp_path):
     model, said = lineal.load(FOLDER / f"{kind}.json"), SAID[kind]
-    assert str(model).splitlines() == said["table"]
+    tables = str(model).splitlines(), said["table"]
+    if kind in RELABELLED:
+        tables = [
+            [re.sub(r"^(R²)\D*([\d.]+).*", r"\1 \2", line) for line in lines] for lines in tables
+        ]
+        tables = [lines[: [line[:2] for line in lines].index("R²") + 1] for lines in tables]
+    assert tables[0] == tables[1]
     np.testing.assert_allclose(model.predict(KINDS[kind][0])[:3], said["predicted"], rtol=1e-13)
     model.save(tmp_path / "again.json")
     again, saved = (f.read_bytes() for f in (tmp_path / "again.json", FOLDER / f"{kind}.json"))

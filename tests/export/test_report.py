@@ -77,7 +77,7 @@ def test_names_stay_text_in_a_browser(rows, opened, tmp_path):
     shown = {*NAMES[:-1], "a\\x1bb"}
     assert shown <= set(page.locator("tbody th").all_inner_texts())
     assert shown <= set(page.locator("#coefficients text").all_text_contents())
-    assert page.locator("figure svg").count() == 5
+    assert page.locator("figure svg").count() == 5 + page.locator("#effects svg").count() == 11
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     for text in page.locator("figure text").all():
         box = text.bounding_box()

@@ -152,6 +152,9 @@ def with_gaps(frame):
         "when + spelled",
         "zoned * flag",
         "a + I(2 * a)",
+        "bs(a, 5) + ns(tiny, 3):flag + poly(n, 3) + scale(k) + offset(pmin(a, k, 2.5))",
+        'cut(a, c(-Inf, 1, Inf)) + I(flag & a > 2 | !(k %in% c(2, 7))) + ifelse(g == "100%", a, 0)',
+        'year(when) + C(weekday(zoned)) + quarter(spelled) + hour(when) + I(day > "2020-01-02")',
         "1",
     ],
 )
@@ -205,7 +208,7 @@ def test_sqlite_does_not_take_text_for_zero():
 def test_words_that_the_database_took_for_booleans(write):
     path = write("v,prediction,y\n" + "T,1,5\nF,2,3\nT,4,1\nF,0,9\n")
     model = lineal.fit(path, "y")
-    with pytest.raises(lineal.InputError, match="--column"):
+    with pytest.raises(lineal.InputError, match="column="):
         model.to_sql("t")
     found = duckdb.sql(model.to_sql(str(path), column="score")).df()
     assert found.v.dtype == bool

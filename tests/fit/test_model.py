@@ -36,7 +36,7 @@ def test_missing_cells_and_unseen_levels_are_blank(model):
         np.testing.assert_allclose(model.predict(new), [3, np.nan, np.nan, np.nan, np.nan])
     assert [str(warning.message) for warning in caught] == [
         '2 rows with missing values ("a" 1, "g" 1): left blank.',
-        '"g" has a level not seen in training ("ZZ", 2 rows): left blank. See --unseen.',
+        '"g" has a level not seen in training ("ZZ", 2 rows): left blank. See unseen=.',
     ]
     assert caught[0].filename == __file__
     average = 3 + (2 * 10 + 30) / 6

@@ -59,7 +59,7 @@ def container(tmp_path, monkeypatch):
 def test_a_forced_solver_that_cannot_fit_is_refused(container):
     X = scipy.sparse.eye_array(5000, 4000, format="csr")
     for options in ({"solver": "exact"}, {"se": "classical"}):
-        with pytest.raises(lineal.InputError, match=r"4,000 terms.* 300 MB. Use --solver cg"):
+        with pytest.raises(lineal.InputError, match=r"4,000 terms.* 300 MB. Use solver=.cg"):
             lineal.fit(X, np.arange(5000), **options)
     assert lineal.fit(X, np.arange(5000)).to_dict()["solver"] == "cg"
 
@@ -71,9 +71,9 @@ def test_levels_that_come_late(container):
     np.testing.assert_allclose(
         model.predict(frame), frame.groupby("g").y.transform("mean"), atol=1e-7
     )
-    with pytest.raises(lineal.InputError, match=r"at least 3,999 terms.* Use --solver cg"):
+    with pytest.raises(lineal.InputError, match=r"at least 3,999 terms.* Use solver=.cg"):
         lineal.fit(frame, formula="y ~ C(g)", solver="exact")
-    with pytest.raises(lineal.InputError, match=r"cannot be read again.* --solver cg"):
+    with pytest.raises(lineal.InputError, match=r"cannot be read again.* solver=.cg"):
         lineal.fit(iter([frame]), formula="y ~ C(g)")
 
 

@@ -223,3 +223,22 @@ def test_the_shell_gives_the_same(model, birds, tmp_path):
     for arguments, table in asked.items():
         assert json.loads(run(*arguments, "--json").stdout) == table.to_dicts()
     assert "jarque_bera" in run("check", large, data).stdout
+
+
+@pytest.mark.parametrize(
+    ("said", "heard"),
+    [
+        (
+            'If "--x" is missing, add --na "-".',
+            'If "--x" is missing, add lineal.scan(path, na="-").',
+        ),
+        (
+            "Give --no-header or --last-line 7.",
+            "Give lineal.scan(path, header=False) or lineal.scan(path, last_line=7).",
+        ),
+        ("Name it in -x, or use --solver cg.", 'Name it in features=[...], or use solver="cg".'),
+        ("Try --learning-rate 1e-05.", "Try lineal.SGD(learning_rate=1e-05)."),
+    ],
+)
+def test_messages_name_pythons_options(said, heard):
+    assert str(lineal.LinealError(said)) == heard

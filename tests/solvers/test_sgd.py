@@ -183,6 +183,7 @@ def test_standardized_ridge(problem):
 
 @pytest.mark.parametrize("solver", [SGD(0.1, 32, plain=True), SGD(5.0, 32)], ids=str)
 @pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.usefixtures("flags")
 def test_divergence_is_an_error(problem, solver, piped):
     data = [iter([problem])] if piped else problem
     with pytest.raises(lineal.LinealError, match=r"diverged in epoch 1 .*learning-rate auto, or"):

@@ -200,6 +200,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
+@pytest.mark.usefixtures("flags")
 def test_refusals(message, write):
     with pytest.raises(lineal.InputError, match=message):
         lineal.fit(write(REFUSED[message]), "y", features=["x"])

@@ -129,6 +129,7 @@ FIXABLE = {
 
 
 @pytest.mark.parametrize("cause", FIXABLE)
+@pytest.mark.usefixtures("flags")
 def test_advice_works_as_it_is_typed(cause, write):
     file = write(FIXABLE[cause])
     with pytest.raises(lineal.InputError, match=cause) as caught:
@@ -141,12 +142,14 @@ def test_advice_works_as_it_is_typed(cause, write):
 @pytest.mark.parametrize(
     "row", ["a,115.3 p,1,1", "a,size,1,1", "a,TRUE,1,1", "M,M,1,1", f"flat,{HEADER}"]
 )
+@pytest.mark.usefixtures("flags")
 def test_no_advice_that_would_drop_good_rows(row, write):
     with pytest.raises(lineal.InputError, match="line 10") as caught:
         fit(write(inserted(NAMED.to_csv(), 9, row)))
     assert not re.search("--na|--last-line", str(caught.value))
 
 
+@pytest.mark.usefixtures("flags")
 def test_two_readings_are_both_named(write):
     with pytest.raises(lineal.InputError, match=r'whether ";" or "\|" separates.*--separator'):
         fit(write("1;2;3;a|4|5|6\n" * 9), header=False)
@@ -155,6 +158,7 @@ def test_two_readings_are_both_named(write):
     assert_clean(fit(trailing, row_names=True))
 
 
+@pytest.mark.usefixtures("flags")
 def test_a_header_of_measurements(write):
     assert "--no-header" in warned(lineal.fit(write(BODY), str(FRAME.cost[0])))
     assert not warned(lineal.fit(write(f"1990,2000,2005\n{BODY}"), "2005"))
@@ -194,6 +198,7 @@ def test_signs_that_disagree(write):
 
 
 @pytest.mark.parametrize("code", ["-999", "-99.9", "9999", "-9", "-9900"])
+@pytest.mark.usefixtures("flags")
 def test_a_code_that_may_mean_missing(code, write):
     file = write(inserted(CSV, 9, f"{float(code)},1,1"))
     assert f"give --na {code}." in warned(fit(file))
@@ -232,6 +237,7 @@ def test_dates_with_one_reading(spelling, write):
     assert model.predict(dated(spelling, write, slice(2))) == pytest.approx([0, 6], abs=1e-6)
 
 
+@pytest.mark.usefixtures("flags")
 def test_dates_that_need_a_format(write):
     file = dated("%d/%m/%Y", write, slice(4))
     with pytest.raises(lineal.InputError, match='--date-format "%d/%m/%Y" or "%m/%d/%Y"'):
@@ -250,6 +256,7 @@ def test_dates_that_need_a_format(write):
 
 
 @pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y-%m"])
+@pytest.mark.usefixtures("flags")
 def test_dates_in_disguise(spelling, write):
     file = dated(spelling, write)
     assert f"--date-format day={spelling}" in warned(lineal.fit(file, formula="y ~ day"))
@@ -257,6 +264,7 @@ def test_dates_in_disguise(spelling, write):
     assert (model.coef, "date" in warned(model)) == (pytest.approx([2], rel=0.01), False)
 
 
+@pytest.mark.usefixtures("flags")
 def test_a_model_remembers_how_its_file_was_written(write, tmp_path):
     train = write("km\ty\n9.880\t1,5\n-99\t0\n19.880\t2,5\n")
     lineal.fit(lineal.scan(train, thousands=".", na="-99"), "y").save(tmp_path / "m.json")
@@ -348,6 +356,7 @@ def test_labels_and_missing_codes(tmp_path, monkeypatch):
         lineal.fit(tmp_path / "a.dta", "y")
 
 
+@pytest.mark.usefixtures("flags")
 def test_the_sheet_that_holds_the_columns(tmp_path):
     book = openpyxl.Workbook()
     for name in FRAME:
@@ -368,6 +377,7 @@ def test_an_encrypted_workbook(write):
         fit(write(content, "a.xlsx"))
 
 
+@pytest.mark.usefixtures("flags")
 def test_columns_that_leave_no_row(write):
     with pytest.raises(lineal.InputError, match=r'"a" 2, "b" 2.*-x.*lineal peek'):
         lineal.fit(write("a,b,y\n1,,1\n,2,2\n3,,1\n,4,2\n"), "y")

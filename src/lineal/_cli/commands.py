@@ -200,10 +200,10 @@ def _training_data(given: Namespace) -> Scan:
     if report := vars(given).get("report"):
         from lineal._export.page import require_page_name
 
-        require_page_name(report)
         require_other_file(report, data, *others)
         if given.output and Path(report).resolve() == Path(given.output).resolve():
             raise OptionError("-o and --report name the same file.")
+        require_page_name(report)
     return data
 
 

@@ -158,7 +158,7 @@ def require_text(data: Bytes, name: str, first_line: int, contents: Contents | N
 def wrong_encoding(place: str, encoding: str) -> InputError:
     return InputError(
         f"{place}: this is not {encoding} text. "
-        "Give the file's --encoding, such as cp1252, gbk or utf-16."
+        "Name the file's encoding, such as cp1252, gbk or utf-16, with --encoding."
     )
 
 
