@@ -111,6 +111,7 @@ class _Query:
         return Expression(
             self._dialect,
             lambda name: self.value(inputs[name]),
+            lambda name: self._dialect.flag(_column(inputs[name])),
             lambda name, values: self._is_among(inputs[name], values),
         )
 

@@ -12,7 +12,7 @@ from lineal._design.arithmetic import is_text, kind_of
 from lineal._design.bases import Polynomial, Spline
 from lineal._design.calendar import DATE_PARTS, days_of
 from lineal._design.settings import Cut, Scale, constants
-from lineal._design.syntax import COMPARISONS, Call, Chain, Constant, Name, Node
+from lineal._design.syntax import COMPARISONS, Call, Chain, Constant, Name, Node, names_in
 from lineal._errors import InputError
 from lineal._export.sql_values import Dialect, double
 from lineal._sources.batch import Level
@@ -45,6 +45,8 @@ _SQLITE_PARTS = {"year": "%Y", "quarter": "%m", "month": "%m", "weekday": "%w", 
 class Expression:
     dialect: Dialect
     column: Callable[[str], str]
+    # The same for a column that may hold booleans.
+    flag: Callable[[str], str]
     # The condition that a category has one of some levels; None for any other column.
     is_among: Callable[[str, Sequence[Level]], str | None]
 
@@ -115,6 +117,8 @@ class Expression:
         match node:
             case Call("I" | "(", (inside,)):
                 return self._truth(inside)
+            case Name(text):
+                return f"({self.flag(text)} <> 0)"
             case Call("!", (inside,)):
                 return f"(NOT {self._truth(inside)})"
             case Call("is.na", (inside,)):
@@ -141,7 +145,9 @@ class Expression:
     def _among(self, node: Node, values: Sequence[Any]) -> str:
         found = self.is_among(node.text, values) if isinstance(node, Name) else None
         if found is None:
-            found = f"{self.number(node)} IN ({', '.join(self._beside(node, v) for v in values)})"
+            is_flag = isinstance(values[0], bool) and isinstance(node, Name)
+            left = self.flag(next(names_in(node))) if is_flag else self.number(node)
+            found = f"{left} IN ({', '.join(self._beside(node, v) for v in values)})"
         return f"({found})"
 
     def _beside(self, node: Node, value: Any) -> str:

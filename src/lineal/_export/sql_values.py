@@ -50,6 +50,13 @@ class Dialect:
             return f"CASE WHEN {column} = CAST({column} AS NUMERIC) THEN {cast} END"
         return f"NULLIF({cast}, CAST('NaN' AS DOUBLE PRECISION))"
 
+    def flag(self, column: str) -> str:
+        """As a number. PostgreSQL casts no boolean to a float."""
+        words = f"LOWER({self.words(column)})"
+        return self.number(
+            f"(CASE {words} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {words} END)"
+        )
+
     def days(self, column: str) -> str:
         """Since 1970. A moment without an offset is in UTC, whatever the server's zone."""
         if self.name == "sqlite":

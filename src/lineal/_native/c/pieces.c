@@ -1,6 +1,12 @@
 // Columns that are polynomials between edges, as splines are.
 #include "core.h"
 
+INLINE double horner(const double *weights, i64 order, double share) {
+    double sum = 0;
+    for (i64 k = order - 1; k >= 0; k--) sum = sum * share + weights[k];
+    return sum;
+}
+
 // `out` has a row of `rows` values for each column. NaN gives NaN.
 EXPORT i64 evaluate_pieces(const double *values, const double *edges, const double *origins,
                            const double *widths, const double *table, i64 count, i64 columns,
@@ -14,9 +20,7 @@ EXPORT i64 evaluate_pieces(const double *values, const double *edges, const doub
         double share = (values[r] - origins[piece]) / widths[piece];
         const double *own = table + piece * columns * order;
         for (i64 j = 0; j < columns; j++, own += order) {
-            double sum = 0;
-            for (i64 k = order - 1; k >= 0; k--) sum = sum * share + own[k];
-            out[j * rows + r] = sum;
+            out[j * rows + r] = order == 4 ? horner(own, 4, share) : horner(own, order, share);
         }
     }
     return true;
