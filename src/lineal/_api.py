@@ -243,6 +243,8 @@ def compare(
     numbers = (f"({number})" for number in range(1, len(listed) + 1))
     labels = map(str, models) if isinstance(models, Mapping) else numbers
     fits = dict(zip(labels, (model._fitted for model in listed), strict=True))
+    if len(fits) < len(listed):
+        raise OptionError("compare needs a different heading for each model.")
     return side_by_side(fits, stars, keep, drop, rename or {})
 
 

@@ -27,11 +27,14 @@ _OF_SOLVER = {
     "max-iterations": "CG",
     **dict.fromkeys(("learning-rate", "epochs", "plain"), "SGD"),
 }
-_WORDS = "aligned|drop|exact|cg|sgd|high|classical|hc\\d|hac|declared"
+_OF_FIT = "categorical|cluster|column|formula|lags|level-order|missing|ridge|se|solver|tol|unseen"
+_FLAGS = "|".join([*_OF_SCAN, *_OF_SOLVER, _OF_FIT])
+_WORDS = "auto|aligned|drop|exact|cg|sgd|high|classical|hc\\d|hac|declared"
 _QUOTED = r'"[^"]*"'
 _VALUE = rf"""{_QUOTED}|'[^']*'|(?:{_WORDS})\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\S+=\S*[^\s.]"""
+_NAME = rf"(?<=by |se |in |th )-x|--(?:no-)?(?:{_FLAGS})"
 # What is in quotes is the user's, and stays.
-_FLAG = re.compile(rf"{_QUOTED}|(?<![^\s(])(-x|--[a-z][a-z-]*[a-z])\b(?: ({_VALUE}))?")
+_FLAG = re.compile(rf"{_QUOTED}|(?<![^\s(])({_NAME})(?![\w-])(?: ({_VALUE}))?")
 
 is_shell = False
 

@@ -24,6 +24,8 @@ FUNCTIONS = [
     'I(x > 0 & !(z <= 1) | g == "b") + I(g %in% c("a", "c")):z + I(k %in% c(1, 2))',
     "ifelse(x > 0, z, 0) + ifelse(is.na(z), 1, x) + C(ifelse(k != 1, 3, 5))",
     'cut(x, c(-Inf, -1, 0, Inf)) + ifelse(z > 1, "high", ifelse(g != "a", "odd", "low"))',
+    'ifelse(g == "a", "A", g):x + ifelse(x > 2, NA, z) + ifelse(z > 2, NA, ifelse(x > 0, g, "z"))',
+    'is.na(g) + I(k %in% c("01", "2.0", "none")) + I(k != "3"):x',
     "cut(k, c(0, 2, 3), right = FALSE, include.lowest = TRUE)",
     'year(t) + C(quarter(t)) + month(t) + C(weekday(t)) + hour(t) + I("1970-06-01" <= t)',
 ]
@@ -58,7 +60,7 @@ def test_another_solver_and_margins(right):
     rows = table(0)
     exact, iterated = (lineal.fit(rows, formula=f"y ~ {right}", solver=s) for s in ("exact", "cg"))
     assert_allclose(iterated.predict(rows), exact.predict(rows), atol=1e-5)
-    assert np.isfinite(exact.margins(rows)["estimate"]).all()
+    assert np.isfinite(exact.margins(rows)["estimate"]).any()
     assert spell(tree := parse_expression(right)) == spell(parse_expression(spell(tree)))
 
 
@@ -154,3 +156,22 @@ def test_declared_order(tmp_path):
         assert lineal.load(tmp_path / "m.json").terms == [f"{name}[mid]", f"{name}[high]"]
         with pytest.warns(lineal.LinealWarning, match='declares "low".*level_order="declared"'):
             lineal.fit(data, "y", features=[name])
+
+
+def test_a_quoted_constant_is_read_as_its_column_is(write):
+    rows = table(0).assign(zip=lambda d: np.where(d.k > 1, "02134", "10001"), b=lambda d: d.x > 0)
+    rows["c"] = pd.Categorical(rows.k)
+    expected = lineal.fit(rows, formula="y ~ I(k > 1) + b + I(k == 1)")
+    formula = 'y ~ I(zip == "02134") + I(b == "TRUE") + I(c == 1)'
+    for data in (rows, write(rows.to_csv(index=False))):
+        model = lineal.fit(data, formula=formula)
+        assert_allclose(model.coef, expected.coef)
+        assert_allclose(duckdb.sql(model.to_sql("rows")).df().prediction, expected.predict(rows))
+
+
+def test_a_column_that_only_jumps_has_no_slope():
+    with pytest.warns(lineal.LinealWarning, match="only in steps"):
+        found = lineal.fit(table(0), formula="y ~ year(t) + offset(x)").margins(
+            table(0).assign(y=np.nan)
+        )
+    assert [row["estimate"] for row in found.to_dicts()] == [None, 1]

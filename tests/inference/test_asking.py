@@ -46,6 +46,8 @@ def test_results_by_name(model, birds):
         ("bill_depth_mm > 0", "no equation"),
         ("species = 1", "is a term"),
         ("bill_depth_mm = 1 / 0", "undefined"),
+        ("bill_depth_mm = 2,000", "names no coefficient"),
+        ("sex[male] = sex[female]", "is the baseline"),
         ("bill_depth_mm =", "not arithmetic"),
         ("__import__('os').getcwd()", "no coefficient"),
     ],
@@ -237,8 +239,33 @@ def test_the_shell_gives_the_same(model, birds, tmp_path):
             "Give lineal.scan(path, header=False) or lineal.scan(path, last_line=7).",
         ),
         ("Name it in -x, or use --solver cg.", 'Name it in features=[...], or use solver="cg".'),
+        ("my --old -x 2.csv: no such file.", "my --old -x 2.csv: no such file."),
         ("Try --learning-rate 1e-05.", "Try lineal.SGD(learning_rate=1e-05)."),
     ],
 )
 def test_messages_name_pythons_options(said, heard):
     assert str(lineal.LinealError(said)) == heard
+
+
+def test_nested_models_may_add_the_intercept(birds):
+    formulas = "body_mass_g ~ 0 + bill_depth_mm", "body_mass_g ~ bill_depth_mm"
+    for se in ("classical", "hc1"):
+        small, large = (lineal.fit(birds, formula=formula, se=se) for formula in formulas)
+        assert lineal.anova(small, large)["f"][0] == pytest.approx(large["(Intercept)"].t ** 2)
+
+
+@pytest.mark.filterwarnings("ignore:With only")
+def test_nested_models_need_the_same_clusters(birds):
+    steps = {"1": None, "bill_depth_mm": "year", "bill_depth_mm + sex": "island"}
+    models = [lineal.fit(birds, formula=f"body_mass_g ~ {k}", cluster=v) for k, v in steps.items()]
+    with pytest.raises(lineal.InputError, match="kind of error"):
+        lineal.anova(*models)
+
+
+@pytest.mark.parametrize(
+    "right", ["sex + I(flipper_length_mm + 1e8)", "0 + sex + flipper_length_mm"]
+)
+def test_reset_ignores_offsets(birds, right):
+    plain = lineal.fit(birds, formula="body_mass_g ~ sex + flipper_length_mm").checks(birds)
+    moved = lineal.fit(birds, formula=f"I(body_mass_g + 1e7) ~ {right}").checks(birds)
+    assert_allclose(moved["statistic"], plain["statistic"], 1e-7)

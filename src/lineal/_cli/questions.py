@@ -4,7 +4,6 @@ import json
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from lineal._cli.commands import files_of, finish, warn
 from lineal._errors import OptionError
@@ -60,7 +59,9 @@ def margins(given: Namespace) -> None:
 
     model = _opened(given)
     columns = _split(given.columns, model.fitted.design.predictor_names) or None
-    at = {name: values.split(",") for name, values in _pairs("--at", given.at).items()}
+    at: dict[str, list[str]] = {}
+    for name, values in _pairs("--at", given.at):
+        at.setdefault(name, []).extend(values.split(","))
     _answer(given, *margins.margins(model, _rows(given), columns, at, given.by, given.level))
 
 
@@ -95,7 +96,9 @@ def compare(given: Namespace) -> None:
     models = dict(zip(labels, map(storage.load, given.models), strict=True))
     names = [name for fitted in models.values() for name in fitted.coefficient_names]
     keep, drop = _split(given.keep, names) or None, _split(given.drop, names)
-    _answer(given, side_by_side(models, given.stars, keep, drop, _pairs("--rename", given.rename)))
+    _answer(
+        given, side_by_side(models, given.stars, keep, drop, dict(_pairs("--rename", given.rename)))
+    )
 
 
 QUESTIONS = {
@@ -124,11 +127,11 @@ def _split(values: Iterable[str], known: Sequence[str]) -> list[str]:
     return found
 
 
-def _pairs(flag: str, values: Iterable[str]) -> dict[str, Any]:
+def _pairs(flag: str, values: Iterable[str]) -> list[tuple[str, str]]:
     for value in values:
         if "=" not in value:
             raise OptionError(f"{flag} takes NAME=VALUE, unlike {quote(value)}.")
-    return {name.strip(): text for name, _, text in (value.rpartition("=") for value in values)}
+    return [(name.strip(), text) for name, _, text in (value.rpartition("=") for value in values)]
 
 
 def _answer(given: Namespace, table: Table, warnings: Iterable[str] = ()) -> None:

@@ -4,7 +4,9 @@ A truth is 1, 0 or NaN, and text is `Coded`. Complex inputs carry a derivative i
 part, so whatever compares values looks at the real part alone.
 """
 
+import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, Literal
 
@@ -12,7 +14,17 @@ import numpy as np
 
 from lineal._design.calendar import DATE_PARTS, date_part, days_of
 from lineal._design.settings import BASES, CATEGORY_FUNCTIONS, Cut, Scale, constants
-from lineal._design.syntax import COMPARISONS, Call, Chain, Constant, Name, Node, children, spell
+from lineal._design.syntax import (
+    COMPARISONS,
+    MISSING,
+    Call,
+    Chain,
+    Constant,
+    Name,
+    Node,
+    children,
+    spell,
+)
 from lineal._errors import OptionError
 from lineal._sources.batch import Coded, Level, level_name, recode
 from lineal._text import quote
@@ -39,6 +51,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "&": lambda a, b: np.where((a == 0) | (b == 0), 0.0, _compared(np.equal, a != 0, b != 0, a, b)),
     "|": lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1.0, _compared(np.not_equal, a, b)),
 }
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _EXTREMES = {"pmin": np.minimum, "pmax": np.maximum}
 _OTHERS = ("I", "ifelse", "is.na", *_EXTREMES, "scale", "cut", "offset", "C", "factor", *BASES)
 # Their result may be known where an argument is missing.
@@ -82,6 +95,8 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
             return (value.codes < 0 if isinstance(value, Coded) else np.isnan(value)).astype(float)
         case Call(function) if function in (*_UNARY, "I", "is.na"):
             raise OptionError(f"In {quote(spell(node))}, {function} takes one argument.")
+        case _ if node == MISSING:
+            return np.float64(np.nan)
         case Call("ifelse", (test, yes, no), ()):
             return _either(number(test), evaluate(yes, column), evaluate(no, column), node)
         case Call("pmin" | "pmax", (_, _, *_), ()):
@@ -101,7 +116,7 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
 
 
 def require_arithmetic(node: Node) -> None:
-    text = set(names_beside_text(node))
+    text = {*names_beside_text(node), *_text_branches(node)}
     with np.errstate(all="ignore"):
         evaluate(
             node, lambda name: _AnyText(np.zeros(1, int), [""]) if name in text else np.ones(1)
@@ -119,8 +134,9 @@ def kind_of(node: Node) -> Literal["derived", "boolean", "text"]:
             return "text"
         case Call("I" | "(", (inside,)):
             return kind_of(inside)
-        case Call("ifelse", (_, yes, no)) if kind_of(yes) == kind_of(no):
-            return kind_of(yes)
+        case Call("ifelse", (_, *sides)):
+            kinds = {kind_of(side) for side in sides if side != MISSING}
+            return "text" if "text" in kinds else kinds.pop() if len(kinds) == 1 else "derived"
     return "derived"
 
 
@@ -137,6 +153,37 @@ def names_beside_text(node: Node) -> Iterator[str]:
                 yield from (side.text for side in (left, right) if isinstance(side, Name))
     for child in children(node):
         yield from names_beside_text(child)
+
+
+def names_of_any_kind(node: Node) -> Iterator[str]:
+    """The columns that may hold text where they stand."""
+    yield from _text_branches(node)
+    match node:
+        case Call("is.na", (Name(text),)) | Chain(Name(text), (("==" | "!=", Constant()),)):
+            yield text
+        case Chain(Name(text), (("%in%", _),)):
+            yield text
+    for child in children(node):
+        yield from names_of_any_kind(child)
+
+
+def _text_branches(node: Node) -> Iterator[str]:
+    if isinstance(node, Call) and node.function == "ifelse" and kind_of(node) == "text":
+        yield from (side.text for side in node.arguments[1:] if isinstance(side, Name))
+    for child in children(node):
+        yield from _text_branches(child)
+
+
+def as_level(constant: Level, kind: str) -> Level | None:
+    """What a column of that kind would have read it as: "02134" is the code 2134."""
+    if kind == "text":
+        return unicodedata.normalize("NFC", level_name(constant))
+    if kind == "boolean":
+        return _TRUTHS.get(level_name(constant).lower())
+    for convert in (int, float) if isinstance(constant, str) else (float,):
+        with suppress(ValueError):
+            return convert(constant)
+    return None
 
 
 def needed_names(node: Node) -> Iterator[str]:
@@ -172,11 +219,16 @@ def _related(sign: str, left: Any, right: Any, whole: Node) -> Any:
         return _compared(test, left, days_of(right) if isinstance(right, str) else right)
     if np.ndim(right) or not (sign in ("==", "!=") or isinstance(left, _AnyText)):
         raise OptionError(f'In {quote(spell(whole))}, text takes only == "a", != "a" and %in%.')
-    is_same = np.array([level_name(level) == level_name(right) for level in left.levels], bool)
+    kind = {str: "text", bool: "boolean"}.get(type(next(iter(left.levels), "")), "code")
+    wanted = as_level(right.item() if isinstance(right, np.generic) else right, kind)
+    is_same = np.array([level == wanted for level in left.levels], bool)
     return np.append(is_same if sign == "==" else ~is_same, np.nan)[left.codes]
 
 
 def _either(test: Any, yes: Any, no: Any, whole: Node) -> Any:
+    if kind_of(whole) == "text":
+        sides = zip((yes, no), children(whole)[1:], strict=True)
+        yes, no = (Coded(np.full(1, -1), []) if side == MISSING else value for value, side in sides)
     if isinstance(yes, Coded) != isinstance(no, Coded):
         raise OptionError(
             f"{quote(spell(whole))} gives text on one side and a number on the other."
@@ -184,5 +236,7 @@ def _either(test: Any, yes: Any, no: Any, whole: Node) -> Any:
     if not isinstance(yes, Coded):
         return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
     known: dict[Level, int] = {}
-    first, second = (recode(side.codes, side.levels, known) for side in (yes, no))
+    first, second = (
+        recode(side.codes, list(map(level_name, side.levels)), known) for side in (yes, no)
+    )
     return Coded(np.where(np.isnan(test), -1, np.where(test != 0, first, second)), list(known))

@@ -29,5 +29,7 @@ def days_of(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise OptionError(f"{quote(text)} is not a date written YYYY-MM-DD.") from None
+        raise OptionError(
+            f"{quote(text)} is not a date written YYYY-MM-DD. A number takes no quotes."
+        ) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400

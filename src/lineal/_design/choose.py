@@ -43,13 +43,15 @@ class Chooser:
         if name in self._categorical:
             raise InputError(f"{quote(name)} is the {role}, so it cannot be a category.")
         profile = self._profile(name)
-        if profile.content == "text" and not profile.cells["numeric text"]:
-            raise InputError(
-                f"The {role} must be numeric, but {quote(name)} holds text: "
-                f"{quoted_listing(profile.words, 3)}."
-            )
+        if self.holds_text(name):
+            held = f"text: {quoted_listing(profile.words, 3)}" if profile.words else "categories"
+            raise InputError(f"The {role} must be numeric, but {quote(name)} holds {held}.")
         self._hint(name)
         return Factor(name, Field(name, _TIMES.get(profile.content, "number")))
+
+    def holds_text(self, name: str) -> bool:
+        profile = self._profile(name)
+        return profile.content == "text" and not profile.cells["numeric text"]
 
     def compared(self, name: str) -> Field:
         """A column that a formula compares with text."""

@@ -7,7 +7,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from lineal._design.algebra import expand
-from lineal._design.arithmetic import kind_of, names_beside_text, require_arithmetic
+from lineal._design.arithmetic import (
+    kind_of,
+    names_beside_text,
+    names_of_any_kind,
+    require_arithmetic,
+)
 from lineal._design.bases import Polynomial, basis_of
 from lineal._design.calendar import DATE_PARTS
 from lineal._design.choose import Chooser
@@ -152,6 +157,7 @@ def _category(factor: Factor, otherwise: Kind) -> Factor:
 
 def _derived(name: str, expression: Node, chooser: Chooser) -> Factor:
     role, text = f"argument of {quote(name)}", set(names_beside_text(expression))
+    text |= set(filter(chooser.holds_text, names_of_any_kind(expression)))
     inputs = {
         column: chooser.compared(column) if column in text else chooser.number(column, role).field
         for column in names_in(expression)

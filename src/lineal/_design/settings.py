@@ -127,7 +127,7 @@ class Cut(NamedTuple):
         if "labels" in settings.given:
             labels = list(map(level_name, constants(settings.given["labels"])))
         if not len(labels) == len(set(labels)) == len(breaks) - 1:
-            raise settings.refusal("it needs a different label for each interval")
+            raise settings.refusal("labels must be c(...), with a different one for each interval")
         return Cut(tuple(breaks), tuple(labels), right, is_closed)
 
     def coded(self, values: Any) -> Coded:

@@ -64,6 +64,8 @@ class Chain:
 
 
 Node: TypeAlias = Name | Constant | Dot | Call | Chain
+# R's NA, as a side of ifelse. Anywhere else, NA is a column's name.
+MISSING = Call("NA", ())
 
 
 def parse_formula(text: str) -> tuple[Node, Node]:
@@ -97,6 +99,8 @@ def spell(node: Node) -> str:
             return spell(first) + "".join(joined)
         case Call("+" | "-" | "!", (operand,)):
             return node.function + spell(operand)
+        case Call("NA", ()):
+            return "NA"
         case Call("^", (base, power)):
             return f"{spell(base)}^{spell(power)}"
         case Call(function, arguments, keywords):
@@ -189,6 +193,8 @@ class _Parser:
         token = self.tokens[self._next]
         if token.kind == "end":
             raise OptionError("The formula ends too soon: a term or a closing bracket is missing.")
+        if token.kind in "&|" and self.tokens[self._next - 1].kind == token.kind:
+            raise OptionError(f'In a formula, write "{token.text}" for "{token.text * 2}".')
         if token.kind in (*COMPARISONS, "&", "!") and not self._calls:
             raise OptionError(
                 f"The formula has an unexpected {quote(token.text)} at character "
@@ -247,5 +253,7 @@ class _Parser:
                 keywords.append((key, self.argument()))
             else:
                 arguments.append(self.argument())
+            if function == "ifelse" and arguments[1:] and arguments[-1] == Name("NA"):
+                arguments[-1] = MISSING
             if self.expect(",", ")").kind == ")":
                 return Call(function, tuple(arguments), tuple(keywords))

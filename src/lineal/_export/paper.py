@@ -67,7 +67,7 @@ def _coefficients(models: Iterable[Fitted], names: list[str], wanted: Any) -> li
         own = fitted.coefficient_names
         for spelling, span in spellings_of(spans_of(fitted)).items():
             known.setdefault(spelling, []).extend(own[at] for at in span.positions)
-    listed = [wanted] if isinstance(wanted, str) else list(wanted)
+    listed = [wanted] if isinstance(wanted, str) else list(() if wanted is None else wanted)
     for name in listed:
         if name not in known:
             raise unknown("coefficient or term", name, names)

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from lineal._design.arithmetic import as_level
 from lineal._design.bases import basis_of
 from lineal._design.design import Factor, Term, categories_of, numerics_of
 from lineal._errors import InputError, OptionError, require_choice
@@ -73,6 +74,8 @@ class _Query:
         self.joins: list[str] = []
 
     def value(self, field: Field) -> str:
+        if field.kind == "text":
+            return f"NULLIF({self._dialect.words(_column(field))}, '')"
         read = self._dialect.days if field.kind == "date" else self._dialect.number
         return read(_column(field))
 
@@ -119,10 +122,11 @@ class _Query:
         """None for a column of numbers or dates."""
         if field.kind not in CATEGORY_KINDS:
             return None
-        levels = [float(v) for v in values] if field.kind == "code" else list(values)
+        levels = [level for value in values if (level := as_level(value, field.kind)) is not None]
         key, spellings = self._spelled(field, levels)
         key = f"NULLIF({key}, '')" if field.kind == "text" else key
-        return f"{key} IN ({', '.join(literal for literal, _ in spellings) or 'NULL'})"
+        literals = ", ".join(literal for literal, _ in spellings)
+        return f"{key} IN ({literals})" if literals else f"{key} <> {key}"
 
     def _matching(self, factor: Factor) -> tuple[str, list[tuple[str, int]]]:
         """What to compare, and each literal that it may equal with its level's position."""

@@ -77,6 +77,8 @@ class Expression:
                 return self.column(text)
             case Constant(value):
                 return self.dialect.text(value) if isinstance(value, str) else double(float(value))
+            case Call("NA", ()):
+                return "NULL"
             case Call("ifelse", (test, yes, no)):
                 return _either(self._truth(test), self.number(yes), self.number(no))
             case Call("I" | "(", (inside,)):

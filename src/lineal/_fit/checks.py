@@ -17,5 +17,5 @@ def check_rows(model: Coefficients, new: NewData) -> Table:
         cause = f"has {counts}" if total.tally.rows != fitted.tally.rows else "has other values"
         if fitted.design.weights and not data.design.weights:
             cause = "lacks the weights"
-        raise InputError(f"Checks need the rows that were fitted, but {data.source.name} {cause}.")
+        raise InputError(f"{data.source.name} {cause}. Checks need the rows that were fitted.")
     return checker.table(total.value)

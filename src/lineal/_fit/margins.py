@@ -40,6 +40,10 @@ def margins(
     fitted = model.fitted
     subjects, warnings = _subjects(fitted.design, columns)
     settings, data = _settings(fitted, at), _opened(fitted, new, by)
+    if not subjects:
+        raise InputError("The model has no column with a slope or a contrast.")
+    if fitted.design.weight_kind == "frequency" and not data.design.weights:
+        warnings.append("The fit had frequencies and these rows have none, so each counts once.")
     work = partial(_sum_up, fitted.levels, subjects, settings)
     totals = data.reduce(work, lambda first, later: list(map(add, first, later)))
     left_out, *sums = totals or [0]
@@ -61,6 +65,14 @@ def margins(
     table = dict(zip(heads, zip(*labels, strict=True), strict=True))
     with np.errstate(all="ignore"):
         numbers = model.table(gradients @ fitted.estimates + offsets, gradients, level)
+    is_slope = np.isin(table["term"], [s.name for s in subjects if isinstance(s, Field)])
+    if (is_flat := is_slope & ~gradients.any(axis=1) & (offsets == 0)).any():
+        flat = dict.fromkeys(np.array(table["term"], object)[is_flat])
+        numbers = {name: np.where(is_flat, np.nan, values) for name, values in numbers.items()}
+        warnings.append(
+            f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in steps, "
+            "so there is no slope. Plot the effect, or read the coefficients."
+        )
     if left_out:
         warnings.append(f"Left out {counted(left_out, 'row')} with missing values or new levels.")
     if model.aliased.any() and not (is_known := model.is_estimable(gradients)).all():
@@ -103,7 +115,7 @@ def _subjects(design: Design, columns: Any) -> tuple[list[Field | Factor], list[
         for field in factor.columns:
             if factor.expression and field.kind in CATEGORY_KINDS and not factor.is_category:
                 mixed[field.name] = factor.name
-            elif factor not in design.offsets:
+            else:
                 found[field.name].append(factor if factor.is_category else field)
     wanted = list(found) if columns is None else [columns] if isinstance(columns, str) else columns
     named = {factor.name: [factor] for factor in design.categories} | found
@@ -168,7 +180,10 @@ def _opened(fitted: Fitted, new: NewData, by: str | None) -> Data:
         raise OptionError(f"by must be one column's name, not {by!r}.")
     data = open_for(fitted.design, fitted.levels, new, "Averaging", [by] if by else [])
     design, names = data.design, Names(data.source.names, data.source.name)
-    has_target = all(names.matches(field.name) for field in design.target_fields)
+    has_target = all(
+        names.matches(field.name) and data.source.profile(field.name).cells
+        for field in design.target_fields
+    )
     own = (field for field in design.predictor_fields if field.kind in CATEGORY_KINDS)
     groups = next((field for field in own if field.name == by), None)
     if by and not groups:

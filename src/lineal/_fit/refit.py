@@ -28,7 +28,7 @@ def refit_model(
     if objective.search is not None:
         raise OptionError("refit takes one ridge. Cross-validation needs the rows: use fit.")
     spans, design = spans_of(fitted), replace(fitted.design, clusters=None)
-    gone = _named(spans, drop)
+    gone = _named(spans, () if drop is None else drop)
     kept = [span for span in spans if span.name not in gone]
     if terms is not None:
         wanted = _named(spans, terms)

@@ -50,9 +50,10 @@ def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Ta
         added = [at for at, name in enumerate(large.names) if name not in own]
         if is_subset := own <= set(large.names):
             basis, lost = large.lost_without(added)
-            if lost != df or abs(_squares(large, basis, df) - gain) > rounding:
+            lengths = large.lengths_along(basis, large.fitted.design.intercept and 0 in added)
+            if lost != df or abs(lengths @ lengths - gain) > rounding:
                 raise InputError(f"{both} are not of the same rows: their shared terms differ.")
-            gain = _squares(large, basis, df)
+            gain = float(lengths @ lengths)
         elif gain < -rounding or not df or _inputs(small) - _inputs(large):
             raise InputError(f"{both} are not nested: each has terms that the other lacks.")
         else:
@@ -65,8 +66,8 @@ def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Ta
         if largest.covariance.kind == "classical":
             noise = largest.covariance.sigma
             f = max(gain, 0) / df / noise / noise if noise else math.nan
-        elif is_subset and large.covariance.kind == largest.covariance.kind:
-            f = large.f_within(basis, df)
+        elif is_subset and _errors_of(large) == _errors_of(largest):
+            f = large.f_within(basis, df, lengths)
         else:
             raise InputError(
                 f"A robust test of {both} needs the smaller's terms among the larger's, and one "
@@ -91,6 +92,10 @@ def _closed(model: Coefficients, rows: Iterable[Sequence[Any]], what: str) -> Ta
     squares = solution.residual_norm * solution.residual_norm
     last = "Residuals", solution.df_resid(fitted.n), squares, None, None
     return table_of_rows(("term", "df", "sum_sq", "f", "p"), [*rows, last], caption)
+
+
+def _errors_of(model: Coefficients) -> tuple[str, int | None]:
+    return errors_name(model.fitted), model.covariance.clusters
 
 
 def _inputs(model: Coefficients) -> set[str]:

@@ -13,6 +13,7 @@ from operator import add
 import numpy as np
 
 from lineal._design.block import Block
+from lineal._design.design import numerics_of
 from lineal._design.objective import Objective
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import LinealError
@@ -22,7 +23,7 @@ from lineal._inference.durbin_watson import differences_of, durbin_watson
 from lineal._inference.geometry import Geometry
 from lineal._inference.neighbours import Banded
 from lineal._inference.wald import Coefficients
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, rounded
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
@@ -86,7 +87,9 @@ class Checker:
             raise LinealError("The fit is perfect, so it has no residuals to check.")
         self._geometry, self._is_precise = Geometry(model.cholesky), solution.precise
         mean, spread = target_moments(fitted)
-        self._centre = mean * fitted.design.intercept
+        self._centre = mean * (
+            fitted.design.intercept or not all(map(numerics_of, fitted.design.terms))
+        )
         self._unit = math.hypot(spread, mean - self._centre)
 
     def __call__(self, block: Block) -> Checked | None:
@@ -136,7 +139,9 @@ class Checker:
         if math.isnan(p):
             return "It cannot be worked out for this model."
         said = _ADVICE[check][int(p < 0.05)]
-        if p < 0.05 and self._fitted.se in _ANSWERED.get(check, ()):
+        covariance = self._fitted.covariance
+        kind = "hc1" if covariance and covariance.lags == 0 else self._fitted.se
+        if p < 0.05 and kind in _ANSWERED.get(check, ()):
             return f"{said.split(':')[0].split(', so')[0]}, which the model's errors allow for."
         return in_callers_words(said)
 
@@ -157,7 +162,7 @@ class Checker:
 
     def _reset(self, summary: Summary) -> tuple[float, int, float]:
         found = self._regressed(summary, self._fitted.design.intercept, [0, 1, 2])
-        is_new = found.independence[-3:-1] > _NEW_DIRECTION
+        is_new = rounded(found.root).diagonal()[-2:] > _NEW_DIRECTION * found.system.spread[-3:-1]
         df = int(is_new.sum())
         free = self._solution.df_resid(self._fitted.n) - df
         gain = np.sum(found.target_projections[-2:][is_new] ** 2)

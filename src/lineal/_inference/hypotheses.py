@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from lineal._design.arithmetic import evaluate, kind_of
+from lineal._design.coding import baselines
 from lineal._design.syntax import Call, Chain, Constant, Name, Node, names_in, parse_expression
 from lineal._errors import InputError, OptionError
 from lineal._fitted import INTERCEPT_NAME
 from lineal._inference.terms import Span, spellings_of, unknown
 from lineal._inference.wald import Coefficients
 from lineal._native.doubledouble import Floats
+from lineal._sources.batch import level_name
 from lineal._table import Table, table_of, table_of_rows
 from lineal._text import counted, quote, quoted_listing
 
@@ -82,7 +84,14 @@ class _Reader:
                         f"{quote(self.text)} is not arithmetic of coefficients, as in "
                         '"2 * a - b = 1, c = 0".'
                     ) from None
-                yield self.text[start:at].strip(), nodes
+                if not (clause := self.text[start:at].strip()) or not [
+                    *chain(*map(names_in, nodes))
+                ]:
+                    raise OptionError(
+                        f"{quote(clause)} names no coefficient. A comma starts a new clause, so "
+                        "write numbers without one."
+                    )
+                yield clause, nodes
                 start, sides = at + 1, [""]
             elif token in ("=", "=="):
                 sides.append("")
@@ -140,6 +149,9 @@ class _Reader:
             if (name := name or word.strip("`")) not in self._known:
                 if word[0] in "<>!":
                     raise OptionError(f'{quote(text)} is no equation: a hypothesis takes only "=".')
+                bases = baselines(self._model.fitted.design, self._model.fitted.levels).items()
+                if name in (f"{factor}[{level_name(level)}]" for factor, level in bases):
+                    raise OptionError(f"{quote(name)} is the baseline, so write 0 for it.")
                 raise unknown("coefficient", name, self._model.names)
             yield at, "`{}`".format(re.sub(r"[\\`]", r"\\\g<0>", name))
             at += len(word)

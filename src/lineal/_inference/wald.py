@@ -117,6 +117,14 @@ class Coefficients:
     def p_of(self, f: float, df: int) -> float:
         return f_tail(f, float(df), float(self.covariance.df))
 
+    def lengths_along(self, basis: Floats, spans_constant: bool) -> Floats:
+        """The projections are those of the shifted target, which only the constant can tell."""
+        system, lengths = self.cholesky.system, self.projections @ basis
+        if spans_constant:
+            shift = np.ldexp(system.offset[-1] * np.sqrt(system.diagonal[0]), system.exponent[-1])
+            lengths += shift * basis[0]
+        return np.asarray(lengths)
+
     def own_axes(self, positions: Sequence[int]) -> Floats:
         """The basis of what those coefficients add to all before them."""
         rows = self._rows[[at for at in positions if not self.aliased[at]]]
