@@ -139,9 +139,12 @@ class Coefficients:
         """
         gone = [at for group in groups for at in group]
         if not self._dependencies.size:
-            rows = self._rows[[at for at in gone if not self.aliased[at]]]
-            basis = self._root[:, rows]
-            basis = basis / np.linalg.norm(basis) if len(rows) == 1 else np.linalg.qr(basis)[0]
+            rows = [self._rows[at] for at in gone if not self.aliased[at]]
+            basis = (
+                self._unit_root[:, rows[0], None]
+                if len(rows) == 1
+                else np.linalg.qr(self._root[:, rows])[0]
+            )
             return basis, sum(not self.aliased[at] for at in groups[-1])
         first, both = self._lost(gone[: len(gone) - len(groups[-1])]), self._lost(gone)
         rest = np.linalg.qr(both.T @ first, "complete")[0]
@@ -173,6 +176,10 @@ class Coefficients:
     @cached_property
     def _root(self) -> Floats:
         return unshifted_root(self.cholesky)
+
+    @cached_property
+    def _unit_root(self) -> Floats:
+        return np.asarray(self._root / np.linalg.norm(self._root, axis=0))
 
     @cached_property
     def _rows(self) -> Integers:

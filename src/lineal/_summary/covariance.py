@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._native.doubledouble import Floats
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.solution import Solution, unshifted_root
@@ -25,11 +26,11 @@ class Covariance:
     is_defined: bool = True
     lags: int | None = None
 
-    @property
+    @cached_property
     def sigma(self) -> float:
         return self.solution.sigma(self.n) if self.is_defined else math.nan
 
-    @property
+    @cached_property
     def df(self) -> int | float:
         """The degrees of freedom of t tests and intervals."""
         return self.clusters - 1 if self.clusters else self.solution.df_resid(self.n)
