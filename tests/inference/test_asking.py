@@ -269,3 +269,9 @@ def test_reset_ignores_offsets(birds, right):
     plain = lineal.fit(birds, formula="body_mass_g ~ sex + flipper_length_mm").checks(birds)
     moved = lineal.fit(birds, formula=f"I(body_mass_g + 1e7) ~ {right}").checks(birds)
     assert_allclose(moved["statistic"], plain["statistic"], 1e-7)
+
+
+def test_no_studentised_residual_is_made_of_rounding():
+    rows = {"x": [0.1, 0.2, 0.3, 0.7, 0.5], "y": [0.3, 0.6, 0.9, 2.1, 9]}
+    found = lineal.fit(rows, "y").diagnostics(rows)["student_resid"].to_pylist()
+    assert [value is None for value in found] == [False] * 4 + [True]

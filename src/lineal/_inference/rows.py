@@ -66,7 +66,10 @@ class RowStatistics:
             residual, leverage, standard, cooks = self.influence(block_of(design, batch.take(rows)))
             df = self._solution.df_resid(self._fitted.n)
             # Leaving a row out takes standard² · σ² off the residual sum of squares.
-            student = standard * (np.sqrt((df - 1) / (df - standard**2)) if df > 1 else np.nan)
+            rest = df - standard**2
+            # If the other rows fit perfectly, what is left is rounding.
+            rest[(rest < 1e-12 * df) | (df <= 1)] = np.nan
+            student = standard * np.sqrt((df - 1) / rest)
             found[:, rows] = residual, leverage, standard, student, cooks
         return list(np.where(np.isinf(found), np.nan, found))
 
