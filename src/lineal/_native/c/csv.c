@@ -13,15 +13,15 @@ EXPORT i64 survey_text(place text, i64 length, i64 *found) {
         place at = text + start;
         if (start + 131 <= length)
             for (int k = 0; k < 128; k++) {
-                lines += at[k] == '\n', high |= at[k], low = at[k] < low ? at[k] : low,
-                                                       quotes |= at[k] == '"';
+                lines = (uint8_t)(lines + (at[k] == '\n')), high |= at[k],
+                low = at[k] < low ? at[k] : low, quotes |= at[k] == '"';
                 totals |=
                     ((at[k] | 32) == 'o') & ((at[k + 1] | 32) == 't') & ((at[k + 3] | 32) == 'l');
             }
         else
             for (int k = 0; k < least(128, length - start); k++) {
-                lines += at[k] == '\n', high |= at[k], low = at[k] < low ? at[k] : low,
-                                                       quotes |= at[k] == '"';
+                lines = (uint8_t)(lines + (at[k] == '\n')), high |= at[k],
+                low = at[k] < low ? at[k] : low, quotes |= at[k] == '"';
                 totals |= (at[k] | 32) == 'o' && start + k + 3 < length && (at[k + 3] | 32) == 'l';
             }
         found[0] += lines;
