@@ -74,7 +74,9 @@ def parse_columns(
             arrays += np.empty((lines, 2), np.int64), np.zeros(slot_count, np.int32)
         own[: 1 + len(arrays)], own[4] = (column, *map(address, arrays)), slot_count
         found.append(arrays)
-    marks = ord(separator), ord(decimal), address(listed), address(_powers_of_ten())
+    # Held here: of two threads that fill the cache at once, it keeps only one's array.
+    powers = _powers_of_ten()
+    marks = ord(separator), ord(decimal), address(listed), address(powers)
     chunk = struct.pack("8q", address(text), len(text), lines, width, *marks)
     if not run(core().parse_columns, (chunk, address(wanted), len(columns)), 1, 1):
         return None
@@ -89,7 +91,8 @@ def write_numbers(columns: Sequence[Floats]) -> bytes | None:
     rows, columns = len(columns[0]), list(map(plain, columns))
     listed = struct.pack(f"{len(columns)}q", *(floats(column, rows) for column in columns))
     text, used = np.empty(26 * rows * len(columns), np.uint8), np.zeros(1, np.int64)
-    arguments = listed, len(columns), address(_powers_of_ten()), address(text), address(used)
+    powers = _powers_of_ten()
+    arguments = listed, len(columns), address(powers), address(text), address(used)
     is_written = run(core().write_numbers, arguments, rows, 100 * len(columns))
     return text[: used[0]].tobytes() if is_written else None
 
