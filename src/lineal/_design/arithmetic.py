@@ -26,7 +26,7 @@ from lineal._design.syntax import (
     spell,
 )
 from lineal._errors import OptionError
-from lineal._sources.batch import Coded, Level, level_name, recode
+from lineal._sources.batch import TRUTHS, Coded, Level, level_name, recode
 from lineal._text import quote
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
@@ -51,7 +51,6 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "&": lambda a, b: np.where((a == 0) | (b == 0), 0.0, _compared(np.equal, a != 0, b != 0, a, b)),
     "|": lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1.0, _compared(np.not_equal, a, b)),
 }
-_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _EXTREMES = {"pmin": np.minimum, "pmax": np.maximum}
 _OTHERS = ("I", "ifelse", "is.na", *_EXTREMES, "scale", "cut", "offset", "C", "factor", *BASES)
 # Their result may be known where an argument is missing.
@@ -179,7 +178,7 @@ def as_level(constant: Level, kind: str) -> Level | None:
     if kind == "text":
         return unicodedata.normalize("NFC", level_name(constant))
     if kind == "boolean":
-        return _TRUTHS.get(level_name(constant).lower())
+        return TRUTHS.get(level_name(constant).lower())
     for convert in (int, float) if isinstance(constant, str) else (float,):
         with suppress(ValueError):
             return convert(constant)

@@ -27,6 +27,8 @@ Kind: TypeAlias = Literal[
 ]
 _SHORT_RANGE, _FEW_ROWS = 32, 2**12
 CATEGORY_KINDS = ("text", "boolean", "code")
+# What a boolean column may hold, in lower case.
+TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
 
 class Field(NamedTuple):

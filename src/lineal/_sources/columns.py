@@ -21,6 +21,7 @@ from lineal._sources import arrow, cells
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import (
     CATEGORY_KINDS,
+    TRUTHS,
     Coded,
     Field,
     Kind,
@@ -43,7 +44,6 @@ _PLAIN_WORD, _FEW_LEVELS = "(?:[!-9;-~](?:[ -9;-~]*[!-9;-~])?)?", 200
 _MORE_THAN_WORD = re.compile(r"(?i)\d|inf|true|false|^\W|\W$")
 # More levels than this are identifiers, whose order nobody chose.
 _ORDERED_LEVELS = 10_000
-_TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}
 
 
 class BadCellError(InputError):
@@ -299,9 +299,9 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
         return [word and _canonical(word) for word in words]
     missing = notation.is_missing_number(values) if from_text else np.zeros(len(words), bool)
     for row, word in enumerate(words):
-        if word and not missing[row] and word.lower() not in _TRUTHS:
+        if word and not missing[row] and word.lower() not in TRUTHS:
             raise CellError(row, word)
-    return [_TRUTHS.get(word.lower()) if word else None for word in words]
+    return [TRUTHS.get(word.lower()) if word else None for word in words]
 
 
 def _plain_levels(cells: list[str | None], kind: Kind, notation: Notation) -> list[Any] | None:
