@@ -10,6 +10,7 @@ import descent
 import everyday
 import exact
 import measure
+import panels
 import planner
 import questions
 import tables
@@ -31,6 +32,8 @@ MAIN_TABLE = {
     "start-up": exact.start_up,
     "cv": wide.cross_validation,
     "wide": wide.run,
+    "panels": panels.run,
+    "long-panels": panels.from_parquet,
 }
 OTHERS = {
     "everyday": everyday.table,

@@ -52,6 +52,7 @@ def fit(
     se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"] = "auto",
     lags: int | None = None,
     cluster: Any = None,
+    absorb: Any = None,
     level_order: Literal["sorted", "declared"] = "sorted",
     seed: int = 0,
     validation: Any = None,
@@ -71,6 +72,7 @@ def fit(
         features: The columns to use, in this order. By default, all but text identifiers, dates,
             empty columns and an unnamed index.
         formula: In R's syntax, instead of `target` and `features`: "log(y) ~ a * b + C(year)".
+            Effects and instruments follow: "y ~ a | firm + year | price ~ cost".
         categorical: Numeric columns to treat as categories. Text and booleans always are.
         weights: A column's name, or a vector. A row of weight 0 is absent.
         weight_kind: "precision" for inverse variances, "frequency" for counts of repeated rows.
@@ -85,7 +87,10 @@ def fit(
             otherwise classical. "hc0" to "hc3" are robust to unequal variances, and "hac"
             (Newey-West) also to correlation between neighbouring rows.
         lags: How many rows apart "hac" looks. By default ⌊4(n/100)^(2/9)⌋.
-        cluster: A column's name, or a vector, whose equal values mark correlated rows.
+        cluster: A column's name, or a vector, whose equal values mark correlated rows. A list
+            of up to three clusters in several ways.
+        absorb: Columns whose levels each get an effect that is swept out, as `| a + b^c` does in a
+            formula: `["a", "b^c"]`.
         level_order: "declared" follows the order of levels in a frame or file, baseline first.
         seed: For the folds, SGD's start, its order of rows, and the validation split.
         validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
@@ -114,6 +119,7 @@ def fit(
         se=se,
         lags=lags,
         cluster=cluster,
+        absorb=absorb,
         level_order=level_order,
         seed=seed,
         validation=validation,

@@ -18,6 +18,7 @@ from lineal._summary.cholesky import Cholesky
 from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
 from lineal._summary.summary import Summary
+from lineal._summary.swept import Swept
 from lineal._summary.system import Selection, System, system_of
 
 INTERCEPT_NAME = "(Intercept)"
@@ -58,6 +59,27 @@ class Curve:
 
 
 @dataclass(frozen=True, eq=False)
+class Structure:
+    """What a model with absorbed effects or instruments has besides its own summary."""
+
+    # The rows as they were read: with the instruments among the terms, and with singletons.
+    read: Coding
+    swept: Swept
+    # Its column of the swept summary. A first stage's is not the target's.
+    target: int
+    # The target's norm about its mean, and what the effects leave of it.
+    total_norm: float
+    within_norm: float
+    first_stages: Mapping[str, "Fitted"] = field(default_factory=dict)
+    # For `to_dict`.
+    tests: Mapping[str, Any] = field(default_factory=dict)
+
+    def require_whole(self, action: str) -> None:
+        if self.target != self.swept.summary.dense - 1:
+            raise LinealError(f"A first stage cannot be {action} by itself. Use its model.")
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     coding: Coding
     objective: Objective
@@ -85,6 +107,8 @@ class Fitted:
     warnings: tuple[str, ...] = ()
     # The files that the rows came from.
     seen: tuple[Fingerprint, ...] = ()
+    # With one, `summary` has a dense column for the ones, for each slope, and for the target.
+    structure: Structure | None = None
 
     @property
     def design(self) -> Design:
@@ -143,8 +167,24 @@ class Fitted:
                 f"be {action}. Fit all the rows again."
             )
 
+    def require_plain(self, wanted: str) -> None:
+        if self.structure:
+            has = self.structure.read.design.structure_name
+            raise LinealError(f"A model with {has} has no {wanted}.")
+
+    @property
+    def digits(self) -> tuple[float | None, float | None]:
+        """Bounds for the slopes and for the summary. An iteration gives only estimates."""
+        if not self.solution or (self.structure and not self.structure.swept.is_proven):
+            return None, None
+        return self.solution.digits, self.solution.summary_digits
+
     def system(self) -> System:
         assert self.summary is not None
+        if self.structure:
+            return system_of(
+                self.summary, Selection.whole(self.summary, self.design), self.objective
+            )
         return system_of(self.summary, Selection.of(self.summary, self.coding), self.objective)
 
     def factorise(self) -> Cholesky:

@@ -14,6 +14,7 @@ from lineal._fit.predict import Extras, Predictions, about_scale, score_model
 from lineal._fit.update import update_model
 from lineal._fitted import Fitted
 from lineal._inference import statistics
+from lineal._inference.absorbed import effects_table
 from lineal._inference.predictor import Predictor, of_matrix
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.wald import Coefficients
@@ -83,12 +84,12 @@ class Model:
     @property
     def digits(self) -> float | None:
         """A lower bound on the correct significant digits of the slopes."""
-        return self._fitted.solution.digits if self._fitted.solution else None
+        return self._fitted.digits[0]
 
     @property
     def summary_digits(self) -> float | None:
         """The same bound for the standard errors, and for the stored cross-products."""
-        return self._fitted.solution.summary_digits if self._fitted.solution else None
+        return self._fitted.digits[1]
 
     @property
     def vif(self) -> dict[str, float | None]:
@@ -105,6 +106,17 @@ class Model:
     def cv(self) -> list[dict[str, float]] | None:
         """`ridge`, the held-out `mse` and its `stderr`, for each strength that was tried."""
         return statistics.cross_validation(self._fitted)
+
+    @property
+    def effects(self) -> Table:
+        """An `estimate` for each `level` of each absorbed `effect`. The first has the constant."""
+        return effects_table(self._fitted)
+
+    @property
+    def first_stage(self) -> dict[str, "Model"]:
+        """For each instrumented term, its regression on the instruments and the other terms."""
+        stages = self._fitted.structure.first_stages if self._fitted.structure else {}
+        return {name: Model(fitted) for name, fitted in stages.items()}
 
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
@@ -300,13 +312,18 @@ class Model:
         "predicted", "residuals", "qq" and "influence" need `data`. "coefficients" does not, nor do
         "loss", "cv" and "tuning", which only models that were fitted so have. "effect" needs
         `data` too, and shows the prediction along `column`, with a line for each value of `by`.
+        "levels" shows the coefficient of each level of the category `column`, as in an event study.
         """
         from lineal._export.figures import figure_of
         from lineal._export.page import numbered
         from lineal._export.plots import OF_ROWS, kinds_of
         from lineal._fit.survey import survey_rows
 
-        require_choice("For this model, kind", kind, (*kinds_of(self._fitted), "effect"))
+        require_choice("For this model, kind", kind, (*kinds_of(self._fitted), "effect", "levels"))
+        if kind == "levels":
+            from lineal._inference.levels import levels_of
+
+            return figure_of(kind, self._fitted, levels_of(self._fitted, column))
         if kind == "effect":
             from lineal._fit.margins import effect_curves
 

@@ -27,7 +27,9 @@ _OF_SOLVER = {
     "max-iterations": "CG",
     **dict.fromkeys(("learning-rate", "epochs", "plain"), "SGD"),
 }
-_OF_FIT = "categorical|cluster|column|formula|lags|level-order|missing|ridge|se|solver|tol|unseen"
+_OF_FIT = (
+    "absorb|categorical|cluster|column|formula|lags|level-order|missing|ridge|se|solver|tol|unseen"
+)
 _FLAGS = "|".join([*_OF_SCAN, *_OF_SOLVER, _OF_FIT])
 _WORDS = "auto|aligned|drop|exact|cg|sgd|high|classical|hc\\d|hac|declared"
 _QUOTED = r'"[^"]*"'

@@ -232,3 +232,13 @@ def test_export_in_the_shell(database, tmp_path):
     assert "formula's scale" in done.stderr
     found = database(model, pd.read_csv(PENGUINS), done.stdout)
     np.testing.assert_allclose(found, model.predict(PENGUINS), rtol=1e-12)
+
+
+def test_absorbed_effects_are_looked_up(database):
+    frame = rows(300, 3).assign(side=lambda own: own.id % 2, y=np.sin(np.arange(300)))
+    frame["k"] += 10 * frame.side
+    model = lineal.fit(frame, formula="y ~ a | g^side + k + I(a > 2)")
+    new = frame.assign(k=np.roll(frame.k, 1), g=frame.g.mask(frame.index == 5, "new"))
+    expected = model.predict(new)
+    assert 100 < np.isnan(expected).sum() < 200
+    np.testing.assert_allclose(database(model, new), expected, atol=1e-12)

@@ -50,7 +50,7 @@ def build_parser() -> ArgumentParser:
             [_model, _updating, _json, _data, _scheduler],
         ),
         ("merge", "Join models of different rows.", "MODEL... -o MODEL", [_merging, _json]),
-        ("show", "Print a saved model.", "MODEL", [_model, partial(_level, default=None), _table]),
+        ("show", "Print a saved model.", "MODEL", [_model, _showing, _table]),
         ("test", "Test a linear hypothesis.", 'MODEL "a = b"', [_model, _text, _table]),
         (
             "estimate",
@@ -147,7 +147,8 @@ def _solving(parser: ArgumentParser) -> None:
         type=str.lower,
     )
     add("--lags", type=int, metavar="L", help="for --se hac (default: grows with the rows)")
-    add("--cluster", metavar="COLUMN", help="cluster the standard errors by this column")
+    add("--cluster", **_COLUMNS, help="cluster the standard errors by up to three columns")
+    add("--absorb", **_COLUMNS, help="sweep out an effect for each level; A^B crosses columns")
 
 
 def _peeking(parser: ArgumentParser) -> None:
@@ -162,6 +163,13 @@ def _table(parser: ArgumentParser) -> None:
 
 def _level(parser: ArgumentParser, default: float | None = 0.95) -> None:
     parser.add_argument("--level", type=float, default=default, help="of the intervals, as 0.95")
+
+
+def _showing(parser: ArgumentParser) -> None:
+    _level(parser, None)
+    add = parser.add_argument
+    add("--effects", action="store_true", help="show the estimates of the absorbed effects")
+    add("--first-stage", metavar="TERM", help="show this instrumented term's first stage")
 
 
 def _text(parser: ArgumentParser) -> None:

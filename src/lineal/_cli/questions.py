@@ -9,7 +9,9 @@ from lineal._cli.commands import files_of, finish, warn
 from lineal._errors import OptionError
 from lineal._export import storage
 from lineal._fit.inputs import NewData, require_other_file
+from lineal._inference.absorbed import effects_table
 from lineal._inference.statistics import tidy
+from lineal._inference.terms import unknown
 from lineal._inference.wald import Coefficients
 from lineal._output import rewriting
 from lineal._table import Table
@@ -17,10 +19,17 @@ from lineal._text import printable, quote
 
 
 def show(given: Namespace) -> None:
-    if given.level is None and given.output is None:
-        finish(storage.load(given.model), given)
+    fitted = _opened(given).fitted
+    if (name := given.first_stage) is not None:
+        stages = fitted.structure.first_stages if fitted.structure else {}
+        if name not in stages:
+            raise unknown("instrumented term", name, stages)
+        fitted = stages[name]
+    if given.effects:
+        _answer(given, effects_table(fitted))
+    elif given.level is None and given.output is None:
+        finish(fitted, given)
     else:
-        fitted = _opened(given).fitted
         _answer(given, tidy(fitted, 0.95 if given.level is None else given.level), fitted.warnings)
 
 

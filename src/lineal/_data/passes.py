@@ -81,6 +81,10 @@ class Passes:
         _require_within(self.design, self.most_terms, total.tally)
         return total.judged()
 
+    def each(self, reducer: Reducer[T]) -> Iterator[Total[T]]:
+        """What `add_up` would add, piece by piece and in order, not yet judged."""
+        return self.mapped(partial(_add_up, self.most_terms, False, reducer))
+
     def add_up_again(self, reducer: Reducer[T], first: Total[Any], shares: int = 0) -> T:
         total = self.add_up(reducer, shares)
         # A query's own sums may come in another order, and so differ in their last digits.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from lineal._design.design import Design, Term, categories_of, numerics_of
 from lineal._native.dense import Columns, is_readable
 from lineal._native.doubledouble import Floats, Integers
-from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Level, Numbers
+from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Field, Level, Numbers
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class CodedTerm:
     levels: Sequence[tuple[Level, ...]]
     values: Floats | None
 
-    def take(self, rows: Integers) -> CodedTerm:
+    def take(self, rows: slice | Integers) -> CodedTerm:
         return CodedTerm(
             self.codes[rows], self.levels, None if self.values is None else self.values[rows]
         )
@@ -40,8 +40,11 @@ class Block:
     targets: Any
     coded: Sequence[CodedTerm]
     weights: Floats | None
+    # The first of the ways to cluster.
     clusters: Coded | None
     folds: Coded | None
+    # Those of the design's `id_fields`.
+    ids: Mapping[Field, Coded] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -71,8 +74,10 @@ class Block:
         matrix = self.matrix.toarray() if self.is_sparse else self.matrix
         return Columns(matrix, [*self.vectors, *self._target_arrays], rows)
 
-    def take(self, rows: Integers) -> Block:
-        is_by_rows = not self.is_sparse and self.matrix.flags.c_contiguous
+    def take(self, rows: slice | Integers) -> Block:
+        is_by_rows = (
+            not (self.is_sparse or isinstance(rows, slice)) and self.matrix.flags.c_contiguous
+        )
         return Block(
             self.matrix.take(rows, axis=0) if is_by_rows else self.matrix[rows],
             [vector[rows] for vector in self.vectors],
@@ -81,6 +86,7 @@ class Block:
             None if self.weights is None else self.weights[rows],
             self.clusters and self.clusters[rows],
             self.folds and self.folds[rows],
+            {column: coded[rows] for column, coded in self.ids.items()},
         )
 
     def column(self, index: int) -> Numbers:
@@ -111,8 +117,9 @@ def block_of(design: Design, batch: Batch) -> Block:
         _targets(design, batch),
         [coded_term(term, batch) for term in design.coded_terms],
         None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
-        design.clusters and batch[design.clusters],
+        batch[design.clusters[0]] if design.clusters else None,
         design.folds and batch[design.folds],
+        {column: batch[column] for column in design.id_fields},
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lineal._design.design import Design, Factor, Term
 from lineal._errors import InputError
 from lineal._sources.batch import Field, Kind
-from lineal._sources.names import Names
+from lineal._sources.names import CommaSeparated, Names
 from lineal._sources.profile import Content, Profile
 from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import listing, quote, quoted_listing
@@ -143,6 +143,25 @@ class Chooser:
             )
         self._hint(name)
         return Factor(name, Field(name, _KINDS.get(content, "number")))
+
+    def groupings(self, wanted: Sequence[str]) -> tuple[Field, ...]:
+        names = dict.fromkeys(self._names.expand(wanted))
+        return tuple(self.factor(name, as_category=True).field for name in names)
+
+    def effects(self, wanted: Sequence[str]) -> list[Term]:
+        """Each is a column's name, or several joined by ^."""
+
+        def split(text: str, sign: str) -> list[str]:
+            return [text] if self._names.matches(text) else list(map(str.strip, text.split(sign)))
+
+        listed = (split(one, ",") if isinstance(one, CommaSeparated) else [one] for one in wanted)
+        return [tuple(map(self.effect, split(name, "^"))) for names in listed for name in names]
+
+    def effect(self, wanted: str) -> Factor:
+        """A category that is absorbed, so that the order of its levels means nothing."""
+        unfollowed, field = dict(self.unfollowed), self.factor(wanted, as_category=True).field
+        self.unfollowed = unfollowed
+        return Factor(field.name, field)
 
     def note_unused_categories(self, design: Design) -> None:
         if self._categorical and (

@@ -50,13 +50,15 @@ class Coding:
             return self.tally.rows
         return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
 
-    def positions(self, keys: Sequence[LevelKey], targets: int = 0) -> Integers:
+    def positions(
+        self, keys: Sequence[LevelKey], targets: int = 0, within: Design | None = None
+    ) -> Integers:
         """Where each slope lies among the ones, the dense terms, that many `targets`, and `keys`.
 
-        -1 for levels that no row has together.
+        -1 for levels that no row has together. The columns may be those of a larger design.
         """
-        design = self.design
-        if design.has_column_for_each_product:
+        design = within or self.design
+        if design.has_column_for_each_product and design.terms == self.design.terms:
             return np.arange(1, design.width + 1)
         dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
         coded = {term: index for index, term in enumerate(design.coded_terms)}
@@ -97,7 +99,7 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
     intercept, the first category keeps all its levels and takes the intercept's place.
     """
     chosen: dict[Term, list[Sequence[Level]]] = {}
-    has_constant = design.intercept
+    has_constant = design.has_constant
     earlier: set[frozenset[Factor]] = set()
     for term in design.terms:
         chosen[term] = []

@@ -18,6 +18,10 @@ def difference(first: Design, second: Design) -> str | None:
                 "Use update, or write them into the formula, as in "
                 "ns(x, knots = c(2, 5), Boundary.knots = c(0, 9)) or scale(x, 3, 2)"
             )
+    if first.absorbed != second.absorbed:
+        return "they absorb different effects"
+    if (first.instrumented, first.instruments) != (second.instrumented, second.instruments):
+        return "they have different instruments"
     if first.offsets != second.offsets:
         return "they have different offsets"
     if first.target != second.target:

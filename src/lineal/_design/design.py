@@ -86,6 +86,10 @@ def term_name(term: Term) -> str:
     return ":".join(factor.name for factor in term)
 
 
+def effect_name(term: Term) -> str:
+    return "^".join(factor.name for factor in term)
+
+
 def categories_of(term: Term) -> Term:
     return tuple(factor for factor in term if factor.is_category)
 
@@ -101,7 +105,7 @@ class Design:
     intercept: bool = True
     weights: Field | None = None
     weight_kind: WeightKind = "precision"
-    clusters: Field | None = None
+    clusters: tuple[Field, ...] = ()
     # The width of the matrix that the model was fitted on; None for a table.
     matrix_width: int | None = None
     folds: Field | None = None
@@ -112,12 +116,39 @@ class Design:
     deferred: tuple[str, ...] | None = None
     # Terms whose slope is 1: they are taken off the target, and added to predictions.
     offsets: tuple[Factor, ...] = ()
+    # Effects that are swept out of the rows. Each is one category, or several crossed.
+    absorbed: tuple[Term, ...] = ()
+    # How many of the last terms are instruments, and how many before those are instrumented.
+    # A fitted model's own design lacks the instruments, which predictions do not need.
+    instrumented: int = 0
+    instruments: int = 0
 
     def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
-        targets, offsets, *terms = (
-            tuple(map(change, factors)) for factors in (self.targets, self.offsets, *self.terms)
-        )
-        return replace(self, targets=targets, offsets=offsets, terms=tuple(terms))
+        def changed(*terms: Term) -> tuple[Term, ...]:
+            return tuple(tuple(map(change, factors)) for factors in terms)
+
+        targets, offsets = changed(self.targets, self.offsets)
+        terms, absorbed = changed(*self.terms), changed(*self.absorbed)
+        return replace(self, targets=targets, offsets=offsets, terms=terms, absorbed=absorbed)
+
+    @property
+    def has_constant(self) -> bool:
+        return self.intercept or bool(self.absorbed)
+
+    @property
+    def structure_name(self) -> str:
+        """What it has beyond a plain regression, for a refusal. Empty if nothing."""
+        named = {"absorbed effects": self.absorbed, "instruments": self.instrumented}
+        return " and ".join(name for name, own in named.items() if own)
+
+    @cached_property
+    def id_factors(self) -> Term:
+        return tuple(dict.fromkeys(factor for term in self.absorbed for factor in term))
+
+    @cached_property
+    def id_fields(self) -> tuple[Field, ...]:
+        """Categories whose levels get no coefficient, and may be very many."""
+        return tuple(dict.fromkeys((*(factor.field for factor in self.id_factors), *self.clusters)))
 
     def needed(self, fields: Iterable[Field]) -> list[Field]:
         """Those of them that a row must have."""
@@ -125,7 +156,7 @@ class Design:
 
     @cached_property
     def _dispensable(self) -> set[Field]:
-        factors = (*self.targets, *self.factors, *self.offsets)
+        factors = (*self.targets, *self.factors, *self.offsets, *self.id_factors)
         inputs = {field for factor in factors for field in factor.inputs}
         needed = (field for factor in factors for field in factor.needed)
         return inputs and inputs.difference(needed, [self.weights, *self.groupings])
@@ -147,7 +178,7 @@ class Design:
 
     @property
     def groupings(self) -> tuple[Field, ...]:
-        return tuple(filter(None, (self.clusters, self.folds)))
+        return tuple(filter(None, (*self.clusters, self.folds)))
 
     @cached_property
     def target_fields(self) -> tuple[Field, ...]:
@@ -191,11 +222,12 @@ class Design:
 
     @cached_property
     def derived(self) -> Term:
-        return (*(factor for factor in self.factors if factor.expression), *self.offsets)
+        made = dict.fromkeys(f for f in (*self.factors, *self.id_factors) if f.expression)
+        return (*made, *self.offsets)
 
     @cached_property
     def predictor_fields(self) -> tuple[Field, ...]:
-        factors = (*self.factors, *self.offsets)
+        factors = (*self.factors, *self.offsets, *self.id_factors)
         return tuple(dict.fromkeys(field for factor in factors for field in factor.columns))
 
     @cached_property
@@ -221,8 +253,8 @@ class Design:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the terms are a matrix's columns as they are, all of them and in order."""
-        if self.whole_width:
-            return True
+        if self.whole_width or self.absorbed:
+            return not self.absorbed
         plain = tuple((number_factor(name),) for name in self.matrix_columns)
         return self.terms == plain and not self.offsets
 

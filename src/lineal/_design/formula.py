@@ -16,7 +16,7 @@ from lineal._design.arithmetic import (
 from lineal._design.bases import Polynomial, basis_of
 from lineal._design.calendar import DATE_PARTS
 from lineal._design.choose import Chooser
-from lineal._design.design import Factor, Term
+from lineal._design.design import Factor, Term, term_name
 from lineal._design.settings import CATEGORY_FUNCTIONS, Cut
 from lineal._design.syntax import (
     Call,
@@ -24,6 +24,7 @@ from lineal._design.syntax import (
     Constant,
     Name,
     Node,
+    Parts,
     children,
     names_in,
     parse_formula,
@@ -43,53 +44,118 @@ class Bound(NamedTuple):
     terms: tuple[Term, ...]
     intercept: bool
     offsets: Term
+    absorbed: tuple[Term, ...] = ()
+    # How many of the terms, as in a `Design`.
+    instrumented: int = 0
+    instruments: int = 0
 
 
 @dataclass(frozen=True)
 class Formula:
-    target: Node
-    right: Node
+    parts: Parts
 
     @staticmethod
     def parse(text: object) -> "Formula":
         if not isinstance(text, str):
             raise OptionError(f'formula must be text such as "y ~ a + b", not {text!r}.')
-        formula = Formula(*parse_formula(text))
-        require_arithmetic(formula.target)
-        if kind_of(formula.target) == "text":
-            raise OptionError(f"The target must be numeric, unlike {quote(spell(formula.target))}.")
-        for variable in _variables(formula.right):
+        target, *others = parts = parse_formula(text)
+        assert target is not None
+        require_arithmetic(target)
+        if kind_of(target) == "text":
+            raise OptionError(f"The target must be numeric, unlike {quote(spell(target))}.")
+        for variable in chain.from_iterable(map(_variables, filter(None, others))):
             require_arithmetic(_argument(variable))
-        return formula
+        return Formula(parts)
 
     @property
     def names(self) -> list[str]:
-        return [*names_in(self.target), *names_in(self.right)]
+        return [name for part in filter(None, self.parts) for name in names_in(part)]
 
     def bind(self, chooser: Chooser, taken: Sequence[str]) -> Bound:
-        """A "." skips what is `taken`."""
-        left = renamed(self.target, chooser.resolve)
+        """A "." skips what is `taken`, and what the formula's other parts name."""
+        parts = (part and renamed(part, chooser.resolve) for part in self.parts)
+        left, right, absorbed, *stages = parts
+        assert left is not None and right is not None
         if isinstance(left, Name):
             target = chooser.number(left.text, "target")
         else:
             target = _derived(spell(left), left, chooser)
-        others = cache(lambda: chooser.usable([*names_in(left), *taken]))
-        terms, intercept = expand(renamed(self.right, chooser.resolve), others, chooser.notes)
-        if any(left in term for term in terms):
-            raise InputError(f"{quote(target.name)} is the target, so it cannot be a term too.")
-        factor = cache(lambda variable: _factor(variable, chooser))
-        bound = [tuple(dict.fromkeys(map(factor, term))) for term in terms]
-        named: dict[str, Factor] = {}
-        for found in chain.from_iterable(bound):
-            if named.setdefault(found.name, found) != found:
-                raise OptionError(f"The formula has {quote(found.name)} in two different forms.")
-        offsets = [
-            term for term in bound if any(f.name.startswith("offset(") and f.inputs for f in term)
+        named = [
+            name for part in filter(None, (left, absorbed, *stages)) for name in names_in(part)
         ]
+        others = cache(lambda: chooser.usable([*named, *taken]))
+        factor = cache(lambda variable: _factor(variable, chooser))
+
+        def terms_of(part: Node) -> tuple[list[Term], bool]:
+            terms, intercept = expand(part, others, chooser.notes)
+            if any(left in term for term in terms):
+                raise InputError(f"{quote(target.name)} is the target, so it cannot be a term too.")
+            bound = (tuple(dict.fromkeys(map(factor, term))) for term in terms)
+            return list(dict.fromkeys(bound)), intercept
+
+        bound, intercept = terms_of(right)
+        instrumented, instruments = (terms_of(part)[0] if part else [] for part in stages)
+        forms: dict[str, Factor] = {}
+        for found in chain(*bound, *instrumented, *instruments):
+            if forms.setdefault(found.name, found) != found:
+                raise OptionError(f"The formula has {quote(found.name)} in two different forms.")
+        offsets = list(filter(_has_offset, bound))
         if any(len(term) > 1 for term in offsets):
             raise OptionError("An offset has no slope, so it cannot be part of an interaction.")
-        kept = dict.fromkeys(term for term in bound if term not in offsets)
-        return Bound(target, tuple(kept), intercept, tuple(term[0] for term in offsets))
+        if any(stages):
+            _require_distinct_roles(bound, instrumented, instruments)
+        return Bound(
+            target,
+            (*(term for term in bound if term not in offsets), *instrumented, *instruments),
+            intercept,
+            tuple(term[0] for term in offsets),
+            tuple(_effects(absorbed, chooser)) if absorbed else (),
+            len(instrumented),
+            len(instruments),
+        )
+
+
+def _has_offset(term: Term) -> bool:
+    return any(factor.name.startswith("offset(") and factor.inputs for factor in term)
+
+
+def _require_distinct_roles(*parts: list[Term]) -> None:
+    if not all(parts[1:]) or any(map(_has_offset, chain(*parts[1:]))):
+        raise OptionError('"instrumented ~ instruments" needs a term on each side, and no offset.')
+    roles: dict[frozenset[Factor], str] = {}
+    for role, terms in zip(("a control", "instrumented", "an instrument"), parts, strict=True):
+        for term in terms:
+            if (earlier := roles.setdefault(frozenset(term), role)) != role:
+                raise OptionError(
+                    f"{quote(term_name(term))} is both {earlier} and {role}. Write each term "
+                    'once, as in "y ~ controls | instrumented ~ instruments".'
+                )
+
+
+def _effects(node: Node, chooser: Chooser) -> Iterator[Term]:
+    if isinstance(node, Chain) and all(sign == "+" for sign, _ in node.rest):
+        for operand in children(node):
+            yield from _effects(operand, chooser)
+    else:
+        yield tuple(dict.fromkeys(_crossed(node, chooser)))
+
+
+def _crossed(node: Node, chooser: Chooser) -> Iterator[Factor]:
+    match node:
+        case Name(column):
+            yield chooser.effect(column)
+        case Call("^" | "(") | Chain(_, ((":", _), *_)):
+            for operand in children(node):
+                yield from _crossed(operand, chooser)
+        case Call(function, (inside, *_)) if function in CATEGORY_FUNCTIONS:
+            yield from _crossed(inside, chooser)
+        case Call(function) if function not in ("+", "-", "offset") and not basis_of(node):
+            yield _category(_derived(spell(node), node, chooser), "code")
+        case _:
+            raise OptionError(
+                f"{quote(spell(node))} is no effect to absorb. Join columns by +, and cross them "
+                'by ^, as in "y ~ x | worker + firm^year".'
+            )
 
 
 def _variables(node: Node) -> Iterator[Node]:

@@ -16,5 +16,9 @@ class Objective:
     def is_least_squares(self) -> bool:
         return not self.ridge and self.search is None
 
+    @property
+    def penalty_name(self) -> str:
+        return "ridge"
+
     def at(self, ridge: float) -> "Objective":
         return replace(self, ridge=ridge, search=None)

@@ -68,15 +68,36 @@ Node: TypeAlias = Name | Constant | Dot | Call | Chain
 MISSING = Call("NA", ())
 
 
-def parse_formula(text: str) -> tuple[Node, Node]:
+class Parts(NamedTuple):
+    """target ~ terms | absorbed | instrumented ~ instruments"""
+
+    target: Node
+    terms: Node
+    absorbed: Node | None = None
+    instrumented: Node | None = None
+    instruments: Node | None = None
+
+
+def parse_formula(text: str) -> Parts:
     parser = _Parser(text)
     if not any(token.kind == "~" for token in parser.tokens) or parser.tokens[0].kind == "~":
         raise OptionError(f'A formula reads "target ~ terms", unlike {quote(text)}.')
     target = parser.expression()
     parser.expect("~")
-    terms = parser.expression()
-    parser.expect("end")
-    return target, terms
+    terms, later, instruments = parser.expression(), list[Node](), None
+    while (sign := parser.expect("end", "|", *["~"] * bool(later)).kind) == "|":
+        later.append(parser.expression())
+    if sign == "~":
+        instruments = parser.expression()
+        sign = parser.expect("end", "|").kind
+    instrumented = later.pop() if instruments else None
+    if sign == "|" or len(later) > 1:
+        raise OptionError(
+            'The parts of a formula are "target ~ terms | effects | instrumented ~ instruments", '
+            "in that order. Clusters go in --cluster."
+        )
+    absorbed = later[0] if later and later[0] != Constant(0.0) else None
+    return Parts(target, terms, absorbed, instrumented, instruments)
 
 
 def parse_expression(text: str) -> Node:

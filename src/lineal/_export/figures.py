@@ -13,6 +13,7 @@ from lineal._export import plots
 from lineal._fit.survey import Survey
 from lineal._fitted import Fitted
 from lineal._inference.curves import Curves
+from lineal._inference.levels import ByLevel
 
 _PAGE_STYLE: Any = {
     **{key: value for key, value in rcParamsDefault.items() if "backend" not in key},
@@ -24,7 +25,7 @@ _PAGE_STYLE: Any = {
 }
 
 
-def figure_of(kind: str, fitted: Fitted, survey: Survey | Curves | None) -> Any:
+def figure_of(kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None) -> Any:
     import matplotlib.pyplot as plt
 
     figure = plt.figure(figsize=(6, 4.2), layout="constrained")
@@ -33,7 +34,7 @@ def figure_of(kind: str, fitted: Fitted, survey: Survey | Curves | None) -> Any:
     return figure
 
 
-def svg_of(kind: str, fitted: Fitted, survey: Survey | Curves | None) -> str:
+def svg_of(kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None) -> str:
     with rc_context(_PAGE_STYLE), warnings.catch_warnings():
         # Matplotlib only measures the text here, so its fonts need not have the glyphs.
         warnings.simplefilter("ignore", UserWarning)
@@ -44,7 +45,9 @@ def svg_of(kind: str, fitted: Fitted, survey: Survey | Curves | None) -> str:
     return "<svg" + stream.getvalue().partition("<svg")[2]
 
 
-def _draw(figure: Figure, kind: str, fitted: Fitted, survey: Survey | Curves | None) -> list[Any]:
+def _draw(
+    figure: Figure, kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None
+) -> list[Any]:
     """Returns the texts that may be the user's."""
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
@@ -52,12 +55,14 @@ def _draw(figure: Figure, kind: str, fitted: Fitted, survey: Survey | Curves | N
     with np.errstate(all="ignore"):
         if isinstance(survey, Curves):
             plots.effect(axes, fitted, survey)
+        elif isinstance(survey, ByLevel):
+            plots.levels(axes, fitted, survey)
         elif kind in plots.OF_ROWS:
             plots.OF_ROWS[kind](axes, fitted, survey)
         else:
             plots.OF_MODEL[kind](axes, fitted)
     texts = [*axes.texts, axes.xaxis.label, axes.yaxis.label]
-    if isinstance(survey, Curves):
+    if isinstance(survey, Curves | ByLevel):
         legend = axes.get_legend()
         texts += [*axes.get_xticklabels(), *([legend.get_title(), *legend.texts] if legend else [])]
     for text in texts:

@@ -131,6 +131,7 @@ def _table_parts(fitted: Fitted, found: dict[str, Any]) -> dict[str, Any]:
 def _anova_rows(model: Coefficients) -> list[list[str]]:
     if (
         not model.fitted.covariance
+        or model.fitted.design.instrumented
         or not 0 < len(model.spans) <= _LISTED_TERMS
         or len(model.names) > 1000
     ):

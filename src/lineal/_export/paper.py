@@ -1,6 +1,7 @@
 """Several models side by side, as papers show them."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from lineal._errors import OptionError
@@ -33,9 +34,19 @@ def side_by_side(
         rows.append(["Target", *(fitted.design.target.name for fitted in fits)])
     rows.append(["n", *(f"{one['n']:,.15g}" for one in found)])
     shares = ("" if one["r2"] is None else f"{one['r2']:.3f}" for one in found)
-    kinds = ("" if fitted.design.intercept else " (uncentred)" for fitted in fits)
+    kinds = ("" if fitted.design.has_constant else " (uncentred)" for fitted in fits)
     rows.append(["R²", *map(str.__add__, shares, kinds)])
+    if any(within := [one["within_r2"] for one in found]):
+        rows.append(["Within R²", *("" if r2 is None else f"{r2:.3f}" for r2 in within)])
     rows.append(["Std. errors", *map(errors_name, fits)])
+    absorbed, strengths = (
+        [one[key] or {} for one in found] for key in ("absorbed", "first_stage_f")
+    )
+    for name in dict.fromkeys(chain(*absorbed)):
+        rows.append([f"Absorbed: {name}", *("yes" if name in own else "no" for own in absorbed)])
+    for name in dict.fromkeys(chain(*strengths)):
+        cells = (number(own[name], 4) if name in own else "" for own in strengths)
+        rows.append([f"First-stage F: {rename.get(name, name)}", *cells])
     if any(fitted.objective.ridge for fitted in fits):
         rows.append(["Ridge", *(f"{fitted.objective.ridge:g}" for fitted in fits)])
     if "term" in models:

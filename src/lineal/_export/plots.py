@@ -15,6 +15,7 @@ from lineal._fitted import Fitted
 from lineal._inference.bins import Grid
 from lineal._inference.curves import FEW_VALUES, Curves
 from lineal._inference.effects import largest_effects
+from lineal._inference.levels import ByLevel
 from lineal._sources.batch import CATEGORY_KINDS, level_name
 from lineal._text import printable, shorten
 
@@ -165,6 +166,20 @@ def effect(axes: Any, fitted: Fitted, curves: Curves) -> None:
     if by:
         axes.legend(title=label(by.name), frameon=False)
     axes.set(xlabel=label(column.name), ylabel=f"Predicted {label(fitted.design.target.name)}")
+
+
+def levels(axes: Any, fitted: Fitted, found: ByLevel) -> None:
+    name, points, (middle, low, high) = found
+    is_numeric = not any(isinstance(point, str | bool) for point in points)
+    across = np.array(points) if is_numeric else np.arange(len(points))
+    axes.axhline(0, color=_GUIDE, linewidth=0.8)
+    axes.vlines(across, low, high, _INK, linewidth=2)
+    axes.plot(across, middle, "o", color=_INK, markersize=4)
+    if is_numeric:
+        axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
+    else:
+        axes.set_xticks(across, [shorten(label(level_name(p)), 16) for p in points], rotation=90)
+    axes.set(xlabel=label(name), ylabel=f"Change in {label(fitted.design.target.name)}")
 
 
 OF_MODEL: dict[str, Callable[..., None]] = {f.__name__: f for f in (coefficients, loss, cv, tuning)}

@@ -8,7 +8,7 @@ from lineal._export.table import number
 from lineal._fit.survey import Survey
 from lineal._fitted import Fitted
 from lineal._inference.effects import Effect, largest_effects
-from lineal._text import counted, quote
+from lineal._text import counted, quote, quoted_listing
 
 
 def sentences(fitted: Fitted, found: dict[str, Any], survey: Survey | None) -> Iterator[str]:
@@ -18,16 +18,30 @@ def sentences(fitted: Fitted, found: dict[str, Any], survey: Survey | None) -> I
     if found["r2"] is not None and found["r2"] < 0:
         yield "On those rows, it does worse than predicting one value for all."
     elif found["r2"] is not None:
-        about = "variation" if fitted.design.intercept else "size (its squares about zero)"
+        about = "variation" if fitted.design.has_constant else "size (its squares about zero)"
         share = min(found["r2"], 0.999) if found["r2"] < 1 - 1e-12 else 1.0
         yield f"It accounts for {share:.1%} of the {about} of {target} in those rows."
+    if found["within_r2"] is not None and found["within_r2"] >= 0:
+        yield (
+            f"That includes the absorbed effects of {quoted_listing(found['absorbed'])}. Of what "
+            f"they leave, the terms account for {found['within_r2']:.1%}."
+        )
+    if found["first_stage_f"]:
+        yield (
+            f"Only what the instruments move in {quoted_listing(found['first_stage_f'])} is used. "
+            "Its slope is a cause if they act on the target in no other way."
+        )
     if survey and survey.plotted:
         scores = survey.plotted.scores
         yield (
             f"On the {counted(scores.rows, 'row')} plotted here, a prediction is off by "
             f"{number(scores.mae, 3)} on average (root mean square {number(scores.rmse, 3)})."
         )
-    for effect in largest_effects(fitted, 1) if _has_separate_terms(fitted.design) else ():
+    for effect in (
+        largest_effects(fitted, 1)
+        if _has_separate_terms(fitted.design) and not fitted.structure
+        else ()
+    ):
         if effect.slope:
             yield _about(effect, target)
     slopes = found["coefficients"][int(fitted.design.intercept) :]
@@ -43,7 +57,7 @@ def sentences(fitted: Fitted, found: dict[str, Any], survey: Survey | None) -> I
 def _has_separate_terms(design: Design) -> bool:
     """Otherwise no term can change while the others are held fixed."""
     columns = [column.name for term in design.products for f in term for column in f.columns]
-    has_baselines = design.intercept or not design.categories
+    has_baselines = design.has_constant or not design.categories
     return has_baselines and len(set(columns)) == len(columns)
 
 

@@ -18,12 +18,17 @@ def command_of(arguments: Iterable[str]) -> str:
 
 def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
     """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
-    design = fitted.design
+    design = fitted.structure.read.design if fitted.structure else fitted.design
     arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
     options: dict[str, Any] = {}
-    if len(plain) < len(design.terms) or design.target.expression or design.offsets:
+    if (
+        len(plain) < len(design.terms)
+        or design.target.expression
+        or design.offsets
+        or fitted.structure
+    ):
         options["formula"] = _formula(design)
     else:
         arguments.append("y" if is_vector else repr(design.target.name))
@@ -35,10 +40,10 @@ def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
             options["categorical"] = categories
     options |= _settings(fitted)
     arguments += [f"{key}={value!r}" for key, value in options.items()]
-    for key, column in (("weights", design.weights), ("cluster", design.clusters)):
-        if column:
-            is_own = design.matrix_width or column.name in ("(weights)", "(groups)")
-            arguments.append(f"{key}={key if is_own else repr(column.name)}")
+    for key, columns in (("weights", [design.weights]), ("cluster", fitted.design.clusters)):
+        if names := [column.name for column in columns if column]:
+            is_own = design.matrix_width or names[0] in ("(weights)", "(groups)")
+            arguments.append(f"{key}={key if is_own else repr(names if names[1:] else names[0])}")
     if (settings := _changed(fitted.solver)) or fitted.solver.name != "exact":
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
     if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
@@ -69,8 +74,16 @@ def _is_plain(factor: Factor) -> bool:
 
 def _formula(design: Design) -> str:
     terms = [":".join(map(_variable, term)) for term in design.terms]
-    terms += [factor.name for factor in design.offsets]
-    return f"{_variable(design.target)} ~ {' + '.join(terms) or '1'}"
+    edge = len(terms) - design.instruments
+    start, effects = (
+        edge - design.instrumented,
+        ("^".join(map(_variable, t)) for t in design.absorbed),
+    )
+    parts = [" + ".join([*terms[:start], *(factor.name for factor in design.offsets)]) or "1"]
+    parts += filter(None, [" + ".join(effects)])
+    if design.instrumented:
+        parts.append(f"{' + '.join(terms[start:edge])} ~ {' + '.join(terms[edge:])}")
+    return f"{_variable(design.target)} ~ {' | '.join(parts)}"
 
 
 def _variable(factor: Factor) -> str:
@@ -98,4 +111,4 @@ def _settings(fitted: Fitted) -> dict[str, Any]:
     settings: dict[str, Any] = {key: value for key, value in given.items() if value}
     if fitted.covariance and fitted.covariance.lags is not None:
         settings["lags"] = fitted.covariance.lags
-    return settings if design.intercept else settings | {"intercept": False}
+    return settings if design.has_constant else settings | {"intercept": False}

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -14,8 +14,10 @@ from lineal._errors import InputError, OptionError, require_choice
 from lineal._export.sql_functions import Expression
 from lineal._export.sql_values import DIALECTS, Dialect, double, identifier
 from lineal._fitted import Fitted
+from lineal._inference.absorbed import Absorbed
 from lineal._inference.predictor import Predictor
 from lineal._native.doubledouble import Floats
+from lineal._native.peeling import PRIME
 from lineal._sources.batch import CATEGORY_KINDS, Field, Level
 from lineal._text import quote
 
@@ -58,6 +60,8 @@ def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None, col
     for term in design.coded_terms:
         effect = query.effect(categories_of(term), predictor.known_effects(term))
         addends.append(" * ".join([*query.numerics(term), effect]))
+    if design.absorbed:
+        addends += query.absorbed(Absorbed(fitted))
     source = ".".join(identifier(name) for name in (schema, table) if name is not None)
     lines = [
         f"SELECT t.*,\n    {_sum(addends)}\n    AS {identifier(column)}",
@@ -84,21 +88,52 @@ class _Query:
 
     def effect(self, factors: Term, effects: Floats) -> str:
         """NULL for a missing or unseen level."""
-        keys, spellings = zip(*map(self._matching, factors), strict=True)
+        matches = (self._matching(factor, self._levels[factor]) for factor in factors)
+        keys, spellings = zip(*matches, strict=True)
         if effects.size <= _CASE_CELLS:
             return _case(keys, spellings, effects, "\n        ")
-        name = f"lineal_effects_{len(self.lists) + 1}"
-        columns = [f"level_{axis}" for axis in range(len(keys))]
         rows = (
-            f"({', '.join(literal for literal, _ in cell)}, "
-            f"{double(effects[tuple(at for _, at in cell)])})"
+            [*(literal for literal, _ in cell), double(effects[tuple(at for _, at in cell)])]
             for cell in product(*spellings)
         )
-        values = ",\n    ".join(rows)
-        self.lists.append(f"{name} ({', '.join(columns)}, effect) AS (VALUES\n    {values}\n)")
+        return f"{self._joined(keys, ['effect'], rows)}.effect"
+
+    def absorbed(self, absorbed: Absorbed) -> list[str]:
+        """NULL too where the effects do not identify the row."""
+        names, blinds = [], absorbed.blinds
+        for at, (term, effect) in enumerate(zip(absorbed.terms, absorbed.effects, strict=True)):
+            known, keys, literals = np.flatnonzero(effect.is_known).tolist(), [], []
+            for factor, labels in zip(term, effect.labels, strict=True):
+                levels = list(dict.fromkeys(map(labels.__getitem__, known)))
+                key, spellings = self._matching(factor, levels)
+                own: dict[Level, list[str]] = {level: [] for level in levels}
+                for literal, position in spellings:
+                    own[levels[position]].append(literal)
+                keys.append(key)
+                literals.append([own[labels[level]] for level in known])
+            rows = (
+                [
+                    *cell,
+                    double(absorbed.values[at][level]),
+                    *(str(b[level]) for b in blinds[at:][:1]),
+                ]
+                for level, *choices in zip(known, *literals, strict=True)
+                for cell in product(*choices)
+            )
+            names.append(self._joined(keys, ["effect", "link"] if blinds else ["effect"], rows))
+        links = " + ".join(f"CAST({name}.link AS BIGINT)" for name in names)
+        check = [f"CASE WHEN ({links}) % {PRIME} = 0 THEN 0 END"] if blinds else []
+        return [*(f"{name}.effect" for name in names), *check]
+
+    def _joined(self, keys: Sequence[str], others: list[str], rows: Iterable[list[str]]) -> str:
+        """The name of a new list, whose rows begin with a value for each key."""
+        name = f"lineal_effects_{len(self.lists) + 1}"
+        columns = [f"level_{axis}" for axis in range(len(keys))]
+        values = ",\n    ".join(f"({', '.join(row)})" for row in rows)
+        self.lists.append(f"{name} ({', '.join(columns + others)}) AS (VALUES\n    {values}\n)")
         equal = (f"{name}.{column} = {key}" for column, key in zip(columns, keys, strict=True))
         self.joins.append(f"LEFT JOIN {name} ON {' AND '.join(equal)}")
-        return f"{name}.effect"
+        return name
 
     def _numeric(self, factor: Factor) -> str:
         if factor.expression is None:
@@ -128,9 +163,10 @@ class _Query:
         literals = ", ".join(literal for literal, _ in spellings)
         return f"{key} IN ({literals})" if literals else f"{key} <> {key}"
 
-    def _matching(self, factor: Factor) -> tuple[str, list[tuple[str, int]]]:
+    def _matching(
+        self, factor: Factor, levels: Sequence[Level]
+    ) -> tuple[str, list[tuple[str, int]]]:
         """What to compare, and each literal that it may equal with its level's position."""
-        levels = self._levels[factor]
         if factor.expression is None:
             return self._spelled(factor.field, levels)
         literals = (

@@ -3,76 +3,62 @@
 import hashlib
 import json
 import os
-from collections import Counter
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
 
 from lineal._data.moments import Moments
-from lineal._design.arithmetic import require_arithmetic
-from lineal._design.bases import basis_of
-from lineal._design.coding import Coding, LevelKey
-from lineal._design.design import Design, Factor
+from lineal._design.coding import Coding
 from lineal._design.objective import Objective
-from lineal._design.settings import MAX_DEGREE
 from lineal._design.syntax import (
     Call,
     Chain,
     Constant,
     Node,
     children,
-    names_in,
-    parse_expression,
-    spell,
 )
-from lineal._design.tally import Tally
 from lineal._errors import InputError, LinealError
-from lineal._fitted import Curve, Epoch, Fitted
-from lineal._native.doubledouble import DD
+from lineal._export.encoding import (
+    design_from_json,
+    design_to_json,
+    keys_from_json,
+    plain,
+    summary_from_json,
+    summary_to_json,
+    swept_from_json,
+    swept_to_json,
+    tally_from_json,
+    tally_to_json,
+)
+from lineal._fitted import Curve, Epoch, Fitted, Structure
 from lineal._output import local_path, replacing
 from lineal._solvers.cg import CG
 from lineal._solvers.descent.state import Conjugate, Descent
 from lineal._solvers.dual import Dual
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
-from lineal._sources.batch import Field
-from lineal._sources.habits import USUAL_HABITS, Habits
+from lineal._solvers.stages import evidence_of, keys_of
 from lineal._sources.scan import Fingerprint
 from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
-from lineal._summary.summary import Pairs, Probe, Summary
+from lineal._summary.swept import Swept
 from lineal._text import printable, reason
 
 FORMAT = "lineal-model"
 VERSION = 2
+_OF_SOLUTION = [field.name for field in fields(Solution) if field.name != "absorbed"]
 _FIRST_FUNCTIONS = {"log", "log2", "log10", "log1p", "exp", "sqrt", "abs", *"I(+-*/^"}
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    body: dict[str, Any] = {
-        "terms": fitted.coefficient_names,
-        "penalty": {"ridge": fitted.objective.ridge, "standardize": fitted.objective.standardize},
-        "design": _design_to_json(fitted.design),
-        "tally": _tally_to_json(fitted.tally),
-        "left_out": fitted.left_out,
-        "warnings": fitted.warnings,
-        "seen": fitted.seen,
-        "curve": fitted.curve and asdict(fitted.curve),
-    }
-    if fitted.summary and fitted.solution:
-        body |= {
-            "solution": _plain(fitted.solution),
-            "se": fitted.se,
-            "precision": fitted.solver.precision,
-            "robust": _robust_to_json(fitted.covariance),
-            "summary": _summary_to_json(fitted.summary),
+    body = _fitted_to_json(fitted)
+    if structure := fitted.structure:
+        read = {
+            "design": design_to_json(structure.read.design),
+            "tally": tally_to_json(structure.read.tally),
         }
-    elif (key := type(fitted.state).__name__.lower()) in _READERS:
-        body[key] = _plain(fitted.state)
-    else:
-        raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
-    body |= {"trials": fitted.trials} if fitted.trials else {}
+        body["sweep"] = read | {"swept": swept_to_json(structure.swept)}
     # A model takes the oldest version that holds it, which more releases can open.
     version = 1 if _suits_first_version(fitted, body["design"]) else 2
     document = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
@@ -81,11 +67,48 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
+def _fitted_to_json(fitted: Fitted) -> dict[str, Any]:
+    body: dict[str, Any] = {
+        "terms": fitted.coefficient_names,
+        "penalty": {"ridge": fitted.objective.ridge, "standardize": fitted.objective.standardize},
+        "design": design_to_json(fitted.design),
+        "tally": tally_to_json(fitted.tally),
+        "left_out": fitted.left_out,
+        "warnings": fitted.warnings,
+        "seen": fitted.seen,
+        "curve": fitted.curve and asdict(fitted.curve),
+    }
+    if fitted.summary and fitted.solution:
+        body |= {
+            "solution": {key: plain(getattr(fitted.solution, key)) for key in _OF_SOLUTION},
+            "se": fitted.se,
+            "precision": fitted.solver.precision,
+            "robust": _robust_to_json(fitted.covariance),
+            "summary": summary_to_json(fitted.summary),
+        }
+    elif (key := type(fitted.state).__name__.lower()) in _READERS:
+        body[key] = plain(fitted.state)
+    else:
+        raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
+    if structure := fitted.structure:
+        body["structure"] = {
+            **{
+                key: getattr(structure, key)
+                for key in ("target", "total_norm", "within_norm", "tests")
+            },
+            "first_stages": [
+                [name, _fitted_to_json(one)] for name, one in structure.first_stages.items()
+            ],
+        }
+    return body | ({"trials": fitted.trials} if fitted.trials else {})
+
+
 def _suits_first_version(fitted: Fitted, saved: dict[str, Any]) -> bool:
     design = fitted.design
     return not (
         fitted.se == "hac"
-        or {"missing", "habits", "offsets"} & saved.keys()
+        or fitted.structure
+        or {"missing", "habits", "offsets", "more_clusters"} & saved.keys()
         or any(field.kind == "duration" for field in design.fields)
         or any({"order", "kind"} & factor.keys() for factor in saved["factors"])
         or any(_is_new(f.expression) for f in (design.target, *design.derived) if f.expression)
@@ -122,7 +145,7 @@ def load(path: str | os.PathLike[str]) -> Fitted:
     if version not in range(1, VERSION + 1) or checksum != _checksum(body):
         raise InputError(f"{name} is damaged: its content does not match its checksum.")
     try:
-        return _fitted_from_json(body)
+        return _fitted_from_json(body, body.get("sweep") and _sweep_from_json(body["sweep"]))
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise InputError(f"{name} is damaged: {reason(error)}.") from None
 
@@ -133,8 +156,30 @@ def _checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def _fitted_from_json(body: dict[str, Any]) -> Fitted:
-    coding = Coding(_design_from_json(body["design"]), _tally_from_json(body["tally"]))
+def _coding_from_json(saved: dict[str, Any]) -> Coding:
+    return Coding(design_from_json(saved["design"]), tally_from_json(saved["tally"]))
+
+
+def _sweep_from_json(saved: dict[str, Any]) -> tuple[Coding, Swept]:
+    return _coding_from_json(saved), swept_from_json(saved["swept"])
+
+
+def _with_structure(fitted: Fitted, saved: dict[str, Any], read: Coding, swept: Swept) -> Fitted:
+    stages = {name: _fitted_from_json(one, (read, swept)) for name, one in saved["first_stages"]}
+    solution = replace(fitted.require_solution("structure"), absorbed=swept.absorbed)
+    return replace(
+        fitted,
+        evidence=evidence_of(fitted.design, swept),
+        keys=keys_of(fitted.design, read, swept),
+        solution=solution,
+        covariance=fitted.covariance and replace(fitted.covariance, solution=solution),
+        structure=replace(Structure(read, swept, **saved), first_stages=stages),
+    )
+
+
+def _fitted_from_json(body: dict[str, Any], sweep: tuple[Coding, Swept] | None) -> Fitted:
+    """A model and its first stages share one `sweep`."""
+    coding = _coding_from_json(body)
     key = next((key for key in _READERS if key in body), "solution")
     fitted = replace(
         _READERS[key](body, coding, Objective(**body["penalty"])),
@@ -146,15 +191,15 @@ def _fitted_from_json(body: dict[str, Any]) -> Fitted:
     )
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")
-    return fitted
+    return _with_structure(fitted, body["structure"], *sweep) if sweep else fitted
 
 
 def _exact_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
-    saved = {field.name: body["solution"][field.name] for field in fields(Solution)}
+    saved = {key: body["solution"][key] for key in _OF_SOLUTION}
     for name in ("estimates", "aliased", "unit_errors", "vif"):
         dtype = bool if name == "aliased" else float
         saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
-    solution, summary = Solution(**saved), _summary_from_json(body["summary"])
+    solution, summary = Solution(**saved), summary_from_json(body["summary"])
     fitted = Exact(body["precision"]).model_of(coding, objective, summary, solution)
     covariance = Covariance(body["se"], solution, fitted.n)
     if robust := body["robust"]:
@@ -169,80 +214,6 @@ def _exact_from_json(body: dict[str, Any], coding: Coding, objective: Objective)
     return replace(fitted, covariance=None if body["se"] == "none" else covariance)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict) or is_dataclass(value):
-        return {
-            k: _plain(v) for k, v in (value if isinstance(value, dict) else vars(value)).items()
-        }
-    return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def _design_to_json(design: Design) -> dict[str, Any]:
-    factors = dict.fromkeys(factor for term in design.terms for factor in term)
-    position = {factor: index for index, factor in enumerate(factors)}
-    return (
-        {
-            "target": _factor_to_json(design.target),
-            "factors": [_factor_to_json(factor) for factor in factors],
-            "terms": [[position[factor] for factor in term] for term in design.terms],
-            "intercept": design.intercept,
-            "weights": design.weights,
-            "weight_kind": design.weight_kind,
-            "cluster": design.clusters,
-            "matrix_width": design.matrix_width,
-        }
-        | ({} if design.missing == "drop" else {"missing": design.missing})
-        | ({} if design.habits == USUAL_HABITS else {"habits": design.habits._asdict()})
-        | ({"offsets": list(map(_factor_to_json, design.offsets))} if design.offsets else {})
-    )
-
-
-def _design_from_json(saved: dict[str, Any]) -> Design:
-    factors = [_factor_from_json(factor) for factor in saved["factors"]]
-    return Design(
-        (_factor_from_json(saved["target"]),),
-        tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
-        saved["intercept"],
-        saved["weights"] and Field(*saved["weights"]),
-        saved["weight_kind"],
-        saved["cluster"] and Field(*saved["cluster"]),
-        saved["matrix_width"],
-        missing=saved.get("missing", "drop"),
-        habits=Habits(**{key: _tuples(value) for key, value in saved.get("habits", {}).items()}),
-        offsets=tuple(map(_factor_from_json, saved.get("offsets", ()))),
-    )
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
-def _factor_to_json(factor: Factor) -> dict[str, Any]:
-    return {
-        "name": factor.name,
-        "columns": factor.columns,
-        "expression": factor.expression and spell(factor.expression),
-        "degree": factor.degree,
-        "baseline": factor.baseline,
-        **({"order": factor.order} if factor.order else {}),
-        **({"kind": factor.field.kind} if factor.expression and factor.is_category else {}),
-    }
-
-
-def _factor_from_json(saved: dict[str, Any]) -> Factor:
-    name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
-    levels = {"baseline": saved["baseline"], "order": tuple(saved.get("order", ()))}
-    if saved["expression"] is None:
-        return Factor(name, columns[0], **levels)
-    basis, degree = basis_of(expression := parse_expression(saved["expression"])), saved["degree"]
-    require_arithmetic(basis.argument if basis else expression)
-    is_whole = basis.is_known and basis.width == (degree or 1) if basis else degree <= MAX_DEGREE
-    if {*names_in(expression)} != {c.name for c in columns} or not is_whole:
-        raise ValueError(f"the factor {name} does not match its expression")
-    field = Field(name, saved.get("kind", "derived"))
-    return Factor(name, field, expression, columns, degree=degree, **levels)
-
-
 def _descent_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
     saved, solver = body["descent"], SGD(**body["descent"]["solver"])
     size, moments = len(saved["beta"]), saved["moments"]
@@ -251,7 +222,7 @@ def _descent_from_json(body: dict[str, Any], coding: Coding, objective: Objectiv
     )
     restored: dict[str, Any] = {
         "solver": solver,
-        "keys": _keys_from_json(saved["keys"]),
+        "keys": keys_from_json(saved["keys"]),
         "moments": Moments(moments["rows"], moments["weight"], *arrays),
         "beta": np.array(saved["beta"], float),
         "iterate": np.array(saved["iterate"], float).reshape(size),
@@ -263,7 +234,7 @@ def _descent_from_json(body: dict[str, Any], coding: Coding, objective: Objectiv
 def _conjugate_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
     saved = body["conjugate"]
     restored: dict[str, Any] = {
-        "keys": _keys_from_json(saved["keys"]),
+        "keys": keys_from_json(saved["keys"]),
         "beta": np.array(saved["beta"], float),
         "spread": np.array(saved["spread"], float).reshape(len(saved["beta"]) + 1),
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
@@ -280,74 +251,8 @@ _READERS = {
 }
 
 
-def _keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
-    return tuple((term, tuple(levels)) for term, levels in saved)
-
-
 def _robust_to_json(covariance: Covariance | None) -> dict[str, Any] | None:
     if covariance is None or (covariance.meat is None and covariance.is_defined):
         return None
     lags = {} if covariance.lags is None else {"lags": covariance.lags}
-    return {"meat": _plain(covariance.meat), "clusters": covariance.clusters, **lags}
-
-
-def _tally_to_json(tally: Tally) -> dict[str, Any]:
-    # JSON keys are text and levels need not be, so counts are lists of pairs.
-    levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
-    return vars(tally) | {"levels": levels}
-
-
-def _tally_from_json(saved: dict[str, Any]) -> Tally:
-    levels = {name: Counter(dict(weights)) for name, weights in saved["levels"].items()}
-    counters: dict[str, Any] = {
-        "levels": levels,
-        "missing_by_column": Counter(saved["missing_by_column"]),
-    }
-    return Tally(**saved | counters)
-
-
-def _summary_to_json(summary: Summary) -> dict[str, Any]:
-    pairs = summary.pairs
-    return {
-        **_plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
-        "keys": summary.keys,
-        "panel": _pair_of_lists(summary.panel),
-        "pairs": _plain({"first": pairs.first, "second": pairs.second})
-        | _pair_of_lists(pairs.values),
-        "probes": [
-            {"column": column, "vector": probe.vector.tolist(), "drift": probe.drift}
-            | _pair_of_lists(probe.product)
-            for column, probe in summary.probes.items()
-        ],
-    }
-
-
-def _summary_from_json(saved: dict[str, Any]) -> Summary:
-    dense, pairs = len(saved["shift"]), saved["pairs"]
-    size, count = dense + len(saved["keys"]), len(pairs["first"])
-    return Summary(
-        np.array(saved["shift"], float),
-        np.array(saved["exponent"], int).reshape(size),
-        np.array(saved["error"], float).reshape(size),
-        _keys_from_json(saved["keys"]),
-        _double_double(saved["panel"], size, dense),
-        Pairs(
-            np.array(pairs["first"], int),
-            np.array(pairs["second"], int).reshape(count),
-            _double_double(pairs, count),
-        ),
-        {
-            probe["column"]: Probe(
-                np.array(probe["vector"], float), _double_double(probe, size), probe["drift"]
-            )
-            for probe in saved["probes"]
-        },
-    )
-
-
-def _pair_of_lists(values: DD) -> dict[str, Any]:
-    return {"hi": values.hi.tolist(), "lo": values.lo.tolist()}
-
-
-def _double_double(saved: dict[str, Any], *shape: int) -> DD:
-    return DD(*(np.array(saved[part], float).reshape(shape) for part in ("hi", "lo")))
+    return {"meat": plain(covariance.meat), "clusters": covariance.clusters, **lags}

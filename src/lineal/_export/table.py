@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from lineal._design.coding import baselines
+from lineal._design.design import Design, term_name
 from lineal._fitted import Fitted
 from lineal._inference.statistics import errors_name, results
 from lineal._sources.batch import level_name
@@ -41,7 +42,7 @@ def format_scores(scores: dict[str, Any]) -> str:
 def heading(fitted: Fitted) -> Iterator[str]:
     design, tally, objective = fitted.design, fitted.tally, fitted.objective
     traits = [fitted.evidence.outcome]
-    if not design.intercept:
+    if not design.has_constant:
         traits.append("no intercept")
     if design.weights:
         traits.append(f"{design.weight_kind} weights {design.weights.name}")
@@ -49,8 +50,8 @@ def heading(fitted: Fitted) -> Iterator[str]:
         traits.append(
             f"ridge {objective.ridge:g}{' (standardized)' if objective.standardize else ''}"
         )
-    if fitted.solution:
-        traits.append(f"at least {int(fitted.solution.digits)} correct digits")
+    if (digits := fitted.digits[0]) is not None:
+        traits.append(f"at least {int(digits)} correct digits")
     yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
     rows = [f"{counted(tally.rows, 'row')} used"]
     if fitted.n != tally.rows:
@@ -58,6 +59,8 @@ def heading(fitted: Fitted) -> Iterator[str]:
     rows.append(f"{tally.missing_rows:,} dropped for missing values")
     if tally.zero_weight_rows:
         rows.append(f"{tally.zero_weight_rows:,} of weight 0")
+    if fitted.structure and (singletons := fitted.structure.swept.singletons.rows):
+        rows.append(counted(singletons, "singleton"))
     yield ", ".join(rows)
 
 
@@ -80,6 +83,11 @@ def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     if bases:
         named = (f"{name} = {level_name(level)}" for name, level in bases.items())
         yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
+    if absorbed := found["absorbed"]:
+        levels = (f"{name} ({counted(count, 'level')})" for name, count in absorbed.items())
+        yield f"Absorbed: {', '.join(levels)}"
+    if fitted.structure and fitted.design.instrumented:
+        yield from _instruments(fitted.structure.read.design, found)
     if fitted.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
     if curve := fitted.curve:
@@ -94,6 +102,15 @@ def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         yield f"Loss {number(found['loss'])}; {_r2_name(fitted)} {number(found['r2'], 4)}"
 
 
+def _instruments(read: Design, found: dict[str, Any]) -> Iterator[str]:
+    names = listing(map(term_name, read.terms[-read.instruments :]))
+    strengths = listing(f"{name} {number(f, 4)}" for name, f in found["first_stage_f"].items())
+    yield f"Instruments: {names}; first-stage F: {strengths}"
+    tests = {"Wu-Hausman": found["wu_hausman_p"], "Sargan": found["sargan_p"]}
+    if shown := [f"{name} p {cell('p', p)}" for name, p in tests.items() if p is not None]:
+        yield ", ".join(shown)
+
+
 def _inference(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     covariance = fitted.covariance
     if covariance and covariance.kind != "classical":
@@ -106,6 +123,8 @@ def _inference(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         yield f"{fit}; mean squared residual {shown['sigma2_mle']}, both on the fitted rows"
         return
     fit += f", adjusted {shown['adj_r2']}"
+    if fitted.design.absorbed:
+        fit += f", within {number(found['within_r2'], 4)}"
     if covariance and found["wald_f"] is not None:
         df_model = found["rank"] - fitted.design.intercept
         test = "F" if fitted.se == "classical" else "Wald F"
@@ -125,7 +144,7 @@ def _inference(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
 
 
 def _r2_name(fitted: Fitted) -> str:
-    return "R²" if fitted.design.intercept else "R² (uncentred)"
+    return "R²" if fitted.design.has_constant else "R² (uncentred)"
 
 
 def cell(key: str, value: float | None) -> str:

@@ -21,6 +21,7 @@ from lineal._inference.cautions import about_data, about_order
 from lineal._inference.robust import with_errors
 from lineal._machine import usable_memory
 from lineal._solvers.draft import Draft
+from lineal._solvers.exact import Exact
 from lineal._solvers.solver import Shape, Solver
 
 
@@ -39,13 +40,7 @@ def fit_prepared(
     require_few_levels(data)
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):
-        draft = _solve(
-            data, options.solver, objective or options.objective, shape_of(data, options)
-        )
-        if kind := options.robust_kind:
-            data.name_columns()
-            with blas_threads_for(draft.estimates.shape[1], data.engine.threads):
-                draft = Draft.of([with_errors(_named(draft.finish(0)), kind, data, options.lags)])
+        draft = _drafted(data, options, objective or options.objective)
     notes = (
         *remarks.notes,
         *data.reading.notes,
@@ -64,6 +59,26 @@ def fit_prepared(
         )
 
     return draft._replace(warnings=notes + draft.warnings).then(completed)
+
+
+def _drafted(data: Data, options: FitOptions, objective: Objective) -> Draft:
+    kind = options.robust_kind
+    if data.design.structure_name:
+        from lineal._fit.structured import fit_structured
+
+        solver = options.solver if isinstance(options.solver, Exact) else Exact()
+        return Draft.of([fit_structured(data, solver, kind, options.lags)])
+    draft = _solve(data, options.solver, objective, shape_of(data, options))
+    if not kind:
+        return draft
+    data.name_columns()
+    with blas_threads_for(draft.estimates.shape[1], data.engine.threads):
+        fitted = _named(draft.finish(0))
+        if len(data.design.clusters) > 1:
+            from lineal._fit.structured import with_many_way_errors
+
+            return Draft.of([with_many_way_errors(fitted, data)])
+        return Draft.of([with_errors(fitted, kind, data, options.lags)])
 
 
 def _named(fitted: Fitted) -> Fitted:

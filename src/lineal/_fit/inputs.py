@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -29,13 +29,14 @@ from lineal._sources.wrapped import Noted, Stacked
 from lineal._text import printable, quote
 
 WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
+_MOST_NAMES = 20
 
 
 class Inputs(NamedTuple):
     source: Source
     targets: list[str]
     weights: str | None
-    groups: str | None
+    groups: list[str]
     # Columns that a vector is named after. It was made from them, so they are no features.
     origins: Sequence[str]
 
@@ -45,11 +46,11 @@ def open_inputs(
     expected: Expected,
     targets: Sequence[Any],
     weights: Any,
-    groups: Any = None,
+    groups: Sequence[Any] = (),
     client: Any = None,
 ) -> Inputs:
     """Vectors become columns of the source, so that everything later goes by name."""
-    named = [value for value in (*targets, weights, groups) if isinstance(value, str)]
+    named = [value for value in (*targets, weights, *groups) if isinstance(value, str)]
     expected = expected._replace(names=[*expected.names, *named])
     source = open_source(data, expected)
     if source.pairs:
@@ -84,7 +85,7 @@ def open_inputs(
 
     names = [attach(target, expected.target, "target", as_vector) for target in targets]
     weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
-    groups = attach(groups, _GROUPS_VECTOR, "groups", _as_labels)
+    labels = [attach(one, _GROUPS_VECTOR, "groups", _as_labels) or "" for one in groups]
     notes += compare_labels(data, labelled)
     if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
@@ -98,7 +99,29 @@ def open_inputs(
         engine = Dask(usable_cores(), QUIET, client)
         source = Distributed(source, files, expected, engine, client)
     source = Noted(source, notes) if notes else source
-    return Inputs(source, [name for name in names if name is not None], weights, groups, origins)
+    return Inputs(source, [name for name in names if name is not None], weights, labels, origins)
+
+
+def listed_groupings(given: Any, data: Any) -> list[Any]:
+    """Names or vectors. A list of words as long as the rows is one vector, unless all are names."""
+    if given is None:
+        return []
+    if hasattr(given, "columns") and hasattr(given, "shape") and not is_series(given):
+        return [given[name] for name in given.columns]
+    if not isinstance(given, list | tuple):
+        return [given]
+    if not all(isinstance(one, str) for one in given):
+        is_several = any(hasattr(one, "__len__") and not isinstance(one, str) for one in given)
+        return list(given) if is_several else [given]
+    names = list(data) if isinstance(data, Mapping) else getattr(data, "columns", ())
+    rows = getattr(
+        next(iter(data.values()), ()) if isinstance(data, Mapping) else data, "shape", ()
+    )
+    is_named = all(one in map(str, names) for one in given[:_MOST_NAMES])
+    is_vector = (
+        len(given) > _MOST_NAMES or len(set(given)) < len(given) or (len(given),) == rows[:1]
+    )
+    return [given] if is_vector and not (is_named and len(given) <= _MOST_NAMES) else list(given)
 
 
 def require_other_file(output: PathLike | None, data: Scan | None, *others: str) -> None:
@@ -180,7 +203,7 @@ def open_for(
     roles: dict[str, Any] = {
         "targets": (target,),
         "weights": column,
-        "clusters": None,
+        "clusters": (),
         "folds": None,
         "missing": new.missing,
     }

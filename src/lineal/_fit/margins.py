@@ -86,6 +86,8 @@ def margins(
 
 def effect_curves(model: Coefficients, new: NewData, column: str | None, by: str | None) -> Curves:
     fitted = model.fitted
+    if fitted.design.absorbed:
+        raise OptionError('The plot "effect" does not go with absorbed effects. Use margins.')
     if new.data is None or column is None:
         raise OptionError('The plot "effect" needs data and a column, as in column="age".')
     fields = (
@@ -188,7 +190,8 @@ def _opened(fitted: Fitted, new: NewData, by: str | None) -> Data:
     groups = next((field for field in own if field.name == by), None)
     if by and not groups:
         groups = Chooser(data.source, ()).factor(by, as_category=True).field
-    data.design = replace(design, targets=design.targets * has_target, clusters=groups)
+    clusters = (groups,) if groups else ()
+    data.design = replace(design, targets=design.targets * has_target, clusters=clusters)
     return data
 
 
@@ -203,7 +206,9 @@ def _sum_up(
         gaps = gaps_in(batch, (), design.derived, np.ones(batch.rows, bool))
         rows = np.flatnonzero(has_known_levels(levels, batch) & ~any_of(gaps.values(), batch.rows))
         batch, fewest = batch.take(rows), min(fewest, len(rows))
-        groups = whole[design.clusters][rows] if design.clusters else _filled(None, "", len(rows))
+        groups = (
+            whole[design.clusters[0]][rows] if design.clusters else _filled(None, "", len(rows))
+        )
         is_counted = design.weights and design.weight_kind == "frequency"
         counts = batch[design.weights] if design.weights and is_counted else 1.0
         for subject in subjects:

@@ -71,6 +71,7 @@ class FitOptions:
     se: str = "auto"
     lags: int | None = None
     cluster: Any = None
+    absorb: Any = None
     level_order: str = "sorted"
     seed: int = 0
     validation: Any = None
@@ -83,7 +84,7 @@ class FitOptions:
 
     def __post_init__(self) -> None:
         # A generator can be read only once.
-        for name in ("features", "categorical"):
+        for name in ("features", "categorical", "absorb"):
             if isinstance(columns := getattr(self, name), Iterator):
                 object.__setattr__(self, name, list(columns))
         require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
@@ -118,6 +119,17 @@ class FitOptions:
             raise OptionError(f"lags must be a whole number from 0 up, not {self.lags!r}.")
         if self.se == "hac" and self.weight_kind == "frequency":
             raise OptionError("--se hac does not go with frequency weights: copies have no order.")
+
+    def require_fit_for(self, structure: str) -> None:
+        """Refuse what does not go with absorbed effects or instruments."""
+        name = getattr(self.solver, "name", self.solver)
+        refused = {
+            f"--solver {name}": name not in ("auto", "exact"),
+            self.objective.penalty_name: not self.objective.is_least_squares,
+            f"--se {self.se}": self.se in ("hc2", "hc3"),
+        }
+        for option in (option for option, is_given in refused.items() if is_given):
+            raise OptionError(f"{option} does not go with {structure}.")
 
     def _check_folds(self) -> None:
         if not isinstance(self.folds, Integral) or not 2 <= self.folds <= MAX_FOLDS:
@@ -159,7 +171,14 @@ class FitOptions:
     @property
     def takes_all_columns(self) -> bool:
         """Whether a matrix is fitted as it is, in this process, and may be read whole."""
-        others = self.features, self.formula, self.cluster, self.validation, self.client
+        others = (
+            self.features,
+            self.formula,
+            self.cluster,
+            self.absorb,
+            self.validation,
+            self.client,
+        )
         is_plain = isinstance(self.categorical, tuple) and not self.categorical
         is_whole = (
             getattr(self.solver, "name", self.solver) != SGD.name and self.objective.search is None

@@ -17,7 +17,14 @@ from lineal._design.choose import Chooser
 from lineal._design.design import WHOLE_MATRIX_TERM, Design, Term, number_factor
 from lineal._design.formula import Formula
 from lineal._errors import InputError, OptionError, pointing_to_peek
-from lineal._fit.inputs import WEIGHTS_VECTOR, Inputs, NewData, open_for, open_inputs
+from lineal._fit.inputs import (
+    WEIGHTS_VECTOR,
+    Inputs,
+    NewData,
+    listed_groupings,
+    open_for,
+    open_inputs,
+)
 from lineal._fit.learn import has_unknowns, learned
 from lineal._fit.options import FitOptions
 from lineal._solvers.sgd import SGD
@@ -30,6 +37,7 @@ from lineal._text import quote
 
 # Beyond this, handling a matrix's columns one by one would take longer than fitting them.
 _NAMED_COLUMNS = 2000
+_MOST_WAYS = 3
 
 
 class Remarks(NamedTuple):
@@ -52,13 +60,22 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
         raise OptionError("A formula names the target and the features, so give it alone.")
     features, categorical = _listed(options.features), _listed(options.categorical)
     mentioned = formula.names if formula else spellings(map(str, features + categorical))
-    has_folds = options.objective.search is not None
-    groups = options.cv_by if has_folds else options.cluster
+    effects = listed_groupings(options.absorb, data)
+    parts = formula.parts if formula else None
+    if effects or (parts and parts.absorbed):
+        options.require_fit_for("absorbed effects")
+    if parts and parts.instruments:
+        options.require_fit_for("instruments")
+    groups = listed_groupings(options.cluster, data)
+    if options.objective.search is not None:
+        groups = [] if options.cv_by is None else [options.cv_by]
+    named = spellings(name for name in (*effects, *groups) if isinstance(name, str))
+    expected = Expected([*mentioned, *(part for name in named for part in name.split("^"))])
     inputs = open_inputs(
-        data, Expected(mentioned), targets, options.weights, groups, options.client
+        data, expected, targets, options.weights, [*effects, *groups], options.client
     )
     try:
-        return _designed(data, inputs, formula, options)
+        return _designed(data, inputs, formula, options, len(effects))
     except InputError as error:
         raise pointing_to_peek(error) if inputs.source.files else error from None
 
@@ -121,8 +138,9 @@ def _are_arrays(data: Any, target: Any, weights: Any) -> bool:
 
 
 def _designed(
-    data: Any, inputs: Inputs, formula: Formula | None, options: FitOptions
+    data: Any, inputs: Inputs, formula: Formula | None, options: FitOptions, effect_count: int
 ) -> tuple[Data, Remarks]:
+    """The inputs' groups begin with that many absorbed effects."""
     source, has_folds = inputs.source, options.objective.search is not None
     features, categorical = _listed(options.features), _listed(options.categorical)
     if source.rows == 0:
@@ -133,17 +151,22 @@ def _designed(
             f"{source.name} was fitted in this process, not on the cluster: its workers read only "
             "Dask collections, and files that hold the target too."
         )
-    weights = groups = None
+    weights = None
     if inputs.weights is not None:
         weights = chooser.number(inputs.weights, "weight column").field
-    if inputs.groups is not None:
-        groups = chooser.factor(inputs.groups, as_category=True).field
-    roles = [column.name for column in (weights, groups) if column]
-    intercept = bool(options.intercept)
+    absorbed = chooser.effects(inputs.groups[:effect_count])
+    groups = chooser.groupings(inputs.groups[effect_count:])
+    if len(groups) > _MOST_WAYS:
+        raise OptionError(f"--cluster takes up to {_MOST_WAYS} columns, not {len(groups)}.")
+    ids = (factor.field for term in absorbed for factor in term)
+    roles = [column.name for column in (weights, *groups, *ids) if column]
+    intercept, stages = bool(options.intercept), (0, 0)
     offsets: Term = ()
     if formula:
-        response, terms, has_intercept, offsets = formula.bind(chooser, [*roles, *inputs.origins])
-        responses, intercept = [response], intercept and has_intercept
+        bound = formula.bind(chooser, [*roles, *inputs.origins])
+        responses, terms, offsets = [bound.target], bound.terms, bound.offsets
+        intercept, absorbed = intercept and bound.intercept, [*bound.absorbed, *absorbed]
+        stages = bound.instrumented, bound.instruments
     elif not inputs.targets:
         raise OptionError("No target was given: name a column, pass a vector, or give a formula.")
     else:
@@ -154,28 +177,31 @@ def _designed(
         )
         is_all = options.features is None and not categorical
         is_matrix = is_all and width > 0 and len(source.names) == width + len(set(taken))
-        if is_matrix and _is_read_whole(source, options):
+        if is_matrix and not absorbed and _is_read_whole(source, options):
             terms = (WHOLE_MATRIX_TERM,)
         elif is_matrix and isinstance(data, np.ndarray | Source):
             terms = tuple((number_factor(name),) for name in source.names[:width])
         else:
             named = None if options.features is None else _names(features, source)
             terms = chooser.terms(named, [*taken, *inputs.origins])
-    if not terms and not intercept:
+    if not terms and not intercept and not absorbed:
         raise OptionError("The model has no features and no intercept.")
     if has_folds and not groups:
-        source, groups = Folded(source, int(options.folds), int(options.seed)), FOLD
+        source, groups = Folded(source, int(options.folds), int(options.seed)), (FOLD,)
     design = Design(
         tuple(responses),
         terms,
-        intercept,
+        intercept and not absorbed,
         weights,
         options.weight_kind,
-        clusters=None if has_folds else groups,
+        clusters=() if has_folds else groups,
         matrix_width=source.matrix_width,
-        folds=groups if has_folds else None,
+        folds=groups[0] if has_folds else None,
         missing=options.missing,
         offsets=offsets,
+        absorbed=tuple({frozenset(term): term for term in absorbed}.values()),
+        instrumented=stages[0],
+        instruments=stages[1],
     )
     if source.files:
         design = replace(design, habits=source.habits(design.fields))
@@ -184,7 +210,7 @@ def _designed(
     must_learn = formula is not None and has_unknowns(design)
     if must_learn and source.repeatable:
         design, must_learn = learned(design, source, engine), False
-    is_needed = must_learn or bool(options.robust_kind)
+    is_needed = must_learn or bool(options.robust_kind and not absorbed)
     is_slow = (source.is_text or not source.repeatable) and not source.is_distributed
     if is_slow and (is_needed or options.keeps_rows):
         from lineal._sources.spooled import Spooled

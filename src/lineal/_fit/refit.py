@@ -8,12 +8,14 @@ import numpy as np
 
 from lineal._data.data import Data
 from lineal._data.total import Total
-from lineal._design.design import Design
+from lineal._design.coding import Coding
+from lineal._design.design import Design, Term
 from lineal._errors import OptionError
 from lineal._fit.options import FitOptions, require_known
 from lineal._fit.update import solve_again
 from lineal._fitted import INTERCEPT_NAME, Fitted
 from lineal._inference.terms import Span, spans_of, spellings_of, unknown
+from lineal._native.doubledouble import Integers
 from lineal._summary.summary import Summary
 
 
@@ -24,18 +26,21 @@ def refit_model(
     fitted.require_summary("refitted")
     require_known("refit", penalties, ("ridge", "standardize"))
     own = {"ridge": fitted.objective.ridge, "standardize": fitted.objective.standardize}
-    objective = FitOptions(**own | dict(penalties)).objective  # type: ignore[arg-type]
+    options = FitOptions(**own | dict(penalties))  # type: ignore[arg-type]
+    objective = options.objective
     if objective.search is not None:
         raise OptionError("refit takes one ridge. Cross-validation needs the rows: use fit.")
-    spans, design = spans_of(fitted), replace(fitted.design, clusters=None)
+    spans, design = spans_of(fitted), replace(fitted.design, clusters=())
     gone = _named(spans, () if drop is None else drop)
     kept = [span for span in spans if span.name not in gone]
     if terms is not None:
         wanted = _named(spans, terms)
         kept = [span for span in kept if span.name in wanted]
     design = replace(design, intercept=design.intercept and INTERCEPT_NAME not in gone)
-    if not kept and not design.intercept:
+    if not kept and not design.has_constant:
         raise OptionError("The model would have no terms and no intercept.")
+    if fitted.structure:
+        return _structured(fitted, [span.term for span in kept], design.intercept, options)
     summary, tally = fitted.summary, fitted.tally
     assert summary is not None
     if design.intercept != fitted.design.intercept:
@@ -43,10 +48,34 @@ def refit_model(
     if len(kept) < len(spans):
         whole = replace(design, terms=tuple(span.term for span in spans))
         design = replace(design, terms=tuple(span.term for span in kept))
-        summary = _of_terms(summary, whole, design)
+        summary = summary.of_terms(*_positions(summary, whole, design))
         tally = replace(tally, levels={f.name: tally.levels[f.name] for f in design.categories})
     data = Data.of_summaries(design, [Total(summary, tally)])
     found, warnings = solve_again([fitted], fitted.solver, data, design, objective)
+    return replace(found, seen=fitted.seen), warnings
+
+
+def _structured(
+    fitted: Fitted, terms: list[Term], intercept: bool, options: FitOptions
+) -> tuple[Fitted, list[str]]:
+    assert fitted.structure is not None
+    fitted.structure.require_whole("refitted")
+    (whole, tally), swept = (
+        (fitted.structure.read.design, fitted.structure.read.tally),
+        fitted.structure.swept,
+    )
+    options.require_fit_for(whole.structure_name)
+    count = len(fitted.design.terms)
+    if not set(fitted.design.terms[count - whole.instrumented :]) <= set(terms):
+        raise OptionError("refit keeps the instrumented terms. To drop one, fit again.")
+    design = replace(whole, terms=(*terms, *whole.terms[count:]), intercept=intercept, clusters=())
+    tally = replace(tally, levels={f.name: tally.levels[f.name] for f in design.categories})
+    swept = swept.of_terms(*_positions(swept.summary, whole, design))
+    part = replace(
+        fitted, structure=replace(fitted.structure, read=Coding(design, tally), swept=swept)
+    )
+    data = Data.of_summaries(design, ())
+    found, warnings = solve_again([part], fitted.solver, data, design, options.objective)
     return replace(found, seen=fitted.seen), warnings
 
 
@@ -60,8 +89,9 @@ def _named(spans: list[Span], names: Any) -> set[str]:
     return {known[name] for name in listed}
 
 
-def _of_terms(summary: Summary, whole: Design, part: Design) -> Summary:
+def _positions(summary: Summary, whole: Design, part: Design) -> tuple[Integers, list[int]]:
+    """Of the part's dense columns, and of its coded terms."""
     dense = {term: at for at, term in enumerate(whole.dense_terms, start=1)}
     coded = {term: at for at, term in enumerate(whole.coded_terms)}
     columns = np.array([0, *(dense[term] for term in part.dense_terms), summary.dense - 1])
-    return summary.of_terms(columns, [coded[term] for term in part.coded_terms])
+    return columns, [coded[term] for term in part.coded_terms]

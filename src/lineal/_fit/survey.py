@@ -94,7 +94,7 @@ def is_of_fitted_rows(survey: Survey, fitted: Fitted) -> bool:
 
 
 def has_leverage(fitted: Fitted) -> bool:
-    solution = fitted.solution
+    solution = None if fitted.structure else fitted.solution
     if not solution or not fitted.objective.is_least_squares or solution.rank > _LEVERAGE_TERMS:
         return False
     return solution.sigma(fitted.n) > 0
@@ -172,7 +172,9 @@ def _survey(
         Grid.of(actual, predicted),
         Grid.of(predicted, residual),
         Quantiles.of(scaled[defined], None if frequencies is None else frequencies[defined]),
-        None if design.whole_width or design.width > _CHECKED_TERMS else Sample.of(design, batch),
+        None
+        if design.whole_width or design.absorbed or design.width > _CHECKED_TERMS
+        else Sample.of(design, batch),
         checked,
     )
     return Survey() + Survey(whole.rows, plotted, tuple(notable), gaps)

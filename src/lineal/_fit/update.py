@@ -31,9 +31,8 @@ def update_model(
     """The new model, and the warnings that are news to the caller."""
     if not fitted.solver.updates:
         fitted.require_summary("updated")
-    data = open_for(
-        fitted.design, fitted.levels, replace(new, missing=fitted.design.missing), "Updating"
-    )
+    read = _as_read(fitted, "updated")
+    data = open_for(read.design, read.levels, replace(new, missing=read.design.missing), "Updating")
     repeats, news = list(_repeats(fitted.seen, data.source)), []
     if repeats and refuse_seen:
         raise InputError(f"{listing(repeats, 3)}. To count those rows again, add --force.")
@@ -41,9 +40,9 @@ def update_model(
         news.append(f"{listing(repeats, 3)}. Those rows now count twice.")
     data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
     design = replace(
-        fitted.design,
+        read.design,
         weights=fitted.design.weights or data.design.weights,
-        clusters=None,
+        clusters=(),
         habits=fitted.design.habits.joined(data.source.habits(data.design.fields)),
     )
     try:
@@ -72,16 +71,16 @@ def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
         raise InputError("There are no models to merge.")
     for model in models:
         model.require_summary("merged")
-    first, *others = models
-    for other, name in zip(others, names[1:], strict=True):
-        if cause := difference(first.design, other.design) or _other_penalty(first, other):
+    (first, *others), designs = models, [_as_read(model, "merged").design for model in models]
+    for other, design, name in zip(others, designs[1:], names[1:], strict=True):
+        if cause := difference(designs[0], design) or _other_penalty(first, other):
             raise InputError(f"{names[0]} and {name} cannot be merged: {cause}.")
     # The strictest settings hold for the whole.
     solver = next((model.solver for model in models if model.solver == Exact("high")), first.solver)
     missing = "error" if any(model.design.missing == "error" for model in models) else "drop"
     design = replace(
-        first.design,
-        clusters=None,
+        designs[0],
+        clusters=(),
         missing=missing,
         habits=reduce(Habits.joined, (model.design.habits for model in models)),
     )
@@ -98,8 +97,14 @@ def solve_again(
 ) -> tuple[Fitted, list[str]]:
     """The model under `design`, and those of its warnings that are not about the rows."""
     with np.errstate(all="ignore"):
-        fitted = solver.solve(data, objective)
-    fitted, warnings = replace(fitted, coding=Coding(design, fitted.tally)), list(fitted.warnings)
+        if design.structure_name:
+            from lineal._fit.structured import solved_again
+
+            fitted = solved_again(parts, solver, data, design)
+        else:
+            fitted = solver.solve(data, objective)
+            fitted = replace(fitted, coding=Coding(design, fitted.tally))
+    warnings = list(fitted.warnings)
     if fitted.covariance and (
         robust := sorted({part.se for part in parts} - {"classical", "none"})
     ):
@@ -116,6 +121,18 @@ def solve_again(
     return replace(
         fitted, covariance=covariance, left_out=parts[0].left_out, warnings=said
     ), warnings
+
+
+def _as_read(fitted: Fitted, action: str) -> Coding:
+    if not fitted.structure:
+        return fitted.coding
+    fitted.structure.require_whole(action)
+    if len(fitted.design.absorbed) > 1:
+        raise InputError(
+            f"A model with several absorbed effects cannot be {action}: new rows change how the "
+            "levels are linked. Fit all the rows again."
+        )
+    return fitted.structure.read
 
 
 def _other_penalty(first: Fitted, second: Fitted) -> str | None:

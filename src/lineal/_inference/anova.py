@@ -20,6 +20,7 @@ def of_terms(model: Coefficients, kind: object) -> Table:
     """Type 1 adds each term to those before it, and type 2 to all that do not contain it."""
     if kind not in (1, 2):
         raise OptionError(f"The type of an ANOVA is 1 or 2, not {kind!r}.")
+    _require_one_stage(model)
     _, rows = model.covariance, []
     products = [(set(span.term), span) for span in model.spans if len(span.term) > 1]
     for span in model.spans:
@@ -36,11 +37,15 @@ def of_terms(model: Coefficients, kind: object) -> Table:
 
 def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Table, list[str]]:
     """A row for what each adds to the next smaller one, and any warnings."""
+    for model in models:
+        _require_one_stage(model)
     order = sorted(range(len(models)), key=lambda at: models[at].covariance.solution.rank)
     largest, rows, warnings = models[order[-1]], [], []
     for pair in pairwise(order):
         small, large = (models[at] for at in pair)
         both = " and ".join(labels[at] for at in pair)
+        if len({frozenset(map(frozenset, m.fitted.design.absorbed)) for m in (small, large)}) > 1:
+            raise InputError(f"{both} absorb different effects, and anova compares only slopes.")
         if cause := _other_rows(small.fitted, large.fitted):
             raise InputError(f"{both} are not of the same rows: {cause}.")
         before, after = (model.covariance.solution for model in (small, large))
@@ -77,6 +82,11 @@ def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Ta
         name = f"+ {listing(names) or large.names[0]}"
         rows.append((name, df, gain, f, largest.p_of(f, df)))
     return _closed(largest, rows, "what each model adds to the next smaller"), warnings
+
+
+def _require_one_stage(model: Coefficients) -> None:
+    if model.fitted.design.instrumented:
+        raise InputError("Sums of squares do not add up with instruments: use test, not anova.")
 
 
 def _squares(model: Coefficients, basis: Floats, df: int) -> float:

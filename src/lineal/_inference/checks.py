@@ -80,6 +80,7 @@ class Checker:
         """If it `is_rough`, Durbin and Watson's p ignores the terms, as it may with many rows."""
         self._fitted = fitted = model.fitted
         self._solution = solution = fitted.require_solution("checks")
+        fitted.require_plain("checks of its residuals")
         if not fitted.objective.is_least_squares:
             raise LinealError("A model with ridge has no checks: their tests need least squares.")
         self._noise, self._is_rough = solution.sigma(fitted.n), is_rough

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lineal._fitted import Fitted
+from lineal._inference.absorbed import columns_in_sweep
 from lineal._native.doubledouble import Floats, rounded
 from lineal._summary.cholesky import RANK_TOLERANCE
 
@@ -12,6 +13,8 @@ def blind_direction(fitted: Fitted) -> Floats:
 
     They are one seeded mixture of all the dependencies, scaled so that rounding stays within ±1.
     """
+    if fitted.design.absorbed:
+        return _beside_effects(fitted)
     cholesky = fitted.factorise()
     system, root = cholesky.system, cholesky.inverse_root
     norm, spread = system.uncentred_norm[:-1], system.spread[:-1]
@@ -30,3 +33,18 @@ def blind_direction(fitted: Fitted) -> Floats:
         vector * unit, system.summary.exponent[0] - system.exponent[:-1]
     )
     return direction
+
+
+def _beside_effects(fitted: Fitted) -> Floats:
+    """The summary has only what the effects leave, so sizes come from the sweep."""
+    assert fitted.structure is not None
+    cholesky, swept, columns = fitted.factorise(), fitted.structure.swept, columns_in_sweep(fitted)
+    system, root, is_aliased = cholesky.system, cholesky.inverse_root, ~cholesky.kept[:-1]
+    sizes = (swept.parts + swept.norms)[columns] / np.sqrt(fitted.tally.weight)
+    sizes += 1e-6 * np.abs(swept.shift[columns])
+    sizes[(columns < 0) | (sizes == 0)] = 1e-3
+    direction = np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes * is_aliased
+    mixture = np.ldexp(direction, system.exponent[:-1])
+    products = system.matrix(cholesky.precise)[:-1, :-1] @ mixture[:, None]
+    direction -= np.ldexp(rounded(root.T @ (root @ products))[:, 0], -system.exponent[:-1])
+    return np.asarray(direction / (1e-6 * np.abs(direction) @ sizes))

@@ -17,6 +17,7 @@ from lineal._design.design import Factor, Term, categories_of
 from lineal._design.tally import count_by_column
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fitted
+from lineal._inference.absorbed import Absorbed, unidentified
 from lineal._inference.estimable import blind_direction
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._sources.batch import Batch, Level, batch_rows, joined_notes, level_name
@@ -38,6 +39,8 @@ class Gaps:
     notes: tuple[str, ...] = ()
     # Rows that break a dependency among the terms that every training row kept.
     blind_rows: int = 0
+    # Rows whose absorbed levels lie in sets that no training row links.
+    unlinked_rows: int = 0
 
     def __add__(self, later: Gaps) -> Gaps:
         unseen = self.unseen.copy()
@@ -50,6 +53,7 @@ class Gaps:
             self.empty_cell_rows + later.empty_cell_rows,
             joined_notes(self.notes, later.notes),
             self.blind_rows + later.blind_rows,
+            self.unlinked_rows + later.unlinked_rows,
         )
 
     def warnings(self, outcome: str, unseen: str) -> list[str]:
@@ -82,6 +86,11 @@ class Gaps:
                 "was constant or followed from others in training, and here it does not. "
                 "Predicted as if it had no effect, and given no interval."
             )
+        if self.unlinked_rows:
+            found.append(
+                f"{counted(self.unlinked_rows, 'row')} whose absorbed levels lie in disconnected "
+                f"sets, so that the sum of their effects is not identified: {outcome}."
+            )
         return found
 
 
@@ -104,7 +113,8 @@ def has_known_levels(levels: Levels, batch: Batch) -> Mask:
 
 
 class Predictor:
-    def __init__(self, fitted: Fitted, unseen: str) -> None:
+    def __init__(self, fitted: Fitted, unseen: str, is_direction: bool = False) -> None:
+        """If the estimates are only a direction, the target has no part in absorbed effects."""
         require_choice("unseen", unseen, ("blank", "average", "error"))
         self.fitted, self.unseen = fitted, unseen
         design = fitted.design
@@ -123,7 +133,12 @@ class Predictor:
         if fitted.solution and fitted.solution.aliased.any():
             with np.errstate(all="ignore"):
                 blind = replace(fitted, estimates=blind_direction(fitted), solution=None)
-            self._blind = Predictor(blind, "blank")
+            self._blind = Predictor(blind, "blank", is_direction=True)
+        self._absorbed = Absorbed(fitted, not is_direction) if design.absorbed else None
+        self._absorbed_tables = (
+            list(self._absorbed.tables(unseen == "average")) if self._absorbed else []
+        )
+        self._blinds = self._absorbed.blinds if self._absorbed else []
         is_plain = design.is_plain and not design.target.expression and not self._blind
         self.plain_slopes = self.dense_slopes if is_plain else None
         self._effects = {term: self._effect_table(term) for term in design.coded_terms}
@@ -140,7 +155,11 @@ class Predictor:
         if design.offsets:
             values += offset_of(design, batch)
         counts = int(np.count_nonzero(empty)), batch.notes, int(np.count_nonzero(blind))
-        found = Gaps(0, Counter(), unseen, *counts)
+        unlinked = np.zeros(0, bool)
+        if self._blinds:
+            unlinked = unidentified(self._blinds, [positions[term] for term in design.absorbed])
+            values[unlinked] = np.nan
+        found = Gaps(0, Counter(), unseen, *counts, int(np.count_nonzero(unlinked)))
         if np.isfinite(values.sum()):
             return values, found
         gaps = gaps_in(
@@ -160,19 +179,28 @@ class Predictor:
 
     def _positions(
         self, batch: Batch, unseen: Counter[tuple[str, str | None]]
-    ) -> dict[Factor, Integers]:
-        return {factor: self._level_positions(factor, batch, unseen) for factor in self._position}
+    ) -> dict[Any, Integers]:
+        """By category, and by absorbed effect."""
+        found: dict[Any, Integers] = {
+            factor: self._level_positions(factor, batch, unseen) for factor in self._position
+        }
+        if absorbed := self._absorbed:
+            own = absorbed.positions(batch, unseen, self.unseen == "error")
+            found |= zip(absorbed.terms, own, strict=True)
+        return found
 
-    def _values(self, batch: Batch, positions: Mapping[Factor, Integers]) -> Floats:
+    def _values(self, batch: Batch, positions: Mapping[Any, Integers]) -> Floats:
         values = self._dense_part(batch)
         for term, table in self._effects.items():
             at = tuple(positions[factor] for factor in categories_of(term))
             effect = table.take(at[0], mode="clip") if len(at) == 1 else table[at]
             numbers = numeric_product(term, batch)
             values += effect if numbers is None else effect * numbers
+        for term, table in zip(self.fitted.design.absorbed, self._absorbed_tables, strict=True):
+            values += table[positions[term]]
         return values
 
-    def _inestimable(self, batch: Batch, positions: Mapping[Factor, Integers]) -> tuple[Mask, Mask]:
+    def _inestimable(self, batch: Batch, positions: Mapping[Any, Integers]) -> tuple[Mask, Mask]:
         """The rows with levels never seen together, and the others that break a dependency."""
         cells = (
             table[tuple(positions[factor] for factor in categories_of(term))]

@@ -8,7 +8,7 @@ the precision is that of the fit.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -19,6 +19,7 @@ import numpy as np
 from lineal._data.data import Data
 from lineal._data.total import Reducer
 from lineal._design.block import Block, CodedTerm
+from lineal._design.design import Design
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
 from lineal._fitted import Fitted
@@ -42,7 +43,7 @@ from lineal._text import quote, quoted_listing
 FULL_LEVERAGE = 1 - 1e-10
 _LEVERAGE_POWER = {"hc2": 1, "hc3": 2}
 _CLUSTER_VALUES = 2**21
-_FEW_CLUSTERS = 10
+_FEW_CLUSTERS, _MANY_DUMMIES = 10, 100
 # Positions may cancel three digits, and their running sums two.
 _LAGGED_DIGITS = 11
 # From that many rows, and up to that many coded columns, clusters get a dense table of scores.
@@ -67,25 +68,21 @@ class _Middle(NamedTuple):
     leverage: float = 0.0
     clusters: int | None = None
     digits: float = math.inf
+    # Categories of many levels that each lie in one cluster, with their counts.
+    nested: Sequence[tuple[str, int]] = ()
 
 
 def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) -> Fitted:
     """A model with classical errors, given those of another `kind`."""
     solution, n = fitted.require_solution("standard errors"), fitted.n
-    noise, df_resid = solution.sigma(n), solution.df_resid(n)
-    if kind == "hac":
-        lags = math.floor(4 * (n / 100) ** (2 / 9) + 1e-9) if lags is None else int(lags)
-        if lags >= n and noise > 0:
-            raise InputError(f"{lags:,} lags need more rows than that, and there are {n:,}.")
+    noise, df_resid, lags = solution.sigma(n), solution.df_resid(n), lags_for(fitted, kind, lags)
     if not noise > 0:
         return replace(fitted, covariance=Covariance(kind, solution, n, lags=lags))
     cholesky = fitted.factorise()
     geometry, clusters = Geometry(cholesky), None
     if fitted.design.clusters:
         found = _by_clusters(geometry, cholesky, noise, data)
-        if (clusters := found.clusters or 0) < 2:
-            name = quote(fitted.design.clusters.name)
-            raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
+        require_clusters(fitted.design.clusters[0].name, clusters := found.clusters or 0)
         inflation = clusters / (clusters - 1) * (fitted.n - 1) / df_resid
     elif lags is not None:
         found, inflation = _by_lags(geometry, cholesky, lags, noise, data), n / df_resid
@@ -96,8 +93,47 @@ def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) 
         warning = f"{kind} errors are undefined, since a row has leverage 1. Use --se hc1."
         undefined = Covariance(kind, solution, n, is_defined=False)
         return replace(fitted, covariance=undefined, warnings=(*fitted.warnings, warning))
+    warnings = [
+        f"{quote(name)} has {count:,} levels, each within one cluster. Their dummies count against "
+        f'the degrees of freedom, which widens the errors. Absorb it, as in "y ~ x | {name}".'
+        for name, count in found.nested
+    ]
+    if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, found.noticed)):
+        warnings.append(
+            f"Only one {'cluster' if clusters else 'row'} tells the effect of "
+            f"{quoted_listing(lone)}, or only rows that are fitted exactly, so the errors that "
+            "rest on it are far too small."
+        )
     meat = (found.meat + found.meat.T) * (inflation / 2)
+    covariance = Covariance(kind, solution, n, meat, clusters, lags=lags)
+    return with_meat(fitted, cholesky, covariance, found.digits, warnings, found.leverage)
 
+
+def lags_for(fitted: Fitted, kind: str, lags: int | None) -> int | None:
+    if kind != "hac":
+        return None
+    lags = math.floor(4 * (fitted.n / 100) ** (2 / 9) + 1e-9) if lags is None else int(lags)
+    if lags >= fitted.n and fitted.require_solution("errors").sigma(fitted.n) > 0:
+        raise InputError(f"{lags:,} lags need more rows than that, and there are {fitted.n:,}.")
+    return lags
+
+
+def require_clusters(name: str, count: int) -> None:
+    if count < 2:
+        raise InputError(f"{quote(name)} has one cluster, and clustered errors need at least two.")
+
+
+def with_meat(
+    fitted: Fitted,
+    cholesky: Cholesky,
+    covariance: Covariance,
+    meat_digits: float,
+    cautions: Sequence[str],
+    leverage: float = 0.0,
+) -> Fitted:
+    """`covariance` has the meat, and still the classical solution."""
+    solution, meat, clusters = covariance.solution, covariance.meat, covariance.clusters
+    assert meat is not None
     root = unshifted_root(cholesky)
     classical = np.einsum("ij,ij->j", root, root)
     ratio = np.divide(
@@ -108,8 +144,8 @@ def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) 
     unit_errors = solution.unit_errors.copy()
     unit_errors[cholesky.system.present] *= np.sqrt(ratio)
     # Rounding is relative to the largest variance in any direction, not to each one's own.
-    loss = 10 * max(float(np.linalg.norm(meat)), 1.0) / ratio.min(initial=1) / (1 - found.leverage)
-    digits = max(min(solution.summary_digits, found.digits) - np.log10(loss), 0.0)
+    loss = 10 * max(float(np.linalg.norm(meat)), 1.0) / ratio.min(initial=1) / (1 - leverage)
+    digits = max(min(solution.summary_digits, meat_digits) - np.log10(loss), 0.0)
     robust = replace(solution, unit_errors=unit_errors, summary_digits=math.floor(10 * digits) / 10)
     warnings = list(fitted.warnings)
     if solution.summary_digits and not robust.summary_digits:
@@ -117,15 +153,10 @@ def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) 
             "Some robust errors are zero by construction, as for a term that is nested in one "
             "cluster. Their tests mean nothing."
         )
-    if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, found.noticed)):
-        warnings.append(
-            f"Only one {'cluster' if clusters else 'row'} tells the effect of "
-            f"{quoted_listing(lone)}, or only rows that are fitted exactly, so the errors that "
-            "rest on it are far too small."
-        )
+    warnings += cautions
     if clusters and clusters < _FEW_CLUSTERS:
         warnings.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
-    covariance = Covariance(kind, robust, n, meat, clusters, lags=lags)
+    covariance = replace(covariance, solution=robust)
     return replace(fitted, solution=robust, covariance=covariance, warnings=tuple(warnings))
 
 
@@ -182,7 +213,8 @@ def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Dat
     ):
         second = _second_summary(geometry, cholesky, "cluster", noise, data)[0]
         meat, clusters, noticed = _cluster_meat(second, cholesky, len(data.design.coded_terms))
-        return _Middle(meat, _in_first_scale(noticed, second, cholesky), clusters=clusters)
+        noticed, nested = _in_first_scale(noticed, second, cholesky), _nested(second, data.design)
+        return _Middle(meat, noticed, clusters=clusters, nested=nested)
     scores = partial(_scores, geometry, summary, noise)
     # Each share would have a table of its own, which for rows in memory takes longer than they do.
     shares = bool(
@@ -197,6 +229,19 @@ def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Dat
         (root * np.sqrt(system.diagonal[:-1])) ** 2, axis=0
     ).max()
     return _Middle(meat, noticed, 0.0, int(np.count_nonzero(sizes)), -math.log10(error))
+
+
+def _nested(second: Summary, design: Design) -> list[tuple[str, int]]:
+    """The clusters are the second summary's last coded term."""
+    terms = np.array([-1] * second.dense + [term for term, _ in second.keys])
+    ends = np.array([second.pairs.first, second.pairs.second])
+    is_cluster = terms[ends] == len(design.coded_terms)
+    met = np.bincount(ends[~is_cluster & is_cluster[::-1]], minlength=second.size)
+    return [
+        (factor.field.name, len(own))
+        for number, (factor, *others) in enumerate(design.coded_terms)
+        if not others and len(own := met[terms == number]) >= _MANY_DUMMIES and own.max() <= 1
+    ]
 
 
 def _scores(

@@ -36,6 +36,7 @@ class RowStatistics:
         self._solution = fitted.require_solution("intervals or diagnostics")
         if not fitted.objective.is_least_squares:
             raise LinealError("A model with ridge has no intervals or diagnostics: it is biased.")
+        fitted.require_plain("intervals for rows, or diagnostics")
         self._fitted = fitted
         with np.errstate(all="ignore"):
             self._geometry = Geometry(fitted.factorise())

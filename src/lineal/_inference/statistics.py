@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from lineal._design.design import Design, effect_name
 from lineal._errors import OptionError
-from lineal._fitted import Fitted
+from lineal._fitted import Fitted, Structure
 from lineal._inference.distributions import f_tail
 from lineal._inference.terms import unknown
 from lineal._inference.wald import overall_test, require_covariance, with_tests
@@ -19,6 +20,7 @@ from lineal._wording import all_in_callers_words
 _OPTIONAL = (
     *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p"),
     *("wald_f", "wald_p", "loglik", "aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
+    *("within_r2", "absorbed", "n_singletons", "first_stage_f", "wu_hausman_p", "sargan_p"),
     *("epochs", "learning_rate", "batch_size", "iterations"),
 )
 
@@ -55,7 +57,7 @@ def cross_validation(fitted: Fitted) -> list[dict[str, float]] | None:
 def errors_name(fitted: Fitted) -> str:
     covariance, clusters = fitted.covariance, fitted.design.clusters
     if clusters and fitted.se == "cluster":
-        return f"clustered by {clusters.name}"
+        return f"clustered by {' and '.join(field.name for field in clusters)}"
     if covariance and covariance.lags is not None:
         return f"Newey-West, {counted(covariance.lags, 'lag')}"
     return f"robust ({fitted.se.upper()})" if fitted.se.startswith("hc") else fitted.se
@@ -110,12 +112,17 @@ def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
     n, df_resid = np.float64(fitted.n), np.float64(solution.df_resid(fitted.n))
     df_model = np.float64(solution.rank - design.intercept)
     residual, explained = np.float64(solution.residual_norm), np.float64(solution.explained_norm)
-    total = np.hypot(residual, explained)
+    structure = fitted.structure
+    total = np.float64(structure.total_norm) if structure else np.hypot(residual, explained)
     f = (explained / residual) ** 2 * df_resid / df_model if df_resid else np.nan
     log_weight = fitted.tally.log_weight if design.weight_kind == "precision" else 0.0
     loglik = (log_weight - n * (np.log(2 * np.pi / n) + 1 + 2 * np.log(residual))) / 2
+    # Two stages maximise no likelihood.
+    loglik = np.nan if design.instrumented else loglik
     # The variance counts as a parameter. A penalised fit has no whole number of them.
-    parameters = solution.rank + 1 if fitted.objective.is_least_squares else np.nan
+    parameters = (
+        solution.rank + solution.absorbed + 1 if fitted.objective.is_least_squares else np.nan
+    )
     if fitted.covariance is None:
         f = np.nan
     wald = f, f_tail(float(f), float(df_model), float(df_resid))
@@ -126,13 +133,15 @@ def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
         "df_resid": solution.df_resid(fitted.n),
         "n_clusters": fitted.covariance and fitted.covariance.clusters,
         "vif": inflation_factors(fitted),
-        "digits": solution.digits,
-        "summary_digits": solution.summary_digits,
+        "digits": fitted.digits[0],
+        "summary_digits": fitted.digits[1],
         "loss": (np.hypot(residual, solution.penalty_norm) / np.sqrt(fitted.tally.weight)) ** 2 / 2,
         "sigma": solution.sigma(fitted.n),
         "sigma2_mle": (residual / np.sqrt(n)) ** 2,
-        "r2": (explained / total) ** 2,
-        "adj_r2": 1 - (residual / total) ** 2 * (n - design.intercept) / free,
+        "r2": 1 - (residual / total) ** 2 if structure else (explained / total) ** 2,
+        "adj_r2": 1 - (residual / total) ** 2 * (n - design.has_constant) / free,
+        **(structure.tests if structure else {}),
+        **(_of_effects(design, structure, residual) if structure and design.absorbed else {}),
         **dict(zip(("f", "f_p"), wald, strict=True)),
         **dict(
             zip(
@@ -144,4 +153,13 @@ def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
         "loglik": loglik,
         "aic": -2 * loglik + 2 * parameters,
         "bic": -2 * loglik + np.log(n) * parameters,
+    }
+
+
+def _of_effects(design: Design, structure: Structure, residual: np.float64) -> dict[str, Any]:
+    counts = (effect.count for effect in structure.swept.effects)
+    return {
+        "within_r2": 1 - (residual / structure.within_norm) ** 2,
+        "absorbed": dict(zip(map(effect_name, design.absorbed), counts, strict=True)),
+        "n_singletons": structure.swept.singletons.rows,
     }

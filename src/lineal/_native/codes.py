@@ -146,6 +146,16 @@ def count_codes(codes: Integers, count: int) -> Integers:
     return np.asarray(counts.sum(axis=0) if copies > 1 else counts[0])
 
 
+def add_counts(counts: Integers, codes: Integers) -> None:
+    """To int64 counts of very many levels, in place."""
+    if len(counts) < 2**12:
+        counts += count_codes(codes, len(counts))
+        return
+    codes = _checked(codes, len(codes), len(counts))
+    start = floats(counts.view(np.float64), len(counts), written=True)
+    run(core().count_codes, (address(codes), start, 0), len(codes), 5)
+
+
 def gathered(vectors: Sequence[Any], rows: Integers) -> list[Any]:
     """`vector[rows]` for vectors of one length, with the rows checked once for all."""
     chosen, found = row_numbers(rows, min(map(len, vectors))), []

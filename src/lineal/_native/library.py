@@ -49,6 +49,15 @@ _SIGNATURES = {
     "sum_by_code": "ppppppiipi pii",
     "measure_positions": "pppppiip pii",
     "evaluate_pieces": "pppppiiiip pii",
+    "sweep_rows": "ppppippi pii",
+    "group_rows": "piipppippp pii",
+    "sweep_groups": "ppppi pii",
+    "add_group_diagonal": "ppp pii",
+    "tie_levels": "pppppi pii",
+    "mark_rows": "ppip pii",
+    "drop_singletons": "ppipi pii",
+    "peel": "ppipppipp pii",
+    "follow_pivots": "pppppiip pii",
     "usable_levels": "",
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.

@@ -50,17 +50,34 @@ def coded_integers(numbers: Numbers) -> Coded | None:
     return _encoded(arrow.from_numpy(numbers.astype(np.int64, copy=False)))
 
 
-def united(lists: Sequence[Sequence[Level]]) -> Coded:
-    """The levels of several lists, end to end, coded as one category."""
+def taken(levels: Sequence[Level], positions: Numbers) -> Sequence[Level]:
+    if isinstance(levels, range):
+        return Listed(arrow.from_numpy(positions.astype(np.int64) + levels.start))
+    if isinstance(levels, Listed):
+        return Listed(levels.array.take(arrow.from_numpy(positions)))
+    return [levels[at] for at in positions.tolist()]
+
+
+def whole_numbers(levels: Sequence[Level]) -> Numbers | None:
+    """The levels as int64, if they are whole."""
+    array = _as_array(levels)
+    return None if array is None or arrow.is_text(array.type) else arrow.numbers(array)
+
+
+def united(lists: Sequence[Sequence[Level]], keeps_order: bool = False) -> Coded:
+    """The levels of several lists, end to end, coded as one category.
+
+    With `keeps_order`, levels are numbered as they first appear.
+    """
     arrays = [_as_array(levels) for levels in lists if len(levels)]
     if len({getattr(array, "type", None) for array in arrays} - {None}) != 1 or not all(arrays):
         codes: dict[Level, int] = {}
         found = [recode(np.arange(len(levels)), levels, codes) for levels in lists]
         return Coded(np.concatenate(found), list(codes))
     whole = pa.concat_arrays(arrays)
-    return (
-        None if arrow.is_text(whole.type) else coded_integers(arrow.numbers(whole))
-    ) or _encoded(whole)
+    if keeps_order or arrow.is_text(whole.type):
+        return _encoded(whole)
+    return coded_integers(arrow.numbers(whole)) or _encoded(whole)
 
 
 def _encoded(array: Arrow) -> Coded:

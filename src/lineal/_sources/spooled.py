@@ -71,7 +71,7 @@ class Spooled(Wrapped):
             try:
                 if self._file is None:
                     self._file = TemporaryFile()  # noqa: SIM115
-                    finalize(self, _close, self._file)
+                    finalize(self, close_quietly, self._file)
                 start = self._file.seek(self._length)
                 pickle.dump(bare, self._file, pickle.HIGHEST_PROTOCOL)
                 self._file.flush()
@@ -101,7 +101,7 @@ def _anywhere(name: str, row: int) -> str:
     return name
 
 
-def _close(file: IO[bytes]) -> None:
+def close_quietly(file: IO[bytes]) -> None:
     """What could not be written is of no more use."""
     with suppress(OSError):
         file.close()

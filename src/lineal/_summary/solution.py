@@ -33,13 +33,15 @@ class Solution:
     summary_digits: float
     # Whether the system was factored in double-double.
     precise: bool
+    # The degrees of freedom that absorbed effects take.
+    absorbed: int = 0
 
     @property
     def rank(self) -> int:
         return len(self.aliased) - int(np.count_nonzero(self.aliased))
 
     def df_resid(self, n: float) -> int | float:
-        return max(n - self.rank, 0)
+        return max(n - self.rank - self.absorbed, 0)
 
     def sigma(self, n: float) -> float:
         """The estimate of the noise's standard deviation whose square is unbiased."""

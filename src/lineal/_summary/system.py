@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal._design.coding import Coding
-from lineal._design.design import numerics_of
+from lineal._design.design import Design, numerics_of
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
 from lineal._summary.summary import Summary
@@ -94,6 +94,12 @@ class Selection(NamedTuple):
             is_numeric[:] = [bool(numerics_of(column.term)) for column in coding.columns]
         responses = np.arange(summary.dense - count, summary.dense)
         return Selection(design.intercept, predictors, is_numeric, responses)
+
+    @staticmethod
+    def whole(summary: Summary, design: Design) -> "Selection":
+        """The last column on all the others."""
+        predictors, last = np.arange(1, summary.size - 1), np.array([summary.size - 1])
+        return Selection(design.intercept, predictors, np.ones(len(predictors), bool), last)
 
 
 def system_of(summary: Summary, selection: Selection, objective: Objective) -> System:

@@ -1,0 +1,51 @@
+"""The solutions of sparse equations with coefficients ±1, exactly, modulo a prime."""
+
+from typing import Any
+
+import numpy as np
+
+from lineal._native.doubledouble import Integers
+from lineal._native.library import address, core, plain, run
+
+PRIME = 2**31 - 1
+_UNKNOWN, _FREE = -2, -1
+
+
+def null_space(equations: Any, rng: np.random.Generator) -> tuple[Integers, Integers]:
+    """Unknowns whose values settle all the others, and one random solution. Takes CSR of int64.
+
+    Peeling leaves few free unknowns. Random sums of all the equations, written in those, are
+    eliminated until one adds nothing, which happens too soon once in 2**31 times.
+    """
+    (rows, count), by_unknown = equations.shape, equations.tocsc()
+    arrays = equations.indptr, equations.indices, equations.data
+    starts, unknowns, signs = (plain(array, np.int64) for array in arrays)
+    use_starts, uses = (plain(array, np.int64) for array in (by_unknown.indptr, by_unknown.indices))
+    seeds = np.argsort(-np.diff(use_starts), kind="stable")
+    pivots, order = np.full(count, _UNKNOWN), np.empty(count, np.int64)
+    arguments = (
+        *(address(starts), address(unknowns), rows, *map(address, (use_starts, uses, seeds))),
+        *(count, address(pivots), address(order)),
+    )
+    run(core().peel, arguments, 1, 1)
+
+    def follow(values: Integers, is_backwards: bool) -> Integers:
+        given = map(address, (starts, unknowns, signs, pivots, order))
+        run(core().follow_pivots, (*given, count, is_backwards, address(values)), count, 50)
+        return values % PRIME
+
+    free = np.flatnonzero((pivots == _FREE) & (np.diff(use_starts) > 0))
+    echelon: dict[int, Integers] = {}
+    while True:
+        row = follow(rng.integers(PRIME, size=rows) @ by_unknown % PRIME, True)[free]
+        for lead, earlier in echelon.items():
+            row = (row - row[lead] * earlier) % PRIME
+        if not row.any():
+            break
+        lead = int(np.flatnonzero(row)[0])
+        echelon[lead] = row * pow(int(row[lead]), -1, PRIME) % PRIME
+    solution, is_free = rng.integers(PRIME, size=count), pivots == _FREE
+    for lead, row in reversed(echelon.items()):
+        solution[free[lead]], is_free[free[lead]] = 0, False
+        solution[free[lead]] = -(row * solution[free] % PRIME).sum() % PRIME
+    return np.flatnonzero(is_free), follow(solution, False)

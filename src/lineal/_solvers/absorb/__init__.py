@@ -1,0 +1,1 @@
+"""Sweeping absorbed effects out of the rows."""

@@ -1,0 +1,110 @@
+"""Regressions among linear combinations of a summary's columns, without the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._design.design import Design
+from lineal._design.objective import Objective
+from lineal._native.doubledouble import DD, Floats, Integers, rounded
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.solution import Solution, accuracy_of, solution_of
+from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Summary
+from lineal._summary.system import Selection, system_of
+
+# Up to this many columns, double-double takes under a second.
+_CHEAP_FACTORISATION = 600
+
+
+class Mixtures(NamedTuple):
+    """New columns, each with the shift and scale of the one that it is `like`; -1 for zeros."""
+
+    # A row for each of the summary's columns, and a column for each new one.
+    weights: DD
+    like: Integers
+    # What the uncertainty of the weights adds to the error.
+    doubt: Floats
+
+    @staticmethod
+    def of(summary: Summary, columns: Integers) -> Mixtures:
+        weights = np.arange(summary.size)[:, None] == columns
+        return Mixtures(DD.of(weights), np.asarray(columns), np.zeros(len(columns)))
+
+    def at(self, index: list[int]) -> Mixtures:
+        return Mixtures(self.weights[:, index], self.like[index], self.doubt[index])
+
+    def beside(self, *later: Mixtures) -> Mixtures:
+        weights, like, doubt = zip(self, *later, strict=True)
+        joined = DD.concatenate([own.T for own in weights]).T
+        return Mixtures(joined, np.concatenate(like), np.concatenate(doubt))
+
+
+@dataclass(frozen=True, eq=False)
+class Regressed:
+    """The last mixture on the others, and on the ones if the design has an intercept."""
+
+    source: Summary
+    design: Design
+    columns: Mixtures
+
+    @cached_property
+    def _with_ones(self) -> Mixtures:
+        return Mixtures.of(self.source, np.zeros(1, np.intp)).beside(self.columns)
+
+    @cached_property
+    def summary(self) -> Summary:
+        source, (weights, like, doubt) = self.source, self._with_ones
+        every = np.arange(source.size)
+        panel = weights.T @ (source.matrix(every, every, True) @ weights)
+        is_zero = panel.hi.diagonal() <= 0
+        panel[is_zero], panel[:, is_zero] = 0.0, 0.0
+        shift = np.where(like < 0, 0.0, source.shifts[like])
+        exponent = np.where(is_zero, EMPTY_EXPONENT, source.exponent[like])
+        error = (source.error @ np.abs(weights.hi) + doubt) * ~is_zero
+        return Summary(shift, exponent, error, (), panel, NO_PAIRS).normalised()
+
+    @cached_property
+    def cholesky(self) -> Cholesky:
+        system = system_of(self.summary, Selection.whole(self.summary, self.design), Objective())
+        return Cholesky(system, system.size <= _CHEAP_FACTORISATION)
+
+    @cached_property
+    def solution(self) -> Solution:
+        return solution_of(self.cholesky, accuracy_of(self.cholesky))
+
+    @cached_property
+    def _scaled(self) -> DD:
+        """The system's columns as mixtures."""
+        system, (weights, like, _) = self.cholesky.system, self._with_ones
+        powers = self.source.exponent[like[system.columns]] - system.exponent
+        return weights[:, system.columns].ldexp(np.where(system.diagonal > 0, powers, 0))
+
+    @cached_property
+    def residual(self) -> Mixtures:
+        """Like the target."""
+        system, like = self.cholesky.system, self.columns.like[-1:]
+        power = system.exponent[-1] - self.source.exponent[like[0]] if system.diagonal[-1] else 0
+        weights = (self._scaled @ self.cholesky.target.vector[:, None]).ldexp(power)
+        return Mixtures(weights, like, self.source.error @ np.abs(weights.hi))
+
+    def slopes(self) -> DD:
+        """That take the mixtures, in their own scales, to the target in its own."""
+        system, first = self.cholesky.system, int(self.design.intercept)
+        powers = self.source.exponent[self.columns.like] - system.exponent[first:]
+        powers = np.where(system.diagonal[first:] > 0, powers, 0)
+        return -self.cholesky.target.vector[first:-1].ldexp(powers[:-1] - powers[-1])
+
+    def fitted_values(self) -> Mixtures:
+        return self.residual._replace(weights=self.columns.weights[:, -1:] - self.residual.weights)
+
+    def on_rows(self) -> tuple[Floats, Floats]:
+        """What multiplies a row, less the source's shift, for its residual and for its position."""
+        source = self.source
+        powers = np.where(source.diagonal > 0, -source.exponent, EMPTY_EXPONENT)[:, None]
+        own = source.exponent[self.columns.like[-1]]
+        root = rounded(self._scaled[:, :-1] @ self.cholesky.inverse_root.T)
+        return np.ldexp(self.residual.weights.hi, powers + own)[:, 0], np.ldexp(root, powers)

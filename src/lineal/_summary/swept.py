@@ -1,0 +1,165 @@
+"""A summary of rows from which absorbed effects were swept, and what was swept out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, count
+from typing import Any
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._design.coding import LevelKey
+from lineal._design.tally import Tally
+from lineal._native.doubledouble import UNIT, Floats, Integers, Mask
+from lineal._sources.batch import Level
+from lineal._summary.cholesky import RANK_TOLERANCE
+from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Pairs, Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """Arrays run over its levels, some of which may have no rows."""
+
+    # For each of the crossed columns, its value at each level.
+    labels: tuple[Sequence[Level], ...]
+    weights: Floats
+    # The rows, in which a frequency above 1 counts as two.
+    sizes: Integers
+    # The level's part in each of the summary's columns but the ones.
+    table: Floats
+    # With several effects: a row is identified if these add up to 0 modulo the prime.
+    blind: Integers | None = None
+
+    @cached_property
+    def is_known(self) -> Mask:
+        """A lone effect keeps its singletons, which later rows may join."""
+        return self.sizes > 1
+
+    @cached_property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.is_known))
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        """Of the known levels. Those of crossed columns are tuples."""
+        levels = zip(*self.labels, strict=True) if len(self.labels) > 1 else self.labels[0]
+        return dict(compress(zip(levels, count()), self.is_known.tolist()))
+
+    @cached_property
+    def squares(self) -> Floats:
+        """Of its part in each column."""
+        return np.asarray(np.einsum("i,ij,ij->j", self.weights, self.table, self.table))
+
+
+@dataclass(frozen=True, eq=False)
+class Swept:
+    """A column is its shift, plus each effect's part, plus what the summary holds."""
+
+    summary: Summary
+    shift: Floats
+    effects: tuple[Effect, ...] = ()
+    # The rest is for several effects. The rank of their dummies, and the rows that were dropped:
+    rank: int = 0
+    dropped: Tally = field(default_factory=Tally)
+    # Each column's norm about its mean before the sweep, and how far the sweep may be off.
+    spreads: Floats | None = None
+    errors: Floats | None = None
+    # Whether those errors are bounds rather than estimates, and whether they are small enough.
+    is_proven: bool = True
+    converged: bool = True
+
+    @staticmethod
+    def of(summary: Summary) -> Swept:
+        """With no effects."""
+        return Swept(summary, summary.shifts)
+
+    @property
+    def absorbed(self) -> int:
+        """The degrees of freedom that the effects take."""
+        return self.effects[0].count if len(self.effects) == 1 else self.rank
+
+    @cached_property
+    def singletons(self) -> Tally:
+        if len(self.effects) != 1:
+            return self.dropped
+        weights = self.effects[0].weights[self.effects[0].sizes == 1]
+        total, logs = float(weights.sum()), float(np.log(weights).sum())
+        return Tally(len(weights), weight=total, log_weight=logs)
+
+    @cached_property
+    def norms(self) -> Floats:
+        return norms_of(self.summary)
+
+    def spread(self, column: int) -> float:
+        """A column's norm about its mean, before the sweep."""
+        if self.spreads is not None:
+            return float(self.spreads[column])
+        (effect,) = self.effects
+        weights, means = effect.weights * effect.is_known, effect.table[:, column - 1].copy()
+        means -= weights @ means / weights.sum()
+        return float(np.hypot(self.norms[column], np.sqrt(weights @ means**2)))
+
+    @cached_property
+    def parts(self) -> Floats:
+        """The norms of what was taken from each column after its shift."""
+        return np.append(0.0, sum(np.sqrt(effect.squares) for effect in self.effects))
+
+    @cached_property
+    def is_explained(self) -> Mask:
+        """The rank rule, with the effects as the earlier columns."""
+        if not self.effects:
+            return np.zeros(self.summary.size, bool)
+        sizes = self.parts + np.abs(self.shift) * np.sqrt(self.effects[0].weights.sum())
+        return np.asarray(self.norms <= RANK_TOLERANCE * sizes)
+
+    def settled(self) -> Summary:
+        """With zeros for explained columns, and the sweep's errors among its own.
+
+        An error δ in the effects is at right angles to the swept columns, so it moves a product
+        by only ‖δᵢ‖·‖δⱼ‖. Rounding each row moves it by that rounding times the other column.
+        """
+        summary, gone = self.summary, self.is_explained
+        if not self.effects:
+            return summary
+        loss = 1 + np.max(self.parts[~gone] / self.norms[~gone], initial=0)
+        squares = summary.error**2 + 4 * len(self.effects) * UNIT * loss * summary.diagonal
+        if self.errors is not None:
+            squares += np.ldexp(self.errors * ~gone, -summary.exponent) ** 2
+        panel, (first, second, values) = summary.panel.copy(), summary.pairs
+        panel[gone], panel[:, gone[: summary.dense]] = 0.0, 0.0
+        stays = ~(gone[first] | gone[second])
+        return replace(
+            summary,
+            exponent=np.where(gone, EMPTY_EXPONENT, summary.exponent),
+            error=np.where(gone, 0.0, np.sqrt(squares)),
+            panel=panel,
+            pairs=Pairs(first[stays], second[stays], values[stays]),
+        )
+
+    def of_terms(self, dense: Integers, coded: Sequence[int]) -> Swept:
+        """As `Summary.of_terms`."""
+        keyed = (at for (term, _), at in self.summary.position.items() if term in coded)
+        kept = np.array([*dense, *keyed], np.intp)
+        return replace(
+            self,
+            summary=self.summary.of_terms(dense, coded),
+            shift=self.shift[kept],
+            effects=tuple(replace(e, table=e.table[:, kept[1:] - 1]) for e in self.effects),
+            spreads=None if self.spreads is None else self.spreads[kept],
+            errors=None if self.errors is None else self.errors[kept],
+        )
+
+
+def norms_of(summary: Summary) -> Floats:
+    return np.asarray(np.ldexp(np.sqrt(summary.diagonal), summary.exponent))
+
+
+def keyed(dense: Summary, keys: Sequence[LevelKey]) -> Summary:
+    """A summary about zero, whose last dense columns become coded ones."""
+    edge = dense.size - len(keys)
+    first, second = (edge + at for at in np.triu_indices(len(keys)))
+    pairs = Pairs(first, second, dense.panel[first, second]) if keys else NO_PAIRS
+    scales = dense.shift[:edge], dense.exponent, dense.error
+    return Summary(*scales, tuple(keys), dense.panel[:, :edge].copy(), pairs)
