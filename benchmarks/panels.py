@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import warnings
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 
 import measure
 import numpy as np
@@ -14,6 +17,7 @@ import pandas as pd
 
 import lineal
 
+MOST_SECONDS = 50
 ROWS, YEARS, WORKERS_A_FIRM = 5_000_000, 10, 23
 TERMS = "x1 + x2 + x3 + x4 + x5"
 THREE = f"y ~ {TERMS} | worker + firm + year"
@@ -74,16 +78,29 @@ def by_pyfixest_lsmr(*arguments):
     return by_pyfixest(*arguments, demeaner=pyfixest.LsmrDemeaner())
 
 
+def by_pyfixest_diagonal(*arguments):
+    import pyfixest
+
+    return by_pyfixest(*arguments, demeaner=pyfixest.LsmrDemeaner(preconditioner="diagonal"))
+
+
 def timed(fit, kind, *arguments):
     warnings.simplefilter("ignore")
     rows = workers(kind)
     fit(workers("random", 50_000, total=50_000), *arguments)
+    signal.alarm(MOST_SECONDS)
     try:
         runs = [measure.once(lambda: fit(rows, *arguments))]
     except ValueError:  # It did not converge.
         return None
     runs += [measure.once(lambda: fit(rows, *arguments)) for _ in range(2 * (runs[0][0] < 6))]
     return min(runs, key=lambda run: run[0])
+
+
+def in_time(*arguments):
+    """None for a fit that does not end."""
+    with suppress(BrokenExecutor):
+        return measure.in_own_process(timed, *arguments)
 
 
 def by_fixest(kind, *arguments):
@@ -104,7 +121,8 @@ def run():
     """The error is the largest relative gap to lineal's slopes, which the tests check."""
     for work, case in CASES.items():
         fits = {"lineal": by_lineal, "pyfixest": by_pyfixest, "pyfixest, LSMR": by_pyfixest_lsmr}
-        found = {name: measure.in_own_process(timed, fit, *case) for name, fit in fits.items()}
+        fits["pyfixest, diagonal LSMR"] = by_pyfixest_diagonal
+        found = {name: in_time(fit, *case) for name, fit in fits.items()}
         found["fixest"], (own, _, slopes) = by_fixest(*case), found["lineal"]
         for name, result in found.items():
             if result:
@@ -117,7 +135,7 @@ def from_parquet():
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
-    for kind in os.environ.get("PANELS", "random movers chain").split():
+    for kind in ("random", "movers", "chain"):
         seconds = []
         for total in (ROWS, 10 * ROWS):
             with tempfile.NamedTemporaryFile(suffix=".parquet") as file:

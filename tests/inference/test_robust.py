@@ -213,7 +213,7 @@ def test_thousands_of_levels():
     ("data", "options", "message"),
     [
         (FRAME, {"cluster": np.ones(N)}, "one cluster"),
-        (FRAME, {"cluster": ["a", "b"]}, "lengths differ"),
+        (FRAME, {"cluster": ["a", "b", "a"]}, "lengths differ"),
         (FRAME, {"cluster": "firm", "se": "hc3"}, "does not go with cluster"),
         (FRAME, {"cluster": "firm", "ridge": 1}, "cluster does not go with ridge"),
     ],

@@ -9,7 +9,7 @@ from support import column, warned
 
 import lineal
 from lineal._data import panel as panels
-from lineal._solvers.absorb import explicit, links, schur
+from lineal._solvers.absorb import conjugate, eliminated, explicit, links, schur
 
 
 def panel(seed, rows=120, levels=(25, 9, 4), sets=1):
@@ -53,8 +53,9 @@ def method(request, monkeypatch):
     monkeypatch.setattr(links, "_SORTED_ROWS", 50)
     monkeypatch.setattr(links, "_BAND_ROWS", 30)
     monkeypatch.setattr(explicit, "FEW_LEVELS", 4)
+    monkeypatch.setattr(eliminated, "_FEW_LEVELS", 20)
     if request.param == "formed":
-        monkeypatch.setattr(schur, "factorised", lambda *_: None)
+        monkeypatch.setattr(eliminated, "factorised", lambda *_: None)
     if request.param == "implicit":
         monkeypatch.setattr(schur, "schur_matrix", lambda *_: None)
     return request.param
@@ -122,7 +123,7 @@ def test_digits_is_a_bound(effects, kind):
 def test_a_chain_converges_or_says_that_it_has_not(method, monkeypatch):
     frame = panel(0, 600).assign(a=np.arange(600) // 3, b=(np.arange(600) + 1) // 3)
     assert_same(lineal.fit(frame, formula="y ~ x + z | a + b"), by_dummies(frame, "ab"))
-    monkeypatch.setattr(schur, "MOST_STEPS", 2)
+    monkeypatch.setattr(conjugate, "MOST_STEPS", 2)
     model = lineal.fit(frame, formula="y ~ x + z | a + b")
     assert model.stats.converged == (method == "direct") == ("not converge" not in warned(model))
 

@@ -32,7 +32,7 @@ T = TypeVar("T")
 # The bytes of a file's rows that stay in memory, and the share of that for each list of codes.
 KEPT_BYTES, _CODES_SHARE = 2**28, 1 / 8
 # Threads each add to tables of their own while those take no more than this together.
-_TABLE_BYTES = 2**28
+_TABLE_BYTES = 3 * 2**28
 _RUN_VALUES, _SAMPLE_ROWS = 2**19, 63
 
 
@@ -80,6 +80,10 @@ class Panel:
         data.reading = total.judged()
         if not total.tally.rows:
             raise data.no_rows(total.tally)
+        if source.files:
+            import pyarrow as pa
+
+            pa.default_memory_pool().release_unused()
         numbered = {f: Ids.of(ids.pop(f).__iter__, room * _CODES_SHARE) for f in list(ids)}
         sizes = total.tally.rows, data.engine.threads, room
         return Panel._of(data.design, blocks, tuple(keys), numbered, *sizes)

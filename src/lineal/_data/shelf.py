@@ -26,13 +26,16 @@ class Shelf(Generic[T]):
             self.append(item)
 
     def append(self, item: T) -> None:
-        if self._room < float("inf"):
+        if 0 <= self._room < float("inf"):
             buffers: list[Any] = []
             size = len(pickle.dumps(item, 5, buffer_callback=buffers.append))
             self._room -= size + sum(buffer.raw().nbytes for buffer in buffers)
-        if self._room >= 0:
-            self._held.append(item)
-            return
+        self._held.append(item)
+        # What does not fit is better off with none of it in memory, which the levels will need.
+        while self._room < 0 and self._held:
+            self._write(self._held.pop(0))
+
+    def _write(self, item: T) -> None:
         try:
             if self._file is None:
                 self._file = TemporaryFile()  # noqa: SIM115
@@ -50,11 +53,11 @@ class Shelf(Generic[T]):
         return len(self._held) + len(self._places)
 
     def __getitem__(self, at: int) -> T:
-        if at < len(self._held):
+        if self._held:
             return self._held[at]
         with self._lock:
             assert self._file is not None
-            self._file.seek(self._places[at - len(self._held)])
+            self._file.seek(self._places[at])
             # The file has no name, so it holds only what was written above.
             item: T = pickle.load(self._file)
         return item

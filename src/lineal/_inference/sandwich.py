@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import combinations
+from itertools import chain, combinations, groupby
 from operator import add
 from typing import Any, NamedTuple
 
@@ -52,29 +52,33 @@ def with_panel_errors(
     for field, count in zip(design.clusters, counts, strict=True):
         require_clusters(field.name, count)
     rows, clusters = _Rows(panel, tables, design), min(counts, default=None)
-    counted, found = _counted_levels(panel, design) if clusters else 0, []
-    for fitted, cholesky, residual, position in equations:
-        solution = fitted.require_solution("standard errors")
-        if not (noise := solution.sigma(n)) > 0 or not solution.rank:
-            found.append(replace(fitted, covariance=Covariance(kind, solution, n, lags=lags)))
-            continue
-        cautions = []
-        if clusters:
-            left = n - solution.rank - counted
-            meat = rows.by_clusters(residual / noise, position)
-            meat *= clusters / (clusters - 1) * (n - 1) / left if left > 0 else math.nan
+    counted = _counted_levels(panel, design) if clusters else 0
+    noises = [one.fitted.require_solution("standard errors").sigma(n) for one in equations]
+    scaled = [
+        one._replace(residual=one.residual / (noise or 1))
+        for one, noise in zip(equations, noises, strict=True)
+    ]
+    meats = rows.by_clusters(scaled) if clusters else [rows.by_rows(one, lags) for one in scaled]
+    found = []
+    for (fitted, cholesky, *_), noise, meat in zip(equations, noises, meats, strict=True):
+        solution, cautions = fitted.require_solution("standard errors"), []
+        covariance = Covariance(kind, solution, n, lags=lags)
+        if not noise > 0 or not solution.rank:
+            found.append(replace(fitted, covariance=covariance))
+        elif clusters and n <= solution.rank + counted:
+            said = (*fitted.warnings, "No degrees of freedom are left for clustered errors.")
+            undefined = replace(covariance, clusters=clusters, is_defined=False)
+            found.append(replace(fitted, covariance=undefined, warnings=said))
+        else:
+            if clusters:
+                meat *= clusters / (clusters - 1) * (n - 1) / (n - solution.rank - counted)
+            elif kind != "hc0":
+                meat *= n / solution.df_resid(n)
             if len(counts) > 1 and (repaired := _repaired(meat, cholesky, noise)) is not None:
                 meat, cautions = repaired, [_REPAIRED]
-        else:
-            meat = rows.by_rows(residual / noise, position, lags)
-            meat *= 1.0 if kind == "hc0" else n / solution.df_resid(n)
-        if not np.isfinite(meat).all():
-            undefined = Covariance(kind, solution, n, None, clusters, is_defined=False)
-            said = (*fitted.warnings, "No degrees of freedom are left for clustered errors.")
-            found.append(replace(fitted, covariance=undefined, warnings=said))
-            continue
-        covariance = Covariance(kind, solution, n, (meat + meat.T) / 2, clusters, lags=lags)
-        found.append(with_meat(fitted, cholesky, covariance, _digits(fitted, cholesky), cautions))
+            covariance = replace(covariance, meat=(meat + meat.T) / 2, clusters=clusters)
+            digits = _digits(fitted, cholesky)
+            found.append(with_meat(fitted, cholesky, covariance, digits, cautions))
     return found
 
 
@@ -92,9 +96,9 @@ class _Rows(NamedTuple):
     tables: Sequence[Floats]
     design: Design
 
-    def by_rows(self, residual: Floats, position: Floats, lags: int | None) -> Floats:
+    def by_rows(self, equation: Equation, lags: int | None) -> Floats:
         def work(chunks: range) -> Any:
-            found = (self._products(run, residual, position, lags) for run in self._runs(chunks))
+            found = (self._products(run, equation, lags) for run in self._runs(chunks))
             return reduce_pairwise((one for one in found if one is not None), add)
 
         total = reduce(add, (one for one in self.panel.shared(work) if one is not None))
@@ -103,8 +107,8 @@ class _Rows(NamedTuple):
     def _runs(self, chunks: range) -> Iterator[Run]:
         return self.panel.swept(chunks, self.tables)
 
-    def _products(self, run: Run, residual: Floats, position: Floats, lags: int | None) -> Any:
-        scores, pulls = run.values @ position, run.values @ residual
+    def _products(self, run: Run, equation: Equation, lags: int | None) -> Any:
+        scores, pulls = run.values @ equation.position, run.values @ equation.residual
         if run.weights is not None:
             # A precision weight scales one row; a frequency repeats it.
             pulls *= run.weights if self.design.weight_kind == "precision" else np.sqrt(run.weights)
@@ -114,32 +118,39 @@ class _Rows(NamedTuple):
         scores = scores[run.values[:, -1] != 0]
         return Banded.of(partial(bartlett, lags), lags + 1, scores) if len(scores) else None
 
-    def by_clusters(self, residual: Floats, position: Floats) -> Floats:
+    def by_clusters(self, equations: Sequence[Equation]) -> list[Floats]:
         """Each way counts, less each pair of ways, plus all three."""
-        meat, ways = np.zeros((position.shape[1],) * 2), self.panel.clusters
-        for count in range(1, len(ways) + 1):
-            for some in combinations(ways, count):
-                sums = self._sums(crossing(some), residual)[:, : len(residual)]
+        ways = self.panel.clusters
+        meats = [np.zeros((one.position.shape[1],) * 2) for one in equations]
+        for some in chain.from_iterable(combinations(ways, 1 + at) for at in range(len(ways))):
+            tables = self._sums(crossing(some), [one.residual for one in equations])
+            for meat, sums, equation in zip(meats, tables, equations, strict=True):
                 for start in range(0, len(sums), _SCORE_ROWS):
-                    scores = sums[start : start + _SCORE_ROWS] @ position
-                    meat += (1 if count % 2 else -1) * (scores.T @ scores)
-        return meat
+                    scores = (
+                        sums[start : start + _SCORE_ROWS, : self.panel.width] @ equation.position
+                    )
+                    meat += (1 if len(some) % 2 else -1) * (scores.T @ scores)
+        return meats
 
-    def _sums(self, clusters: Ids, residual: Floats) -> Floats:
+    def _sums(self, clusters: Ids, residuals: Sequence[Floats]) -> list[Floats]:
         width = self.panel.width
 
         def work(chunks: range) -> list[Floats]:
-            sums, chunk, codes = [new_table(clusters.size, width)], None, np.empty(0, np.int32)
-            for run in self._runs(chunks):
-                if run.chunk != chunk:
-                    chunk, codes = run.chunk, clusters.codes[run.chunk]
-                pulls = run.values @ residual
-                pulls *= 1 if run.weights is None else run.weights
-                columns = Columns(run.values[:, :-1], [])
-                sweep_rows(columns, np.zeros(width), [codes[run.rows]], (), sums, pulls)
-            return sums
+            tables = [new_table(clusters.size, width) for _ in residuals]
+            for chunk, runs in groupby(self._runs(chunks), lambda run: run.chunk):
+                codes = clusters.codes[chunk]
+                for _, rows, values, weights in runs:
+                    columns = Columns(values[:, :-1], [])
+                    for residual, sums in zip(residuals, tables, strict=True):
+                        pulls = (
+                            values @ residual if weights is None else values @ residual * weights
+                        )
+                        sweep_rows(columns, np.zeros(width), [codes[rows]], (), [sums], pulls)
+            return tables
 
-        return added_tables(self.panel.shared(work, 8 * clusters.size * (width + 4)))[0]
+        return added_tables(
+            self.panel.shared(work, 8 * clusters.size * (width + 4) * len(residuals))
+        )
 
 
 def _counted_levels(panel: Panel, design: Design) -> int:

@@ -1,12 +1,11 @@
-"""The Schur complement as a sparse matrix, and its factorisation, where those stay small."""
+"""The Schur complement as a sparse matrix, where that stays small."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lineal._engines.threads import side_by_side
-from lineal._native.doubledouble import Floats, Mask
+from lineal._native.doubledouble import Floats
 from lineal._native.effects import Band, new_table
 from lineal._solvers.absorb.links import Links
 
@@ -14,8 +13,6 @@ from lineal._solvers.absorb.links import Links
 FEW_LEVELS = 64
 # Limits on the pairs of levels that meet, in all or for each level; and on the products for them.
 _MOST_ENTRIES, _ENTRIES_PER_LEVEL, _BAND_PRODUCTS = 2**22, 40, 2**25
-# Limits on a factor's entries, and on the arithmetic for it.
-_MOST_FILL, _MOST_WORK = 2**25, 2e9
 
 
 def schur_matrix(links: Links, threads: int) -> Any:
@@ -25,13 +22,20 @@ def schur_matrix(links: Links, threads: int) -> Any:
     sizes = np.diff(links.offsets)
     is_small = np.repeat(sizes <= FEW_LEVELS, sizes)
     large, small = np.flatnonzero(sizes > FEW_LEVELS), np.flatnonzero(is_small)
-    total = sparse.csr_array((links.size, links.size))
+    total, waiting = sparse.csr_array((links.size, links.size)), list[Any]()
     for start in range(0, len(links.bands) if len(large) else 0, threads):
         some = range(start, min(start + threads, len(links.bands)))
         parts = side_by_side(lambda at: _of_band(links.bands[at], large), some)
         if any(part is None for part in parts):
             return None
-        total = sum(parts, total)
+        waiting += (part.tocoo() for part in parts)
+        if sum(part.nnz for part in waiting) > max(total.nnz, 2**20) or some[-1] + 1 == len(
+            links.bands
+        ):
+            values, *places = (
+                np.concatenate([getattr(p, key) for p in waiting]) for key in ("data", "row", "col")
+            )
+            total, waiting = total + sparse.csr_array((values, tuple(places)), total.shape), []
         if total.nnz > max(_MOST_ENTRIES, _ENTRIES_PER_LEVEL * links.size):
             return None
     if not len(small):
@@ -74,36 +78,3 @@ def _of_band(band: Band, effects: Any) -> Any:
         by_row = matrix(np.sqrt(weights), np.arange(len(levels) + 1))
         own = by_row.T @ by_row
     return (own - by_group.T.tocsr() @ by_group).tocsr()
-
-
-def factorised(matrix: Any, is_free: Mask) -> Callable[[Floats], Floats] | None:
-    """A solver that holds the other levels at 0. None if the factor would fill in."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-    from scipy.sparse.linalg import splu
-
-    is_hub = np.diff(matrix.indptr) > max(10 * np.sqrt(len(is_free)), 100)
-    order = np.flatnonzero(is_free & ~is_hub)
-    if len(order):
-        order = order[reverse_cuthill_mckee(matrix[order][:, order], True)]
-    order = np.append(order, np.flatnonzero(is_free & is_hub))
-    if not len(order):
-        return np.zeros_like
-    own = matrix[order][:, order]
-    if not own.diagonal().min() > 0:
-        return None
-    # Nothing fills in left of a row's first entry, so these are the factor's columns at most.
-    firsts = np.minimum.reduceat(own.indices, own.indptr[:-1])
-    heights = np.cumsum(np.bincount(firsts, minlength=len(order))) - np.arange(len(order))
-    if heights.sum() > _MOST_FILL or np.sum(heights.astype(float) ** 2) > _MOST_WORK:
-        return None
-    try:
-        factor = splu(own.T, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    except RuntimeError:  # Weights of very different sizes have cancelled a pivot.
-        return None
-
-    def solve(sums: Floats) -> Floats:
-        found = new_table(*sums.shape)
-        found[order] = factor.solve(sums[order])
-        return found
-
-    return solve

@@ -34,7 +34,7 @@ class Links:
         self.offsets = np.cumsum([0, *(ids.size for ids in others)])
         self.size, self.group_sizes = int(self.offsets[-1]), groups.counts
         self._is_used = np.concatenate([ids.counts > 0 for ids in others])
-        self.bands = Shelf[Band](panel.room / 2)
+        self.bands = Shelf[Band](panel.room * 1.75)
         is_weighted, effects = panel.blocks[0].weights is not None, [groups, *others]
         for start, stop in _ranges(groups.counts, max(_SORTED_ROWS, 2 * groups.size)):
             sizes = groups.counts[start:stop]

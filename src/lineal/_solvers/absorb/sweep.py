@@ -26,7 +26,7 @@ from lineal._summary.swept import Effect, Swept, keyed
 
 # A column's error as a share of what is left of it: aimed at, enough, and no longer acceptable.
 # The error in the slopes goes with its square, and that in robust errors with the share itself.
-_AIM, _ENOUGH, _UNACCEPTABLE = 1e-10, 1e-8, 1e-6
+_AIM, _ENOUGH, _UNACCEPTABLE = 1e-9, 3e-8, 1e-6
 _MOST_ROUNDS = 5
 # The means of groups no larger than this are right at once, as far as the rank rule can see.
 _SMALL_GROUP = 256
@@ -100,7 +100,7 @@ class Sweeper:
         return replace(
             found,
             errors=errors,
-            is_proven=self._schur is None or self._schur.is_direct,
+            is_proven=self._schur is None or self._schur.solver.is_direct,
             converged=bool(shares.max() <= _UNACCEPTABLE),
         )
 
@@ -157,7 +157,7 @@ class Sweeper:
     def _errors(self, means: Floats, rest: Floats | None) -> Floats:
         squares = np.einsum("i,ij,ij->j", self._weights[self._order[0]], means, means)
         if self._schur and rest is not None:
-            squares += self._schur.squared_errors(rest)
+            squares += self._schur.solver.squared_errors(rest)
         return np.asarray(np.sqrt(squares))
 
     def _step(self, means: Floats, rest: Floats | None, allowed: Floats, is_first: bool) -> None:
