@@ -7,8 +7,10 @@ from functools import partial
 import chart
 import cluster
 import descent
+import drop_in
 import everyday
 import exact
+import lasso
 import measure
 import panels
 import planner
@@ -32,6 +34,8 @@ MAIN_TABLE = {
     "start-up": exact.start_up,
     "cv": wide.cross_validation,
     "wide": wide.run,
+    "lasso": lasso.run,
+    "lasso-file": lasso.from_file,
     "panels": panels.run,
     "long-panels": panels.from_parquet,
 }
@@ -41,6 +45,8 @@ OTHERS = {
     "text": everyday.text,
     "long-files": partial(exact.files, copies=10),
     "growth": exact.growth,
+    "drop-in": drop_in.run,
+    "ames": lasso.ames,
     "sgd": descent.run,
     "cluster": cluster.run,
     "planner": planner.run,

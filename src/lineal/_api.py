@@ -25,6 +25,7 @@ __all__ = [
     "Table",
     "anova",
     "compare",
+    "cross_validate",
     "fit",
     "load",
     "merge",
@@ -45,10 +46,15 @@ def fit(
     weight_kind: Literal["precision", "frequency"] = "precision",
     intercept: bool = True,
     ridge: float | Literal["cv"] | Collection[float] = 0.0,
+    lasso: float | Literal["cv"] | Collection[float] = 0.0,
+    l1_ratio: float | None = None,
+    bounds: Any = None,
     standardize: bool = False,
     folds: int = 5,
     cv_by: Any = None,
-    solver: Literal["auto", "exact", "cg", "sgd"] | Exact | CG | SGD = "auto",
+    cv_order: Any = None,
+    cv_rule: Literal["min", "1se"] = "min",
+    solver: Literal["auto", "exact", "cg", "sgd", "cd"] | Exact | CG | SGD = "auto",
     se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"] = "auto",
     lags: int | None = None,
     cluster: Any = None,
@@ -56,7 +62,7 @@ def fit(
     level_order: Literal["sorted", "declared"] = "sorted",
     seed: int = 0,
     validation: Any = None,
-    missing: Literal["drop", "error"] = "drop",
+    missing: Literal["drop", "error", "impute"] = "drop",
     client: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -79,10 +85,17 @@ def fit(
         intercept: Whether to fit b.
         ridge: Adds ridge/2 · ‖w‖² to half the mean squared error. "cv", or a list of
             strengths, takes the best by cross-validation.
+        lasso: Adds lasso · ‖w‖₁, which sets some slopes to exactly 0. It takes what `ridge` does.
+        l1_ratio: While the lasso is cross-validated, the share of lasso + ridge that it has.
+        bounds: `(low, high)` for every slope, or a dict of them by name. None is no bound.
         standardize: Penalise each numeric slope times its column's standard deviation.
         folds: The number of seeded folds to cross-validate on.
         cv_by: A column's name, or a vector, whose values are the folds instead.
-        solver: "auto", "exact", "cg" or "sgd", or `lineal.Exact`, `CG` or `SGD` with settings.
+        cv_order: A column's name, or a vector, along which the folds follow each other. Each is
+            scored by a fit of the earlier ones only.
+        cv_rule: "1se" takes the strongest penalty within one standard error of the best.
+        solver: "auto", "exact", "cg", "sgd" or, for a lasso or bounds, "cd". `lineal.Exact`, `CG`
+            and `SGD` take settings.
         se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
             otherwise classical. "hc0" to "hc3" are robust to unequal variances, and "hac"
             (Newey-West) also to correlation between neighbouring rows.
@@ -94,7 +107,8 @@ def fit(
         level_order: "declared" follows the order of levels in a frame or file, baseline first.
         seed: For the folds, SGD's start, its order of rows, and the validation split.
         validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
-        missing: "drop" leaves out rows with a missing value and warns; "error" refuses them.
+        missing: "drop" leaves out rows with a missing value and warns; "error" refuses them;
+            "impute" gives a number its mean beside a flag, and a category the level "(missing)".
         client: A Dask client, whose workers then read the files or the Dask collection.
         threads: All usable cores by default.
         progress: Whether to show a progress bar. By default, on a terminal.
@@ -112,9 +126,14 @@ def fit(
         weight_kind=weight_kind,
         intercept=intercept,
         ridge=ridge,
+        lasso=lasso,
+        l1_ratio=l1_ratio,
+        bounds=bounds,
         standardize=standardize,
         folds=folds,
         cv_by=cv_by,
+        cv_order=cv_order,
+        cv_rule=cv_rule,
         solver=solver,
         se=se,
         lags=lags,
@@ -131,6 +150,20 @@ def fit(
     draft = draft_model(data, target, options)
     warn_caller(draft.warnings)
     return Model(draft)
+
+
+def cross_validate(data: Any, target: Any = None, **options: Any) -> Table:
+    """The held-out `mse`, `rmse` and `r2` of each fold, and of all of them.
+
+    `options` are those of `fit`, and `folds="loo"` leaves out each row. A penalty of "cv" is chosen
+    anew within each fold's training rows.
+    """
+    from lineal._fit import cross_validate
+
+    _require_known("cross_validate", options)
+    table, warnings = cross_validate.cross_validate(data, target, options)
+    warn_caller(warnings)
+    return table
 
 
 @dataclass(frozen=True)
@@ -208,7 +241,9 @@ def plan(
 
 def _require_known(function: str, options: Iterable[str], *excluded: str) -> None:
     names = (field.name for field in fields(FitOptions))
-    require_known(function, options, [n for n in names if n not in (*excluded, "keeps_rows")])
+    require_known(
+        function, options, [n for n in names if n not in (*excluded, "keeps_rows", "validates")]
+    )
 
 
 def anova(*models: Model) -> Table:

@@ -52,10 +52,27 @@ class Curve:
     mse: list[float]
     stderr: list[float]
     folds: int
+    # If that is what was searched.
+    lasso: list[float] | None = None
+    rule: str = "min"
+    # Where no summary can give the path: the slopes that are ever not 0, and their values.
+    terms: list[int] | None = None
+    slopes: list[list[float]] | None = None
+
+    @property
+    def strengths(self) -> list[float]:
+        return self.ridge if self.lasso is None else self.lasso
+
+    @property
+    def chosen(self) -> int:
+        least = int(np.argmin(self.mse))
+        if self.rule == "min":
+            return least
+        return int(np.flatnonzero(np.array(self.mse) <= self.mse[least] + self.stderr[least])[-1])
 
     @property
     def best(self) -> float:
-        return self.ridge[int(np.argmin(self.mse))]
+        return self.strengths[self.chosen]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +124,8 @@ class Fitted:
     warnings: tuple[str, ...] = ()
     # The files that the rows came from.
     seen: tuple[Fingerprint, ...] = ()
+    # How its terms were selected from those of a larger model.
+    selection: str | None = None
     # With one, `summary` has a dense column for the ones, for each slope, and for the target.
     structure: Structure | None = None
 
@@ -153,6 +172,8 @@ class Fitted:
         return Total(self.summary or self.state, self.tally)
 
     def require_solution(self, wanted: str) -> Solution:
+        if not self.objective.is_smooth:
+            raise LinealError(f"A model with {self.objective.penalty_name} has no {wanted}.")
         if self.solution is None:
             raise LinealError(
                 f"A model fitted by {self.solver.title} has no {wanted}. "

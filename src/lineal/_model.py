@@ -104,8 +104,15 @@ class Model:
 
     @property
     def cv(self) -> list[dict[str, float]] | None:
-        """`ridge`, the held-out `mse` and its `stderr`, for each strength that was tried."""
+        """For each strength tried: `ridge`, any `lasso`, the held-out `mse` and its `stderr`."""
         return statistics.cross_validation(self._fitted)
+
+    @property
+    def path(self) -> Table:
+        """Each `term`'s `estimate` at each `lasso` and `ridge` that cross-validation tried."""
+        from lineal._inference.path import path_table
+
+        return path_table(self._fitted)
 
     @property
     def effects(self) -> Table:
@@ -195,10 +202,26 @@ class Model:
         drop: str | Iterable[str] = (),
         **penalties: Any,
     ) -> "Model":
-        """A model of the same rows with fewer terms, or another `ridge` or `standardize`."""
+        """A model of the same rows with fewer terms, or with other penalties.
+
+        Those are `ridge`, `lasso`, `bounds` and `standardize`.
+        """
         from lineal._fit.refit import refit_model
 
         fitted, warnings = refit_model(self._fitted, terms, drop, penalties)
+        warn_caller(warnings)
+        return Model(fitted)
+
+    def select(
+        self,
+        method: Literal["stepwise", "forward", "backward", "best"] = "stepwise",
+        criterion: Literal["bic", "aic"] = "bic",
+        max_terms: int | None = None,
+    ) -> "Model":
+        """The model of those whole terms that the criterion favours, from the summary alone."""
+        from lineal._fit.select import select_model
+
+        fitted, warnings = select_model(self._fitted, method, criterion, max_terms)
         warn_caller(warnings)
         return Model(fitted)
 
@@ -310,7 +333,7 @@ class Model:
         """One plot of the report, as a Matplotlib figure.
 
         "predicted", "residuals", "qq" and "influence" need `data`. "coefficients" does not, nor do
-        "loss", "cv" and "tuning", which only models that were fitted so have. "effect" needs
+        "loss", "cv", "path" and "tuning", which only models fitted so have. "effect" needs
         `data` too, and shows the prediction along `column`, with a line for each value of `by`.
         "levels" shows the coefficient of each level of the category `column`, as in an event study.
         """

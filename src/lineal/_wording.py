@@ -28,10 +28,11 @@ _OF_SOLVER = {
     **dict.fromkeys(("learning-rate", "epochs", "plain"), "SGD"),
 }
 _OF_FIT = (
-    "absorb|categorical|cluster|column|formula|lags|level-order|missing|ridge|se|solver|tol|unseen"
+    "absorb|categorical|cluster|column|formula|l1-ratio|lags|lasso|level-order|missing|ridge|se|"
+    "solver|tol|unseen"
 )
 _FLAGS = "|".join([*_OF_SCAN, *_OF_SOLVER, _OF_FIT])
-_WORDS = "auto|aligned|drop|exact|cg|sgd|high|classical|hc\\d|hac|declared"
+_WORDS = "auto|aligned|drop|impute|cv|exact|cd|cg|sgd|high|classical|hc\\d|hac|declared"
 _QUOTED = r'"[^"]*"'
 _VALUE = rf"""{_QUOTED}|'[^']*'|(?:{_WORDS})\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\S+=\S*[^\s.]"""
 _NAME = rf"(?<=by |se |in |th )-x|--(?:no-)?(?:{_FLAGS})"

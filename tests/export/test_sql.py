@@ -242,3 +242,12 @@ def test_absorbed_effects_are_looked_up(database):
     expected = model.predict(new)
     assert 100 < np.isnan(expected).sum() < 200
     np.testing.assert_allclose(database(model, new), expected, atol=1e-12)
+
+
+def test_imputation(database):
+    frame = rows(200, 4).assign(y=np.sin(np.arange(200))).astype({"k": "Int64", "flag": "boolean"})
+    frame.loc[::5, ["a", "g"]], frame.loc[::7, ["k", "flag"]] = None, None
+    formula = "y ~ log(a) * g + a:tiny + C(k) + flag + I(a > 2) + I(tiny > 5e-10)"
+    model = lineal.fit(frame, formula=formula, missing="impute", ridge=0.01)
+    frame.loc[::3, "tiny"] = None
+    np.testing.assert_allclose(database(model, frame), model.predict(frame), atol=1e-12)

@@ -1,7 +1,7 @@
 """The command line's grammar."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, HelpFormatter
+from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, HelpFormatter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +15,7 @@ _SETTINGS: dict[str, Any] = {
     "allow_abbrev": False,
     "formatter_class": partial(HelpFormatter, max_help_position=30),
 }
-_TAKE_ANY_TEXT = ("--na", "--comment", "--separator", "--date-format")
+_TAKE_ANY_TEXT = ("--na", "--comment", "--separator", "--date-format", "--bound")
 _COLUMNS: dict[str, Any] = {"action": "append", "type": CommaSeparated, "metavar": "A,B"}
 
 
@@ -37,7 +37,19 @@ def build_parser() -> ArgumentParser:
             "plan",
             "Show what each solver would cost, and which one auto picks.",
             "(DATA... -y COLUMN | --rows N --terms M)",
-            [partial(_fitting, fits=False), _solving, _sizing, _json, partial(_data, count="*")],
+            [
+                partial(_fitting, fits=False, saves=False),
+                _solving,
+                _sizing,
+                _json,
+                partial(_data, count="*"),
+            ],
+        ),
+        (
+            "cv",
+            "Measure a fit's errors on rows that it has not seen.",
+            "DATA... (-y COLUMN | --formula TEXT)",
+            [partial(_fitting, saves=False), _solving, _table, _data, _scheduler],
         ),
         ("peek", "Show how a file is read.", "DATA...", [_peeking, _table, _data]),
         ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
@@ -77,6 +89,7 @@ def build_parser() -> ArgumentParser:
             "MODEL",
             [_model, _refitting, _saving, _json],
         ),
+        ("select", "Choose terms by BIC or AIC.", "MODEL", [_model, _selecting, _saving, _json]),
         (
             "compare",
             "Set models side by side, as in a paper.",
@@ -113,13 +126,13 @@ def attached(words: Sequence[str]) -> list[str]:
     ]
 
 
-def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
+def _fitting(parser: ArgumentParser, fits: bool = True, saves: bool = True) -> None:
     add = parser.add_argument
     either = parser.add_mutually_exclusive_group(required=fits).add_argument
     either("-y", "--target", metavar="COLUMN", help="the column to explain")
     either("--formula", metavar="TEXT", help='as in R: "log(y) ~ a * b + C(year)"')
     add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
-    if fits:
+    if saves:
         _saving(parser)
         add("--report", type=_file, metavar="FILE.html", help="also write a page with plots")
     add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
@@ -129,15 +142,22 @@ def _fitting(parser: ArgumentParser, fits: bool = True) -> None:
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
     add("--standardize", action="store_true", help="penalise slopes times their column's spread")
     add("--seed", type=int, default=0, help="for folds and SGD (default: 0)")
-    _choice(parser, "--missing", "drop error", "what to do with a row that has a missing value")
+    _choice(
+        parser, "--missing", "drop error impute", "what to do with a row that has a missing value"
+    )
 
 
 def _solving(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--ridge", type=_strengths, default=0.0, help="the penalty; cv or A,B,C to cross-validate")
-    add("--folds", type=int, default=5, metavar="K", help="for --ridge cv (default: 5)")
+    add("--lasso", type=_strengths, default=0.0, help="a penalty that sets slopes to 0; as --ridge")
+    add("--l1-ratio", type=float, metavar="R", help="for --lasso cv: its share of lasso + ridge")
+    _bounding(parser)
+    add("--folds", type=_setting, default=5, metavar="K", help="to cross-validate on (default: 5)")
+    add("--cv-order", metavar="COLUMN", help="score each fold along it by the earlier ones only")
+    _choice(parser, "--cv-rule", "min 1se", "1se takes the strongest penalty near the best")
     add("--cv-by", metavar="COLUMN", help="make a fold of each of this column's values")
-    add("--solver", default="auto", metavar="NAME", help="such as exact, cg or sgd (default: auto)")
+    add("--solver", default="auto", metavar="NAME", help="exact, cg, sgd or cd (default: auto)")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
     _choice(
         parser,
@@ -168,6 +188,7 @@ def _level(parser: ArgumentParser, default: float | None = 0.95) -> None:
 def _showing(parser: ArgumentParser) -> None:
     _level(parser, None)
     add = parser.add_argument
+    add("--path", action="store_true", help="show the slopes along the cross-validated path")
     add("--effects", action="store_true", help="show the estimates of the absorbed effects")
     add("--first-stage", metavar="TERM", help="show this instrumented term's first stage")
 
@@ -201,7 +222,36 @@ def _refitting(parser: ArgumentParser) -> None:
     add("--terms", **_COLUMNS, default=[], help="the terms to keep (default: all)")
     add("--drop", **_COLUMNS, default=[], help="the terms to leave out")
     add("--ridge", type=_strengths, help="default: the model's")
+    add("--lasso", type=_strengths, help="default: the model's")
+    _bounding(parser)
     add("--standardize", action=BooleanOptionalAction, help="default: as the model has it")
+
+
+def _selecting(parser: ArgumentParser) -> None:
+    _choice(parser, "--method", "stepwise forward backward best", "how to search")
+    _choice(parser, "--criterion", "bic aic", "what to minimise", type=str.lower)
+    parser.add_argument("--max-terms", type=int, metavar="K", help="the most terms to keep")
+
+
+def _bounding(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--bound",
+        "--bounds",
+        dest="bounds",
+        action=_Bounds,
+        metavar="[TERM=]LOW:HIGH",
+        help="keep a slope, or all, within bounds, as 0: or price=:0",
+    )
+
+
+class _Bounds(Action):
+    def __call__(self, parser: Any, given: Any, text: Any, flag: Any = None) -> None:
+        name, _, ends = text.rpartition("=")
+        try:
+            low, high = (float(end) if end.strip() else None for end in ends.split(":"))
+        except ValueError:
+            parser.error(f"{flag} reads like 0: or price=-1:1, unlike {text!r}")
+        given.bounds = (given.bounds or {}) | {name.strip() or None: (low, high)}
 
 
 def _comparing(parser: ArgumentParser) -> None:

@@ -38,10 +38,10 @@ from lineal._text import printable, quote, reason
 
 def fit(given: Namespace) -> None:
     data = _training_data(given)
-    options = _options(given, data, _solver(given))
+    options = _options(given, data, solver_of(given))
     if given.check and "-" in data.paths:
         raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
-    with _connected(given.scheduler) as client:
+    with connected(given.scheduler) as client:
         options = replace(options, client=client)
         kept = None
         if given.check:
@@ -60,7 +60,7 @@ def fit(given: Namespace) -> None:
 def update(given: Namespace) -> None:
     with rewriting(given.output, [given.model]):
         data, fitted = _training_data(given), storage.load(given.model)
-        with _connected(given.scheduler) as client:
+        with connected(given.scheduler) as client:
             new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
             fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
         finish(fitted, given, warnings=warnings)
@@ -75,7 +75,9 @@ def merge(given: Namespace) -> None:
 def plan(given: Namespace) -> None:
     data = files_of(given) if given.data else None
     sizes = given.rows, given.terms, given.nonzeros
-    found = plan_fit(data, given.target, sizes, given.memory, _options(given, data, _solver(given)))
+    found = plan_fit(
+        data, given.target, sizes, given.memory, _options(given, data, solver_of(given))
+    )
     print(_json(asdict(found)) if given.json else format_plan(found))
 
 
@@ -168,7 +170,7 @@ def _report(
     write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes)
 
 
-def _connected(address: str | None) -> AbstractContextManager[Any]:
+def connected(address: str | None) -> AbstractContextManager[Any]:
     if address is None:
         return nullcontext()
     try:
@@ -207,7 +209,7 @@ def _training_data(given: Namespace) -> Scan:
     return data
 
 
-def _solver(given: Namespace) -> str | Solver:
+def solver_of(given: Namespace) -> str | Solver:
     """With the settings that were given, each of which must be one of this solver's."""
     kinds: dict[str, Any] = {solver.name: type(solver) for solver in SOLVERS}
     name = "exact" if given.solver == "auto" and given.precision != "auto" else given.solver
@@ -221,15 +223,18 @@ def _solver(given: Namespace) -> str | Solver:
             flag = "no-" * (value is False) + field.name.replace("_", "-")
             raise OptionError(f"--{flag} needs --solver {' or '.join(owners)}.")
         settings[field.name] = value
-    return kinds[name](**settings) if name in kinds else str(name)
+    return kinds[name](**settings) if name in kinds and fields(kinds[name]) else str(name)
 
 
 def _options(given: Namespace, data: Scan | None, solver: str | Solver) -> FitOptions:
+    return FitOptions(**given_options(given, data, solver))
+
+
+def given_options(given: Namespace, data: Scan | None, solver: str | Solver) -> dict[str, Any]:
     options = {f.name: vars(given)[f.name] for f in fields(FitOptions) if f.name in given}
     if data and isinstance(options.get("validation"), str):
         options["validation"] = replace(data, paths=(given.validation,))
-    options["solver"] = solver
-    return FitOptions(**options)
+    return options | {"solver": solver}
 
 
 def finish(

@@ -5,11 +5,12 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lineal._cli.commands import files_of, finish, warn
+from lineal._cli.commands import connected, files_of, finish, given_options, solver_of, warn
 from lineal._errors import OptionError
 from lineal._export import storage
 from lineal._fit.inputs import NewData, require_other_file
 from lineal._inference.absorbed import effects_table
+from lineal._inference.path import path_table
 from lineal._inference.statistics import tidy
 from lineal._inference.terms import unknown
 from lineal._inference.wald import Coefficients
@@ -25,8 +26,8 @@ def show(given: Namespace) -> None:
         if name not in stages:
             raise unknown("instrumented term", name, stages)
         fitted = stages[name]
-    if given.effects:
-        _answer(given, effects_table(fitted))
+    if given.effects or given.path:
+        _answer(given, (path_table if given.path else effects_table)(fitted))
     elif given.level is None and given.output is None:
         finish(fitted, given)
     else:
@@ -88,9 +89,28 @@ def refit(given: Namespace) -> None:
         names = [span.name for span in model.spans]
         terms, drop = _split(given.terms, names) or None, _split(given.drop, names)
         penalties = {
-            k: vars(given)[k] for k in ("ridge", "standardize") if vars(given)[k] is not None
+            k: vars(given)[k]
+            for k in ("ridge", "lasso", "bounds", "standardize")
+            if vars(given)[k] is not None
         }
         finish(refit_model(model.fitted, terms, drop, penalties)[0], given)
+
+
+def select(given: Namespace) -> None:
+    from lineal._fit.select import select_model
+
+    with rewriting(given.output, [given.model]):
+        settings = given.method, given.criterion, given.max_terms
+        finish(select_model(storage.load(given.model), *settings)[0], given)
+
+
+def cv(given: Namespace) -> None:
+    from lineal._fit.cross_validate import cross_validate
+
+    require_other_file(given.output, data := files_of(given))
+    with connected(given.scheduler) as client:
+        options = given_options(given, data, solver_of(given)) | {"client": client}
+        _answer(given, *cross_validate(data, given.target, options))
 
 
 def compare(given: Namespace) -> None:
@@ -111,7 +131,8 @@ def compare(given: Namespace) -> None:
 
 
 QUESTIONS = {
-    f.__name__: f for f in (show, peek, test, estimate, anova, margins, check, refit, compare)
+    f.__name__: f
+    for f in (show, peek, test, estimate, anova, margins, check, refit, select, cv, compare)
 }
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -18,18 +18,20 @@ from lineal._data.screen import Piece
 from lineal._data.total import NOTHING, Reducer, T, Total
 from lineal._design.block import Block
 from lineal._design.coding import Coding, terms_so_far
-from lineal._design.design import Design, Factor
+from lineal._design.design import Design, Factor, Fill
 from lineal._design.tally import Tally
 from lineal._engines.threads import Threads, reduce_pairwise
+from lineal._errors import InputError
 from lineal._machine import require_room_for, usable_cores, usable_memory
 from lineal._native.doubledouble import Floats
+from lineal._sources.batch import Level
 from lineal._sources.source import Nothing
 from lineal._sources.wrapped import Held
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
 from lineal._summary.probe import probe_in_place, probe_products
 from lineal._summary.recall import recall
-from lineal._summary.stack import Stack, require_few_folds, summarise_folds
+from lineal._summary.stack import Fold, Stack, require_few_folds, summarise_folds
 from lineal._summary.summary import Probe, Summary
 
 # Up to this many values in rows of that width, double-double takes only milliseconds.
@@ -51,6 +53,10 @@ class Data(Passes):
     seed: int = 0
     # The data of several targets that this is one of, and which.
     joint: tuple[Data, int] | None = None
+    # The folds that were asked for, unless a column makes them.
+    fold_count: int = 0
+    # The means that each fold alone would impute.
+    fold_fills: Mapping[Level, Sequence[Fill]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.forget()
@@ -140,9 +146,21 @@ class Data(Passes):
         return summary, self.coding(total.tally)
 
     @property
-    def fold_summaries(self) -> list[Summary]:
-        """Those that the last `summary` is the sum of."""
-        return list(self._stack.summaries.values()) if self._stack else []
+    def folds(self) -> list[Fold]:
+        """Those that the last `summary` is the sum of, in the order of their names."""
+        if not self._stack:
+            return []
+        summaries, rows = self._stack.summaries, self._stack.rows
+        return [
+            Fold(name, summaries[name], rows[name], self.fold_fills.get(name, ()))
+            for name in sorted(summaries)
+        ]
+
+    def require_row_for_each_fold(self) -> None:
+        if self.fold_count > (rows := self.reading.tally.rows):
+            raise InputError(
+                f"There are more folds ({self.fold_count:,}) than rows to fit ({rows:,})."
+            )
 
     def probe(self, whole: Summary, wanted: Mapping[int, Floats]) -> dict[int, Probe]:
         """`whole` times each vector, better than `whole` knows it: from the rows if it can be.
@@ -188,7 +206,10 @@ class Data(Passes):
 
     def coding(self, tally: Tally) -> Coding:
         """For a model of these rows. Its folds are no part of it."""
-        return Coding(replace(self.design, folds=None) if self.design.folds else self.design, tally)
+        design = self.design
+        return Coding(
+            replace(design, folds=None, orders_folds=False) if design.folds else design, tally
+        )
 
     def is_float32(self, factor: Factor) -> bool:
         is_read = not self.earlier and not factor.expression

@@ -61,7 +61,7 @@ class Loader:
             if not found:
                 raise InputError(f"No usable row is left for {role}.")
             dense = (first := next(rows())).dense.shape[1]
-            sizes = dense, dense + first.entries_per_row, len(self.packer.folds)
+            sizes = dense, dense + first.entries_per_row, tuple(self.packer.folds)
             return Resident(rows, reduce(add, found), roles, keys, self.engine, *sizes)
 
         checked = kept(spare, None, "validation") if held_out else None
@@ -113,7 +113,9 @@ class Loader:
     def _whole(self) -> Piece | None:
         """A matrix in memory that the kernels can read where it lies."""
         design = self._design
-        whole = None if design.derived or design.coded_terms else self._passes.whole()
+        whole = (
+            None if design.derived or design.coded_terms or design.fills else self._passes.whole()
+        )
         if not whole or not whole.batch.rows or (block := whole.block).vectors:
             return None
         return whole if design.whole_width or block.matrix.dtype in KERNEL_DTYPES else None

@@ -19,6 +19,7 @@ from lineal._design.block import Block, numeric_product
 from lineal._design.coding import column_count, terms_so_far
 from lineal._design.derived import with_derived
 from lineal._design.design import Design
+from lineal._design.impute import imputed
 from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
@@ -120,7 +121,7 @@ class Passes:
             causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
         only = f", only {' and '.join(causes)}" if causes else ""
         if tally.missing_rows and len(self.design.terms) > 1:
-            only += ". Choose features with fewer gaps by -x, or fill the cells"
+            only += ". Give --missing impute, or choose features with fewer gaps by -x"
         error = InputError(f"{self.source.name} has no rows to fit{only}.")
         return pointing_to_peek(error) if self.source.files else error
 
@@ -160,7 +161,8 @@ def _piece(design: Design, batch: Batch) -> Piece:
     if compacted := {field: batch[field].compacted() for field in coded if batch.has(field)}:
         batch = batch.with_columns(compacted)
     targets = [t for t in design.targets if t.inputs and all(map(batch.has, t.inputs))]
-    return Piece(design, with_derived([*targets, *design.derived], batch))
+    batch = with_derived([*targets, *design.derived], batch)
+    return Piece(design, imputed(design, batch) if design.missing == "impute" else batch)
 
 
 def _reduce_part(

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import add, contains
+from operator import add, contains, eq, lt, ne
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from lineal._design.coding import LevelKey, Levels, allowed_levels
 from lineal._design.design import Design, numerics_of
 from lineal._engines.threads import Engine
 from lineal._native.doubledouble import Mask
-from lineal._summary.stack import require_few_folds, sums_of_others
+from lineal._sources.batch import Level
+from lineal._summary.stack import require_few_folds, training_sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,29 +53,41 @@ class Resident:
     # The columns that are stored densely, and the values in a row.
     dense: int
     entries: float
-    fold_count: int = 0
+    fold_names: tuple[Level, ...] = ()
     held_out: Resident | None = None
+    # If it is one fold.
+    name: Level = ""
 
-    def by_fold(self) -> list[tuple[Resident, Resident]]:
-        """For each fold that has rows: all the other rows, and its own."""
-        require_few_folds(self.fold_count)
+    def by_fold(self, is_ordered: bool) -> list[tuple[Resident, Resident]]:
+        """As a `Sample`'s."""
+        require_few_folds(len(self.fold_names))
         size, found = len(self.roles.is_free), {}
-        for fold in range(self.fold_count):
-            own = (Moments.of(rows, size, self.engine) for rows in self._of_fold(fold, True))
+        for fold in range(len(self.fold_names)):
+            own = (Moments.of(rows, size, self.engine) for rows in self._of_fold(fold, eq))
             if (moments := reduce(add, own)).rows:
                 found[fold] = moments
+        scored = zip(
+            list(found)[is_ordered:], training_sums(list(found.values()), is_ordered), strict=True
+        )
         return [
             (
-                replace(self, windows=partial(self._of_fold, fold, False), moments=others),
-                replace(self, windows=partial(self._of_fold, fold, True), moments=own),
+                replace(
+                    self,
+                    windows=partial(self._of_fold, fold, lt if is_ordered else ne),
+                    moments=others,
+                ),
+                replace(
+                    self,
+                    windows=partial(self._of_fold, fold, eq),
+                    moments=found[fold],
+                    name=self.fold_names[fold],
+                ),
             )
-            for (fold, own), others in zip(
-                found.items(), sums_of_others(list(found.values())), strict=True
-            )
+            for fold, others in scored
         ]
 
-    def _of_fold(self, fold: int, inside: bool) -> Iterator[Rows]:
-        return (rows.of_fold(fold, inside) for rows in self.windows())
+    def _of_fold(self, fold: int, relation: Any) -> Iterator[Rows]:
+        return (rows.of_fold(fold, relation) for rows in self.windows())
 
 
 def dense_count(design: Design) -> int:

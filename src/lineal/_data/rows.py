@@ -93,9 +93,9 @@ class Rows:
         # The rest goes first, where the average soon forgets it.
         return self.using(np.roll(used, self.size - whole))
 
-    def of_fold(self, fold: int, inside: bool) -> Rows:
+    def of_fold(self, fold: int, relation: Any) -> Rows:
         assert self.folds is not None
-        return self.using(self.used[(self.folds[self.used] == fold) == inside])
+        return self.using(self.used[relation(self.folds[self.used], fold)])
 
     def sampled(self, rows: int) -> Rows:
         """About that many rows or more, evenly spread."""

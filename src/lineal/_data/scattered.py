@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -34,8 +34,8 @@ class Scattered:
     def pieces(self, size: int) -> Sequence[Any]:
         return self.promises
 
-    def of_fold(self, fold: int, inside: bool) -> Scattered:
-        return Scattered([delayed(Rows.of_fold)(rows, fold, inside) for rows in self.promises])
+    def of_fold(self, fold: int, relation: Any) -> Scattered:
+        return Scattered([delayed(Rows.of_fold)(rows, fold, relation) for rows in self.promises])
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ def scatter(passes: Passes) -> tuple[Resident, Total[Labels]]:
     total, design = passes.add_up(Reducer(_labels_of)), passes.design
     if total.value is None:
         raise passes.no_rows(total.tally)
+    total = replace(
+        total, value=replace(total.value, folds=dict.fromkeys(sorted(total.value.folds)))
+    )
+    assert total.value is not None
     engine = Dask(passes.engine.threads, QUIET, passes.source.client)
     parts, keys = passes.source.parts(design.fields, 1), tuple(total.value.keys)
     window: Any = Scattered(engine.keep(parts, partial(_pack, design, total.value)))
@@ -61,7 +65,7 @@ def scatter(passes: Passes) -> tuple[Resident, Total[Labels]]:
     moments = finite_moments(window, len(roles.is_free), engine)
     if moments.rows != total.tally.rows:
         raise changed(passes.source.name)
-    sizes = roles.dense, roles.dense, len(total.value.folds)
+    sizes = roles.dense, roles.dense, tuple(total.value.folds)
     return Resident(lambda: [window], moments, roles, keys, engine, *sizes), total
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal._design.design import Design, Term, categories_of, numerics_of
+from lineal._design.design import Design, Term, categories_of, numerics_of, term_name
 from lineal._native.dense import Columns, is_readable
 from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Field, Level, Numbers
@@ -150,8 +150,15 @@ def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]
     return matrix, [numeric_product(term, batch) for term in terms[count:]]
 
 
+def filled_field(part: Term) -> Field:
+    """Where a batch has a product of numbers whose gaps were imputed."""
+    return Field(f"(filled {term_name(part)})", "derived")
+
+
 def numeric_product(term: Term, batch: Batch) -> Any:
     """The product of a term's numeric factors; None if it has none."""
+    if batch.matrix is None and batch.has(filled := filled_field(numerics_of(term))):
+        return batch[filled]
     columns = [batch[factor.field] for factor in numerics_of(term)]
     return reduce(lambda a, b: np.multiply(a, b, dtype=np.float64), columns) if columns else None
 

@@ -13,7 +13,7 @@ from lineal._design.design import Design, Factor, Term, categories_of, require_f
 from lineal._design.tally import Tally
 from lineal._errors import InputError
 from lineal._native.doubledouble import Integers
-from lineal._sources.batch import Level, level_name
+from lineal._sources.batch import MISSING_LEVEL, Level, level_name
 from lineal._text import quote, quoted_listing
 
 Levels: TypeAlias = Mapping[Factor, Sequence[Level]]
@@ -76,7 +76,9 @@ def sorted_levels(design: Design, tally: Tally) -> Levels:
     """In their own order, or else by code point or value, with the baseline first."""
     found = {}
     for factor in design.categories:
-        found[factor] = levels = sorted(tally.levels[factor.name])
+        own = tally.levels[factor.name].keys()
+        last = own & {MISSING_LEVEL} if design.missing == "impute" else set()
+        found[factor] = levels = [*sorted(own - last if last else own), *last]
         if factor.order:
             place = {name: at for at, name in enumerate(factor.order)}
             levels.sort(key=lambda level: place.get(level_name(level), len(place)))

@@ -18,6 +18,8 @@ def difference(first: Design, second: Design) -> str | None:
                 "Use update, or write them into the formula, as in "
                 "ns(x, knots = c(2, 5), Boundary.knots = c(0, 9)) or scale(x, 3, 2)"
             )
+    if (first.missing == "impute") != (second.missing == "impute"):
+        return "only one imputes missing values"
     if first.absorbed != second.absorbed:
         return "they absorb different effects"
     if (first.instrumented, first.instruments) != (second.instrumented, second.instruments):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
@@ -98,6 +98,23 @@ def numerics_of(term: Term) -> Term:
     return tuple(factor for factor in term if not factor.is_category)
 
 
+class Fill(NamedTuple):
+    """What stands in for a product of numbers where one of its columns is missing."""
+
+    name: str
+    mean: float
+    # Of the rows that have it.
+    weight: float
+    has_gaps: bool
+
+
+def pooled(fills: Sequence[Fill]) -> Fill:
+    """The fill of several sets of rows together."""
+    weight, first = sum(fill.weight for fill in fills), max(fills, key=lambda fill: fill.weight)
+    gap = sum((fill.mean - first.mean) * (fill.weight / (weight or 1)) for fill in fills)
+    return Fill(first.name, first.mean + gap, weight, any(fill.has_gaps for fill in fills))
+
+
 @dataclass(frozen=True)
 class Design:
     targets: tuple[Factor, ...]
@@ -109,7 +126,7 @@ class Design:
     # The width of the matrix that the model was fitted on; None for a table.
     matrix_width: int | None = None
     folds: Field | None = None
-    # What a row with a missing value gets: "drop" or "error".
+    # What a row with a missing value gets: "drop", "error" or "impute".
     missing: str = "drop"
     habits: Habits = USUAL_HABITS
     # For a matrix that is read whole but stands for a term a column: their names, or () for x0, …
@@ -122,6 +139,9 @@ class Design:
     # A fitted model's own design lacks the instruments, which predictions do not need.
     instrumented: int = 0
     instruments: int = 0
+    # Whether a fold is scored by a fit of the earlier ones only.
+    orders_folds: bool = False
+    fills: tuple[Fill, ...] = ()
 
     def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
         def changed(*terms: Term) -> tuple[Term, ...]:
@@ -247,14 +267,20 @@ class Design:
 
     @cached_property
     def makes_columns(self) -> bool:
-        is_derived = self.derived or any(target.expression for target in self.targets)
+        is_derived = (
+            self.missing == "impute"
+            or self.derived
+            or any(target.expression for target in self.targets)
+        )
         return bool(is_derived) or not self.has_column_for_each_product
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether the terms are a matrix's columns as they are, all of them and in order."""
-        if self.whole_width or self.absorbed:
-            return not self.absorbed
+        if self.absorbed or self.missing == "impute":
+            return False
+        if self.whole_width:
+            return True
         plain = tuple((number_factor(name),) for name in self.matrix_columns)
         return self.terms == plain and not self.offsets
 

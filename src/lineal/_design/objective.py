@@ -1,6 +1,14 @@
-"""What a fit minimises: half the mean squared error, and a penalty."""
+"""What a fit minimises: half the mean squared error and penalties, within bounds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Bound(NamedTuple):
+    # A coefficient or a term; None for every slope.
+    name: str | None
+    low: float | None
+    high: float | None
 
 
 @dataclass(frozen=True)
@@ -8,17 +16,40 @@ class Objective:
     ridge: float = 0.0
     # Whether a numeric slope is penalised times its column's standard deviation.
     standardize: bool = False
-    # The strengths that cross-validation is still to choose `ridge` from; () for a range that
-    # suits the data.
+    # The strengths that cross-validation is still to choose from; () for a range that suits the
+    # data. They are the ridge's, unless it `searches_lasso`.
     search: tuple[float, ...] | None = None
+    lasso: float = 0.0
+    bounds: tuple[Bound, ...] = ()
+    searches_lasso: bool = False
+    # Ties the ridge to a lasso that is searched.
+    l1_ratio: float | None = None
+    # "min" or "1se"
+    rule: str = "min"
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.lasso or self.bounds or self.searches_lasso)
 
     @property
     def is_least_squares(self) -> bool:
-        return not self.ridge and self.search is None
+        return self.is_smooth and not self.ridge and self.search is None
 
     @property
     def penalty_name(self) -> str:
-        return "ridge"
+        """What keeps it from being least squares."""
+        if self.lasso or self.searches_lasso:
+            return "lasso"
+        return "bounds" if self.bounds else "ridge"
 
-    def at(self, ridge: float) -> "Objective":
-        return replace(self, ridge=ridge, search=None)
+    def strengths(self, searched: Any) -> tuple[Any, Any]:
+        """The lasso and the ridge at a strength of its search, or at an array of them."""
+        if not self.searches_lasso:
+            return 0 * searched + self.lasso, searched
+        if self.l1_ratio is None:
+            return searched, 0 * searched + self.ridge
+        return searched, searched * ((1 - self.l1_ratio) / self.l1_ratio)
+
+    def at(self, searched: float) -> "Objective":
+        lasso, ridge = self.strengths(searched)
+        return Objective(ridge, self.standardize, None, lasso, self.bounds)

@@ -10,7 +10,7 @@ import numpy as np
 from lineal._design.arithmetic import require_arithmetic
 from lineal._design.bases import basis_of
 from lineal._design.coding import LevelKey
-from lineal._design.design import Design, Factor
+from lineal._design.design import Design, Factor, Fill
 from lineal._design.settings import MAX_DEGREE
 from lineal._design.syntax import (
     names_in,
@@ -41,6 +41,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "absorbed": [list(map(_factor_to_json, term)) for term in design.absorbed],
         "instrumented": design.instrumented,
         "instruments": design.instruments,
+        "fills": design.fills,
     }
     return (
         {
@@ -76,6 +77,7 @@ def design_from_json(saved: dict[str, Any]) -> Design:
         absorbed=tuple(tuple(map(_factor_from_json, term)) for term in saved.get("absorbed", ())),
         instrumented=saved.get("instrumented", 0),
         instruments=saved.get("instruments", 0),
+        fills=tuple(Fill(*fill) for fill in saved.get("fills", ())),
     )
 
 

@@ -62,7 +62,7 @@ def _draw(
         else:
             plots.OF_MODEL[kind](axes, fitted)
     texts = [*axes.texts, axes.xaxis.label, axes.yaxis.label]
-    if isinstance(survey, Curves | ByLevel):
+    if isinstance(survey, Curves | ByLevel) or kind == "path":
         legend = axes.get_legend()
         texts += [*axes.get_xticklabels(), *([legend.get_title(), *legend.texts] if legend else [])]
     for text in texts:

@@ -47,8 +47,11 @@ def side_by_side(
     for name in dict.fromkeys(chain(*strengths)):
         cells = (number(own[name], 4) if name in own else "" for own in strengths)
         rows.append([f"First-stage F: {rename.get(name, name)}", *cells])
-    if any(fitted.objective.ridge for fitted in fits):
-        rows.append(["Ridge", *(f"{fitted.objective.ridge:g}" for fitted in fits)])
+    for key in ("ridge", "lasso"):
+        if any(one[key] for one in found):
+            rows.append([key.title(), *(f"{one[key]:g}" for one in found)])
+    if any(fitted.objective.bounds for fitted in fits):
+        rows.append(["Bounds", *("yes" if fitted.objective.bounds else "no" for fitted in fits)])
     if "term" in models:
         raise OptionError('The first column is named "term", so give the model another name.')
     legend = ", ".join(f"{'*' * count} p < {p:g}" for count, p in enumerate(_STARS, start=1))

@@ -14,12 +14,13 @@ from lineal._fit.survey import Plotted, Survey, has_leverage
 from lineal._fitted import Fitted
 from lineal._inference.bins import Grid
 from lineal._inference.curves import FEW_VALUES, Curves
-from lineal._inference.effects import largest_effects
+from lineal._inference.effects import largest_effects, spreads_of
 from lineal._inference.levels import ByLevel
+from lineal._inference.path import has_path, slopes_along
 from lineal._sources.batch import CATEGORY_KINDS, level_name
 from lineal._text import printable, shorten
 
-PLOTTED_TERMS = 30
+PLOTTED_TERMS, _PATH_LINES = 30, 100
 _INK, _ACCENT, _GUIDE = "#1f5fa8", "#c8500a", "#777777"
 _LINES = (_INK, _ACCENT, "#2a8a4a", "#7b4ea8", "#b0306a", "#8a6d1a", "#1a8a9a", _GUIDE)
 # The lightest shade is a single row, which must still be seen.
@@ -64,11 +65,38 @@ def loss(axes: Any, fitted: Fitted) -> None:
 
 def cv(axes: Any, fitted: Fitted) -> None:
     assert fitted.curve
-    ridge, mse, stderr = map(np.array, (fitted.curve.ridge, fitted.curve.mse, fitted.curve.stderr))
+    ridge, mse, stderr = map(
+        np.array, (fitted.curve.strengths, fitted.curve.mse, fitted.curve.stderr)
+    )
     axes.fill_between(ridge, mse - stderr, mse + stderr, color=_INK, alpha=0.2, linewidth=0)
     axes.plot(ridge, mse, "o-" if len(ridge) < 20 else "-", color=_INK, markersize=3)
     axes.axvline(fitted.curve.best, color=_ACCENT, linestyle="--", linewidth=1)
-    axes.set(xscale="log", xlabel="Ridge", ylabel="Held-out mean squared error")
+    axes.set(xscale="log", xlabel=_searched(fitted), ylabel="Held-out mean squared error")
+
+
+def path(axes: Any, fitted: Fitted) -> None:
+    curve, names, slopes = slopes_along(fitted)
+    spreads = dict(
+        zip((column.name for column in fitted.columns), spreads_of(fitted)[0], strict=True)
+    )
+    sizes = slopes * [spreads[name] for name in names]
+    ranked = np.argsort(-np.abs(sizes).max(axis=0), kind="stable")[:_PATH_LINES]
+    for rank, at in reversed(list(enumerate(ranked))):
+        is_named = rank < len(_LINES) - 1
+        style = (
+            {"color": _LINES[rank], "label": f" {shorten(label(names[at]), 24)}"}
+            if is_named
+            else {"color": "#cccccc"}
+        )
+        axes.plot(curve.strengths, sizes[:, at], linewidth=1.2, **style)
+    axes.axvline(curve.best, color=_GUIDE, linestyle="--", linewidth=1)
+    if len(ranked):
+        axes.legend(frameon=False, fontsize="small", reverse=True)
+    axes.set(xscale="log", xlabel=_searched(fitted), ylabel="Slope times its standard deviation")
+
+
+def _searched(fitted: Fitted) -> str:
+    return "Lasso" if fitted.curve and fitted.curve.lasso else "Ridge"
 
 
 def tuning(axes: Any, fitted: Fitted) -> None:
@@ -182,7 +210,9 @@ def levels(axes: Any, fitted: Fitted, found: ByLevel) -> None:
     axes.set(xlabel=label(name), ylabel=f"Change in {label(fitted.design.target.name)}")
 
 
-OF_MODEL: dict[str, Callable[..., None]] = {f.__name__: f for f in (coefficients, loss, cv, tuning)}
+OF_MODEL: dict[str, Callable[..., None]] = {
+    f.__name__: f for f in (coefficients, loss, cv, path, tuning)
+}
 OF_ROWS: dict[str, Callable[..., None]] = {
     f.__name__: f for f in (predicted, residuals, qq, influence)
 }
@@ -190,7 +220,7 @@ OF_ROWS: dict[str, Callable[..., None]] = {
 
 def kinds_of(fitted: Fitted) -> list[str]:
     has = {"coefficients": fitted.slopes.size, "loss": bool(fitted.evidence.history)}
-    has |= {"cv": bool(fitted.curve), "tuning": bool(fitted.trials)}
+    has |= {"cv": bool(fitted.curve), "path": has_path(fitted), "tuning": bool(fitted.trials)}
     return [*(kind for kind in OF_MODEL if has[kind]), *OF_ROWS]
 
 

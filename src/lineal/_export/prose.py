@@ -48,7 +48,11 @@ def sentences(fitted: Fitted, found: dict[str, Any], survey: Survey | None) -> I
     tests = [entry["p"] < 0.05 for entry in slopes if entry["p"] is not None]
     if tests:
         yield f"The 95% interval excludes zero for {sum(tests):,} of {counted(len(tests), 'term')}."
-    if fitted.objective.ridge:
+    if fitted.objective.lasso:
+        yield "The lasso shrinks the slopes, some to exactly zero, so they have no intervals."
+    elif fitted.objective.bounds:
+        yield "The slopes are held within bounds, so they have no intervals."
+    elif fitted.objective.ridge:
         yield "Ridge shrinks the slopes toward zero, so they have no intervals."
     if not fitted.evidence.converged:
         yield "The solver has not converged, so these may not be the best slopes."

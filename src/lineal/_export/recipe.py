@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from lineal._design.design import Design, Factor
+from lineal._design.impute import without_flags
 from lineal._design.syntax import Call, Constant, Name, spell
 from lineal._fitted import Fitted
 from lineal._sources.scan import Scan
@@ -18,7 +19,7 @@ def command_of(arguments: Iterable[str]) -> str:
 
 def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
     """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
-    design = fitted.structure.read.design if fitted.structure else fitted.design
+    design = fitted.structure.read.design if fitted.structure else without_flags(fitted.design)
     arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
@@ -44,11 +45,13 @@ def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
         if names := [column.name for column in columns if column]:
             is_own = design.matrix_width or names[0] in ("(weights)", "(groups)")
             arguments.append(f"{key}={key if is_own else repr(names if names[1:] else names[0])}")
-    if (settings := _changed(fitted.solver)) or fitted.solver.name != "exact":
+    if (settings := _changed(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
     if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
         arguments.append("validation=validation")
-    remark = "# Cross-validation chose this ridge.\n" if fitted.curve else ""
+    remark = (
+        f"# Cross-validation chose this {fitted.objective.penalty_name}.\n" if fitted.curve else ""
+    )
     return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
@@ -103,6 +106,9 @@ def _settings(fitted: Fitted) -> dict[str, Any]:
     given = {
         "weight_kind": design.weight_kind != "precision" and design.weight_kind,
         "ridge": objective.ridge,
+        "lasso": objective.lasso,
+        "bounds": {name: (low, high) for name, low, high in objective.bounds},
+        "missing": design.missing == "impute" and design.missing,
         "standardize": objective.standardize,
         "se": se,
         "level_order": any(f.order and not f.expression for f in design.categories) and "declared",

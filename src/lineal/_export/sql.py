@@ -1,5 +1,6 @@
 """A model as a SELECT that scores a table."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,8 @@ import numpy as np
 
 from lineal._design.arithmetic import as_level
 from lineal._design.bases import basis_of
-from lineal._design.design import Factor, Term, categories_of, numerics_of
+from lineal._design.design import Factor, Term, categories_of, numerics_of, term_name
+from lineal._design.impute import inputs_of
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._export.sql_functions import Expression
 from lineal._export.sql_values import DIALECTS, Dialect, double, identifier
@@ -18,13 +20,14 @@ from lineal._inference.absorbed import Absorbed
 from lineal._inference.predictor import Predictor
 from lineal._native.doubledouble import Floats
 from lineal._native.peeling import PRIME
-from lineal._sources.batch import CATEGORY_KINDS, Field, Level
+from lineal._sources.batch import CATEGORY_KINDS, MISSING_LEVEL, Field, Level
 from lineal._text import quote
 
 # A CASE tries its levels one by one. Beyond this many, a term joins a list of them.
 _CASE_CELLS = 500
 # Databases limit how deep an expression is, and a flat sum is as deep as it is long.
 _SUM_LENGTH = 100
+_NO_CODE = "-4611686018427387904"
 _UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){4}[0-9A-F]{8}")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d))?")
 
@@ -74,6 +77,8 @@ def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None, col
 class _Query:
     def __init__(self, fitted: Fitted, dialect: Dialect) -> None:
         self._levels, self._dialect = fitted.levels, dialect
+        self._imputes = fitted.design.missing == "impute"
+        self._fills = {fill.name: fill.mean for fill in fitted.design.fills}
         self.lists: list[str] = []
         self.joins: list[str] = []
 
@@ -84,13 +89,16 @@ class _Query:
         return read(_column(field))
 
     def numerics(self, term: Term) -> list[str]:
-        return list(map(self._numeric, numerics_of(term)))
+        factors = list(map(self._numeric, part := numerics_of(term)))
+        if (mean := self._fills.get(term_name(part))) is None:
+            return factors
+        gaps = " OR ".join(f"{self.value(field)} IS NULL" for field in inputs_of(part))
+        return [f"CASE WHEN {gaps} THEN {double(mean)} ELSE {' * '.join(factors)} END"]
 
     def effect(self, factors: Term, effects: Floats) -> str:
         """NULL for a missing or unseen level."""
-        matches = (self._matching(factor, self._levels[factor]) for factor in factors)
-        keys, spellings = zip(*matches, strict=True)
-        if effects.size <= _CASE_CELLS:
+        keys, spellings = zip(*map(self._matching_level, factors), strict=True)
+        if math.prod(side - 2 for side in effects.shape) <= _CASE_CELLS:
             return _case(keys, spellings, effects, "\n        ")
         rows = (
             [*(literal for literal, _ in cell), double(effects[tuple(at for _, at in cell)])]
@@ -162,6 +170,22 @@ class _Query:
         key = f"NULLIF({key}, '')" if field.kind == "text" else key
         literals = ", ".join(literal for literal, _ in spellings)
         return f"{key} IN ({literals})" if literals else f"{key} <> {key}"
+
+    def _matching_level(self, factor: Factor) -> tuple[str, list[tuple[str, int]]]:
+        """Under imputation, NULL becomes a value that stands for the missing level."""
+        levels = list(self._levels[factor])
+        if not self._imputes:
+            return self._matching(factor, levels)
+        has_level = levels[-1] == MISSING_LEVEL
+        key, spellings = self._matching(factor, levels[: len(levels) - has_level])
+        kind = factor.field.kind
+        is_text = kind == "text" or (kind == "boolean" and not factor.expression)
+        mark = self._dialect.text(MISSING_LEVEL) if is_text else _NO_CODE
+        key = f"NULLIF({key}, '')" if is_text else key
+        return f"COALESCE({key}, {mark})", [
+            *spellings,
+            (mark, len(levels) - 1 if has_level else -1),
+        ]
 
     def _matching(
         self, factor: Factor, levels: Sequence[Level]

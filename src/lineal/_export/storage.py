@@ -3,14 +3,14 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from lineal._data.moments import Moments
 from lineal._design.coding import Coding
-from lineal._design.objective import Objective
+from lineal._design.objective import Bound, Objective
 from lineal._design.syntax import (
     Call,
     Chain,
@@ -37,6 +37,9 @@ from lineal._solvers.cg import CG
 from lineal._solvers.descent.state import Conjugate, Descent
 from lineal._solvers.dual import Dual
 from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.on_columns import OnColumns
+from lineal._solvers.lasso.on_sums import OnSums
+from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.sgd import SGD
 from lineal._solvers.stages import evidence_of, keys_of
 from lineal._sources.scan import Fingerprint
@@ -70,13 +73,13 @@ def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 def _fitted_to_json(fitted: Fitted) -> dict[str, Any]:
     body: dict[str, Any] = {
         "terms": fitted.coefficient_names,
-        "penalty": {"ridge": fitted.objective.ridge, "standardize": fitted.objective.standardize},
+        "penalty": _fields(fitted.objective, "ridge", "standardize"),
         "design": design_to_json(fitted.design),
         "tally": tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
         "warnings": fitted.warnings,
         "seen": fitted.seen,
-        "curve": fitted.curve and asdict(fitted.curve),
+        "curve": fitted.curve and _fields(fitted.curve),
     }
     if fitted.summary and fitted.solution:
         body |= {
@@ -88,6 +91,7 @@ def _fitted_to_json(fitted: Fitted) -> dict[str, Any]:
         }
     elif (key := type(fitted.state).__name__.lower()) in _READERS:
         body[key] = plain(fitted.state)
+        body |= {"summary": summary_to_json(fitted.summary)} if fitted.summary else {}
     else:
         raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
     if structure := fitted.structure:
@@ -100,7 +104,13 @@ def _fitted_to_json(fitted: Fitted) -> dict[str, Any]:
                 [name, _fitted_to_json(one)] for name, one in structure.first_stages.items()
             ],
         }
-    return body | ({"trials": fitted.trials} if fitted.trials else {})
+    return body | {key: value for key in ("trials", "selection") if (value := getattr(fitted, key))}
+
+
+def _fields(value: Any, *always: str) -> dict[str, Any]:
+    """Without those at their defaults, which the first version lacks."""
+    pairs = ((field, getattr(value, field.name)) for field in fields(value))
+    return {f.name: own for f, own in pairs if own != f.default or f.name in always}
 
 
 def _suits_first_version(fitted: Fitted, saved: dict[str, Any]) -> bool:
@@ -108,6 +118,9 @@ def _suits_first_version(fitted: Fitted, saved: dict[str, Any]) -> bool:
     return not (
         fitted.se == "hac"
         or fitted.structure
+        or fitted.selection
+        or not fitted.objective.is_smooth
+        or (fitted.curve and fitted.curve.rule != "min")
         or {"missing", "habits", "offsets", "more_clusters"} & saved.keys()
         or any(field.kind == "duration" for field in design.fields)
         or any({"order", "kind"} & factor.keys() for factor in saved["factors"])
@@ -179,15 +192,18 @@ def _with_structure(fitted: Fitted, saved: dict[str, Any], read: Coding, swept: 
 
 def _fitted_from_json(body: dict[str, Any], sweep: tuple[Coding, Swept] | None) -> Fitted:
     """A model and its first stages share one `sweep`."""
-    coding = _coding_from_json(body)
+    coding, objective = _coding_from_json(body), Objective(**body["penalty"])
     key = next((key for key in _READERS if key in body), "solution")
     fitted = replace(
-        _READERS[key](body, coding, Objective(**body["penalty"])),
+        _READERS[key](
+            body, coding, replace(objective, bounds=tuple(Bound(*b) for b in objective.bounds))
+        ),
         left_out=tuple(body["left_out"]),
         warnings=tuple(body["warnings"]),
         seen=tuple(Fingerprint(*file) for file in body["seen"]),
         curve=body["curve"] and Curve(**body["curve"]),
         trials=tuple(body.get("trials", ())),
+        selection=body.get("selection"),
     )
     if fitted.coefficient_names != body["terms"]:
         raise ValueError("its terms do not follow from its design")
@@ -243,11 +259,21 @@ def _conjugate_from_json(body: dict[str, Any], coding: Coding, objective: Object
     return solver.model_of(coding, objective, Conjugate(**saved | restored))
 
 
+def _coordinate_from_json(body: dict[str, Any], coding: Coding, objective: Objective) -> Fitted:
+    saved, slopes = body["coordinate"], len(body["terms"]) - coding.design.intercept
+    sizes = {"estimates": len(body["terms"]), "spreads": slopes + 1, "means": slopes}
+    arrays = {key: np.array(saved[key], float).reshape(size) for key, size in sizes.items()}
+    end = Coordinate(**saved | arrays | {"keys": keys_from_json(saved["keys"])})
+    summary = summary_from_json(body["summary"]) if "summary" in body else None
+    return model_of(OnSums() if summary else OnColumns(), coding, objective, end, summary)
+
+
 # By the key that holds the solver's answer. For a `Fitted.state`, that is the name of its class.
 _READERS = {
     "solution": _exact_from_json,
     "descent": _descent_from_json,
     "conjugate": _conjugate_from_json,
+    "coordinate": _coordinate_from_json,
 }
 
 

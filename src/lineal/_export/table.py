@@ -46,10 +46,9 @@ def heading(fitted: Fitted) -> Iterator[str]:
         traits.append("no intercept")
     if design.weights:
         traits.append(f"{design.weight_kind} weights {design.weights.name}")
-    if objective.ridge:
-        traits.append(
-            f"ridge {objective.ridge:g}{' (standardized)' if objective.standardize else ''}"
-        )
+    for name, strength in (("lasso", objective.lasso), ("ridge", objective.ridge)):
+        if strength:
+            traits.append(f"{name} {strength:g}{' (standardized)' * objective.standardize}")
     if (digits := fitted.digits[0]) is not None:
         traits.append(f"at least {int(digits)} correct digits")
     yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
@@ -90,16 +89,32 @@ def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
         yield from _instruments(fitted.structure.read.design, found)
     if fitted.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if bounds := fitted.objective.bounds:
+        shown = (f"{name or 'every slope'} {_range(low, high)}" for name, low, high in bounds)
+        yield f"Bounds: {listing(shown)}"
     if curve := fitted.curve:
-        yield (
-            f"Ridge: the best of {len(curve.ridge):,} strengths on {curve.folds:,} folds, "
-            f"with a held-out mean squared error of {number(min(curve.mse), 4)}"
+        choice = (
+            "the best"
+            if curve.rule == "min"
+            else "the strongest within a standard error of the best"
         )
+        yield (
+            f"{'Lasso' if curve.lasso else 'Ridge'}: {choice} of {len(curve.ridge):,} strengths on "
+            f"{counted(curve.folds, 'fold')}, with a held-out mean squared error of "
+            f"{number(curve.mse[curve.chosen], 4)}"
+        )
+    if fitted.selection:
+        yield f"Selected {fitted.selection}. Selection flatters the p-values, intervals and R²."
     yield from all_in_callers_words(fitted.evidence.remarks)
     if fitted.solution:
         yield from _inference(fitted, found)
     elif found["loss"] is not None:
         yield f"Loss {number(found['loss'])}; {_r2_name(fitted)} {number(found['r2'], 4)}"
+
+
+def _range(low: float | None, high: float | None) -> str:
+    ends = (f"{sign} {end:g}" for sign, end in (("≥", low), ("≤", high)) if end is not None)
+    return " and ".join(ends) or "free"
 
 
 def _instruments(read: Design, found: dict[str, Any]) -> Iterator[str]:

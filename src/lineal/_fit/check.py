@@ -16,6 +16,10 @@ from lineal._inference.statistics import results
 def fit_and_check(data: Any, target: Any, options: FitOptions) -> tuple[Fitted, dict[str, Any]]:
     if getattr(options.solver, "name", options.solver) in ("auto", "exact"):
         raise OptionError("--check goes with --solver sgd or --solver cg.")
+    if not options.objective.is_smooth:
+        raise OptionError(
+            "--check does not go with a lasso or bounds, whose duality gap is their check."
+        )
     if isinstance(options.validation, float):
         raise OptionError("--check compares fits of all the rows, so --validation must be a file.")
     start = time.perf_counter()

@@ -205,7 +205,8 @@ def open_for(
         "weights": column,
         "clusters": (),
         "folds": None,
-        "missing": new.missing,
+        "orders_folds": False,
+        "missing": "impute" if design.missing == "impute" else new.missing,
     }
     if any(getattr(design, role) != value for role, value in roles.items()):
         design = replace(design, **roles)

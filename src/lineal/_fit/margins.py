@@ -191,7 +191,9 @@ def _opened(fitted: Fitted, new: NewData, by: str | None) -> Data:
     if by and not groups:
         groups = Chooser(data.source, ()).factor(by, as_category=True).field
     clusters = (groups,) if groups else ()
-    data.design = replace(design, targets=design.targets * has_target, clusters=clusters)
+    data.design = replace(
+        design, targets=design.targets * has_target, clusters=clusters, missing="drop"
+    )
     return data
 
 

@@ -1,15 +1,15 @@
 """The options of a fit, checked against each other."""
 
-import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from lineal._cached import cached_property
 from lineal._design.design import WeightKind
 from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
+from lineal._fit.penalties import objective_of
 from lineal._fit.planner import able_solvers
 from lineal._solvers.registry import NAMES
 from lineal._solvers.sgd import SGD
@@ -20,8 +20,10 @@ from lineal._summary.stack import MAX_FOLDS
 _OF_SGD = ("learning_rate", "batch_size", "epochs", "shuffle", "init", "plain", "tol")
 # What other tools call an option.
 _HABITS = {
-    "alpha": "The penalty is ridge=, on the mean squared error: for scikit-learn's alpha, give "
-    "ridge=alpha / n, or use lineal.sklearn.Ridge(alpha).",
+    "alpha": "The penalties are ridge= and lasso=, on the mean squared error: for the alpha of "
+    "scikit-learn's Ridge, give ridge=alpha / n, and for that of its Lasso, lasso=alpha.",
+    "positive": "Write bounds=(0, None).",
+    "cv": "Write folds=.",
     **{name: f"Write solver=lineal.SGD({name}=...)." for name in _OF_SGD},
     **dict.fromkeys(("lr", "eta0"), "Write solver=lineal.SGD(learning_rate=...)."),
     **dict.fromkeys(("max_iter", "max_iterations"), "Write solver=lineal.CG(max_iterations=...)."),
@@ -64,9 +66,14 @@ class FitOptions:
     weight_kind: WeightKind = "precision"
     intercept: bool = True
     ridge: Any = 0.0
+    lasso: Any = 0.0
+    l1_ratio: float | None = None
+    bounds: Any = None
     standardize: bool = False
     folds: int = 5
     cv_by: Any = None
+    cv_order: Any = None
+    cv_rule: str = "min"
     solver: str | Solver = "auto"
     se: str = "auto"
     lags: int | None = None
@@ -79,8 +86,9 @@ class FitOptions:
     client: Any = None
     threads: int | None = None
     progress: bool | None = None
-    # Whether the caller will pass over the rows again. It is no option of `fit`.
+    # No options of `fit`: whether the caller will pass over the rows again, and score on folds.
     keeps_rows: bool = False
+    validates: bool = False
 
     def __post_init__(self) -> None:
         # A generator can be read only once.
@@ -90,7 +98,8 @@ class FitOptions:
         require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
         self._check_errors()
         require_choice("level_order", self.level_order, ("sorted", "declared"))
-        require_choice("missing", self.missing, ("drop", "error"))
+        require_choice("missing", self.missing, ("drop", "error", "impute"))
+        require_choice("cv_rule", self.cv_rule, ("min", "1se"))
         if not isinstance(self.solver, Solver):
             require_choice("solver", self.solver, ("auto", *NAMES))
         if not isinstance(self.seed, Integral) or self.seed < 0:
@@ -98,12 +107,13 @@ class FitOptions:
         if self.client is not None and not hasattr(self.client, "submit"):
             raise OptionError("client must be a distributed.Client, as Client(address) gives.")
         self._check_folds()
-        able_solvers(self.solver, self.objective, self.shape)
         if self.cluster is not None and self.se not in ("auto", "hc1"):
             raise OptionError(f"se={self.se!r} does not go with cluster, whose errors are HC1's.")
         if not self.objective.is_least_squares and self.shape.errors == "wanted":
             asked = "cluster" if self.cluster is not None else f"se={self.se!r}"
-            raise OptionError(f"{asked} does not go with ridge, whose slopes are biased.")
+            name = self.objective.penalty_name
+            raise OptionError(f"{asked} does not go with {name}, whose slopes are biased.")
+        able_solvers(self.solver, self.objective, self.shape)
         if self.weight_kind == "frequency" and self.weights is None:
             raise OptionError("weight_kind is 'frequency', but no weights were given.")
 
@@ -126,6 +136,8 @@ class FitOptions:
         refused = {
             f"--solver {name}": name not in ("auto", "exact"),
             self.objective.penalty_name: not self.objective.is_least_squares,
+            "cross-validation": self.validates,
+            "--missing impute": self.missing == "impute",
             f"--se {self.se}": self.se in ("hc2", "hc3"),
         }
         for option in (option for option, is_given in refused.items() if is_given):
@@ -134,34 +146,31 @@ class FitOptions:
     def _check_folds(self) -> None:
         if not isinstance(self.folds, Integral) or not 2 <= self.folds <= MAX_FOLDS:
             raise OptionError(f"folds must be from 2 to {MAX_FOLDS:,}, not {self.folds!r}.")
-        is_dealt = self.folds != FitOptions.folds
-        if self.objective.search is None and (is_dealt or self.cv_by is not None):
-            raise OptionError("folds and cv_by go with ridge='cv'.")
-        if is_dealt and self.cv_by is not None:
-            raise OptionError("cv_by makes a fold of each of its values, so give no folds.")
+        is_dealt, has_column = self.folds != FitOptions.folds, self.cv_by is not None
+        if not self.has_folds and (is_dealt or has_column or self.cv_order is not None):
+            raise OptionError("cv_order, folds and cv_by go with ridge='cv' or lasso='cv'.")
+        if self.cv_rule != "min" and self.objective.search is None:
+            raise OptionError("cv_rule goes with ridge='cv' or lasso='cv'.")
+        if has_column and (is_dealt or self.cv_order is not None):
+            other = "folds" if is_dealt else "cv_order"
+            raise OptionError(f"cv_by makes a fold of each of its values, so give no {other}.")
+
+    @property
+    def has_folds(self) -> bool:
+        return self.validates or self.objective.search is not None
 
     @cached_property
     def objective(self) -> Objective:
-        ridge, standardize = self.ridge, bool(self.standardize)
-        if isinstance(ridge, float | Real) and 0 <= float(ridge) < math.inf:
-            return Objective(float(ridge), standardize)
-        if isinstance(ridge, str) and ridge == "cv":
-            return Objective(0.0, standardize, ())
-        is_list = isinstance(ridge, Collection) and getattr(ridge, "ndim", 1) == 1
-        listed = list(ridge) if is_list else []
-        if listed and all(isinstance(v, Real) and 0 < float(v) < math.inf for v in listed):
-            return Objective(0.0, standardize, tuple(sorted(set(map(float, listed)))))
-        raise OptionError(
-            f"ridge must be a finite number from 0 up, 'cv', or a list of positive numbers to "
-            f"cross-validate, not {ridge!r}."
-        )
+        given = self.ridge, self.lasso, self.l1_ratio, self.bounds
+        return objective_of(*given, bool(self.standardize), self.cv_rule)
 
     @cached_property
     def shape(self) -> Shape:
         """What the options alone say of it."""
         wants_errors = self.cluster is not None or self.se not in ("auto", "none")
         return Shape(
-            folds=0 if self.objective.search is None else int(self.folds),
+            folds=int(self.folds) * self.has_folds,
+            refills_folds=self.has_folds and self.missing == "impute",
             is_precise=getattr(self.solver, "precision", None) == "high",
             has_client=self.client is not None,
             has_held_out=self.validation is not None,
@@ -180,9 +189,8 @@ class FitOptions:
             self.client,
         )
         is_plain = isinstance(self.categorical, tuple) and not self.categorical
-        is_whole = (
-            getattr(self.solver, "name", self.solver) != SGD.name and self.objective.search is None
-        )
+        is_plain &= self.missing != "impute"
+        is_whole = getattr(self.solver, "name", self.solver) != SGD.name and not self.has_folds
         return is_plain and is_whole and all(option is None for option in others)
 
     @property

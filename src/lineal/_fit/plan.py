@@ -69,7 +69,11 @@ def plan_fit(
 
 
 def _plan_for_data(data: Any, target: Any, options: FitOptions, memory: float | None) -> Plan:
-    rows, _ = prepare(data, [target], replace(options, missing="drop", progress=False))
+    rows, _ = prepare(
+        data,
+        [target],
+        replace(options, missing=options.missing.replace("error", "drop"), progress=False),
+    )
     shape, source, design, notes = shape_of(rows, options), rows.source, rows.design, []
     if source.rows is None:
         notes.append(f"The rows cannot be counted in advance. This assumes {_ASSUMED_ROWS:,}.")
@@ -109,7 +113,7 @@ def _plan(shape: Shape, options: FitOptions, memory: float | None, notes: list[s
     objective = options.objective
     solver, reason = choose(options.solver, objective, shape, budget)
     # Each name is costed, even where its solver would refuse the options.
-    costed = {listed.name: listed for listed in SOLVERS}
+    costed = {one.name: one for one in SOLVERS if one.takes_kinks != objective.is_smooth}
     costed |= {able.name: able for able in SOLVERS[::-1] if not able.refuses(objective, shape)}
     costs = {name: listed.cost(objective, shape) for name, listed in costed.items()}
     rates = measured(min(_count("threads", options.threads or usable_cores()), usable_cores()))

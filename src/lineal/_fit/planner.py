@@ -35,7 +35,8 @@ def able_solvers(asked: str | Solver, objective: Objective, shape: Shape) -> tup
             if refusals[solver.name] is None:
                 able[solver.name] = solver
     if not able:
-        raise OptionError(next(iter(refusals.values())))
+        of_kind = (refusals.get(s.name) for s in SOLVERS if s.takes_kinks != objective.is_smooth)
+        raise OptionError(next(filter(None, (*of_kind, *refusals.values()))))
     return tuple(able.values())
 
 
@@ -45,9 +46,8 @@ def choose(asked: str | Solver, objective: Objective, shape: Shape, memory: floa
     cost = first.cost(objective, shape)
     if cost.memory <= memory:
         if not others:
-            return Choice(
-                first, "standard errors need it" if asked == "auto" else "it was asked for"
-            )
+            wanted = "standard errors need" if shape.errors == "wanted" else "the options need"
+            return Choice(first, f"{wanted} it" if asked == "auto" else "it was asked for")
         if shape.terms <= EXACT_TERMS:
             return Choice(first, f"the model has no more than {EXACT_TERMS:,} terms")
         has_errors = (
@@ -93,7 +93,7 @@ def affordable_passes(
     """The passes that cost as much as the preferred solver's fit; None if that cannot be had."""
     preferred = able_solvers("auto", objective, shape)[0].cost(objective, shape)
     own = solver.cost(objective, shape)
-    if preferred.memory > memory or own.each_pass is None:
+    if preferred.memory > memory or own.each_pass is None or not objective.is_smooth:
         return None
     return max(
         int(preferred.work.seconds(REFERENCE) / own.each_pass.seconds(REFERENCE)), 2 * own.passes

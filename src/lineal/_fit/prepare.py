@@ -12,11 +12,14 @@ import numpy as np
 
 from lineal._data.data import Data
 from lineal._data.folds import FOLD, Folded
-from lineal._data.passes import engine_for
+from lineal._data.ordered import in_order
+from lineal._data.passes import Passes, engine_for
 from lineal._design.choose import Chooser
 from lineal._design.design import WHOLE_MATRIX_TERM, Design, Term, number_factor
 from lineal._design.formula import Formula
+from lineal._design.impute import with_fills
 from lineal._errors import InputError, OptionError, pointing_to_peek
+from lineal._fit.fills import fills_by_fold, pooled_fills
 from lineal._fit.inputs import (
     WEIGHTS_VECTOR,
     Inputs,
@@ -67,8 +70,8 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
     if parts and parts.instruments:
         options.require_fit_for("instruments")
     groups = listed_groupings(options.cluster, data)
-    if options.objective.search is not None:
-        groups = [] if options.cv_by is None else [options.cv_by]
+    if options.has_folds:
+        groups = [one for one in (options.cv_by, options.cv_order) if one is not None]
     named = spellings(name for name in (*effects, *groups) if isinstance(name, str))
     expected = Expected([*mentioned, *(part for name in named for part in name.split("^"))])
     inputs = open_inputs(
@@ -141,8 +144,10 @@ def _designed(
     data: Any, inputs: Inputs, formula: Formula | None, options: FitOptions, effect_count: int
 ) -> tuple[Data, Remarks]:
     """The inputs' groups begin with that many absorbed effects."""
-    source, has_folds = inputs.source, options.objective.search is not None
+    source, has_folds = inputs.source, options.has_folds
     features, categorical = _listed(options.features), _listed(options.categorical)
+    if (is_imputed := options.missing == "impute") and source.is_sparse:
+        raise OptionError("--missing impute does not go with a sparse matrix.")
     if source.rows == 0:
         raise InputError(f"{source.name} has no rows.")
     chooser = Chooser(source, _names(categorical, source), options.level_order == "declared")
@@ -155,7 +160,10 @@ def _designed(
     if inputs.weights is not None:
         weights = chooser.number(inputs.weights, "weight column").field
     absorbed = chooser.effects(inputs.groups[:effect_count])
-    groups = chooser.groupings(inputs.groups[effect_count:])
+    if is_ordered := options.cv_order is not None:
+        groups: tuple[Field, ...] = (chooser.number(inputs.groups[-1], "order of the folds").field,)
+    else:
+        groups = chooser.groupings(inputs.groups[effect_count:])
     if len(groups) > _MOST_WAYS:
         raise OptionError(f"--cluster takes up to {_MOST_WAYS} columns, not {len(groups)}.")
     ids = (factor.field for term in absorbed for factor in term)
@@ -177,7 +185,7 @@ def _designed(
         )
         is_all = options.features is None and not categorical
         is_matrix = is_all and width > 0 and len(source.names) == width + len(set(taken))
-        if is_matrix and not absorbed and _is_read_whole(source, options):
+        if is_matrix and not (absorbed or is_imputed) and _is_read_whole(source, options):
             terms = (WHOLE_MATRIX_TERM,)
         elif is_matrix and isinstance(data, np.ndarray | Source):
             terms = tuple((number_factor(name),) for name in source.names[:width])
@@ -207,17 +215,24 @@ def _designed(
         design = replace(design, habits=source.habits(design.fields))
     chooser.note_unused_categories(design)
     engine = engine_for(source, "Fitting", options.threads, options.progress)
+    if formula is not None and has_unknowns(design) and source.repeatable:
+        design = learned(design, source, engine)
     must_learn = formula is not None and has_unknowns(design)
-    if must_learn and source.repeatable:
-        design, must_learn = learned(design, source, engine), False
-    is_needed = must_learn or bool(options.robust_kind and not absorbed)
+    is_needed = must_learn or is_imputed or is_ordered or bool(options.robust_kind and not absorbed)
     is_slow = (source.is_text or not source.repeatable) and not source.is_distributed
     if is_slow and (is_needed or options.keeps_rows):
         from lineal._sources.spooled import Spooled
 
         source = Spooled(source, design.fields, is_needed)
     design = learned(design, source, engine) if must_learn else design
+    if is_ordered:
+        source, design = in_order(source, design, engine, int(options.folds))
+    by_fold: Any = {}
+    if is_imputed:
+        by_fold = fills_by_fold(Passes(source, design, engine))
+        design = with_fills(design, pooled_fills(design, list(by_fold.values())))
     data = Data(source, design, engine, held_out=_held_out(design, options), seed=int(options.seed))
+    data.fold_fills, data.fold_count = by_fold, int(options.folds) * (design.folds == FOLD)
     return data, Remarks(chooser.notes, chooser.left_out, chooser.unfollowed)
 
 

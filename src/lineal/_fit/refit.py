@@ -9,13 +9,15 @@ import numpy as np
 from lineal._data.data import Data
 from lineal._data.total import Total
 from lineal._design.coding import Coding
-from lineal._design.design import Design, Term
+from lineal._design.design import Design, Term, term_name
 from lineal._errors import OptionError
 from lineal._fit.options import FitOptions, require_known
 from lineal._fit.update import solve_again
 from lineal._fitted import INTERCEPT_NAME, Fitted
 from lineal._inference.terms import Span, spans_of, spellings_of, unknown
 from lineal._native.doubledouble import Integers
+from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.on_sums import OnSums
 from lineal._summary.summary import Summary
 
 
@@ -24,12 +26,14 @@ def refit_model(
 ) -> tuple[Fitted, list[str]]:
     """The new model, and the warnings that are news to the caller."""
     fitted.require_summary("refitted")
-    require_known("refit", penalties, ("ridge", "standardize"))
-    own = {"ridge": fitted.objective.ridge, "standardize": fitted.objective.standardize}
-    options = FitOptions(**own | dict(penalties))  # type: ignore[arg-type]
-    objective = options.objective
-    if objective.search is not None:
-        raise OptionError("refit takes one ridge. Cross-validation needs the rows: use fit.")
+    require_known("refit", penalties, ("ridge", "lasso", "bounds", "standardize"))
+    before = fitted.objective
+    own: dict[str, Any] = {key: getattr(before, key) for key in ("ridge", "lasso", "standardize")}
+    own["bounds"] = {name: ends for name, *ends in before.bounds}
+    options = FitOptions(**own | dict(penalties))
+    if (objective := options.objective).search is not None:
+        name = "lasso" if objective.searches_lasso else "ridge"
+        raise OptionError(f"refit takes one {name}. Cross-validation needs the rows: use fit.")
     spans, design = spans_of(fitted), replace(fitted.design, clusters=())
     gone = _named(spans, () if drop is None else drop)
     kept = [span for span in spans if span.name not in gone]
@@ -51,7 +55,17 @@ def refit_model(
         summary = summary.of_terms(*_positions(summary, whole, design))
         tally = replace(tally, levels={f.name: tally.levels[f.name] for f in design.categories})
     data = Data.of_summaries(design, [Total(summary, tally)])
-    found, warnings = solve_again([fitted], fitted.solver, data, design, objective)
+    solver = fitted.solver
+    if objective.is_smooth != before.is_smooth:
+        solver = Exact() if objective.is_smooth else OnSums()
+    if "bounds" not in penalties:
+        names = {
+            None,
+            *map(term_name, design.terms),
+            *(c.name for c in Coding(design, tally).columns),
+        }
+        objective = replace(objective, bounds=tuple(b for b in objective.bounds if b.name in names))
+    found, warnings = solve_again([fitted], solver, data, design, objective)
     return replace(found, seen=fitted.seen), warnings
 
 

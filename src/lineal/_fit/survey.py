@@ -173,7 +173,7 @@ def _survey(
         Grid.of(predicted, residual),
         Quantiles.of(scaled[defined], None if frequencies is None else frequencies[defined]),
         None
-        if design.whole_width or design.absorbed or design.width > _CHECKED_TERMS
+        if design.whole_width or design.absorbed or design.fills or design.width > _CHECKED_TERMS
         else Sample.of(design, batch),
         checked,
     )
@@ -182,7 +182,7 @@ def _survey(
 
 def _cells(design: Design, batch: Batch, row: int) -> dict[Field, Level]:
     """A few values to know the row by."""
-    shown = () if design.whole_width else design.predictor_fields[:_LISTED_COLUMNS]
+    shown = () if design.whole_width or design.fills else design.predictor_fields[:_LISTED_COLUMNS]
     return {
         column: batch[column].levels[batch[column].codes[row]]
         if column.kind in CATEGORY_KINDS

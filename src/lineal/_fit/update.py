@@ -11,8 +11,10 @@ from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.compare import difference
 from lineal._design.design import Design
+from lineal._design.impute import with_fills, without_flags
 from lineal._design.objective import Objective
 from lineal._errors import InputError, TooWideError
+from lineal._fit.fills import fills_by_fold, pooled_fills, refilled_model
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
 from lineal._inference.cautions import about_data
@@ -38,6 +40,9 @@ def update_model(
         raise InputError(f"{listing(repeats, 3)}. To count those rows again, add --force.")
     if repeats:
         news.append(f"{listing(repeats, 3)}. Those rows now count twice.")
+    if fitted.design.missing == "impute" and fitted.summary:
+        fitted = _refilled_for(data, fitted)
+        read = fitted.coding
     data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
     design = replace(
         read.design,
@@ -73,11 +78,19 @@ def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
         model.require_summary("merged")
     (first, *others), designs = models, [_as_read(model, "merged").design for model in models]
     for other, design, name in zip(others, designs[1:], names[1:], strict=True):
-        if cause := difference(designs[0], design) or _other_penalty(first, other):
+        if cause := difference(without_flags(designs[0]), without_flags(design)) or _other_penalty(
+            first, other
+        ):
             raise InputError(f"{names[0]} and {name} cannot be merged: {cause}.")
+    if first.design.missing == "impute":
+        fills = pooled_fills(first.design, [model.design.fills for model in models])
+        models = [refilled_model(model, fills) for model in models]
+        designs[0] = models[0].design
     # The strictest settings hold for the whole.
     solver = next((model.solver for model in models if model.solver == Exact("high")), first.solver)
-    missing = "error" if any(model.design.missing == "error" for model in models) else "drop"
+    missing = (
+        "error" if any(model.design.missing == "error" for model in models) else designs[0].missing
+    )
     design = replace(
         designs[0],
         clusters=(),
@@ -114,13 +127,28 @@ def solve_again(
         )
     covariance = (
         fitted.covariance
-        if any(part.covariance or part.objective.ridge for part in parts)
+        if any(part.covariance or not part.objective.is_least_squares for part in parts)
         else None
     )
     said = (*about_data(fitted.coding), *warnings)
     return replace(
-        fitted, covariance=covariance, left_out=parts[0].left_out, warnings=said
+        fitted,
+        covariance=covariance,
+        left_out=parts[0].left_out,
+        warnings=said,
+        selection=parts[0].selection,
     ), warnings
+
+
+def _refilled_for(data: Data, fitted: Fitted) -> Fitted:
+    """Both it and the data take the means of all the rows, which costs a pass."""
+    if not data.source.repeatable:
+        from lineal._sources.spooled import Spooled
+
+        data.source = Spooled(data.source, data.design.fields, is_needed=True)
+    fills = pooled_fills(fitted.design, [fitted.design.fills, *fills_by_fold(data).values()])
+    data.design = with_fills(data.design, fills)
+    return refilled_model(fitted, fills)
 
 
 def _as_read(fitted: Fitted, action: str) -> Coding:
@@ -139,7 +167,15 @@ def _other_penalty(first: Fitted, second: Fitted) -> str | None:
     a, b = first.objective, second.objective
     if a.ridge != b.ridge:
         return f"the ridge is {a.ridge:g} and {b.ridge:g}"
-    return "only one is standardized" if a.ridge and a.standardize != b.standardize else None
+    if a.lasso != b.lasso:
+        return f"the lasso is {a.lasso:g} and {b.lasso:g}"
+    if a.bounds != b.bounds:
+        return "they have different bounds"
+    return (
+        "only one is standardized"
+        if (a.ridge or a.lasso) and a.standardize != b.standardize
+        else None
+    )
 
 
 def _repeats(seen: Sequence[Fingerprint], source: Source) -> Iterator[str]:

@@ -16,6 +16,8 @@ _TRUTHS: dict[Level, Level] = {"true": "t", "false": "f"}
 
 def about_data(coding: Coding) -> Iterator[str]:
     yield from coding.tally.warnings()
+    if gaps := [fill.name for fill in coding.design.fills if fill.has_gaps]:
+        yield f"Imputed the mean, beside a flag, where values are missing: {quoted_listing(gaps)}."
     yield from _about_levels(coding)
 
 

@@ -28,7 +28,7 @@ def largest_effects(fitted: Fitted, count: int) -> list[Effect]:
     keys = ("estimate", "conf_low", "conf_high")
     values = np.array([[entry[key] for key in keys] for entry in entries], float).reshape(-1, 3)
     is_level = np.array([not numerics_of(column.term) for column in fitted.columns], bool)
-    spreads, is_dummy = _spreads(fitted)
+    spreads, is_dummy = spreads_of(fitted)
     is_level |= is_dummy
     scaled = values * np.where(is_level, 1.0, spreads)[:, None]
     # A rare level's large effect moves few rows, so all are ranked by their spread.
@@ -40,7 +40,7 @@ def largest_effects(fitted: Fitted, count: int) -> list[Effect]:
     ]
 
 
-def _spreads(fitted: Fitted) -> tuple[Floats, Mask]:
+def spreads_of(fitted: Fitted) -> tuple[Floats, Mask]:
     """Each column's standard deviation, and whether it is that of zeros and ones."""
     first = int(fitted.design.intercept)
     if fitted.spreads is not None:

@@ -20,7 +20,7 @@ from lineal._fitted import Fitted
 from lineal._inference.absorbed import Absorbed, unidentified
 from lineal._inference.estimable import blind_direction
 from lineal._native.doubledouble import Floats, Integers, Mask
-from lineal._sources.batch import Batch, Level, batch_rows, joined_notes, level_name
+from lineal._sources.batch import MISSING_LEVEL, Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
 
 _NAMED_LEVELS = 1000
@@ -173,9 +173,8 @@ class Predictor:
         return ~any_of(self._inestimable(batch, self._positions(batch, Counter())), batch.rows)
 
     def known_effects(self, term: Term) -> Floats:
-        """A coded term's slopes, with an axis for each category and its levels in order."""
-        table = self._effects[term]
-        return table[(slice(-2),) * table.ndim]
+        """A coded term's slopes. Each category's axis has its levels, unseen, and missing."""
+        return self._effects[term]
 
     def _positions(
         self, batch: Batch, unseen: Counter[tuple[str, str | None]]
@@ -238,8 +237,9 @@ class Predictor:
             shares = [weights[level] for level in self._position[factor]]
             average = np.average(table, axis, shares, keepdims=True)
             blank = np.full(average.shape, np.nan)
+            missing = average if self.fitted.design.missing == "impute" else blank
             table = np.concatenate(
-                [table, average if self.unseen == "average" else blank, blank], axis
+                [table, average if self.unseen == "average" else blank, missing], axis
             )
         return table
 
@@ -261,6 +261,11 @@ class Predictor:
     ) -> Integers:
         coded, known = batch[factor.field], self._position[factor]
         lookup = [known.get(level, len(known)) for level in coded.levels]
+        if self.fitted.design.missing == "impute" and MISSING_LEVEL not in known:
+            lookup = [
+                at + (level == MISSING_LEVEL)
+                for at, level in zip(lookup, coded.levels, strict=True)
+            ]
         positions: Integers = np.array([*lookup, len(known) + 1]).take(coded.codes, mode="wrap")
         if len(known) not in lookup:
             return positions

@@ -21,7 +21,7 @@ _OPTIONAL = (
     *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p"),
     *("wald_f", "wald_p", "loglik", "aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
     *("within_r2", "absorbed", "n_singletons", "first_stage_f", "wu_hausman_p", "sargan_p"),
-    *("epochs", "learning_rate", "batch_size", "iterations"),
+    *("duality_gap", "epochs", "learning_rate", "batch_size", "iterations"),
 )
 
 
@@ -51,7 +51,12 @@ def cross_validation(fitted: Fitted) -> list[dict[str, float]] | None:
     if not (curve := fitted.curve):
         return None
     points = zip(curve.ridge, curve.mse, curve.stderr, strict=True)
-    return [{"ridge": ridge, "mse": mse, "stderr": stderr} for ridge, mse, stderr in points]
+    rows = [{"ridge": ridge, "mse": mse, "stderr": stderr} for ridge, mse, stderr in points]
+    return (
+        [{"lasso": lasso} | row for lasso, row in zip(curve.lasso, rows, strict=True)]
+        if curve.lasso
+        else rows
+    )
 
 
 def errors_name(fitted: Fitted) -> str:
@@ -102,6 +107,8 @@ def measures_of(fitted: Fitted) -> dict[str, Any]:
         "converged": fitted.evidence.converged,
         "se": fitted.se,
         "ridge": fitted.objective.ridge,
+        "lasso": fitted.objective.lasso,
+        "selection": fitted.selection,
         "cv": cross_validation(fitted),
         "warnings": all_in_callers_words(fitted.warnings),
     }

@@ -26,10 +26,13 @@ NO_VARIANCE, _NO_PART = 1e-12, 1e-7
 
 
 def require_covariance(fitted: Fitted, wanted: str = "covariance or intervals") -> Covariance:
-    fitted.require_solution(wanted)
+    if fitted.objective.is_smooth:
+        fitted.require_solution(wanted)
     if fitted.covariance is None:
-        is_plain = fitted.objective.is_least_squares
-        cause = 'was fitted with se="none"' if is_plain else "uses ridge, a penalty that biases it"
+        is_plain, name = fitted.objective.is_least_squares, fitted.objective.penalty_name
+        cause = (
+            'was fitted with se="none"' if is_plain else f"uses {name}, a penalty that biases it"
+        )
         raise LinealError(f"The model has no {wanted}, since it {cause}.")
     return fitted.covariance
 

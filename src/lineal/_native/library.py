@@ -58,6 +58,8 @@ _SIGNATURES = {
     "drop_singletons": "ppipi pii",
     "peel": "ppipppipp pii",
     "follow_pivots": "pppppiip pii",
+    "gram_path": "ppp pii",
+    "column_path": "pp pii",
     "usable_levels": "",
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.

@@ -87,7 +87,8 @@ def _about_float32(fitted: Fitted, cholesky: Cholesky, data: Data) -> Iterator[s
     if suspects:
         yield (
             f"{quoted_listing(suspects)}: a combination of earlier terms to within float32's "
-            "rounding, so the slopes fit that rounding. Drop the term, or use float64 data."
+            "rounding, so the slopes fit that rounding and may be huge. Add a small ridge "
+            "(--ridge 1e-6, or Ridge), drop the term, or use float64 data."
         )
 
 

@@ -26,6 +26,7 @@ from lineal._solvers.descent.loss import Loss
 from lineal._solvers.descent.state import Conjugate, in_model_order, loss_measures, reporting
 from lineal._solvers.solver import Cost, Shape, Solver
 from lineal._solvers.validation import validate
+from lineal._sources.batch import Level
 from lineal._text import counted
 
 _PATH_TOLERANCE = 1e-7
@@ -125,7 +126,9 @@ class CG(Solver):
         return replace(self, max_iterations=min(passes, self.max_iterations))
 
     def sample(self, data: Data) -> _Sample:
-        return _Sample(data.resident())
+        return _Sample(
+            data.resident(), data.design.orders_folds, data.design.weight_kind == "frequency"
+        )
 
     def path(
         self, sample: _Sample, objective: Objective, strengths: Floats
@@ -134,7 +137,9 @@ class CG(Solver):
         looser, start = replace(self, tol=max(self.tol, _PATH_TOLERANCE)), None
         for strength in strengths.tolist():
             with blas_threads(1):
-                end = looser._descend(sample.rows, objective.at(strength), start, lambda _: None)
+                end = looser._descend(
+                    sample.resident, objective.at(strength), start, lambda _: None
+                )
             start = end.beta
             yield start[:, None], end.converged
 
@@ -170,25 +175,40 @@ class CG(Solver):
 class _Sample:
     """Its points are parameters."""
 
-    rows: Resident
+    resident: Resident
+    is_ordered: bool
+    has_frequencies: bool
 
     @property
     def weight(self) -> float:
-        return self.rows.moments.weight
+        return self.resident.moments.weight
+
+    @property
+    def rows(self) -> float:
+        return self.weight if self.has_frequencies else self.resident.moments.rows
+
+    @property
+    def fold(self) -> Level:
+        return self.resident.name
+
+    @property
+    def target_moments(self) -> tuple[float, float]:
+        return float(self.resident.moments.mean[-1]), float(self.resident.moments.variance[-1])
 
     def variances(self, standardize: bool) -> Floats:
-        variance, roles = self.rows.moments.variance[:-1], self.rows.roles
+        variance, roles = self.resident.moments.variance[:-1], self.resident.roles
         return np.where(roles.is_numeric & standardize, variance > 0, variance)[roles.is_free]
 
     def by_fold(self) -> list[tuple[_Sample, _Sample]]:
-        return [(_Sample(others), _Sample(own)) for others, own in self.rows.by_fold()]
+        pairs = self.resident.by_fold(self.is_ordered)
+        return [(replace(self, resident=a), replace(self, resident=b)) for a, b in pairs]
 
     def errors(self, points: Floats) -> Floats:
         # A column that is constant in these rows still has a slope.
-        rows = self.rows
+        rows = self.resident
         coordinates = Coordinates.unit_diagonal(rows.moments, rows.roles, Objective(), rows.dense)
         coordinates = replace(coordinates, scale=np.ones(len(points)))
-        loss = Loss.on(self.rows, coordinates)
+        loss = Loss.on(self.resident, coordinates)
         return np.array([2 * loss.evaluate(coordinates.to_theta(beta))[0] for beta in points.T])
 
     def estimates(self, points: Floats) -> Floats:

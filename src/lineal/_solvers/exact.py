@@ -156,11 +156,15 @@ class Exact(Solver):
         return Fitted(*shared, summary, solution, covariance)
 
     def sample(self, data: Data) -> Products:
-        return Products.of(*data.summary(precise=not data.suits_float64), data.fold_summaries)
+        sums = data.summary(precise=self.precision == "high" or not data.suits_float64)
+        return Products.of(*sums, data.folds, data.design.orders_folds)
 
     def path(
         self, sample: Products, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
+        if objective.is_least_squares and not strengths.any():
+            yield sample.least_squares(), True
+            return
         yield sample.points(strengths.clip(1e-300), objective.standardize), True
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lineal._design.coding import Coding
+from lineal._design.design import pooled
 from lineal._errors import InputError
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import (
@@ -23,8 +24,11 @@ from lineal._native.doubledouble import (
     rounded,
 )
 from lineal._native.triangles import Root
-from lineal._summary.stack import sums_of_others
-from lineal._summary.summary import Summary
+from lineal._sources.batch import Level
+from lineal._summary.mixtures import Mixtures, Regressed
+from lineal._summary.refill import refilled
+from lineal._summary.stack import Fold, training_sums
+from lineal._summary.summary import NO_PAIRS, Summary
 from lineal._summary.system import Selection
 
 # One eigendecomposition serves strengths within the root of this factor of its own.
@@ -42,10 +46,14 @@ class Products:
     columns: Integers
     selection: Selection
     present: Mask
-    folds: Sequence[Summary]
+    coding: Coding
+    folds: Sequence[Fold]
+    is_ordered: bool
 
     @staticmethod
-    def of(whole: Summary, coding: Coding, folds: Sequence[Summary]) -> Products:
+    def of(
+        whole: Summary, coding: Coding, folds: Sequence[Fold], is_ordered: bool = False
+    ) -> Products:
         whole = whole if coding.design.intercept else whole.uncentred()
         selection = Selection.of(whole, coding)
         require_room_for(
@@ -54,7 +62,7 @@ class Products:
         present = (selection.predictors >= 0) & (whole.diagonal[selection.predictors] > 0)
         columns = np.concatenate([[0], selection.predictors[present], selection.responses])
         matrix = whole.matrix(columns, columns, len(columns) <= _PRECISE_COLUMNS)
-        return Products(matrix, whole, columns, selection, present, folds)
+        return Products(matrix, whole, columns, selection, present, coding, folds, is_ordered)
 
     @property
     def weight(self) -> float:
@@ -73,11 +81,55 @@ class Products:
             self._by_variance(standardize), variance > 0, variance / self.units[:-1] ** 2
         )
 
+    @property
+    def rows(self) -> float:
+        if self.coding.design.weight_kind == "frequency":
+            return math.ldexp(self.weight, 2 * int(self.whole.exponent[0]))
+        return sum(fold.rows for fold in self.folds)
+
+    @property
+    def fold(self) -> Level:
+        return self.folds[0].name
+
+    @property
+    def target_moments(self) -> tuple[float, float]:
+        ends = np.ix_([0, -1], [0, -1])
+        variance = _centred(self.matrix[ends])[0, 0] / self.weight / self.units[-1] ** 2
+        return float(self.column_means()[-1]), float(variance)
+
+    def column_means(self) -> Floats:
+        """Of all the slopes' columns, and last of the target."""
+        columns = np.append(self.selection.predictors, self.columns[-1])
+        means = self.whole.shifts[columns] * (columns >= 0)
+        means[np.append(self.present, True)] += (
+            rounded(self.matrix)[0, 1:] / self.weight / self.units
+        )
+        return means
+
     def by_fold(self) -> list[tuple[Products, Products]]:
-        columns, is_precise = self.columns, isinstance(self.matrix, DD)
-        own = [fold.aligned(self.whole).matrix(columns, columns, is_precise) for fold in self.folds]
-        pairs = zip(sums_of_others(own), own, strict=True)
-        return [(replace(self, matrix=a), replace(self, matrix=b)) for a, b in pairs]
+        folds, first = list(self.folds), int(self.is_ordered)
+        others = [folds[:at] + folds[at + 1 :] * (not first) for at in range(first, len(folds))]
+        if any(fill.has_gaps for fill in self.coding.design.fills):
+            sums = training_sums([fold.summary for fold in folds], self.is_ordered)
+            pairs = map(self._refilled, others, sums, folds[first:])
+        else:
+            own = [self._matrix_of(fold.summary) for fold in folds]
+            pairs = zip(training_sums(own, self.is_ordered), own[first:], strict=True)  # type: ignore[assignment]
+        return [
+            (replace(self, matrix=a, folds=training), replace(self, matrix=b, folds=[fold]))
+            for (a, b), training, fold in zip(pairs, others, folds[first:], strict=True)
+        ]
+
+    def _matrix_of(self, summary: Summary) -> Reals:
+        aligned = summary.aligned(self.whole)
+        return aligned.matrix(self.columns, self.columns, isinstance(self.matrix, DD))
+
+    def _refilled(self, others: list[Fold], training: Summary, held: Fold) -> tuple[Reals, Reals]:
+        """Both with the means of the training rows in their gaps."""
+        design = self.coding.design
+        fills = [pooled(own) for own in zip(*(fold.fills for fold in others), strict=True)]
+        a, b = (self._matrix_of(refilled(own, design, fills)) for own in (training, held.summary))
+        return a, b
 
     def errors(self, points: Floats) -> Floats:
         squares = (DD.of(self.matrix @ points) * points).sum().hi.clip(0) / self.weight
@@ -85,10 +137,31 @@ class Products:
         return np.asarray(np.ldexp(squares, 2 * int(exponent[self.columns[-1]] - exponent[0])))
 
     def estimates(self, points: Floats) -> Floats:
-        units, shift = self.units, self.whole.shift
-        slopes = np.zeros((len(self.present), points.shape[1]))
-        slopes[self.present] = -points[1:-1] * (units[:-1] / units[-1])[:, None]
-        return np.vstack([shift[-1] - shift[1:-1] @ slopes - points[0] / units[-1], slopes])
+        units, shifts = self.units, self.whole.shifts[self.columns]
+        own = -points[1:-1] * (units[:-1] / units[-1])[:, None] + 0.0
+        found = np.zeros((1 + len(self.present), points.shape[1]))
+        found[1:][self.present], found[0] = (
+            own,
+            shifts[-1] - shifts[1:-1] @ own - points[0] / units[-1],
+        )
+        return found
+
+    def points_of(self, slopes: Floats) -> Floats:
+        """From the slopes that some row has, in the data's units, with the best intercept."""
+        points, units = np.ones((len(self.columns), slopes.shape[1])), self.units
+        points[1:-1] = -slopes * (units[-1] / units[:-1])[:, None]
+        points[0] = -self.means @ points[1:]
+        return points
+
+    def least_squares(self) -> Floats:
+        """One point, with no slope for a column that is aliased on these rows."""
+        whole, columns, matrix = self.whole, self.columns, DD.of(self.matrix)
+        error = np.sqrt(
+            whole.error[columns] ** 2 + UNIT * whole.diagonal[columns] * (matrix is not self.matrix)
+        )
+        own = Summary(whole.shifts[columns], whole.exponent[columns], error, (), matrix, NO_PAIRS)
+        mixtures = Mixtures.of(own, np.arange(1, len(columns)))
+        return Regressed(own, self.coding.design, mixtures).residual.weights.hi
 
     def points(self, strengths: Floats, standardize: bool) -> Floats:
         centred, products = self.about_intercept()

@@ -51,6 +51,8 @@ class SGD(Steps, Solver):
     _stops_early: ClassVar[bool] = True
 
     def refuses(self, objective: Objective, shape: Shape) -> str | None:
+        if not objective.is_smooth:
+            return super().refuses(objective, shape)
         if shape.has_client:
             return "SGD steps one after another, so it does not run on a cluster."
         if objective.search is not None:

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
+
 from lineal._data.data import Data
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
@@ -15,6 +17,7 @@ from lineal._fitted import Fitted
 from lineal._native.doubledouble import Floats
 from lineal._solvers.draft import Draft
 from lineal._solvers.work import Work
+from lineal._sources.batch import Level
 
 # Up to this many terms, the normal equations are always the choice.
 EXACT_TERMS = 1000
@@ -35,6 +38,8 @@ class Shape(NamedTuple):
     # One reading of a file.
     reading: Work = _NO_WORK
     folds: int = 0
+    # Whether each fold has its own means to impute.
+    refills_folds: bool = False
     is_precise: bool = False
     # Whether the rows lie with workers, so that no one of them sees them all.
     is_distributed: bool = False
@@ -68,17 +73,29 @@ class Sample(Protocol):
     @property
     def weight(self) -> float: ...
 
+    @property
+    def rows(self) -> float:
+        """Or the sum of their frequencies."""
+
+    @property
+    def fold(self) -> Level:
+        """The name of the one fold that it is."""
+
+    @property
+    def target_moments(self) -> tuple[float, float]:
+        """The mean and the variance."""
+
     def variances(self, standardize: bool) -> Floats:
         """Of the penalised columns, in the units that the penalty takes."""
 
     def by_fold(self) -> Sequence[tuple[Self, Self]]:
-        """For each fold: all the other rows, and its own."""
+        """For each fold that is scored: the other rows, or the earlier ones; and its own."""
 
     def errors(self, points: Floats) -> Floats:
         """The mean squared error of each fit."""
 
     def estimates(self, points: Floats) -> Floats:
-        """The intercept, or 0, and the slopes of each fit, for a design without categories."""
+        """The intercept, or 0, and the slopes of each fit."""
 
 
 class Solver(ABC):
@@ -92,11 +109,17 @@ class Solver(ABC):
     summarises: ClassVar[bool] = False
     # Whether it takes up `Data.earlier`.
     updates: ClassVar[bool] = False
+    # Whether it takes a lasso and bounds.
+    takes_kinks: ClassVar[bool] = False
     # The strengths that cross-validation tries by default.
     path_length: ClassVar[int] = 30
 
     def refuses(self, objective: Objective, shape: Shape) -> str | None:
         """Why it cannot do this fit, if it cannot."""
+        if not (objective.is_smooth or self.takes_kinks):
+            return f"{objective.penalty_name} does not go with {self.title}. Use --solver cd."
+        if shape.refills_folds and not self.summarises:
+            return f"--missing impute is cross-validated on summaries, which {self.title} lacks."
         if shape.has_held_out:
             return "validation goes with the SGD solver, which stops early on it."
         if shape.errors == "wanted" and not self.summarises:
@@ -121,6 +144,13 @@ class Solver(ABC):
 
     def sample(self, data: Data) -> Sample:
         raise OptionError(f"{self.title} does not cross-validate.")
+
+    def default_strengths(self, sample: Any, objective: Objective) -> list[float]:
+        """Ridges from too weak to move any slope to strong enough to flatten them all."""
+        variances = sample.variances(objective.standardize)
+        varying = variances[variances > 0] if variances.any() else np.ones(1)
+        low, high = np.clip([varying.min() * 1e-8, varying.sum() * 1e2], 1e-300, 1e300)
+        return [float(f"{value:.3g}") for value in np.geomspace(low, high, self.path_length)]
 
     def path(
         self, sample: Any, objective: Objective, strengths: Floats

@@ -1,15 +1,18 @@
 """Cross-validation: each fold scores a solver's path on the other folds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lineal._data.data import Data
+from lineal._data.total import T
 from lineal._design.objective import Objective
+from lineal._engines.threads import Engine, Threads
 from lineal._errors import InputError
 from lineal._fitted import Curve
 from lineal._native.doubledouble import Floats
-from lineal._solvers.solver import Solver
+from lineal._solvers.solver import Sample, Solver
 
 # Weak penalties cost the most iterations. So once no column is held flat any more, a default path
 # ends after this many scores that are worse than the best, or level.
@@ -23,42 +26,59 @@ def validate(
     if objective.search is None:
         return objective, None, []
     whole = solver.sample(data)
-    variances, folds = whole.variances(objective.standardize), whole.by_fold()
-    strengths = np.sort(objective.search or _strengths_for(variances, solver.path_length))[::-1]
-    least = 0.0 if objective.search else variances.min(where=variances > 0, initial=np.inf)
-    paths = [solver.path(others, objective, strengths) for others, _ in folds]
+    data.require_row_for_each_fold()
+    curve, warnings = curve_of(solver, whole, objective, data.engine)
+    return objective.at(curve.best), curve, warnings
+
+
+def curve_of(
+    solver: Solver, whole: Sample, objective: Objective, engine: Engine
+) -> tuple[Curve, list[str]]:
+    name, folds = "lasso" if objective.searches_lasso else "ridge", whole.by_fold()
+    strengths = np.sort(objective.search or solver.default_strengths(whole, objective))[::-1]
+    least = 0.0
+    if not objective.search and objective.is_smooth:
+        variances = whole.variances(objective.standardize)
+        least = variances.min(where=variances > 0, initial=np.inf)
+    paths = [scored_path(solver, *fold, objective, strengths) for fold in folds]
     weights, errors, converged = [own.weight for _, own in folds], np.empty((len(folds), 0)), True
-    with data.engine.progress._replace(total=len(strengths)).bar() as advance:
-        for stretches in zip(*paths, strict=True):
-            found = [
-                own.errors(points) for (_, own), (points, _) in zip(folds, stretches, strict=True)
-            ]
-            errors = np.hstack([errors, found])
-            converged = converged and all(is_good for _, is_good in stretches)
-            last = strengths[errors.shape[1] - 1]
-            if errors.shape[1] == len(strengths) or (
-                last < least and _is_past_best(errors, weights)
-            ):
+    with engine.progress._replace(total=len(strengths)).bar() as advance:
+        while errors.shape[1] < len(strengths):
+            found, are_good = zip(*next_of(paths, engine.threads * solver.takes_kinks), strict=True)
+            errors, converged = np.hstack([errors, found]), converged and all(are_good)
+            if (last := strengths[errors.shape[1] - 1]) < least and _is_past_best(errors, weights):
                 break
-            advance(len(found[0]), f"Ridge {last:g}")
-    curve = _curve(strengths[: errors.shape[1]][::-1], errors[:, ::-1], weights)
+            advance(len(found[0]), f"{name.title()} {last:g}")
+    curve = _curve(objective, strengths[: errors.shape[1]][::-1], errors[:, ::-1], weights)
     warnings = []
     if not converged:
         warnings.append(
             f"{solver.title} did not converge on some folds, so their scores are approximate."
         )
-    if len(curve.ridge) > 1 and curve.best == curve.ridge[-1]:
+    if len(curve.mse) > 1 and curve.best == curve.strengths[-1]:
         warnings.append(
-            f"Cross-validation chose the strongest ridge that it tried, {curve.best:g}."
+            f"Cross-validation chose the strongest {name} that it tried, {curve.best:g}."
         )
-    return objective.at(curve.best), curve, warnings
+    return curve, warnings
 
 
-def _strengths_for(variances: Floats, count: int) -> list[float]:
-    """From too weak to move any slope to strong enough to flatten them all."""
-    varying = variances[variances > 0] if variances.any() else np.ones(1)
-    low, high = np.clip([varying.min() * 1e-8, varying.sum() * 1e2], 1e-300, 1e300)
-    return [float(f"{value:.3g}") for value in np.geomspace(low, high, count)]
+def scored_path(
+    solver: Solver, training: Sample, held: Sample, objective: Objective, strengths: Floats
+) -> Iterator[tuple[Floats, bool]]:
+    for points, converged in solver.path(training, objective, strengths):
+        yield held.errors(points), converged
+
+
+def next_of(paths: Sequence[Iterator[T]], threads: int) -> list[T]:
+    """On that many threads."""
+    if threads < 2:
+        return list(map(next, paths))
+    return list(Threads(threads).map(map(_Waiting, paths), lambda one: next(one.path)))
+
+
+class _Waiting(NamedTuple):
+    path: Iterator[Any]
+    size: int = 1
 
 
 def _is_past_best(errors: Floats, weights: Sequence[float]) -> bool:
@@ -67,18 +87,26 @@ def _is_past_best(errors: Floats, weights: Sequence[float]) -> bool:
     return bool(is_level or (scores[-_PATIENCE:] >= scores.min() * 1.001).all())
 
 
-def _curve(strengths: Floats, errors: Floats, weights: Sequence[float]) -> Curve:
+def _curve(
+    objective: Objective, strengths: Floats, errors: Floats, weights: Sequence[float]
+) -> Curve:
     """`errors` has a row for each fold."""
     mse = np.average(errors, axis=0, weights=weights)
     variance = np.average((errors / mse - 1) ** 2, axis=0, weights=weights)
-    stderr = np.nan_to_num(mse * np.sqrt(variance / (len(weights) - 1)))
+    stderr = np.nan_to_num(mse * np.sqrt(variance / max(len(weights) - 1, 1)))
     if not np.isfinite(mse).all():
         raise InputError("The squared errors lie beyond the range of float64. Rescale the data.")
-    return Curve(strengths.tolist(), mse.tolist(), stderr.tolist(), len(weights))
+    lassos, ridges = objective.strengths(strengths)
+    lasso = lassos.tolist() if objective.searches_lasso else None
+    return Curve(
+        ridges.tolist(), mse.tolist(), stderr.tolist(), len(weights), lasso, objective.rule
+    )
 
 
-def estimates_along(solver: Solver, data: Data, strengths: Floats) -> Floats:
+def estimates_along(
+    solver: Solver, sample: Sample, objective: Objective, strengths: Floats
+) -> Floats:
     """The intercept and slopes, a column for each strength, for a caller with its own scores."""
-    sample, order = solver.sample(data), np.argsort(-strengths)
-    points = np.hstack([some for some, _ in solver.path(sample, Objective(), strengths[order])])
-    return sample.estimates(points)[:, np.argsort(order)]
+    order = np.argsort(-strengths)
+    found = [sample.estimates(some) for some, _ in solver.path(sample, objective, strengths[order])]
+    return np.hstack(found)[:, np.argsort(order)]

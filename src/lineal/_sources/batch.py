@@ -26,6 +26,7 @@ Kind: TypeAlias = Literal[
     "number", "date", "duration", "text", "boolean", "code", "raw", "derived", "matrix"
 ]
 _SHORT_RANGE, _FEW_ROWS = 32, 2**12
+MISSING_LEVEL = "(missing)"
 CATEGORY_KINDS = ("text", "boolean", "code")
 # What a boolean column may hold, in lower case.
 TRUTHS = {"true": True, "false": False, "t": True, "f": False, "1": True, "0": False}

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
 from operator import add
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lineal._design.block import Block
+from lineal._design.design import Fill
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
 from lineal._machine import require_room_for
@@ -26,12 +28,20 @@ T = TypeVar("T", bound=Any)
 @dataclass(frozen=True)
 class Stack:
     summaries: Mapping[Level, Summary]
+    rows: Counter[Level]
 
     def __add__(self, other: Stack) -> Stack:
         merged = {**self.summaries, **other.summaries}
         for fold in self.summaries.keys() & other.summaries.keys():
             merged[fold] = self.summaries[fold] + other.summaries[fold]
-        return Stack(merged)
+        return Stack(merged, self.rows + other.rows)
+
+
+class Fold(NamedTuple):
+    name: Level
+    summary: Summary
+    rows: int
+    fills: Sequence[Fill]
 
 
 def require_few_folds(count: int) -> None:
@@ -54,13 +64,25 @@ def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> S
         if None in parts:
             return None
         found[block.folds.levels[code]] = reduce_pairwise(filter(None, parts), add)
-    return Stack({fold: summary for fold, summary in found.items() if summary})
+    counts = Counter(dict(zip(found, groups.sizes.tolist(), strict=True)))
+    return Stack({fold: summary for fold, summary in found.items() if summary}, counts)
 
 
-def sums_of_others(folds: Sequence[T]) -> Iterator[T]:
-    """By adding only: a difference would cancel where one fold outweighs the rest."""
-    if len(folds) < 2:
+def require_two_folds(count: int) -> None:
+    if count < 2:
         raise InputError("The rows used all lie in one fold, and cross-validation needs two.")
+
+
+def training_sums(folds: Sequence[T], is_ordered: bool) -> Iterator[T]:
+    """For each fold the sum of the others; or, for each but the first, of those before it.
+
+    By adding only: a difference would cancel where one fold outweighs the rest.
+    """
+    require_two_folds(len(folds))
+    return accumulate(folds[:-1], add) if is_ordered else _sums_of_others(folds)
+
+
+def _sums_of_others(folds: Sequence[T]) -> Iterator[T]:
     later, earlier = list(accumulate(folds[:0:-1], add)), None
     for fold in folds:
         parts = [part for part in (earlier, later.pop() if later else None) if part is not None]

@@ -157,9 +157,9 @@ def norms_of(summary: Summary) -> Floats:
 
 
 def keyed(dense: Summary, keys: Sequence[LevelKey]) -> Summary:
-    """A summary about zero, whose last dense columns become coded ones."""
+    """With its last dense columns, which have no shift, as coded ones."""
     edge = dense.size - len(keys)
-    first, second = (edge + at for at in np.triu_indices(len(keys)))
+    first, second = (edge + at for at in np.nonzero(np.triu(dense.panel.hi[edge:, edge:])))
     pairs = Pairs(first, second, dense.panel[first, second]) if keys else NO_PAIRS
     scales = dense.shift[:edge], dense.exponent, dense.error
     return Summary(*scales, tuple(keys), dense.panel[:, :edge].copy(), pairs)

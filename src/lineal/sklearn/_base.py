@@ -10,12 +10,14 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lineal._design.coding import Coding
+from lineal._design.objective import Bound
 from lineal._errors import OptionError, warn_caller
 from lineal._fitted import Fitted
 from lineal._model import Model
 from lineal._native.doubledouble import Floats
 from lineal._solvers.draft import Draft
 from lineal.sklearn._least_norm import least_norm
+from lineal.sklearn._once import unsaid
 from lineal.sklearn._sample import as_plain, require_finite
 
 
@@ -54,7 +56,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not first:
             self.intercept_ = 0.0
         self.model_ = models[0] if is_vector else models
-        warn_caller(map(_explained, draft.warnings), depth=3)
+        warn_caller(unsaid(map(_explained, draft.warnings)), depth=3)
 
     def _require(self, **supported: Sequence[Any]) -> None:
         """Refuse, by name, a parameter whose value is none of those supported."""
@@ -86,3 +88,7 @@ def strengths(name: str, given: Any) -> Floats:
     if values.ndim > 1 or not len(values) or not (np.isfinite(values) & (values >= 0)).all():
         raise OptionError(f"{name} takes finite numbers from 0 up, not {given!r}.")
     return values
+
+
+def bounds_for(positive: Any) -> tuple[Bound, ...]:
+    return (Bound(None, 0.0, None),) if positive else ()

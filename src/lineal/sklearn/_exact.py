@@ -18,17 +18,19 @@ from lineal._native.doubledouble import Floats
 from lineal._solvers.cg import CG
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.on_sums import OnSums
 from lineal._summary.summary import Summary
-from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._least_norm import through_every_row
+from lineal.sklearn._base import Regressor, bounds_for, strengths
+from lineal.sklearn._least_norm import singular_values, through_every_row
 from lineal.sklearn._sample import Sample, options_of
 
 _SOLVERS = {"auto": "auto", "cholesky": "exact", "svd": "exact", "lsqr": "cg", "sparse_cg": "cg"}
+_SOLVERS |= dict.fromkeys(("sag", "saga", "lbfgs"), "auto")
 _USUAL_CG = CG()
-_RESULTS = ("coef_", "intercept_", "model_", "rank_", "n_iter_")
+_RESULTS = ("coef_", "intercept_", "model_", "rank_", "n_iter_", "solver_", "dual_gap_")
 
 
-class _LeastSquares(Regressor):
+class LeastSquares(Regressor):
     # After `partial_fit`: the design, each target's rows and alpha, and whether y is a vector.
     _unsolved: tuple[Design, list[list[Total[Summary]]], Floats, bool] | None = None
 
@@ -37,7 +39,8 @@ class _LeastSquares(Regressor):
         options = self._options()
         sample = Sample.of(self, X, y, sample_weight)
         data, alphas = sample.prepared(options), self._alphas(len(sample.targets))
-        draft = sample.fit(data, self._options_for(data, options), alphas / sample.weight)
+        objectives = [self._objective(alpha, sample.weight) for alpha in alphas.tolist()]
+        draft = sample.fit(data, self._options_for(data, options), objectives)
         is_saturated = draft.has_aliased and draft.rank == draft.coding.tally.rows
         least = through_every_row(data) if is_saturated and not alphas.any() else None
         self._adopt(draft, sample.is_vector, least)
@@ -78,11 +81,10 @@ class _LeastSquares(Regressor):
             fits = []
             for target, totals, alpha in zip(design.targets, kept, alphas.tolist(), strict=True):
                 data = Data.of_summaries(replace(design, targets=(target,)), totals)
+                objective = self._objective(alpha, sum(total.tally.weight for total in totals))
                 with np.errstate(all="ignore"):
                     fits.append(
-                        Exact().solve(
-                            data, Objective(alpha / sum(total.tally.weight for total in totals))
-                        )
+                        (Exact() if objective.is_smooth else OnSums()).solve(data, objective)
                     )
             self._adopt(Draft.of(fits), is_vector)
         return object.__getattribute__(self, name)
@@ -96,7 +98,9 @@ class _LeastSquares(Regressor):
         return tags
 
     def _options(self) -> FitOptions:
-        self._require(positive=[False], fit_intercept=[True, False])
+        self._require(positive=[False, True], fit_intercept=[True, False])
+        if not isinstance(self.tol, float | Real) or not float(self.tol) >= 0:
+            raise OptionError(f"tol must be a number from 0 up, not {self.tol!r}.")
         return options_of(bool(self.fit_intercept), **self._settings())
 
     def _settings(self) -> dict[str, Any]:
@@ -104,6 +108,9 @@ class _LeastSquares(Regressor):
 
     def _alphas(self, targets: int) -> Floats:
         return np.zeros(targets)
+
+    def _objective(self, alpha: float, weight: float) -> Objective:
+        return Objective(alpha / weight, bounds=bounds_for(self.positive))
 
     def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
         return options
@@ -119,7 +126,7 @@ class _LeastSquares(Regressor):
         return design, [[fitted.remembered, Total()] for fitted in fits]
 
 
-class LinearRegression(_LeastSquares):
+class LinearRegression(LeastSquares):
     """Least squares, with scikit-learn's parameters. `model_` has the inference table.
 
     Where features are dependent, `coef_` is the solution of least norm, as in scikit-learn, and
@@ -141,8 +148,15 @@ class LinearRegression(_LeastSquares):
         self.n_jobs = n_jobs
         self.positive = positive
 
+    @property
+    def singular_(self) -> Floats:
+        """The singular values of X, weighted and about its mean. They are worked out when read."""
+        model = self.model_[0] if isinstance(self.model_, list) else self.model_
+        if model._fitted.solution is None:
+            raise AttributeError("singular_ needs an exact fit without bounds.")
+        return singular_values(model._fitted)
+
     def _settings(self) -> dict[str, Any]:
-        self._require(tol=[1e-6])
         jobs = self.n_jobs
         threads = max(usable_cores() + 1 + jobs, 1) if jobs is not None and jobs < 0 else jobs
         return {"threads": threads}
@@ -152,7 +166,7 @@ class LinearRegression(_LeastSquares):
         super()._adopt(draft, is_vector, estimates)
 
 
-class Ridge(_LeastSquares):
+class Ridge(LeastSquares):
     """Minimises ‖y − Xw − b‖² + alpha·‖w‖², with scikit-learn's parameters."""
 
     def __init__(
@@ -178,7 +192,7 @@ class Ridge(_LeastSquares):
 
     def _settings(self) -> dict[str, Any]:
         self._require(solver=list(_SOLVERS))
-        return {"solver": _SOLVERS[self.solver]}
+        return {"solver": "auto" if self.positive else _SOLVERS[self.solver]}
 
     def _alphas(self, targets: int) -> Floats:
         alphas = strengths("alpha", self.alpha)
@@ -187,8 +201,8 @@ class Ridge(_LeastSquares):
         return alphas if len(alphas) == targets else alphas.repeat(targets)
 
     def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
-        if not isinstance(self.tol, Real) or not float(self.tol) >= 0:
-            raise OptionError(f"tol must be a number from 0 up, not {self.tol!r}.")
+        if self.positive:
+            return options
         most = CG.max_iterations if self.max_iter is None else self.max_iter
         # As in scikit-learn, these two settings reach only an iterative solver.
         if (conjugate := CG(min(self.tol, CG.tol), most)) == _USUAL_CG:
@@ -198,6 +212,8 @@ class Ridge(_LeastSquares):
 
     def _adopt(self, draft: Draft, is_vector: bool, estimates: Floats | None = None) -> None:
         self.n_iter_ = np.maximum(draft.passes or [1] * len(draft.estimates), 1)
+        found = "lbfgs" if self.positive else "sparse_cg" if any(draft.passes) else "cholesky"
+        self.solver_ = found if self.solver == "auto" else self.solver
         super()._adopt(draft, is_vector or len(draft.estimates) == 1, estimates)
         if not is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)

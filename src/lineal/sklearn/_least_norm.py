@@ -42,3 +42,10 @@ def through_every_row(data: Data) -> Floats | None:
         if solved and solved.error < ALLOWED_ERROR:
             return solved.parameters[:, not data.design.intercept :]
     return None
+
+
+def singular_values(fitted: Fitted) -> Floats:
+    with np.errstate(all="ignore"):
+        cholesky, first = fitted.factorise(), int(fitted.design.intercept)
+        root = np.ldexp(rounded(cholesky.root), cholesky.system.exponent[:-1])[first:, first:]
+    return np.linalg.svd(root, compute_uv=False)[: fitted.tally.rows]

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, make_scorer, r2_score
 from sklearn.model_selection import check_cv
 
 from lineal._data.data import Data
+from lineal._design.objective import Objective
 from lineal._errors import InputError, OptionError, warn_caller
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import planned
@@ -18,6 +20,7 @@ from lineal._native.doubledouble import Floats
 from lineal._solvers.leave_one_out import left_out_errors
 from lineal._solvers.validation import estimates_along
 from lineal.sklearn._base import Regressor, strengths
+from lineal.sklearn._routing import routed, router_of
 from lineal.sklearn._sample import Sample, options_of, require_finite
 
 
@@ -43,34 +46,46 @@ class RidgeCV(Regressor):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Score each alpha, and fit all the rows with the best."""
-        self._require(fit_intercept=[True, False], gcv_mode=[None, "auto"])
+        self._require(fit_intercept=[True, False], gcv_mode=[None, "auto", "svd", "eigen"])
+        routes = routed(self, sample_weight, params)
         alphas = strengths("alphas", self.alphas)
         if self.cv is None and not alphas.all():
             raise OptionError("Leave-one-out needs alphas above 0.")
-        if self.cv is not None and (self.store_cv_results or self.alpha_per_target):
-            raise OptionError("store_cv_results and alpha_per_target go with cv=None.")
+        for name in ("store_cv_results", "alpha_per_target"):
+            if self.cv is not None and getattr(self, name):
+                raise OptionError(
+                    f"cv!=None and {name}=True are incompatible: it goes with cv=None."
+                )
         sample = Sample.of(self, X, y, sample_weight)
+        sample = replace(sample, score_params=dict(routes.scorer.score)) if routes else sample
         data = sample.prepared(options := options_of(bool(self.fit_intercept)))
         # A row of scores for each target, or one for all.
         if self.cv is None:
             with sample.reading(), np.errstate(all="ignore"):
                 scores = self._leave_one_out(sample, data, options, alphas)
         else:
-            scores = np.mean(list(self._split_scores(sample, options, alphas)), 0, keepdims=True)
+            by_split = self._split_scores(
+                sample, options, alphas, routes.splitter.split if routes else {}
+            )
+            scores = np.mean(list(by_split), 0, keepdims=True)
         if np.isnan(scores).all(axis=1).any():
             raise InputError("No alpha could be scored. Each fold needs at least two rows.")
         best, score = alphas[np.nanargmax(scores, axis=1)], np.nanmax(scores, axis=1)
         self.alpha_, self.best_score_ = (best, score) if len(best) > 1 else (best[0], score[0])
         targets = sample.Y.shape[1]
-        self._adopt(
-            sample.fit(data, options, best.repeat(targets // len(best)) / sample.weight),
-            targets == 1,
-        )
+        ridges = (best.repeat(targets // len(best)) / sample.weight).tolist()
+        self._adopt(sample.fit(data, options, list(map(Objective, ridges))), targets == 1)
         if not sample.is_vector and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self
+
+    def get_metadata_routing(self) -> Any:
+        scorer = check_scoring(self, self.scoring)
+        if self.scoring is None and get_config()["enable_metadata_routing"]:
+            scorer = make_scorer(r2_score).set_score_request(sample_weight=True)
+        return router_of(self, scorer=(scorer, "score"), splitter=(self.cv, "split"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -120,25 +135,30 @@ class RidgeCV(Regressor):
         return self.store_cv_results or self.scoring is not None
 
     def _split_scores(
-        self, sample: Sample, options: FitOptions, alphas: Floats
+        self, sample: Sample, options: FitOptions, alphas: Floats, params: Any
     ) -> Iterator[list[float]]:
         require_finite(sample.X)
         y = sample.Y[:, 0] if sample.is_vector else sample.Y
         targets = 0 if sample.Y.shape[1] == 1 else slice(None)
-        for train, test in check_cv(self.cv).split(sample.X, y):
+        for train, test in check_cv(self.cv).split(sample.X, y, **params):
             training, held = sample.take(train), sample.take(test)
             data, strengths = training.prepared(options), alphas / training.weight
             solver = planned(data, replace(options, ridge=strengths.max()))
             with training.reading(), np.errstate(all="ignore"):
-                paths = [estimates_along(solver, one, strengths) for one in data.by_target()]
+                paths = [
+                    estimates_along(solver, solver.sample(one), Objective(), strengths)
+                    for one in data.by_target()
+                ]
             yield [
                 self._score((held.X @ estimates[1:] + estimates[0])[:, targets], held, targets)
                 for estimates in np.transpose(paths)
             ]
 
     def _score(self, predicted: Floats, held: Sample, targets: Any) -> float:
-        scorer = check_scoring(self, self.scoring)
+        scorer = check_scoring(self, "r2" if self.scoring is None else self.scoring)
         score = partial(scorer, _Known(predicted), held.X, held.Y[:, targets])
+        if held.score_params is not None:
+            return float(score(**held.score_params))
         if held.weights is not None:
             try:
                 return float(score(sample_weight=held.weights))

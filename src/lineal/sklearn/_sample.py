@@ -1,7 +1,7 @@
 """scikit-learn's X, y and sample_weight, checked as it checks them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -39,6 +39,8 @@ class Sample:
     targets: list[str]
     # Whether y was a vector, so that results have no axis for targets.
     is_vector: bool
+    # What metadata routing gives a scorer.
+    score_params: dict[str, Any] | None = None
 
     @staticmethod
     def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "Sample":
@@ -86,7 +88,11 @@ class Sample:
 
     def take(self, rows: Any) -> "Sample":
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
+        params = self.score_params and {
+            name: np.asarray(own)[rows] if np.shape(own)[:1] == (len(self.Y),) else own
+            for name, own in self.score_params.items()
+        }
+        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights, score_params=params)
 
     def prepared(self, options: FitOptions) -> Data:
         """X with the targets beside it, under their names."""
@@ -99,16 +105,16 @@ class Sample:
         given = replace(options, features=self.features, weights=self.weights)
         return prepare(Attached(source, targets), self.targets, given)[0]
 
-    def fit(self, data: Data, options: FitOptions, ridges: Floats) -> Draft:
-        """A ridge for each target. Those that have the same one share a factorisation."""
+    def fit(self, data: Data, options: FitOptions, objectives: Sequence[Objective]) -> Draft:
+        """An objective for each target. If all have the same, they share a factorisation."""
 
-        def fit_one(own: Data, ridge: float) -> Draft:
-            return fit_prepared(own, Remarks(), options, Objective(ridge))
+        def fit_one(own: Data, objective: Objective) -> Draft:
+            return fit_prepared(own, Remarks(), options, objective)
 
         with self.reading():
-            if len(set(listed := ridges.tolist())) == 1:
-                return fit_one(data, listed[0])
-            return Draft.joined(list(map(fit_one, data.by_target(), listed)))
+            if len(set(objectives)) == 1:
+                return fit_one(data, objectives[0])
+            return Draft.joined(list(map(fit_one, data.by_target(), objectives)))
 
     @contextmanager
     def reading(self) -> Iterator[None]:

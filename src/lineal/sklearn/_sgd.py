@@ -78,7 +78,7 @@ class SGDRegressor(Regressor):
         validation = self.validation_fraction if self.early_stopping else None
         options = replace(self._options(solver, sample), validation=validation)
         return self._learned(
-            sample.fit(sample.prepared(options), options, np.array([options.ridge])).finish(0)
+            sample.fit(sample.prepared(options), options, [options.objective]).finish(0)
         )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

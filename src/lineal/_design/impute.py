@@ -1,0 +1,107 @@
+"""Missing values as means beside flags, and as a level of their own.
+
+Each term's product of numbers is filled as a whole. Another mean then only adds a multiple of its
+flag to it, so summaries with different means can be brought to one.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lineal._design.block import filled_field, numeric_product
+from lineal._design.design import Design, Factor, Fill, Term, categories_of, numerics_of, term_name
+from lineal._design.syntax import Call, Chain, Name, Node
+from lineal._native.doubledouble import Mask
+from lineal._sources.batch import MISSING_LEVEL, Batch, Coded, Field, recode
+
+
+def is_flag(term: Term) -> bool:
+    return any(factor.name.startswith("missing(") and factor.expression for factor in term)
+
+
+def numeric_parts(design: Design) -> dict[str, Term]:
+    """The products of numbers that can be filled, by the name of their `Fill`."""
+    parts = (numerics_of(term) for term in design.products if not is_flag(term))
+    return {term_name(part): part for part in parts if inputs_of(part)}
+
+
+def inputs_of(part: Term) -> tuple[Field, ...]:
+    return tuple(dict.fromkeys(field for factor in part for field in factor.needed))
+
+
+def flag_term(term: Term) -> Term:
+    """The flag of its numbers, crossed with its categories."""
+    inputs = tuple(sorted(inputs_of(numerics_of(term))))
+    first, *later = (Call("is.na", (Name(field.name),)) for field in inputs)
+    expression: Node = Chain(first, tuple(("|", test) for test in later)) if later else first
+    name = f"missing({':'.join(field.name for field in inputs)})"
+    return (Factor(name, Field(name, "derived"), expression, inputs), *categories_of(term))
+
+
+def without_flags(design: Design) -> Design:
+    return replace(design, terms=tuple(t for t in design.terms if not is_flag(t)), fills=())
+
+
+def with_fills(design: Design, fills: Sequence[Fill]) -> Design:
+    """And after its terms, a flag for each that has gaps."""
+    bare, gaps = without_flags(design), {fill.name for fill in fills if fill.has_gaps}
+    flags = (flag_term(term) for term in bare.products if term_name(numerics_of(term)) in gaps)
+    return replace(
+        bare, terms=(*bare.terms, *sorted(dict.fromkeys(flags), key=len)), fills=tuple(fills)
+    )
+
+
+def gaps_of(batch: Batch, fields: Iterable[Field]) -> Mask:
+    columns = (batch[field] for field in fields)
+    gaps = (own.codes < 0 if isinstance(own, Coded) else own != own for own in columns)
+    return reduce(np.logical_or, gaps)
+
+
+def gaps_field(name: str) -> Field:
+    """Where a batch has the gaps of a product, if it has any."""
+    return Field(f"(gaps of {name})", "derived")
+
+
+def imputed(design: Design, batch: Batch) -> Batch:
+    """With the filled products. The cells themselves get any value, for screening to pass."""
+    columns: dict[Field, Any] = {}
+    parts, means = numeric_parts(design), {fill.name: fill.mean for fill in design.fills}
+    required = {*design.target_fields, design.weights, *design.groupings}
+    required.update(field for factor in design.offsets for field in factor.columns)
+    for name, part in parts.items():
+        if (gaps := gaps_of(batch, inputs_of(part))).any():
+            values = np.asarray(numeric_product(part, batch), np.float64)
+            columns[filled_field(part)] = np.where(gaps, means.get(name, 0.0), values)
+            columns[gaps_field(name)] = gaps
+    for factor in design.factors:
+        if (
+            not factor.is_category
+            and factor.needed
+            and (gaps := gaps_of(batch, factor.needed)).any()
+        ):
+            columns[factor.field] = np.where(gaps, 0.0, batch[factor.field])
+    for field in dict.fromkeys((*design.predictor_fields, *(f.field for f in design.categories))):
+        if (
+            field not in required
+            and field not in columns
+            and (gaps := gaps_of(batch, [field])).any()
+        ):
+            columns[field] = _without_gaps(batch[field], gaps)
+    columns = {field: own for field, own in columns.items() if field not in required}
+    if not columns:
+        return batch
+    own = {field: batch[field] for field in (*batch.columns, *batch.matrix_columns)}
+    return replace(batch, columns=own | columns, matrix=None, matrix_columns={})
+
+
+def _without_gaps(column: Any, gaps: Mask) -> Any:
+    if not isinstance(column, Coded):
+        return np.where(gaps, 0.0, column)
+    known: dict[Any, int] = {}
+    codes = recode(
+        np.where(gaps, len(column.levels), column.codes), [*column.levels, MISSING_LEVEL], known
+    )
+    return Coded(codes, list(known))

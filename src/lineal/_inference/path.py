@@ -1,0 +1,41 @@
+"""The slopes along a cross-validated path."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lineal._errors import LinealError
+from lineal._fitted import Curve, Fitted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.products import Products
+from lineal._solvers.validation import estimates_along
+from lineal._table import Table
+
+
+def has_path(fitted: Fitted) -> bool:
+    return bool(fitted.curve and (fitted.summary or fitted.curve.slopes))
+
+
+def slopes_along(fitted: Fitted) -> tuple[Curve, list[str], Floats]:
+    """Some terms' names, and a row of their slopes for each strength."""
+    curve, names = fitted.curve, [column.name for column in fitted.columns]
+    if not curve or not has_path(fitted):
+        raise LinealError("The model has no path. It takes --lasso cv, or an exact --ridge cv.")
+    if fitted.summary is None:
+        return curve, [names[at] for at in curve.terms or ()], np.array(curve.slopes)
+    objective = replace(fitted.objective, searches_lasso=curve.lasso is not None)
+    if curve.lasso and curve.ridge[0] != curve.ridge[-1]:
+        objective = replace(objective, l1_ratio=curve.lasso[0] / (curve.lasso[0] + curve.ridge[0]))
+    with np.errstate(all="ignore"):
+        sums = Products.of(fitted.summary, fitted.coding, ())
+        slopes = estimates_along(fitted.solver, sums, objective, np.array(curve.strengths))[1:].T
+    slopes[curve.chosen] = fitted.slopes
+    return curve, names, slopes
+
+
+def path_table(fitted: Fitted) -> Table:
+    curve, names, slopes = slopes_along(fitted)
+    lassos = curve.lasso or [fitted.objective.lasso] * len(curve.ridge)
+    strengths = (np.repeat(own, len(names)).tolist() for own in (lassos, curve.ridge))
+    columns = *strengths, names * len(slopes), slopes.ravel().tolist()
+    return Table(dict(zip(("lasso", "ridge", "term", "estimate"), columns, strict=True)))

@@ -1,0 +1,1 @@
+"""Lasso, elastic net and bounds, by coordinate descent."""

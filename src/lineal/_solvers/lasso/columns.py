@@ -1,0 +1,143 @@
+"""Rows in memory as columns: a dense matrix or a sparse one, and the folds of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._data.data import Data
+from lineal._design.coding import Coding, LevelKey
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._sources.batch import Level
+from lineal._summary.stack import require_few_folds, require_two_folds
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A `Sample`. Its points, in CSR, are an intercept and slopes for the shifted columns."""
+
+    coding: Coding
+    keys: tuple[LevelKey, ...]
+    # A column for each slope: an array, or CSC. A sample of it is the rows that have a weight.
+    matrix: Any
+    target: Floats
+    weights: Floats
+    # Of the columns, and last of the target.
+    shift: Floats
+    is_numeric: Mask
+    folds: Integers | None
+    fold_names: tuple[Level, ...]
+    is_ordered: bool
+
+    @staticmethod
+    def of(data: Data) -> Columns:
+        resident = data.resident(False if data.source.is_distributed else None)
+        windows, coding = list(resident.windows()), data.coding(data.reading.tally)
+        positions, dense = coding.positions(resident.keys), resident.dense
+        mean, variance = resident.moments.mean, resident.moments.variance
+        width, has_intercept = len(mean) - 2, coding.design.intercept
+
+        def joined(name: str) -> Any:
+            return np.concatenate([getattr(rows, name)[rows.used] for rows in windows])
+
+        # A sparse column is shifted only if it is so far from zero that it would cancel.
+        is_shifted = (np.arange(width + 2) <= dense) | (mean**2 > 100 * variance)
+        shift = np.where(is_shifted & has_intercept, mean, 0.0)
+        shift[-1] = mean[-1] * has_intercept
+        matrix = joined("dense") - shift[1 : dense + 1]
+        if dense < width:
+            from scipy import sparse
+
+            rest = sparse.vstack([rows.sparse(width - dense) for rows in windows], format="csc")
+            own = shift[dense + 1 : -1]
+            if own.any():
+                rest -= sparse.csc_array(np.ones((len(matrix), 1))) @ sparse.csc_array(own[None])
+            nothing = sparse.csc_array((len(matrix), 1))
+            matrix = sparse.hstack([nothing, sparse.csc_array(matrix), rest], format="csc")
+            matrix = matrix[:, positions.clip(0)]
+            matrix.sum_duplicates()
+        elif not coding.design.has_column_for_each_product:
+            matrix = matrix[:, positions - 1]
+        weights = joined("weights") if len(windows[0].weights) else np.ones(matrix.shape[0])
+        return Columns(
+            *(coding, resident.keys, matrix, joined("target") - shift[-1], weights),
+            np.append(shift[positions] * (positions >= 0), shift[-1]),
+            resident.roles.is_numeric[positions],
+            joined("folds") if data.design.folds else None,
+            resident.fold_names,
+            data.design.orders_folds,
+        )
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    @cached_property
+    def weight(self) -> float:
+        return float(self.weights.sum())
+
+    @property
+    def rows(self) -> float:
+        is_counted = self.coding.design.weight_kind == "frequency"
+        return self.weight if is_counted else int(np.count_nonzero(self.weights))
+
+    @cached_property
+    def moments(self) -> tuple[Floats, Floats]:
+        """The means and the variances of the shifted columns, and last of the target."""
+        shares, matrix = self.weights / self.weight, self.matrix
+        squares = (
+            shares @ matrix.power(2)
+            if self.is_sparse
+            else np.einsum("i,ij,ij->j", shares, matrix, matrix)
+        )
+        means = np.append(shares @ matrix, shares @ self.target)
+        squares = np.append(squares, shares @ self.target**2)
+        variances = squares - means**2
+        return means, variances * (variances > 1e-13 * squares)
+
+    @property
+    def fold(self) -> Level:
+        assert self.folds is not None
+        return self.fold_names[int(self.folds[self.weights.argmax()])]
+
+    @property
+    def target_moments(self) -> tuple[float, float]:
+        mean = float(np.average(self.target, weights=self.weights))
+        return mean + self.shift[-1], float(
+            np.average((self.target - mean) ** 2, weights=self.weights)
+        )
+
+    def variances(self, standardize: bool) -> Floats:
+        variances = self.moments[1][:-1]
+        return np.where(self.is_numeric & standardize, variances > 0, variances)
+
+    def by_fold(self) -> list[tuple[Columns, Columns]]:
+        assert self.folds is not None
+        found = np.unique(self.folds[self.weights > 0]).tolist()
+        require_few_folds(len(found))
+        require_two_folds(len(found))
+        return [tuple(self._split(fold)) for fold in found[self.is_ordered :]]  # type: ignore[misc]
+
+    def _split(self, fold: int) -> Iterator[Columns]:
+        assert self.folds is not None
+        for rows in (
+            self.folds < fold if self.is_ordered else self.folds != fold,
+            self.folds == fold,
+        ):
+            yield replace(self, weights=self.weights * rows)
+
+    def errors(self, points: Any) -> Floats:
+        rows, used = np.flatnonzero(self.weights), np.flatnonzero(np.diff(points.indptr)[1:])
+        fitted = self.matrix[np.ix_(rows, used)] @ points[used + 1]
+        fitted = fitted.toarray() if hasattr(fitted, "toarray") else fitted
+        residuals = self.target[rows, None] - fitted - points[:1].toarray()
+        return np.asarray(self.weights[rows] @ residuals**2 / self.weight)
+
+    def estimates(self, points: Any) -> Floats:
+        found: Floats = points.toarray()
+        found[0] += self.shift[-1] - self.shift[:-1] @ found[1:]
+        return found

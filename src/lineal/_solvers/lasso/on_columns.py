@@ -1,0 +1,225 @@
+"""Coordinate descent on the columns themselves, where they are too many for a summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lineal._data.data import Data
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads
+from lineal._fitted import Fitted
+from lineal._machine import require_room_for, usable_memory
+from lineal._native.doubledouble import Floats, Integers
+from lineal._native.paths import Path, column_path, gram_path
+from lineal._solvers.descent.costs import loading_work, pass_work
+from lineal._solvers.draft import Draft
+from lineal._solvers.lasso.columns import Columns
+from lineal._solvers.lasso.on_sums import OnSums, lasso_strengths
+from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
+from lineal._solvers.lasso.state import Coordinate, model_of
+from lineal._solvers.solver import EXACT_TERMS, Cost, Shape, Solver
+from lineal._solvers.validation import validate
+
+# With more terms than this, sparse columns beat their summary however many the rows.
+_MANY_TERMS = 4000
+# A working set has at least this many columns at 0, and is tried on up to that many strengths.
+_SPARE_COLUMNS, _STRETCH = 200, 12
+# On a fold, a sparse slope's pull may exceed its lasso by this share.
+_FOLD_SHARE = 1e-5
+
+
+@dataclass(frozen=True)
+class OnColumns(Solver):
+    name = "cd"
+    title = "coordinate descent on columns"
+    takes_kinks = True
+    path_length = 100
+
+    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+        sums = OnSums()
+        if refusal := sums.refuses(objective, shape):
+            return refusal
+        is_wide = shape.terms > (min(shape.rows, _MANY_TERMS) if shape.entries else shape.rows)
+        if (is_wide and shape.terms > EXACT_TERMS) or sums.cost(
+            objective, shape
+        ).memory > usable_memory():
+            return super().refuses(objective, shape)
+        return "Columns are for more terms than a summary suits."
+
+    def cost(self, objective: Objective, shape: Shape) -> Cost:
+        passes = 1000 * (1 + shape.folds) if shape.folds else 300
+        passes //= 1 if shape.entries else 30
+        memory = shape.nonzeros * (48 if shape.entries else 16) + 900 * shape.terms * bool(
+            shape.folds
+        )
+        each = pass_work(shape, 1.0, 0.5, 0.05)
+        return Cost(
+            "O(k · nonzeros)",
+            2 * passes * shape.nonzeros,
+            memory,
+            loading_work(shape),
+            each,
+            passes,
+        )
+
+    def draft(self, data: Data, objective: Objective) -> Draft:
+        return Draft.of([self.solve(one, objective) for one in data.by_target()])
+
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        searched, sample = objective, self.sample(data)
+        with blas_threads(1):
+            objective, curve, warnings = validate(self, data, objective)
+            problem, start = _Problem(sample, objective), None
+            if curve:
+                # The rows are not kept, so the path is.
+                strengths = np.array(curve.strengths[::-1])
+                points = problem.path(*searched.strengths(strengths), _FOLD_SHARE).points[::-1]
+                slopes, start = problem.scaled.slopes(points), points[curve.chosen]
+                used = np.flatnonzero(slopes.any(axis=0))
+                curve = replace(curve, terms=used.tolist(), slopes=slopes[:, used].tolist())
+            fitted = model_of(self, sample.coding, objective, problem.solved(start))
+        return Draft.of([fitted]).validated(curve, warnings).finish(0)
+
+    def sample(self, data: Data) -> Columns:
+        return data.memo(Columns, lambda: Columns.of(data))
+
+    def default_strengths(self, sample: Columns, objective: Objective) -> list[float]:
+        if not objective.searches_lasso:
+            return super().default_strengths(sample, objective)
+        problem = _Problem(sample, objective)
+        return lasso_strengths(problem.scaled, problem.first_pulls, False, self.path_length)
+
+    def path(
+        self, sample: Columns, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Any, bool]]:
+        from scipy import sparse
+
+        problem = _Problem(sample, objective)
+        points, sweeps = problem.path(*objective.strengths(strengths), _FOLD_SHARE)
+        slopes = problem.scaled.slopes(points)
+        intercepts = problem.centre[-1] - slopes @ problem.centre[:-1]
+        found = sparse.vstack(
+            [sparse.csr_array(intercepts[None]), sparse.csr_array(slopes).T], "csr"
+        )
+        yield found, bool(sweeps.min() > 0)
+
+
+class _Problem:
+    def __init__(self, sample: Columns, objective: Objective) -> None:
+        self._sample, self._objective, (means, variances) = sample, objective, sample.moments
+        self.centre = means * sample.coding.design.intercept
+        lengths = np.sqrt(variances + (means - self.centre) ** 2)
+        weights = penalty_weights(np.sqrt(variances[:-1]), sample.is_numeric, objective.standardize)
+        bounds = bounds_of(sample.coding, objective, len(weights))
+        self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, bounds)
+        self._inverse = np.divide(1, lengths, np.zeros(len(lengths)), where=lengths > 0)
+        self._roots = np.sqrt(sample.weights / sample.weight)
+        self._target = (sample.target - self.centre[-1]) * self._roots * self._inverse[-1]
+        self.first_pulls = self._pulls(self._target[None])[0]
+
+    def _pulls(self, residuals: Floats) -> Floats:
+        """For each row of residuals."""
+        weighted = residuals * self._roots
+        pulls: Floats = weighted @ self._sample.matrix
+        pulls -= weighted.sum(axis=1, keepdims=True) * self.centre[:-1]
+        pulls *= self._inverse[:-1]
+        return pulls
+
+    def path(self, lassos: Floats, ridges: Floats, share: float, start: Any = None) -> Path:
+        strengths = np.array([lassos, ridges])
+        if start is None:
+            strengths = self.scaled.approach(self.first_pulls, lassos, ridges)
+            start = np.clip(0.0, self.scaled.limits.low, self.scaled.limits.high)
+        if not self._sample.is_sparse:
+            return self._on_working_sets(strengths, start).last(len(lassos))
+        found = self._on_sparse(strengths, start, share).last(len(lassos))
+        # Sweeps stall where the slopes are nearly as many as the rows, and Newton's steps do not.
+        for at in np.flatnonzero(found.sweeps < 0).tolist():
+            if np.count_nonzero(found.points[at]) <= _MANY_TERMS:
+                own = np.array([lassos[at : at + 1], ridges[at : at + 1]])
+                (found.points[at],), (found.sweeps[at],) = self._on_working_sets(
+                    own, found.points[at]
+                )
+        return found
+
+    def _on_sparse(self, strengths: Floats, start: Floats, share: float) -> Path:
+        matrix, inverse = self._sample.matrix.copy(), self._inverse[:-1]
+        matrix.data *= self._roots[matrix.indices] * np.repeat(inverse, np.diff(matrix.indptr))
+        matrix.eliminate_zeros()
+        given = matrix, self.centre[:-1] * inverse, self._target, self.scaled.limits
+        return column_path(*given, strengths, start, (ROUNDING, share))
+
+    def _on_working_sets(self, strengths: Floats, x: Floats) -> Path:
+        """A stretch of the path on the likeliest columns, kept as far as all the others agree."""
+        limits, rows, count = self.scaled.limits, np.flatnonzero(self._roots), strengths.shape[1]
+        found = Path(np.zeros((count, len(x))), np.zeros(count, np.int64))
+        done, pulls, is_kept, stretch = 0, self.first_pulls, x != 0, _STRETCH
+        while done < count:
+            columns = self._working_set(pulls, is_kept)
+            own, inverse = self._sample.matrix[np.ix_(rows, columns)], self._inverse[columns]
+            means, roots = self.centre[columns] * inverse, self._roots[rows]
+            own = own * inverse * roots[:, None]
+            matrix = (own.T @ own).toarray() if self._sample.is_sparse else own.T @ own
+            given = matrix - means * means[:, None], self._target[rows] @ own, limits.at(columns)
+            some = strengths[:, done : done + stretch]
+            points, sweeps = gram_path(*given, some, x[columns], ROUNDING)
+            residuals = np.zeros((len(points), len(self._roots)))
+            residuals[:, rows] = (
+                self._target[rows] - points @ own.T + np.outer(points @ means, roots)
+            )
+            every = self._pulls(residuals)
+            excess = self._allowed(every) - some[0, :, None] * limits.lasso
+            excess[:, columns] = 0.0
+            is_good = excess.max(axis=1) <= ROUNDING * (1 + np.abs(points).sum(axis=1))
+            good = int(np.append(is_good, False).argmin())
+            found.points[done : done + good, columns] = points[:good]
+            found.sweeps[done : done + good] = sweeps[:good]
+            # The first point that fails tells which columns are wanted next.
+            last, x = min(good, len(points) - 1), np.zeros(len(x))
+            x[columns], pulls, done = points[last], every[last], done + good
+            is_kept = (x != 0) | (is_kept & (not good))
+            stretch = min(2 * good + 1, _STRETCH)
+        return found
+
+    def _allowed(self, pulls: Floats) -> Floats:
+        """How hard each pulls a slope from 0, in a direction that its bounds allow."""
+        _, _, low, high = self.scaled.limits
+        if self._objective.bounds:
+            pulls = pulls.clip(np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0))
+        return np.abs(pulls)
+
+    def _working_set(self, pulls: Floats, is_kept: Any) -> Integers:
+        kept = int(np.count_nonzero(is_kept))
+        size = min(kept + max(_SPARE_COLUMNS, kept // 2), len(pulls))
+        require_room_for(size, " with slopes that are not zero", matrices=3)
+        scores = np.where(
+            is_kept, np.inf, self._allowed(pulls) / (self.scaled.limits.lasso + 1e-300)
+        )
+        return np.sort(np.argpartition(-scores, size - 1)[:size])
+
+    def solved(self, start: Floats | None) -> Coordinate:
+        sample, scaled, (means, variances) = self._sample, self.scaled, self._sample.moments
+        lasso, ridge = self._objective.lasso, self._objective.ridge
+        strengths = np.array([lasso]), np.array([ridge])
+        if start is None and sample.is_sparse:
+            start = self.path(*strengths, 1e-2).points[0]
+        (x,), (sweeps,) = self.path(*strengths, 0.0, start)
+        slopes = scaled.slopes(x)
+        intercept = self.centre[-1] - self.centre[:-1] @ slopes
+        residuals = (sample.target - sample.matrix @ slopes - intercept) * self._roots
+        error, unit = float(residuals @ residuals), scaled.target_length
+        gap = scaled.gap(x, self._pulls(residuals[None] / unit)[0], error / unit**2, lasso, ridge)
+        intercept += sample.shift[-1] - sample.shift[:-1] @ slopes
+        estimates = np.append([intercept] * sample.coding.design.intercept, slopes)
+        losses = (
+            error / 2 + scaled.penalty(x, lasso, ridge),
+            error,
+            unit**2 * bool(self._inverse[-1]),
+            gap,
+        )
+        moments = np.sqrt(variances), (means + sample.shift)[:-1]
+        return Coordinate(estimates, *moments, *losses, abs(int(sweeps)), sample.keys)

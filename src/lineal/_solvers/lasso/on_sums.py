@@ -1,0 +1,165 @@
+"""Coordinate descent on the summary, whose cost does not depend on the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._data.data import Data
+from lineal._design.objective import Objective
+from lineal._engines.threads import blas_threads_for
+from lineal._fitted import Fitted
+from lineal._native.doubledouble import DD, Floats, rounded
+from lineal._native.paths import Path, gram_path
+from lineal._native.triangles import Root
+from lineal._solvers.draft import Draft
+from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
+from lineal._solvers.lasso.state import Coordinate, model_of
+from lineal._solvers.products import Products
+from lineal._solvers.solver import Cost, Shape, Solver
+from lineal._solvers.validation import validate
+from lineal._solvers.work import Work
+
+_FOLD_TOLERANCE = 1e-12
+# Beyond this variance inflation among the free slopes, float64 sums leave under ten digits.
+_MOST_INFLATION = 1e4
+
+
+@dataclass(frozen=True)
+class OnSums(Solver):
+    name = "cd"
+    title = "coordinate descent"
+    summarises = updates = takes_kinks = True
+    path_length = 100
+
+    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+        if objective.is_smooth:
+            return "--solver cd is for --lasso and bounds. Without them, use --solver exact."
+        return super().refuses(objective, shape)
+
+    def cost(self, objective: Objective, shape: Shape) -> Cost:
+        sums, m = Exact().cost(objective, shape._replace(folds=0)), float(shape.terms)
+        path = Work(bytes=6000 * m**2).times(1 + shape.folds)
+        memory = 8 * m**2 * (8 + 4 * shape.folds)
+        return Cost("O(nm² + m³)", sums.operations, memory, sums.work + path)
+
+    def draft(self, data: Data, objective: Objective) -> Draft:
+        """A matrix stays whole."""
+        return Draft.of([self.solve(one, objective) for one in data.by_target()])
+
+    def solve(self, data: Data, objective: Objective) -> Fitted:
+        with blas_threads_for(data.design.width, data.engine.threads):
+            objective, curve, warnings = validate(self, data, objective)
+            for precise in (not data.suits_float64, True):
+                summary, coding = data.summary(precise)
+                end, inflation = _Problem(Products.of(summary, coding, ()), objective).solved()
+                if precise or data.earlier or inflation < _MOST_INFLATION:
+                    break
+        fitted = model_of(self, coding, objective, end, summary)
+        return Draft.of([fitted]).validated(curve, warnings).finish(0)
+
+    def sample(self, data: Data) -> Products:
+        return Exact().sample(data)
+
+    def default_strengths(self, sample: Products, objective: Objective) -> list[float]:
+        if not objective.searches_lasso:
+            return super().default_strengths(sample, objective)
+        problem = _Problem(sample, objective)
+        is_tall = sample.coding.tally.rows > len(sample.present)
+        return lasso_strengths(problem.scaled, problem.products, is_tall, self.path_length)
+
+    def path(
+        self, sample: Products, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Floats, bool]]:
+        problem = _Problem(sample, objective)
+        found = problem.path(*objective.strengths(strengths), _FOLD_TOLERANCE)
+        yield sample.points_of(problem.scaled.slopes(found.points).T), bool(found.sweeps.min() > 0)
+
+
+def lasso_strengths(scaled: Scaled, pulls: Floats, is_tall: bool, count: int) -> list[float]:
+    """Down from the one that zeroes every slope: by 1e-2 if they outnumber the rows.
+
+    Otherwise by 1e-4, and further where columns differ in scale, so that the smallest is set free.
+    """
+    top, weights = scaled.strongest(pulls) or 1.0, scaled.limits.lasso[pulls != 0]
+    low = top * (1e-4 if is_tall else 1e-2)
+    if is_tall and weights.any():
+        low = max(min(low, 1e-3 * np.abs(pulls).max() / weights.max()), 1e-12 * top)
+    return [top * (1 + 1e-12), *np.geomspace(top, low, count)[1:].tolist()]
+
+
+class _Problem:
+    """Over the slopes that some row has."""
+
+    def __init__(self, sums: Products, objective: Objective) -> None:
+        self._sums, self._objective, (centred, own) = sums, objective, sums.about_intercept()
+        self._bounds = bounds_of(sums.coding, objective, len(sums.present))
+        self._roots = roots = np.sqrt(own.diagonal())
+        lengths = roots / np.sqrt(sums.weight) / sums.units
+        self._spreads = np.sqrt(centred.diagonal() / sums.weight) / sums.units
+        is_numeric = sums.selection.is_numeric[sums.present]
+        weights = penalty_weights(self._spreads[:-1], is_numeric, objective.standardize)
+        self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, self._bounds[:, sums.present])
+        self._inverse = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
+        self._matrix = own[:-1, :-1] * self._inverse[:-1]
+        self._matrix *= self._inverse[:-1, None]
+        self.products = own[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+
+    def path(self, lassos: Floats, ridges: Floats, tolerance: float) -> Path:
+        strengths, start = self.scaled.approach(self.products, lassos, ridges), 0 * self.products
+        found = gram_path(
+            self._matrix, self.products, self.scaled.limits, strengths, start, tolerance
+        )
+        return found.last(len(lassos))
+
+    def solved(self) -> tuple[Coordinate, float]:
+        """And the largest variance inflation among the free slopes."""
+        sums, scaled, lasso, ridge = (
+            self._sums,
+            self.scaled,
+            self._objective.lasso,
+            self._objective.ridge,
+        )
+        (x,), (sweeps,) = self.path(np.array([lasso]), np.array([ridge]), ROUNDING)
+        x, inflation = self._polished(x, lasso * scaled.limits.lasso, ridge * scaled.limits.ridge)
+        point = sums.points_of(scaled.slopes(x)[:, None])
+        error, slopes = float(sums.errors(point)[0]), np.clip(0.0, *self._bounds)
+        slopes[sums.present] = scaled.slopes(x)
+        spreads, means = np.zeros(len(slopes) + 1), sums.column_means()
+        spreads[np.append(sums.present, True)] = self._spreads
+        intercept = [means[-1] - means[:-1] @ slopes] * sums.selection.intercept
+        gap = scaled.gap(x, self._pulls(x), error / scaled.target_length**2, lasso, ridge)
+        total = scaled.target_length**2 * bool(self._roots[-1])
+        losses = error / 2 + scaled.penalty(x, lasso, ridge), error, total, gap
+        estimates = np.append(intercept, slopes)
+        return Coordinate(
+            estimates, spreads, means[:-1], *losses, abs(int(sweeps)), sums.whole.keys
+        ), inflation
+
+    def _pulls(self, x: Floats) -> Floats:
+        """As precisely as the sums allow."""
+        sums = self._sums
+        products = DD.of(sums.matrix @ sums.points_of(self.scaled.slopes(x)[:, None]))[:, 0]
+        pulls = rounded(products[1:-1] - products[:1] * sums.means[:-1]) * self._inverse[:-1]
+        return np.asarray(
+            pulls / (np.sqrt(sums.weight) * sums.units[-1] * self.scaled.target_length)
+        )
+
+    def _polished(self, x: Floats, kink: Floats, curve: Floats) -> tuple[Floats, float]:
+        """Newton's steps on the free slopes win back the digits that rounding the sums has cost."""
+        _, _, low, high = self.scaled.limits
+        is_free = (low < x) & (x < high) & ((x != 0) | (kink == 0)) & (self._roots[:-1] > 0)
+        free = np.flatnonzero(is_free)
+        if not len(free) or not (root := Root.of(self._matrix[np.ix_(free, free)], curve[free])):
+            return x, 1.0
+        inflation = float(np.square(root.inverse()).sum(axis=0).max())
+        for _ in range(3 * (10 < inflation < 1e14 and isinstance(self._sums.matrix, DD))):
+            net, moved = self._pulls(x) - curve * x - kink * np.sign(x), x.copy()
+            moved[free] += root.solve(net[free, None])[:, 0]
+            if ((moved < low) | (moved > high) | (moved * x < 0) & (kink > 0)).any():
+                break
+            x = moved
+        return x, inflation if inflation < 1e14 else 1.0

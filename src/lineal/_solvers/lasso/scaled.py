@@ -1,0 +1,116 @@
+"""A problem on columns and a target of length 1, and the evidence that a point solves it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._design.coding import Coding, column_counts
+from lineal._design.design import term_name
+from lineal._design.objective import Objective
+from lineal._errors import OptionError
+from lineal._native.doubledouble import Floats, Mask
+from lineal._native.paths import Limits
+from lineal._text import quote, quoted_listing
+
+# The rounding of a column's product with the residuals, beside the sizes of its parts.
+ROUNDING, _MOST_SLACK = 1e-14, 1e-10
+# A warm start comes down to a strength in steps of this factor.
+_STEP = 0.7
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """A slope here is the model's times its column's length over the target's.
+
+    Lengths are roots of mean squares in the data's units, about the mean if there is an intercept.
+    """
+
+    limits: Limits
+    # The model's slopes for slopes of 1 here, and their bounds.
+    units: Floats
+    bounds: Floats
+    target_length: float
+
+    @staticmethod
+    def of(lengths: Floats, target_length: float, weights: Floats, bounds: Floats) -> Scaled:
+        """`weights` multiply the model's slopes in the penalties."""
+        target, lengths = target_length or 1.0, np.where(lengths > 0, lengths, 1.0)
+        shares, units = np.minimum(weights / lengths, 1e150), target / lengths
+        return Scaled(Limits(shares / target, shares**2, *(bounds / units)), units, bounds, target)
+
+    def slopes(self, points: Floats) -> Floats:
+        """The model's. One at a bound is exactly that bound."""
+        slopes = points * self.units + 0.0
+        for own, bound in zip((self.limits.low, self.limits.high), self.bounds, strict=True):
+            slopes = np.where(points == own, bound, slopes) if np.isfinite(bound).any() else slopes
+        return slopes
+
+    def strongest(self, pulls: Floats) -> float:
+        """The least lasso that moves no slope from 0, where those are the pulls."""
+        lasso, _, low, high = self.limits
+        allowed = np.abs(
+            np.clip(pulls, np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0))
+        )
+        return float(np.max(allowed[lasso > 0] / lasso[lasso > 0], initial=0))
+
+    def approach(self, pulls: Floats, lassos: Floats, ridges: Floats) -> Floats:
+        """Those strengths, after stronger lassos from which a descent reaches the first easily."""
+        top, first = self.strongest(pulls), lassos[0]
+        count = min(int(np.log(first / top) / np.log(_STEP)), 60) if 0 < first < top else 0
+        before = top * _STEP ** np.arange(1, count + 1)
+        return np.array([np.append(before, lassos), np.append(np.full(count, ridges[0]), ridges)])
+
+    def gap(self, x: Floats, pulls: Floats, squares: float, lasso: float, ridge: float) -> float:
+        """A bound on the loss above the best, in the data's units: the duality gap.
+
+        With h the penalties and bounds, the residuals times s give ½(1 − s)²·squares +
+        Σ h(x) + h*(s·pull) − s·pull·x. Where h grows only by the lasso, h* is finite only up to
+        that slope, so s shrinks until it is. An excess within rounding is taken for none.
+        """
+        low, high = self.limits.low, self.limits.high
+        kink, curve = lasso * self.limits.lasso, ridge * self.limits.ridge
+        is_open = (curve == 0) & np.where(pulls > 0, high == np.inf, low == -np.inf)
+        sizes, slack = np.abs(pulls), min(4 * ROUNDING * (1 + np.abs(x).sum()), _MOST_SLACK)
+        is_over = is_open & (sizes > kink + slack)
+        share = float(np.min(kink[is_over] / sizes[is_over], initial=1))
+        pulls = np.sign(pulls) * np.minimum(share * sizes, np.where(is_open, kink, np.inf))
+        excess = np.sign(pulls) * np.maximum(np.abs(pulls) - kink, 0)
+        best = np.clip(np.where(excess == 0, 0, excess / curve), low, high)
+        gaps = kink * (np.abs(x) - np.abs(best)) + (x - best) * (curve * (x + best) / 2 - pulls)
+        return float(((1 - share) ** 2 * squares / 2 + gaps.clip(0).sum()) * self.target_length**2)
+
+    def penalty(self, x: Floats, lasso: float, ridge: float) -> float:
+        own = lasso * self.limits.lasso @ np.abs(x) + ridge * self.limits.ridge @ x**2 / 2
+        return float(own * self.target_length**2)
+
+
+def penalty_weights(spreads: Floats, is_numeric: Mask, standardize: bool) -> Floats:
+    return np.where(is_numeric & standardize, spreads, 1.0)
+
+
+def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
+    """A row of lower and one of upper bounds for the slopes. A name outranks its term, and all."""
+    found = np.tile([[-np.inf], [np.inf]], count)
+    places: dict[str | None, slice] = {None: slice(None)}
+    if any(bound.name is not None for bound in objective.bounds):
+        design = coding.design
+        if not design.whole_width:
+            ends = np.cumsum([0, *column_counts(design, coding.levels)]).tolist()
+            places |= zip(map(term_name, design.terms), map(slice, ends, ends[1:]), strict=True)
+        places |= {column.name: slice(at, at + 1) for at, column in enumerate(coding.columns)}
+    for bound in objective.bounds:
+        if bound.name not in places:
+            known = quoted_listing(filter(None, places), 12)
+            raise OptionError(
+                f"The model has no slope {quote(bound.name)} to bound. It has {known}."
+            )
+    for name, low, high in sorted(
+        objective.bounds, key=lambda b: -len(range(count)[places[b.name]])
+    ):
+        found[:, places[name]] = [
+            [-np.inf if low is None else low],
+            [np.inf if high is None else high],
+        ]
+    return found

@@ -1,0 +1,70 @@
+"""Where coordinate descent has ended, and the model that follows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lineal._design.coding import Coding, LevelKey
+from lineal._design.objective import Objective
+from lineal._errors import InputError
+from lineal._fitted import Evidence, Fitted
+from lineal._native.doubledouble import Floats
+from lineal._solvers.descent.state import loss_measures
+from lineal._summary.summary import Summary
+
+# Converged means a duality gap within this share of the loss that no slopes would give.
+ALLOWED_GAP = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    """Arrays run over the model's coefficients, or its slopes and then the target."""
+
+    estimates: Floats
+    spreads: Floats
+    means: Floats
+    loss: float
+    # The mean squares of the residuals, and of the target about what an intercept alone explains.
+    squared_error: float
+    total_square: float
+    gap: float
+    sweeps: int
+    keys: tuple[LevelKey, ...]
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.gap <= ALLOWED_GAP * max(self.total_square / 2, self.loss))
+
+
+def model_of(
+    solver: Any,
+    coding: Coding,
+    objective: Objective,
+    end: Coordinate,
+    summary: Summary | None = None,
+) -> Fitted:
+    if not np.isfinite([*end.estimates, end.loss, end.gap, end.total_square]).all():
+        raise InputError("The squares of the data lie beyond float64. Rescale it.")
+    slopes = end.estimates[int(coding.design.intercept) :]
+    measures = loss_measures(coding, end.loss, end.squared_error, end.total_square)
+    evidence = Evidence(
+        f"coordinate descent, {'' if end.converged else 'not '}converged",
+        (
+            f"{np.count_nonzero(slopes):,} of {len(slopes):,} slopes are not zero; "
+            f"duality gap {end.gap:.1g}",
+        ),
+        end.converged,
+        measures | {"duality_gap": end.gap, "iterations": end.sweeps},
+    )
+    warning = (
+        f"Coordinate descent has not converged: the loss may be {end.gap:.2g} above the best. "
+        "Drop terms that nearly repeat others, or add a small --ridge."
+    )
+    return Fitted(
+        *(coding, objective, solver, end.estimates, evidence, end.keys, summary),
+        state=end,
+        spreads=end.spreads,
+        means=end.means,
+        warnings=() if end.converged else (warning,),
+    )

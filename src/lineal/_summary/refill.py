@@ -1,0 +1,87 @@
+"""A summary with other means in the gaps of its columns, and with more flags."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lineal._design.design import Design, Fill, numerics_of, term_name
+from lineal._design.impute import flag_term, is_flag
+from lineal._native.doubledouble import DD, exponent_of, two_sum
+from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Summary
+from lineal._summary.swept import keyed
+
+
+def refilled(summary: Summary, design: Design, fills: Sequence[Fill]) -> Summary:
+    """Each column gains its change of mean times its flag."""
+    old = {fill.name: fill.mean for fill in design.fills}
+    changes = {
+        fill.name: two_sum(np.array([fill.mean]), -old[fill.name])
+        for fill in fills
+        if fill.name in old
+    }
+    every, shifts = np.arange(summary.size), summary.shifts
+    matrix, exponent, error = (
+        summary.matrix(every, every, True),
+        summary.exponent.copy(),
+        summary.error.copy(),
+    )
+    for name, column, flag in _flagged(summary, design):
+        if not (change := changes[name]).hi[0]:
+            continue
+        parts = [
+            (at, times)
+            for at, times in ((flag, change), (0, change * shifts[flag]))
+            if times.hi[0] and matrix.hi[at, at]
+        ]
+        power = max(
+            [exponent[column], *(exponent[at] + exponent_of(times.hi[0]) for at, times in parts)]
+        )
+        for own in (matrix, matrix.T):
+            own[column] = own[column].ldexp(exponent[column] - power)
+        error[column], exponent[column] = np.ldexp(error[column], exponent[column] - power), power
+        for at, times in parts:
+            scaled = times.ldexp(exponent[at] - power)
+            for own in (matrix, matrix.T):
+                own[column] += own[at] * scaled
+            error[column] += abs(scaled.hi[0]) * error[at]
+    return keyed(Summary(shifts, exponent, error, (), matrix, NO_PAIRS), summary.keys).normalised()
+
+
+def _flagged(summary: Summary, design: Design) -> Iterator[tuple[str, int, int]]:
+    """A fill's name, a column that it fills, and that column's flag."""
+    gaps = {fill.name for fill in design.fills if fill.has_gaps}
+    dense = {term: at for at, term in enumerate(design.dense_terms, start=1)}
+    coded = {term: at for at, term in enumerate(design.coded_terms)}
+    for term in design.products:
+        if (name := term_name(numerics_of(term))) not in gaps or is_flag(term):
+            continue
+        if term in dense:
+            yield name, dense[term], dense[flag_term(term)]
+        for (number, levels), at in summary.position.items() if term in coded else ():
+            flag = summary.position.get((coded[flag_term(term)], levels))
+            if number == coded[term] and flag:
+                yield name, at, flag
+
+
+def with_flags_of(summary: Summary, design: Design, wider: Design) -> Summary:
+    """With zeros for the flags that only the wider design has."""
+    dense = {term: at for at, term in enumerate(design.dense_terms, start=1)}
+    taken = [
+        0,
+        *(dense.get(term, -1) for term in wider.dense_terms),
+        *range(summary.dense - 1, summary.size),
+    ]
+    every, is_old = np.arange(summary.size), np.array(taken) >= 0
+    matrix = summary.matrix(every, every, True)[np.ix_(taken, taken)]
+    matrix = DD(*(part * is_old * is_old[:, None] for part in (matrix.hi, matrix.lo)))
+    exponent = np.where(is_old, summary.exponent[taken], EMPTY_EXPONENT)
+    whole = Summary(
+        summary.shifts[taken] * is_old,
+        exponent,
+        summary.error[taken] * is_old,
+        (),
+        matrix,
+        NO_PAIRS,
+    )
+    numbers = list(map(wider.coded_terms.index, design.coded_terms))
+    return keyed(whole, [(numbers[term], levels) for term, levels in summary.keys])
