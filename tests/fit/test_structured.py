@@ -196,3 +196,43 @@ def test_the_shell(rows, write, tmp_path):
     shown = json.loads(run("show", saved, "--first-stage", "e", "--effects", "--json").stdout)
     estimates = [row["estimate"] for row in shown]
     assert estimates == pytest.approx(expected.first_stage["e"].effects["estimate"])
+
+
+@pytest.mark.parametrize("effects", ["a", "a + b"])
+def test_a_level_of_singletons_alone_is_no_baseline(rows, effects):
+    is_alone = ~rows.a.duplicated(keep=False)
+    rows = rows.assign(g=rows.g.mask(is_alone, "0"))
+    model, expected = (
+        lineal.fit(own, formula=f"y ~ z * g | {effects}") for own in (rows, rows[~is_alone])
+    )
+    assert model.terms == expected.terms
+    np.testing.assert_allclose(model.predict(rows), expected.predict(rows), atol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{"absorb": "a", "cluster": "b"}, {"cluster": ["a", "b"]}])
+def test_one_treated_cluster_draws_a_warning(rows, options):
+    rows = rows.assign(t=1.0 * ((rows.b == 2) & (rows.z > 0)))
+    assert 'Only one cluster tells the effect of "t",' in warned(
+        lineal.fit(rows, formula="y ~ t + g", **options)
+    )
+
+
+def test_weak_instruments_that_outnumber_the_clusters_are_named(rows):
+    said = warned(lineal.fit(rows, formula="y ~ 1 | e ~ C(a)", cluster="b"))
+    assert "too few to test" in said and "weak" in said
+
+
+def test_a_list_of_names_on_dask_and_an_empty_one(rows):
+    options = {"formula": "y ~ z", "absorb": ["a", "b"], "cluster": ["a", "b"]}
+    assert_alike(lineal.fit(dd.from_pandas(rows, 3), **options), lineal.fit(rows, **options))
+    assert lineal.fit(rows, formula="y ~ z", cluster=[]).stats.se == "classical"
+
+
+def test_a_row_of_great_weight_leaves_r2_right(rows):
+    rows = rows[rows.a.duplicated(keep=False)].copy()
+    rows.loc[rows.index[3], "w"] = 1e15
+    model, expected = (
+        lineal.fit(rows, formula=f"y ~ z {rest}", weights="w")
+        for rest in ("| a + b", "+ C(a) + C(b)")
+    )
+    assert model.stats.r2 == pytest.approx(expected.stats.r2)

@@ -205,9 +205,9 @@ def test_a_constant_rate_takes_scikit_learns_steps():
 @pytest.mark.parametrize(
     ("estimator", "name"),
     [
-        (LinearRegression(positive=True), "positive"),
-        (LinearRegression(tol=0.1), "tol"),
-        (Ridge(solver="saga"), "solver"),
+        (LinearRegression(positive="yes"), "positive"),
+        (LinearRegression(tol=-1), "tol"),
+        (Ridge(solver="newton"), "solver"),
         (Ridge(-1), "alpha"),
         (Ridge([1, 2]), "alpha"),
         (RidgeCV([0, 1]), "alphas"),

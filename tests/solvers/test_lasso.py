@@ -234,9 +234,9 @@ def test_leaving_out_each_row(frame, options):
 
 def test_many_levels_go_to_the_columns():
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"g": rng.integers(5000, size=6000).astype(str), "x": rng.random(6000)})
-    rows["y"] = rows.x + (rows.g == rows.g[0]) * 50 + rng.standard_normal(6000)
-    model = lineal.fit(rows, "y", categorical="g", lasso=2e-3)
+    rows = pd.DataFrame({"g": rng.integers(5000, size=12000).astype(str), "x": rng.random(12000)})
+    rows["y"] = rows.x + (rows.g == rows.g[0]) * 50 + rng.standard_normal(12000)
+    model = lineal.fit(rows, "y", categorical="g", lasso=1e-3)
     assert model.stats.converged and model[f"g[{rows.g[0]}]"].estimate > 30
     with pytest.raises(lineal.LinealError, match="keeps no summary"):
         model.update(rows)

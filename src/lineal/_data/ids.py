@@ -45,9 +45,8 @@ class Ids:
         if span := _span_of(chunks()):
             levels, codes = span, Shelf(room, (_within(span, coded) for coded in chunks()))
             return Ids((levels,), codes, room).compacted()
-        known: list[Sequence[Level]] = [[]]
-        codes = Shelf(room, _hashed(chunks(), known))
-        return Ids((known[0],), codes, room).compacted()
+        codes = Shelf[Any](room)
+        return Ids((_hashed(chunks(), codes),), codes, room).compacted()
 
     def compacted(self) -> Ids:
         """Without unused levels, if they are many."""
@@ -73,7 +72,7 @@ class Ids:
         labels += [taken(own, second) for own in other.labels]
         crossed = Ids(tuple(labels), both.codes, self.room)
         is_whole = self.counts.sum() == both.counts.sum()
-        return crossed if is_whole else crossed.only(codes >> 31 for codes in self.codes)
+        return crossed if is_whole else crossed.only(np.minimum(own, 0) for own in self.codes)
 
     def only(self, masks: Iterable[Integers]) -> Ids:
         """With the rows that have -1 in `masks`, and not 0, taking no part."""
@@ -123,20 +122,20 @@ def _within(span: range, coded: Coded) -> Integers:
     return (numbers - span.start).astype(np.int32)[coded.codes]
 
 
-def _hashed(chunks: Iterable[Coded], known: list[Sequence[Level]]) -> Iterator[Integers]:
-    """Chunks wait until they repay hashing the `known` levels again, which it extends."""
+def _hashed(chunks: Iterable[Coded], codes: Shelf[Any]) -> Sequence[Level]:
+    """Fills `codes`, and gives the levels. Chunks wait until they repay hashing those again."""
 
-    def settled(waiting: list[Coded]) -> Iterator[Integers]:
-        start, found = len(known[0]), united([known[0], *(c.levels for c in waiting)], True)
-        known[0] = found.levels
+    def settled(known: Sequence[Level], waiting: list[Coded]) -> Sequence[Level]:
+        start, found = len(known), united([known, *(coded.levels for coded in waiting)], True)
         for coded in waiting:
             lookup = found.codes[start : (start := start + len(coded.levels))]
-            yield lookup.astype(np.int32)[coded.codes]
+            codes.append(lookup.astype(np.int32)[coded.codes])
+        return found.levels
 
+    known: Sequence[Level] = []
     waiting, rows = [], 0
     for coded in chunks:
         waiting.append(coded)
-        if (rows := rows + len(coded.codes)) > 4 * max(len(known[0]), _FEW_LEVELS):
-            yield from settled(waiting)
-            waiting, rows = [], 0
-    yield from settled(waiting) if waiting else ()
+        if (rows := rows + len(coded.codes)) > 4 * max(len(known), _FEW_LEVELS):
+            known, waiting, rows = settled(known, waiting), [], 0
+    return settled(known, waiting) if waiting else known

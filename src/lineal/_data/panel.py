@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -54,8 +54,8 @@ class Panel:
     effects: Sequence[Ids]
     clusters: Sequence[Ids]
     rows: int
-    threads: int
-    room: float
+    threads: int = 1
+    room: float = math.inf
 
     @property
     def width(self) -> int:
@@ -85,8 +85,8 @@ class Panel:
 
             pa.default_memory_pool().release_unused()
         numbered = {f: Ids.of(ids.pop(f).__iter__, room * _CODES_SHARE) for f in list(ids)}
-        sizes = total.tally.rows, data.engine.threads, room
-        return Panel._of(data.design, blocks, tuple(keys), numbered, *sizes)
+        panel = Panel._of(data.design, blocks, tuple(keys), numbered, total.tally.rows)
+        return replace(panel, threads=data.engine.threads, room=room)
 
     @staticmethod
     def of_block(design: Design, block: Block) -> Panel | None:
@@ -96,7 +96,7 @@ class Panel:
         ids = {f: Ids.of([coded].__iter__, math.inf) for f, coded in block.ids.items()}
         keys = tuple(dict.fromkeys(_keys_of(block)))
         require_room_for(block.width + len(keys), "", matrices=24)
-        return Panel._of(design, Shelf(math.inf, [block]), keys, ids, block.rows, 1, math.inf)
+        return Panel._of(design, Shelf(math.inf, [block]), keys, ids, block.rows)
 
     @staticmethod
     def _of(
@@ -104,13 +104,13 @@ class Panel:
         blocks: Shelf[Block],
         keys: tuple[LevelKey, ...],
         ids: dict[Field, Ids],
-        *sizes: Any,
+        rows: int,
     ) -> Panel:
         first = blocks[0]
         sample = np.sort(first.dense(slice(None, None, first.rows // _SAMPLE_ROWS + 1)))
         shift = np.pad(sample[1:, sample.shape[1] // 2], (1, len(keys)))
         effects = [crossing(ids[factor.field] for factor in term) for term in design.absorbed]
-        return Panel(blocks, keys, shift, effects, [ids[f] for f in design.clusters], *sizes)
+        return Panel(blocks, keys, shift, effects, [ids[f] for f in design.clusters], rows)
 
     def codes(self, effects: Sequence[Ids]) -> Iterator[tuple[list[Integers], Floats | None]]:
         """For each chunk, with its weights."""

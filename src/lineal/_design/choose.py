@@ -145,6 +145,8 @@ class Chooser:
         return Factor(name, Field(name, _KINDS.get(content, "number")))
 
     def groupings(self, wanted: Sequence[str]) -> tuple[Field, ...]:
+        for name in (name for name in wanted if "^" in name and not self._names.matches(name)):
+            raise InputError(f"Only effects are crossed by ^. For {quote(name)}, make a column.")
         names = dict.fromkeys(self._names.expand(wanted))
         return tuple(self.factor(name, as_category=True).field for name in names)
 
@@ -155,6 +157,7 @@ class Chooser:
             return [text] if self._names.matches(text) else list(map(str.strip, text.split(sign)))
 
         listed = (split(one, ",") if isinstance(one, CommaSeparated) else [one] for one in wanted)
+        listed = (split(name, "+") for names in listed for name in names)
         return [tuple(map(self.effect, split(name, "^"))) for names in listed for name in names]
 
     def effect(self, wanted: str) -> Factor:

@@ -43,7 +43,7 @@ def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
     arguments += [f"{key}={value!r}" for key, value in options.items()]
     for key, columns in (("weights", [design.weights]), ("cluster", fitted.design.clusters)):
         if names := [column.name for column in columns if column]:
-            is_own = design.matrix_width or names[0] in ("(weights)", "(groups)")
+            is_own = design.matrix_width or names[0].startswith(("(weights)", "(groups"))
             arguments.append(f"{key}={key if is_own else repr(names if names[1:] else names[0])}")
     if (settings := _changed(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")

@@ -183,7 +183,7 @@ def _with_structure(fitted: Fitted, saved: dict[str, Any], read: Coding, swept: 
     return replace(
         fitted,
         evidence=evidence_of(fitted.design, swept),
-        keys=keys_of(fitted.design, read, swept),
+        keys=keys_of(fitted.coding, read, swept),
         solution=solution,
         covariance=fitted.covariance and replace(fitted.covariance, solution=solution),
         structure=replace(Structure(read, swept, **saved), first_stages=stages),

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from lineal._data.data import Data
 from lineal._data.passes import engine_for
@@ -85,7 +87,10 @@ def open_inputs(
 
     names = [attach(target, expected.target, "target", as_vector) for target in targets]
     weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
-    labels = [attach(one, _GROUPS_VECTOR, "groups", _as_labels) or "" for one in groups]
+    labels = [
+        attach(one, f"(groups {at})" if groups[1:] else _GROUPS_VECTOR, "groups", _as_labels) or ""
+        for at, one in enumerate(groups, start=1)
+    ]
     notes += compare_labels(data, labelled)
     if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
@@ -108,20 +113,24 @@ def listed_groupings(given: Any, data: Any) -> list[Any]:
         return []
     if hasattr(given, "columns") and hasattr(given, "shape") and not is_series(given):
         return [given[name] for name in given.columns]
+    names = set(map(str, data if isinstance(data, Mapping) else getattr(data, "columns", ())))
+    if not is_dask(given) and isinstance(given, Collection) and not isinstance(given, str):
+        is_short = len(given) <= _MOST_NAMES and not is_series(given)
+        if is_short and all(isinstance(one, str) and one in names for one in given):
+            return sorted(given) if isinstance(given, set) else list(given)
     if not isinstance(given, list | tuple):
         return [given]
     if not all(isinstance(one, str) for one in given):
         is_several = any(hasattr(one, "__len__") and not isinstance(one, str) for one in given)
         return list(given) if is_several else [given]
-    names = list(data) if isinstance(data, Mapping) else getattr(data, "columns", ())
-    rows = getattr(
-        next(iter(data.values()), ()) if isinstance(data, Mapping) else data, "shape", ()
+    first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
+    is_held = isinstance(data, Mapping) or (hasattr(data, "shape") and not is_dask(data))
+    is_as_long = is_held and np.shape(first)[:1] == (len(given),)
+    return (
+        [given]
+        if is_as_long or len(set(given)) != len(given[:_MOST_NAMES]) or given[_MOST_NAMES:]
+        else list(given)
     )
-    is_named = all(one in map(str, names) for one in given[:_MOST_NAMES])
-    is_vector = (
-        len(given) > _MOST_NAMES or len(set(given)) < len(given) or (len(given),) == rows[:1]
-    )
-    return [given] if is_vector and not (is_named and len(given) <= _MOST_NAMES) else list(given)
 
 
 def require_other_file(output: PathLike | None, data: Scan | None, *others: str) -> None:

@@ -95,6 +95,8 @@ class FitOptions:
         for name in ("features", "categorical", "absorb"):
             if isinstance(columns := getattr(self, name), Iterator):
                 object.__setattr__(self, name, list(columns))
+        if isinstance(self.cluster, list | tuple) and not self.cluster:
+            object.__setattr__(self, "cluster", None)
         require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
         self._check_errors()
         require_choice("level_order", self.level_order, ("sorted", "declared"))
@@ -140,7 +142,7 @@ class FitOptions:
             "--missing impute": self.missing == "impute",
             f"--se {self.se}": self.se in ("hc2", "hc3"),
         }
-        for option in (option for option, is_given in refused.items() if is_given):
+        if option := next(filter(refused.get, refused), None):
             raise OptionError(f"{option} does not go with {structure}.")
 
     def _check_folds(self) -> None:

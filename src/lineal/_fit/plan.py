@@ -85,7 +85,13 @@ def _plan_for_data(data: Any, target: Any, options: FitOptions, memory: float | 
                 notes.append(f"Levels were counted in the first {tally.rows:,} rows.")
                 break
         shape = shape._replace(terms=terms_so_far(design, tally))
-    return _plan(shape, options, memory, notes)
+    if not (structure := design.structure_name):
+        return _plan(shape, options, memory, notes)
+    notes.append(f"Only the exact solver takes {structure}, whose own cost is not counted here.")
+    plan = _plan(shape, replace(options, solver="exact"), memory, notes)
+    return replace(
+        plan, reason=f"{structure} need it", estimates={"exact": plan.estimates["exact"]}
+    )
 
 
 def _plan_for_shape(

@@ -16,6 +16,7 @@ from lineal._design.coding import Coding
 from lineal._design.design import Design
 from lineal._fitted import Fitted
 from lineal._inference.instruments import with_first_stages
+from lineal._inference.lone import about_lone, lone_terms
 from lineal._inference.sandwich import Equation, with_panel_errors
 from lineal._native.doubledouble import Floats
 from lineal._solvers.absorb.lone import Pieces
@@ -50,7 +51,7 @@ def fit_structured(data: Data, solver: Exact, kind: str | None, lags: int | None
     swept = sweeper.swept(precise)
     swept = replace(swept, dropped=dropped) if len(design.absorbed) > 1 else swept
     stages = Stages(read, swept, solver)
-    first = stages.solved[0].regressed
+    first = stages.solved.model.regressed
     if not precise and (first.solution.digits < WANTED_DIGITS or first.cholesky.doubtful):
         stages = Stages(read, sweeper.precisely(swept), solver)
     return model_of(stages, partial(_errors, rows, sweeper.tables, kind, lags) if kind else None)
@@ -89,11 +90,11 @@ def _read_again(data: Data) -> Panel:
 
 
 def model_of(stages: Stages, errors: Callable[[list[Stage]], list[Fitted]] | None = None) -> Fitted:
-    main, firsts, found = stages.solved
-    every = [main, *firsts.values()]
+    firsts = stages.solved.first_stages
+    every = [stages.solved.model, *firsts.values()]
     fitted, *others = errors(every) if errors else [stage.fitted for stage in every]
     if firsts:
-        fitted = with_first_stages(fitted, dict(zip(firsts, others, strict=True)), found)
+        fitted = with_first_stages(fitted, dict(zip(firsts, others, strict=True)), stages.solved)
     return fitted
 
 
@@ -111,10 +112,14 @@ def _errors(
     source = stages[0].regressed.source
     if set(panel.keys) != set(source.keys):
         raise changed("The data")
-    shift = panel.shift if tables else source.shifts
+    design, shift = stages[0].fitted.design, panel.shift if tables else source.shifts
+    read = structure.read.design if (structure := stages[0].fitted.structure) else design
+    lone = lone_terms(stages[0].fitted, read, panel) if kind != "hac" else []
     panel, equations = replace(panel, keys=source.keys, shift=shift), []
     for fitted, regressed in stages:
         residual, position = (np.roll(own, -1, axis=0) for own in regressed.on_rows())
         cholesky = regressed.cholesky if fitted.structure else fitted.factorise()
         equations.append(Equation(fitted, cholesky, residual, position))
-    return with_panel_errors(equations, panel, tables, kind, lags)
+    fitted, *others = with_panel_errors(equations, panel, tables, kind, lags)
+    said = about_lone(lone, bool(design.clusters))
+    return [replace(fitted, warnings=(*fitted.warnings, *said)), *others]

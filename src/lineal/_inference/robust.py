@@ -25,6 +25,7 @@ from lineal._errors import InputError
 from lineal._fitted import Fitted
 from lineal._inference.clusters import ClusterScores
 from lineal._inference.geometry import Geometry
+from lineal._inference.lone import about_lone
 from lineal._inference.neighbours import Banded, bartlett
 from lineal._inference.wald import NO_VARIANCE
 from lineal._native.dense import GRAM_ROUNDING
@@ -37,7 +38,7 @@ from lineal._summary.high import summarise_high
 from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
 from lineal._summary.system import variation_of
-from lineal._text import quote, quoted_listing
+from lineal._text import quote
 
 # Nearer to 1 than this, a leverage is 1: the row fits itself, and 1/(1 − h) is rounding noise.
 FULL_LEVERAGE = 1 - 1e-10
@@ -98,12 +99,8 @@ def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) 
         f'the degrees of freedom, which widens the errors. Absorb it, as in "y ~ x | {name}".'
         for name, count in found.nested
     ]
-    if (clusters or 3) > 2 and (lone := _lone_terms(fitted, cholesky, found.noticed)):
-        warnings.append(
-            f"Only one {'cluster' if clusters else 'row'} tells the effect of "
-            f"{quoted_listing(lone)}, or only rows that are fitted exactly, so the errors that "
-            "rest on it are far too small."
-        )
+    if (clusters or 3) > 2:
+        warnings += about_lone(_lone_terms(fitted, cholesky, found.noticed), bool(clusters))
     meat = (found.meat + found.meat.T) * (inflation / 2)
     covariance = Covariance(kind, solution, n, meat, clusters, lags=lags)
     return with_meat(fitted, cholesky, covariance, found.digits, warnings, found.leverage)

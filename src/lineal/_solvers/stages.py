@@ -7,25 +7,37 @@ is the regression of y* = y − (X − X̂)β on X̂. It has the same slopes, an
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
+from operator import contains
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lineal._cached import cached_property
 from lineal._design.coding import Coding, Column, LevelKey, column_counts
-from lineal._design.design import Design, Factor, effect_name, number_factor, term_name
+from lineal._design.design import (
+    Design,
+    Factor,
+    categories_of,
+    effect_name,
+    number_factor,
+    numerics_of,
+    term_name,
+)
 from lineal._design.objective import Objective
 from lineal._errors import InputError
 from lineal._fitted import Evidence, Fitted, Structure
-from lineal._native.doubledouble import rounded
+from lineal._native.doubledouble import Mask, rounded
 from lineal._solvers.cautions import PERFECT_FIT, about_aliased, about_inflation, about_saturation
 from lineal._solvers.collinearity import collinear_terms
 from lineal._solvers.exact import Exact
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
+from lineal._sources.batch import Level
 from lineal._summary.mixtures import Mixtures, Regressed
+from lineal._summary.solution import Solution
 from lineal._summary.swept import Swept, norms_of
 from lineal._summary.system import variation_of
 from lineal._text import counted, listing, quote, quoted_listing
@@ -41,6 +53,16 @@ class Stage(NamedTuple):
     regressed: Regressed
 
 
+class Solved(NamedTuple):
+    model: Stage
+    first_stages: Mapping[str, Stage] = {}
+    # A first stage's coefficients before its instruments.
+    controls: int = 0
+    # Each statistic, with its degrees of freedom.
+    wu_hausman: tuple[float, ...] = ()
+    sargan: tuple[float, ...] = ()
+
+
 class Stages:
     """`read` has the instruments among its terms, and singletons in its tally."""
 
@@ -54,6 +76,7 @@ class Stages:
             rows=tally.rows - gone.rows,
             weight=tally.weight - gone.weight,
             log_weight=tally.log_weight - gone.log_weight,
+            levels=_levels_left(read, swept) if gone.rows else tally.levels,
         )
         summary = swept.settled()
         self.source = summary if design.intercept else summary.uncentred()
@@ -66,59 +89,66 @@ class Stages:
         self._target = Mixtures.of(self.source, np.array([summary.dense - 1]))
 
     @cached_property
-    def solved(self) -> tuple[Stage, dict[str, Stage], dict[str, Any]]:
-        """The model; its first stages; and what its tests of the instruments need."""
-        plain = self._regressed(self._terms, self._target)
-        if not self._read.design.instrumented:
-            return self._stage(self._coding, plain), {}, {}
-        design, columns = self._read.design, self._coding.columns
-        edge = sum(column_counts(self._coding.design, self._coding.levels)[: len(self._controls)])
-        is_aliased = plain.solution.aliased[int(design.intercept) :]
-        own = [at for at in range(edge, len(columns)) if not is_aliased[at]]
+    def solved(self) -> Solved:
+        plain, design = self._regressed(self._terms, self._target), self._read.design
+        if not design.instrumented:
+            return Solved(self._stage(self._coding, plain))
+        columns, counts = (
+            self._coding.columns,
+            column_counts(self._coding.design, self._coding.levels),
+        )
+        controls, is_aliased = (
+            sum(counts[: len(self._controls)]),
+            plain.solution.aliased[design.intercept :],
+        )
+        own = [at for at in range(controls, len(columns)) if not is_aliased[at]]
         terms = (*self._controls, *design.terms[-design.instruments :])
         outer = Coding(replace(design, terms=terms, instrumented=0, instruments=0), self._tally)
         instruments = self._columns(outer)
         firsts = {at: self._regressed(instruments, self._terms.at([at])) for at in own}
         count = self._count_instruments(
-            outer, edge, list(firsts.values()), [columns[a] for a in own]
+            outer, controls, [*firsts.values()], [columns[a] for a in own]
         )
-        fitted = Mixtures(self._terms.weights.copy(), self._terms.like, self._terms.doubt.copy())
-        fitted.weights[:, edge:] = 0.0
-        for at, first in firsts.items():
-            values = first.fitted_values()
-            fitted.weights[:, at : at + 1], fitted.doubt[at] = values.weights, values.doubt[0]
-        second = self._regressed(fitted, self._target)
-        is_lost = second.solution.aliased[int(design.intercept) :] & ~is_aliased
-        if is_lost.any():
-            raise InputError(
-                f"The instruments do not move {quoted_listing(_names(compress(columns, is_lost)))} "
-                "apart from the other terms, so the model is not identified."
-            )
-        gap = (self._terms.weights - fitted.weights) @ second.slopes()[:, None]
-        target = self._target._replace(weights=self._target.weights - gap)
-        residual = self._regressed(fitted, target).residual
-        overfit = self._regressed(instruments, residual)
-        # The first stages' errors reach the slopes through what the instruments see of that.
-        doubt = self.source.error @ np.abs(overfit.fitted_values().weights.hi)
-        main = self._regressed(fitted, target._replace(doubt=doubt))
-        both = self._regressed(self._terms.beside(fitted.at(own)), self._target).solution
-        n, noise = self._coding.observations, main.solution.residual_norm
-        added, df = both.rank - plain.solution.rank, n - both.rank - self._swept.absorbed
+        projected = self._projected(controls, firsts)
+        main, overfit = self._second_stage(projected, instruments, is_aliased)
+        both = self._regressed(self._terms.beside(projected.at(own)), self._target).solution
+        n, added = self._coding.observations, both.rank - plain.solution.rank
+        df = n - both.rank - self._swept.absorbed
         gain = np.float64(plain.solution.residual_norm) ** 2 / both.residual_norm**2 - 1
-        tests = {
-            "wu_hausman": (float(gain * df / np.float64(added)), added, df),
-            "sargan": (
-                n * (overfit.solution.explained_norm / np.float64(noise)) ** 2,
-                count - len(own),
-            ),
-        }
+        sargan = n * (overfit.explained_norm / np.float64(main.solution.residual_norm)) ** 2
         stages = {}
         for at, first in firsts.items():
-            coding = Coding(
-                replace(outer.design, targets=(_as_target(columns[at], design),)), self._tally
+            own_design = replace(outer.design, targets=(_as_target(columns[at], design),))
+            stages[columns[at].name] = self._stage(Coding(own_design, self._tally), first)
+        tests = (gain * df / np.float64(added), added, df), (sargan, count - len(own))
+        return Solved(self._stage(self._coding, main), stages, design.intercept + controls, *tests)
+
+    def _projected(self, controls: int, firsts: Mapping[int, Regressed]) -> Mixtures:
+        """X̂. An aliased term stays out, as zeros."""
+        terms = Mixtures(self._terms.weights.copy(), self._terms.like, self._terms.doubt.copy())
+        terms.weights[:, controls:] = 0.0
+        for at, first in firsts.items():
+            values = first.fitted_values()
+            terms.weights[:, at : at + 1], terms.doubt[at] = values.weights, values.doubt[0]
+        return terms
+
+    def _second_stage(
+        self, projected: Mixtures, instruments: Mixtures, is_aliased: Mask
+    ) -> tuple[Regressed, Solution]:
+        """And the regression of its residuals on the instruments."""
+        second = self._regressed(projected, self._target)
+        if (is_lost := second.solution.aliased[self._read.design.intercept :] & ~is_aliased).any():
+            names = quoted_listing(_names(compress(self._coding.columns, is_lost)))
+            raise InputError(
+                f"The instruments do not move {names} apart from the other terms, so the model "
+                "is not identified."
             )
-            stages[columns[at].name] = self._stage(coding, first)
-        return self._stage(self._coding, main), stages, tests | {"controls": edge}
+        gap = (self._terms.weights - projected.weights) @ second.slopes()[:, None]
+        target = self._target._replace(weights=self._target.weights - gap)
+        overfit = self._regressed(instruments, self._regressed(projected, target).residual)
+        # The first stages' errors reach the slopes through what the instruments see of that.
+        doubt = self.source.error @ np.abs(overfit.fitted_values().weights.hi)
+        return self._regressed(projected, target._replace(doubt=doubt)), overfit.solution
 
     def _columns(self, coding: Coding) -> Mixtures:
         return Mixtures.of(self.source, coding.positions(self.source.keys, 1, self._read.design))
@@ -163,7 +193,7 @@ class Stages:
         fitted = replace(
             self._solver.model_of(coding, Objective(), regressed.summary, solution),
             evidence=evidence_of(design, swept),
-            keys=keys_of(design, self._read, swept),
+            keys=keys_of(coding, self._read, swept),
             structure=Structure(self._read, swept, column, total, within),
         )
         return Stage(replace(fitted, warnings=tuple(self._cautions(fitted, regressed))), regressed)
@@ -219,6 +249,27 @@ class Stages:
         return f"effect{'s' * (len(names) > 1)} {quoted_listing(names)}"
 
 
+def _levels_left(read: Coding, swept: Swept) -> dict[str, Counter[Level]]:
+    """Without those that only singletons have, whose dummies are zero in all that is left."""
+    is_used = (swept.summary.diagonal > 0) & ~swept.is_explained
+    for effect in swept.effects:
+        if swept.summary.keys:
+            is_used[swept.summary.dense :] |= effect.table[
+                effect.is_known, swept.summary.dense - 1 :
+            ].any(axis=0)
+    used: dict[str, set[Level]] = {}
+    for (number, levels), at in swept.summary.position.items():
+        if not numerics_of(term := read.design.coded_terms[number]):
+            for factor, level in zip(term, levels, strict=True):
+                used.setdefault(factor.name, set()).update([level] if is_used[at] else [])
+    return {
+        name: Counter(
+            {level: weight for level, weight in own.items() if level in used.get(name, own)}
+        )
+        for name, own in read.tally.levels.items()
+    }
+
+
 def evidence_of(design: Design, swept: Swept) -> Evidence:
     outcome = "two-stage least squares" if design.instrumented else "exact solver"
     if not swept.is_proven:
@@ -238,9 +289,12 @@ def _names(columns: Any) -> list[str]:
     return [column.name for column in columns]
 
 
-def keys_of(design: Design, read: Coding, swept: Swept) -> tuple[LevelKey, ...]:
+def keys_of(coding: Coding, read: Coding, swept: Swept) -> tuple[LevelKey, ...]:
+    design = coding.design
     coded = list(map(read.design.coded_terms.index, design.coded_terms))
-    return swept.summary.of_terms(np.zeros(1, np.intp), coded).keys
+    keys = swept.summary.of_terms(np.zeros(1, np.intp), coded).keys
+    known = [[set(coding.levels[f]) for f in categories_of(term)] for term in design.coded_terms]
+    return tuple(key for key in keys if all(map(contains, known[key[0]], key[1])))
 
 
 def _as_target(column: Column, design: Design) -> Factor:

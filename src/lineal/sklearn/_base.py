@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lineal._design.coding import Coding
@@ -92,3 +94,19 @@ def strengths(name: str, given: Any) -> Floats:
 
 def bounds_for(positive: Any) -> tuple[Bound, ...]:
     return (Bound(None, 0.0, None),) if positive else ()
+
+
+def listed_strengths(given: Any, may_be_zero: bool) -> Floats:
+    """A wrong one is named by its place, in scikit-learn's words."""
+    for at, value in enumerate(given) if isinstance(given, list | tuple) else ():
+        try:
+            check_scalar(
+                value,
+                f"alphas[{at}]",
+                Real,
+                min_val=0.0,
+                include_boundaries="left" if may_be_zero else "neither",
+            )
+        except ValueError as error:
+            raise OptionError(str(error)) from None
+    return strengths("alphas", given)

@@ -19,6 +19,7 @@ from lineal._solvers.cg import CG
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.on_sums import OnSums
+from lineal._solvers.solver import EXACT_TERMS
 from lineal._summary.summary import Summary
 from lineal.sklearn._base import Regressor, bounds_for, strengths
 from lineal.sklearn._least_norm import singular_values, through_every_row
@@ -201,8 +202,9 @@ class Ridge(LeastSquares):
         return alphas if len(alphas) == targets else alphas.repeat(targets)
 
     def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
-        if self.positive:
-            return options
+        # Only the exact solver finds the least norm, where a weak penalty leaves many solutions.
+        if self.positive or (data.source.rows or 0) <= data.design.width <= EXACT_TERMS:
+            return replace(options, solver="auto") if options.solver == "cg" else options
         most = CG.max_iterations if self.max_iter is None else self.max_iter
         # As in scikit-learn, these two settings reach only an iterative solver.
         if (conjugate := CG(min(self.tol, CG.tol), most)) == _USUAL_CG:

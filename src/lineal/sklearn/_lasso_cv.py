@@ -19,7 +19,7 @@ from lineal._native.doubledouble import Floats, Integers
 from lineal._solvers.solver import Solver
 from lineal._solvers.validation import estimates_along, next_of, scored_path
 from lineal._summary.stack import MAX_FOLDS
-from lineal.sklearn._base import Regressor, bounds_for, strengths
+from lineal.sklearn._base import Regressor, bounds_for, listed_strengths
 from lineal.sklearn._lasso import evidence_of, objective_for, require_ratio
 from lineal.sklearn._routing import routed, router_of
 from lineal.sklearn._sample import Sample, options_of, require_finite
@@ -61,7 +61,7 @@ class ElasticNetCV(Regressor):
         ratios = np.atleast_1d(getattr(self, "l1_ratio", 1.0)).tolist()
         for ratio in ratios:
             require_ratio(ratio)
-        if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        if getattr(y, "shape", ())[1:] > (1,):
             raise OptionError(f"For multi-task outputs, use MultiTask{type(self).__name__}.")
         routes, sample = routed(self, sample_weight, params), Sample.of(self, X, y, sample_weight)
         splits = list(
@@ -103,7 +103,9 @@ class ElasticNetCV(Regressor):
     def _grids(self, solver: Solver, data: Data, ratios: Sequence[float]) -> Floats:
         """Falling alphas for each ratio."""
         if not isinstance(self.alphas, Integral):
-            return np.tile(np.sort(strengths("alphas", self.alphas))[::-1], (len(ratios), 1))
+            return np.tile(
+                np.sort(listed_strengths(self.alphas, may_be_zero=True))[::-1], (len(ratios), 1)
+            )
         if int(self.alphas) < 1 or not 0 < self.eps < np.inf:
             raise OptionError("alphas must be a count from 1 up, and eps a number above 0.")
         if not all(ratios):

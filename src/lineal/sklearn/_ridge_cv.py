@@ -19,7 +19,7 @@ from lineal._fit.plan import planned
 from lineal._native.doubledouble import Floats
 from lineal._solvers.leave_one_out import left_out_errors
 from lineal._solvers.validation import estimates_along
-from lineal.sklearn._base import Regressor, strengths
+from lineal.sklearn._base import Regressor, listed_strengths
 from lineal.sklearn._routing import routed, router_of
 from lineal.sklearn._sample import Sample, options_of, require_finite
 
@@ -50,7 +50,7 @@ class RidgeCV(Regressor):
         """Score each alpha, and fit all the rows with the best."""
         self._require(fit_intercept=[True, False], gcv_mode=[None, "auto", "svd", "eigen"])
         routes = routed(self, sample_weight, params)
-        alphas = strengths("alphas", self.alphas)
+        alphas = listed_strengths(self.alphas, may_be_zero=self.cv is not None)
         if self.cv is None and not alphas.all():
             raise OptionError("Leave-one-out needs alphas above 0.")
         for name in ("store_cv_results", "alpha_per_target"):

@@ -23,7 +23,7 @@ def routed(estimator: Any, weights: Any, params: dict[str, Any]) -> Any:
         return process_routing(estimator, "fit", sample_weight=weights, **params)
     if params:
         raise OptionError(
-            f"Passing {', '.join(params)} to fit needs "
-            "sklearn.set_config(enable_metadata_routing=True)."
+            f"{', '.join(params)} is only supported if enable_metadata_routing=True. "
+            "See sklearn.set_config."
         )
     return None

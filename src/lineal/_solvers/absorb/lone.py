@@ -66,7 +66,7 @@ class Pieces:
         for codes, effect, rows in zip(ids.codes, effects, used, strict=True):
             np.add.at(sizes, codes, effect.sizes[rows])
         count = sum(map(len, used))
-        panel = Panel(blocks, (), np.zeros(within.size), [ids], [], count, 1, math.inf)
+        panel = Panel(blocks, (), np.zeros(within.size), [ids], [], count)
         between = Sweeper(panel).swept(precise=True)
         summary = within + _without_ones(between, within.keys)
         effect = replace(between.effects[0], sizes=sizes)

@@ -72,12 +72,9 @@ class Sweeper:
 
     def swept(self, precise: bool) -> Swept:
         last, is_alone = self.panel.width - 1, len(self.tables) == 1
-        sums, squares = self._first_sums(wants_squares=not is_alone)
+        sums, squares = self._first_sums(self.panel, wants_squares=not is_alone)
         self._weights = [own[:, last].copy() for own in sums]
-        spreads = None
-        if not is_alone:
-            totals = sums[0].sum(axis=0)
-            spreads = _listed(np.sqrt(abs(squares - totals**2 / totals[last])), last)
+        spreads = None if is_alone else self._spreads(sums[0].sum(axis=0), squares)
         norms, left = np.sqrt(squares), self._reduced(sums)
         for done in range(_MOST_ROUNDS):
             self._step(*left, _AIM * norms, is_first=not done)
@@ -104,6 +101,16 @@ class Sweeper:
             converged=bool(shares.max() <= _UNACCEPTABLE),
         )
 
+    def _spreads(self, totals: Floats, squares: Floats, may_repeat: bool = True) -> Floats:
+        """A row of great weight may leave the shift far from the mean, and then it is moved."""
+        panel, last = self.panel, self.panel.width - 1
+        variation = (squares - totals**2 / totals[last]).clip(0)
+        if may_repeat and (variation < 1e-6 * squares)[:last].any():
+            moved = replace(panel, shift=panel.shift + _listed(totals / totals[last], last))
+            sums, squares = self._first_sums(moved, wants_squares=True)
+            return self._spreads(sums[0].sum(axis=0), squares, may_repeat=False)
+        return _listed(np.sqrt(variation), last)
+
     def precisely(self, swept: Swept) -> Swept:
         return replace(swept, summary=self._summarise(True, False)[0])
 
@@ -115,10 +122,10 @@ class Sweeper:
     def _new_sums(self) -> list[Floats]:
         return [new_table(*table.shape) for table in self.tables]
 
-    def _first_sums(self, wants_squares: bool) -> tuple[list[Floats], Floats]:
+    def _first_sums(self, panel: Panel, wants_squares: bool) -> tuple[list[Floats], Floats]:
         def work(chunks: range) -> list[Floats]:
             sums, squares = self._new_sums(), np.zeros(self.tables[0].shape[1])
-            for _, _, values, weights in self.panel.swept(chunks, (), sums, wants_squares):
+            for _, _, values, weights in panel.swept(chunks, (), sums, wants_squares):
                 weighted = values if weights is None else values * weights[:, None]
                 squares[: values.shape[1]] += np.einsum("ij,ij->j", weighted, values)
             return [*sums, squares]
