@@ -145,6 +145,10 @@ class Solver(ABC):
     def sample(self, data: Data) -> Sample:
         raise OptionError(f"{self.title} does not cross-validate.")
 
+    def repays_threads(self, sample: Any) -> bool:
+        """Whether the folds' paths are better followed side by side."""
+        return self.takes_kinks
+
     def default_strengths(self, sample: Any, objective: Objective) -> list[float]:
         """Ridges from too weak to move any slope to strong enough to flatten them all."""
         variances = sample.variances(objective.standardize)

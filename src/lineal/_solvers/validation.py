@@ -44,7 +44,9 @@ def curve_of(
     weights, errors, converged = [own.weight for _, own in folds], np.empty((len(folds), 0)), True
     with engine.progress._replace(total=len(strengths)).bar() as advance:
         while errors.shape[1] < len(strengths):
-            found, are_good = zip(*next_of(paths, engine.threads * solver.takes_kinks), strict=True)
+            found, are_good = zip(
+                *next_of(paths, engine.threads * solver.repays_threads(whole)), strict=True
+            )
             errors, converged = np.hstack([errors, found]), converged and all(are_good)
             if (last := strengths[errors.shape[1] - 1]) < least and _is_past_best(errors, weights):
                 break

@@ -167,9 +167,11 @@ def _folds_of(splits: Sequence[Any], sample: Sample) -> Integers | None:
 
 
 def _by_folds(solver: Solver, data: Data, objective: Objective, lassos: Floats) -> Floats:
-    folds = sorted(solver.sample(data).by_fold(), key=lambda pair: pair[1].fold)
+    folds = sorted((whole := solver.sample(data)).by_fold(), key=lambda pair: pair[1].fold)
     paths = [scored_path(solver, *fold, objective, lassos) for fold in folds]
-    return np.array([errors for errors, _ in next_of(paths, data.engine.threads)])
+    return np.array(
+        [errors for errors, _ in next_of(paths, data.engine.threads * solver.repays_threads(whole))]
+    )
 
 
 def _by_splits(

@@ -23,7 +23,7 @@ from lineal._solvers.solver import Cost, Shape, Solver
 from lineal._solvers.validation import validate
 from lineal._solvers.work import Work
 
-_FOLD_TOLERANCE = 1e-12
+_FOLD_TOLERANCE, _FEW_COLUMNS = 1e-12, 60
 # Beyond this variance inflation among the free slopes, float64 sums leave under ten digits.
 _MOST_INFLATION = 1e4
 
@@ -63,6 +63,9 @@ class OnSums(Solver):
 
     def sample(self, data: Data) -> Products:
         return Exact().sample(data)
+
+    def repays_threads(self, sample: Products) -> bool:
+        return len(sample.columns) > _FEW_COLUMNS
 
     def default_strengths(self, sample: Products, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
