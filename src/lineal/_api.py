@@ -3,33 +3,41 @@
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal, Never
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 from lineal._errors import OptionError, warn_caller
-from lineal._fit.fit import draft_model
+from lineal._fit.fit import fit_prepared
 from lineal._fit.options import FitOptions, require_known
 from lineal._fit.plan import Plan, plan_fit
+from lineal._fit.prepare import prepare_targets
 from lineal._fit.scan import scan
 from lineal._fit.update import merge_models
 from lineal._model import Model
+from lineal._models.models import Models, load_any
 from lineal._solvers.cg import CG
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
 from lineal._table import Table
+
+if TYPE_CHECKING:
+    from lineal._models.of_windows import RollingTable
 
 __all__ = [
     "CG",
     "SGD",
     "Exact",
     "Model",
+    "Models",
     "Table",
     "anova",
     "compare",
     "cross_validate",
     "fit",
+    "fit_by",
     "load",
     "merge",
     "plan",
+    "rolling",
     "scan",
     "tune",
 ]
@@ -54,6 +62,7 @@ def fit(
     cv_by: Any = None,
     cv_order: Any = None,
     cv_rule: Literal["min", "1se"] = "min",
+    cv_targets: Literal["each", "all"] = "each",
     solver: Literal["auto", "exact", "cg", "sgd", "cd"] | Exact | CG | SGD = "auto",
     se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"] = "auto",
     lags: int | None = None,
@@ -67,14 +76,14 @@ def fit(
     threads: int | None = None,
     progress: bool | None = None,
     **unknown: Never,
-) -> Model:
-    """Fit y = Xw + b by least squares.
+) -> Any:
+    """Fit y = Xw + b by least squares. Gives a `Model`, or `Models` for several targets.
 
     Args:
         data: A matrix, or a table: a path, a glob, a list of paths, `lineal.scan(...)`, a frame,
             a dict of columns, or an iterator of frames or of (X, y) pairs. Dask arrays and frames,
             and object-store URLs, work too.
-        target: A column's name, or a vector.
+        target: A column's name, or a vector. For several: a list of names, a matrix or a frame.
         features: The columns to use, in this order. By default, all but text identifiers, dates,
             empty columns and an unnamed index.
         formula: In R's syntax, instead of `target` and `features`: "log(y) ~ a * b + C(year)".
@@ -94,6 +103,7 @@ def fit(
         cv_order: A column's name, or a vector, along which the folds follow each other. Each is
             scored by a fit of the earlier ones only.
         cv_rule: "1se" takes the strongest penalty within one standard error of the best.
+        cv_targets: "all" chooses one ridge for several targets, by their mean error.
         solver: "auto", "exact", "cg", "sgd" or, for a lasso or bounds, "cd". `lineal.Exact`, `CG`
             and `SGD` take settings.
         se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
@@ -134,6 +144,7 @@ def fit(
         cv_by=cv_by,
         cv_order=cv_order,
         cv_rule=cv_rule,
+        cv_targets=cv_targets,
         solver=solver,
         se=se,
         lags=lags,
@@ -147,9 +158,62 @@ def fit(
         threads=threads,
         progress=progress,
     )
-    draft = draft_model(data, target, options)
-    warn_caller(draft.warnings)
-    return Model(draft)
+    rows, remarks = prepare_targets(data, target, options)
+    if len(rows.design.targets) == 1:
+        draft = fit_prepared(rows, remarks, options)
+        warn_caller(draft.warnings)
+        return Model(draft)
+    from lineal._fit.by_target import fit_targets
+    from lineal._models.of_targets import OfTargets
+
+    models = Models(OfTargets.of_drafts(fit_targets(rows, remarks, options)))
+    warn_caller(models._held.warnings)
+    return models
+
+
+def fit_by(data: Any, target: Any = None, by: Any = None, **options: Any) -> Models:
+    """A model for each value of the column `by`, or of a list of them, from one pass.
+
+    `by` may be a vector too, and `options` are those of `fit`.
+    """
+    from lineal._fit.by_group import fit_groups
+    from lineal._models.of_groups import OfGroups
+
+    _require_known("fit_by", options)
+    models = Models(OfGroups(fit_groups(data, target, FitOptions(**options, by=by))))
+    warn_caller(models._held.warnings)
+    return models
+
+
+def rolling(
+    data: Any,
+    target: Any = None,
+    window: Any = 252,
+    on: Any = None,
+    by: Any = None,
+    min_rows: int | None = None,
+    *,
+    stderr: bool = False,
+    **options: Any,
+) -> "RollingTable":
+    """For each row: the fit of the window that ends with it, and a forecast from the one before.
+
+    Args:
+        data: As for `fit`, as are `target` and `options`.
+        window: A number of rows, a span of `on` such as "90d", or "expanding".
+        on: The column that the rows are sorted by, within each group.
+        by: Columns whose values each get windows of their own.
+        min_rows: With fewer complete rows, results are null. By default a full window of rows, or
+            else one more than the coefficients.
+        stderr: Whether to add a column `stderr(term)` for each term.
+    """
+    from lineal._fit.rolling import roll
+    from lineal._models.of_windows import RollingTable
+
+    _require_known("rolling", options)
+    rolled = roll(data, target, FitOptions(**options, by=by, on=on), window, min_rows, stderr)
+    warn_caller(rolled.warnings)
+    return RollingTable(rolled)
 
 
 def cross_validate(data: Any, target: Any = None, **options: Any) -> Table:
@@ -242,7 +306,9 @@ def plan(
 def _require_known(function: str, options: Iterable[str], *excluded: str) -> None:
     names = (field.name for field in fields(FitOptions))
     require_known(
-        function, options, [n for n in names if n not in (*excluded, "keeps_rows", "validates")]
+        function,
+        options,
+        [n for n in names if n not in (*excluded, "keeps_rows", "validates", "by", "on")],
     )
 
 
@@ -296,9 +362,14 @@ def _models(function: str, models: Any) -> list[Model]:
     return listed
 
 
-def merge(models: Iterable[Model]) -> Model:
-    """The exact fit of all the models' rows. They must have the same design and ridge."""
+def merge(models: Iterable[Any]) -> Any:
+    """The exact fit of all the models' rows. They must have the same design and penalty.
+
+    Several `Models` give `Models`.
+    """
     listed = list(models) if isinstance(models, Iterable) else None
+    if listed and isinstance(listed[0], Models):
+        return listed[0].merge(listed[1:])
     if listed is None or not all(isinstance(model, Model) for model in listed):
         raise OptionError("merge takes a list of models. Open saved ones with lineal.load.")
     names = [f"model {number}" for number in range(len(listed))]
@@ -307,6 +378,6 @@ def merge(models: Iterable[Model]) -> Model:
     return Model(fitted)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` or `lineal fit -o` wrote."""
-    return Model.load(path)
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the `Model` or `Models` that `save` or `lineal fit -o` wrote."""
+    return load_any(path)

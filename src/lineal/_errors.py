@@ -27,6 +27,10 @@ class TooWideError(LinealError):
     """The rows hold more levels than was planned for. `args[0]` is the terms so far."""
 
 
+class UnevenTargetsError(LinealError):
+    """Targets are missing in different rows. `args[0]` has lists of those that agree so far."""
+
+
 class LinealWarning(UserWarning):
     """The base of every warning that lineal gives."""
 

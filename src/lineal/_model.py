@@ -31,18 +31,20 @@ Dialect = Literal["duckdb", "postgres", "sqlite"]
 class Model:
     """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes."""
 
-    __slots__ = ("_asked", "_found", "_predictors", "_statistics", "_target")
+    __slots__ = ("_asked", "_found", "_predictors", "_shared", "_statistics", "_target")
     # It has items by name, but is no sequence.
     __iter__ = None
 
     def __init__(self, found: Fitted | Draft, target: int = 0, /) -> None:
         self._found, self._target = found, target
+        # Pickled together, the models of several targets then hold one summary.
+        self._shared = found if isinstance(found, Draft) and len(found.estimates) > 1 else None
         self._predictors: dict[str, Predictor] = {}
         self._statistics: RowStatistics | None = None
         self._asked: Coefficients | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._fitted,)
+        return Model, (self._shared, self._target) if self._shared else (self._fitted,)
 
     @property
     def _fitted(self) -> Fitted:
@@ -284,13 +286,21 @@ class Model:
         return scores
 
     def update(
-        self, data: Any, target: Any = None, *, weights: Any = None, client: Any = None
+        self,
+        data: Any,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        client: Any = None,
+        forget: float = 1.0,
     ) -> "Model":
         """A new model that also has the rows of `data`, without needing the old ones.
 
         An exact model becomes the fit of all the rows. An SGD model learns on, in one pass.
+        The weights of the earlier rows are first multiplied by `forget`.
         """
-        fitted, warnings = update_model(self._fitted, NewData(data, target, weights, client=client))
+        new = NewData(data, target, weights, client=client)
+        fitted, warnings = update_model(self._fitted, new, forget=forget)
         warn_caller(warnings)
         return Model(fitted)
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,38 @@ _LATEX |= {"*": "{*}", "²": r"\textsuperscript{2}", "`": r"\`{}", '"': r'\textt
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
+_SHOWN_ROWS, _END_ROWS = 200, 10
+
+
 class Table:
     """Named columns of equal length. What does not apply is None, or NaN among numbers."""
 
-    def __init__(self, columns: Mapping[str, Sequence[Any]], caption: Sequence[str] = ()) -> None:
-        self._columns, self._caption = {k: list(v) for k, v in columns.items()}, tuple(caption)
+    def __init__(self, columns: Mapping[str, Any], caption: Sequence[str] = ()) -> None:
+        """A long table's columns are arrays, or functions that make one when it is first read."""
+        self._stored: dict[str, Any] = {
+            name: own if isinstance(own, np.ndarray) or callable(own) else list(own)
+            for name, own in columns.items()
+        }
+        self._caption = tuple(caption)
         # For a paper's table: the rows above its measures of fit, and a line below it.
         self._body = 0
         self._notes: tuple[str, ...] = ()
+
+    def _column(self, name: str) -> Any:
+        if callable(self._stored[name]):
+            self._stored[name] = self._stored[name]()
+        return self._stored[name]
+
+    @property
+    def _columns(self) -> dict[str, list[Any]]:
+        return {name: _as_list(self._column(name)) for name in self._stored}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stored": {name: self._column(name) for name in self._stored}}
+
+    def _captioned(self, line: str) -> "Table":
+        self._caption = (line,)
+        return self
 
     def _for_paper(self, body: int, note: str) -> "Table":
         self._body, self._notes = body, (note,)
@@ -36,7 +61,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return list(self._columns)
+        return list(self._stored)
 
     @property
     def caption(self) -> list[str]:
@@ -44,12 +69,14 @@ class Table:
         return list(self._caption)
 
     def __len__(self) -> int:
-        return len(next(iter(self._columns.values()), ()))
+        made = (own for own in self._stored.values() if not callable(own))
+        return len(next(chain(made, map(self._column, self._stored)), ()))
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in self._columns:
-            raise KeyError(f"No column {name!r}. There are {', '.join(self._columns)}.")
-        values = self._columns[name]
+        if name not in self._stored:
+            raise KeyError(f"No column {name!r}. There are {', '.join(self._stored)}.")
+        if isinstance(values := self._column(name), np.ndarray):
+            return values.copy()
         if any(isinstance(value, str) for value in values):
             return np.array(values, object)
         return np.array(values, float if None in values else None)
@@ -57,7 +84,7 @@ class Table:
     def to_dicts(self) -> list[dict[str, Any]]:
         """A dict for each row."""
         rows = zip(*self._columns.values(), strict=True)
-        return [dict(zip(self._columns, row, strict=True)) for row in rows]
+        return [dict(zip(self._stored, row, strict=True)) for row in rows]
 
     def to_pandas(self) -> Any:
         return self._to_arrow().to_pandas()
@@ -92,7 +119,7 @@ class Table:
         )
         caption = "<br>".join(html.escape(printable(line)) for line in self._caption)
         caption = caption and f"<caption>{caption}</caption>"
-        span = f'<td colspan="{len(self._columns)}">'
+        span = f'<td colspan="{len(self._stored)}">'
         notes = (f"{span}<small>{html.escape(note)}</small></td>" for note in self._notes)
         body = "".join(f"<tr>{row}</tr>\n" for row in (*rows, *notes))
         return f"<table>{caption}\n{body}</table>\n"
@@ -118,7 +145,21 @@ class Table:
                 stream.write(b'<meta charset="utf-8">\n' * (suffix == ".html"))
                 stream.write(texts[suffix]().encode())
 
+    def _shortened(self) -> "Table":
+        """A long table of arrays is shown by its ends."""
+        if len(self) <= _SHOWN_ROWS or all(isinstance(own, list) for own in self._stored.values()):
+            return self
+        rows = [*range(_END_ROWS), *range(-_END_ROWS, 0)]
+        columns = {name: _as_list(np.asarray(self._column(name))[rows]) for name in self._stored}
+        for own in columns.values():
+            own.insert(_END_ROWS, None)
+        return Table(
+            columns, [*self._caption, f"The first and last {_END_ROWS} of {len(self):,} rows"]
+        )
+
     def __repr__(self) -> str:
+        if (short := self._shortened()) is not self:
+            return repr(short)
         head, *rows = self._cells()
         for row in rows[: self._body] if self._notes else ():
             # So that the last digits stand under each other.
@@ -128,20 +169,25 @@ class Table:
         return "\n".join([*caption, *lines, *self._notes])
 
     def _repr_html_(self) -> str:
-        return self.to_html()
+        return self._shortened().to_html()
 
     def _to_arrow(self) -> Any:
         import pyarrow as pa
 
-        types = {
-            name: None if set(own) - {None} else pa.float64() for name, own in self._columns.items()
-        }
-        return pa.table({name: pa.array(own, types[name]) for name, own in self._columns.items()})
+        def array(own: Any) -> Any:
+            if isinstance(own, np.ndarray) and own.dtype.kind == "f":
+                return pa.array(own, mask=~np.isfinite(own))
+            is_empty = getattr(own, "dtype", object) == np.dtype(object) and all(
+                v is None for v in own
+            )
+            return pa.array(own, pa.float64() if is_empty else None)
+
+        return pa.table({name: array(self._column(name)) for name in self._stored})
 
     def _sides(self) -> str:
         """How each column is aligned, in LaTeX's letters."""
         if self._notes:
-            return "l".ljust(len(self._columns), "c")
+            return "l".ljust(len(self._stored), "c")
         columns = self._columns.values()
         return "".join("l" if any(isinstance(v, str) for v in own) else "r" for own in columns)
 
@@ -151,8 +197,16 @@ class Table:
 
     def _cells(self) -> list[list[str]]:
         """The names, and then the rows rounded for reading."""
-        rows = self._columns, *zip(*self._columns.values(), strict=True)
+        rows = self._stored, *zip(*self._columns.values(), strict=True)
         return [list(map(_shown, row)) for row in rows]
+
+
+def _as_list(values: Any) -> list[Any]:
+    if not isinstance(values, np.ndarray):
+        return values  # type: ignore[no-any-return]
+    if values.dtype.kind == "f":
+        return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload, no-any-return]
+    return values.tolist()  # type: ignore[no-any-return]
 
 
 def table_of(columns: Mapping[str, Iterable[Any]], caption: Sequence[str] = ()) -> Table:

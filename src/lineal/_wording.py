@@ -29,10 +29,10 @@ _OF_SOLVER = {
 }
 _OF_FIT = (
     "absorb|categorical|cluster|column|formula|l1-ratio|lags|lasso|level-order|missing|ridge|se|"
-    "solver|tol|unseen"
+    "solver|tol|unseen|by|on|min-rows|stderr|cv-targets|validation"
 )
 _FLAGS = "|".join([*_OF_SCAN, *_OF_SOLVER, _OF_FIT])
-_WORDS = "auto|aligned|drop|impute|cv|exact|cd|cg|sgd|high|classical|hc\\d|hac|declared"
+_WORDS = "auto|aligned|drop|impute|cv|exact|cd|cg|sgd|high|classical|hc\\d|hac|declared|all"
 _QUOTED = r'"[^"]*"'
 _VALUE = rf"""{_QUOTED}|'[^']*'|(?:{_WORDS})\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\S+=\S*[^\s.]"""
 _NAME = rf"(?<=by |se |in |th )-x|--(?:no-)?(?:{_FLAGS})"

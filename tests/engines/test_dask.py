@@ -286,3 +286,20 @@ def test_a_column_of_a_later_file_is_pointed_out_on_a_cluster(client, tmp_path):
     FRAME[["x", "y"]].to_csv(tmp_path / "a.csv", index=False)
     FRAME[["x", "y", "w"]].to_csv(tmp_path / "b.csv", index=False)
     assert 'lack them: "w"' in warned(lineal.fit(tmp_path / "*.csv", "y", client=client))
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+def test_many_models(client, files):
+    options = {"formula": FORMULA, "by": "firm", "cluster": "w"}
+    wanted, spread = lineal.fit_by(FRAME, **options), dd.from_pandas(FRAME, npartitions=3)
+    for data in (files / "one.parquet", spread):
+        table = lineal.fit_by(data, client=client, **options).tidy()
+        for key in ("estimate", "stderr"):
+            np.testing.assert_allclose(table[key], wanted.tidy()[key], rtol=1e-6)
+    np.testing.assert_allclose(wanted.predict(spread).compute(), wanted.predict(FRAME))
+    models = lineal.fit(spread, ["y", "x"], features=["w"], client=client)
+    assert models.stats["n"].tolist() == [3000, 2998]
+    np.testing.assert_allclose(
+        models.predict(spread).compute()[:, 1],
+        lineal.fit(FRAME, "x", features=["w"]).predict(FRAME),
+    )

@@ -251,3 +251,29 @@ def test_imputation(database):
     model = lineal.fit(frame, formula=formula, missing="impute", ridge=0.01)
     frame.loc[::3, "tiny"] = None
     np.testing.assert_allclose(database(model, frame), model.predict(frame), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+def test_each_row_takes_its_groups_model(database):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"shop": rng.choice(ODD[:3], 200), "year": rng.integers(2, size=200), "x": rng.random(200)}
+    )
+    frame["kind"], frame["y"] = rng.choice(ODD[3:6], 200), rng.normal(size=200)
+    lacks = (frame.shop == ODD[0]) & (frame.kind == ODD[3])
+    models = lineal.fit_by(
+        frame[~lacks & (frame.year + (frame.shop == ODD[1]) < 2)],
+        formula="y ~ log(x) * kind",
+        by=["shop", "year"],
+    )
+    wanted = models.predict(frame)
+    assert 20 < np.isnan(wanted).sum() < 100
+    np.testing.assert_allclose(database(models, frame), wanted, rtol=1e-11)
+
+
+def test_each_target_has_a_column():
+    frame = pd.read_csv(PENGUINS).dropna()
+    numbers = list(frame.select_dtypes("number"))
+    models = lineal.fit(frame, numbers[:2], features=["species", numbers[2]])
+    found = duckdb.sql(models.to_sql("frame")).df()[[f"prediction({name})" for name in numbers[:2]]]
+    np.testing.assert_allclose(found, models.predict(frame), rtol=1e-12)

@@ -31,7 +31,13 @@ def build_parser() -> ArgumentParser:
             "fit",
             "Fit a model and print it.",
             "DATA... (-y COLUMN | --formula TEXT)",
-            [_fitting, _solving, _iterating, _json, _data, _scheduler],
+            [_fitting, _grouping, _solving, _iterating, _json, _data, _scheduler],
+        ),
+        (
+            "rolling",
+            "Fit a moving window, with a result for each row.",
+            "DATA... (-y COLUMN | --formula TEXT) --window SIZE",
+            [partial(_fitting, saves=False), _grouping, _rolling, _table, _data],
         ),
         (
             "plan",
@@ -129,7 +135,13 @@ def attached(words: Sequence[str]) -> list[str]:
 def _fitting(parser: ArgumentParser, fits: bool = True, saves: bool = True) -> None:
     add = parser.add_argument
     either = parser.add_mutually_exclusive_group(required=fits).add_argument
-    either("-y", "--target", metavar="COLUMN", help="the column to explain")
+    either(
+        "-y",
+        "--target",
+        type=CommaSeparated,
+        metavar="COLUMN",
+        help="the column to explain, or several: A,B",
+    )
     either("--formula", metavar="TEXT", help='as in R: "log(y) ~ a * b + C(year)"')
     add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
     if saves:
@@ -147,6 +159,19 @@ def _fitting(parser: ArgumentParser, fits: bool = True, saves: bool = True) -> N
     )
 
 
+def _grouping(parser: ArgumentParser) -> None:
+    parser.add_argument("--by", **_COLUMNS, help="fit each value of these columns by itself")
+
+
+def _rolling(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--window", type=_setting, default=252, metavar="SIZE", help="rows (252), 90d or expanding")
+    add("--on", metavar="COLUMN", help="the column that the rows are sorted by")
+    add("--min-rows", type=int, metavar="N", help="the fewest complete rows to give results for")
+    add("--stderr", action="store_true", help="add each term's standard error")
+    add("--ridge", type=_strengths, default=0.0, help="the penalty")
+
+
 def _solving(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--ridge", type=_strengths, default=0.0, help="the penalty; cv or A,B,C to cross-validate")
@@ -156,6 +181,7 @@ def _solving(parser: ArgumentParser) -> None:
     add("--folds", type=_setting, default=5, metavar="K", help="to cross-validate on (default: 5)")
     add("--cv-order", metavar="COLUMN", help="score each fold along it by the earlier ones only")
     _choice(parser, "--cv-rule", "min 1se", "1se takes the strongest penalty near the best")
+    _choice(parser, "--cv-targets", "each all", "all chooses one ridge for several targets")
     add("--cv-by", metavar="COLUMN", help="make a fold of each of this column's values")
     add("--solver", default="auto", metavar="NAME", help="exact, cg, sgd or cd (default: auto)")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
@@ -188,6 +214,8 @@ def _level(parser: ArgumentParser, default: float | None = 0.95) -> None:
 def _showing(parser: ArgumentParser) -> None:
     _level(parser, None)
     add = parser.add_argument
+    add("--stats", action="store_true", help="for many models: show each one's measures of fit")
+    add("--key", action="append", help="for many models: take this one; repeat for each column")
     add("--path", action="store_true", help="show the slopes along the cross-validated path")
     add("--effects", action="store_true", help="show the estimates of the absorbed effects")
     add("--first-stage", metavar="TERM", help="show this instrumented term's first stage")
@@ -341,6 +369,8 @@ def _predicting(parser: ArgumentParser) -> None:
 def _updating(parser: ArgumentParser) -> None:
     _saving(parser)
     _roles(parser)
+    meaning = "first multiply the earlier rows' weights by this, as 0.9"
+    parser.add_argument("--forget", type=float, default=1.0, metavar="SHARE", help=meaning)
     parser.add_argument("--force", action="store_true", help="take a file that was seen before")
 
 
@@ -379,7 +409,13 @@ def _scoring(parser: ArgumentParser) -> None:
 
 def _roles(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-y", "--target", metavar="COLUMN", help="the true values (default: as in the fit)")
+    add(
+        "-y",
+        "--target",
+        type=CommaSeparated,
+        metavar="COLUMN",
+        help="the true values (default: as in the fit)",
+    )
     add("--weights", metavar="COLUMN", help="the column of weights (default: as in the fit)")
 
 

@@ -17,22 +17,24 @@ from lineal._export.plan import format_plan
 from lineal._export.table import format_scores, format_table
 from lineal._fit.fit import fit_prepared
 from lineal._fit.inputs import NewData, require_other_file
-from lineal._fit.options import FitOptions
+from lineal._fit.options import FitOptions, refuse
 from lineal._fit.plan import plan_fit
 from lineal._fit.predict import Extras, Predictions, about_scale, score_model
 from lineal._fit.prepare import prepare
 from lineal._fit.scan import Files, scan
 from lineal._fit.update import merge_models, update_model
 from lineal._fitted import Fitted
-from lineal._inference.predictor import Predictor
 from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.statistics import results
+from lineal._model import Model
+from lineal._models.models import Models, load_any, merged
 from lineal._output import replacing, rewriting, say
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
 from lineal._sources.scan import Scan
 from lineal._sources.source import Source
+from lineal._table import Table
 from lineal._text import printable, quote, reason
 
 
@@ -44,6 +46,12 @@ def fit(given: Namespace) -> None:
     with connected(given.scheduler) as client:
         options = replace(options, client=client)
         kept = None
+        if given.by:
+            from lineal._fit.by_group import fit_groups
+            from lineal._models.of_groups import OfGroups
+
+            refuse({"--check": given.check, "--report": given.report}, "--by")
+            return finish_many(Models(OfGroups(fit_groups(data, given.target, options))), given)
         if given.check:
             from lineal._fit.check import fit_and_check
 
@@ -52,24 +60,40 @@ def fit(given: Namespace) -> None:
         else:
             options = replace(options, keeps_rows=given.report is not None and client is None)
             rows, remarks = prepare(data, [given.target], options)
+            if rows.design.targets[1:]:
+                from lineal._fit.by_target import fit_targets
+                from lineal._models.of_targets import OfTargets
+
+                refuse({"--report": given.report}, "several targets")
+                return finish_many(
+                    Models(OfTargets.of_drafts(fit_targets(rows, remarks, options))), given
+                )
             finish(fitted := fit_prepared(rows, remarks, options).finish(0), given)
             kept = rows.source if options.keeps_rows and rows.source.is_kept else None
-        _report(fitted, given, data, client, kept)
+        return _report(fitted, given, data, client, kept)
 
 
 def update(given: Namespace) -> None:
     with rewriting(given.output, [given.model]):
-        data, fitted = _training_data(given), storage.load(given.model)
+        data, found = _training_data(given), load_any(given.model)
         with connected(given.scheduler) as client:
             new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
-            fitted, warnings = update_model(fitted, new, refuse_seen=not given.force)
-        finish(fitted, given, warnings=warnings)
+            if isinstance(found, Models):
+                held, warnings = found._held.updated(new, not given.force, given.forget)
+                return finish_many(Models(held), given, warnings)
+            fitted, warnings = update_model(found._fitted, new, not given.force, given.forget)
+        return finish(fitted, given, warnings=warnings)
 
 
 def merge(given: Namespace) -> None:
     with rewriting(given.output, given.models):
-        models = list(map(storage.load, given.models))
-        finish(merge_models(models, list(map(printable, given.models))), given)
+        found, names = list(map(load_any, given.models)), list(map(printable, given.models))
+        if any(isinstance(own, Models) for own in found):
+            finish_many(merged(found, names), given)
+        else:
+            finish(
+                merge_models([own._fitted for own in found if isinstance(own, Model)], names), given
+            )
 
 
 def plan(given: Namespace) -> None:
@@ -103,13 +127,18 @@ def predict(given: Namespace) -> None:
         raise OptionError(f"predict writes CSV or Parquet, not {suffix} files.")
     if given.kind != "prediction" and given.interval is None:
         raise OptionError("--kind needs --interval.")
-    fitted, extras = storage.load(given.model), None
+    found, extras = load_any(given.model), None
     require_other_file(output, data, given.model)
-    if given.interval is not None or given.diagnostics:
+    if isinstance(found, Models):
+        refuse(
+            {"--interval": given.interval is not None, "--diagnostics": given.diagnostics},
+            "many models",
+        )
+    elif given.interval is not None or given.diagnostics:
         interval = None if given.interval is None else Interval(given.interval, given.kind)
-        extras = Extras(RowStatistics(fitted), interval, given.diagnostics)
+        extras = Extras(RowStatistics(found._fitted), interval, given.diagnostics)
     new = NewData(data, given.target, given.weights, given.threads, given.progress)
-    predictions = Predictions(Predictor(fitted, given.unseen), new, given.keep, extras)
+    predictions = Predictions(found._predictor(given.unseen), new, given.keep, extras)
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
         if is_parquet:
             write_parquet(stream, predictions.names, predictions)
@@ -121,19 +150,26 @@ def predict(given: Namespace) -> None:
 
 
 def score(given: Namespace) -> None:
-    predictor = Predictor(storage.load(given.model), given.unseen)
+    found = load_any(given.model)
     new = NewData(files_of(given), given.target, given.weights, given.threads, given.progress)
-    scores, warnings = score_model(predictor, new)
+    if isinstance(found, Models):
+        scores, warnings = found._held.scores(new, given.unseen)
+    else:
+        scores, warnings = score_model(found._predictor(given.unseen), new)
     warn(warnings)
-    print(_json(scores) if given.json else format_scores(scores))
+    if isinstance(scores, Table):
+        print(_json(scores.to_dicts()) if given.json else scores)
+    else:
+        print(_json(scores) if given.json else format_scores(scores))
 
 
 def export(given: Namespace) -> None:
-    from lineal._export.sql import select_for
+    from lineal._export.sql import select_each
 
-    fitted = storage.load(given.model)
+    found = load_any(given.model)
+    fits = found._held.fits if isinstance(found, Models) else [found._fitted]
     require_other_file(given.output, None, given.model)
-    select = select_for(fitted, given.table, given.sql, given.schema, given.column)
+    select = select_each(fits, given.table, given.sql, given.schema, given.column)
     if given.output is not None:
         with replacing(given.output) as stream:
             stream.write(f"{select};\n".encode())
@@ -141,7 +177,7 @@ def export(given: Namespace) -> None:
         raise LinealError("A name holds control characters, which a terminal would act on. Use -o.")
     else:
         sys.stdout.buffer.write(f"{select};\n".encode())
-    warn(about_scale(fitted, "Predictions"))
+    warn(dict.fromkeys(note for own in fits for note in about_scale(own, "Predictions")))
 
 
 COMMANDS = {
@@ -256,7 +292,16 @@ def finish(
             print(f"{format_table(fitted)}\n\n{more_text}".rstrip())
 
 
-def _json(value: dict[str, Any]) -> str:
+def finish_many(models: Models, given: Namespace, warnings: Iterable[str] | None = None) -> None:
+    try:
+        if given.output is not None:
+            models.save(given.output)
+    finally:
+        warn(models._held.warnings if warnings is None else warnings)
+        print(_json(models.tidy().to_dicts()) if given.json else models)
+
+
+def _json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False)
 
 

@@ -9,18 +9,27 @@ from lineal._cli.commands import connected, files_of, finish, given_options, sol
 from lineal._errors import OptionError
 from lineal._export import storage
 from lineal._fit.inputs import NewData, require_other_file
+from lineal._fit.options import FitOptions, refuse
 from lineal._inference.absorbed import effects_table
 from lineal._inference.path import path_table
 from lineal._inference.statistics import tidy
 from lineal._inference.terms import unknown
 from lineal._inference.wald import Coefficients
+from lineal._model import Model
+from lineal._models.models import Models, load_any
 from lineal._output import rewriting
+from lineal._sources.batch import level_name
 from lineal._table import Table
 from lineal._text import printable, quote
 
 
 def show(given: Namespace) -> None:
-    fitted = _opened(given).fitted
+    require_other_file(given.output, None, given.model)
+    found = load_any(given.model)
+    if isinstance(found, Models) and given.key is None:
+        return _show_many(found, given)
+    refuse({"--stats": given.stats, "--key": given.key and isinstance(found, Model)}, "one model")
+    fitted = (_chosen(found, given.key) if isinstance(found, Models) else found)._fitted
     if (name := given.first_stage) is not None:
         stages = fitted.structure.first_stages if fitted.structure else {}
         if name not in stages:
@@ -28,10 +37,40 @@ def show(given: Namespace) -> None:
         fitted = stages[name]
     if given.effects or given.path:
         _answer(given, (path_table if given.path else effects_table)(fitted))
-    elif given.level is None and given.output is None:
+    elif given.level is None and (
+        given.output is None or (given.key and given.output.endswith(".json"))
+    ):
         finish(fitted, given)
     else:
         _answer(given, tidy(fitted, 0.95 if given.level is None else given.level), fitted.warnings)
+    return None
+
+
+def _show_many(models: Models, given: Namespace) -> None:
+    asked = {"--path": given.path, "--effects": given.effects, "--first-stage": given.first_stage}
+    refuse(asked, "many models. Choose one by --key")
+    table = (
+        models.stats if given.stats else models.tidy(0.95 if given.level is None else given.level)
+    )
+    _answer(given, table._captioned(models._held.heading), models._held.warnings)
+
+
+def _chosen(models: Models, words: list[str]) -> Model:
+    spelled = {
+        ", ".join(map(level_name, key if isinstance(key, tuple) else [key])): key for key in models
+    }
+    if (wanted := ", ".join(words)) not in spelled:
+        raise unknown("key", wanted, spelled)
+    return models[spelled[wanted]]
+
+
+def rolling(given: Namespace) -> None:
+    from lineal._fit.rolling import roll
+
+    require_other_file(given.output, data := files_of(given))
+    options = FitOptions(**given_options(given, data, "auto"))
+    rolled = roll(data, given.target, options, given.window, given.min_rows, given.stderr)
+    _answer(given, Table(rolled.columns), rolled.warnings)
 
 
 def peek(given: Namespace) -> None:
@@ -132,7 +171,20 @@ def compare(given: Namespace) -> None:
 
 QUESTIONS = {
     f.__name__: f
-    for f in (show, peek, test, estimate, anova, margins, check, refit, select, cv, compare)
+    for f in (
+        show,
+        peek,
+        test,
+        estimate,
+        anova,
+        margins,
+        check,
+        refit,
+        select,
+        cv,
+        compare,
+        rolling,
+    )
 }
 
 

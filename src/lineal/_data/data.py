@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -70,6 +71,10 @@ class Data(Passes):
         self._resident: Resident | None = None
         self._memos: dict[Any, Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what can be made again."""
+        return vars(self) | {"_memos": {}} | ({"_sums": None} if self.joint else {})
+
     def whole(self) -> Piece | None:
         return self.memo(id(self.design), lambda: (self.design, Passes.whole(self)))[1]
 
@@ -100,6 +105,22 @@ class Data(Passes):
             joint=(self, at),
         )
 
+    def of_targets(self, places: Sequence[int]) -> Data:
+        """To be read by themselves, and so on their own rows."""
+        targets = tuple(self.design.targets[at] for at in places)
+        return replace(self, design=replace(self.design, targets=targets))
+
+    def keep_rows(self) -> None:
+        """So that a pass may be left off and begun again, and text is parsed once."""
+        source = self.source
+        if (source.is_text or not source.repeatable) and not (
+            source.is_distributed or source.is_kept
+        ):
+            from lineal._sources.spooled import Spooled
+
+            self.source = Spooled(source, self.design.fields, is_needed=True)
+            deque(self.mapped(bool), maxlen=0)
+
     def name_columns(self) -> None:
         """From now on, a dense matrix is read as the terms that its model has."""
         self.design = self.design.named
@@ -107,6 +128,13 @@ class Data(Passes):
     def kept_sums(self, probes: Mapping[int, Probe]) -> Data:
         """Its summary as it stands, without the rows."""
         assert self._sums and self._sums.value
+        if self.joint and not probes and self._is_precise == self.joint[0]._is_precise:
+            joint, at = self.joint
+            shared = joint.memo(("kept", self._is_precise), partial(joint.kept_sums, {})).of_target(
+                at
+            )
+            shared.reading = self.reading
+            return shared
         kept = Data(Nothing(), self.coding(self._sums.tally).design, Threads(self.engine.threads))
         summary = replace(self._sums.value, probes=probes) if probes else self._sums.value
         kept._sums, kept._is_precise = Total(summary, self._sums.tally), True
@@ -148,6 +176,11 @@ class Data(Passes):
     @property
     def folds(self) -> list[Fold]:
         """Those that the last `summary` is the sum of, in the order of their names."""
+        if self.joint:
+            joint, at = self.joint
+            return [
+                fold._replace(summary=joint._summary_of(fold.summary, at)) for fold in joint.folds
+            ]
         if not self._stack:
             return []
         summaries, rows = self._stack.summaries, self._stack.rows
@@ -251,7 +284,8 @@ class Data(Passes):
         return Total(summary and summary.normalised(), total.tally, total.notes, {}, total.checksum)
 
     def _of_target(self, total: Total[Summary], at: int) -> Total[Summary]:
-        if total.value is None:
-            return total
-        shared = total.value.dense - len(self.design.targets)
-        return replace(total, value=total.value.of_dense(np.append(np.arange(shared), shared + at)))
+        return replace(total, value=total.value and self._summary_of(total.value, at))
+
+    def _summary_of(self, summary: Summary, at: int) -> Summary:
+        shared = summary.dense - len(self.design.targets)
+        return summary.of_dense(np.append(np.arange(shared), shared + at))

@@ -25,9 +25,9 @@ def in_order(source: Source, design: Design, engine: Engine, folds: int) -> tupl
     """`design.folds` is that column. Folds are even, but equal values stay together."""
     column = design.folds
     assert column is not None
-    # As one more target, it is read and screened with the rest.
-    targets = (*design.targets, Factor(column.name, column))
-    passes = Passes(source, replace(design, folds=None, targets=targets), engine)
+    # As one more offset, it is read and screened with the rest.
+    offsets = (*design.offsets, Factor(column.name, column))
+    passes = Passes(source, replace(design, folds=None, offsets=offsets), engine)
     counts = passes.reduce(partial(_counts, column, [Span(-np.inf, np.inf)], FIRST_CELLS), _added)
     if not counts or len(counts[0].cells) < 2:
         raise InputError(f"{quote(column.name)} needs two different values to order the folds by.")
@@ -43,6 +43,9 @@ def in_order(source: Source, design: Design, engine: Engine, folds: int) -> tupl
 
 
 def _counts(column: Field, spans: Sequence[Span], cells: int, piece: Piece) -> list[Counts]:
+    if piece.design.targets[1:]:
+        # They share their folds, whichever rows each of them lacks.
+        piece = Piece(replace(piece.design, targets=()), piece.batch)
     values = np.asarray(piece.screened()[0].batch[column], np.float64)
     return [Counts.of(span.of(values), cells) for span in spans]
 

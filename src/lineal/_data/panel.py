@@ -17,12 +17,12 @@ from lineal._data.data import Data
 from lineal._data.ids import Ids, crossing
 from lineal._data.shelf import Shelf
 from lineal._data.total import NOTHING, Reducer
+from lineal._data.wide import is_finite, key_places, keys_of, wide_columns
 from lineal._design.block import Block
 from lineal._design.coding import LevelKey
 from lineal._design.design import Design
 from lineal._engines.threads import blas_threads, side_by_side
 from lineal._machine import require_room_for, usable_memory
-from lineal._native.dense import Columns
 from lineal._native.doubledouble import Floats, Integers
 from lineal._native.effects import new_table, sweep_rows
 from lineal._sources.batch import Coded, Field
@@ -72,7 +72,7 @@ class Panel:
         for more in data.each(Reducer(_if_finite, _if_finite)):
             total += replace(more, value=None)
             for block in more.value or ():
-                keys |= dict.fromkeys(_keys_of(block))
+                keys |= dict.fromkeys(keys_of(block))
                 require_room_for(block.width + len(keys), "", matrices=24)
                 blocks.append(replace(block, clusters=None, ids={}))
                 for field, shelf in ids.items():
@@ -94,7 +94,7 @@ class Panel:
         if not _if_finite(block):
             return None
         ids = {f: Ids.of([coded].__iter__, math.inf) for f, coded in block.ids.items()}
-        keys = tuple(dict.fromkeys(_keys_of(block)))
+        keys = tuple(dict.fromkeys(keys_of(block)))
         require_room_for(block.width + len(keys), "", matrices=24)
         return Panel._of(design, Shelf(math.inf, [block]), keys, ids, block.rows)
 
@@ -139,32 +139,19 @@ class Panel:
         wants_rows: bool = True,
     ) -> Iterator[Run]:
         """Less each effect's table. Each effect's `sums` gain the weighted rows."""
-        step, position = max(_RUN_VALUES // self.width, 1024), _positions(self.keys)
+        step = max(_RUN_VALUES // self.width, 1024)
         out = new_table(min(step, self.rows), self.width, np.empty)
         for at in chunks:
             block, codes = self.blocks[at], [ids.codes[at] for ids in self.effects]
-            places = [
-                np.array([position.get((number, key), 0) for key in term.levels])
-                for number, term in enumerate(block.coded)
-            ]
+            places = key_places(block, self.keys)
             for start in range(0, block.rows, step):
                 some = block.take(rows := slice(start, start + step))
-                columns, values = self._columns(some, places), out[: some.rows]
+                columns, values = wide_columns(some, places, len(self.keys)), out[: some.rows]
                 own = [one[rows] for one in codes]
                 kept = values if wants_rows else None
                 sweep_rows(columns, self.shift, own, tables, sums, some.weights, kept)
                 if wants_rows:
                     yield Run(at, rows, values[:, : self.width], some.weights)
-
-    def _columns(self, block: Block, places: Sequence[Integers]) -> Columns:
-        if not self.keys:
-            return block.in_place()
-        is_plain = all(term.values is None for term in block.coded)
-        dummies = np.zeros((block.rows, len(self.keys)), np.float32 if is_plain else np.float64)
-        for term, own in zip(block.coded, places, strict=True):
-            values = 1 if term.values is None else term.values
-            dummies[np.arange(block.rows), own[term.codes]] = values
-        return replace(block, targets=[*block.targets, dummies]).in_place()
 
 
 def added_tables(shares: Sequence[Sequence[Floats]]) -> list[Floats]:
@@ -175,18 +162,5 @@ def added_tables(shares: Sequence[Sequence[Floats]]) -> list[Floats]:
     return list(shares[0])
 
 
-def _positions(keys: Sequence[LevelKey]) -> dict[LevelKey, int]:
-    return {key: at for at, key in enumerate(keys)}
-
-
-def _keys_of(block: Block) -> Iterator[LevelKey]:
-    for number, term in enumerate(block.coded):
-        for code in np.flatnonzero(np.bincount(term.codes)).tolist():
-            yield number, term.levels[code]
-
-
 def _if_finite(block: Block) -> list[Block] | None:
-    arrays = block.matrix.data if block.is_sparse else block.matrix, *block.vectors, *block.targets
-    values = (term.values for term in block.coded if term.values is not None)
-    floats = (array for array in (*arrays, *values) if array.dtype.kind == "f")
-    return [block] if all(np.isfinite(array).all() for array in floats) else None
+    return [block] if is_finite(block) else None

@@ -16,7 +16,7 @@ from lineal._data.total import Total
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design, Factor
 from lineal._design.tally import Tally
-from lineal._errors import InputError
+from lineal._errors import InputError, UnevenTargetsError
 from lineal._native.codes import count_codes
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, batch_rows
@@ -115,6 +115,8 @@ def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
         raise InputError(
             f"{batch.place(row)}: {quote(name)} is missing. Fill the cell, or use --missing drop."
         )
+    if len(design.targets) > 1 and incomplete.any():
+        _require_even_targets(design, batch, present)
     dropped = Tally(
         missing_rows=int(np.count_nonzero(incomplete)),
         zero_weight_rows=zero_weight_rows,
@@ -123,6 +125,16 @@ def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
         ),
     )
     return present & ~incomplete, dropped
+
+
+def _require_even_targets(design: Design, batch: Batch, present: Mask) -> None:
+    alike: dict[bytes, list[int]] = {}
+    for at, target in enumerate(design.targets):
+        alike.setdefault(np.packbits(np.isnan(batch[target.field]) & present).tobytes(), []).append(
+            at
+        )
+    if len(alike) > 1:
+        raise UnevenTargetsError(list(alike.values()))
 
 
 def require_sound_weights(column: Field, batch: Batch) -> None:

@@ -49,6 +49,9 @@ class Chooser:
         self._hint(name)
         return Factor(name, Field(name, _TIMES.get(profile.content, "number")))
 
+    def targets(self, wanted: Sequence[str]) -> list[Factor]:
+        return [self.number(name, "target") for name in self._names.expand(wanted)]
+
     def holds_text(self, name: str) -> bool:
         profile = self._profile(name)
         return profile.content == "text" and not profile.cells["numeric text"]
@@ -58,11 +61,13 @@ class Chooser:
         is_date = self._profile(name).content == "date"
         return self.factor(name, as_category=not is_date).field
 
-    def terms(self, features: Sequence[str] | None, taken: Sequence[str]) -> tuple[Term, ...]:
-        """The named columns, or all the usable ones that are not `taken`."""
+    def terms(
+        self, features: Sequence[str] | None, taken: Sequence[str], targets: int
+    ) -> tuple[Term, ...]:
+        """The named columns, or all the usable ones that are not `taken`, first by the targets."""
         names = self.usable(taken) if features is None else self._names.expand(features)
-        if features is not None and taken[0] in names:
-            raise InputError(f"{quote(taken[0])} is the target, so it cannot be a feature too.")
+        for name in (name for name in taken[:targets] if features is not None and name in names):
+            raise InputError(f"{quote(name)} is the target, so it cannot be a feature too.")
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{quote(twice)} is among the features twice.")

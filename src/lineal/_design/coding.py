@@ -47,7 +47,9 @@ class Coding:
     def observations(self) -> int | float:
         """The rows, or the sum of their frequencies."""
         if self.design.weight_kind == "precision":
-            return self.tally.rows
+            return (
+                self.tally.rows - self.tally.forgotten if self.tally.forgotten else self.tally.rows
+            )
         return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
 
     def positions(

@@ -20,6 +20,8 @@ def difference(first: Design, second: Design) -> str | None:
             )
     if (first.missing == "impute") != (second.missing == "impute"):
         return "only one imputes missing values"
+    if [field.name for field in first.by] != [field.name for field in second.by]:
+        return "they are grouped by different columns"
     if first.absorbed != second.absorbed:
         return "they absorb different effects"
     if (first.instrumented, first.instruments) != (second.instrumented, second.instruments):

@@ -142,6 +142,8 @@ class Design:
     # Whether a fold is scored by a fit of the earlier ones only.
     orders_folds: bool = False
     fills: tuple[Fill, ...] = ()
+    # The columns whose values each get a model of their own.
+    by: tuple[Field, ...] = ()
 
     def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
         def changed(*terms: Term) -> tuple[Term, ...]:
@@ -168,7 +170,9 @@ class Design:
     @cached_property
     def id_fields(self) -> tuple[Field, ...]:
         """Categories whose levels get no coefficient, and may be very many."""
-        return tuple(dict.fromkeys((*(factor.field for factor in self.id_factors), *self.clusters)))
+        return tuple(
+            dict.fromkeys((*(factor.field for factor in self.id_factors), *self.clusters, *self.by))
+        )
 
     def needed(self, fields: Iterable[Field]) -> list[Field]:
         """Those of them that a row must have."""
@@ -198,7 +202,7 @@ class Design:
 
     @property
     def groupings(self) -> tuple[Field, ...]:
-        return tuple(filter(None, (*self.clusters, self.folds)))
+        return tuple(filter(None, (*self.clusters, self.folds, *self.by)))
 
     @cached_property
     def target_fields(self) -> tuple[Field, ...]:
@@ -248,7 +252,9 @@ class Design:
     @cached_property
     def predictor_fields(self) -> tuple[Field, ...]:
         factors = (*self.factors, *self.offsets, *self.id_factors)
-        return tuple(dict.fromkeys(field for factor in factors for field in factor.columns))
+        return tuple(
+            dict.fromkeys((*(field for factor in factors for field in factor.columns), *self.by))
+        )
 
     @cached_property
     def predictor_names(self) -> list[str]:

@@ -40,7 +40,7 @@ _TREATMENTS = ("Treatment", "contr.treatment")
 
 
 class Bound(NamedTuple):
-    target: Factor
+    targets: tuple[Factor, ...]
     terms: tuple[Term, ...]
     intercept: bool
     offsets: Term
@@ -60,9 +60,10 @@ class Formula:
             raise OptionError(f'formula must be text such as "y ~ a + b", not {text!r}.')
         target, *others = parts = parse_formula(text)
         assert target is not None
-        require_arithmetic(target)
-        if kind_of(target) == "text":
-            raise OptionError(f"The target must be numeric, unlike {quote(spell(target))}.")
+        for one in _targets(target):
+            require_arithmetic(one)
+            if kind_of(one) == "text":
+                raise OptionError(f"The target must be numeric, unlike {quote(spell(one))}.")
         for variable in chain.from_iterable(map(_variables, filter(None, others))):
             require_arithmetic(_argument(variable))
         return Formula(parts)
@@ -76,10 +77,12 @@ class Formula:
         parts = (part and renamed(part, chooser.resolve) for part in self.parts)
         left, right, absorbed, *stages = parts
         assert left is not None and right is not None
-        if isinstance(left, Name):
-            target = chooser.number(left.text, "target")
-        else:
-            target = _derived(spell(left), left, chooser)
+        targets = {
+            one: chooser.number(one.text, "target")
+            if isinstance(one, Name)
+            else _derived(spell(one), one, chooser)
+            for one in _targets(left)
+        }
         named = [
             name for part in filter(None, (left, absorbed, *stages)) for name in names_in(part)
         ]
@@ -88,7 +91,9 @@ class Formula:
 
         def terms_of(part: Node) -> tuple[list[Term], bool]:
             terms, intercept = expand(part, others, chooser.notes)
-            if any(left in term for term in terms):
+            for target in (
+                own for one, own in targets.items() if any(one in term for term in terms)
+            ):
                 raise InputError(f"{quote(target.name)} is the target, so it cannot be a term too.")
             bound = (tuple(dict.fromkeys(map(factor, term))) for term in terms)
             return list(dict.fromkeys(bound)), intercept
@@ -105,7 +110,7 @@ class Formula:
         if any(stages):
             _require_distinct_roles(bound, instrumented, instruments)
         return Bound(
-            target,
+            tuple(targets.values()),
             (*(term for term in bound if term not in offsets), *instrumented, *instruments),
             intercept,
             tuple(term[0] for term in offsets),
@@ -113,6 +118,12 @@ class Formula:
             len(instrumented),
             len(instruments),
         )
+
+
+def _targets(left: Node) -> Sequence[Node]:
+    """R writes several as cbind(a, b), and fixest as c(a, b)."""
+    is_several = isinstance(left, Call) and left.function in ("cbind", "c") and left.arguments
+    return children(left) if is_several else [left]
 
 
 def _has_offset(term: Term) -> bool:

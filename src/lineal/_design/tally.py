@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lineal._sources.batch import Level
 from lineal._text import counted, listing, quote
@@ -20,6 +20,21 @@ class Tally:
     log_weight: float = 0.0
     # The total weight of each level, by the name of its factor.
     levels: Mapping[str, Counter[Level]] = field(default_factory=dict)
+    # By how many rows forgetting has lessened their count.
+    forgotten: float = 0.0
+
+    def faded(self, share: float) -> Tally:
+        """With each row counting for that share of what it did."""
+        return replace(
+            self,
+            weight=share * self.weight,
+            log_weight=share * self.log_weight,
+            levels={
+                name: Counter({level: share * weight for level, weight in own.items()})
+                for name, own in self.levels.items()
+            },
+            forgotten=self.rows - share * (self.rows - self.forgotten),
+        )
 
     def warnings(self) -> list[str]:
         if not self.missing_rows:
@@ -39,6 +54,7 @@ class Tally:
                 name: _pooled(self.levels.get(name, Counter()), other.levels.get(name, Counter()))
                 for name in {**self.levels, **other.levels}
             },
+            self.forgotten + other.forgotten,
         )
 
 

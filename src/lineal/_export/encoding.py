@@ -42,6 +42,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "instrumented": design.instrumented,
         "instruments": design.instruments,
         "fills": design.fills,
+        "by": design.by,
     }
     return (
         {
@@ -78,6 +79,7 @@ def design_from_json(saved: dict[str, Any]) -> Design:
         instrumented=saved.get("instrumented", 0),
         instruments=saved.get("instruments", 0),
         fills=tuple(Fill(*fill) for fill in saved.get("fills", ())),
+        by=tuple(Field(*own) for own in saved.get("by", ())),
     )
 
 
@@ -118,7 +120,7 @@ def keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
 def tally_to_json(tally: Tally) -> dict[str, Any]:
     # JSON keys are text and levels need not be, so counts are lists of pairs.
     levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
-    return vars(tally) | {"levels": levels}
+    return {k: v for k, v in vars(tally).items() if v or k != "forgotten"} | {"levels": levels}
 
 
 def tally_from_json(saved: dict[str, Any]) -> Tally:
@@ -130,12 +132,21 @@ def tally_from_json(saved: dict[str, Any]) -> Tally:
     return Tally(**saved | counters)
 
 
-def summary_to_json(summary: Summary) -> dict[str, Any]:
-    pairs = summary.pairs
+def summary_to_json(summary: Summary, like: Summary | None = None) -> dict[str, Any]:
+    """If its panel is that of `like` but for the target, only the target's part is written."""
+    pairs, target = summary.pairs, summary.panel[:, -1]
+    is_like = like is not None and like.panel.hi.shape == summary.panel.hi.shape
+    if like and is_like:
+        made, own = _with_target(like, target), summary.panel
+        is_like = np.array_equal(made.hi, own.hi) and np.array_equal(made.lo, own.lo)
     return {
         **plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
         "keys": summary.keys,
-        "panel": _pair_of_lists(summary.panel),
+        **(
+            {"target": _pair_of_lists(target)}
+            if is_like
+            else {"panel": _pair_of_lists(summary.panel)}
+        ),
         "pairs": plain({"first": pairs.first, "second": pairs.second})
         | _pair_of_lists(pairs.values),
         "probes": [
@@ -146,7 +157,13 @@ def summary_to_json(summary: Summary) -> dict[str, Any]:
     }
 
 
-def summary_from_json(saved: dict[str, Any]) -> Summary:
+def _with_target(like: Summary, target: DD) -> DD:
+    panel = like.panel.copy()
+    panel[:, -1], panel[like.dense - 1] = target, target[: like.dense]
+    return panel
+
+
+def summary_from_json(saved: dict[str, Any], like: Summary | None = None) -> Summary:
     dense, pairs = len(saved["shift"]), saved["pairs"]
     size, count = dense + len(saved["keys"]), len(pairs["first"])
     return Summary(
@@ -154,7 +171,9 @@ def summary_from_json(saved: dict[str, Any]) -> Summary:
         np.array(saved["exponent"], int).reshape(size),
         np.array(saved["error"], float).reshape(size),
         keys_from_json(saved["keys"]),
-        _double_double(saved["panel"], size, dense),
+        _with_target(like, _double_double(saved["target"], size))
+        if like and "target" in saved
+        else _double_double(saved["panel"], size, dense),
         Pairs(
             np.array(pairs["first"], int),
             np.array(pairs["second"], int).reshape(count),
@@ -202,16 +221,22 @@ def swept_from_json(saved: dict[str, Any]) -> Swept:
     return Swept(**saved | restored)
 
 
+def packed(values: Any, kind: str = "<f8") -> str:
+    """For numbers that may be millions: their bytes, in base 64."""
+    return b64encode(values.astype(kind, copy=False).tobytes()).decode()
+
+
+def unpacked(text: str, kind: str = "<f8") -> Any:
+    return np.frombuffer(b64decode(text), kind)
+
+
 def _effect_to_json(effect: Effect) -> dict[str, Any]:
-    """Its numbers may be millions, so they are bytes in base 64."""
     from lineal._sources.levels import taken
 
     used = np.flatnonzero(effect.sizes)
     arrays = {key: getattr(effect, key) for key in _EFFECT_TYPES}
     return {"labels": [list(taken(labels, used)) for labels in effect.labels]} | {
-        key: None
-        if own is None
-        else b64encode(own[used].astype(_EFFECT_TYPES[key]).tobytes()).decode()
+        key: None if own is None else packed(own[used], _EFFECT_TYPES[key])
         for key, own in arrays.items()
     }
 
@@ -220,9 +245,7 @@ def _effect_from_json(saved: dict[str, Any], width: int) -> Effect:
     (count,) = set(map(len, saved["labels"]))
     arrays = {
         key: saved[key]
-        and np.frombuffer(b64decode(saved[key]), kind).reshape(
-            (count, width) if key == "table" else count
-        )
+        and unpacked(saved[key], kind).reshape((count, width) if key == "table" else count)
         for key, kind in _EFFECT_TYPES.items()
     }
     return Effect(tuple(saved["labels"]), **arrays)

@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,15 @@ _PAGE_STYLE: Any = {
 
 
 def figure_of(kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None) -> Any:
+    return figure_by(partial(_plot, kind, fitted, survey), _has_labels(kind, survey))
+
+
+def figure_by(plot: Callable[[Any], None], has_labels: bool = True) -> Any:
+    """`plot` takes the axes."""
     import matplotlib.pyplot as plt
 
     figure = plt.figure(figsize=(6, 4.2), layout="constrained")
-    for text in _draw(figure, kind, fitted, survey):
+    for text in _draw(figure, plot, has_labels):
         text.set_fontfamily([*text.get_fontfamily(), *_fonts_for(text.get_text())])
     return figure
 
@@ -39,32 +45,42 @@ def svg_of(kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None) 
         # Matplotlib only measures the text here, so its fonts need not have the glyphs.
         warnings.simplefilter("ignore", UserWarning)
         figure, stream = Figure((4.4, 3.3), layout="constrained"), io.StringIO()
-        _draw(figure, kind, fitted, survey)
+        _draw(figure, partial(_plot, kind, fitted, survey), _has_labels(kind, survey))
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(stream, format="svg", metadata=metadata)
     return "<svg" + stream.getvalue().partition("<svg")[2]
 
 
-def _draw(
-    figure: Figure, kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None
-) -> list[Any]:
-    """Returns the texts that may be the user's."""
+def _plot(kind: str, fitted: Fitted, survey: Survey | Curves | ByLevel | None, axes: Any) -> None:
+    if isinstance(survey, Curves):
+        plots.effect(axes, fitted, survey)
+    elif isinstance(survey, ByLevel):
+        plots.levels(axes, fitted, survey)
+    elif kind in plots.OF_ROWS:
+        plots.OF_ROWS[kind](axes, fitted, survey)
+    else:
+        plots.OF_MODEL[kind](axes, fitted)
+
+
+def _has_labels(kind: str, survey: Any) -> bool:
+    return isinstance(survey, Curves | ByLevel) or kind == "path"
+
+
+def _draw(figure: Figure, plot: Callable[[Any], None], has_labels: bool) -> list[Any]:
+    """Returns the texts that may be the user's: with `has_labels`, the ticks and the legend too."""
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(axis="x", nbins=5)
     with np.errstate(all="ignore"):
-        if isinstance(survey, Curves):
-            plots.effect(axes, fitted, survey)
-        elif isinstance(survey, ByLevel):
-            plots.levels(axes, fitted, survey)
-        elif kind in plots.OF_ROWS:
-            plots.OF_ROWS[kind](axes, fitted, survey)
-        else:
-            plots.OF_MODEL[kind](axes, fitted)
+        plot(axes)
     texts = [*axes.texts, axes.xaxis.label, axes.yaxis.label]
-    if isinstance(survey, Curves | ByLevel) or kind == "path":
+    if has_labels:
         legend = axes.get_legend()
-        texts += [*axes.get_xticklabels(), *([legend.get_title(), *legend.texts] if legend else [])]
+        texts += [
+            *axes.get_xticklabels(),
+            *axes.get_yticklabels(),
+            *([legend.get_title(), *legend.texts] if legend else []),
+        ]
     for text in texts:
         text.set(parse_math=False, usetex=False)
     return texts

@@ -21,10 +21,10 @@ from lineal._sources.batch import CATEGORY_KINDS, level_name
 from lineal._text import printable, shorten
 
 PLOTTED_TERMS, _PATH_LINES = 30, 100
-_INK, _ACCENT, _GUIDE = "#1f5fa8", "#c8500a", "#777777"
-_LINES = (_INK, _ACCENT, "#2a8a4a", "#7b4ea8", "#b0306a", "#8a6d1a", "#1a8a9a", _GUIDE)
+INK, _ACCENT, GUIDE = "#1f5fa8", "#c8500a", "#777777"
+LINES = (INK, _ACCENT, "#2a8a4a", "#7b4ea8", "#b0306a", "#8a6d1a", "#1a8a9a", GUIDE)
 # The lightest shade is a single row, which must still be seen.
-_SHADES = LinearSegmentedColormap.from_list("rows", ["#8db8e3", _INK, "#071c38"])
+_SHADES = LinearSegmentedColormap.from_list("rows", ["#8db8e3", INK, "#071c38"])
 _LABEL_CELLS, _QUANTILES, _TAIL = 44, 300, 25
 
 
@@ -38,10 +38,10 @@ def coefficients(axes: Any, fitted: Fitted) -> None:
     effects = largest_effects(fitted, PLOTTED_TERMS)
     axes.figure.set_figheight(0.9 + 0.34 * max(len(effects), 2))
     rows = np.arange(len(effects))
-    axes.axvline(0, color=_GUIDE, linewidth=0.8)
+    axes.axvline(0, color=GUIDE, linewidth=0.8)
     axes.hlines(rows, 0, 1, "#dddddd", linewidth=0.6, transform=axes.get_yaxis_transform())
-    axes.hlines(rows, [e.low for e in effects], [e.high for e in effects], _INK, linewidth=2)
-    axes.plot([effect.size for effect in effects], rows, "o", color=_INK, markersize=4)
+    axes.hlines(rows, [e.low for e in effects], [e.high for e in effects], INK, linewidth=2)
+    axes.plot([effect.size for effect in effects], rows, "o", color=INK, markersize=4)
     # Above their lines, since a browser's fonts may be wider than the room left beside them.
     for row, effect in enumerate(effects):
         text = axes.text(0, row - 0.24, label(effect.term), transform=axes.get_yaxis_transform())
@@ -54,7 +54,7 @@ def coefficients(axes: Any, fitted: Fitted) -> None:
 def loss(axes: Any, fitted: Fitted) -> None:
     epochs, training, validation = np.array(fitted.evidence.history, float).reshape(-1, 3).T
     style = "o-" if len(epochs) < 40 else "-"
-    axes.plot(epochs, training, style, color=_INK, markersize=3, label="training")
+    axes.plot(epochs, training, style, color=INK, markersize=3, label="training")
     if np.isfinite(validation).any():
         axes.plot(epochs, validation, style, color=_ACCENT, markersize=3, label="validation")
         axes.legend(frameon=False)
@@ -68,8 +68,8 @@ def cv(axes: Any, fitted: Fitted) -> None:
     ridge, mse, stderr = map(
         np.array, (fitted.curve.strengths, fitted.curve.mse, fitted.curve.stderr)
     )
-    axes.fill_between(ridge, mse - stderr, mse + stderr, color=_INK, alpha=0.2, linewidth=0)
-    axes.plot(ridge, mse, "o-" if len(ridge) < 20 else "-", color=_INK, markersize=3)
+    axes.fill_between(ridge, mse - stderr, mse + stderr, color=INK, alpha=0.2, linewidth=0)
+    axes.plot(ridge, mse, "o-" if len(ridge) < 20 else "-", color=INK, markersize=3)
     axes.axvline(fitted.curve.best, color=_ACCENT, linestyle="--", linewidth=1)
     axes.set(xscale="log", xlabel=_searched(fitted), ylabel="Held-out mean squared error")
 
@@ -82,14 +82,14 @@ def path(axes: Any, fitted: Fitted) -> None:
     sizes = slopes * [spreads[name] for name in names]
     ranked = np.argsort(-np.abs(sizes).max(axis=0), kind="stable")[:_PATH_LINES]
     for rank, at in reversed(list(enumerate(ranked))):
-        is_named = rank < len(_LINES) - 1
+        is_named = rank < len(LINES) - 1
         style = (
-            {"color": _LINES[rank], "label": f" {shorten(label(names[at]), 24)}"}
+            {"color": LINES[rank], "label": f" {shorten(label(names[at]), 24)}"}
             if is_named
             else {"color": "#cccccc"}
         )
         axes.plot(curve.strengths, sizes[:, at], linewidth=1.2, **style)
-    axes.axvline(curve.best, color=_GUIDE, linestyle="--", linewidth=1)
+    axes.axvline(curve.best, color=GUIDE, linestyle="--", linewidth=1)
     if len(ranked):
         axes.legend(frameon=False, fontsize="small", reverse=True)
     axes.set(xscale="log", xlabel=_searched(fitted), ylabel="Slope times its standard deviation")
@@ -132,7 +132,7 @@ def predicted(axes: Any, fitted: Fitted, survey: Survey) -> None:
 def residuals(axes: Any, fitted: Fitted, survey: Survey) -> None:
     grid = _plotted(survey).residual
     _density(axes, grid)
-    axes.axhline(0, color=_GUIDE, linewidth=0.8)
+    axes.axhline(0, color=GUIDE, linewidth=0.8)
     # The mean residual in each eighth of the rows, or so.
     rows = grid.counts.sum(axis=1)
     bands = (8 * (rows.cumsum() - rows / 2) / rows.sum()).astype(int)
@@ -150,7 +150,7 @@ def qq(axes: Any, fitted: Fitted, survey: Survey) -> None:
         odds = np.geomspace(1 / (2 * count), 2 * count, _QUANTILES * 4)
         ranks = np.unique([*tail, *(count - tail), *(np.floor(count * odds / (1 + odds)) + 0.5)])
         ranks = ranks[(ranks > 0) & (ranks < count)]
-        axes.plot(ndtri(ranks / count), quantiles.at(ranks), "o", color=_INK, markersize=2.5)
+        axes.plot(ndtri(ranks / count), quantiles.at(ranks), "o", color=INK, markersize=2.5)
         low, high = quantiles.at(count * np.array([0.25, 0.75]))
         slope = (high - low) / (2 * ndtri(0.75))
         axes.axline((0, (low + high) / 2), slope=slope, color=_ACCENT, linewidth=1)
@@ -160,7 +160,7 @@ def qq(axes: Any, fitted: Fitted, survey: Survey) -> None:
 
 def influence(axes: Any, fitted: Fitted, survey: Survey) -> None:
     names = [f"{found.row:,}" for found in survey.notable]
-    axes.barh(names, [found.influence for found in survey.notable], 0.6, color=_INK)
+    axes.barh(names, [found.influence for found in survey.notable], 0.6, color=INK)
     axes.invert_yaxis()
     axes.set(xlabel="Cook's distance" if has_leverage(fitted) else "Size of residual", ylabel="Row")
 
@@ -173,7 +173,7 @@ def effect(axes: Any, fitted: Fitted, curves: Curves) -> None:
         across = (across * 86_400).astype("datetime64[s]")
     is_discrete = is_coded or (len(points) <= FEW_VALUES and column.kind != "date")
     for at, (line, middle, low, high) in enumerate(zip(lines, *values, strict=True)):
-        colour = _LINES[at]
+        colour = LINES[at]
         name = f"{line:.4g}" if isinstance(line, float) else label(level_name(line))
         if is_discrete:
             places = across + (at - (len(lines) - 1) / 2) * 0.3 / len(lines) * max(
@@ -200,9 +200,9 @@ def levels(axes: Any, fitted: Fitted, found: ByLevel) -> None:
     name, points, (middle, low, high) = found
     is_numeric = not any(isinstance(point, str | bool) for point in points)
     across = np.array(points) if is_numeric else np.arange(len(points))
-    axes.axhline(0, color=_GUIDE, linewidth=0.8)
-    axes.vlines(across, low, high, _INK, linewidth=2)
-    axes.plot(across, middle, "o", color=_INK, markersize=4)
+    axes.axhline(0, color=GUIDE, linewidth=0.8)
+    axes.vlines(across, low, high, INK, linewidth=2)
+    axes.plot(across, middle, "o", color=INK, markersize=4)
     if is_numeric:
         axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
     else:
@@ -231,7 +231,7 @@ def _plotted(survey: Survey) -> Plotted:
 
 def _density(axes: Any, grid: Grid) -> None:
     if grid.points is not None:
-        axes.plot(*grid.points, "o", color=_INK, markersize=3, alpha=0.5, markeredgewidth=0)
+        axes.plot(*grid.points, "o", color=INK, markersize=3, alpha=0.5, markeredgewidth=0)
         return
     width, height = (np.flatnonzero(grid.counts.any(axis=axis))[-1] + 1 for axis in (1, 0))
     image = axes.imshow(

@@ -3,19 +3,23 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from lineal._design.arithmetic import as_level
 from lineal._design.bases import basis_of
+from lineal._design.coding import Coding
 from lineal._design.design import Factor, Term, categories_of, numerics_of, term_name
 from lineal._design.impute import inputs_of
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._export.sql_functions import Expression
 from lineal._export.sql_values import DIALECTS, Dialect, double, identifier
 from lineal._fitted import Fitted
+from lineal._groups.grouped import Grouped
 from lineal._inference.absorbed import Absorbed
 from lineal._inference.predictor import Predictor
 from lineal._native.doubledouble import Floats
@@ -33,54 +37,105 @@ _DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d))?")
 
 
 def select_for(fitted: Fitted, table: str, dialect: str, schema: str | None, column: str) -> str:
+    return select_each([fitted], table, dialect, schema, column)
+
+
+def select_each(
+    fits: Sequence[Fitted | Grouped],
+    table: str,
+    dialect: str,
+    schema: str | None,
+    column: str,
+) -> str:
+    """For several targets, each new column has its target's name in brackets."""
     require_choice("dialect", dialect, DIALECTS)
-    if (
-        not isinstance(table, str)
-        or not isinstance(column, str)
-        or not isinstance(schema, str | None)
-    ):
+    if not (isinstance(table, str) and isinstance(column, str) and isinstance(schema, str | None)):
         raise OptionError("table, schema and column are names, given as text.")
-    if column.lower() in (field.name.lower() for field in fitted.design.fields):
+    design, query = fits[0].design, _Query(Dialect(dialect))
+    names = [f"{column}({own.design.target.name})" for own in fits] if fits[1:] else [column]
+    if set(map(str.lower, names)) & {field.name.lower() for field in design.fields}:
         raise InputError(f"The model has a column {quote(column)}. Name the new one with --column.")
-    query, design, predictor = (
-        _Query(fitted, Dialect(dialect)),
-        fitted.design,
-        Predictor(fitted, "blank"),
-    )
     if dialect != "postgres":
-        _require_distinct(design.predictor_names, dialect)
-    dense = (
-        [[query.value(Field(name, "number"))] for name in design.matrix_columns]
-        if design.whole_width
-        else list(map(query.numerics, design.dense_terms))
+        _require_distinct([*design.predictor_names, *names], dialect)
+    sums = (
+        f"{_sum(query.of_groups(own) if isinstance(own, Grouped) else query.of_model(own))}"
+        f"\n    AS {identifier(name)}"
+        for own, name in zip(fits, names, strict=True)
     )
-    # In the order that `predict` adds them, which matters where they cancel.
-    addends = [
-        " * ".join([*factors, double(slope)])
-        for factors, slope in zip(dense, predictor.dense_slopes, strict=True)
-    ]
-    addends += [double(fitted.intercept), *query.numerics(design.offsets)]
-    for term in design.coded_terms:
-        effect = query.effect(categories_of(term), predictor.known_effects(term))
-        addends.append(" * ".join([*query.numerics(term), effect]))
-    if design.absorbed:
-        addends += query.absorbed(Absorbed(fitted))
     source = ".".join(identifier(name) for name in (schema, table) if name is not None)
-    lines = [
-        f"SELECT t.*,\n    {_sum(addends)}\n    AS {identifier(column)}",
-        f"FROM {source} AS t",
-    ]
+    lines = [",\n    ".join(["SELECT t.*", *sums]), f"FROM {source} AS t"]
     lists = ["WITH " + ",\n".join(query.lists)] if query.lists else []
     return "\n".join([*lists, *lines, *query.joins])
 
 
 class _Query:
-    def __init__(self, fitted: Fitted, dialect: Dialect) -> None:
-        self._levels, self._dialect = fitted.levels, dialect
-        self._imputes = fitted.design.missing == "impute"
-        self._fills = {fill.name: fill.mean for fill in fitted.design.fills}
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
         self.lists: list[str] = []
         self.joins: list[str] = []
+
+    def _follow(self, coding: Coding) -> None:
+        self._levels, self._imputes = coding.levels, coding.design.missing == "impute"
+        self._fills = {fill.name: fill.mean for fill in coding.design.fills}
+
+    def of_model(self, fitted: Fitted) -> list[str]:
+        """In the order that `predict` adds them, which matters where they cancel."""
+        self._follow(fitted.coding)
+        design, predictor = fitted.design, Predictor(fitted, "blank")
+        dense = (
+            [[self.value(Field(name, "number"))] for name in design.matrix_columns]
+            if design.whole_width
+            else list(map(self.numerics, design.dense_terms))
+        )
+        addends = [
+            " * ".join([*factors, double(slope)])
+            for factors, slope in zip(dense, predictor.dense_slopes, strict=True)
+        ]
+        addends += [double(fitted.intercept), *self.numerics(design.offsets)]
+        for term in design.coded_terms:
+            effect = self.effect(categories_of(term), predictor.known_effects(term))
+            addends.append(" * ".join([*self.numerics(term), effect]))
+        return addends + (self.absorbed(Absorbed(fitted)) if design.absorbed else [])
+
+    def of_groups(self, grouped: Grouped) -> list[str]:
+        """A list has each group's coefficients, and then a 1 for each level that it has."""
+        self._follow(grouped.coding)
+        design, estimates = grouped.design, grouped.solved.estimates.T
+        known = np.flatnonzero(np.isfinite(estimates[:, 0])).tolist()
+        if not known:
+            raise InputError("No group has a model.")
+        flags = np.hstack([np.empty((len(estimates), 0)), *grouped.level_weights.values()]) > 0
+        others = [f"b{at}" for at in range(estimates.shape[1])] + [
+            f"has{at}" for at in range(flags.shape[1])
+        ]
+        name = self._by_labels(
+            [Factor(field.name, field) for field in design.by],
+            grouped.labels,
+            known,
+            others,
+            lambda at: [
+                *map(double, estimates[at].tolist()),
+                *map(str, flags[at].astype(int).tolist()),
+            ],
+        )
+        matching = {factor: self._matching_level(factor) for factor in grouped.levels}
+        addends, first = [f"{name}.b0", *self.numerics(design.offsets)], 0
+        for at, (_, term, levels) in enumerate(grouped.layout.columns, start=1):
+            factors = self.numerics(term)
+            for factor, level in zip(categories_of(term), levels, strict=True):
+                (key, spellings), own = matching[factor], list(grouped.levels[factor]).index(level)
+                literals = (
+                    ", ".join(literal for literal, place in spellings if place == own) or "NULL"
+                )
+                factors.append(f"CASE WHEN {key} IN ({literals}) THEN 1 ELSE 0 END")
+            addends.append(" * ".join([*factors, f"{name}.b{at}"]))
+        for factor, (key, spellings) in matching.items():
+            branches = "".join(
+                f" WHEN {literal} THEN {name}.has{first + at}" for literal, at in spellings
+            )
+            addends.append(f"(NULLIF(CASE {key}{branches} END, 0) - 1)")
+            first += len(grouped.levels[factor])
+        return addends
 
     def value(self, field: Field) -> str:
         if field.kind == "text":
@@ -110,28 +165,42 @@ class _Query:
         """NULL too where the effects do not identify the row."""
         names, blinds = [], absorbed.blinds
         for at, (term, effect) in enumerate(zip(absorbed.terms, absorbed.effects, strict=True)):
-            known, keys, literals = np.flatnonzero(effect.is_known).tolist(), [], []
-            for factor, labels in zip(term, effect.labels, strict=True):
-                levels = list(dict.fromkeys(map(labels.__getitem__, known)))
-                key, spellings = self._matching(factor, levels)
-                own: dict[Level, list[str]] = {level: [] for level in levels}
-                for literal, position in spellings:
-                    own[levels[position]].append(literal)
-                keys.append(key)
-                literals.append([own[labels[level]] for level in known])
-            rows = (
-                [
-                    *cell,
-                    double(absorbed.values[at][level]),
-                    *(str(b[level]) for b in blinds[at:][:1]),
-                ]
-                for level, *choices in zip(known, *literals, strict=True)
-                for cell in product(*choices)
+            name = self._by_labels(
+                term,
+                effect.labels,
+                np.flatnonzero(effect.is_known).tolist(),
+                ["effect", "link"] if blinds else ["effect"],
+                partial(_effect_cells, absorbed.values[at], blinds[at:][:1]),
             )
-            names.append(self._joined(keys, ["effect", "link"] if blinds else ["effect"], rows))
+            names.append(name)
         links = " + ".join(f"CAST({name}.link AS BIGINT)" for name in names)
         check = [f"CASE WHEN ({links}) % {PRIME} = 0 THEN 0 END"] if blinds else []
         return [*(f"{name}.effect" for name in names), *check]
+
+    def _by_labels(
+        self,
+        factors: Sequence[Factor],
+        labels: Sequence[Sequence[Level]],
+        known: Sequence[int],
+        others: list[str],
+        cells: Callable[[int], list[str]],
+    ) -> str:
+        """The name of a new list, with the `cells` of each known combination of labels."""
+        keys, literals = [], []
+        for factor, column in zip(factors, labels, strict=True):
+            levels = list(dict.fromkeys(map(column.__getitem__, known)))
+            key, spellings = self._matching(factor, levels)
+            own: dict[Level, list[str]] = {level: [] for level in levels}
+            for literal, position in spellings:
+                own[levels[position]].append(literal)
+            keys.append(key)
+            literals.append([own[column[at]] for at in known])
+        rows = (
+            [*spelled, *cells(at)]
+            for at, *choices in zip(known, *literals, strict=True)
+            for spelled in product(*choices)
+        )
+        return self._joined(keys, others, rows)
 
     def _joined(self, keys: Sequence[str], others: list[str], rows: Iterable[list[str]]) -> str:
         """The name of a new list, whose rows begin with a value for each key."""
@@ -213,6 +282,10 @@ class _Query:
             for spelling in dict.fromkeys([*_spellings(level), *truths[at : at + 1]])
             if dialect.can_hold(spelling)
         ]
+
+
+def _effect_cells(values: Floats, links: Sequence[Any], level: int) -> list[str]:
+    return [double(values[level]), *(str(own[level]) for own in links)]
 
 
 def _column(field: Field) -> str:

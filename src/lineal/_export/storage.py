@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from lineal._data.moments import Moments
+from lineal._data.total import T
 from lineal._design.coding import Coding
 from lineal._design.objective import Bound, Objective
 from lineal._design.syntax import (
@@ -45,6 +47,7 @@ from lineal._solvers.stages import evidence_of, keys_of
 from lineal._sources.scan import Fingerprint
 from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
+from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept
 from lineal._text import printable, reason
 
@@ -55,25 +58,48 @@ _FIRST_FUNCTIONS = {"log", "log2", "log10", "log1p", "exp", "sqrt", "abs", *"I(+
 
 
 def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    body = _fitted_to_json(fitted)
-    if structure := fitted.structure:
-        read = {
-            "design": design_to_json(structure.read.design),
-            "tally": tally_to_json(structure.read.tally),
-        }
-        body["sweep"] = read | {"swept": swept_to_json(structure.swept)}
+    body = model_to_json(fitted)
     # A model takes the oldest version that holds it, which more releases can open.
-    version = 1 if _suits_first_version(fitted, body["design"]) else 2
+    write(body, path, 1 if _suits_first_version(fitted, body["design"]) else 2)
+
+
+def write(body: dict[str, Any], path: str | os.PathLike[str], version: int = VERSION) -> None:
     document = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
     lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items())
     with replacing(path) as stream:
         stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def _fitted_to_json(fitted: Fitted) -> dict[str, Any]:
+def model_to_json(fitted: Fitted, like: Summary | None = None) -> dict[str, Any]:
+    """What its summary shares with `like` is left out."""
+    body = _fitted_to_json(fitted, like)
+    if structure := fitted.structure:
+        read = {
+            "design": design_to_json(structure.read.design),
+            "tally": tally_to_json(structure.read.tally),
+        }
+        body["sweep"] = read | {"swept": swept_to_json(structure.swept)}
+    return body
+
+
+def model_from_json(body: dict[str, Any], like: Summary | None = None) -> Fitted:
+    if "summary" in body:
+        body = body | {"summary": summary_from_json(body["summary"], like)}
+    return _fitted_from_json(body, body.get("sweep") and _sweep_from_json(body["sweep"]))
+
+
+def penalty_to_json(objective: Objective) -> dict[str, Any]:
+    return _fields(objective, "ridge", "standardize")
+
+
+def penalty_from_json(saved: dict[str, Any]) -> Objective:
+    return replace(Objective(**saved), bounds=tuple(Bound(*own) for own in saved.get("bounds", ())))
+
+
+def _fitted_to_json(fitted: Fitted, like: Summary | None = None) -> dict[str, Any]:
     body: dict[str, Any] = {
         "terms": fitted.coefficient_names,
-        "penalty": _fields(fitted.objective, "ridge", "standardize"),
+        "penalty": penalty_to_json(fitted.objective),
         "design": design_to_json(fitted.design),
         "tally": tally_to_json(fitted.tally),
         "left_out": fitted.left_out,
@@ -87,11 +113,11 @@ def _fitted_to_json(fitted: Fitted) -> dict[str, Any]:
             "se": fitted.se,
             "precision": fitted.solver.precision,
             "robust": _robust_to_json(fitted.covariance),
-            "summary": summary_to_json(fitted.summary),
+            "summary": summary_to_json(fitted.summary, like),
         }
     elif (key := type(fitted.state).__name__.lower()) in _READERS:
         body[key] = plain(fitted.state)
-        body |= {"summary": summary_to_json(fitted.summary)} if fitted.summary else {}
+        body |= {"summary": summary_to_json(fitted.summary, like)} if fitted.summary else {}
     else:
         raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
     if structure := fitted.structure:
@@ -119,6 +145,7 @@ def _suits_first_version(fitted: Fitted, saved: dict[str, Any]) -> bool:
         fitted.se == "hac"
         or fitted.structure
         or fitted.selection
+        or fitted.tally.forgotten
         or not fitted.objective.is_smooth
         or (fitted.curve and fitted.curve.rule != "min")
         or {"missing", "habits", "offsets", "more_clusters"} & saved.keys()
@@ -138,6 +165,22 @@ def _is_new(node: Node) -> bool:
 
 
 def load(path: str | os.PathLike[str]) -> Fitted:
+    def one(body: dict[str, Any]) -> Fitted | None:
+        return None if holds_many(body) else model_from_json(body)
+
+    if fitted := read(path, one):
+        return fitted
+    raise InputError(
+        f"{printable(os.fspath(path))} holds many models, and this takes one. "
+        "Save one of them: lineal show FILE --key KEY -o ONE.json, or lineal.load(path)[key]."
+    )
+
+
+def holds_many(body: dict[str, Any]) -> bool:
+    return "groups" in body or "targets" in body
+
+
+def read(path: str | os.PathLike[str], convert: Callable[[dict[str, Any]], T]) -> T:
     name, file = printable(os.fspath(path)), local_path(path)
     try:
         body = json.loads(file.read_bytes())
@@ -158,7 +201,7 @@ def load(path: str | os.PathLike[str]) -> Fitted:
     if version not in range(1, VERSION + 1) or checksum != _checksum(body):
         raise InputError(f"{name} is damaged: its content does not match its checksum.")
     try:
-        return _fitted_from_json(body, body.get("sweep") and _sweep_from_json(body["sweep"]))
+        return convert(body)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise InputError(f"{name} is damaged: {reason(error)}.") from None
 
@@ -169,16 +212,19 @@ def _checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def _coding_from_json(saved: dict[str, Any]) -> Coding:
+def coding_from_json(saved: dict[str, Any]) -> Coding:
     return Coding(design_from_json(saved["design"]), tally_from_json(saved["tally"]))
 
 
 def _sweep_from_json(saved: dict[str, Any]) -> tuple[Coding, Swept]:
-    return _coding_from_json(saved), swept_from_json(saved["swept"])
+    return coding_from_json(saved), swept_from_json(saved["swept"])
 
 
 def _with_structure(fitted: Fitted, saved: dict[str, Any], read: Coding, swept: Swept) -> Fitted:
-    stages = {name: _fitted_from_json(one, (read, swept)) for name, one in saved["first_stages"]}
+    stages = {
+        name: _fitted_from_json(one | {"summary": summary_from_json(one["summary"])}, (read, swept))
+        for name, one in saved["first_stages"]
+    }
     solution = replace(fitted.require_solution("structure"), absorbed=swept.absorbed)
     return replace(
         fitted,
@@ -191,13 +237,11 @@ def _with_structure(fitted: Fitted, saved: dict[str, Any], read: Coding, swept: 
 
 
 def _fitted_from_json(body: dict[str, Any], sweep: tuple[Coding, Swept] | None) -> Fitted:
-    """A model and its first stages share one `sweep`."""
-    coding, objective = _coding_from_json(body), Objective(**body["penalty"])
+    """A model and its first stages share one `sweep`. Any summary has been read."""
+    coding, objective = coding_from_json(body), penalty_from_json(body["penalty"])
     key = next((key for key in _READERS if key in body), "solution")
     fitted = replace(
-        _READERS[key](
-            body, coding, replace(objective, bounds=tuple(Bound(*b) for b in objective.bounds))
-        ),
+        _READERS[key](body, coding, objective),
         left_out=tuple(body["left_out"]),
         warnings=tuple(body["warnings"]),
         seen=tuple(Fingerprint(*file) for file in body["seen"]),
@@ -215,7 +259,7 @@ def _exact_from_json(body: dict[str, Any], coding: Coding, objective: Objective)
     for name in ("estimates", "aliased", "unit_errors", "vif"):
         dtype = bool if name == "aliased" else float
         saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
-    solution, summary = Solution(**saved), summary_from_json(body["summary"])
+    solution, summary = Solution(**saved), body["summary"]
     fitted = Exact(body["precision"]).model_of(coding, objective, summary, solution)
     covariance = Covariance(body["se"], solution, fitted.n)
     if robust := body["robust"]:
@@ -264,7 +308,7 @@ def _coordinate_from_json(body: dict[str, Any], coding: Coding, objective: Objec
     sizes = {"estimates": len(body["terms"]), "spreads": slopes + 1, "means": slopes}
     arrays = {key: np.array(saved[key], float).reshape(size) for key, size in sizes.items()}
     end = Coordinate(**saved | arrays | {"keys": keys_from_json(saved["keys"])})
-    summary = summary_from_json(body["summary"]) if "summary" in body else None
+    summary = body.get("summary")
     return model_of(OnSums() if summary else OnColumns(), coding, objective, end, summary)
 
 

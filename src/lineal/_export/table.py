@@ -54,7 +54,7 @@ def heading(fitted: Fitted) -> Iterator[str]:
     yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
     rows = [f"{counted(tally.rows, 'row')} used"]
     if fitted.n != tally.rows:
-        rows[0] += f" for {counted(fitted.n, 'observation')}"
+        rows[0] += f" for {counted(round(fitted.n, 2), 'observation')}"
     rows.append(f"{tally.missing_rows:,} dropped for missing values")
     if tally.zero_weight_rows:
         rows.append(f"{tally.zero_weight_rows:,} of weight 0")

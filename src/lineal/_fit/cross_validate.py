@@ -14,7 +14,7 @@ from lineal._design.objective import Objective
 from lineal._errors import InputError, OptionError
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import planned
-from lineal._fit.prepare import prepare
+from lineal._fit.prepare import prepare_one
 from lineal._inference.cautions import about_data
 from lineal._inference.geometry import Geometry
 from lineal._inference.robust import FULL_LEVERAGE
@@ -44,7 +44,7 @@ def cross_validate(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table
         raise OptionError('folds="loo" takes fixed penalties, and no cv_order.')
     if uses_leverage := is_by_row and _has_short_cut(options):
         options = replace(options, folds=FitOptions.folds, validates=False, keeps_rows=True)
-    rows, remarks = prepare(data, [target], replace(options, se="none"))
+    rows, remarks = prepare_one(data, target, replace(options, se="none"), "cross-validation")
     if structure := rows.design.structure_name:
         raise OptionError(f"cross-validation does not go with {structure}.")
     warnings: list[str] = []

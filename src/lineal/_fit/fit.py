@@ -1,6 +1,7 @@
 """From data and options to a fitted model, by the solver that the planner picks."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from lineal._errors import InputError, TooWideError
 from lineal._fit.options import FitOptions
 from lineal._fit.plan import shape_of
 from lineal._fit.planner import able_solvers, affordable_passes, choose, most_terms
-from lineal._fit.prepare import Remarks, prepare
+from lineal._fit.prepare import Remarks, prepare_one
 from lineal._fitted import Fitted
 from lineal._inference.cautions import about_data, about_order
 from lineal._inference.robust import with_errors
@@ -26,11 +27,7 @@ from lineal._solvers.solver import Shape, Solver
 
 
 def fit_model(data: Any, target: Any, options: FitOptions) -> Fitted:
-    return draft_model(data, target, options).finish(0)
-
-
-def draft_model(data: Any, target: Any, options: FitOptions) -> Draft:
-    return fit_prepared(*prepare(data, [target], options), options)
+    return fit_prepared(*prepare_one(data, target, options, "--check"), options).finish(0)
 
 
 def fit_prepared(
@@ -47,18 +44,21 @@ def fit_prepared(
         *about_data(draft.coding),
         *about_order(draft.coding, remarks.unfollowed),
     )
-    seen, left_out, has_errors = data.source.fingerprints(), remarks.left_out, options.se != "none"
-
-    def completed(fitted: Fitted) -> Fitted:
-        return replace(
-            _named(fitted),
-            covariance=fitted.covariance if has_errors else None,
-            seen=seen,
-            left_out=tuple(left_out),
-            warnings=notes + fitted.warnings,
-        )
-
+    seen, has_errors = data.source.fingerprints(), options.se != "none"
+    completed = partial(_completed, notes, seen, tuple(remarks.left_out), has_errors)
     return draft._replace(warnings=notes + draft.warnings).then(completed)
+
+
+def _completed(
+    notes: tuple[str, ...], seen: Any, left_out: tuple[str, ...], has_errors: bool, fitted: Fitted
+) -> Fitted:
+    return replace(
+        _named(fitted),
+        covariance=fitted.covariance if has_errors else None,
+        seen=seen,
+        left_out=left_out,
+        warnings=notes + fitted.warnings,
+    )
 
 
 def _drafted(data: Data, options: FitOptions, objective: Objective) -> Draft:

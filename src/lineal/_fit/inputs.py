@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -16,7 +17,7 @@ from lineal._design.coding import Levels
 from lineal._design.design import Design, Factor
 from lineal._design.syntax import renamed
 from lineal._engines.progress import QUIET
-from lineal._errors import LinealError, OptionError
+from lineal._errors import InputError, LinealError, OptionError
 from lineal._machine import usable_cores
 from lineal._output import local_path
 from lineal._sources.attached import Attached
@@ -28,7 +29,7 @@ from lineal._sources.names import Names
 from lineal._sources.scan import PathLike, Scan
 from lineal._sources.source import Expected, Source
 from lineal._sources.wrapped import Noted, Stacked
-from lineal._text import printable, quote
+from lineal._text import counted, printable, quote
 
 WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
 _MOST_NAMES = 20
@@ -41,6 +42,39 @@ class Inputs(NamedTuple):
     groups: list[str]
     # Columns that a vector is named after. It was made from them, so they are no features.
     origins: Sequence[str]
+
+
+class Named(NamedTuple):
+    """One of several target vectors."""
+
+    name: str
+    values: Any
+
+
+def listed_targets(given: Any) -> list[Any]:
+    """Names or vectors. A matrix or a frame has a target in each column."""
+    if isinstance(given, list | tuple) and given and all(isinstance(one, str) for one in given):
+        with suppress(ValueError):
+            return [np.array(given, float)]
+        return list(given)
+    if (
+        isinstance(given, list | tuple)
+        and given
+        and isinstance(given[0], list | tuple | np.ndarray)
+    ):
+        with suppress(ValueError):
+            given = np.asarray(given)
+    if (
+        not is_series(given)
+        and len(names := getattr(given, "column_names", getattr(given, "columns", ()))) > 1
+    ):
+        if len(set(names)) < len(names):
+            raise OptionError("Some of the targets have the same name.")
+        return [Named(str(name), given[name]) for name in names]
+    shape: Any = getattr(given, "shape", ())
+    if len(shape) == 2 and shape[1] > 1 and not hasattr(given, "tocsr"):
+        return [Named(f"y{at}", given[:, at]) for at in range(shape[1])]
+    return [given]
 
 
 def open_inputs(
@@ -85,7 +119,8 @@ def open_inputs(
         vectors[name] = value if source.is_distributed else convert(value, f"The {role}")
         return name
 
-    names = [attach(target, expected.target, "target", as_vector) for target in targets]
+    called = (one if isinstance(one, Named) else Named(expected.target, one) for one in targets)
+    names = [attach(values, name, "target", as_vector) for name, values in called]
     weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
     labels = [
         attach(one, f"(groups {at})" if groups[1:] else _GROUPS_VECTOR, "groups", _as_labels) or ""
@@ -192,12 +227,13 @@ def open_for(
     design: Design, levels: Levels, new: NewData, label: str, also: Sequence[str] = ()
 ) -> Data:
     """New rows for a model, with its target and weights as their source names them."""
-    targets = [column.name for column in design.target.columns]
+    targets = [column.name for target in design.targets for column in target.columns]
     predictors = design.matrix_columns if design.whole_width else design.predictor_names
     expected = Expected(
         [*predictors, *targets, *also], design.matrix_columns, targets[0], targets, design.habits
     )
-    inputs = open_inputs(new.data, expected, [new.target], new.weights, client=new.client)
+    given = listed_targets(new.target) if design.targets[1:] else [new.target]
+    inputs = open_inputs(new.data, expected, given, new.weights, client=new.client)
     source, weights = inputs.source, inputs.weights
     if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
         weights = design.weights.name
@@ -207,10 +243,10 @@ def open_for(
         from lineal._sources.respelled import Respelled
 
         source = Respelled.if_needed(source, {f.field: known for f, known in levels.items()})
-    target = _reading(design.target, inputs.targets[0]) if inputs.targets else design.target
+    read = _targets_as(design.targets, source, inputs.targets) if inputs.targets else design.targets
     column = None if weights is None else Field(weights, "number")
     roles: dict[str, Any] = {
-        "targets": (target,),
+        "targets": read,
         "weights": column,
         "clusters": (),
         "folds": None,
@@ -220,6 +256,17 @@ def open_for(
     if any(getattr(design, role) != value for role, value in roles.items()):
         design = replace(design, **roles)
     return Data(source, design, engine_for(source, label, new.threads, new.progress))
+
+
+def _targets_as(
+    targets: Sequence[Factor], source: Source, names: Sequence[str]
+) -> tuple[Factor, ...]:
+    """By name if the names are theirs, and otherwise in order."""
+    names = Names(source.names, source.name).expand(names) if targets[1:] else names
+    if len(names) != len(targets):
+        raise InputError(f"There are {len(targets):,} models, and {counted(len(names), 'target')}.")
+    own = [target.columns[0].name for target in targets]
+    return tuple(map(_reading, targets, own if sorted(own) == sorted(names) else names))
 
 
 def _reading(target: Factor, name: str) -> Factor:

@@ -35,11 +35,11 @@ def has_unknowns(design: Design) -> bool:
     return bool(_unknowns(design))
 
 
-def learned(design: Design, source: Source, engine: Engine) -> Design:
-    """A source that can be read only once must keep all the design's columns as it is."""
+def learned(design: Design, source: Source, engine: Engine, also: Sequence[Field] = ()) -> Design:
+    """A source that can be read only once must keep all the design's columns, and `also`."""
     while unknowns := _unknowns(design):
         inputs = chain.from_iterable(factor.inputs for factor in unknowns.values())
-        fields = dict.fromkeys(inputs if source.repeatable else design.fields)
+        fields = dict.fromkeys(inputs if source.repeatable else (*design.fields, *also))
         passes = Passes(source, Design((), tuple((Factor(f.name, f),) for f in fields)), engine)
         spreads = passes.reduce(partial(_spreads, unknowns), _each_added)
         if spreads is None:

@@ -1,6 +1,6 @@
 """The options of a fit, checked against each other."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any
@@ -24,6 +24,8 @@ _HABITS = {
     "scikit-learn's Ridge, give ridge=alpha / n, and for that of its Lasso, lasso=alpha.",
     "positive": "Write bounds=(0, None).",
     "cv": "Write folds=.",
+    **dict.fromkeys(("by", "groupby"), "For a model of each group, call lineal.fit_by(..., by=)."),
+    "window": "For a moving window, call lineal.rolling(..., window=).",
     **{name: f"Write solver=lineal.SGD({name}=...)." for name in _OF_SGD},
     **dict.fromkeys(("lr", "eta0"), "Write solver=lineal.SGD(learning_rate=...)."),
     **dict.fromkeys(("max_iter", "max_iterations"), "Write solver=lineal.CG(max_iterations=...)."),
@@ -57,6 +59,12 @@ def require_known(function: str, options: Iterable[str], known: Collection[str])
         raise UnknownOptionError(f"{function} has no option {name!r}. {advice}")
 
 
+def refuse(refused: Mapping[str, object], beside: str) -> None:
+    """The first of those options that was given."""
+    if option := next(filter(refused.get, refused), None):
+        raise OptionError(f"{option} does not go with {beside}.")
+
+
 @dataclass(frozen=True)
 class FitOptions:
     features: Any = None
@@ -74,6 +82,7 @@ class FitOptions:
     cv_by: Any = None
     cv_order: Any = None
     cv_rule: str = "min"
+    cv_targets: str = "each"
     solver: str | Solver = "auto"
     se: str = "auto"
     lags: int | None = None
@@ -89,10 +98,13 @@ class FitOptions:
     # No options of `fit`: whether the caller will pass over the rows again, and score on folds.
     keeps_rows: bool = False
     validates: bool = False
+    # Nor are these: the columns that make groups, and the one along which windows move.
+    by: Any = None
+    on: Any = None
 
     def __post_init__(self) -> None:
         # A generator can be read only once.
-        for name in ("features", "categorical", "absorb"):
+        for name in ("features", "categorical", "absorb", "by"):
             if isinstance(columns := getattr(self, name), Iterator):
                 object.__setattr__(self, name, list(columns))
         if isinstance(self.cluster, list | tuple) and not self.cluster:
@@ -142,8 +154,7 @@ class FitOptions:
             "--missing impute": self.missing == "impute",
             f"--se {self.se}": self.se in ("hc2", "hc3"),
         }
-        if option := next(filter(refused.get, refused), None):
-            raise OptionError(f"{option} does not go with {structure}.")
+        refuse(refused, structure)
 
     def _check_folds(self) -> None:
         if not isinstance(self.folds, Integral) or not 2 <= self.folds <= MAX_FOLDS:
@@ -153,6 +164,11 @@ class FitOptions:
             raise OptionError("cv_order, folds and cv_by go with ridge='cv' or lasso='cv'.")
         if self.cv_rule != "min" and self.objective.search is None:
             raise OptionError("cv_rule goes with ridge='cv' or lasso='cv'.")
+        require_choice("cv_targets", self.cv_targets, ("each", "all"))
+        if self.cv_targets == "all" and (
+            self.objective.search is None or not self.objective.is_smooth
+        ):
+            raise OptionError("--cv-targets all goes with --ridge cv, without a lasso or bounds.")
         if has_column and (is_dealt or self.cv_order is not None):
             other = "folds" if is_dealt else "cv_order"
             raise OptionError(f"cv_by makes a fold of each of its values, so give no {other}.")
@@ -187,6 +203,8 @@ class FitOptions:
             self.formula,
             self.cluster,
             self.absorb,
+            self.by,
+            self.on,
             self.validation,
             self.client,
         )

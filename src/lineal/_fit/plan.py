@@ -11,7 +11,7 @@ from lineal._design.tally import Tally
 from lineal._errors import OptionError
 from lineal._fit.options import FitOptions
 from lineal._fit.planner import choose
-from lineal._fit.prepare import prepare
+from lineal._fit.prepare import prepare_targets
 from lineal._machine import usable_cores, usable_memory
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.solver import Shape, Solver
@@ -69,9 +69,9 @@ def plan_fit(
 
 
 def _plan_for_data(data: Any, target: Any, options: FitOptions, memory: float | None) -> Plan:
-    rows, _ = prepare(
+    rows, _ = prepare_targets(
         data,
-        [target],
+        target,
         replace(options, missing=options.missing.replace("error", "drop"), progress=False),
     )
     shape, source, design, notes = shape_of(rows, options), rows.source, rows.design, []

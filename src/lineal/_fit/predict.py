@@ -1,23 +1,24 @@
 """Running a fitted model over new rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from lineal._data.data import Data
 from lineal._data.screen import Piece, require_sound_weights
 from lineal._data.total import T
 from lineal._errors import InputError
 from lineal._fit.inputs import NewData, open_for
-from lineal._fitted import Fitted
-from lineal._inference.predictor import Gaps, Predictor, has_known_levels
+from lineal._inference.predictor import Gaps, has_known_levels
 from lineal._inference.rows import DIAGNOSTIC_NAMES, INTERVAL_NAMES, Interval, RowStatistics
 from lineal._inference.scores import Scores
-from lineal._sources.batch import Field
+from lineal._native.doubledouble import Floats
+from lineal._sources.batch import Batch, Field
 from lineal._sources.names import Names, spellings
-from lineal._text import quote
+from lineal._text import quote, quoted_listing
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,28 @@ class Extras:
     diagnostics: bool = False
 
 
+class Predicting(Protocol):
+    """For one model or for many. With several outputs, the values have a row for each."""
+
+    @property
+    def fitted(self) -> Any:
+        """It has a `design` and `levels`."""
+
+    @property
+    def unseen(self) -> str: ...
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]: ...
+
+
 class Predictions:
     """A stream of batches of the columns in `names`. `warnings` is complete once it has ended."""
 
     def __init__(
         self,
-        predictor: Predictor,
+        predictor: Predicting,
         new: NewData,
         keep: Sequence[str] = (),
         extras: Extras | None = None,
@@ -45,7 +62,7 @@ class Predictions:
         )
         source, design = self._data.source, self._data.design
         kept = list(dict.fromkeys(Names(source.names, source.name).expand(keep))) if keep else []
-        outputs, self._fields = ["prediction"], list(design.predictor_fields)
+        outputs, self._fields = list(predictor.outputs), list(design.predictor_fields)
         if extras and extras.interval:
             outputs += INTERVAL_NAMES
         if extras and extras.diagnostics:
@@ -76,27 +93,34 @@ class Predictions:
         return found + about_scale(self._predictor.fitted, "Predictions")
 
 
-def score_model(predictor: Predictor, new: NewData) -> tuple[dict[str, Any], list[str]]:
+def score_model(predictor: Predicting, new: NewData) -> tuple[dict[str, Any], list[str]]:
     data = open_for(predictor.fitted.design, predictor.fitted.levels, new, "Scoring")
-    scores, gaps = Scores(), Gaps()
-    for more_scores, more_gaps in data.mapped(partial(_score, predictor)):
-        scores, gaps = scores + more_scores, gaps + more_gaps
-    warnings = gaps.warnings("not scored", predictor.unseen)
-    if not scores.rows:
-        raise InputError(" ".join([f"{data.source.name} has no rows to score.", *warnings]))
-    warnings += about_scale(predictor.fitted, "Scores")
-    return scores.as_dict(data.design.weight_kind == "frequency"), warnings
+    return scores_of([predictor], data)[0]
 
 
-def about_scale(fitted: Fitted, what: str) -> list[str]:
-    target = fitted.design.target
-    if target.expression is None:
-        return []
-    return [f"{what} are on the formula's scale, {quote(target.name)}, and not transformed back."]
+def scores_of(
+    predictors: Sequence[Predicting], data: Data
+) -> list[tuple[dict[str, Any], list[str]]]:
+    """For each of the data's targets, with its warnings."""
+    sums, found = [(Scores(), Gaps())] * len(predictors), []
+    for more in data.mapped(partial(_score_each, predictors)):
+        sums = [(a + c, b + d) for (a, b), (c, d) in zip(sums, more, strict=True)]
+    for predictor, (scores, gaps) in zip(predictors, sums, strict=True):
+        warnings = gaps.warnings("not scored", predictor.unseen)
+        if not scores.rows:
+            raise InputError(" ".join([f"{data.source.name} has no rows to score.", *warnings]))
+        warnings += about_scale(predictor.fitted, "Scores")
+        found.append((scores.as_dict(data.design.weight_kind == "frequency"), warnings))
+    return found
+
+
+def about_scale(fitted: Any, what: str) -> list[str]:
+    made = quoted_listing(target.name for target in fitted.design.targets if target.expression)
+    return [f"{what} are on the formula's scale, {made}, and not transformed back."] * bool(made)
 
 
 def _predict(
-    predictor: Predictor,
+    predictor: Any,
     kept: Sequence[Field],
     extras: Extras | None,
     convert: Callable[[list[Any]], Any],
@@ -104,7 +128,7 @@ def _predict(
 ) -> tuple[Any, Gaps]:
     design, batch = piece.design, piece.batch
     values, gaps = predictor(batch)
-    columns = [*(batch[column] for column in kept), values]
+    columns = [*(batch[column] for column in kept), *np.atleast_2d(values)]
     if extras:
         rows = np.flatnonzero(
             np.isfinite(values) & has_known_levels(predictor.fitted.levels, batch)
@@ -119,7 +143,17 @@ def _predict(
     return convert(columns), gaps
 
 
-def _score(predictor: Predictor, piece: Piece) -> tuple[Scores, Gaps]:
+def _score_each(predictors: Sequence[Predicting], piece: Piece) -> list[tuple[Scores, Gaps]]:
+    if len(predictors) == 1:
+        return [_score(predictors[0], piece)]
+    designs = (replace(piece.design, targets=(target,)) for target in piece.design.targets)
+    return [
+        _score(own, Piece(design, piece.batch))
+        for own, design in zip(predictors, designs, strict=True)
+    ]
+
+
+def _score(predictor: Predicting, piece: Piece) -> tuple[Scores, Gaps]:
     complete, dropped = piece.screened()
     design, batch = complete.design, complete.batch
     values, gaps = predictor(batch)

@@ -1,6 +1,7 @@
 """From data and options to designed rows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -25,6 +26,7 @@ from lineal._fit.inputs import (
     Inputs,
     NewData,
     listed_groupings,
+    listed_targets,
     open_for,
     open_inputs,
 )
@@ -34,7 +36,7 @@ from lineal._solvers.sgd import SGD
 from lineal._sources.attached import WithTargets
 from lineal._sources.batch import WHOLE_MATRIX, Field, Numbers
 from lineal._sources.memory.arrays import Matrix, matrix_names
-from lineal._sources.names import spellings
+from lineal._sources.names import CommaSeparated, spellings
 from lineal._sources.source import Expected, Source
 from lineal._text import quote
 
@@ -49,6 +51,26 @@ class Remarks(NamedTuple):
     notes: Sequence[str] = ()
     left_out: Sequence[str] = ()
     unfollowed: Mapping[Field, Sequence[str]] = {}
+    # The column of the option `on`.
+    order: Field | None = None
+
+
+def prepare_targets(data: Any, target: Any, options: FitOptions) -> tuple[Data, Remarks]:
+    """`target` is one or several."""
+    if type(target) is np.ndarray and target.ndim == 1:
+        return prepare(data, [target], options)
+    is_matrix = type(target) is np.ndarray and target.ndim == 2 and target.shape[1] > 1
+    if is_matrix and options.takes_all_columns and _are_arrays(data, target[:, 0], options.weights):
+        names = tuple(f"y{at}" for at in range(target.shape[1]))
+        return on_arrays(Matrix(data), names, target, options.weights, options), Remarks()
+    return prepare(data, listed_targets(target), options)
+
+
+def prepare_one(data: Any, target: Any, options: FitOptions, action: str) -> tuple[Data, Remarks]:
+    rows, remarks = prepare_targets(data, target, options)
+    if rows.design.targets[1:]:
+        raise OptionError(f"More than one target does not go with {action}.")
+    return rows, remarks
 
 
 def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Data, Remarks]:
@@ -72,13 +94,16 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
     groups = listed_groupings(options.cluster, data)
     if options.has_folds:
         groups = [one for one in (options.cv_by, options.cv_order) if one is not None]
-    named = spellings(name for name in (*effects, *groups) if isinstance(name, str))
+    last = [*listed_groupings(options.by, data), *([] if options.on is None else [options.on])]
+    groups += last
+    given = (*effects, *groups, *(one for one in targets if isinstance(one, CommaSeparated)))
+    named = spellings(name for name in given if isinstance(name, str))
     expected = Expected([*mentioned, *(part for name in named for part in name.split("^"))])
     inputs = open_inputs(
         data, expected, targets, options.weights, [*effects, *groups], options.client
     )
     try:
-        return _designed(data, inputs, formula, options, len(effects))
+        return _designed(data, inputs, formula, options, len(effects), len(last))
     except InputError as error:
         raise pointing_to_peek(error) if inputs.source.files else error from None
 
@@ -141,9 +166,14 @@ def _are_arrays(data: Any, target: Any, weights: Any) -> bool:
 
 
 def _designed(
-    data: Any, inputs: Inputs, formula: Formula | None, options: FitOptions, effect_count: int
+    data: Any,
+    inputs: Inputs,
+    formula: Formula | None,
+    options: FitOptions,
+    effect_count: int,
+    last: int,
 ) -> tuple[Data, Remarks]:
-    """The inputs' groups begin with that many absorbed effects."""
+    """The inputs' groups begin with that many absorbed effects. The `last` are `by` and `on`."""
     source, has_folds = inputs.source, options.has_folds
     features, categorical = _listed(options.features), _listed(options.categorical)
     if (is_imputed := options.missing == "impute") and source.is_sparse:
@@ -160,38 +190,52 @@ def _designed(
     if inputs.weights is not None:
         weights = chooser.number(inputs.weights, "weight column").field
     absorbed = chooser.effects(inputs.groups[:effect_count])
+    edge = len(inputs.groups) - last
+    order = (
+        ()
+        if options.on is None
+        else (chooser.number(inputs.groups[-1], "order of the rows").field,)
+    )
+    by = chooser.groupings(inputs.groups[edge : edge + last - len(order)])
     if is_ordered := options.cv_order is not None:
         groups: tuple[Field, ...] = (chooser.number(inputs.groups[-1], "order of the folds").field,)
     else:
-        groups = chooser.groupings(inputs.groups[effect_count:])
+        groups = chooser.groupings(inputs.groups[effect_count:edge])
     if len(groups) > _MOST_WAYS:
         raise OptionError(f"--cluster takes up to {_MOST_WAYS} columns, not {len(groups)}.")
     ids = (factor.field for term in absorbed for factor in term)
-    roles = [column.name for column in (weights, *groups, *ids) if column]
+    roles = [column.name for column in (weights, *groups, *ids, *by, *order) if column]
     intercept, stages = bool(options.intercept), (0, 0)
     offsets: Term = ()
     if formula:
         bound = formula.bind(chooser, [*roles, *inputs.origins])
-        responses, terms, offsets = [bound.target], bound.terms, bound.offsets
+        responses, terms, offsets = list(bound.targets), bound.terms, bound.offsets
         intercept, absorbed = intercept and bound.intercept, [*bound.absorbed, *absorbed]
         stages = bound.instrumented, bound.instruments
     elif not inputs.targets:
         raise OptionError("No target was given: name a column, pass a vector, or give a formula.")
     else:
-        responses = [chooser.number(name, "target") for name in inputs.targets]
+        responses = chooser.targets(inputs.targets)
         taken, width = (
             [*(response.name for response in responses), *roles],
             source.matrix_width or 0,
         )
         is_all = options.features is None and not categorical
         is_matrix = is_all and width > 0 and len(source.names) == width + len(set(taken))
-        if is_matrix and not (absorbed or is_imputed) and _is_read_whole(source, options):
+        if (
+            is_matrix
+            and not (absorbed or is_imputed or last or options.by is not None)
+            and _is_read_whole(source, options)
+        ):
             terms = (WHOLE_MATRIX_TERM,)
         elif is_matrix and isinstance(data, np.ndarray | Source):
             terms = tuple((number_factor(name),) for name in source.names[:width])
         else:
             named = None if options.features is None else _names(features, source)
-            terms = chooser.terms(named, [*taken, *inputs.origins])
+            terms = chooser.terms(named, [*taken, *inputs.origins], len(responses))
+    for name, count in Counter(response.name for response in responses).items():
+        if count > 1:
+            raise OptionError(f"{quote(name)} is given twice as a target.")
     if not terms and not intercept and not absorbed:
         raise OptionError("The model has no features and no intercept.")
     if has_folds and not groups:
@@ -210,10 +254,15 @@ def _designed(
         absorbed=tuple({frozenset(term): term for term in absorbed}.values()),
         instrumented=stages[0],
         instruments=stages[1],
+        by=by,
     )
     if source.files:
         design = replace(design, habits=source.habits(design.fields))
     chooser.note_unused_categories(design)
+    if options.by is not None and formula is not None and has_unknowns(design):
+        chooser.notes.append("The formula's centres and knots are found on all the rows together.")
+    if len(responses) > 1 and options.validation is not None:
+        raise OptionError("--validation does not go with several targets.")
     engine = engine_for(source, "Fitting", options.threads, options.progress)
     if formula is not None and has_unknowns(design) and source.repeatable:
         design = learned(design, source, engine)
@@ -223,17 +272,22 @@ def _designed(
     if is_slow and (is_needed or options.keeps_rows):
         from lineal._sources.spooled import Spooled
 
-        source = Spooled(source, design.fields, is_needed)
-    design = learned(design, source, engine) if must_learn else design
+        source = Spooled(source, [*design.fields, *order], is_needed)
+    design = learned(design, source, engine, order) if must_learn else design
     if is_ordered:
         source, design = in_order(source, design, engine, int(options.folds))
-    by_fold: Any = {}
-    if is_imputed:
-        by_fold = fills_by_fold(Passes(source, design, engine))
-        design = with_fills(design, pooled_fills(design, list(by_fold.values())))
     data = Data(source, design, engine, held_out=_held_out(design, options), seed=int(options.seed))
-    data.fold_fills, data.fold_count = by_fold, int(options.folds) * (design.folds == FOLD)
-    return data, Remarks(chooser.notes, chooser.left_out, chooser.unfollowed)
+    data.fold_count = int(options.folds) * (design.folds == FOLD)
+    remarks = Remarks(chooser.notes, chooser.left_out, chooser.unfollowed, *order)
+    return data if responses[1:] else filled(data), remarks
+
+
+def filled(data: Data) -> Data:
+    """With the means that it is to impute, if any."""
+    if data.design.missing == "impute":
+        data.fold_fills = by_fold = fills_by_fold(Passes(data.source, data.design, data.engine))
+        data.design = with_fills(data.design, pooled_fills(data.design, list(by_fold.values())))
+    return data
 
 
 def _held_out(design: Design, options: FitOptions) -> float | Data | None:

@@ -15,7 +15,7 @@ from lineal._engines.threads import Threads
 from lineal._errors import InputError, LinealError, OptionError
 from lineal._fit.fit import fit_prepared
 from lineal._fit.options import FitOptions
-from lineal._fit.prepare import prepare
+from lineal._fit.prepare import prepare_one
 from lineal._fitted import Fitted
 from lineal._solvers.descent.loss import DivergenceError
 from lineal._solvers.sgd import SGD
@@ -69,7 +69,7 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     ]
     rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
     rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
-    rows, remarks = prepare(data, [target], options)
+    rows, remarks = prepare_one(data, target, options, "tuning")
     if not rows.source.repeatable:
         raise InputError(f"{rows.source.name} is a pipe or an iterator; tuning reads it twice.")
     if options.validation is None:

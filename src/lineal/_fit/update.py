@@ -1,9 +1,12 @@
 """A model for more rows, without the old ones."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from lineal._design.compare import difference
 from lineal._design.design import Design
 from lineal._design.impute import with_fills, without_flags
 from lineal._design.objective import Objective
-from lineal._errors import InputError, TooWideError
+from lineal._errors import InputError, OptionError, TooWideError
 from lineal._fit.fills import fills_by_fold, pooled_fills, refilled_model
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
@@ -28,28 +31,47 @@ from lineal._text import listing, printable
 
 
 def update_model(
-    fitted: Fitted, new: NewData, refuse_seen: bool = False
+    fitted: Fitted, new: NewData, refuse_seen: bool = False, forget: Any = 1.0
 ) -> tuple[Fitted, list[str]]:
     """The new model, and the warnings that are news to the caller."""
-    if not fitted.solver.updates:
-        fitted.require_summary("updated")
+    fitted = faded(fitted, forget)
     read = _as_read(fitted, "updated")
     data = open_for(read.design, read.levels, replace(new, missing=read.design.missing), "Updating")
-    repeats, news = list(_repeats(fitted.seen, data.source)), []
-    if repeats and refuse_seen:
+    repeats = about_repeats(fitted.seen, data.source, refuse_seen)
+    updated, news = with_rows(fitted, data)
+    return updated, repeats + news
+
+
+def about_repeats(seen: Sequence[Fingerprint], source: Source, refuses: bool) -> list[str]:
+    if (repeats := list(_repeats(seen, source))) and refuses:
         raise InputError(f"{listing(repeats, 3)}. To count those rows again, add --force.")
-    if repeats:
-        news.append(f"{listing(repeats, 3)}. Those rows now count twice.")
+    return [f"{listing(repeats, 3)}. Those rows now count twice."] if repeats else []
+
+
+def about_new_rows(design: Design, data: Data) -> Iterator[str]:
+    yield from (*data.reading.notes, *data.reading.tally.warnings())
+    if not data.reading.tally.rows:
+        yield f"{data.source.name} has no rows to fit."
+    if design.weights and not data.design.weights:
+        yield "The model was fitted with weights. The new rows have none, so each is 1."
+
+
+def joined_design(design: Design, data: Data) -> Design:
+    return replace(
+        design,
+        weights=design.weights or data.design.weights,
+        clusters=(),
+        habits=design.habits.joined(data.source.habits(data.design.fields)),
+    )
+
+
+def with_rows(fitted: Fitted, data: Data) -> tuple[Fitted, list[str]]:
+    read = _as_read(fitted, "updated")
     if fitted.design.missing == "impute" and fitted.summary:
         fitted = _refilled_for(data, fitted)
         read = fitted.coding
     data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
-    design = replace(
-        read.design,
-        weights=fitted.design.weights or data.design.weights,
-        clusters=(),
-        habits=fitted.design.habits.joined(data.source.habits(data.design.fields)),
-    )
+    design = joined_design(read.design, data)
     try:
         updated, warnings = solve_again([fitted], fitted.solver, data, design, fitted.objective)
     except TooWideError as error:
@@ -58,15 +80,7 @@ def update_model(
             "solver's memory. Fit all the rows with --solver cg."
         ) from None
     # That one pass proves no convergence is no news.
-    news += [
-        *data.reading.notes,
-        *data.reading.tally.warnings(),
-        *warnings * updated.evidence.converged,
-    ]
-    if not data.reading.tally.rows:
-        news.append(f"{data.source.name} has no rows to fit.")
-    if fitted.design.weights and not data.design.weights:
-        news.append("The model was fitted with weights. The new rows have none, so each is 1.")
+    news = [*about_new_rows(fitted.design, data), *warnings * updated.evidence.converged]
     seen = tuple(dict.fromkeys((*fitted.seen, *data.source.fingerprints())))
     return replace(updated, seen=seen, trials=fitted.trials), news
 
@@ -78,10 +92,7 @@ def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
         model.require_summary("merged")
     (first, *others), designs = models, [_as_read(model, "merged").design for model in models]
     for other, design, name in zip(others, designs[1:], names[1:], strict=True):
-        if cause := difference(without_flags(designs[0]), without_flags(design)) or _other_penalty(
-            first, other
-        ):
-            raise InputError(f"{names[0]} and {name} cannot be merged: {cause}.")
+        require_alike((designs[0], first.objective), (design, other.objective), names[0], name)
     if first.design.missing == "impute":
         fills = pooled_fills(first.design, [model.design.fills for model in models])
         models = [refilled_model(model, fills) for model in models]
@@ -99,10 +110,23 @@ def merge_models(models: Sequence[Fitted], names: Sequence[str]) -> Fitted:
     )
     data = Data.of_summaries(design, (model.remembered for model in models))
     merged, _ = solve_again(models, solver, data, design, first.objective)
-    seen = Counter(file for model in models for file in model.seen)
+    seen, twice = seen_by(model.seen for model in models)
+    return replace(merged, seen=seen, warnings=(*merged.warnings, *twice))
+
+
+def require_alike(
+    first: tuple[Design, Objective], second: tuple[Design, Objective], *names: str
+) -> None:
+    cause = difference(without_flags(first[0]), without_flags(second[0]))
+    if cause := cause or _other_penalty(first[1], second[1]):
+        raise InputError(f"{' and '.join(names)} cannot be merged: {cause}.")
+
+
+def seen_by(each: Iterable[Sequence[Fingerprint]]) -> tuple[tuple[Fingerprint, ...], list[str]]:
+    """All their files, and any warning."""
+    seen = Counter(chain.from_iterable(each))
     twice = "Some of the models have seen the same file, whose rows now count twice."
-    warnings = merged.warnings + (twice,) * any(count > 1 for count in seen.values())
-    return replace(merged, seen=tuple(seen), warnings=warnings)
+    return tuple(seen), [twice] * any(count > 1 for count in seen.values())
 
 
 def solve_again(
@@ -140,6 +164,28 @@ def solve_again(
     ), warnings
 
 
+def require_share(forget: Any) -> float:
+    if not isinstance(forget, Real) or not 0 < float(forget) <= 1:
+        raise OptionError(f"forget must be above 0 and up to 1, as 0.9, not {forget!r}.")
+    return float(forget)
+
+
+def faded(fitted: Fitted, forget: Any) -> Fitted:
+    """For updating. Its rows count for less in the degrees of freedom too."""
+    if not fitted.solver.updates:
+        fitted.require_summary("updated")
+    if (share := require_share(forget)) == 1:
+        return fitted
+    if fitted.structure or fitted.summary is None:
+        cause = (
+            fitted.structure.read.design.structure_name if fitted.structure else fitted.solver.title
+        )
+        raise OptionError(f"forget does not go with {cause}.")
+    fills = tuple(fill._replace(weight=share * fill.weight) for fill in fitted.design.fills)
+    coding = Coding(replace(fitted.design, fills=fills), fitted.tally.faded(share))
+    return replace(fitted, coding=coding, summary=fitted.summary.faded(share))
+
+
 def _refilled_for(data: Data, fitted: Fitted) -> Fitted:
     """Both it and the data take the means of all the rows, which costs a pass."""
     if not data.source.repeatable:
@@ -163,8 +209,7 @@ def _as_read(fitted: Fitted, action: str) -> Coding:
     return fitted.structure.read
 
 
-def _other_penalty(first: Fitted, second: Fitted) -> str | None:
-    a, b = first.objective, second.objective
+def _other_penalty(a: Objective, b: Objective) -> str | None:
     if a.ridge != b.ridge:
         return f"the ridge is {a.ridge:g} and {b.ridge:g}"
     if a.lasso != b.lasso:

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lineal._design.design import Term, effect_name
-from lineal._errors import InputError, LinealError
+from lineal._data.lookup import label_of, looked_up
+from lineal._design.design import effect_name
+from lineal._errors import LinealError
 from lineal._fitted import Fitted
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.peeling import PRIME
-from lineal._sources.batch import Batch, Level, level_name
-from lineal._summary.swept import Effect
+from lineal._sources.batch import Batch
 from lineal._table import Table
-from lineal._text import quote
 
 
 def columns_in_sweep(fitted: Fitted) -> Integers:
@@ -48,7 +47,10 @@ class Absorbed:
     ) -> list[Integers]:
         """Each row's level in each effect: -2 if it is unseen, and -1 if it is missing."""
         pairs = zip(self.terms, self.effects, strict=True)
-        return [_positions(term, effect, batch, unseen, refuses) for term, effect in pairs]
+        return [
+            looked_up(effect.positions, batch, [f.field for f in term], unseen, refuses)
+            for term, effect in pairs
+        ]
 
     def tables(self, is_averaged: bool) -> Iterator[Floats]:
         """For `positions` to index."""
@@ -65,7 +67,7 @@ class Absorbed:
             if estimates:
                 estimates[0], own = estimates[0] + own[0], own - own[0]
             names += [effect_name(term)] * len(known)
-            levels += map(_label, known)
+            levels += map(label_of, known)
             estimates.append(own)
         return Table({"effect": names, "level": levels, "estimate": np.hstack(estimates).tolist()})
 
@@ -79,37 +81,3 @@ def effects_table(fitted: Fitted) -> Table:
 def unidentified(blinds: Sequence[Integers], positions: Sequence[Integers]) -> Mask:
     total = sum(blind.take(at, mode="clip") for blind, at in zip(blinds, positions, strict=True))
     return np.asarray((total % PRIME != 0) & (np.min(positions, axis=0) >= 0))
-
-
-def _label(level: Level | tuple[Level, ...]) -> str:
-    return "^".join(map(level_name, level)) if isinstance(level, tuple) else level_name(level)
-
-
-def _positions(
-    term: Term, effect: Effect, batch: Batch, unseen: Counter[tuple[str, str | None]], refuses: bool
-) -> Integers:
-    columns = [batch[factor.field] for factor in term]
-    codes = columns[0].codes
-    for column in columns[1:]:
-        pairs = codes.astype(np.int64) * len(column.levels) + column.codes
-        codes = np.unique(
-            np.where((codes < 0) | (column.codes < 0), -1, pairs), return_inverse=True
-        )[1]
-        codes[np.min([one.codes for one in columns], axis=0) < 0] = -1
-    rows = np.full(codes.max(initial=0) + 2, -1)
-    rows[codes] = np.arange(len(codes))
-    used = np.flatnonzero(rows[:-1] >= 0)
-    own = (map(one.levels.__getitem__, one.codes[rows[used]].tolist()) for one in columns)
-    levels = list(zip(*own, strict=True) if len(columns) > 1 else next(own))
-    lookup, known = np.full(len(rows), -1), effect.positions
-    lookup[used] = found = np.array([known.get(level, -2) for level in levels], int)
-    counts, name = np.bincount(codes + 1, minlength=len(rows))[1:], effect_name(term)
-    for at in np.flatnonzero(found == -2).tolist():
-        if refuses:
-            raise InputError(
-                f"{batch.place(int(np.argmax(codes == used[at])))}: {quote(name)} has a level not "
-                f"seen in training, or dropped as a singleton ({quote(_label(levels[at]))}). "
-                "See --unseen."
-            )
-        unseen[name, _label(levels[at])] += int(counts[used[at]])
-    return np.asarray(lookup[codes])

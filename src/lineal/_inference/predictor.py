@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,8 @@ def has_known_levels(levels: Levels, batch: Batch) -> Mask:
 
 
 class Predictor:
+    outputs = ("prediction",)
+
     def __init__(self, fitted: Fitted, unseen: str, is_direction: bool = False) -> None:
         """If the estimates are only a direction, the target has no part in absorbed effects."""
         require_choice("unseen", unseen, ("blank", "average", "error"))
@@ -279,3 +282,18 @@ class Predictor:
         for code, count in zip(*np.unique(coded.codes[rows], return_counts=True), strict=True):
             unseen[factor.field.name, level_name(coded.levels[code])] += int(count)
         return positions
+
+
+class JointPredictor:
+    """For the models of several targets, which read the same columns."""
+
+    def __init__(self, predictors: Sequence[Predictor]) -> None:
+        self.each, self.unseen, first = predictors, predictors[0].unseen, predictors[0].fitted
+        targets = tuple(own.fitted.design.target for own in predictors)
+        self.outputs = [f"prediction({target.name})" for target in targets]
+        design = replace(first.design, targets=targets)
+        self.fitted = SimpleNamespace(design=design, levels=first.levels)
+
+    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
+        values, gaps = zip(*(own(batch) for own in self.each), strict=True)
+        return np.array(values), max(gaps, key=lambda own: own.unseen.total() + own.blind_rows)

@@ -60,6 +60,10 @@ _SIGNATURES = {
     "follow_pivots": "pppppiip pii",
     "gram_path": "ppp pii",
     "column_path": "pp pii",
+    "stack_rows": "ppppppi pii",
+    "add_stacks": "ppppi pii",
+    "solve_stack": "pppi pii",
+    "solve_windows": "ppi pii",
     "usable_levels": "",
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._fitted import Curve, Fitted
 from lineal._native.doubledouble import Floats
@@ -48,25 +51,32 @@ class Draft(NamedTuple):
     passes: Sequence[int] = ()
 
     @staticmethod
-    def of(fits: Sequence[Fitted]) -> Draft:
+    def of(fits: Sequence[Fitted], data: Data | None = None) -> Draft:
+        """Given the data of their targets, they keep its summary in place of one each."""
         first = fits[0]
+        finish: Callable[[int], Any] = partial(getitem, fits)
+        if data and first.summary and not data.earlier and (data.joint or fits[1:]):
+            bare = [
+                (replace(own, summary=None), own.summary and own.summary.probes) for own in fits
+            ]
+            finish = partial(_with_summary, data.kept_sums({}), bare)
         return Draft(
-            first.coding,
+            _of_all([fitted.coding for fitted in fits]),
             np.array([fitted.estimates for fitted in fits]),
             tuple(dict.fromkeys(chain(*(fitted.warnings for fitted in fits)))),
             first.solution.rank if first.solution else None,
-            fits.__getitem__,
+            finish,
             [len(fitted.evidence.history or ()) for fitted in fits],
         )
 
     @staticmethod
     def joined(drafts: Sequence[Draft]) -> Draft:
         """Of drafts of one target each."""
-        finishes = [draft.finish for draft in drafts]
         return drafts[0]._replace(
+            coding=_of_all([draft.coding for draft in drafts]),
             estimates=np.vstack([draft.estimates for draft in drafts]),
             warnings=tuple(dict.fromkeys(chain(*(draft.warnings for draft in drafts)))),
-            finish=lambda at: finishes[at](0),
+            finish=partial(_one_of, [draft.finish for draft in drafts]),
             passes=[sum(draft.passes) for draft in drafts],
         )
 
@@ -80,15 +90,40 @@ class Draft(NamedTuple):
         return bool(self.coding.design.whole_width) and not self.has_aliased
 
     def then(self, change: Callable[[Fitted], Fitted]) -> Draft:
-        finish = self.finish
-        return self._replace(finish=lambda at: change(finish(at)))
+        """`change` must pickle, as all of a draft does."""
+        return self._replace(finish=partial(_changed, change, self.finish))
 
     def validated(self, curve: Curve | None, warnings: Sequence[str]) -> Draft:
         if curve is None:
             return self
         return self._replace(warnings=(*self.warnings, *warnings)).then(
-            lambda fitted: replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
+            partial(_with_curve, curve, warnings)
         )
+
+
+def _of_all(each: Sequence[Coding]) -> Coding:
+    """The first, with the targets of all."""
+    first, targets = each[0], tuple(own.design.target for own in each)
+    return Coding(replace(first.design, targets=targets), first.tally) if each[1:] else first
+
+
+def _with_summary(kept: Data, bare: Sequence[tuple[Fitted, Any]], at: int) -> Fitted:
+    fitted, probes = bare[at]
+    return replace(fitted, summary=replace(kept.of_target(at).summary(False)[0], probes=probes))
+
+
+def _one_of(finishes: Sequence[Callable[[int], Fitted]], at: int) -> Fitted:
+    return finishes[at](0)
+
+
+def _changed(
+    change: Callable[[Fitted], Fitted], finish: Callable[[int], Fitted], at: int
+) -> Fitted:
+    return change(finish(at))
+
+
+def _with_curve(curve: Curve, warnings: Sequence[str], fitted: Fitted) -> Fitted:
+    return replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
 
 
 def with_estimates(fitted: Fitted, estimates: Floats, proved: float) -> Fitted:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, takewhile
 from typing import Literal
 
@@ -112,22 +113,23 @@ class Exact(Solver):
             fits = (self._climb(one, objective, precise) for one in data.by_target())
             if len(good := list(takewhile(bool, fits))) < len(coding.design.targets):
                 return None
-            draft = Draft.of(list(filter(None, good)))
+            draft = Draft.of(list(filter(None, good)), data)
         return draft.validated(curve, warnings)
 
     def _deferred(self, kept: Data, objective: Objective, found: Estimated) -> Draft:
         """The ladder will finish each target, from the data that was `kept` for it."""
-        estimates, warnings = found.estimates, found.warnings
+        said, rank = (
+            tuple(dict.fromkeys(chain(*found.warnings))),
+            found.rank or found.estimates.shape[1],
+        )
+        finish = partial(self._finished, kept, objective, found)
+        return Draft(kept.coding(kept.reading.tally), found.estimates, said, rank, finish)
 
-        def finish(at: int) -> Fitted:
-            with np.errstate(all="ignore"):
-                fitted = self._climbed(kept.of_target(at), objective, is_hurried=False).finish(0)
-                return replace(
-                    with_estimates(fitted, estimates[at], found.digits), warnings=warnings[at]
-                )
-
-        said, rank = tuple(dict.fromkeys(chain(*warnings))), found.rank or estimates.shape[1]
-        return Draft(kept.coding(kept.reading.tally), estimates, said, rank, finish)
+    def _finished(self, kept: Data, objective: Objective, found: Estimated, at: int) -> Fitted:
+        with np.errstate(all="ignore"):
+            fitted = self._climbed(kept.of_target(at), objective, is_hurried=False).finish(0)
+            fitted = with_estimates(fitted, found.estimates[at], found.digits)
+        return replace(fitted, warnings=found.warnings[at])
 
     def _climb(self, data: Data, objective: Objective, precise: bool) -> Fitted | None:
         is_high, (summary, coding) = self.precision == "high", data.summary(precise)

@@ -76,9 +76,10 @@ class Products:
         return np.asarray(np.ldexp(1.0, np.where(whole.diagonal[columns] > 0, powers, 0)))
 
     def variances(self, standardize: bool) -> Floats:
-        variance = _centred(rounded(self.matrix)).diagonal()[:-1] / self.weight
+        slopes = slice(self.present.sum())
+        variance = _centred(rounded(self.matrix)).diagonal()[slopes] / self.weight
         return np.where(
-            self._by_variance(standardize), variance > 0, variance / self.units[:-1] ** 2
+            self._by_variance(standardize), variance > 0, variance / self.units[slopes] ** 2
         )
 
     @property
@@ -163,11 +164,14 @@ class Products:
         mixtures = Mixtures.of(own, np.arange(1, len(columns)))
         return Regressed(own, self.coding.design, mixtures).residual.weights.hi
 
+    def penalty_roots(self, standardize: bool) -> Floats:
+        """A slope's penalty is W·ridge·(β·unit)², or else it goes by the column's variance."""
+        slopes, is_scaled = slice(self.present.sum()), self._by_variance(standardize)
+        by_variance = np.sqrt(_centred(self.matrix).diagonal()[slopes]) if is_scaled.any() else 0
+        return np.where(is_scaled, by_variance, math.sqrt(self.weight) * self.units[slopes])
+
     def points(self, strengths: Floats, standardize: bool) -> Floats:
-        centred, products = self.about_intercept()
-        # A slope's penalty is W·ridge·(β·unit)², or else it goes by the column's variance.
-        by_unit, by_variance = math.sqrt(self.weight) * self.units, np.sqrt(centred.diagonal())
-        roots = np.where(self._by_variance(standardize), by_variance[:-1], by_unit[:-1])
+        products, roots = self.about_intercept()[1], self.penalty_roots(standardize)
         points = np.zeros((len(self.columns), len(strengths)))
         points[-1] = 1.0
         for served, basis, divisors in ridge_inverses(products[:-1, :-1], roots, strengths):

@@ -51,17 +51,20 @@ def curve_of(
             if (last := strengths[errors.shape[1] - 1]) < least and _is_past_best(errors, weights):
                 break
             advance(len(found[0]), f"{name.title()} {last:g}")
-    curve = _curve(objective, strengths[: errors.shape[1]][::-1], errors[:, ::-1], weights)
+    curve = curve_from(objective, strengths[: errors.shape[1]][::-1], errors[:, ::-1], weights)
     warnings = []
     if not converged:
         warnings.append(
             f"{solver.title} did not converge on some folds, so their scores are approximate."
         )
-    if len(curve.mse) > 1 and curve.best == curve.strengths[-1]:
-        warnings.append(
-            f"Cross-validation chose the strongest {name} that it tried, {curve.best:g}."
-        )
-    return curve, warnings
+    return curve, warnings + about_curve(curve)
+
+
+def about_curve(curve: Curve) -> list[str]:
+    name, is_at_end = "lasso" if curve.lasso else "ridge", curve.best == curve.strengths[-1]
+    return [f"Cross-validation chose the strongest {name} that it tried, {curve.best:g}."] * (
+        len(curve.mse) > 1 and is_at_end
+    )
 
 
 def scored_path(
@@ -89,7 +92,7 @@ def _is_past_best(errors: Floats, weights: Sequence[float]) -> bool:
     return bool(is_level or (scores[-_PATIENCE:] >= scores.min() * 1.001).all())
 
 
-def _curve(
+def curve_from(
     objective: Objective, strengths: Floats, errors: Floats, weights: Sequence[float]
 ) -> Curve:
     """`errors` has a row for each fold."""

@@ -179,6 +179,18 @@ class Summary:
         """About zero, as a model without an intercept takes it, and as its probes then are."""
         return replace(self.shifted(np.zeros(self.dense)).normalised(), probes=self.probes)
 
+    def faded(self, share: float) -> Summary:
+        """With every row's weight times that share."""
+        probes = {
+            column: Probe(probe.vector, probe.product * share, probe.drift * share**0.5)
+            for column, probe in self.probes.items()
+        }
+        pairs, error = (
+            self.pairs._replace(values=self.pairs.values * share),
+            self.error * share**0.5,
+        )
+        return replace(self, error=error, panel=self.panel * share, pairs=pairs, probes=probes)
+
     def of_dense(self, dense: Integers) -> Summary:
         """With only these of its dense columns, and all the coded ones."""
         kept, gone = np.append(dense, np.arange(self.dense, self.size)), self.dense - len(dense)

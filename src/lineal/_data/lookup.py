@@ -1,0 +1,65 @@
+"""Finding rows' levels among those that a model knows."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import InputError
+from lineal._native.doubledouble import Integers
+from lineal._sources.batch import Batch, Coded, Field, level_name
+from lineal._text import quote
+
+
+def looked_up(
+    known: Mapping[Any, int],
+    batch: Batch,
+    fields: Sequence[Field],
+    unseen: Counter[tuple[str, str | None]],
+    refuses: bool,
+) -> Integers:
+    """As `positions_among`. New levels are counted in `unseen`, or refused."""
+    positions, new = positions_among(known, [batch[field] for field in fields])
+    name = "^".join(field.name for field in fields)
+    if new and refuses:
+        row = int(np.argmax(positions == -2))
+        level = label_of(tuple(batch[field].levels[batch[field].codes[row]] for field in fields))
+        raise InputError(
+            f"{batch.place(row)}: {quote(name)} has a level not seen in training "
+            f"({quote(level)}). See --unseen."
+        )
+    unseen.update({(name, label_of(level)): rows for level, rows in new.items()})
+    return positions
+
+
+def label_of(level: Any) -> str:
+    return "^".join(map(level_name, level)) if isinstance(level, tuple) else level_name(level)
+
+
+def positions_among(
+    known: Mapping[Any, int], columns: Sequence[Coded]
+) -> tuple[Integers, dict[Any, int]]:
+    """Each row's place: -2 if it has none, and -1 if it is missing. And the new levels' rows.
+
+    The levels of several columns are tuples.
+    """
+    codes = columns[0].codes
+    for column in columns[1:]:
+        is_missing = (codes < 0) | (column.codes < 0)
+        codes = np.unique(
+            codes.astype(np.int64) * len(column.levels) + column.codes, return_inverse=True
+        )[1]
+        codes = np.where(is_missing, -1, codes)
+    rows = np.full(codes.max(initial=0) + 2, -1)
+    rows[codes] = np.arange(len(codes))
+    used = np.flatnonzero(rows[:-1] >= 0)
+    own = (map(one.levels.__getitem__, one.codes[rows[used]].tolist()) for one in columns)
+    levels = list(zip(*own, strict=True) if len(columns) > 1 else next(own))
+    lookup = np.full(len(rows), -1)
+    lookup[used] = found = np.array([known.get(level, -2) for level in levels], int)
+    new: dict[Any, int] = {}
+    if len(unknown := np.flatnonzero(found == -2)):
+        counts = np.bincount(codes + 1, minlength=len(rows))[1:][used]
+        new = {levels[at]: int(counts[at]) for at in unknown.tolist()}
+    return np.asarray(lookup[codes]), new

@@ -1,0 +1,1 @@
+"""Many small models at once: one for each group, or for each window."""

@@ -1,0 +1,1 @@
+"""The public faces of many models at once."""

@@ -1,0 +1,208 @@
+"""The public face of the models of groups, or of targets."""
+
+import os
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lineal._errors import InputError, OptionError, warn_caller
+from lineal._export import storage
+from lineal._fit.inputs import NewData
+from lineal._fit.predict import Predicting, Predictions, about_scale
+from lineal._inference.terms import unknown
+from lineal._model import Dialect, Model, Unseen
+from lineal._sources.batch import level_name
+from lineal._sources.labels import is_dask
+from lineal._table import Table
+
+if TYPE_CHECKING:
+    from lineal._models.of_groups import OfGroups
+    from lineal._models.of_targets import OfTargets
+
+
+class Models(Mapping[Any, Model]):
+    """A `Model` for each group, from `lineal.fit_by`, or for each target, from `lineal.fit`.
+
+    It never changes. The key of a group of several columns is a tuple. A group that `fit` would
+    refuse has null results and a note in `stats`; `items` and `values` skip it.
+    """
+
+    def __init__(self, held: "OfGroups | OfTargets", /) -> None:
+        self._held = held
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._held)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._held
+
+    def __getitem__(self, key: Any) -> Model:
+        return self._held[key]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def items(self) -> ItemsView[Any, Model]:
+        return self._held.fitted_ones().items()
+
+    def values(self) -> ValuesView[Model]:
+        return self._held.fitted_ones().values()
+
+    def tidy(self, level: float = 0.95) -> Table:
+        """The keys, and each coefficient's estimate, stderr, t, p, conf_low and conf_high."""
+        return self._held.tidy(level)
+
+    @property
+    def stats(self) -> Table:
+        """The keys, n, n_missing, rank, df_resid, sigma, r2, adj_r2, digits and any note."""
+        return self._held.stats
+
+    def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
+        """For each row, the prediction of its group's model; or a column for each target.
+
+        A new group, or a level that a group lacks, gets NaN. With `unseen="average"` it gets the
+        mean of the groups' predictions, weighted by their rows, and with "error" it is refused.
+        """
+        if (direct := self._held.of_matrix(data, unseen)) is not None:
+            return direct
+        outputs = len((predictor := self._predictor(unseen)).outputs)
+        if is_dask(data):
+            from lineal._fit.lazy import predict_lazily
+
+            return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
+        predictions = Predictions(predictor, NewData(data))
+        values = np.vstack([np.empty((0, outputs)), *map(np.column_stack, predictions)])
+        warn_caller(predictions.warnings)
+        return values if outputs > 1 else values[:, 0]
+
+    def score(
+        self, data: Any, target: Any = None, *, weights: Any = None, unseen: Unseen = "blank"
+    ) -> Any:
+        """As `Model.score`: over all the groups' rows, or as a table with a row for each target."""
+        scores, warnings = self._held.scores(NewData(data, target, weights), unseen)
+        warn_caller(warnings)
+        return scores
+
+    def update(
+        self,
+        data: Any,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        client: Any = None,
+        forget: float = 1.0,
+    ) -> "Models":
+        """New models that also have the rows of `data`, in which there may be new groups.
+
+        The weights of all the earlier rows are first multiplied by `forget`.
+        """
+        held, warnings = self._held.updated(
+            NewData(data, target, weights, client=client), False, forget
+        )
+        warn_caller(warnings)
+        return Models(held)
+
+    def merge(self, *others: "Models | Iterable[Models]") -> "Models":
+        """The exact fits of these models' rows and of the others'."""
+        listed = [
+            self,
+            *(one for own in others for one in (own if isinstance(own, list | tuple) else [own])),
+        ]
+        models = merged(listed, [f"models {number}" for number in range(len(listed))])
+        warn_caller(models._held.warnings)
+        return models
+
+    def plot(self, term: str, level: float = 0.95) -> Any:
+        """One coefficient across the models, with its intervals, as a Matplotlib figure."""
+        from lineal._export.figures import figure_by
+        from lineal._export.plots_of_many import across
+
+        table = self.tidy(level)
+        if not (rows := table["term"] == term).any():
+            raise unknown("coefficient", term, dict.fromkeys(table["term"]))
+        keys = table.columns[: table.columns.index("term")]
+        names = [
+            ", ".join(map(level_name, own))
+            for own in zip(*(table[key][rows].tolist() for key in keys), strict=True)
+        ]
+        values = np.array(
+            [table[key][rows] for key in ("estimate", "conf_low", "conf_high")], float
+        )
+        return figure_by(partial(across, term, ", ".join(keys), names, values))
+
+    def to_sql(
+        self,
+        table: str,
+        dialect: Dialect = "duckdb",
+        *,
+        schema: str | None = None,
+        column: str = "prediction",
+    ) -> str:
+        """A SELECT of the table's columns and the new `column`, or one for each target."""
+        from lineal._export.sql import select_each
+
+        select = select_each(self._held.fits, table, dialect, schema, column)
+        warn_caller(self._about_scale)
+        return select
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write them all to one file. If that fails, a file already at `path` stays whole."""
+        storage.write(self._held.as_json(), path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Models":
+        """Read what `save` or `lineal fit -o` wrote."""
+        if isinstance(found := load_any(path), Models):
+            return found
+        raise InputError(f"{os.fspath(path)} holds one model. Open it with lineal.load.")
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def _repr_html_(self) -> str:
+        return self._shown()._repr_html_()
+
+    def _shown(self) -> Table:
+        return self.tidy()._captioned(self._held.heading)
+
+    @property
+    def _about_scale(self) -> list[str]:
+        return list(
+            dict.fromkeys(own for one in self._held.fits for own in about_scale(one, "Predictions"))
+        )
+
+    def _predictor(self, unseen: str) -> Predicting:
+        return self._held.predictor(unseen)
+
+
+def merged(parts: Sequence[Any], names: Sequence[str]) -> Models:
+    held: list[Any] = [own._held if isinstance(own, Models) else own for own in parts]
+    if len(set(map(type, held))) > 1:
+        raise OptionError("Models by group merge only with each other, as do models by target.")
+    return Models(held[0].joined(held, names))
+
+
+def load_any(path: str | os.PathLike[str]) -> Model | Models:
+    return storage.read(path, _converted)
+
+
+def _converted(body: dict[str, Any]) -> Model | Models:
+    if not storage.holds_many(body):
+        return Model(storage.model_from_json(body))
+    from lineal._export.many import groups_from_json, targets_from_json
+    from lineal._models.of_groups import OfGroups
+    from lineal._models.of_targets import OfTargets
+
+    return Models(
+        OfGroups(groups_from_json(body))
+        if "groups" in body
+        else OfTargets.of_fits(targets_from_json(body))
+    )

@@ -1,0 +1,49 @@
+"""The table of a moving window."""
+
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from lineal._errors import warn_caller
+from lineal._fit.rolling import Rolled
+from lineal._inference.terms import unknown
+from lineal._sources.batch import level_name
+from lineal._table import Table
+
+
+class RollingTable(Table):
+    """A row for each of the data's, with the fit of the window that ends with it."""
+
+    def __init__(self, rolled: Rolled) -> None:
+        super().__init__(rolled.columns)
+        self._by, self._on = rolled.by, rolled.on
+
+    def plot(self, term: str) -> Any:
+        """One column over time: a line for each group, within ± 2 of any standard errors."""
+        from lineal._export.figures import figure_by
+        from lineal._export.plots_of_many import MOST_LINES, over_time
+
+        if term not in (
+            known := [name for name in self.columns if name not in (*self._by, self._on)]
+        ):
+            raise unknown("column", term, known)
+        moments = self[self._on] if self._on else np.arange(len(self))
+        moments = moments.astype("M8[us]") if moments.dtype == object else moments
+        values, errors = self[term], self[name] if (name := f"stderr({term})") in known else None
+        groups: dict[tuple[Any, ...], Any] = {} if self._by else {(): slice(None)}
+        for row, key in enumerate(zip(*(self[name].tolist() for name in self._by), strict=True)):
+            if None not in key:
+                groups.setdefault(key, []).append(row)
+        warn_caller([f"Only the first {MOST_LINES} groups are drawn."] * (len(groups) > MOST_LINES))
+        lines = [
+            (
+                ", ".join(map(level_name, key)),
+                moments[rows],
+                values[rows],
+                None if errors is None else errors[rows],
+            )
+            for key, rows in islice(groups.items(), MOST_LINES)
+        ]
+        return figure_by(partial(over_time, term, self._on or "row", lines))

@@ -1,0 +1,117 @@
+// Adding rows to a stack by group, and along a moving window.
+#include "stacks.h"
+
+enum { AHEAD = 12 };
+
+// records[codes[r]] gains row r, unless that code is below 0.
+EXPORT i64 stack_rows(const columns *source, const double *zeros, const double *ones,
+                      const int32_t *codes, const double *weights, double *records, i64 is_large,
+                      uintptr_t memory, i64 first, i64 last) {
+    arena space = {memory, 0};
+    tile rows = tile_in(&space, source);
+    i64 width = source->width, pitch = doubled_pitch(width), size = 2 * record_half(width);
+    double *packed = take(&space, PANEL * rows.panels), *doubled = take(&space, TILE_ROWS * pitch);
+    if (!memory) return space.used;
+    set_frame(&rows, zeros, ones, false);
+    for (i64 start = first; start < last; start += TILE_ROWS) {
+        move_to(&rows, start, NULL);
+        look_ahead(&rows, start + TILE_ROWS, TILE_ROWS);
+        for (i64 p = 0; p < rows.panels; p++) pack_panel(&rows, p, packed + p * PANEL);
+        for (i64 copy = 0; copy <= width; copy += width)
+            for (i64 p = 0; p < rows.panels; p++)
+                for (i64 r = 0; r < rows.count; r++)
+                    store(doubled + r * pitch + copy + p * LANES,
+                          load(packed + p * PANEL + r * LANES));
+        for (i64 r = start; r < start + rows.count; r++) {
+            fetch(&rows.ahead);
+            const double *later =
+                records + most(codes[least(r + AHEAD, source->rows - 1)], 0) * size;
+            for (i64 at = 0; is_large && at < least(size, 128); at += 8) prefetch(later + at);
+            if (codes[r] < 0) continue;
+            double *own = records + codes[r] * size, *row = doubled + (r - start) * pitch;
+            if (weights) add_row_products(own, own, row, width, true, weights[r]);
+            else if (width == 6 || width == 7) // The same layout, whose loop is then unrolled.
+                add_row_products(own, own, row, 7, false, 1);
+            else add_row_products(own, own, row, width, false, 1);
+        }
+    }
+    return true;
+}
+
+// records[codes[r]] += more[r]
+EXPORT i64 add_stacks(double *records, const int32_t *codes, const double *more, const i64 *chosen,
+                      i64 half, uintptr_t memory, i64 first, i64 last) {
+    for (i64 r = first; memory && r < last; r++) {
+        double *own = records + codes[r] * 2 * half;
+        add_records(own, own, more + chosen[r] * 2 * half, half);
+    }
+    return true;
+}
+
+// The `chosen` records, from `base` on.
+EXPORT i64 solve_stack(const equations *e, const double *records, const i64 *chosen, i64 base,
+                       uintptr_t memory, i64 first, i64 last) {
+    arena space = {memory, 0};
+    double *room = take(&space, solving_room(e->m));
+    if (!memory) return space.used;
+    for (i64 at = base + first; at < base + last; at += LANES) {
+        const double *own[LANES];
+        for (int lane = 0; lane < LANES; lane++)
+            own[lane] = records + chosen[at + lane] * 2 * e->half;
+        solve_records(e, own, at, room);
+    }
+    return true;
+}
+
+typedef struct {
+    // A row for each of the data's, `width` values long, and zeros where it is incomplete.
+    const double *values, *weights;
+    i64 width, pitch;
+    // The first row of each row's window. They never fall.
+    const i64 *starts;
+    // The longest window that loses rows.
+    i64 longest;
+} windows;
+
+INLINE void add_window_row(const windows *w, double *to, const double *from, i64 r, double *row) {
+    const double *values = w->values + r * w->pitch;
+    for (i64 copy = 0; copy <= w->width; copy += w->width)
+        for (i64 at = 0; at < w->pitch; at += LANES) store(row + copy + at, load(values + at));
+    if (w->weights) add_row_products(to, from, row, w->width, true, w->weights[r]);
+    else add_row_products(to, from, row, w->width, false, 1);
+}
+
+// A window is a suffix of the rows before `edge` and all the rows since. When its start passes the
+// edge, the edge moves to its end. Nothing is subtracted, so a row that has left leaves no trace.
+EXPORT i64 solve_windows(const equations *e, const windows *w, i64 base, uintptr_t memory,
+                         i64 first, i64 last) {
+    arena space = {memory, 0};
+    i64 size = 2 * e->half, *state = take(&space, 1);
+    double *room = take(&space, solving_room(e->m)), *row = take(&space, doubled_pitch(w->width));
+    double *sums = take(&space, LANES * size), *since = take(&space, size);
+    double *suffixes = take(&space, (w->longest + 1) * size);
+    if (!memory) return space.used;
+    i64 edge = *state;
+    for (i64 at = base + first; at < base + last; at += LANES) {
+        const double *own[LANES];
+        for (i64 lane = 0, r = at; lane < LANES; lane++, r++) {
+            if (r == base || w->starts[r] > edge) {
+                for (i64 place = 0; place < size; place++) since[place] = 0;
+                i64 held = least(r - w->starts[r], w->longest);
+                edge = w->starts[r] + held;
+                for (i64 back = 1; back <= held; back++)
+                    add_window_row(w, suffixes + back * size, suffixes + (back - 1) * size,
+                                   edge - back, row);
+                for (i64 earlier = edge; earlier < r; earlier++)
+                    add_window_row(w, since, since, earlier, row);
+            }
+            add_window_row(w, since, since, r, row);
+            add_records(sums + lane * size, since, suffixes + (edge - w->starts[r]) * size,
+                        e->half);
+            own[lane] = sums + lane * size;
+        }
+        solve_records(e, own, at, room);
+    }
+    *state = edge;
+    return true;
+}

@@ -1,0 +1,187 @@
+"""Stacks of small cross-products in double-double, and their solutions. See c/stacks.h."""
+
+import struct
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal._native.dense import TILE_ROWS, Columns
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._native.effects import VECTOR, new_table
+from lineal._native.library import address, all_below, core, floats, plain, row_numbers, run
+
+# Beyond this many bytes, a stack is out of the cache and its records are fetched ahead.
+_CACHED_BYTES, _SHARE_RECORDS = 2**20, 4096
+
+
+def record_half(width: int) -> int:
+    return (width // 2 + 1) * _padded(width)
+
+
+def new_stack(count: int, width: int) -> Floats:
+    return new_table(count, 2 * record_half(width))
+
+
+@lru_cache(maxsize=8)
+def record_places(width: int) -> Integers:
+    """Of each pair of columns, the ones first, among a record's high parts."""
+    first, second = np.meshgrid(*[np.roll(np.arange(width), 1)] * 2, indexing="ij")
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    is_near = high - low <= width // 2
+    steps, starts = np.where(is_near, high - low, width - high + low), np.where(is_near, low, high)
+    return np.asarray(steps * _padded(width) + starts)
+
+
+def stack_rows(records: Floats, columns: Columns, codes: Integers, weights: Floats | None) -> None:
+    """Each row's weighted products, to the record that its code names, unless that is -1."""
+    rows, width, codes = columns.rows, columns.width, plain(codes, np.int32)
+    if codes.shape != (rows,) or not (
+        all_below(codes, len(records)) or all_below(codes + 1, len(records) + 1)
+    ):
+        raise ValueError(f"A kernel needs a code below {len(records)} for each row.")
+    frame, weights = (np.zeros(width), np.ones(width)), None if weights is None else plain(weights)
+    arguments = (
+        *(columns.layout, *map(address, frame), address(codes), floats(weights, rows)),
+        floats(records, len(records), 2 * record_half(width), written=True),
+        records.nbytes > _CACHED_BYTES,
+    )
+    run(core().stack_rows, arguments, rows, record_half(width), TILE_ROWS)
+
+
+def add_stacks(records: Floats, codes: Integers, more: Floats, chosen: Integers) -> None:
+    """records[codes] += more[chosen]"""
+    size, more, chosen = records.shape[1], plain(more), row_numbers(chosen, len(more))
+    codes = plain(row_numbers(codes, len(records)), np.int32)
+    if codes.shape != chosen.shape or size % (2 * VECTOR):
+        raise ValueError("A kernel needs a code for each chosen record.")
+    given = (
+        floats(records, len(records), size, written=True),
+        address(codes),
+        floats(more, len(more), size),
+    )
+    run(core().add_stacks, (*given, address(chosen), size // 2), len(codes), size)
+
+
+class Equations(NamedTuple):
+    """Arrays run over the ones, the terms and the target, which are `columns` of `width`."""
+
+    width: int
+    columns: Integers
+    intercept: bool
+    # The ridge for each unit of weight, and for each unit of a column's variation.
+    by_weight: Floats
+    by_variation: Floats
+
+
+class Solved(NamedTuple):
+    """A column for each record. Rows run over the ones and the terms."""
+
+    estimates: Floats
+    # For a noise of variance 1; 0 for an aliased term.
+    variances: Floats
+    # Times a row, it is within ±1 if the row keeps the dependencies among the terms.
+    blind: Floats
+    residual_squares: Floats
+    total_squares: Floats
+    rank: Floats
+    # A bound on the error of a slope, as a share of the largest, each times its column's spread.
+    error: Floats
+    weight: Floats
+    # R⁻ᵀ, if it was wanted.
+    root: Floats
+
+
+_Mapper = Callable[..., Iterable[Any]]
+
+
+def solve_stack(
+    equations: Equations,
+    records: Floats,
+    chosen: Integers,
+    rows: Floats,
+    allowed: Mask | None,
+    wants_root: bool,
+    sharing: tuple[int, _Mapper] = (1, map),
+) -> Solved:
+    """`rows`, and which columns are `allowed`, go with the chosen records."""
+    records, chosen = plain(records), _filled(row_numbers(chosen, len(records)))
+    given = floats(records, len(records), 2 * record_half(equations.width)), address(chosen)
+    return _solve(core().solve_stack, given, equations, rows, allowed, wants_root, sharing)
+
+
+def solve_windows(
+    equations: Equations,
+    table: Floats,
+    weights: Floats | None,
+    starts: Integers,
+    rows: Floats,
+    allowed: Mask | None,
+    sharing: tuple[int, _Mapper] = (1, map),
+) -> Solved:
+    """For each row, on those from its start to it. The table has the ones last, and spare rows."""
+    count, width = _padded(len(starts)), equations.width
+    starts = np.append(plain(starts, np.int64), np.arange(len(starts), count))
+    lengths, steps = np.arange(count) - starts, np.diff(starts)
+    if starts[0] or lengths.min() < 0 or steps.min() < 0:
+        raise ValueError("A kernel needs windows that start at or before their row, in order.")
+    longest = int(lengths[1:].max(initial=0, where=(steps > 0)))
+    longest = int(lengths[:-1].max(initial=longest, where=(steps > 0) & (lengths[1:] > 0)))
+    weights = None if weights is None else _filled(plain(weights))
+    fields = floats(table, count, _padded(width)), floats(weights, count), width, _padded(width)
+    given = (struct.pack("6q", *fields, address(starts), longest),)
+    return _solve(core().solve_windows, given, equations, rows, allowed, False, sharing)
+
+
+def _solve(
+    kernel: Any,
+    given: tuple[Any, ...],
+    equations: Equations,
+    rows: Floats,
+    allowed: Mask | None,
+    wants_root: bool,
+    sharing: tuple[int, _Mapper],
+) -> Solved:
+    width, columns, intercept, *ridges = equations
+    size, count, terms = len(columns), _padded(len(rows)), len(columns) - 1
+    if allowed is not None and allowed.shape != (len(rows), size):
+        raise ValueError("A kernel needs to know each column of each record.")
+    out = np.zeros((3 * terms + 5 + wants_root * terms**2, count))
+    places = plain(record_places(width)[np.ix_(columns, columns)], np.int64)
+    mask, counts = (
+        None if allowed is None else _filled(plain(allowed, np.uint8)),
+        _filled(plain(rows)),
+    )
+    ridges = list(map(plain, ridges))
+    fields = (
+        *(size, record_half(width), count, intercept, wants_root, address(places)),
+        *(0 if mask is None else address(mask), address(counts)),
+        *(*(floats(own, size) for own in ridges), address(out)),
+    )
+    shares = max(min(sharing[0], count // _SHARE_RECORDS), 1)
+    edges, layout = (
+        [count // VECTOR * at // shares * VECTOR for at in range(shares + 1)],
+        struct.pack("11q", *fields),
+    )
+
+    def work(share: int) -> None:
+        start, stop = edges[share : share + 2]
+        run(kernel, (layout, *given, start), stop - start, size**3, VECTOR)
+
+    list(sharing[1](work, range(shares)))
+    found = out[:, : len(rows)]
+    sizes, root = found[3 * terms : 3 * terms + 5], found[3 * terms + 5 :]
+    return Solved._make(
+        [*np.split(found[: 3 * terms], 3), *sizes, root.reshape(-1, terms, len(rows))]
+    )
+
+
+def _padded(count: int) -> int:
+    return -(-count // VECTOR) * VECTOR
+
+
+def _filled(array: Any) -> Any:
+    """With rows of zeros up to whole vectors."""
+    spare = np.zeros((_padded(len(array)) - len(array), *array.shape[1:]), array.dtype)
+    return np.concatenate([array, spare]) if len(spare) else array

@@ -1,0 +1,160 @@
+import json
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+import rational
+from numpy.testing import assert_allclose
+from statsmodels.regression.rolling import RollingOLS
+from support import run
+
+import lineal
+
+pytestmark = pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+
+
+def stocks(rows=90):
+    rng = np.random.default_rng(1)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 30, rows).cumsum(), "h")
+    frame = pd.DataFrame(
+        {"day": days, "stock": rng.choice(["x", "y"], rows), "a": rng.normal(size=rows)}
+    )
+    frame["kind"], frame["w"] = (
+        rng.choice(list("pqr"), rows, p=[0.15, 0.45, 0.4]),
+        rng.integers(4, size=rows),
+    )
+    frame["y"] = frame.a + rng.normal(size=rows)
+    frame.loc[[11, 50], "y"], frame.loc[30, "a"], frame.loc[70, "stock"] = np.nan, np.nan, None
+    return frame
+
+
+@pytest.mark.parametrize("window", [9, 16, "expanding"])
+def test_every_window_is_its_exact_fit(level, window):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(61, 2))
+    y = X.sum(axis=1) + rng.normal(size=61)
+    X[:, 0] += 1e8
+    X[14, 1], y[25], X[33, 0] = 1e12, 1e12, np.nan
+    table = lineal.rolling(X, y, window=window, min_rows=5, stderr=True)
+    names = ["(Intercept)", "x0", "x1"]
+    assert table.columns == ["n", *names, *(f"stderr({name})" for name in names), "r2", "forecast"]
+    found = np.column_stack([table[name] for name in table.columns[1:7]])
+    assert np.isnan(found[:4]).all()
+    for row in range(4, 61):
+        own = [
+            at
+            for at in range(0 if window == "expanding" else max(row + 1 - window, 0), row + 1)
+            if at != 33
+        ]
+        exact = rational.solve(X[own], y[own])
+        assert table["n"][row] == len(own)
+        assert rational.digits(found[row], [exact.intercept, *exact.coef, *exact.stderr]) >= 10
+
+
+def test_statsmodels_agrees_over_threads_and_many_rows():
+    rng = np.random.default_rng(2)
+    X, y = rng.normal(size=(9001, 2)), rng.normal(size=9001)
+    table = lineal.rolling(X, y, window=252, threads=2)
+    wanted = RollingOLS(y, np.column_stack([np.ones(9001), X]), 252).fit(params_only=True).params
+    assert_allclose(table["x1"], wanted[:, 2], atol=1e-11)
+    assert_allclose(
+        table["forecast"][1:], wanted[:-1, 0] + (wanted[:-1, 1:] * X[1:]).sum(axis=1), atol=1e-11
+    )
+    assert "first and last" in repr(table)
+
+
+@pytest.mark.parametrize(
+    ("window", "options"),
+    [
+        (12, {"formula": "y ~ a + kind"}),
+        ("10D", {"formula": "y ~ a + offset(w)", "ridge": 0.2}),
+        (
+            timedelta(hours=200),
+            {"formula": "y ~ 0 + a", "weights": "w", "weight_kind": "frequency"},
+        ),
+        ("expanding", {"formula": "y ~ a", "weights": "w"}),
+    ],
+)
+def test_windows_within_groups_are_what_fit_gives(window, options):
+    frame = stocks()
+    table = lineal.rolling(
+        frame, window=window, on="day", by="stock", min_rows=5, **options
+    ).to_pandas()
+    assert (
+        table.stock.tolist() == frame.stock.tolist()
+        and (pd.to_datetime(table.day) == frame.day).all()
+    )
+    assert table.loc[70, "n"] == 0 and table.loc[70, ["a", "forecast"]].isna().all()
+    for _, own in frame.groupby("stock"):
+        earlier = None
+        for at, row in enumerate(own.index):
+            rows = own[: at + 1]
+            if window != "expanding":
+                rows = (
+                    rows[-window:]
+                    if window == 12
+                    else rows[rows.day > own.day[row] - pd.Timedelta(window)]
+                )
+            forecast = earlier.predict(own[at : at + 1])[0] if earlier else np.nan
+            assert_allclose(table.forecast[row], forecast, rtol=1e-9)
+            complete = rows.dropna().query("w > 0" if "weights" in options else "w >= 0")
+            if not (earlier := len(complete) >= 5 and lineal.fit(rows, **options)):
+                assert np.isnan(table.a[row])
+                continue
+            wanted = earlier.tidy()
+            assert_allclose(
+                table.loc[row, list(wanted["term"])].astype(float), wanted["estimate"], rtol=1e-9
+            )
+            assert (table.n[row], table.r2[row]) == pytest.approx(
+                (earlier.stats.n, earlier.stats.r2)
+            )
+
+
+def test_defaults_and_degenerate_windows():
+    x = np.array([1, 2, 4, 4, 4, 4, np.nan, 1, 2, 5.0])
+    data = {"x": x, "y": np.arange(10.0) ** 2}
+    with pytest.warns(lineal.LinealWarning) as said:
+        table = lineal.rolling(data, "y", window=3)
+    assert any("2 windows with aliased" in str(own.message) for own in said)
+    assert np.flatnonzero(np.isfinite(table["x"])).tolist() == [2, 3, 9]
+    assert table["(Intercept)"][4] == pytest.approx(29 / 3)
+    assert (
+        np.isfinite(lineal.rolling(data, "y", window="expanding")["x"]).tolist()
+        == [False] * 2 + [True] * 8
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"on": "a"}, "is missing, so the row"),
+        ({"window": "3d"}, "needs on="),
+        ({"window": "3d", "on": "w"}, "no dates"),
+        *(({"window": own}, "window is a number") for own in (0, 2.5, "3 months", True)),
+        ({"window": 5, "min_rows": 6}, "more than the window"),
+        ({"lasso": 0.1}, "lasso"),
+        ({"se": "hc1"}, "hc1"),
+        ({"ridge": 1, "stderr": True}, "biased"),
+    ],
+)
+def test_refusals_name_their_cause(options, named):
+    with pytest.raises(lineal.InputError, match=named):
+        lineal.rolling(stocks(), formula="y ~ a", **options)
+
+
+def test_the_shell_names_the_first_row_out_of_order(write):
+    text = "g,t,x,y\na,1,1,2\nb,5,1,1\na,2,2,3\na,3,4,4\n"
+    arguments = "rolling", "-", "-y", "y", "--window", "3", "--on", "t", "--by", "g"
+    rows = json.loads(run(*arguments, "--json", stdin=text).stdout)
+    assert [row["x"] for row in rows] == [None, None, None, pytest.approx(9 / 14)]
+    assert "line 6" in run(*arguments, stdin=text + "b,4,1,1\na,0,1,1\n").stderr
+
+
+def test_the_plot_has_a_line_for_each_group():
+    table = lineal.rolling(stocks(), formula="y ~ a", window=8, on="day", by="stock", stderr=True)
+    lines = table.plot("a").axes[0].lines
+    assert len(lines) == 2
+    assert_allclose(
+        lines[0].get_ydata(), table["a"][table["stock"] == lines[0].get_label().strip()]
+    )
