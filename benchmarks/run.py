@@ -11,6 +11,7 @@ import drop_in
 import everyday
 import exact
 import lasso
+import many
 import measure
 import panels
 import planner
@@ -36,6 +37,9 @@ MAIN_TABLE = {
     "wide": wide.run,
     "lasso": lasso.run,
     "lasso-file": lasso.from_file,
+    "groups": many.groups,
+    "windows": many.windows,
+    "targets": many.targets,
     "panels": panels.run,
     "long-panels": panels.from_parquet,
 }
