@@ -3,6 +3,27 @@
 
 enum { AHEAD = 12 };
 
+// A row that fits one vector is rotated there. With a constant width, that is one instruction.
+INLINE void stack_narrow_rows(tile *rows, const double *packed, const int32_t *codes, i64 left,
+                              double *records, const int width) {
+    i64 half = record_half(width);
+    for (i64 r = 0; r < rows->count; r++) {
+        fetch(&rows->ahead);
+        const double *later = records + most(codes[least(r + AHEAD, left - 1)], 0) * 2 * half;
+        UNROLLED for (i64 at = 0; at < 2 * half; at += 8) __builtin_prefetch(later + at, 1, 3);
+        if (codes[r] < 0) continue;
+        double *own = records + codes[r] * 2 * half;
+        vector a = load(packed + r * LANES), b;
+        UNROLLED for (int d = 0; d <= width / 2; d++, own += diagonal_pitch(width)) {
+            UNROLLED for (int lane = 0; lane < LANES; lane++) b[lane] = a[(lane + d) % width];
+            vector product = a * b;
+            pairs more = {product, products_minus(a, b, product)};
+            pairs total = add_pairs((pairs){load(own), load(own + half)}, more);
+            store(own, total.hi), store(own + half, total.lo);
+        }
+    }
+}
+
 // records[codes[r]] gains row r, unless that code is below 0.
 EXPORT i64 stack_rows(const columns *source, const double *zeros, const double *ones,
                       const int32_t *codes, const double *weights, double *records, i64 is_large,
@@ -17,6 +38,11 @@ EXPORT i64 stack_rows(const columns *source, const double *zeros, const double *
         move_to(&rows, start, NULL);
         look_ahead(&rows, start + TILE_ROWS, TILE_ROWS);
         for (i64 p = 0; p < rows.panels; p++) pack_panel(&rows, p, packed + p * PANEL);
+        if (!weights && width <= LANES) {
+            UNROLLED for (int own = 2; own <= LANES; own++) if (own == width)
+                stack_narrow_rows(&rows, packed, codes + start, source->rows - start, records, own);
+            continue;
+        }
         for (i64 copy = 0; copy <= width; copy += width)
             for (i64 p = 0; p < rows.panels; p++)
                 for (i64 r = 0; r < rows.count; r++)
@@ -30,8 +56,6 @@ EXPORT i64 stack_rows(const columns *source, const double *zeros, const double *
             if (codes[r] < 0) continue;
             double *own = records + codes[r] * size, *row = doubled + (r - start) * pitch;
             if (weights) add_row_products(own, own, row, width, true, weights[r]);
-            else if (width == 6 || width == 7) // The same layout, whose loop is then unrolled.
-                add_row_products(own, own, row, 7, false, 1);
             else add_row_products(own, own, row, width, false, 1);
         }
     }
