@@ -7,7 +7,7 @@ CORE := src/lineal/_native/core-built
 KERNEL_TESTS := tests/native
 LEVEL_TESTS := tests/solvers/test_conformance.py tests/solvers/test_nist.py
 
-.PHONY: demo test levels sanitize lint core package bench
+.PHONY: demo test levels sanitize lint core package bench docs
 
 demo: $(VENV)/.has-lineal $(CORE)
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
@@ -17,10 +17,9 @@ test: $(VENV)/.has-test $(CORE)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
-# The kernel tests go through the levels by themselves.
+# `make test` has run these at the best level, and the kernel tests at each.
 levels: $(VENV)/.has-test $(CORE)
-	$(BIN)/python -m pytest -q --numprocesses auto $(KERNEL_TESTS)
-	set -e; levels=$$($(BIN)/python -c 'from lineal._native.library import levels; print(*levels())'); \
+	set -e; levels=$$($(BIN)/python -c 'from lineal._native.library import levels; print(*levels()[:-1])'); \
 	for level in $$levels; do \
 		echo "$$level"; LINEAL_SIMD=$$level $(BIN)/python -m pytest -q --numprocesses auto $(LEVEL_TESTS); \
 	done
@@ -40,6 +39,9 @@ lint: $(VENV)/.has-lint $(VENV)/.has-compiler
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	CFLAGS=-Werror $(BIN)/python hatch_build.py build/lint
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict --quiet
 
 core: $(CORE)
 

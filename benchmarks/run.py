@@ -8,6 +8,7 @@ import chart
 import cluster
 import descent
 import drop_in
+import elsewhere
 import everyday
 import exact
 import lasso
@@ -40,6 +41,8 @@ MAIN_TABLE = {
     "groups": many.groups,
     "windows": many.windows,
     "targets": many.targets,
+    "spark": elsewhere.on_spark,
+    "postgres": elsewhere.from_postgres,
     "panels": panels.run,
     "long-panels": panels.from_parquet,
 }

@@ -12,6 +12,8 @@ from lineal._data import data
 from lineal._native import library
 from lineal._sources.text import chunks
 
+pytest_plugins = ["servers"]
+
 
 @pytest.fixture(params=["small", "large"])
 def path(request, monkeypatch):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._errors import OptionError, require_choice, warn_caller
+from lineal._errors import OptionError, optional, require_choice, warn_caller
 from lineal._export import storage
 from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.predict import Extras, Predictions, about_scale, score_model
@@ -21,11 +21,11 @@ from lineal._inference.wald import Coefficients
 from lineal._record import Record
 from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
-from lineal._sources.labels import is_dask
+from lineal._sources.labels import is_dask, is_spark
 from lineal._table import Table
 
 Unseen = Literal["blank", "average", "error"]
-Dialect = Literal["duckdb", "postgres", "sqlite"]
+Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", "snowflake"]
 
 
 class Model:
@@ -232,11 +232,15 @@ class Model:
 
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
-        collection gives a lazy Dask array.
+        collection gives a lazy Dask array, and a Spark frame gives itself with a column more.
         """
         slopes = self._plain_slopes(unseen) if type(data) is np.ndarray else None
         if slopes is not None and (direct := of_matrix(data, slopes, self.intercept)) is not None:
             return direct
+        if is_spark(data):
+            from lineal._fit.lazy_spark import predict_on_spark
+
+            return predict_on_spark(Model(self._fitted).predict, self._predictor(unseen), data)  # type: ignore[no-any-return]
         if is_dask(data):
             from lineal._fit.lazy import predict_lazily
 
@@ -379,13 +383,27 @@ class Model:
         *,
         schema: str | None = None,
         column: str = "prediction",
+        unseen: Unseen = "blank",
     ) -> str:
         """A SELECT of the table's columns and the new `column`, NULL where `predict` gives NaN."""
-        from lineal._export.sql import select_for
+        from lineal._export.sql import Select, select_for
 
-        select = select_for(self._fitted, table, dialect, schema, column)
+        select = select_for([self._fitted], Select(table, dialect, schema, column, unseen))
         warn_caller(about_scale(self._fitted, "Predictions"))
         return select
+
+    def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> Any:
+        """An `onnx.ModelProto` with a vector for each column as input, and the output `prediction`.
+
+        Text is given as strings, and all else in float64: a truth as 0 or 1, a date as days since
+        1970. NaN and "" are missing.
+        """
+        optional("onnx", "Exporting to ONNX")
+        from lineal._export.onnx import graph_of
+
+        graph = graph_of(self._fitted, unseen)
+        warn_caller(about_scale(self._fitted, "Predictions"))
+        return graph
 
     def to_dict(self) -> dict[str, Any]:
         """The coefficient table and the measures of fit, as `--json` prints them."""

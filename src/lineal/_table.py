@@ -204,6 +204,13 @@ class Table:
 def _as_list(values: Any) -> list[Any]:
     if not isinstance(values, np.ndarray):
         return values  # type: ignore[no-any-return]
+    if values.dtype.kind == "M":
+        # In the coarsest unit that holds them all.
+        known = values[~np.isnat(values)]
+        unit: Any = next(u for u in ("D", "s", "us") if (known.astype(f"M8[{u}]") == known).all())
+        return [
+            None if own == "NaT" else own for own in np.datetime_as_string(values, unit).tolist()
+        ]
     if values.dtype.kind == "f":
         return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload, no-any-return]
     return values.tolist()  # type: ignore[no-any-return]

@@ -20,6 +20,7 @@ _OF_SCAN = [
     "header",
     "sheet",
     "keep-totals",
+    "query",
 ]
 _SWITCHES = ("keep-totals", "row-names", "plain")
 _OF_SOLVER = {
@@ -29,7 +30,7 @@ _OF_SOLVER = {
 }
 _OF_FIT = (
     "absorb|categorical|cluster|column|formula|l1-ratio|lags|lasso|level-order|missing|ridge|se|"
-    "solver|tol|unseen|by|on|min-rows|stderr|cv-targets|validation"
+    "solver|tol|unseen|by|on|min-rows|stderr|cv-targets|cv-by|cv-order|cv-rule|folds|validation"
 )
 _FLAGS = "|".join([*_OF_SCAN, *_OF_SOLVER, _OF_FIT])
 _WORDS = "auto|aligned|drop|impute|cv|exact|cd|cg|sgd|high|classical|hc\\d|hac|declared|all"

@@ -160,3 +160,8 @@ def test_sgd_with_a_check_from_a_pipe_and_tuned(tmp_path):
         TRUTH.rsquared, 1e-3
     )
     assert run("fit", PENGUINS, *FIT, "--epochs", "3").returncode == 2
+
+
+def test_a_bound_given_twice_keeps_both_ends():
+    given = "-y", "body_mass_g", "--bound", "year=0:", "--bound", "year=:5", "--json"
+    assert json.loads(run("fit", PENGUINS, *given).stdout)["coefficients"][-1]["estimate"] == 0

@@ -1,19 +1,13 @@
-import os
-import shutil
-import socket
 import sqlite3
-import subprocess
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
-import psycopg
-import pyarrow as pa
 import pytest
 import scipy.sparse
+import sqlglot
+from scoring import TABLE, by_onnx, scorer
 from support import PENGUINS, run
 
 import lineal
@@ -28,85 +22,21 @@ ODD = [
     "é",
     "東京",
     "{0}",
+    "${x}",
 ]
-TABLE = 'my "table"; --'
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    folders = [*map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"))), os.environ["PATH"]]
-    if not (control := shutil.which("pg_ctl", path=os.pathsep.join(folders))):
-        (pytest.fail if os.environ.get("LINEAL_TEST_ALL") else pytest.skip)("PostgreSQL is absent")
-    # PostgreSQL does not run as root.
-    user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-
-        def pg_ctl(*arguments):
-            command = [control, "-D", f"{folder}/data", "-s", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True)
-
-        pg_ctl("init", "-o", "-U test -A trust -E UTF8 --no-locale --no-sync")
-        pg_ctl("start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
-        try:
-            yield f"host=127.0.0.1 port={port} user=test dbname=postgres"
-        finally:
-            pg_ctl("stop", "-m", "immediate")
+DIALECTS = ["duckdb", "sqlite", "postgres", "mysql", "spark"]
 
 
-@pytest.fixture(params=["duckdb", "sqlite", "postgres"])
+@pytest.fixture(params=DIALECTS)
 def database(request):
-    """Scores a frame. Floats keep their NaN, and other missing values are NULL."""
-    dialect = request.param
-    if dialect == "postgres":
-        connection = psycopg.connect(request.getfixturevalue("postgres"), autocommit=True)
-        connection.execute("SET standard_conforming_strings = off")
-    else:
-        connection = duckdb.connect() if dialect == "duckdb" else sqlite3.connect(":memory:")
-    if dialect != "sqlite":
-        connection.execute("SET TimeZone = 'Asia/Tokyo'")
+    return scorer(request.param, request)
 
-    def name(text):
-        return '"' + text.replace('"', '""') + '"'
 
-    def score(model, frame, select=None):
-        frame = frame.assign(position=range(len(frame)))
-        kinds = {"f": "DOUBLE PRECISION", "i": "BIGINT", "b": "BOOLEAN", "M": "TIMESTAMP"}
-        types = [kinds.get(t.kind, "TEXT") + "TZ" * hasattr(t, "tz") for t in frame.dtypes]
-        columns = ", ".join(f"{name(c)} {kind}" for c, kind in zip(frame, types, strict=True))
-        connection.execute(f"CREATE TEMP TABLE {name(TABLE)} ({columns})")
-        rows = [
-            [
-                (None if pd.isna(v) else str(v))
-                if kind.startswith("T")
-                else None
-                if v is pd.NA
-                else v
-                for v, kind in zip(row, types, strict=True)
-            ]
-            for row in frame.astype(object).to_numpy().tolist()
-        ]
-        if dialect == "duckdb":
-            arrays = [pa.array(values) for values in zip(*rows, strict=True)]
-            connection.from_arrow(pa.table(arrays, list(map(str, range(len(types)))))).create_view(
-                "v"
-            )
-            connection.execute(f"INSERT INTO {name(TABLE)} FROM v")
-        else:
-            marks = ", ".join(["%s" if dialect == "postgres" else "?"] * len(types))
-            connection.cursor().executemany(f"INSERT INTO {name(TABLE)} VALUES ({marks})", rows)
-        cursor = connection.execute(select or model.to_sql(TABLE, dialect))
-        assert [column[0] for column in cursor.description] == [*frame, "prediction"]
-        found = [row[-1] for row in sorted(cursor.fetchall(), key=lambda row: row[-2])]
-        assert not any(value != value for value in found)
-        return np.array(found, float)
-
-    score.dialect = dialect
-    with closing(connection):
-        yield score
+@pytest.fixture(params=[*DIALECTS, "onnx"])
+def anywhere(request):
+    return by_onnx if request.param == "onnx" else scorer(request.param, request)
 
 
 def rows(count, seed):
@@ -140,29 +70,32 @@ def with_gaps(frame):
     return frame
 
 
-@pytest.mark.parametrize(
-    "terms",
-    [
-        'a + `b "%"` + n + g + flag',
-        "0 + g:a + C(k) * flag",
-        "C(g, base = '100%') * C(k) + C(id) + C(day)",
-        "log(a) + log2(n) + sqrt(a) + log10(k) + exp(-a) + log1p(tiny) + log1p(a)",
-        'poly(a, 3, raw = TRUE):flag + I(k / n) + I(n * n) + abs(`b "%"`) + I(a - -k^2)',
-        'I(a^0.5) + I(a^-2) + I(a^k) + I(a^`b "%"`) + I(1 / (1 + exp(-a))) + I(a^0)',
-        "when + spelled",
-        "zoned * flag",
-        "a + I(2 * a)",
-        "bs(a, 5) + ns(tiny, 3):flag + poly(n, 3) + scale(k) + offset(pmin(a, k, 2.5))",
-        'cut(a, c(-Inf, 1, Inf)) + I(flag & a > 2 | !(k %in% c(2, 7))) + ifelse(g == "100%", a, 0)',
-        'year(when) + C(weekday(zoned)) + quarter(spelled) + hour(when) + I(day > "2020-01-02")',
-        "1",
-    ],
-)
-def test_sql_equals_predict(terms, database):
+TERMS = [
+    'a + `b "%"` + n + g + flag',
+    "0 + g:a + C(k) * flag",
+    "C(g, base = '100%') * C(k) + C(id) + C(day)",
+    "log(a) + log2(n) + sqrt(a) + log10(k) + exp(-a) + log1p(tiny) + log1p(a)",
+    'poly(a, 3, raw = TRUE):flag + I(k / n) + I(n * n) + abs(`b "%"`) + I(a - -k^2)',
+    'I(a^0.5) + I(a^-2) + I(a^k) + I(a^`b "%"`) + I(1 / (1 + exp(-a))) + I(a^0)',
+    "when + spelled",
+    "zoned * flag",
+    "a + I(2 * a)",
+    "bs(a, 5) + ns(tiny, 3):flag + poly(n, 3) + scale(k) + offset(pmin(a, k, 2.5))",
+    'cut(a, c(-Inf, 1, Inf)) + I(flag & a > 2 | !(k %in% c(2, 7))) + ifelse(g == "100%", a, 0)',
+    'year(when) + C(weekday(zoned)) + quarter(spelled) + hour(when) + I(day > "2020-01-02")',
+    "1",
+]
+
+
+@pytest.mark.parametrize("terms", TERMS)
+def test_exports_equal_predict(terms, anywhere):
+    if anywhere is by_onnx:
+        # float64 cannot hold these identifiers, and a graph needs an input.
+        terms = "a" if terms == "1" else terms.replace("C(id) + ", "")
     model, new = lineal.fit(rows(300, 0), formula=f"y ~ {terms}"), with_gaps(rows(60, 1))
     expected = model.predict(new)
     assert np.isfinite(expected).sum() > 40
-    np.testing.assert_allclose(database(model, new), expected, rtol=1e-12)
+    np.testing.assert_allclose(anywhere(model, new), expected, rtol=1e-12)
 
 
 def test_what_predict_refuses_is_null(database):
@@ -172,17 +105,20 @@ def test_what_predict_refuses_is_null(database):
     assert np.isnan(database(model, frame)).tolist() == [True] * 4 + [False] * 46
 
 
-@pytest.mark.parametrize("solver", ["exact", "cg", "sgd"])
-def test_many_levels(solver, database):
+@pytest.mark.parametrize(("solver", "unseen"), [("sgd", "blank"), ("cg", "average")])
+def test_many_levels(solver, unseen, anywhere):
     frame = rows(900, 0).assign(g=[f"it's {row % 300}" for row in range(900)])
     model, new = (
         lineal.fit(frame, formula="y ~ g:flag + a", ridge=0.1, solver=solver),
         with_gaps(frame),
     )
     assert "JOIN" in model.to_sql("t")
-    np.testing.assert_allclose(database(model, new), model.predict(new), rtol=1e-12)
+    np.testing.assert_allclose(
+        anywhere(model, new, unseen=unseen), model.predict(new, unseen), rtol=1e-12
+    )
 
 
+@pytest.mark.parametrize("database", DIALECTS[:3], indirect=True)
 def test_more_terms_than_an_expression_may_be_deep(database):
     X = scipy.sparse.random_array((20, 1010), density=0.1, rng=0)
     model = lineal.fit(X, np.arange(20.0) + 50, ridge=1)
@@ -192,7 +128,7 @@ def test_more_terms_than_an_expression_may_be_deep(database):
 
 def test_a_missing_column_is_an_error(database):
     model = lineal.fit(rows(20, 0), "y", features=["a"])
-    with pytest.raises(Exception, match="column"):
+    with pytest.raises(Exception, match=r"(?i)column"):
         database(model, rows(5, 1).drop(columns="a"))
 
 
@@ -225,6 +161,7 @@ def test_refusals():
         model.to_sql("", "postgres")
 
 
+@pytest.mark.parametrize("database", ["sqlite", "mysql"], indirect=True)
 def test_export_in_the_shell(database, tmp_path):
     model = lineal.fit(PENGUINS, formula="log(body_mass_g) ~ species * bill_length_mm + sex")
     model.save(tmp_path / "m.json")
@@ -234,23 +171,23 @@ def test_export_in_the_shell(database, tmp_path):
     np.testing.assert_allclose(found, model.predict(PENGUINS), rtol=1e-12)
 
 
-def test_absorbed_effects_are_looked_up(database):
+def test_absorbed_effects_are_looked_up(anywhere):
     frame = rows(300, 3).assign(side=lambda own: own.id % 2, y=np.sin(np.arange(300)))
     frame["k"] += 10 * frame.side
     model = lineal.fit(frame, formula="y ~ a | g^side + k + I(a > 2)")
     new = frame.assign(k=np.roll(frame.k, 1), g=frame.g.mask(frame.index == 5, "new"))
     expected = model.predict(new)
     assert 100 < np.isnan(expected).sum() < 200
-    np.testing.assert_allclose(database(model, new), expected, atol=1e-12)
+    np.testing.assert_allclose(anywhere(model, new), expected, atol=1e-12)
 
 
-def test_imputation(database):
+def test_imputation(anywhere):
     frame = rows(200, 4).assign(y=np.sin(np.arange(200))).astype({"k": "Int64", "flag": "boolean"})
     frame.loc[::5, ["a", "g"]], frame.loc[::7, ["k", "flag"]] = None, None
     formula = "y ~ log(a) * g + a:tiny + C(k) + flag + I(a > 2) + I(tiny > 5e-10)"
     model = lineal.fit(frame, formula=formula, missing="impute", ridge=0.01)
     frame.loc[::3, "tiny"] = None
-    np.testing.assert_allclose(database(model, frame), model.predict(frame), atol=1e-12)
+    np.testing.assert_allclose(anywhere(model, frame), model.predict(frame), atol=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
@@ -277,3 +214,50 @@ def test_each_target_has_a_column():
     models = lineal.fit(frame, numbers[:2], features=["species", numbers[2]])
     found = duckdb.sql(models.to_sql("frame")).df()[[f"prediction({name})" for name in numbers[:2]]]
     np.testing.assert_allclose(found, models.predict(frame), rtol=1e-12)
+
+
+@pytest.mark.parametrize("terms", ["g * C(k) + a:flag", "a | g + k"])
+def test_a_new_level_may_take_the_average(terms, anywhere):
+    model, new = lineal.fit(rows(300, 0), formula=f"y ~ {terms}"), with_gaps(rows(60, 1))
+    expected = model.predict(new, "average")
+    assert np.isnan(expected).sum() < np.isnan(model.predict(new)).sum()
+    np.testing.assert_allclose(anywhere(model, new, unseen="average"), expected, rtol=1e-12)
+
+
+def test_a_new_level_may_stop_the_query(database):
+    model, new = lineal.fit(rows(300, 0), formula="y ~ g + a"), with_gaps(rows(60, 1))
+    known = new.drop([10, 14])
+    np.testing.assert_allclose(database(model, known, unseen="error"), model.predict(known))
+    with pytest.raises(Exception, match="not seen in training"):
+        database(model, new, unseen="error")
+
+
+def test_a_new_group_may_take_the_average():
+    models, new = lineal.fit_by(rows(300, 0), formula="y ~ a", by="g"), with_gaps(rows(60, 1))
+    found = duckdb.sql(models.to_sql("new", unseen="average")).df().prediction
+    np.testing.assert_allclose(found, models.predict(new, "average"))
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_warehouses_get_sql_that_parses(dialect):
+    frame = rows(900, 0).assign(many=[f"it's {row % 300}" for row in range(900)])
+    for terms in [*TERMS, "many:flag", "a | g + k"]:
+        model = lineal.fit(frame, formula=f"y ~ {terms}")
+        for unseen in ("blank", "error"):
+            tree = sqlglot.parse_one(model.to_sql(TABLE, dialect, unseen=unseen), dialect)
+            assert tree.selects[-1].alias == "prediction"
+            assert {own.name for own in tree.find_all(sqlglot.exp.Anonymous)} <= {"ERROR"}
+    # Translated to DuckDB, it gives the predictions.
+    model = lineal.fit(frame, formula="y ~ log10(a) * g + log2(n) + C(k)")
+    select = sqlglot.transpile(model.to_sql("frame", dialect), dialect, "duckdb")[0]
+    np.testing.assert_allclose(duckdb.sql(select).df().prediction, model.predict(frame), rtol=1e-12)
+
+
+def test_onnx_in_the_shell_and_its_refusals(tmp_path):
+    model = lineal.fit(PENGUINS, formula="body_mass_g ~ species")
+    model.save(tmp_path / "m.json")
+    run("export", "m.json", "--onnx", "-o", "m.onnx", cwd=tmp_path, check=True)
+    assert (tmp_path / "m.onnx").read_bytes() == model.to_onnx().SerializeToString()
+    for terms, cause in (("1", "no column"), ("C(id)", "too long")):
+        with pytest.raises(lineal.InputError, match=cause):
+            lineal.fit(rows(20, 0), formula=f"y ~ {terms}").to_onnx()

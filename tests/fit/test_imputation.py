@@ -131,3 +131,16 @@ def test_the_shell(rows, write, tmp_path):
     assert found["loss"] == pytest.approx(lineal.fit(rows, **options).stats.loss)
     scores = json.loads(run("cv", file, *flags).stdout)
     assert scores[-1] == pytest.approx(lineal.cross_validate(rows, **options).to_dicts()[-1])
+
+
+@pytest.mark.parametrize("dropped", ["a", "missing(a)"])
+def test_a_model_without_a_term_or_its_flag_keeps_its_means(dropped):
+    rng = np.random.default_rng(0)
+    frame = {name: rng.normal(size=60) for name in "aby"}
+    frame["a"][::5], frame["y"][::5] = np.nan, frame["y"][::5] - 5
+    model = lineal.fit(frame, "y", missing="impute").refit(drop=dropped)
+    with pytest.warns(lineal.LinealWarning) as said:
+        again = model.update(frame)
+    assert any("old means" in str(own.message) for own in said)
+    assert again.terms == model.terms and again.coef == pytest.approx(model.coef)
+    assert lineal.fit(frame, "y", missing="impute", bounds=(0, None))["missing(a)"].estimate < -4

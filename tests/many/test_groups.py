@@ -285,3 +285,40 @@ def test_the_shell(tmp_path):
     run("show", "m.json", "--key", "3", "-o", "one.json", **options)
     assert_allclose(lineal.load(tmp_path / "one.json").coef, wanted[3].coef)
     assert "holds many models" in run("test", "m.json", "a", cwd=tmp_path).stderr
+
+
+def test_a_new_group_takes_the_mean_of_those_with_its_level():
+    frame = pd.DataFrame(
+        {"g": list("AAAABBBB"), "c": list("ppqqqqrr"), "y": np.repeat([0, 10, 100, 200], 2)}
+    )
+    found = lineal.fit_by(frame, formula="y ~ c", by="g").predict(
+        {"g": ["new"] * 3, "c": list("pqr")}, "average"
+    )
+    assert_allclose(found, [0, 55, 200], atol=1e-12)
+
+
+def test_robust_errors_bear_an_offset():
+    frame = shops().assign(a=lambda own: own.a + 1e8, y=lambda own: own.y + 1e8)
+    near = frame.assign(a=frame.a - 1e8, y=frame.y - 1e8).query("shop == 3")
+    table = of_group(lineal.fit_by(frame, formula="y ~ a + b", by="shop", se="hc3").tidy(), 3)
+    assert_allclose(
+        table.stderr[1:], smf.ols("y ~ a + b", near).fit(cov_type="HC3").bse[1:], rtol=1e-11
+    )
+
+
+def test_keys_of_every_kind():
+    frame = shops().dropna()
+    models = lineal.fit_by(
+        frame.assign(id=frame.shop.astype("uint64") + 2**63), formula="y ~ a", by="id"
+    )
+    assert models.stats.to_pandas().id.tolist() == [str(2**63 + at) for at in range(6)]
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(12 * frame.shop, "h")
+    dated = lineal.fit_by(frame.assign(day=days), formula="y ~ a", by="day")
+    assert [dated[day].coef for day in sorted(set(days))] == [
+        model.coef for model in models.values()
+    ]
+    X, keys = frame[["a"]].to_numpy(), frame.shop.to_numpy()
+    plain = lineal.fit_by(X, frame.y.to_numpy(), by=keys)
+    assert_allclose(plain.predict(X, by=keys), dated.predict(frame.assign(day=days)))
+    with pytest.raises(lineal.InputError, match="by="):
+        plain.predict(X)

@@ -81,10 +81,7 @@ def test_windows_within_groups_are_what_fit_gives(window, options):
     table = lineal.rolling(
         frame, window=window, on="day", by="stock", min_rows=5, **options
     ).to_pandas()
-    assert (
-        table.stock.tolist() == frame.stock.tolist()
-        and (pd.to_datetime(table.day) == frame.day).all()
-    )
+    assert table.stock.tolist() == frame.stock.tolist() and (table.day == frame.day).all()
     assert table.loc[70, "n"] == 0 and table.loc[70, ["a", "forecast"]].isna().all()
     for _, own in frame.groupby("stock"):
         earlier = None
@@ -157,4 +154,13 @@ def test_the_plot_has_a_line_for_each_group():
     assert len(lines) == 2
     assert_allclose(
         lines[0].get_ydata(), table["a"][table["stock"] == lines[0].get_label().strip()]
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "md"])
+def test_dates_can_be_saved(suffix, tmp_path):
+    table = lineal.rolling(stocks()[:9], formula="y ~ a", window=4, on="day")
+    table.save(file := tmp_path / f"a.{suffix}")
+    assert "2024-01-01" in (
+        str(pd.read_excel(file).day[0]) if suffix == "xlsx" else file.read_text()
     )

@@ -104,8 +104,8 @@ def build_parser() -> ArgumentParser:
         ),
         (
             "export",
-            "Write a SELECT that scores a table.",
-            "MODEL --sql DIALECT --table NAME",
+            "Write a model as SQL or ONNX.",
+            "MODEL (--sql DIALECT --table NAME | --onnx -o FILE)",
             [_model, _exporting],
         ),
     ):
@@ -215,7 +215,7 @@ def _showing(parser: ArgumentParser) -> None:
     _level(parser, None)
     add = parser.add_argument
     add("--stats", action="store_true", help="for many models: show each one's measures of fit")
-    add("--key", action="append", help="for many models: take this one; repeat for each column")
+    add("--key", action="append", help="for many models: take this one, as A or A,B")
     add("--path", action="store_true", help="show the slopes along the cross-validated path")
     add("--effects", action="store_true", help="show the estimates of the absorbed effects")
     add("--first-stage", metavar="TERM", help="show this instrumented term's first stage")
@@ -279,7 +279,11 @@ class _Bounds(Action):
             low, high = (float(end) if end.strip() else None for end in ends.split(":"))
         except ValueError:
             parser.error(f"{flag} reads like 0: or price=-1:1, unlike {text!r}")
-        given.bounds = (given.bounds or {}) | {name.strip() or None: (low, high)}
+        key, bounds = name.strip() or None, given.bounds or {}
+        # Given again, a slope keeps within both.
+        pairs = zip((max, min), (low, high), bounds.get(key, (None, None)), strict=True)
+        both = (pick((end for end in own if end is not None), default=None) for pick, *own in pairs)
+        given.bounds = bounds | {key: tuple(both)}
 
 
 def _comparing(parser: ArgumentParser) -> None:
@@ -381,8 +385,12 @@ def _merging(parser: ArgumentParser) -> None:
 
 def _exporting(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--sql", required=True, choices=["duckdb", "postgres", "sqlite"], help="the dialect")
-    add("--table", required=True, metavar="NAME", help="the table to score, as one name")
+    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    dialects = ["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", "snowflake"]
+    either("--sql", choices=dialects, help="write a SELECT in this dialect")
+    either("--onnx", nargs="?", const="", metavar="FILE", help="write an ONNX graph")
+    _unseen(parser)
+    add("--table", metavar="NAME", help="the table to score, as one name")
     add("--schema", metavar="NAME", help="the schema that holds it")
     add("--column", default="prediction", metavar="NAME", help="the new column's name")
     add("-o", "--output", type=_file, metavar="FILE", help="default: standard output")
@@ -404,6 +412,10 @@ def _scheduler(parser: ArgumentParser) -> None:
 
 def _scoring(parser: ArgumentParser) -> None:
     _roles(parser)
+    _unseen(parser)
+
+
+def _unseen(parser: ArgumentParser) -> None:
     _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
 
 
@@ -434,6 +446,7 @@ def _data(parser: ArgumentParser, count: str = "+") -> None:
     add("--progress", action=BooleanOptionalAction, help="show a bar (default: on a terminal)")
 
     add = parser.add_argument_group("reading files").add_argument
+    add("--query", metavar="SQL", help="a SELECT; DATA is then a database's URL or file")
     add("--separator", metavar="CHAR", help="or tab, whitespace, gaps, aligned (default: detected)")
     add("--decimal", metavar="MARK", help='"." or "," (default: detected)')
     add("--thousands", metavar="MARK", help="the mark between groups of digits")

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lineal._errors import LinealError, OptionError
+from lineal._errors import LinealError, OptionError, optional
 from lineal._export import storage
 from lineal._export.descent import format_check, format_trials
 from lineal._export.plan import format_plan
@@ -41,8 +41,8 @@ from lineal._text import printable, quote, reason
 def fit(given: Namespace) -> None:
     data = _training_data(given)
     options = _options(given, data, solver_of(given))
-    if given.check and "-" in data.paths:
-        raise OptionError("--check reads the data twice, so it cannot come from a pipe.")
+    if given.check and ("-" in data.paths or data.is_database):
+        raise OptionError("--check reads the data twice, so it cannot come from a pipe or a query.")
     with connected(given.scheduler) as client:
         options = replace(options, client=client)
         kept = None
@@ -164,12 +164,19 @@ def score(given: Namespace) -> None:
 
 
 def export(given: Namespace) -> None:
-    from lineal._export.sql import select_each
+    from lineal._export.sql import Select, select_for
 
     found = load_any(given.model)
     fits = found._held.fits if isinstance(found, Models) else [found._fitted]
     require_other_file(given.output, None, given.model)
-    select = select_each(fits, given.table, given.sql, given.schema, given.column)
+    warn(dict.fromkeys(note for own in fits for note in about_scale(own, "Predictions")))
+    if given.onnx is not None:
+        return _export_onnx(found, given)
+    if given.table is None:
+        raise OptionError("--sql needs --table to name the table that it scores.")
+    select = select_for(
+        fits, Select(given.table, given.sql, given.schema, given.column, given.unseen)
+    )
     if given.output is not None:
         with replacing(given.output) as stream:
             stream.write(f"{select};\n".encode())
@@ -177,7 +184,22 @@ def export(given: Namespace) -> None:
         raise LinealError("A name holds control characters, which a terminal would act on. Use -o.")
     else:
         sys.stdout.buffer.write(f"{select};\n".encode())
-    warn(dict.fromkeys(note for own in fits for note in about_scale(own, "Predictions")))
+    return None
+
+
+def _export_onnx(found: Model | Models, given: Namespace) -> None:
+    refuse({"--table": given.table, "--schema": given.schema}, "--onnx")
+    if isinstance(found, Models):
+        raise OptionError("--onnx does not go with many models. Save one by lineal show --key.")
+    if not (output := given.onnx or given.output):
+        raise OptionError("--onnx needs a file to write, named by -o.")
+    require_other_file(output, None, given.model)
+    optional("onnx", "Exporting to ONNX")
+    from lineal._export.onnx import graph_of
+
+    graph = graph_of(found._fitted, given.unseen, given.column)
+    with replacing(output) as stream:
+        stream.write(graph.SerializeToString())
 
 
 COMMANDS = {
@@ -197,7 +219,7 @@ def _report(
     from lineal._sources.locations import find_files
 
     survey, notes = None, []
-    if not kept and any(file.size is None for file in find_files(data)):
+    if not kept and (data.is_database or any(file.size is None for file in find_files(data))):
         notes = ["A pipe cannot be read again, so the report has no plots of the rows."]
     else:
         new = NewData(kept or data, threads=given.threads, progress=given.progress, client=client)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lineal._cli.commands import connected, files_of, finish, given_options, solver_of, warn
+from lineal._design.arithmetic import as_level
 from lineal._errors import OptionError
 from lineal._export import storage
 from lineal._fit.inputs import NewData, require_other_file
@@ -56,12 +57,17 @@ def _show_many(models: Models, given: Namespace) -> None:
 
 
 def _chosen(models: Models, words: list[str]) -> Model:
-    spelled = {
-        ", ".join(map(level_name, key if isinstance(key, tuple) else [key])): key for key in models
-    }
-    if (wanted := ", ".join(words)) not in spelled:
-        raise unknown("key", wanted, spelled)
-    return models[spelled[wanted]]
+    def matches(level: object, word: str) -> bool:
+        if isinstance(level, str):
+            return level == word.strip()
+        return level == as_level(word.strip(), "boolean" if isinstance(level, bool) else "code")
+
+    keys = {key: key if isinstance(key, tuple) else (key,) for key in models}
+    words = words if len(words) == len(next(iter(keys.values()))) else ",".join(words).split(",")
+    for key, levels in keys.items():
+        if len(levels) == len(words) and all(map(matches, levels, words)):
+            return models[key]
+    raise unknown("key", ",".join(words), (",".join(map(level_name, own)) for own in keys.values()))
 
 
 def rolling(given: Namespace) -> None:

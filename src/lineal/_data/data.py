@@ -222,6 +222,11 @@ class Data(Passes):
         """
         if self._resident is not None:
             return self._resident
+        if self.source.is_on_spark:
+            raise InputError(
+                "A solver that keeps the rows, as CG and SGD do, does not go with a Spark frame. "
+                "Use --solver exact, with few enough terms for its memory."
+            )
         if len(self.design.targets) > 1:
             self._resident, self.reading = (first := self.of_target(0)).resident(), first.reading
             return self._resident

@@ -134,6 +134,10 @@ def engine_for(source: Source, label: str, threads: int | None, progress: bool |
     bar = Progress(label, source.size, progress)
     if not source.is_distributed:
         return Threads(thread_count(threads), bar)
+    if source.is_on_spark:
+        from lineal._engines.spark import Spark
+
+        return Spark(thread_count(threads), bar)
     from lineal._engines.dask import Dask
 
     return Dask(thread_count(threads), bar, source.client)

@@ -2,14 +2,13 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import fields
 from typing import Any
 
 from lineal._design.design import Design, Factor
 from lineal._design.impute import without_flags
 from lineal._design.syntax import Call, Constant, Name, spell
 from lineal._fitted import Fitted
-from lineal._sources.scan import Scan
+from lineal._sources.scan import Scan, changed_settings
 from lineal._text import URL, without_secrets
 
 
@@ -45,7 +44,7 @@ def call_of(fitted: Fitted, files: Scan | None, target: Any) -> str:
         if names := [column.name for column in columns if column]:
             is_own = design.matrix_width or names[0].startswith(("(weights)", "(groups"))
             arguments.append(f"{key}={key if is_own else repr(names if names[1:] else names[0])}")
-    if (settings := _changed(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
+    if (settings := changed_settings(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
     if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
         arguments.append("validation=validation")
@@ -61,13 +60,8 @@ def _public(argument: str) -> str:
 
 def _scan_call(files: Scan) -> str:
     paths = list(map(_public, files.paths))
-    shown, changed = repr(paths if len(paths) > 1 else paths[0]), _changed(files)[1:]
+    shown, changed = repr(paths if len(paths) > 1 else paths[0]), changed_settings(files)[1:]
     return f"lineal.scan({', '.join([shown, *changed])})" if changed else shown
-
-
-def _changed(settings: Any) -> list[str]:
-    values = ((field, getattr(settings, field.name)) for field in fields(settings))
-    return [f"{field.name}={value!r}" for field, value in values if value != field.default]
 
 
 def _is_plain(factor: Factor) -> bool:

@@ -14,7 +14,7 @@ from lineal._design.calendar import DATE_PARTS, days_of
 from lineal._design.settings import Cut, Scale, constants
 from lineal._design.syntax import COMPARISONS, Call, Chain, Constant, Name, Node, names_in
 from lineal._errors import InputError
-from lineal._export.sql_values import Dialect, double
+from lineal._export.sql_values import Dialect
 from lineal._sources.batch import Level
 
 # PostgreSQL refuses a product that underflows, so exp() goes to zero well before that.
@@ -38,7 +38,6 @@ _POWER = (
 # Guards repeat their argument, so nesting multiplies the length.
 _LONGEST = 10**6
 _SIGNS = {"==": "=", "!=": "<>", "&": "AND", "|": "OR"}
-_SQLITE_PARTS = {"year": "%Y", "quarter": "%m", "month": "%m", "weekday": "%w", "hour": "%H"}
 
 
 @dataclass(frozen=True)
@@ -60,15 +59,20 @@ class Expression:
         x = self.number(basis.argument)
         if isinstance(basis, Polynomial):
             # By its roots, since the recurrence would repeat itself and powers would cancel.
-            factors = " * ".join(f"({x} - {double(root)})" for root in basis.roots(at + 1))
-            return f"({factors} / {double(math.sqrt(basis.norm2[at + 2]))})"
+            factors = " * ".join(
+                f"({x} - {self.dialect.double(root)})" for root in basis.roots(at + 1)
+            )
+            return f"({factors} / {self.dialect.double(math.sqrt(basis.norm2[at + 2]))})"
         pieces, found = basis.pieces, []
         for origin, width, table in zip(pieces.origins, pieces.widths, pieces.table, strict=True):
-            share, sql = f"(({x} - {double(origin)}) / {double(width)})", double(table[at, -1])
+            share, sql = (
+                f"(({x} - {self.dialect.double(origin)}) / {self.dialect.double(width)})",
+                self.dialect.double(table[at, -1]),
+            )
             for weight in table[at, -2::-1] if table[at].any() else ():
-                sql = f"({sql} * {share} + {double(weight)})"
+                sql = f"({sql} * {share} + {self.dialect.double(weight)})"
             found.append(sql)
-        edges = (f"< {double(edge)}" for edge in pieces.edges)
+        edges = (f"< {self.dialect.double(edge)}" for edge in pieces.edges)
         return _case([f"{x} {edge}" for edge in (*edges, "IS NOT NULL")], found)
 
     def _value(self, node: Node) -> str:
@@ -76,7 +80,11 @@ class Expression:
             case Name(text):
                 return self.column(text)
             case Constant(value):
-                return self.dialect.text(value) if isinstance(value, str) else double(float(value))
+                return (
+                    self.dialect.text(value)
+                    if isinstance(value, str)
+                    else self.dialect.double(float(value))
+                )
             case Call("NA", ()):
                 return "NULL"
             case Call("ifelse", (test, yes, no)):
@@ -84,7 +92,7 @@ class Expression:
             case Call("I" | "(", (inside,)):
                 return self.number(inside)
             case _ if kind_of(node) == "boolean":
-                return _either(self._truth(node), double(1), double(0))
+                return _either(self._truth(node), self.dialect.double(1), self.dialect.double(0))
             case Chain(first, rest):
                 sql = self.number(first)
                 for sign, operand in rest:
@@ -95,6 +103,7 @@ class Expression:
         return self._call(node, self.number(node.arguments[0]))
 
     def _call(self, call: Call, x: str) -> str:
+        double = self.dialect.double
         match call:
             case Call("scale"):
                 centre, spread = Scale.of(call)
@@ -103,16 +112,16 @@ class Expression:
                 return self._cut(Cut.of(call), x)
             case Call("pmin" | "pmax", arguments):
                 values, is_least = list(map(self.number, arguments)), call.function == "pmin"
-                names = ("MAX", "MIN") if self.dialect.name == "sqlite" else ("GREATEST", "LEAST")
+                names = self.dialect.greatest, self.dialect.least
                 are_known = " AND ".join(f"{value} IS NOT NULL" for value in values)
                 return _case([are_known], [f"{names[is_least]}({', '.join(values)})"])
             case Call(part) if part in DATE_PARTS:
-                return f"CAST({self._date_part(part, x)} AS DOUBLE PRECISION)"
+                return f"CAST({self.dialect.date_part(part, x)} AS {self.dialect.real})"
             case Call("^", (_, power)):
                 is_whole = isinstance(power, Constant) and float(power.value).is_integer()
                 return ("POWER({0}, {1})" if is_whole else _POWER).format(x, self.number(power))
-            case Call("log2") if self.dialect.name == "postgres":
-                return f"({_FUNCTIONS['log'].format(x)} / {math.log(2)!r})"
+            case Call("log2" | "log10" as name) if name not in self.dialect.logarithms:
+                return f"({_FUNCTIONS['log'].format(x)} / {double(math.log(int(name[3:])))})"
         return _FUNCTIONS.get(call.function, "{0}").format(x)
 
     def _truth(self, node: Node) -> str:
@@ -155,7 +164,7 @@ class Expression:
     def _beside(self, node: Node, value: Any) -> str:
         if kind_of(node) == "text":
             return self.dialect.text(str(value))
-        return double(days_of(value) if isinstance(value, str) else value)
+        return self.dialect.double(days_of(value) if isinstance(value, str) else value)
 
     def _cut(self, cut: Cut, x: str) -> str:
         tests, last = [], len(cut.labels) - 1
@@ -163,19 +172,11 @@ class Expression:
             low = ">=" if not cut.right or (cut.is_closed and not at) else ">"
             high = "<=" if cut.right or (cut.is_closed and at == last) else "<"
             ends = zip((low, high), cut.breaks[at : at + 2], strict=True)
-            own = [f"{x} {sign} {double(end)}" for sign, end in ends if math.isfinite(end)]
+            own = [
+                f"{x} {sign} {self.dialect.double(end)}" for sign, end in ends if math.isfinite(end)
+            ]
             tests.append(" AND ".join(own) or f"{x} IS NOT NULL")
         return _case(tests, list(map(self.dialect.text, cut.labels)))
-
-    def _date_part(self, part: str, days: str) -> str:
-        seconds = f"FLOOR({days} * 86400 + 0.0005)"
-        if self.dialect.name != "sqlite":
-            moment = f"TIMESTAMP '1970-01-01' + {seconds} * INTERVAL '1 second'"
-            return f"EXTRACT({'ISODOW' if part == 'weekday' else part.upper()} FROM {moment})"
-        found = f"CAST(STRFTIME('{_SQLITE_PARTS[part]}', {seconds}, 'unixepoch') AS INTEGER)"
-        return {"quarter": f"({found} + 2) / 3", "weekday": f"({found} + 6) % 7 + 1"}.get(
-            part, found
-        )
 
 
 def _either(test: str, yes: str, no: str) -> str:

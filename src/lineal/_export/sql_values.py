@@ -1,54 +1,65 @@
-"""Names, literals and the values of columns in SQL."""
+"""Names, literals and the values of columns, in each dialect of SQL."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import ClassVar
 
 from lineal._errors import InputError
 from lineal._text import printable, quote
 
-DIALECTS = ("duckdb", "postgres", "sqlite")
 _SPACES = " \t\n\r\u00a0\u3000"
+_HAS_OFFSET = "'.*:.*[-+Z].*'"
 
 
-def identifier(name: str) -> str:
-    if not name or "\0" in name:
-        raise InputError(f"{quote(name)} cannot be a name in SQL.")
-    return '"' + name.replace('"', '""') + '"'
-
-
-def double(value: float) -> str:
-    """With an exponent, since DuckDB reads other literals as decimals and rounds them twice."""
-    digits = repr(float(value))
-    return f"CAST({digits}{'' if 'e' in digits else 'e0'} AS DOUBLE PRECISION)"
-
-
-@dataclass(frozen=True)
 class Dialect:
-    name: str
+    """DuckDB's, from which the others differ."""
+
+    name: ClassVar[str] = "duckdb"
+    # The names of three types.
+    real, string, integer = "DOUBLE PRECISION", "TEXT", "BIGINT"
+    least, greatest = "LEAST", "GREATEST"
+    ignores_case = True
+    # The bases, beside e, that it has a logarithm for.
+    logarithms: ClassVar[tuple[str, ...]] = ("log2", "log10")
+    # What a terminal, or a server's settings, might act on within a literal.
+    _special = r"[^\S ]|\\"
+
+    def identifier(self, name: str) -> str:
+        if not name or "\0" in name:
+            raise InputError(f"{quote(name)} cannot be a name in SQL.")
+        return self._quoted(name)
+
+    def _quoted(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def double(self, value: float) -> str:
+        """With an exponent, since other literals may be read as decimals and rounded twice."""
+        digits = repr(float(value))
+        return f"CAST({digits}{'' if 'e' in digits else 'e0'} AS {self.real})"
 
     def text(self, value: str) -> str:
-        """What a terminal, or a server's settings, might act on is written by its code."""
-        function, pieces = "CHAR" if self.name == "sqlite" else "CHR", []
-        for is_plain, run in groupby(value, _is_plain):
-            if is_plain:
-                pieces.append("'" + "".join(run).replace("'", "''") + "'")
-            else:
-                pieces += [f"{function}({ord(char)})" for char in run]
+        """Special characters are written by their codes."""
+        pieces: list[str] = []
+        for is_plain, run in groupby(value, self._is_plain):
+            own = "".join(run)
+            pieces += ["'" + own.replace("'", "''") + "'"] if is_plain else map(self._coded, own)
         return " || ".join(pieces) or "''"
 
+    def _is_plain(self, char: str) -> bool:
+        return char == printable(char) and not re.match(self._special, char)
+
+    def _coded(self, char: str) -> str:
+        return f"CHR({ord(char)})"
+
     def can_hold(self, value: str) -> bool:
-        return self.name != "postgres" or "\0" not in value
+        return True
 
     def words(self, column: str) -> str:
-        return f"TRIM(CAST({column} AS TEXT), {self.text(_SPACES)})"
+        return f"TRIM(CAST({column} AS {self.string}), {self.text(_SPACES)})"
 
     def number(self, column: str) -> str:
-        cast = f"CAST({column} AS DOUBLE PRECISION)"
-        if self.name == "sqlite":
-            # SQLite would cast '' and 'NA' to 0.
-            return f"CASE WHEN {column} = CAST({column} AS NUMERIC) THEN {cast} END"
-        return f"NULLIF({cast}, CAST('NaN' AS DOUBLE PRECISION))"
+        return f"NULLIF(CAST({column} AS {self.real}), CAST('NaN' AS {self.real}))"
 
     def flag(self, column: str) -> str:
         """As a number. PostgreSQL casts no boolean to a float."""
@@ -59,18 +70,197 @@ class Dialect:
 
     def days(self, column: str) -> str:
         """Since 1970. A moment without an offset is in UTC, whatever the server's zone."""
-        if self.name == "sqlite":
-            whole, fraction = f"STRFTIME('%s', {column})", f"SUBSTR(STRFTIME('%f', {column}), 3)"
-            seconds = f"CASE WHEN {column} LIKE '____-%' THEN {whole} + {fraction} END"
-        else:
-            zoned, plain = (
-                f"EXTRACT(EPOCH FROM CAST({column} AS {kind}))"
-                for kind in ("TIMESTAMPTZ", "TIMESTAMP")
-            )
-            has_offset = f"CAST({column} AS TEXT) ~ '.*:.*[-+Z].*'"
-            seconds = f"CASE WHEN {has_offset} THEN {zoned} ELSE {plain} END"
-        return f"(CAST({seconds} AS DOUBLE PRECISION) / 86400)"
+        return f"(CAST({self._seconds(column)} AS {self.real}) / 86400)"
+
+    def _seconds(self, column: str) -> str:
+        zoned, plain = (
+            f"EXTRACT(EPOCH FROM CAST({column} AS {kind}))" for kind in ("TIMESTAMPTZ", "TIMESTAMP")
+        )
+        return f"CASE WHEN CAST({column} AS TEXT) ~ {_HAS_OFFSET} THEN {zoned} ELSE {plain} END"
+
+    def date_part(self, part: str, days: str) -> str:
+        """Monday is weekday 1."""
+        seconds = f"FLOOR({days} * 86400 + 0.0005)"
+        hours, whole = (f"FLOOR({seconds} / {self.double(size)})" for size in (3600, 86400))
+        if part == "hour":
+            return f"{hours} - 24 * {whole}"
+        if part == "weekday":
+            return f"{whole} + 4 - 7 * FLOOR(({whole} + 3) / {self.double(7)})"
+        return self._of_day(part, whole)
+
+    def _of_day(self, part: str, day: str) -> str:
+        return f"EXTRACT({part.upper()} FROM {self._date(day)})"
+
+    def _date(self, day: str) -> str:
+        return f"DATE '1970-01-01' + CAST({day} AS INTEGER)"
+
+    def listed(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+        """One entry of a WITH."""
+        return f"{name} ({', '.join(columns)}) AS ({self._values(rows)}\n)"
+
+    def _values(self, rows: Iterable[Sequence[str]]) -> str:
+        return "VALUES" + ",".join(f"\n    ({', '.join(row)})" for row in rows)
+
+    def failure(self, message: str, key: str) -> str:
+        """A number that stops the query. It depends on the row, or it might be worked out early."""
+        return f"CAST({self._about(message, key)} AS {self.real})"
+
+    def _about(self, message: str, key: str) -> str:
+        return f"{self.text(message)} || CAST({key} AS {self.string})"
 
 
-def _is_plain(char: str) -> bool:
-    return char == printable(char) and not re.match(r"[^\S ]|\\", char)
+class _Postgres(Dialect):
+    name, ignores_case, logarithms = "postgres", False, ("log10",)
+
+    def can_hold(self, value: str) -> bool:
+        return "\0" not in value
+
+
+class _SQLite(Dialect):
+    name, least, greatest = "sqlite", "MIN", "MAX"
+
+    def _coded(self, char: str) -> str:
+        return f"CHAR({ord(char)})"
+
+    def number(self, column: str) -> str:
+        # It would cast '' and 'NA' to 0.
+        return (
+            f"CASE WHEN {column} = CAST({column} AS NUMERIC) THEN CAST({column} AS {self.real}) END"
+        )
+
+    def _seconds(self, column: str) -> str:
+        whole, fraction = f"STRFTIME('%s', {column})", f"SUBSTR(STRFTIME('%f', {column}), 3)"
+        return f"CASE WHEN {column} LIKE '____-%' THEN {whole} + {fraction} END"
+
+    def _of_day(self, part: str, day: str) -> str:
+        form = "%Y" if part == "year" else "%m"
+        found = f"CAST(STRFTIME('{form}', {day} * 86400, 'unixepoch') AS INTEGER)"
+        return f"({found} + 2) / 3" if part == "quarter" else found
+
+    def failure(self, message: str, key: str) -> str:
+        return f"JSON_EXTRACT('0', {self._about(message, key)})"
+
+
+class _Spark(Dialect):
+    name, real, string = "spark", "DOUBLE", "STRING"
+    # Two quotes would end one literal and begin another, and ${name} is replaced before parsing.
+    _special = r"[^\S ]|[\\'$]"
+
+    def _quoted(self, name: str) -> str:
+        if "${" in name:
+            raise InputError(f"Spark would replace part of the name {quote(name)}. Rename it.")
+        return "`" + name.replace("`", "``") + "`"
+
+    def _coded(self, char: str) -> str:
+        return f"CAST(X'{char.encode(errors='replace').hex()}' AS STRING)"
+
+    def words(self, column: str) -> str:
+        return f"BTRIM(CAST({column} AS STRING), {self.text(_SPACES)})"
+
+    def number(self, column: str) -> str:
+        return f"NANVL(TRY_CAST({column} AS DOUBLE), NULL)"
+
+    def _seconds(self, column: str) -> str:
+        text = f"CAST({column} AS STRING)"
+        is_zoned = f"TYPEOF({column}) = 'timestamp' OR {text} RLIKE {_HAS_OFFSET}"
+        plain = f"TRY_CAST(CAST(TRY_CAST({column} AS TIMESTAMP_NTZ) AS STRING) || 'Z' AS TIMESTAMP)"
+        zoned = f"TRY_CAST({column} AS TIMESTAMP)"
+        return f"UNIX_MICROS(CASE WHEN {is_zoned} THEN {zoned} ELSE {plain} END) / 1e6"
+
+    def _date(self, day: str) -> str:
+        return f"DATE_FROM_UNIX_DATE(CAST({day} AS INT))"
+
+    def failure(self, message: str, key: str) -> str:
+        return f"CAST(RAISE_ERROR({self._about(message, key)}) AS DOUBLE)"
+
+
+class _MySQL(Dialect):
+    """And MariaDB's."""
+
+    name, real, string, integer = "mysql", "DOUBLE", "CHAR", "SIGNED"
+
+    def _quoted(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def text(self, value: str) -> str:
+        """Whatever the connection's character set. Here || means OR."""
+        if value.isascii() and all(map(self._is_plain, value)):
+            return f"_utf8mb4{super().text(value)}"
+        return f"_utf8mb4 X'{value.encode(errors='replace').hex()}'"
+
+    def words(self, column: str) -> str:
+        """The usual collations ignore case and accents."""
+        ends = self.text(f"^[{_SPACES}]+|[{_SPACES}]+$")
+        return f"(REGEXP_REPLACE(CONVERT({column} USING utf8mb4), {ends}, '') COLLATE utf8mb4_bin)"
+
+    def number(self, column: str) -> str:
+        # It would cast '' and 'NA' to 0.
+        is_number = f"CAST({column} AS CHAR) REGEXP '^ *[-+]?[.]?[0-9][-+.0-9eE]* *$'"
+        return f"CASE WHEN {is_number} THEN CAST({column} AS DOUBLE) END"
+
+    def _seconds(self, column: str) -> str:
+        return f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {column}) / 1e6"
+
+    def _date(self, day: str) -> str:
+        return f"DATE_ADD('1970-01-01', INTERVAL {day} DAY)"
+
+    def _values(self, rows: Iterable[Sequence[str]]) -> str:
+        """The two write VALUES differently."""
+        return " UNION ALL".join(f"\n    SELECT {', '.join(row)}" for row in rows)
+
+    def failure(self, message: str, key: str) -> str:
+        # No function raises an error, but an overflow does, and its message quotes the expression.
+        return f"EXP(1000 + LENGTH(CONCAT({self.text(message)}, {key})))"
+
+
+class _BigQuery(Dialect):
+    name, real, string, integer, logarithms = "bigquery", "FLOAT64", "STRING", "INT64", ("log10",)
+    _special = r"[^\S ]|[\\']"
+
+    def _quoted(self, name: str) -> str:
+        escaped = (
+            char if self._is_plain(char) and char != "`" else f"\\U{ord(char):08x}" for char in name
+        )
+        return f"`{''.join(escaped)}`"
+
+    def number(self, column: str) -> str:
+        cast = f"SAFE_CAST({column} AS FLOAT64)"
+        return f"CASE WHEN NOT IS_NAN({cast}) THEN {cast} END"
+
+    def _seconds(self, column: str) -> str:
+        return f"UNIX_MICROS(SAFE_CAST({column} AS TIMESTAMP)) / 1e6"
+
+    def _date(self, day: str) -> str:
+        return f"DATE_FROM_UNIX_DATE(CAST({day} AS INT64))"
+
+    def listed(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+        named = (", ".join(map("{} AS {}".format, row, columns)) for row in rows)
+        structs = ",".join(f"\n    STRUCT({row})" for row in named)
+        return f"{name} AS (SELECT * FROM UNNEST([{structs}\n]))"
+
+    def failure(self, message: str, key: str) -> str:
+        return f"ERROR({self._about(message, key)})"
+
+
+class _Snowflake(Dialect):
+    name, ignores_case, logarithms = "snowflake", False, ()
+
+    def _seconds(self, column: str) -> str:
+        zoned, plain = (
+            f"DATE_PART(EPOCH_MICROSECOND, CAST({column} AS TIMESTAMP_{kind}))"
+            for kind in ("TZ", "NTZ")
+        )
+        is_zoned = f"CAST({column} AS TEXT) RLIKE {_HAS_OFFSET}"
+        return f"CASE WHEN {is_zoned} THEN {zoned} ELSE {plain} END / {self.double(1e6)}"
+
+    def _date(self, day: str) -> str:
+        return f"DATEADD(DAY, CAST({day} AS INTEGER), DATE '1970-01-01')"
+
+    def _values(self, rows: Iterable[Sequence[str]]) -> str:
+        return f"SELECT * FROM {super()._values(rows)}"
+
+
+DIALECTS = {
+    kind.name: kind()
+    for kind in (Dialect, _Postgres, _SQLite, _Spark, _MySQL, _BigQuery, _Snowflake)
+}

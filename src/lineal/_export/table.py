@@ -90,7 +90,11 @@ def footing(fitted: Fitted, found: dict[str, Any]) -> Iterator[str]:
     if fitted.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
     if bounds := fitted.objective.bounds:
-        shown = (f"{name or 'every slope'} {_range(low, high)}" for name, low, high in bounds)
+        every = "every other slope" if bounds[1:] else "every slope"
+        shown = (
+            f"{name or every} {_range(low, high)}"
+            for name, low, high in sorted(bounds, key=lambda own: own.name is None)
+        )
         yield f"Bounds: {listing(shown)}"
     if curve := fitted.curve:
         choice = (

@@ -84,8 +84,8 @@ def _by_folds(
         data.require_row_for_each_fold()
     # A penalty is chosen within the training folds, which must be two.
     folds = whole.by_fold()[objective.search is not None and data.design.orders_folds :]
-    if not folds:
-        raise InputError("Choosing a penalty within the earlier folds needs three folds or more.")
+    if objective.search is not None and len(folds) < 3 - 2 * data.design.orders_folds:
+        raise InputError("Choosing a penalty within the training folds needs three folds or more.")
     paths = []
     for training, held in folds:
         strength = objective.ridge

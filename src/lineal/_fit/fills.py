@@ -18,7 +18,6 @@ from lineal._native.groups import Groups
 from lineal._sources.batch import Level
 from lineal._summary.refill import refilled, with_flags_of
 from lineal._summary.stack import require_few_folds
-from lineal._text import quoted_listing
 
 _ByFold = Mapping[Level, Sequence[Fill]]
 
@@ -37,14 +36,20 @@ def pooled_fills(design: Design, parts: Sequence[Sequence[Fill]]) -> list[Fill]:
     ]
 
 
+def has_its_flags(design: Design) -> bool:
+    """Whether each term with gaps has its flag, and each flag its term. `refit` may part them."""
+    own = [fill for fill in design.fills if fill.name in numeric_parts(design)]
+    return set(with_fills(design, own).terms) == set(design.terms)
+
+
 def refilled_model(fitted: Fitted, fills: Sequence[Fill]) -> Fitted:
     """Its summary and design under those fills, for solving again."""
     design, summary = fitted.design, fitted.summary
     assert summary is not None
-    own = [fill for fill in design.fills if fill.name in numeric_parts(design)]
-    if lacking := [t[0].name for t in with_fills(design, own).terms if t not in design.terms]:
+    if not has_its_flags(design):
         raise InputError(
-            f"Without {quoted_listing(lacking)}, the model cannot take other means. Fit again."
+            "A model that has lost a term or its flag missing(...) cannot move to the means of "
+            "more rows. Merge the full models, and then drop terms."
         )
     wider = with_fills(design, fills)
     summary = with_flags_of(refilled(summary, design, fills), design, wider)

@@ -23,7 +23,7 @@ from lineal._output import local_path
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field
 from lineal._sources.inputs import as_scan, is_series, open_source
-from lineal._sources.labels import compare_labels, is_dask
+from lineal._sources.labels import compare_labels, is_dask, is_spark
 from lineal._sources.memory.arrays import as_vector
 from lineal._sources.names import Names
 from lineal._sources.scan import PathLike, Scan
@@ -45,7 +45,7 @@ class Inputs(NamedTuple):
 
 
 class Named(NamedTuple):
-    """One of several target vectors."""
+    """A vector, and what to call it."""
 
     name: str
     values: Any
@@ -53,6 +53,7 @@ class Named(NamedTuple):
 
 def listed_targets(given: Any) -> list[Any]:
     """Names or vectors. A matrix or a frame has a target in each column."""
+    _require_no_spark(given)
     if isinstance(given, list | tuple) and given and all(isinstance(one, str) for one in given):
         with suppress(ValueError):
             return [np.array(given, float)]
@@ -97,6 +98,7 @@ def open_inputs(
     def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
         if value is None or isinstance(value, str):
             return value
+        _require_no_spark(value)
         is_alone = len(getattr(value, "columns", ())) == 1 and not is_series(value)
         if is_alone and hasattr(value, "column_names"):
             origins.extend(value.column_names)
@@ -122,10 +124,13 @@ def open_inputs(
     called = (one if isinstance(one, Named) else Named(expected.target, one) for one in targets)
     names = [attach(values, name, "target", as_vector) for name, values in called]
     weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
-    labels = [
-        attach(one, f"(groups {at})" if groups[1:] else _GROUPS_VECTOR, "groups", _as_labels) or ""
+    called = (
+        one
+        if isinstance(one, Named)
+        else Named(f"(groups {at})" if groups[1:] else _GROUPS_VECTOR, one)
         for at, one in enumerate(groups, start=1)
-    ]
+    )
+    labels = [attach(values, name, "groups", _as_labels) or "" for name, values in called]
     notes += compare_labels(data, labelled)
     if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
@@ -142,10 +147,16 @@ def open_inputs(
     return Inputs(source, [name for name in names if name is not None], weights, labels, origins)
 
 
+def _require_no_spark(vector: Any) -> None:
+    if is_spark(vector):
+        raise OptionError('Give a column of a Spark frame by its name, as "y", within the data.')
+
+
 def listed_groupings(given: Any, data: Any) -> list[Any]:
     """Names or vectors. A list of words as long as the rows is one vector, unless all are names."""
     if given is None:
         return []
+    _require_no_spark(given)
     if hasattr(given, "columns") and hasattr(given, "shape") and not is_series(given):
         return [given[name] for name in given.columns]
     names = set(map(str, data if isinstance(data, Mapping) else getattr(data, "columns", ())))
@@ -172,10 +183,16 @@ def require_other_file(output: PathLike | None, data: Scan | None, *others: str)
     if output is None or not (written := local_path(output)).is_file():
         return
     inputs = [Path(other).expanduser() for other in others]
-    if data:
-        from lineal._sources.locations import find_files
+    if data and data.is_database:
+        from lineal._sources.databases import database_file
 
-        inputs += [Path(file.path) for file in find_files(data) if file.store is None]
+        inputs += filter(None, [database_file(data)])
+    elif data:
+        from lineal._sources.locations import find_files
+        from lineal._sources.table_logs import ComplexDeltaError
+
+        with suppress(ComplexDeltaError):
+            inputs += [Path(file.path) for file in find_files(data) if file.store is None]
     if any(path.exists() and path.samefile(written) for path in inputs):
         raise LinealError(f"{printable(str(output))} is an input too. Write to another file.")
 
@@ -221,6 +238,8 @@ class NewData:
     progress: bool | None = None
     client: Any = None
     missing: str = "drop"
+    # For models by group, if that is no column of the data.
+    by: Any = None
 
 
 def open_for(
@@ -233,7 +252,21 @@ def open_for(
         [*predictors, *targets, *also], design.matrix_columns, targets[0], targets, design.habits
     )
     given = listed_targets(new.target) if design.targets[1:] else [new.target]
-    inputs = open_inputs(new.data, expected, given, new.weights, client=new.client)
+    keys = listed_groupings(new.by, new.data)
+    if keys and (len(keys) != len(design.by) or any(isinstance(one, str) for one in keys)):
+        raise OptionError("by= takes a vector for each one that the models were grouped by.")
+    groups = [
+        Named(field.name, np.asarray(one)) for field, one in zip(design.by, keys, strict=False)
+    ]
+    inputs = open_inputs(new.data, expected, given, new.weights, groups, new.client)
+    if inputs.groups != [own.name for own in groups]:
+        raise OptionError("The data has the groups' columns already, so give no by=.")
+    if (
+        design.by
+        and inputs.source.matrix_width
+        and not Names(inputs.source.names, "").matches(design.by[0].name)
+    ):
+        raise OptionError("A matrix does not tell its rows' groups. Give them as by=.")
     source, weights = inputs.source, inputs.weights
     if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
         weights = design.weights.name

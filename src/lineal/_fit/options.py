@@ -158,12 +158,15 @@ class FitOptions:
 
     def _check_folds(self) -> None:
         if not isinstance(self.folds, Integral) or not 2 <= self.folds <= MAX_FOLDS:
-            raise OptionError(f"folds must be from 2 to {MAX_FOLDS:,}, not {self.folds!r}.")
+            raise OptionError(
+                f"folds must be from 2 to {MAX_FOLDS:,}, not {self.folds!r}. "
+                'In measuring the held-out error, it may also be "loo".'
+            )
         is_dealt, has_column = self.folds != FitOptions.folds, self.cv_by is not None
         if not self.has_folds and (is_dealt or has_column or self.cv_order is not None):
-            raise OptionError("cv_order, folds and cv_by go with ridge='cv' or lasso='cv'.")
+            raise OptionError("--folds, --cv-by and --cv-order go with --ridge cv or --lasso cv.")
         if self.cv_rule != "min" and self.objective.search is None:
-            raise OptionError("cv_rule goes with ridge='cv' or lasso='cv'.")
+            raise OptionError("--cv-rule goes with --ridge cv or --lasso cv.")
         require_choice("cv_targets", self.cv_targets, ("each", "all"))
         if self.cv_targets == "all" and (
             self.objective.search is None or not self.objective.is_smooth

@@ -9,7 +9,7 @@ from lineal._design.choose import Chooser
 from lineal._errors import InputError
 from lineal._sources import arrow
 from lineal._sources.batch import CATEGORY_KINDS, Field, level_name
-from lineal._sources.files import open_files
+from lineal._sources.inputs import open_source
 from lineal._sources.names import Names, spellings
 from lineal._sources.scan import Scan
 from lineal._sources.source import Expected, Source
@@ -22,7 +22,7 @@ _FIRST_ROWS = 3
 
 
 def peek(files: Scan, columns: Sequence[str]) -> Table:
-    source = open_files(files, Expected(spellings(columns)))
+    source = open_source(files, Expected(spellings(columns)))
     names = Names(source.names, source.name).expand(columns) if columns else source.names
     rows = [_describe(source, name) for name in names]
     count = max((row.pop("rows", 0) for row in rows), default=0)

@@ -24,6 +24,7 @@ from lineal._fit.fills import fills_by_fold, pooled_fills
 from lineal._fit.inputs import (
     WEIGHTS_VECTOR,
     Inputs,
+    Named,
     NewData,
     listed_groupings,
     listed_targets,
@@ -93,8 +94,19 @@ def prepare(data: Any, targets: Sequence[Any], options: FitOptions) -> tuple[Dat
         options.require_fit_for("instruments")
     groups = listed_groupings(options.cluster, data)
     if options.has_folds:
-        groups = [one for one in (options.cv_by, options.cv_order) if one is not None]
-    last = [*listed_groupings(options.by, data), *([] if options.on is None else [options.on])]
+        folds = {"(groups)": options.cv_by, "(order)": options.cv_order}
+        groups = [
+            one if isinstance(one, str) else Named(name, one)
+            for name, one in folds.items()
+            if one is not None
+        ]
+    by = enumerate(listed_groupings(options.by, data), start=1)
+    roles = {"group" + f" {at}" * (at > 1): one for at, one in by} | {"time": options.on}
+    last = [
+        one if isinstance(one, str) else Named(name, one)
+        for name, one in roles.items()
+        if one is not None
+    ]
     groups += last
     given = (*effects, *groups, *(one for one in targets if isinstance(one, CommaSeparated)))
     named = spellings(name for name in given if isinstance(name, str))

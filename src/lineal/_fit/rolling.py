@@ -127,9 +127,5 @@ def _tabled(windows: Windows, lined: Lined, stderr: bool, warnings: list[str]) -
 
 
 def _as_dates(days: Any) -> Any:
-    """In the coarsest unit that holds them all."""
     ticks = microseconds_of(np.nan_to_num(days)).astype(np.int64).view("M8[us]")
-    unit: Any = next(own for own in ("D", "s", "us") if (ticks.astype(f"M8[{own}]") == ticks).all())
-    found = np.datetime_as_string(ticks, unit).astype(object)
-    found[np.isnan(days)] = None
-    return found
+    return np.where(np.isnan(days), np.datetime64("NaT", "us"), ticks)

@@ -38,8 +38,9 @@ def scan(
     last_line: int | None = None,
     date_format: str | Sequence[str] | Mapping[str, str] = (),
     row_names: bool | None = None,
+    query: str | None = None,
 ) -> Files:
-    """Say how to read a path, a glob or a list of them. Pass the result as `data`.
+    """Say how to read a path, a glob, a list of them, or a database. Pass the result as `data`.
 
     Args:
         separator: The character between cells, "whitespace" for runs of blanks, "gaps" for
@@ -58,6 +59,7 @@ def scan(
         last_line: The number of the table's last line.
         date_format: As for strptime: one for all dates, or one for each of some columns.
         row_names: Whether each row begins with a name that the header lacks. Found by default.
+        query: A SELECT. `path` is then a postgresql://, sqlite:// or duckdb:// URL, or a file.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
@@ -104,6 +106,7 @@ def scan(
         last_line,
         _date_formats(date_format),
         row_names,
+        query,
     )
 
 

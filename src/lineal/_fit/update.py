@@ -17,7 +17,7 @@ from lineal._design.design import Design
 from lineal._design.impute import with_fills, without_flags
 from lineal._design.objective import Objective
 from lineal._errors import InputError, OptionError, TooWideError
-from lineal._fit.fills import fills_by_fold, pooled_fills, refilled_model
+from lineal._fit.fills import fills_by_fold, has_its_flags, pooled_fills, refilled_model
 from lineal._fit.inputs import NewData, open_for
 from lineal._fitted import Fitted
 from lineal._inference.cautions import about_data
@@ -67,7 +67,8 @@ def joined_design(design: Design, data: Data) -> Design:
 
 def with_rows(fitted: Fitted, data: Data) -> tuple[Fitted, list[str]]:
     read = _as_read(fitted, "updated")
-    if fitted.design.missing == "impute" and fitted.summary:
+    keeps_means = fitted.design.missing == "impute" and not has_its_flags(fitted.design)
+    if fitted.design.missing == "impute" and fitted.summary and not keeps_means:
         fitted = _refilled_for(data, fitted)
         read = fitted.coding
     data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
@@ -81,6 +82,9 @@ def with_rows(fitted: Fitted, data: Data) -> tuple[Fitted, list[str]]:
         ) from None
     # That one pass proves no convergence is no news.
     news = [*about_new_rows(fitted.design, data), *warnings * updated.evidence.converged]
+    news += [
+        "The model has lost terms or their flags, so gaps still take the old means."
+    ] * keeps_means
     seen = tuple(dict.fromkeys((*fitted.seen, *data.source.fingerprints())))
     return replace(updated, seen=seen, trials=fitted.trials), news
 

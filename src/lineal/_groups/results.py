@@ -13,7 +13,7 @@ from lineal._inference.wald import NO_VARIANCE, PER_TERM, require_level
 from lineal._native.doubledouble import UNIT, Floats, Mask
 from lineal._native.stacks import Solved
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
-from lineal._sources.batch import Level
+from lineal._sources.batch import Level, level_name
 from lineal._sources.levels import taken, whole_numbers
 from lineal._table import Table
 from lineal._text import counted, quote, quoted_listing
@@ -115,12 +115,10 @@ def led_by_keys(grouped: Grouped, groups: Any, columns: dict[str, Any]) -> Table
 
 
 def key_column(levels: Sequence[Level], positions: Any) -> Any:
-    numbers = whole_numbers(levels)
-    own = (
-        np.array(list(levels), object if str in map(type, levels) else None)
-        if numbers is None
-        else numbers
-    )
+    if (own := whole_numbers(levels)) is None:
+        # Numbers that no one type holds exactly are given as text.
+        is_text = any(isinstance(level, str) or abs(level) >= 2**53 for level in levels)
+        own = np.array(list(map(level_name, levels)), object) if is_text else np.array(levels)
     is_missing = positions < 0
     return np.where(is_missing, None, own[positions]) if is_missing.any() else own[positions]
 

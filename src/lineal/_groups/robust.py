@@ -17,7 +17,7 @@ from lineal._groups.results import degrees_left, noise_of
 from lineal._groups.rows import equation_rows
 from lineal._groups.stack import ROWS, Stacking, without_faults
 from lineal._inference.robust import FULL_LEVERAGE
-from lineal._native.doubledouble import Floats, Mask
+from lineal._native.doubledouble import DD, Floats, Mask
 from lineal._native.stacks import record_places
 from lineal._sources.batch import Coded, Field
 from lineal._sources.levels import whole_numbers
@@ -31,7 +31,7 @@ def with_robust_errors(grouped: Grouped, data: Data, kind: str) -> Grouped:
     with np.errstate(all="ignore"):
         scores = _Scores.of(grouped, kind)
         stacking = data.reduce(partial(_stacking, scores), _joined)
-        count, size = scores.means.shape
+        count, size = scores.residuals.shape
         meats, clusters = np.zeros((count, size - 1, size - 1)), None
         if stacking is None:
             return replace(grouped, robust=Robust(kind, meats))
@@ -62,7 +62,7 @@ class _Scores:
 
     grouped: Grouped
     kind: str
-    means: Floats
+    means: DD
     # What multiplies a row for its residual over σ, and for its position.
     residuals: Floats
     roots: Floats
@@ -76,10 +76,10 @@ class _Scores:
         )
         roots, noise = np.moveaxis(solved.root, 2, 0).copy(), noise_of(grouped)
         residuals = np.vstack([-solved.estimates, np.ones(len(noise))]).T.copy()
-        means = np.zeros(residuals.shape)
+        means = DD.zeros(residuals.shape)
         if grouped.design.intercept:
-            sums = [grouped.stack.entries(grouped.order, 0, at) for at in columns[1:]]
-            means[:, 1:] = np.column_stack(sums) / solved.weight[:, None]
+            sums = grouped.stack.sums(grouped.order, columns)
+            means[:, 1:] = sums[:, 1:] / sums[:, :1]
             roots[:, 1:, 0], residuals[:, 0] = 0.0, 0.0
         return _Scores(grouped, kind, means, residuals / noise[:, None], roots, noise > 0)
 
@@ -95,7 +95,7 @@ def _stacking(scores: _Scores, piece: Piece) -> Stacking | None:
     found, step = np.empty((len(rows), size)), max(_TILE_VALUES // size**2, 16)
     for start in range(0, len(rows), step):
         some, own = block.take(tile := slice(start, start + step)), groups[tile]
-        values = equation_rows(grouped.layout, some) - scores.means[own]
+        values = equation_rows(grouped.layout, some) - scores.means.hi[own] - scores.means.lo[own]
         positions = np.einsum("rij,rj->ri", scores.roots[own], values[:, :-1])
         pulls, weights = np.einsum("rj,rj->r", scores.residuals[own], values), some.weights
         # A precision weight scales one row; a frequency repeats it.
@@ -107,7 +107,7 @@ def _stacking(scores: _Scores, piece: Piece) -> Stacking | None:
             leverage *= 1 if weights is None or is_repeated else weights
             pulls /= np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan) ** power
         found[tile] = positions * pulls[:, None]
-    ids = {_GROUP: Coded(groups, range(len(scores.means)))} | {
+    ids = {_GROUP: Coded(groups, range(len(scores.roots)))} | {
         f: block.ids[f] for f in design.clusters
     }
     return Stacking(

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from lineal._data.lookup import looked_up
+from lineal._data.lookup import looked_up, positions_among
 from lineal._data.screen import any_of, gaps_in
 from lineal._data.wide import key_places, keys_of, wide_columns
 from lineal._design.block import Block, block_of, offset_of
@@ -59,13 +60,11 @@ class GroupPredictor:
     def __init__(self, grouped: Grouped, unseen: str) -> None:
         require_choice("unseen", unseen, ("blank", "average", "error"))
         self.fitted, self.unseen = grouped, unseen
-        solved, weights = grouped.solved, np.nan_to_num(grouped.solved.weight)
-        average = np.nan_to_num(solved.estimates) @ weights / (weights.sum() or np.nan)
-        blank = np.full(len(average), np.nan)
+        solved = grouped.solved
+        self._weights, is_averaged = np.nan_to_num(solved.weight), unseen == "average"
         # The last two rows are for a new group, and for a missing key.
-        self._estimates = np.vstack(
-            [solved.estimates.T, average if unseen == "average" else blank, blank]
-        )
+        self._estimates = np.pad(solved.estimates.T, ((0, 2), (0, 0)), constant_values=np.nan)
+        self._estimates[-2] = 0.0 if is_averaged else np.nan
         self._blind = (
             np.pad(np.nan_to_num(solved.blind.T), ((0, 2), (0, 0)))
             if np.nansum(abs(solved.blind))
@@ -134,4 +133,23 @@ class GroupPredictor:
             if self._blind is None
             else np.count_nonzero(abs(np.einsum("rj,rj->r", rows, self._blind[groups])) > 1)
         )
-        return np.einsum("rj,rj->r", rows, self._estimates[groups]), int(blind)
+        estimates = self._estimates[groups]
+        if self.unseen == "average" and len(new := np.flatnonzero(groups == -2)):
+            estimates[new] = self._averages(batch.take(new))
+        return np.einsum("rj,rj->r", rows, estimates), int(blind)
+
+    def _averages(self, batch: Batch) -> Floats:
+        """For each row, the mean estimates of the groups that have its levels."""
+        pairs = self._places.items()
+        places = [positions_among(known, [batch[factor.field]])[0] for factor, known in pairs]
+        cells, rows = np.unique(
+            np.column_stack([np.zeros(batch.rows, int), *places]), axis=0, return_inverse=True
+        )
+        found, estimates = [], np.nan_to_num(self._estimates[:-2])
+        for _, *cell in cells.clip(0).tolist():
+            has = (
+                own[:-2, at] > 0 for own, at in zip(self._level_weights.values(), cell, strict=True)
+            )
+            weights = reduce(np.multiply, has, self._weights)
+            found.append(weights @ estimates / (weights.sum() or np.nan))
+        return np.array(found)[rows.ravel()]

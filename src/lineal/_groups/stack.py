@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,11 @@ class Stack:
 
     def entries(self, groups: Integers, first: int, second: int) -> Floats:
         return np.asarray(self.records[groups, record_places(self.width)[first, second]])
+
+    def sums(self, groups: Integers, columns: Integers) -> DD:
+        """A row for each group."""
+        places, records = record_places(self.width)[0, columns], self.records
+        return DD(*(records[np.ix_(groups, places + at)] for at in (0, record_half(self.width))))
 
     def faded(self, share: float) -> Stack:
         """With every row's weight times that share."""
@@ -107,6 +112,10 @@ class Stacking:
         is_due |= rows > max(_WAITING_ROWS, _ROWS_A_GROUP * max(sizes))
         return Stacking(self.dense, (both.stacked(),)) if is_due else both
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Rows stay with the worker that read them."""
+        return Stacking, (self.dense, (self.stacked(),))
+
     def stacked(self) -> Stack:
         if len(self.stacks) == 1 and not (self.blocks or self.unused):
             return self.stacks[0]
@@ -133,7 +142,7 @@ class Stacking:
             counts[own] += stack.counts[rows]
         for block, own in zip(self.blocks, codes, strict=False):
             add_block(records, block, own, keys)
-            counts[:, ROWS] += count_codes(own, ids.size)
+            counts[:, ROWS] += count_codes(own, ids.size) if chunks[1:] else ids.counts
             if block.weights is not None:
                 counts[:, LOG_WEIGHT] += np.bincount(own, np.log(block.weights), ids.size)
         for unused, own in zip(self.unused, codes, strict=True):

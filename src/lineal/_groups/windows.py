@@ -13,7 +13,6 @@ from lineal._design.design import Factor
 from lineal._design.objective import Objective
 from lineal._engines.threads import side_by_side
 from lineal._groups.layout import Layout
-from lineal._inference.predictor import Gaps
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.stacks import Solved, solve_windows
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
@@ -155,10 +154,11 @@ class Windows:
             text = f"without the first level of {quote(factor.name)}, and so with another baseline"
             found[text] = is_fitted & ~present[:, 0]
         for text, windows in found.items():
-            if count := np.count_nonzero(windows):
-                yield f"{counted(int(count), 'window')} {text}."
+            if count := int(np.count_nonzero(windows)):
+                yield f"{counted(count, 'window')} {text}."
         if is_aliased.any():
             is_blind = self._is_forecast & (abs(self._by_earlier(solved.blind)) > 1)
-            yield from Gaps(blind_rows=int(np.count_nonzero(is_blind))).warnings("", "")
-        if not is_fitted.any():
+            if count := int(np.count_nonzero(is_blind)):
+                yield f"{counted(count, 'forecast')} made as if an aliased term had no effect."
+        if not (self.rows >= (self.min_rows or self._coefficients + 1)).any():
             yield "No window has enough complete rows, so all results are null. See --min-rows."

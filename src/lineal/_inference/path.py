@@ -20,7 +20,10 @@ def slopes_along(fitted: Fitted) -> tuple[Curve, list[str], Floats]:
     """Some terms' names, and a row of their slopes for each strength."""
     curve, names = fitted.curve, [column.name for column in fitted.columns]
     if not curve or not has_path(fitted):
-        raise LinealError("The model has no path. It takes --lasso cv, or an exact --ridge cv.")
+        raise LinealError(
+            "The model has no path. Only the first result of a fit with --lasso cv, or of an "
+            "exact one with --ridge cv, has one."
+        )
     if fitted.summary is None:
         return curve, [names[at] for at in curve.terms or ()], np.array(curve.slopes)
     objective = replace(fitted.objective, searches_lasso=curve.lasso is not None)

@@ -30,9 +30,7 @@ def require_covariance(fitted: Fitted, wanted: str = "covariance or intervals") 
         fitted.require_solution(wanted)
     if fitted.covariance is None:
         is_plain, name = fitted.objective.is_least_squares, fitted.objective.penalty_name
-        cause = (
-            'was fitted with se="none"' if is_plain else f"uses {name}, a penalty that biases it"
-        )
+        cause = 'was fitted with se="none"' if is_plain else f"is biased by its {name}"
         raise LinealError(f"The model has no {wanted}, since it {cause}.")
     return fitted.covariance
 

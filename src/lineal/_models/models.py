@@ -15,7 +15,7 @@ from lineal._fit.predict import Predicting, Predictions, about_scale
 from lineal._inference.terms import unknown
 from lineal._model import Dialect, Model, Unseen
 from lineal._sources.batch import level_name
-from lineal._sources.labels import is_dask
+from lineal._sources.labels import is_dask, is_spark
 from lineal._table import Table
 
 if TYPE_CHECKING:
@@ -65,29 +65,42 @@ class Models(Mapping[Any, Model]):
         """The keys, n, n_missing, rank, df_resid, sigma, r2, adj_r2, digits and any note."""
         return self._held.stats
 
-    def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
+    def predict(
+        self, data: Any, unseen: Unseen = "blank", *, by: Any = None
+    ) -> NDArray[np.float64]:
         """For each row, the prediction of its group's model; or a column for each target.
 
         A new group, or a level that a group lacks, gets NaN. With `unseen="average"` it gets the
         mean of the groups' predictions, weighted by their rows, and with "error" it is refused.
+        `by` has the rows' groups, if the fit took them as a vector.
         """
         if (direct := self._held.of_matrix(data, unseen)) is not None:
             return direct
         outputs = len((predictor := self._predictor(unseen)).outputs)
+        if is_spark(data):
+            from lineal._fit.lazy_spark import predict_on_spark
+
+            return predict_on_spark(self.predict, predictor, data)  # type: ignore[no-any-return]
         if is_dask(data):
             from lineal._fit.lazy import predict_lazily
 
             return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
-        predictions = Predictions(predictor, NewData(data))
+        predictions = Predictions(predictor, NewData(data, by=by))
         values = np.vstack([np.empty((0, outputs)), *map(np.column_stack, predictions)])
         warn_caller(predictions.warnings)
         return values if outputs > 1 else values[:, 0]
 
     def score(
-        self, data: Any, target: Any = None, *, weights: Any = None, unseen: Unseen = "blank"
+        self,
+        data: Any,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        unseen: Unseen = "blank",
+        by: Any = None,
     ) -> Any:
         """As `Model.score`: over all the groups' rows, or as a table with a row for each target."""
-        scores, warnings = self._held.scores(NewData(data, target, weights), unseen)
+        scores, warnings = self._held.scores(NewData(data, target, weights, by=by), unseen)
         warn_caller(warnings)
         return scores
 
@@ -99,13 +112,14 @@ class Models(Mapping[Any, Model]):
         weights: Any = None,
         client: Any = None,
         forget: float = 1.0,
+        by: Any = None,
     ) -> "Models":
         """New models that also have the rows of `data`, in which there may be new groups.
 
         The weights of all the earlier rows are first multiplied by `forget`.
         """
         held, warnings = self._held.updated(
-            NewData(data, target, weights, client=client), False, forget
+            NewData(data, target, weights, client=client, by=by), False, forget
         )
         warn_caller(warnings)
         return Models(held)
@@ -114,7 +128,7 @@ class Models(Mapping[Any, Model]):
         """The exact fits of these models' rows and of the others'."""
         listed = [
             self,
-            *(one for own in others for one in (own if isinstance(own, list | tuple) else [own])),
+            *(one for own in others for one in ([own] if isinstance(own, Models | Model) else own)),
         ]
         models = merged(listed, [f"models {number}" for number in range(len(listed))])
         warn_caller(models._held.warnings)
@@ -145,11 +159,12 @@ class Models(Mapping[Any, Model]):
         *,
         schema: str | None = None,
         column: str = "prediction",
+        unseen: Unseen = "blank",
     ) -> str:
         """A SELECT of the table's columns and the new `column`, or one for each target."""
-        from lineal._export.sql import select_each
+        from lineal._export.sql import Select, select_for
 
-        select = select_each(self._held.fits, table, dialect, schema, column)
+        select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
         warn_caller(self._about_scale)
         return select
 

@@ -1,6 +1,7 @@
 """What `Models` holds for groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from itertools import compress
 from typing import Any, Self
 
@@ -29,10 +30,10 @@ class OfGroups(Mapping[Any, Model]):
         return iter(self._grouped.positions)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._grouped.positions
+        return _as_held(key) in self._grouped.positions
 
     def __getitem__(self, key: Any) -> Model:
-        return Model(self._grouped.fitted(self._grouped.positions[key]))
+        return Model(self._grouped.fitted(self._grouped.positions[_as_held(key)]))
 
     def fitted_ones(self) -> Mapping[Any, Model]:
         has_model = np.isfinite(self._grouped.solved.residual_squares).tolist()
@@ -80,6 +81,14 @@ class OfGroups(Mapping[Any, Model]):
 
     def as_json(self) -> dict[str, Any]:
         return groups_to_json(self._grouped)
+
+
+def _as_held(key: Any) -> Any:
+    """A date is held as text."""
+    if isinstance(key, tuple):
+        return tuple(map(_as_held, key))
+    key = key.astype("M8[us]").item() if isinstance(key, np.datetime64) else key
+    return str(key).removesuffix(" 00:00:00") if isinstance(key, date) else key
 
 
 class _Chosen(Mapping[Any, Model]):

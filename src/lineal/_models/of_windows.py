@@ -30,7 +30,6 @@ class RollingTable(Table):
         ):
             raise unknown("column", term, known)
         moments = self[self._on] if self._on else np.arange(len(self))
-        moments = moments.astype("M8[us]") if moments.dtype == object else moments
         values, errors = self[term], self[name] if (name := f"stderr({term})") in known else None
         groups: dict[tuple[Any, ...], Any] = {} if self._by else {(): slice(None)}
         for row, key in enumerate(zip(*(self[name].tolist() for name in self._by), strict=True)):

@@ -116,7 +116,7 @@ def solve_windows(
     table: Floats,
     weights: Floats | None,
     starts: Integers,
-    rows: Floats,
+    rows: Integers,
     allowed: Mask | None,
     sharing: tuple[int, _Mapper] = (1, map),
 ) -> Solved:
@@ -138,7 +138,7 @@ def _solve(
     kernel: Any,
     given: tuple[Any, ...],
     equations: Equations,
-    rows: Floats,
+    rows: Floats | Integers,
     allowed: Mask | None,
     wants_root: bool,
     sharing: tuple[int, _Mapper],

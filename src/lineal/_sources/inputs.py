@@ -2,15 +2,16 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from lineal._errors import InputError
 from lineal._sources.attached import Attached
-from lineal._sources.labels import compare_labels, is_dask
+from lineal._sources.labels import compare_labels, is_dask, is_spark
 from lineal._sources.memory.arrays import Matrix, as_matrix, as_numbers, as_vector
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.scan import Scan
@@ -24,9 +25,11 @@ def open_source(data: Any, expected: Expected) -> Source:
     if isinstance(data, Source):
         return data
     if files := as_scan(data):
-        from lineal._sources.files import open_files
+        return _of_scan(files, expected)
+    if is_spark(data):
+        from lineal._sources.memory.spark import SparkFrame
 
-        return open_files(files, expected)
+        return SparkFrame(data)
     if is_dask(data):
         from lineal._sources.memory.collections import DaskCollection
 
@@ -38,13 +41,82 @@ def open_source(data: Any, expected: Expected) -> Source:
 
         reader = pa.RecordBatchReader.from_stream
         return _query(lambda: reader(data), expected)
+    if hasattr(type(data), "fetchmany"):
+        from lineal._sources.databases import tables_of_cursor
+
+        return _stream("The cursor", partial(tables_of_cursor, data), expected, repeatable=False)
+    if hasattr(type(data), "table_uri"):
+        return _of_delta(data, expected)
+    if hasattr(type(data), "get_fragments"):
+        from lineal._sources.tables.dataset import Dataset
+
+        return Dataset(data)
+    if hasattr(type(data), "scan_batches"):  # a dataset's scanner
+        return _stream("The scanner", data.to_batches, expected, repeatable=False)
     if isinstance(data, io.IOBase):
         raise InputError("lineal reads a file by its path, not through an open file object.")
-    if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
-        return _stream("The iterator", lambda: map(owned, data), expected, repeatable=False)
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__len__"):
+        import pyarrow as pa
+
+        data = (
+            data
+            if isinstance(data, pa.RecordBatchReader)
+            else pa.RecordBatchReader.from_stream(data)
+        )
+    # A loader of tensors may shuffle or change its rows, so it is read once.
+    if isinstance(data, Iterator) or (
+        isinstance(data, Iterable) and not isinstance(data, Collection) and not _is_held(data)
+    ):
+        return _stream(
+            "The iterator", lambda: map(owned, map(_as_arrays, data)), expected, repeatable=False
+        )
     if _is_list_of(data, lambda item: _is_table(item) or _is_pair(item)):
-        return _stream("The list", lambda: data, expected, repeatable=True)
+        return _stream("The list", lambda: map(_as_arrays, data), expected, repeatable=True)
     return _in_memory(data, expected)
+
+
+def _of_scan(files: Scan, expected: Expected) -> Source:
+    if files.is_database:
+        from lineal._sources.databases import tables_of_query
+
+        return _stream("The query", partial(tables_of_query, files), expected, repeatable=False)
+    from lineal._sources.files import open_files
+    from lineal._sources.table_logs import ComplexDeltaError
+
+    try:
+        return open_files(files, expected)
+    except ComplexDeltaError as error:
+        from lineal._sources.tables.delta import delta_table
+
+        if len(files.paths) > 1 or PurePath(files.paths[0]).name != error.root.name:
+            raise
+        return _of_delta(delta_table(files.paths[0], error.cause), expected)
+
+
+def _of_delta(table: Any, expected: Expected) -> Source:
+    from lineal._sources.tables.delta import tables_of_delta
+
+    # Its rows come in no fixed order, which a second pass may rely on.
+    return _stream("The Delta table", partial(tables_of_delta, table), expected, repeatable=False)
+
+
+def _is_held(data: Any) -> bool:
+    return any(hasattr(data, name) for name in ("__array__", "tocsr", "__arrow_c_stream__"))
+
+
+def _as_arrays(item: Any) -> Any:
+    """PyTorch's loaders give a pair as a list, and its tensors may lie on a GPU."""
+    if isinstance(item, list | tuple) and len(item) == 2 and getattr(item[0], "ndim", 0) > 0:
+        return tuple(map(_as_arrays, item))
+    if isinstance(item, dict):
+        return {name: _as_arrays(own) for name, own in item.items()}
+    if hasattr(type(item), "detach"):
+        return (
+            item.detach().cpu().float().numpy()
+            if item.element_size() == 2
+            else item.detach().cpu().numpy()
+        )
+    return item
 
 
 def as_scan(data: Any) -> Scan | None:

@@ -12,6 +12,8 @@ def compare_labels(data: Any, vectors: Mapping[str, Any], is_strict: bool = True
 
     If it `is_strict`, a frame and a vector that are one set of rows in two orders are refused.
     """
+    if is_spark(data):
+        return
     named = (
         {quote(k): v for k, v in data.items()} if isinstance(data, dict) else {"the frame": data}
     )
@@ -51,3 +53,8 @@ def _relation(first: Any, other: Any) -> str:
 
 def is_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__") and hasattr(value, "to_delayed")
+
+
+def is_spark(value: Any) -> bool:
+    """A frame or a column. They make up any attribute that they are asked for."""
+    return type(value).__module__.startswith("pyspark.sql")

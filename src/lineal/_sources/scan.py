@@ -1,8 +1,11 @@
 """Files, and the options for reading them."""
 
 import os
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+import re
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, TypeAlias
+
+from lineal._text import URL, without_secrets
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # Separators that are runs of blanks: any run; a tab or at least two spaces; or those that stand at
@@ -10,7 +13,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 BLANKS = WHITESPACE, GAPS, ALIGNED = "whitespace", "gaps", "aligned"
 
 
-@dataclass(frozen=True)
+DATABASE = re.compile(r"(postgres(?:ql)?|sqlite|duckdb)(?:\+\w+)?://", re.IGNORECASE)
+
+
+@dataclass(frozen=True, repr=False)
 class Scan:
     """Files with their reading options. Make one with `lineal.scan`."""
 
@@ -30,6 +36,22 @@ class Scan:
     # Each a format, or COLUMN=FORMAT.
     date_format: tuple[str, ...] = ()
     row_names: bool | None = None
+    # With one, the path is a database.
+    query: str | None = None
+
+    def __repr__(self) -> str:
+        paths = [without_secrets(path) if URL.match(path) else path for path in self.paths]
+        return f"lineal.scan({', '.join([repr(paths), *changed_settings(self)[1:]])})"
+
+    @property
+    def is_database(self) -> bool:
+        return self.query is not None or any(DATABASE.match(path) for path in self.paths)
+
+
+def changed_settings(settings: Any) -> list[str]:
+    """The fields of a dataclass that differ from their defaults, as arguments."""
+    values = ((field, getattr(settings, field.name)) for field in fields(settings))
+    return [f"{field.name}={value!r}" for field, value in values if value != field.default]
 
 
 class Fingerprint(NamedTuple):

@@ -50,9 +50,10 @@ class Source(ABC):
     is_sparse: bool = False
     # The stored values of a sparse matrix in a row.
     row_entries: float = 0.0
-    # Whether its parts are for Dask's workers, and the client to reach them by, if not the default.
+    # Whether its parts are for a cluster's workers, and any Dask client but the default.
     is_distributed: bool = False
     client: Any = None
+    is_on_spark: bool = False
     files: Sequence[File] = ()
     is_text: bool = False
     # Whether it is worked out anew for each pass, and so may give other rows.

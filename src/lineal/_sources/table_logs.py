@@ -18,6 +18,16 @@ _DELTA = "_delta_log"
 _OTHER_LOGS = {".hoodie": "Hudi", "metadata": "Iceberg"}
 
 
+class ComplexDeltaError(InputError):
+    """Its log does more than list its files."""
+
+    def __init__(self, root: PurePath, features: str) -> None:
+        self.root, self.cause = root, f"{printable(str(root))} is a Delta table with {features}"
+        super().__init__(
+            f"{self.cause}, so its Parquet files alone are not its rows. Name its folder."
+        )
+
+
 def removed_files(store: Any, paths: Sequence[PurePath]) -> set[PurePath]:
     """Those of the files that lie in a Delta table and are no part of its latest version."""
     # A link to one of its folders leads into the table too.
@@ -57,7 +67,7 @@ def _live_files(store: Any, root: PurePath, log: list[str]) -> set[PurePath]:
         for action in _actions(store, log):
             settings = dict((action.get("metaData") or {}).get("configuration") or ())
             if action.get("sidecar") or settings.get("delta.columnMapping.mode", "none") != "none":
-                raise _unreadable(root, "is a Delta table with column mapping or sidecar files")
+                raise ComplexDeltaError(root, "column mapping or sidecar files")
             if removed := action.get("remove"):
                 live.pop(removed["path"], None)
             if added := action.get("add"):
@@ -65,7 +75,7 @@ def _live_files(store: Any, root: PurePath, log: list[str]) -> set[PurePath]:
     except (OSError, LookupError, json.JSONDecodeError, UnicodeError, pa.ArrowException) as error:
         raise _unreadable(root, f"has a Delta log that cannot be read ({reason(error)})") from None
     if any(live.values()) or any(":/" in path for path in live):
-        raise _unreadable(root, "is a Delta table with deletion vectors or files elsewhere")
+        raise ComplexDeltaError(root, "deletion vectors or files elsewhere")
     paths = {root / unquote(path) for path in live}
     if not all(info.is_file for info in store.get_file_info(list(map(str, paths)))):
         raise _unreadable(root, "is a Delta table that lacks some of its files")

@@ -21,6 +21,7 @@ class Wrapped(Source):
         self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
         self.row_entries, self.files = source.row_entries, source.files
         self.is_distributed, self.client = source.is_distributed, source.client
+        self.is_on_spark = source.is_on_spark
         self.is_text, self.is_recomputed = source.is_text, source.is_recomputed
 
     def count_rows(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -59,7 +59,7 @@ class ElasticNetCV(Regressor):
             fit_intercept=[True, False], positive=[False, True], selection=["cyclic", "random"]
         )
         ratios = np.atleast_1d(getattr(self, "l1_ratio", 1.0)).tolist()
-        for ratio in ratios:
+        for ratio in ratios or [None]:
             require_ratio(ratio)
         if getattr(y, "shape", ())[1:] > (1,):
             raise OptionError(f"For multi-task outputs, use MultiTask{type(self).__name__}.")
@@ -106,7 +106,9 @@ class ElasticNetCV(Regressor):
             return np.tile(
                 np.sort(listed_strengths(self.alphas, may_be_zero=True))[::-1], (len(ratios), 1)
             )
-        if int(self.alphas) < 1 or not 0 < self.eps < np.inf:
+        if int(self.alphas) < 1 or not (
+            isinstance(self.eps, Real) and 0 < float(self.eps) < np.inf
+        ):
             raise OptionError("alphas must be a count from 1 up, and eps a number above 0.")
         if not all(ratios):
             raise OptionError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from lineal._design.coding import Coding, column_counts
 from lineal._design.design import term_name
+from lineal._design.impute import is_flag
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
 from lineal._native.doubledouble import Floats, Mask
@@ -107,10 +108,12 @@ def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
                 f"The model has no slope {quote(bound.name)} to bound. It has {known}."
             )
     for name, low, high in sorted(
-        objective.bounds, key=lambda b: -len(range(count)[places[b.name]])
+        objective.bounds, key=lambda b: (b.name is not None, -len(range(count)[places[b.name]]))
     ):
         found[:, places[name]] = [
             [-np.inf if low is None else low],
             [np.inf if high is None else high],
         ]
+        if name is None and coding.design.fills:
+            found[:, [is_flag(column.term) for column in coding.columns]] = [[-np.inf], [np.inf]]
     return found

@@ -1,0 +1,30 @@
+site_name: lineal
+site_dir: build/site
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options: {show_root_heading: true, show_source: false, show_bases: false, filters: ["!^_"]}
+nav:
+  - index.md
+  - Learn:
+      - tour.md
+      - For analysts: paper.md
+      - For ML engineers: engineers.md
+      - For students: students.md
+      - coming-from.md
+      - glossary.md
+      - limits.md
+  - Data: [reading.md, databases.md, large-data.md]
+  - Models: [formulas.md, inference.md, asking.md, effects.md, penalties.md, many.md]
+  - Results: [reports.md, sql.md, scikit-learn.md]
+  - Reference: [python.md, api.md, shell.md, model-file.md]
+  - Inside: [theory.md, solvers.md, sgd.md, accuracy.md, performance.md, native.md, development.md]

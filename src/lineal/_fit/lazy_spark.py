@@ -1,0 +1,42 @@
+"""Predictions for a Spark frame, as more columns of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql.types import DoubleType, StructField, StructType
+
+from lineal._errors import InputError
+from lineal._sources.names import Names
+from lineal._text import quote
+
+
+def predict_on_spark(predict: Callable[..., Any], predictor: Any, frame: Any) -> Any:
+    """The `predictor` only tells what `predict` reads and gives."""
+    names, outputs = frame.columns, predictor.outputs
+    # A missing column is refused now, not when the result is computed.
+    design = predictor.fitted.design
+    Names(names, "The Spark frame").positions(
+        design.matrix_columns if design.whole_width else design.predictor_names
+    )
+    for name in (name for name in names if name.lower() in map(str.lower, outputs)):
+        raise InputError(f"The Spark frame has a column {quote(name)} already. Rename it.")
+    kinds = [*(own.dataType for own in frame.schema), *[DoubleType()] * len(outputs)]
+    # By position, since Spark reads dots and backticks in a name.
+    schema = StructType([StructField(f"c{at}", kind) for at, kind in enumerate(kinds)])
+    plain = schema.names
+    work = partial(_predicted, partial(predict, unseen=predictor.unseen), names, plain)
+    return frame.toDF(*plain[: len(names)]).mapInArrow(work, schema).toDF(*names, *outputs)
+
+
+def _predicted(
+    predict: Callable[[Any], Any],
+    names: Sequence[str],
+    plain: Sequence[str],
+    batches: Iterator[Any],
+) -> Iterator[Any]:
+    for batch in (batch for batch in batches if len(batch)):
+        values = predict(batch.rename_columns(names)).reshape(len(batch), -1)
+        added = (pa.array(own, from_pandas=True) for own in values.T)
+        yield pa.record_batch([*batch.columns, *added], plain)

@@ -1,0 +1,107 @@
+"""Spark's frames. No row leaves the executors, not even to judge the columns."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import functions
+
+from lineal._cached import cached_property
+from lineal._engines.spark import Partition, Slot, explained, partition_number
+from lineal._errors import OptionError
+from lineal._sources.batch import Batch, Field, Part, batch_rows
+from lineal._sources.memory.frames import Frame
+from lineal._sources.names import Names
+from lineal._sources.profile import Profile
+from lineal._sources.source import HEAD_ROWS, Source
+
+
+class SparkFrame(Source):
+    name = "The Spark frame"
+    is_distributed = is_on_spark = is_recomputed = True
+
+    def __init__(self, frame: Any) -> None:
+        if frame.isStreaming:
+            raise OptionError("A streaming frame has no end. Fit or update in its foreachBatch.")
+        self.names, self._index = frame.columns, Names(frame.columns, self.name)
+        # By position, since Spark reads dots and backticks in a name.
+        self._frame, self._counts_rows = frame.toDF(*map(_called, range(len(self.names)))), False
+
+    def with_vectors(self, vectors: Mapping[str, Any]) -> Source:
+        raise OptionError("A Spark frame's rows have no order to match a vector by. Name a column.")
+
+    def count_rows(self) -> None:
+        self._counts_rows = True
+
+    def profile(self, name: str) -> Profile:
+        return self._profiles.get(_called(self._index.position(name)), Profile())
+
+    def profile_first_values(self, name: str) -> Profile:
+        own = _called(self._index.position(name))
+        return _profiled(self._frame.select(own).dropna()).get(own, Profile())
+
+    def head(self, fields: Sequence[Field]) -> Batch | None:
+        return None
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        positions = sorted(set(self._index.positions(field.name for field in fields).values()))
+        chosen = self._frame.select(*map(_called, positions))
+        read = partial(_read, Slot(chosen), [self.names[at] for at in positions], fields)
+        for rows in self._lengths if self._counts_rows else [None]:
+            yield Part(read, 1, rows)
+
+    @cached_property
+    def _profiles(self) -> dict[str, Profile]:
+        return _profiled(self._frame)
+
+    @cached_property
+    def _lengths(self) -> list[int]:
+        with explained():
+            marks = self._frame.select(functions.lit(True))
+            found = dict(marks.mapInArrow(_counted, "number long, rows long").collect())
+        return [found.get(number, 0) for number in range(max(found, default=0) + 1)]
+
+
+def _called(position: int) -> str:
+    return f"c{position}"
+
+
+def _counted(batches: Iterator[Any]) -> Iterator[Any]:
+    yield pa.record_batch({"number": [partition_number()], "rows": [sum(map(len, batches))]})
+
+
+def _profiled(frame: Any) -> dict[str, Profile]:
+    with explained():
+        rows = frame.limit(HEAD_ROWS).mapInArrow(_profiles_of, "profiles binary").collect()
+    return pickle.loads(rows[0].profiles) if rows else {}
+
+
+def _profiles_of(batches: Iterator[Any]) -> Iterator[Any]:
+    if listed := [batch for batch in batches if len(batch)]:
+        head = Frame(pa.Table.from_batches(listed))
+        yield pa.record_batch(
+            {"profiles": [pickle.dumps({name: head.profile(name) for name in head.names})]}
+        )
+
+
+def _read(partition: Any, names: Sequence[str], fields: Sequence[Field]) -> Iterator[Batch]:
+    assert isinstance(partition, Partition)
+    label, start = f"{SparkFrame.name}, partition {partition.number:,}", 0
+    for table in in_tables(partition.batches, batch_rows(len(names))):
+        for part in Frame(table.rename_columns(names), label, start).parts(fields, 1):
+            yield from part.batches()
+        start += len(table)
+
+
+def in_tables(batches: Iterator[Any], enough: int) -> Iterator[Any]:
+    """Spark's batches are short, so they are joined."""
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (rows := rows + len(batch)) >= enough:
+            yield pa.Table.from_batches(waiting)
+            waiting, rows = [], 0
+    if rows:
+        yield pa.Table.from_batches(waiting)

@@ -1,0 +1,209 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import deltalake
+import duckdb
+import numpy as np
+import pandas as pd
+import psycopg
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from support import run
+
+import lineal
+from lineal._sources import databases
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "x": RNG.integers(800, size=300) / 8,
+        "g": RNG.choice(["a", "b", "é"], 300),
+        "y": RNG.normal(size=300),
+    }
+)
+FRAME.loc[:150, "x"], FRAME.loc[7, "x"] = FRAME.x.round(), np.nan
+WANTED = smf.ols("y ~ x + g", FRAME).fit(cov_type="HC3")
+
+
+def assert_right(data, wanted=WANTED):
+    """Robust errors take a second pass."""
+    table = lineal.fit(data, formula="y ~ g + x", se="hc3").tidy()
+    assert_allclose([table["estimate"], table["stderr"]], [wanted.params, wanted.bse], rtol=1e-10)
+
+
+def filled(connection, mark="?"):
+    cursor, rows = connection.cursor(), FRAME.astype(object).where(FRAME.notna(), None)
+    cursor.execute("DROP TABLE IF EXISTS sales")
+    cursor.execute("CREATE TABLE sales (x NUMERIC(9, 3), g TEXT, y DOUBLE PRECISION)")
+    cursor.executemany(
+        f"INSERT INTO sales VALUES ({mark}, {mark}, {mark})", rows.to_numpy().tolist()
+    )
+    connection.commit()
+    return connection
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgres"])
+def url(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(databases, "_FETCHED_ROWS", 100)
+    if request.param == "postgres":
+        filled(psycopg.connect(url := request.getfixturevalue("postgres")), "%s").close()
+        return url
+    driver = sqlite3 if request.param == "sqlite" else duckdb
+    filled(driver.connect(str(tmp_path / "my shop.db"))).close()
+    return f"{request.param}://{tmp_path}/my shop.db"
+
+
+def test_a_query_runs_once_and_only_reads(url, tmp_path):
+    assert_right(rows := lineal.scan(url, query="SELECT * FROM sales ORDER BY random();"))
+    assert "hunter22" not in repr(rows) and len(rows.peek()) == 3
+    copy = tmp_path / "copy"
+    for query in (
+        "DELETE FROM sales RETURNING *",
+        "COMMIT; DROP TABLE sales",
+        f"VACUUM INTO '{copy}'",
+        "SELECT nothing FROM sales",
+    ):
+        with pytest.raises(lineal.InputError, match=r"query (failed|must)"):
+            lineal.fit(lineal.scan(url, query=query), "y")
+    assert not copy.exists()
+    assert_right(rows)
+    with pytest.raises(lineal.InputError, match="no rows"):
+        lineal.fit(lineal.scan(url, query="SELECT * FROM sales WHERE y > 99"), "y")
+    with pytest.raises(lineal.InputError, match="query="):
+        lineal.fit(url, "y")
+
+
+def test_a_lost_connection_is_an_error(postgres):
+    query = """SELECT n AS x, sin(n) AS y,
+        n = 900000 AND pg_terminate_backend(pg_backend_pid()) AS gone
+        FROM generate_series(1, 1000000) AS n"""
+    with pytest.raises(lineal.InputError, match="query failed"):
+        lineal.fit(lineal.scan(postgres, query=query), "y", features=["x"])
+
+
+def test_a_password_reaches_no_message_model_or_page(postgres, tmp_path):
+    filled(psycopg.connect(postgres), "%s").close()
+    given = "--query", "SELECT * FROM sales", "-y", "y", "-o", "m.json", "--report", "m.html"
+    done = run("fit", postgres, *given, cwd=tmp_path, check=True)
+    assert "hunter22" not in done.stdout + done.stderr + "".join(
+        own.read_text() for own in tmp_path.iterdir()
+    )
+    for url in (
+        f"{postgres}x",
+        postgres.replace("hunter22", "hunter22%zz"),
+        f"{postgres}?password=hunter22&odd=1",
+    ):
+        with pytest.raises(lineal.InputError, match="query failed") as raised:
+            lineal.fit(lineal.scan(url, query="SELECT 1"), "y")
+        assert "hunter22" not in str(raised.value) and raised.value.__suppress_context__
+
+
+def test_cursors(postgres):
+    with closing(filled(sqlite3.connect(":memory:"))) as connection:
+        assert_right(connection.execute("SELECT * FROM sales"))
+    with (
+        filled(psycopg.connect(postgres), "%s") as connection,
+        connection.cursor("kept", row_factory=psycopg.rows.dict_row) as cursor,
+    ):
+        assert_right(cursor.execute("SELECT * FROM sales"))
+    assert_right(filled(duckdb.connect()).execute("SELECT * FROM sales"))
+
+
+def test_datasets_and_arrow_streams(tmp_path):
+    table = pa.Table.from_pandas(FRAME)
+    pyarrow.dataset.write_dataset(
+        table, tmp_path, format="parquet", partitioning=["g"], partitioning_flavor="hive"
+    )
+    dataset = pyarrow.dataset.dataset(tmp_path, partitioning="hive")
+
+    class Stream:
+        __arrow_c_stream__ = table.to_reader(70).__arrow_c_stream__
+
+    for data in (dataset, dataset.scanner(), Stream()):
+        assert_right(data)
+    assert (
+        lineal.fit(dataset.filter(pyarrow.dataset.field("g") == "a"), "y", features=[]).stats.n
+        == (FRAME.g == "a").sum()
+    )
+
+
+def test_a_loader_of_tensor_pairs():
+    class Tensor:
+        def __init__(self, values):
+            self.ndim, self.numpy, self.cpu, self.element_size = (
+                values.ndim,
+                lambda: values,
+                lambda: self,
+                lambda: 8,
+            )
+
+        def detach(self):
+            return self
+
+    class Loader:
+        def __iter__(self):
+            rows = FRAME.sample(frac=1)[["x", "y"]].to_numpy()
+            return ([Tensor(own[:, :1]), Tensor(own[:, 1:])] for own in np.array_split(rows, 7))
+
+    assert_allclose(
+        lineal.fit(Loader(), se="hc3").tidy()["stderr"],
+        smf.ols("y ~ x", FRAME).fit(cov_type="HC3").bse,
+    )
+
+
+def test_delta_tables(tmp_path):
+    deltalake.write_deltalake(tmp_path, FRAME, partition_by="g")
+    deltalake.DeltaTable(tmp_path).delete("y > 1")
+    assert_right(deltalake.DeltaTable(tmp_path, version=0))
+    assert_right(tmp_path, smf.ols("y ~ x + g", FRAME[FRAME.y <= 1]).fit(cov_type="HC3"))
+
+
+def test_a_delta_table_with_renamed_columns(tmp_path):
+    pyarrow.parquet.write_table(
+        pa.Table.from_pandas(FRAME.add_prefix("col-")), file := tmp_path / "a.parquet"
+    )
+    fields = [
+        {
+            "name": name,
+            "type": kind,
+            "nullable": True,
+            "metadata": {
+                "delta.columnMapping.id": at + 1,
+                "delta.columnMapping.physicalName": f"col-{name}",
+            },
+        }
+        for at, (name, kind) in enumerate(zip("xgy", ("double", "string", "double"), strict=True))
+    ]
+    settings = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "3"}
+    schema = {
+        "schemaString": json.dumps({"type": "struct", "fields": fields}),
+        "partitionColumns": [],
+    }
+    actions = [
+        {"protocol": {"minReaderVersion": 2, "minWriterVersion": 5}},
+        {
+            "metaData": {
+                "id": "1",
+                "format": {"provider": "parquet", "options": {}},
+                "configuration": settings,
+                **schema,
+            }
+        },
+        {
+            "add": {
+                "path": file.name,
+                "size": file.stat().st_size,
+                "partitionValues": {},
+                "modificationTime": 0,
+                "dataChange": True,
+            }
+        },
+    ]
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log" / f"{0:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert_right(tmp_path)
