@@ -155,13 +155,13 @@ class Parser:
         ends = np.flatnonzero(text == ord("\n"))
         if chunk.is_last or not len(ends) or self.layout.comment or not self.layout.quoting:
             return None
-        starts, is_quote = np.append(0, ends[:-1] + 1), text == ord('"')
+        starts = np.append(0, ends[:-1] + 1)
         # A blank line, once past an opening quote, goes on with none but these.
-        doubtful = np.isin(
-            text[starts + is_quote[starts]], list(f'\r\n\t "{self.layout.delimiter}'.encode())
-        )
-        spans_lines = np.searchsorted(np.flatnonzero(is_quote), ends) % 2
-        return None if doubtful.any() or spans_lines.any() else len(ends)
+        blanks = list(f'\r\n\t "{self.layout.delimiter}'.encode())
+        if np.isin(text[starts + (text[starts] == ord('"'))], blanks).any():
+            return None
+        quotes = np.flatnonzero(text == ord('"')) if b'"' in chunk.data else []
+        return None if (np.searchsorted(quotes, ends) % 2).any() else len(ends)
 
     def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
         chunks.require_text(chunk.data, self.name, chunk.first_line, chunk.contents)
