@@ -22,8 +22,8 @@ def printable(text: str) -> str:
 
 
 def without_secrets(url: str) -> str:
-    """A password, which may hold slashes, and the query."""
-    return re.sub(r"(?<=://)[^/@]*:[^?]*@|\?.*", "", url)
+    """A password, which may hold any mark, and the query."""
+    return re.sub(r"(?<=://)[^/@]*:.*@|(?<=:/)[^/@]+:.*@|\?.*|(?<=password=).*", "", url)
 
 
 def shorten(text: str, limit: int) -> str:

@@ -20,7 +20,9 @@ def by_onnx(model, frame, unseen="blank"):
     for given in session.get_inputs():
         column = frame[given.name]
         if given.type == "tensor(string)":
-            feed[given.name] = column.astype("string").fillna("").str.strip().to_numpy(object)
+            feed[given.name] = (
+                column.map(str, "ignore").astype("string").fillna("").str.strip().to_numpy(object)
+            )
         elif column.dtype.kind in "MO":
             feed[given.name] = (
                 (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta("1D")

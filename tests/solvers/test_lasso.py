@@ -258,7 +258,7 @@ def test_many_levels_go_to_the_columns():
         ({"lasso": 1, "solver": "sgd"}, "lasso does not go with SGD"),
         ({"bounds": (0, 1), "absorb": "g"}, "bounds does not go with absorbed"),
         ({"solver": "cd"}, "is for lasso"),
-        ({"cv_rule": "1se"}, "cv_rule goes with"),
+        ({"cv_rule": "1se"}, "cv_rule= goes with"),
     ],
 )
 def test_refusals(frame, options, message):

@@ -46,7 +46,7 @@ CASES = {
     "no rows to fit, only 6 rows with missing values": (X * np.nan, Y, {}),
     "no rows to fit, only 6 rows of weight 0": (X, Y, {"weights": 0 * Y}),
     "Batch 1 does not have as many columns": ([(X, Y), (X[:, :1], Y)], None, {}),
-    "target must be one column": (X, X, {}),
+    "target must be one column": (X, X.reshape(2, 3, 2), {}),
     "must have rows and columns": (X.reshape(2, 3, 2), Y, {}),
     "real numbers, but it is complex128": (X + 1j, Y, {}),
     "a single value": (None, Y, {}),

@@ -207,3 +207,46 @@ def test_a_delta_table_with_renamed_columns(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "_delta_log" / f"{0:020}.json").write_text("\n".join(map(json.dumps, actions)))
     assert_right(tmp_path)
+
+
+def test_the_types_of_postgres(postgres):
+    def rows(column):
+        return lineal.scan(
+            postgres,
+            query=f"SELECT sin(n) AS y, {column} AS x FROM generate_series(1, 9) AS n; -- done",
+        )
+
+    for kind in ("date", "timestamptz"):
+        with pytest.raises(lineal.InputError, match=r"row 2.*infinite"):
+            lineal.fit(
+                rows(f"CASE n WHEN 3 THEN '-infinity'::{kind} ELSE '2020-01-01'::date + n END"),
+                formula="y ~ x",
+            )
+    with pytest.raises(lineal.InputError, match="::numeric"):
+        lineal.fit(rows("n::money"), "y")
+    keys = lineal.fit_by(rows("md5((n % 2)::text)::uuid"), formula="y ~ 1", by="x")
+    assert list(keys) == [
+        "c4ca4238-a0b9-2382-0dcc-509a6f75849b",
+        "cfcd2084-95d5-65ef-66e7-dff9f98764da",
+    ]
+    assert "12345678901 |" in rows("(12345678900 + n)::numeric").peek()["first"][1]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "sqlite://me:hunter22?x@nowhere",
+        "host=nowhere password=hunter22",
+        "sqlite:/me:hunter22@nowhere",
+    ],
+)
+def test_a_mistyped_address_shows_no_password(url):
+    with pytest.raises(lineal.InputError, match="no file") as raised:
+        lineal.fit(rows := lineal.scan(url, query="SELECT 1"), "y")
+    assert "hunter" not in f"{raised.value} {rows}"
+
+
+def test_a_database_file_asks_for_a_query(tmp_path):
+    filled(sqlite3.connect(tmp_path / "a.db")).close()
+    with pytest.raises(lineal.InputError, match="query="):
+        lineal.fit(tmp_path / "a.db", "y")

@@ -225,7 +225,7 @@ class Data(Passes):
         if self.source.is_on_spark:
             raise InputError(
                 "A solver that keeps the rows, as CG and SGD do, does not go with a Spark frame. "
-                "Use --solver exact, with few enough terms for its memory."
+                "It takes the exact solver, with few enough terms for its memory."
             )
         if len(self.design.targets) > 1:
             self._resident, self.reading = (first := self.of_target(0)).resident(), first.reading

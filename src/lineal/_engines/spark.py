@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -131,10 +132,10 @@ def explained() -> Iterator[None]:
             "py4j"
         ):
             raise
-        causes = [
-            line for line in str(error).splitlines() if "Error" in line or "Exception" in line
-        ]
-        raise LinealError(
-            f"Spark failed: {reason(Exception(causes[-1]) if causes else error)}. "
-            "Its executors need this version of lineal, in the Python that PYSPARK_PYTHON names."
-        ) from error
+        causes = re.findall(r"\w+Error: .*|\[[A-Z_.]+\] .*", text := str(error))
+        advice = (
+            " Its executors need this version of lineal, in the Python that PYSPARK_PYTHON names."
+        )
+        advice *= bool(re.search("ModuleNotFound|ImportError|Unpickling", text))
+        cause = reason(Exception(causes[-1]) if causes else error)
+        raise LinealError(f"Spark failed: {cause}.{advice}") from error

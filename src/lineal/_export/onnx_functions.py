@@ -1,7 +1,6 @@
 """A formula's functions in ONNX, as `arithmetic.evaluate` has them. A truth is 1, 0 or NaN."""
 
 import math
-import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add, or_
@@ -15,6 +14,7 @@ from lineal._design.calendar import DATE_PARTS, days_of
 from lineal._design.settings import Cut, Scale, constants
 from lineal._design.syntax import COMPARISONS, MISSING, Call, Chain, Constant, Name, Node
 from lineal._export.onnx_graph import Graph, Value
+from lineal._export.sql_terms import spellings_of
 from lineal._sources.batch import Field, Level
 
 _UNARY = {"log": "Log", "exp": "Exp", "sqrt": "Sqrt", "abs": "Abs", "-": "Neg", "+": "Identity"}
@@ -31,11 +31,8 @@ def positions_of(value: Value, levels: Sequence[Level], is_text: bool) -> Value:
         return value.is_nan.either(
             count + 1, value.equals(0).either(0, value).looked_up(known or {math.inf: count}, count)
         )
-    forms = {
-        unicodedata.normalize(form, str(level)): at
-        for at, level in enumerate(levels)
-        for form in ("NFD", "NFC")
-    }
+    forms = {form: at for at, level in enumerate(levels) for form in spellings_of(level)}
+    forms |= {str(level): at for at, level in enumerate(levels)}
     return value.looked_up(forms | {"": count + 1}, count)
 
 

@@ -217,7 +217,7 @@ class Query:
         return f"LOWER({words})" if field.kind == "boolean" else words, [
             (dialect.text(spelling), at)
             for at, level in enumerate(levels)
-            for spelling in dict.fromkeys([*_spellings(level), *truths[at : at + 1]])
+            for spelling in dict.fromkeys([*spellings_of(level), *truths[at : at + 1]])
             if dialect.can_hold(spelling)
         ]
 
@@ -235,7 +235,7 @@ def _truths(levels: Sequence[Level]) -> Sequence[str]:
     return ["true" if word[0] in "ty" else "false" for word in words]
 
 
-def _spellings(level: Level) -> Iterator[str]:
+def spellings_of(level: Level) -> Iterator[str]:
     if isinstance(level, bool):
         yield from (str(level).lower(), str(int(level)), str(float(level)))
         return

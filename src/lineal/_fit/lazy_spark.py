@@ -7,7 +7,9 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql.types import DoubleType, StructField, StructType
 
+from lineal._engines.spark import partition_number
 from lineal._errors import InputError
+from lineal._sources.memory.frames import Frame
 from lineal._sources.names import Names
 from lineal._text import quote
 
@@ -36,7 +38,9 @@ def _predicted(
     plain: Sequence[str],
     batches: Iterator[Any],
 ) -> Iterator[Any]:
+    label, start = f"The Spark frame, partition {partition_number():,}", 0
     for batch in (batch for batch in batches if len(batch)):
-        values = predict(batch.rename_columns(names)).reshape(len(batch), -1)
+        values = predict(Frame(batch.rename_columns(names), label, start)).reshape(len(batch), -1)
+        start += len(batch)
         added = (pa.array(own, from_pandas=True) for own in values.T)
         yield pa.record_batch([*batch.columns, *added], plain)

@@ -71,7 +71,9 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
     rows, remarks = prepare_one(data, target, options, "tuning")
     if not rows.source.repeatable:
-        raise InputError(f"{rows.source.name} is a pipe or an iterator; tuning reads it twice.")
+        raise InputError(
+            f"{rows.source.name} can be read only once, as a pipe can; tuning reads it twice."
+        )
     if options.validation is None:
         raise OptionError("Tuning needs validation: a fraction, a table or an (X, y) pair.")
     with np.errstate(all="ignore"):

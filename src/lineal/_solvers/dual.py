@@ -78,7 +78,7 @@ class Dual(CG):
             design = replace(coding.design, targets=(coding.design.targets[at],))
             return self.model_of(Coding(design, coding.tally), objective, end)
 
-        if not coding.design.whole_width:
+        if not coding.design.whole_width or len(totals) > 1:
             return Draft.of(list(map(finish, range(len(totals)))))
         return Draft(coding, solved.parameters[:, first:], (), None, finish)
 

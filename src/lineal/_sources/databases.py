@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+from uuid import UUID
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lineal._errors import InputError, LinealError, OptionError, optional
 from lineal._sources.memory.frames import as_column
 from lineal._sources.scan import DATABASE, Scan, changed_settings
-from lineal._text import printable, reason, without_secrets
+from lineal._text import printable, quote, reason, without_secrets
 
 _FETCHED_ROWS = 2**14
 
@@ -25,6 +27,10 @@ def tables_of_query(scan: Scan) -> Iterator[Any]:
     if len(scan.paths) > 1 or len(changed_settings(replace(scan, query=None))) > 1:
         raise OptionError("A query takes one database, and none of the options for reading files.")
     url, file = scan.paths[0], database_file(scan)
+    if file and not file.is_file():
+        raise InputError(
+            f"{printable(without_secrets(url))} is no file, nor a URL such as postgresql://host/name."
+        )
     with _explained(url):
         if file is None:
             yield from _of_postgres(DATABASE.sub("postgresql://", url, count=1), scan.query)
@@ -59,18 +65,25 @@ def _of_postgres(url: str, query: str) -> Iterator[Any]:
     driver = optional("adbc_driver_postgresql.dbapi", "PostgreSQL", "adbc-driver-postgresql")
     with driver.connect(url) as connection, connection.cursor() as cursor:
         cursor.execute("SET TRANSACTION READ ONLY")
-        cursor.execute(query)
+        # The driver puts brackets round it, which a closing comment or semicolon would break.
+        cursor.execute(re.sub(r";\s*+(--[^\n']*+\s*+)*\Z", "", query) + "\n")
         yield from tables_of_cursor(cursor)
 
 
 def _of_duckdb(file: Path, query: str) -> Iterator[Any]:
     duckdb = optional("duckdb", "A DuckDB database")
-    with duckdb.connect(str(file), read_only=True) as connection:
+    try:
+        connection = duckdb.connect(str(file), read_only=True)
+    except duckdb.ConnectionException:
+        raise InputError(
+            "The database is open for writing. Pass connection.sql(query) as the data."
+        ) from None
+    with connection:
         # Read-only, it would still copy to files.
         if [own.type for own in connection.extract_statements(query)] != [
             duckdb.StatementType.SELECT
         ]:
-            raise OptionError("The query must be one SELECT.")
+            raise OptionError("The query must be one SELECT. For a PIVOT, list its values with IN.")
         yield from pa.RecordBatchReader.from_stream(connection.sql(query))
 
 
@@ -90,7 +103,7 @@ def tables_of_cursor(cursor: Any) -> Iterator[Any]:
     """Of any DB-API cursor, or result of SQLAlchemy."""
     with _explained(""):
         if type(cursor).__module__.startswith("adbc_"):
-            yield from map(_with_numerics, cursor.fetch_record_batch())
+            yield from map(_as_meant, cursor.fetch_record_batch())
             return
         has_rows = hasattr(cursor, "keys") or cursor.description
         # A cursor that stays with the server may know its columns only once it has fetched.
@@ -106,27 +119,48 @@ def tables_of_cursor(cursor: Any) -> Iterator[Any]:
             yield pa.table([as_column(list(own)) for own in zip(*rows, strict=True)], names)
 
 
-def _with_numerics(batch: Any) -> Any:
-    """ADBC gives PostgreSQL's NUMERIC as text."""
+def _as_meant(batch: Any) -> Any:
+    """ADBC gives some of PostgreSQL's types as they are stored."""
     for at, field in enumerate(batch.schema):
-        kind = (
-            getattr(field.type, "type_name", None)
-            or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
-        )
-        if kind == "numeric":
-            batch = batch.set_column(
-                at, field.name, _as_numbers(getattr(batch[at], "storage", batch[at]))
-            )
+        marks, column = field.metadata or {}, getattr(batch[at], "storage", batch[at])
+        match marks.get(b"POSTGRESQL:type"):
+            case b"numeric":
+                column = _as_numbers(column)
+            case b"uuid":
+                column = pa.array(
+                    [own and str(UUID(bytes=own)) for own in column.to_pylist()], pa.string()
+                )
+            case b"date" | b"timestamp" | b"timestamptz":
+                column = _with_infinities(column)
+            case b"money":
+                raise InputError(
+                    f"{quote(field.name)} is money, whose unit the server's locale sets. "
+                    "Select it as ::numeric."
+                )
+            case _:
+                continue
+        batch = batch.set_column(at, field.name, column)
     return batch
 
 
 def _as_numbers(text: Any) -> Any:
-    """Long identifiers keep the digits that a float would lose."""
+    """Long whole numbers are identifiers, and keep their digits."""
     numbers = text.cast(pa.float64())
     with suppress(pa.ArrowInvalid):
-        if (abs(numbers.to_numpy(zero_copy_only=False)) >= 2**53).any():
+        if (abs(numbers.to_numpy(zero_copy_only=False)) >= 1e9).any():
             return text.cast(pa.decimal256(76, 0))
     return numbers
+
+
+def _with_infinities(moments: Any) -> Any:
+    """Moving them from PostgreSQL's epoch wraps them round, to below any real moment."""
+    kind, least, most = (
+        (pa.int32(), -(2**31) + 2**14, 2**31 - 1)
+        if moments.type == pa.date32()
+        else (pa.int64(), -9 * 10**18, 2**63 - 1)
+    )
+    ticks = moments.cast(kind)
+    return pc.if_else(pc.less(ticks, least), pa.scalar(most, kind), ticks).cast(moments.type)
 
 
 @contextmanager
@@ -135,13 +169,14 @@ def _explained(url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, MemoryError) or (isinstance(error, LinealError) and not url):
+        if isinstance(error, MemoryError | LinealError):
             raise
         text = str(error).replace(url, without_secrets(url)) if url else str(error)
-        for secret in _secrets(url):
+        # The server's own line says it all. One about the query comes after signing in.
+        said = re.search(r"(ERROR|FATAL): +(.*)", text)
+        text = said[2] if said else " ".join(text.split())
+        for secret in _secrets(url) if not said or said[1] == "FATAL" else ():
             text = text.replace(secret, "…")
-        if isinstance(error, LinealError):
-            raise type(error)(text) from None
         raise InputError(f"The query failed: {reason(Exception(text))}.") from None
 
 

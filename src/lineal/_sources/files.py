@@ -154,4 +154,6 @@ def open_content(
         return Labelled(content.unpacked(is_local=True), kind)
     if kind == "Arrow":
         return open_arrow_file(content.unpacked())
+    if kind == "a database":
+        raise OptionError(f"{name} is a database, so it needs --query to say which rows.")
     raise InputError(f"{name} is {kind}, which lineal does not read. Save its table as CSV.")

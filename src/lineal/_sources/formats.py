@@ -22,6 +22,7 @@ _SIGNATURES = {
     "JSON Lines": rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:',
     "a web page or XML": rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|table|\?xml))",
     "in R's own format": rb"RD[XA]\d\n|X\n\x00\x00\x00",
+    "a database": rb"SQLite format 3\x00|.{8}DUCK",
     "a PDF": rb"%PDF-\d",
 }
 COMPRESSIONS = ("gzip", "zstd", "bz2", "xz")

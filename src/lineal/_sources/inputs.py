@@ -44,15 +44,19 @@ def open_source(data: Any, expected: Expected) -> Source:
     if hasattr(type(data), "fetchmany"):
         from lineal._sources.databases import tables_of_cursor
 
-        return _stream("The cursor", partial(tables_of_cursor, data), expected, repeatable=False)
+        return _tables("The cursor", partial(tables_of_cursor, data))
+    if hasattr(type(data), "cursor") or hasattr(type(data), "mapPartitions"):
+        raise InputError(
+            "Give a cursor that has run the query, or a frame; not a connection or an RDD."
+        )
     if hasattr(type(data), "table_uri"):
-        return _of_delta(data, expected)
+        return _of_delta(data)
     if hasattr(type(data), "get_fragments"):
         from lineal._sources.tables.dataset import Dataset
 
         return Dataset(data)
     if hasattr(type(data), "scan_batches"):  # a dataset's scanner
-        return _stream("The scanner", data.to_batches, expected, repeatable=False)
+        return _tables("The scanner", data.to_batches)
     if isinstance(data, io.IOBase):
         raise InputError("lineal reads a file by its path, not through an open file object.")
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__len__"):
@@ -79,7 +83,7 @@ def _of_scan(files: Scan, expected: Expected) -> Source:
     if files.is_database:
         from lineal._sources.databases import tables_of_query
 
-        return _stream("The query", partial(tables_of_query, files), expected, repeatable=False)
+        return _tables("The query", partial(tables_of_query, files))
     from lineal._sources.files import open_files
     from lineal._sources.table_logs import ComplexDeltaError
 
@@ -90,14 +94,14 @@ def _of_scan(files: Scan, expected: Expected) -> Source:
 
         if len(files.paths) > 1 or PurePath(files.paths[0]).name != error.root.name:
             raise
-        return _of_delta(delta_table(files.paths[0], error.cause), expected)
+        return _of_delta(delta_table(files.paths[0], error.cause))
 
 
-def _of_delta(table: Any, expected: Expected) -> Source:
+def _of_delta(table: Any) -> Source:
     from lineal._sources.tables.delta import tables_of_delta
 
     # Its rows come in no fixed order, which a second pass may rely on.
-    return _stream("The Delta table", partial(tables_of_delta, table), expected, repeatable=False)
+    return _tables("The Delta table", partial(tables_of_delta, table))
 
 
 def _is_held(data: Any) -> bool:
@@ -135,6 +139,19 @@ def _query(run: Callable[[], Iterable[Any]], expected: Expected) -> Source:
     return source
 
 
+def _tables(name: str, tables: Callable[[], Iterable[Any]]) -> Source:
+    """Arrow data that can be read once. Messages count its rows through, from 0."""
+    from lineal._sources.memory.frames import Frame
+
+    def pieces() -> Iterator[Source]:
+        start = 0
+        for table in tables():
+            yield Frame(table, name, start)
+            start += len(table)
+
+    return Stream(name, pieces, repeatable=False)
+
+
 def _stream(
     name: str, items: Callable[[], Iterable[Any]], expected: Expected, repeatable: bool
 ) -> Source:
@@ -143,6 +160,10 @@ def _stream(
         for number, item in enumerate(items()):
             is_pair = isinstance(item, tuple) and len(item) == 2
             table, label = item[0] if is_pair else item, f"Batch {number:,}"
+            if isinstance(item, tuple | list) and len(item) > 2 and getattr(item[0], "ndim", 0) > 1:
+                raise InputError(
+                    f"{label} has {len(item)} parts. Give (X, y), or a dict of columns."
+                )
             piece = _in_memory(table, expected, label)
             if is_pair:
                 if expected.target in piece.names:

@@ -57,7 +57,7 @@ class Names:
             raise InputError(
                 f"{self._source} has {len(found)} columns that match {quote(wanted)}: "
                 f"{quoted_listing(self._names[position] for position in found)}. "
-                "Give the exact name, or rename all but one."
+                "Give the exact name, or rename all but one, in a query by AS."
             )
         raise InputError(f"{self._source} has no column {quote(wanted)}. {self._advice(wanted)}")
 

@@ -40,7 +40,9 @@ class Scan:
     query: str | None = None
 
     def __repr__(self) -> str:
-        paths = [without_secrets(path) if URL.match(path) else path for path in self.paths]
+        paths = [
+            without_secrets(path) if URL.match(path) or self.query else path for path in self.paths
+        ]
         return f"lineal.scan({', '.join([repr(paths), *changed_settings(self)[1:]])})"
 
     @property

@@ -160,7 +160,7 @@ class Parser:
         blanks = list(f'\r\n\t "{self.layout.delimiter}'.encode())
         if np.isin(text[starts + (text[starts] == ord('"'))], blanks).any():
             return None
-        quotes = np.flatnonzero(text == ord('"')) if b'"' in chunk.data else []
+        quotes = np.flatnonzero(text == ord('"')) if b'"' in chunk.data else ends[:0]
         return None if (np.searchsorted(quotes, ends) % 2).any() else len(ends)
 
     def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
