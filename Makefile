@@ -70,6 +70,11 @@ $(VENV)/.has-lineal: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@ $(CORE)
 
+# At once, since each install builds the core again.
+$(VENV)/.has-ci: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[docs,lint,servers]"
+	touch $@ $(addprefix $(VENV)/.has-,docs lint test) $(CORE)
+
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@ $(CORE)

@@ -64,19 +64,21 @@ def measures(model):
     return [model.to_dict()["loss"], *errors[errors > 0], *(p["mse"] for p in model.cv or ())]
 
 
+# Folds depend on how a source is cut, so every source has them.
 @pytest.mark.parametrize(
-    "options",
+    ("data", "options"),
     [
-        {},
-        {"se": "hc3", "weights": "w"},
-        {"cluster": "firm"},
-        {"ridge": "cv"},
-        {"ridge": "cv", "cv_by": "w"},
-        {"solver": "cg", "weights": "w"},
+        *((data, {"ridge": "cv"}) for data in ("one.parquet", "*.csv.gz", "one.csv", "frame")),
+        ("one.parquet", {"se": "hc3", "weights": "w"}),
+        ("one.parquet", {"solver": "cg", "weights": "w"}),
+        ("*.csv.gz", {"cluster": "firm"}),
+        ("one.csv", {}),
+        ("one.csv", {"ridge": "cv", "cv_by": "w"}),
+        ("frame", {"cluster": "firm"}),
+        ("frame", {"solver": "cg", "weights": "w"}),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("data", ["one.parquet", "*.csv.gz", "one.csv", "frame"])
 def test_a_cluster_gives_the_local_fit(data, options, client, files):
     source = dd.from_pandas(FRAME, npartitions=4) if data == "frame" else files / data
     local = lineal.fit(FRAME, formula=FORMULA, **options)

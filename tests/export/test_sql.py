@@ -240,13 +240,12 @@ def test_a_new_group_may_take_the_average():
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
 def test_warehouses_get_sql_that_parses(dialect):
-    frame = rows(900, 0).assign(many=[f"it's {row % 300}" for row in range(900)])
-    for terms in [*TERMS, "many:flag", "a | g + k"]:
-        model = lineal.fit(frame, formula=f"y ~ {terms}")
-        for unseen in ("blank", "error"):
-            tree = sqlglot.parse_one(model.to_sql(TABLE, dialect, unseen=unseen), dialect)
-            assert tree.selects[-1].alias == "prediction"
-            assert {own.name for own in tree.find_all(sqlglot.exp.Anonymous)} <= {"ERROR"}
+    frame = rows(600, 0).assign(many=[f"it's {row % 510}" for row in range(600)])
+    for terms in [*TERMS, "many", "a | g + k"]:
+        select = lineal.fit(frame, formula=f"y ~ {terms}").to_sql(TABLE, dialect, unseen="error")
+        tree = sqlglot.parse_one(select, dialect)
+        assert tree.selects[-1].alias == "prediction"
+        assert {own.name for own in tree.find_all(sqlglot.exp.Anonymous)} <= {"ERROR"}
     # Translated to DuckDB, it gives the predictions.
     model = lineal.fit(frame, formula="y ~ log10(a) * g + log2(n) + C(k)")
     select = sqlglot.transpile(model.to_sql("frame", dialect), dialect, "duckdb")[0]

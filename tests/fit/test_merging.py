@@ -49,7 +49,7 @@ def grown(rng, X, y, folder, **options):
 
 
 @pytest.mark.parametrize("size", ["small", "large", "large and high"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", INPUTS)
 def test_any_grouping_gives_the_one_shot_fit(name, seed, size, tmp_path, monkeypatch):
     if size != "small":

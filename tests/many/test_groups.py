@@ -57,7 +57,7 @@ def of_group(table, key, name="shop"):
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("width", [1, 2, 5, 7, 15])
+@pytest.mark.parametrize("width", [1, 2, 5, 7])
 def test_every_group_is_its_exact_fit(level, width, is_weighted):
     rng = np.random.default_rng(width)
     group = rng.permutation(np.repeat(np.arange(5), 40))

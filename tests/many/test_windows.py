@@ -162,5 +162,5 @@ def test_dates_can_be_saved(suffix, tmp_path):
     table = lineal.rolling(stocks()[:9], formula="y ~ a", window=4, on="day")
     table.save(file := tmp_path / f"a.{suffix}")
     assert "2024-01-01" in (
-        str(pd.read_excel(file).day[0]) if suffix == "xlsx" else file.read_text()
+        str(pd.read_excel(file, engine="calamine").day[0]) if suffix == "xlsx" else file.read_text()
     )

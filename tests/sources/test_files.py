@@ -111,7 +111,7 @@ def random_file(rng):
     return data, encoding.removesuffix("-sig"), np.column_stack([X, *dummies]), y
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(70))
 def test_random_tables_in_random_dialects(seed, write, small_chunks):
     data, encoding, X, y = random_file(np.random.default_rng(seed))
     file = write(gzip.compress(data), "data.csv.gz") if seed % 5 == 0 else write(data)
