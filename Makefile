@@ -7,7 +7,7 @@ CORE := src/lineal/_native/core-built
 KERNEL_TESTS := tests/native
 LEVEL_TESTS := tests/solvers/test_conformance.py tests/solvers/test_nist.py
 
-.PHONY: demo test levels sanitize lint core package bench docs
+.PHONY: demo test servers levels sanitize lint core package bench docs
 
 demo: $(VENV)/.has-lineal $(CORE)
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
@@ -16,6 +16,10 @@ demo: $(VENV)/.has-lineal $(CORE)
 test: $(VENV)/.has-test $(CORE)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
+
+# In one process, so that Spark starts once.
+servers: $(VENV)/.has-servers $(CORE)
+	LINEAL_TEST_SERVERS=1 $(BIN)/python -m pytest -q -k "spark or mysql" tests/engines tests/export/test_sql.py
 
 # `make test` has run these at the best level, and the kernel tests at each.
 levels: $(VENV)/.has-test $(CORE)
@@ -73,7 +77,7 @@ $(VENV)/.has-lineal: pyproject.toml | $(BIN)/python
 # At once, since each install builds the core again.
 $(VENV)/.has-ci: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[docs,lint,servers]"
-	touch $@ $(addprefix $(VENV)/.has-,docs lint test) $(CORE)
+	touch $@ $(addprefix $(VENV)/.has-,docs lint servers test) $(CORE)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -19,6 +19,13 @@ def require(found, what):
     return found
 
 
+def require_package(module, name):
+    """These take long to start, so they wait to be asked for."""
+    if not os.environ.get("LINEAL_TEST_SERVERS"):
+        pytest.skip("Spark and MariaDB are tested by `make servers`")
+    require(find_spec(module), name)
+
+
 def program(name, *folders):
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"])
     return require(shutil.which(name, path=path), name)
@@ -55,7 +62,7 @@ postgres = pytest.fixture(serve_postgres, scope="session", name="postgres")
 @pytest.fixture(scope="session")
 def mariadb(tmp_path_factory):
     """Its port."""
-    require(find_spec("pymysql"), "PyMySQL")
+    require_package("pymysql", "PyMySQL")
     import pymysql
 
     folder, port = tmp_path_factory.mktemp("mariadb"), free_port()
@@ -99,7 +106,7 @@ def start_spark(master, **more):
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """Each task gets two attempts."""
-    require(find_spec("pyspark"), "PySpark")
+    require_package("pyspark", "PySpark")
     program("java")
     settings = {
         "spark.sql.session.timeZone": "Asia/Tokyo",
