@@ -7,7 +7,7 @@ CORE := src/lineal/_native/core-built
 KERNEL_TESTS := tests/native
 LEVEL_TESTS := tests/solvers/test_conformance.py tests/solvers/test_nist.py
 
-.PHONY: demo test servers levels sanitize lint core package bench docs
+.PHONY: demo test examples servers levels sanitize lint core package bench docs
 
 demo: $(VENV)/.has-lineal $(CORE)
 	$(BIN)/lineal fit examples/penguins.csv -y body_mass_g -x flipper_length_mm,species,sex
@@ -16,6 +16,9 @@ demo: $(VENV)/.has-lineal $(CORE)
 test: $(VENV)/.has-test $(CORE)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
+
+examples: $(VENV)/.has-test $(CORE)
+	LINEAL_TEST_EXAMPLES=1 $(BIN)/python -m pytest -q --numprocesses auto tests/test_docs.py -k "examples_run and not README"
 
 # In one process, so that Spark starts once.
 servers: $(VENV)/.has-servers $(CORE)

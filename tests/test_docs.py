@@ -44,6 +44,8 @@ def output_of(tmp_path):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_the_examples_run(page, language, output_of):
+    if page.name != "README.md" and not os.environ.get("LINEAL_TEST_EXAMPLES"):
+        pytest.skip("The manual's examples are run by `make examples`")
     assert "Traceback" not in output_of(language, "\n".join(blocks(page, language)))
 
 
