@@ -19,7 +19,7 @@ from lineal._fit.fit import fit_prepared
 from lineal._fit.inputs import NewData, require_other_file
 from lineal._fit.options import FitOptions, refuse
 from lineal._fit.plan import plan_fit
-from lineal._fit.predict import Extras, Predictions, about_scale, score_model
+from lineal._fit.predict import Extras, Predictions, about_scales, score_model
 from lineal._fit.prepare import prepare
 from lineal._fit.scan import Files, scan
 from lineal._fit.update import merge_models, update_model
@@ -169,7 +169,7 @@ def export(given: Namespace) -> None:
     found = load_any(given.model)
     fits = found._held.fits if isinstance(found, Models) else [found._fitted]
     require_other_file(given.output, None, given.model)
-    warn(dict.fromkeys(note for own in fits for note in about_scale(own, "Predictions")))
+    warn(about_scales(fits))
     if given.onnx is not None:
         return _export_onnx(found, given)
     if given.table is None:

@@ -266,6 +266,11 @@ class Design:
         width = self.matrix_width
         return self.predictor_names if width is None else list(self.deferred or matrix_names(width))
 
+    @property
+    def input_names(self) -> list[str]:
+        """The columns that a table needs for a prediction."""
+        return self.matrix_columns if self.whole_width else self.predictor_names
+
     @cached_property
     def has_column_for_each_product(self) -> bool:
         """In their order, which levels and the products of polynomials do not keep."""

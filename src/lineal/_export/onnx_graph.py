@@ -99,9 +99,6 @@ class Value:
     def __or__(self, other: Value) -> Value:
         return self.then("Or", other)
 
-    def __and__(self, other: Value) -> Value:
-        return self.then("And", other)
-
     def equals(self, other: Any) -> Value:
         return self.then("Equal", other)
 

@@ -247,9 +247,12 @@ def open_for(
 ) -> Data:
     """New rows for a model, with its target and weights as their source names them."""
     targets = [column.name for target in design.targets for column in target.columns]
-    predictors = design.matrix_columns if design.whole_width else design.predictor_names
     expected = Expected(
-        [*predictors, *targets, *also], design.matrix_columns, targets[0], targets, design.habits
+        [*design.input_names, *targets, *also],
+        design.matrix_columns,
+        targets[0],
+        targets,
+        design.habits,
     )
     given = listed_targets(new.target) if design.targets[1:] else [new.target]
     keys = listed_groupings(new.by, new.data)

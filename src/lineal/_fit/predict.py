@@ -1,6 +1,6 @@
 """Running a fitted model over new rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -117,6 +117,11 @@ def scores_of(
 def about_scale(fitted: Any, what: str) -> list[str]:
     made = quoted_listing(target.name for target in fitted.design.targets if target.expression)
     return [f"{what} are on the formula's scale, {made}, and not transformed back."] * bool(made)
+
+
+def about_scales(fits: Iterable[Any]) -> list[str]:
+    """Of several models' predictions, each once."""
+    return list(dict.fromkeys(note for own in fits for note in about_scale(own, "Predictions")))
 
 
 def _predict(

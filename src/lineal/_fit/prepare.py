@@ -236,7 +236,7 @@ def _designed(
         is_matrix = is_all and width > 0 and len(source.names) == width + len(set(taken))
         if (
             is_matrix
-            and not (absorbed or is_imputed or last or options.by is not None)
+            and not (absorbed or is_imputed or options.by is not None)
             and _is_read_whole(source, options)
         ):
             terms = (WHOLE_MATRIX_TERM,)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lineal._errors import InputError, OptionError, warn_caller
 from lineal._export import storage
 from lineal._fit.inputs import NewData
-from lineal._fit.predict import Predicting, Predictions, about_scale
+from lineal._fit.predict import Predicting, Predictions, about_scales
 from lineal._inference.terms import unknown
 from lineal._model import Dialect, Model, Unseen
 from lineal._sources.batch import level_name
@@ -165,7 +165,7 @@ class Models(Mapping[Any, Model]):
         from lineal._export.sql import Select, select_for
 
         select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
-        warn_caller(self._about_scale)
+        warn_caller(about_scales(self._held.fits))
         return select
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -187,12 +187,6 @@ class Models(Mapping[Any, Model]):
 
     def _shown(self) -> Table:
         return self.tidy()._captioned(self._held.heading)
-
-    @property
-    def _about_scale(self) -> list[str]:
-        return list(
-            dict.fromkeys(own for one in self._held.fits for own in about_scale(one, "Predictions"))
-        )
 
     def _predictor(self, unseen: str) -> Predicting:
         return self._held.predictor(unseen)
