@@ -8,8 +8,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pyarrow as pa
 import pytest
 
-from lineal._data import data
 from lineal._native import library
+from lineal._problem import problem as data
 from lineal._sources.text import chunks
 
 pytest_plugins = ["servers"]

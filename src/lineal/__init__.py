@@ -3,7 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from lineal._errors import InputError, LinealError, LinealWarning
+from lineal._diagnosis import LinealWarning
+from lineal._errors import InputError, LinealError
 from lineal._version import __version__
 
 __all__ = [

@@ -5,18 +5,19 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, Never
 
-from lineal._errors import OptionError, warn_caller
-from lineal._fit.fit import fit_prepared
-from lineal._fit.options import FitOptions, require_known
-from lineal._fit.plan import Plan, plan_fit
-from lineal._fit.prepare import prepare_targets
-from lineal._fit.scan import scan
-from lineal._fit.update import merge_models
+from lineal._diagnosis import warn_caller
+from lineal._errors import OptionError
+from lineal._files.scan import scan
+from lineal._flow.plan import Plan, plan_fit
+from lineal._flow.prepare import prepare_targets
+from lineal._flow.solve import fit_prepared
+from lineal._flow.update import merge_models
 from lineal._model import Model
 from lineal._models.models import Models, load_any
 from lineal._solvers.cg import CG
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
+from lineal._spec.spec import FitOptions, require_known
 from lineal._table import Table
 
 if TYPE_CHECKING:
@@ -163,7 +164,7 @@ def fit(
         draft = fit_prepared(rows, remarks, options)
         warn_caller(draft.warnings)
         return Model(draft)
-    from lineal._fit.by_target import fit_targets
+    from lineal._batched.by_target import fit_targets
     from lineal._models.of_targets import OfTargets
 
     models = Models(OfTargets.of_drafts(fit_targets(rows, remarks, options)))
@@ -176,7 +177,7 @@ def fit_by(data: Any, target: Any = None, by: Any = None, **options: Any) -> Mod
 
     `by` may be a vector too, and `options` are those of `fit`.
     """
-    from lineal._fit.by_group import fit_groups
+    from lineal._batched.by_group import fit_groups
     from lineal._models.of_groups import OfGroups
 
     _require_known("fit_by", options)
@@ -207,7 +208,7 @@ def rolling(
             else one more than the coefficients.
         stderr: Whether to add a column `stderr(term)` for each term.
     """
-    from lineal._fit.rolling import roll
+    from lineal._batched.rolling import roll
     from lineal._models.of_windows import RollingTable
 
     _require_known("rolling", options)
@@ -222,7 +223,7 @@ def cross_validate(data: Any, target: Any = None, **options: Any) -> Table:
     `options` are those of `fit`, and `folds="loo"` leaves out each row. A penalty of "cv" is chosen
     anew within each fold's training rows.
     """
-    from lineal._fit import cross_validate
+    from lineal._selection import cross_validate
 
     _require_known("cross_validate", options)
     table, warnings = cross_validate.cross_validate(data, target, options)
@@ -238,7 +239,7 @@ class Tuning:
     trials: list[dict[str, Any]]
 
     def __repr__(self) -> str:
-        from lineal._export.descent import format_trials
+        from lineal._report.descent import format_trials
 
         return format_trials(self.trials)
 
@@ -261,7 +262,7 @@ def tune(
     (low, high) tuple to search on a log scale. The default rates are "auto" and 1e-5 to 1e-1.
     `options` are those of `fit`, except `solver`.
     """
-    from lineal._fit.tune import Space, tune_model
+    from lineal._selection.tune import Space, tune_model
 
     _require_known("tune", options, "solver")
     chosen = FitOptions(**options, solver=SGD(plain=plain), validation=validation)
@@ -277,7 +278,7 @@ class Planned(Plan):
         return asdict(self)
 
     def __repr__(self) -> str:
-        from lineal._export.plan import format_plan
+        from lineal._report.plan import format_plan
 
         return format_plan(self)
 
@@ -344,7 +345,7 @@ def compare(
         drop: Those to leave out.
         rename: A label for each of some coefficients.
     """
-    from lineal._export.paper import side_by_side
+    from lineal._report.paper import side_by_side
 
     listed = _models("compare", models.values() if isinstance(models, Mapping) else models)
     numbers = (f"({number})" for number in range(1, len(listed) + 1))

@@ -1,18 +1,21 @@
-"""The errors and warnings that lineal raises."""
+"""The errors that lineal raises."""
 
-import warnings
-from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
-from lineal._wording import PEEK, in_callers_words
+from lineal._message import PEEK, Message
+from lineal._wording import in_callers_words
 
 
 class LinealError(Exception):
     """The base of every error that lineal raises."""
 
+    def __init__(self, message: str | Message = "") -> None:
+        self.message = Message.of(message)
+        super().__init__(str(self.message))
+
     def __str__(self) -> str:
-        return in_callers_words(super().__str__())
+        return in_callers_words(self.message)
 
 
 class InputError(LinealError, ValueError):
@@ -23,22 +26,12 @@ class OptionError(InputError):
     """An option has a value that lineal does not take, whatever the data."""
 
 
-class TooWideError(LinealError):
+class TooWideError(Exception):
     """The rows hold more levels than was planned for. `args[0]` is the terms so far."""
 
 
-class UnevenTargetsError(LinealError):
+class UnevenTargetsError(Exception):
     """Targets are missing in different rows. `args[0]` has lists of those that agree so far."""
-
-
-class LinealWarning(UserWarning):
-    """The base of every warning that lineal gives."""
-
-
-def warn_caller(messages: Iterable[str], depth: int = 1) -> None:
-    """Warn at the user's line, which is `depth` calls above the function that calls this."""
-    for message in messages:
-        warnings.warn(in_callers_words(message), LinealWarning, stacklevel=2 + depth)
 
 
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
@@ -46,11 +39,15 @@ def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None
         raise OptionError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
 
 
+class ContentError(InputError):
+    """A file's content cannot be used, and the message says how to see how it is read."""
+
+
 def pointing_to_peek(error: InputError) -> InputError:
-    """For an error in a file's content."""
-    if isinstance(error, OptionError) or in_callers_words(PEEK) in str(error):
+    """Return an error in a file's content, with the way to see how the file is read."""
+    if isinstance(error, OptionError | ContentError):
         return error
-    return InputError(f"{error} {PEEK}")
+    return ContentError(error.message + " " + PEEK)
 
 
 def optional(module: str, purpose: str, package: str = "") -> Any:

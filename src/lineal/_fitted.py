@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._data.total import Total
 from lineal._design.coding import Coding, Column, LevelKey, Levels
 from lineal._design.design import Design
 from lineal._design.objective import Objective
 from lineal._design.tally import Tally
 from lineal._errors import LinealError
 from lineal._native.doubledouble import Floats
+from lineal._rows.total import Total
 from lineal._sources.scan import Fingerprint
 from lineal._summary.cholesky import Cholesky
-from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept
 from lineal._summary.system import Selection, System, system_of
+from lineal._summary.vcov import Vcov
 
 INTERCEPT_NAME = "(Intercept)"
 
@@ -87,7 +87,7 @@ class Structure:
     # The target's norm about its mean, and what the effects leave of it.
     total_norm: float
     within_norm: float
-    first_stages: Mapping[str, "Fitted"] = field(default_factory=dict)
+    first_stages: Mapping[str, "Fit"] = field(default_factory=dict)
     # For `to_dict`.
     tests: Mapping[str, Any] = field(default_factory=dict)
 
@@ -97,7 +97,7 @@ class Structure:
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class Fit:
     coding: Coding
     objective: Objective
     # The `Solver` that would fit it again.
@@ -110,7 +110,7 @@ class Fitted:
     # From the normal equations.
     summary: Summary | None = None
     solution: Solution | None = None
-    covariance: Covariance | None = None
+    covariance: Vcov | None = None
     # From passes over the rows: where they ended, which only the solver and the model file read;
     # and the standard deviation of each slope's column and of the target.
     state: Any = None

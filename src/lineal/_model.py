@@ -7,21 +7,22 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._errors import OptionError, optional, require_choice, warn_caller
-from lineal._export import storage
-from lineal._fit.inputs import NewData, require_other_file
-from lineal._fit.predict import Extras, Predictions, about_scale, score_model
-from lineal._fit.update import update_model
-from lineal._fitted import Fitted
+from lineal._diagnosis import warn_caller
+from lineal._errors import OptionError, optional, require_choice
+from lineal._fitted import Fit
+from lineal._flow.update import update_model
 from lineal._inference import statistics
-from lineal._inference.absorbed import effects_table
-from lineal._inference.predictor import Predictor, of_matrix
-from lineal._inference.rows import Interval, RowStatistics
 from lineal._inference.wald import Coefficients
+from lineal._prediction.absorbed import effects_table
+from lineal._prediction.predict import Extras, Predictions, about_scale, score_model
+from lineal._prediction.predictor import Predictor, of_matrix
+from lineal._prediction.row_statistics import Interval, RowStatistics
 from lineal._record import Record
+from lineal._rows.inputs import NewData, require_other_file
 from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
 from lineal._sources.labels import is_dask, is_spark
+from lineal._storage import model_file as storage
 from lineal._table import Table
 
 Unseen = Literal["blank", "average", "error"]
@@ -35,7 +36,7 @@ class Model:
     # It has items by name, but is no sequence.
     __iter__ = None
 
-    def __init__(self, found: Fitted | Draft, target: int = 0, /) -> None:
+    def __init__(self, found: Fit | Draft, target: int = 0, /) -> None:
         self._found, self._target = found, target
         # Pickled together, the models of several targets then hold one summary.
         self._shared = found if isinstance(found, Draft) and len(found.estimates) > 1 else None
@@ -47,7 +48,7 @@ class Model:
         return Model, (self._shared, self._target) if self._shared else (self._fitted,)
 
     @property
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> Fit:
         if isinstance(found := self._found, Draft):
             self._found = found = found.finish(self._target)
         return found
@@ -182,7 +183,7 @@ class Model:
 
         `at` sets columns to a value or to each of a list. `by` averages within a column's values.
         """
-        from lineal._fit.margins import margins
+        from lineal._prediction.margins import margins
 
         new = NewData(data, weights=weights)
         table, warnings = margins(self._coefficients, new, columns, at, by, level)
@@ -194,7 +195,7 @@ class Model:
 
         `data` must be the fitted rows.
         """
-        from lineal._fit.checks import check_rows
+        from lineal._checks.fitted_rows import check_rows
 
         return check_rows(self._coefficients, NewData(data, target, weights))
 
@@ -208,7 +209,7 @@ class Model:
 
         Those are `ridge`, `lasso`, `bounds` and `standardize`.
         """
-        from lineal._fit.refit import refit_model
+        from lineal._selection.refit import refit_model
 
         fitted, warnings = refit_model(self._fitted, terms, drop, penalties)
         warn_caller(warnings)
@@ -221,7 +222,7 @@ class Model:
         max_terms: int | None = None,
     ) -> "Model":
         """The model of those whole terms that the criterion favours, from the summary alone."""
-        from lineal._fit.select import select_model
+        from lineal._selection.select import select_model
 
         fitted, warnings = select_model(self._fitted, method, criterion, max_terms)
         warn_caller(warnings)
@@ -238,11 +239,11 @@ class Model:
         if slopes is not None and (direct := of_matrix(data, slopes, self.intercept)) is not None:
             return direct
         if is_spark(data):
-            from lineal._fit.lazy_spark import predict_on_spark
+            from lineal._prediction.lazy_spark import predict_on_spark
 
             return predict_on_spark(Model(self._fitted).predict, self._predictor(unseen), data)  # type: ignore[no-any-return]
         if is_dask(data):
-            from lineal._fit.lazy import predict_lazily
+            from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
         (values,) = self._columns(NewData(data), unseen).values()
@@ -317,9 +318,9 @@ class Model:
         weights: Any = None,
     ) -> None:
         """Write one self-contained web page. Its plots of the rows take one pass over `data`."""
-        from lineal._export.page import require_page_name, write_page
-        from lineal._export.recipe import call_of
-        from lineal._fit.survey import is_of_fitted_rows, survey_rows
+        from lineal._report.page import require_page_name, write_page
+        from lineal._report.recipe import call_of
+        from lineal._report.survey import is_of_fitted_rows, survey_rows
 
         files = as_scan(data)
         require_other_file(path, files)
@@ -351,18 +352,18 @@ class Model:
         `data` too, and shows the prediction along `column`, with a line for each value of `by`.
         "levels" shows the coefficient of each level of the category `column`, as in an event study.
         """
-        from lineal._export.figures import figure_of
-        from lineal._export.page import numbered
-        from lineal._export.plots import OF_ROWS, kinds_of
-        from lineal._fit.survey import survey_rows
+        from lineal._report.figures import figure_of
+        from lineal._report.page import numbered
+        from lineal._report.plots import OF_ROWS, kinds_of
+        from lineal._report.survey import survey_rows
 
         require_choice("For this model, kind", kind, (*kinds_of(self._fitted), "effect", "levels"))
         if kind == "levels":
-            from lineal._inference.levels import levels_of
+            from lineal._report.levels import levels_of
 
             return figure_of(kind, self._fitted, levels_of(self._fitted, column))
         if kind == "effect":
-            from lineal._fit.margins import effect_curves
+            from lineal._prediction.margins import effect_curves
 
             new = NewData(data, target, weights)
             return figure_of(kind, self._fitted, effect_curves(self._coefficients, new, column, by))
@@ -386,7 +387,7 @@ class Model:
         unseen: Unseen = "blank",
     ) -> str:
         """A SELECT of the table's columns and the new `column`, NULL where `predict` gives NaN."""
-        from lineal._export.sql import Select, select_for
+        from lineal._deploy.sql import Select, select_for
 
         select = select_for([self._fitted], Select(table, dialect, schema, column, unseen))
         warn_caller(about_scale(self._fitted, "Predictions"))
@@ -399,7 +400,7 @@ class Model:
         1970. NaN and "" are missing.
         """
         optional("onnx", "Exporting to ONNX")
-        from lineal._export.onnx import graph_of
+        from lineal._deploy.onnx import graph_of
 
         graph = graph_of(self._fitted, unseen)
         warn_caller(about_scale(self._fitted, "Predictions"))
@@ -419,12 +420,12 @@ class Model:
         return Model(storage.load(path))
 
     def __repr__(self) -> str:
-        from lineal._export.table import format_table
+        from lineal._report.table import format_table
 
         return format_table(self._fitted)
 
     def _repr_html_(self) -> str:
-        from lineal._export.page import table_html
+        from lineal._report.page import table_html
 
         return table_html(self._fitted)
 

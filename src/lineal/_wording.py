@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Iterable
 
-PEEK = "To see how the file is read, run lineal peek."
 _OF_SCAN = [
     "separator",
     "decimal",
@@ -44,9 +43,11 @@ is_shell = False
 
 
 def in_callers_words(message: str) -> str:
+    message = getattr(message, "message", message)
+    if not isinstance(message, str):
+        message = message.shell if is_shell else message.python
     if is_shell:
         return message
-    message = message.replace(PEEK, "To see how the file is read, call lineal.scan(path).peek().")
     return _FLAG.sub(_as_option, message) if "-" in message else message
 
 

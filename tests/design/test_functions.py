@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 import lineal
-from lineal._data import ranks
-from lineal._design.bases import basis_of
-from lineal._design.syntax import parse_expression, spell
+from lineal._formula.bases import basis_of
+from lineal._formula.syntax import parse_expression, spell
+from lineal._rows import ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
 FUNCTIONS = [

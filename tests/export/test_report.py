@@ -14,8 +14,8 @@ from scipy.stats import norm
 from support import PENGUINS, run
 
 import lineal
-from lineal._export.recipe import call_of
-from lineal._inference.bins import Grid
+from lineal._report.bins import Grid
+from lineal._report.recipe import call_of
 
 BIRDS = pd.read_csv(PENGUINS)
 FORMULA = "body_mass_g ~ flipper_length_mm + species + sex"

@@ -78,8 +78,8 @@ def test_levels_that_come_late(container):
 
 
 def test_auto_turns_to_the_exact_solver_where_cg_fails(monkeypatch):
-    monkeypatch.setattr("lineal._fit.planner.EXACT_TERMS", 0)
-    monkeypatch.setattr("lineal._fit.planner._WORTH_DIGITS", 0)
+    monkeypatch.setattr("lineal._solvers.planner.EXACT_TERMS", 0)
+    monkeypatch.setattr("lineal._solvers.planner._WORTH_DIGITS", 0)
     rng = np.random.default_rng(0)
     X, y = conditioned(rng, 4000, 600, 1e5), rng.normal(size=4000)
     assert lineal.plan(X, y, se="none").solver == "cg"
@@ -116,9 +116,9 @@ def test_memory_on_windows(container, monkeypatch):
 @pytest.mark.parametrize("solver", ["auto", "cg", "sgd"])
 @pytest.mark.parametrize("terms", ["C(a):C(b)", "C(id)", "name"])
 def test_too_many_terms_are_refused_before_they_are_made(terms, solver, monkeypatch):
-    for module in ("_design.design", "_data.levels", "_fit.fit"):
+    for module in ("_design.design", "_rows.levels", "_flow.solve"):
         monkeypatch.setattr(f"lineal.{module}.MAX_NAMED_TERMS", 15_000)
-    monkeypatch.delattr("lineal._data.rows.Packer.pack")
+    monkeypatch.delattr("lineal._rows.packed.Packer.pack")
     monkeypatch.delattr("lineal._summary.coded._Summer")
     ids = np.arange(20_000)
     data = {"a": ids % 199, "b": ids % 101, "id": ids, "name": "x" + ids.astype(str), "y": ids}

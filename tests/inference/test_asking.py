@@ -190,7 +190,7 @@ def test_habits_get_the_right_spelling(birds):
 
 
 def test_what_used_to_mislead(birds, tmp_path):
-    from lineal._inference.effects import largest_effects
+    from lineal._report.effect_sizes import largest_effects
 
     rows = birds.assign(male=(birds.sex == "male") * 1, lone=np.arange(len(birds)) == 5)
     for solver in ("exact", "sgd"):

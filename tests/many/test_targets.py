@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge as TheirRidge
 from support import run
 
 import lineal
-from lineal._data.passes import Passes
+from lineal._rows.rows import Rows
 from lineal.sklearn import LinearRegression, Ridge, RidgeCV
 
 pytestmark = pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
@@ -43,10 +43,10 @@ def assert_alike(found, wanted):
 
 
 def test_a_matrix_of_targets_is_read_once_and_exact(path, monkeypatch):
-    rng, passes, reduce = np.random.default_rng(1), [], Passes.reduce
+    rng, passes, reduce = np.random.default_rng(1), [], Rows.reduce
     X, Y = rng.normal(size=(200, 4)) + 1e6, rng.normal(size=(200, 3))
     monkeypatch.setattr(
-        Passes, "reduce", lambda *given, **named: passes.append(1) or reduce(*given, **named)
+        Rows, "reduce", lambda *given, **named: passes.append(1) or reduce(*given, **named)
     )
     models = lineal.fit(X, Y)
     assert list(models) == ["y0", "y1", "y2"] and models[1] is models["y1"]

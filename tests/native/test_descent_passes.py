@@ -8,8 +8,8 @@ import scipy.sparse
 
 from lineal._native import library
 from lineal._native.descent import (
+    DescentRows,
     Pace,
-    Table,
     add_gradient,
     add_moments,
     descend,
@@ -39,7 +39,7 @@ class Problem:
         csr = scipy.sparse.csr_array(rest)
         indices = csr.indptr.astype(index) if index else (), csr.indices.astype(index)
         self.w = rng.uniform(0.5, 2, ROWS) if weighted else np.ones(ROWS)
-        self.table = Table(dense, *indices, csr.data, self.y, self.w if weighted else ())
+        self.table = DescentRows(dense, *indices, csr.data, self.y, self.w if weighted else ())
         # A range, and then rows at random.
         self.order = np.concatenate([np.arange(5, 517), rng.permutation(ROWS)[:99]])
         X = np.column_stack([np.ones(ROWS), dense, rest, self.y])

@@ -15,7 +15,7 @@ from lineal._native.codes import (
 )
 from lineal._native.csv import parse_columns
 from lineal._native.dense import Columns, choose_scaling, gram, precise_gram, residual_products
-from lineal._native.descent import Pace, Table, add_gradient, descend, fill_weighted
+from lineal._native.descent import DescentRows, Pace, add_gradient, descend, fill_weighted
 from lineal._native.doubledouble import DD, add_outer, add_scaled, eliminate
 from lineal._native.quick import quick_solution
 from lineal._native.triangles import Root
@@ -27,7 +27,7 @@ READ_ONLY = np.frombuffer(bytes(32))
 
 def table(indptr=(), indices=(), target=FOUR):
     indptr, indices = np.array(indptr, np.int32), np.array(indices, np.int32)
-    return Table(X[:, : 0 if len(indptr) else 2], indptr, indices, indices * 1.0, target, ())
+    return DescentRows(X[:, : 0 if len(indptr) else 2], indptr, indices, indices * 1.0, target, ())
 
 
 def gradient(rows, order=ALL, centre=FOUR, slopes=THREE, sums=None):

@@ -9,7 +9,7 @@ import scipy.sparse
 from lineal._engines.threads import side_by_side
 from lineal._native import codes
 from lineal._native.dense import Columns, gram
-from lineal._native.descent import Krylov, Table, conjugate_steps
+from lineal._native.descent import DescentRows, Krylov, conjugate_steps
 from lineal._native.doubledouble import DD, add_outer, add_scaled
 from lineal._native.sparse import has_distinct_columns
 from lineal._native.triangles import Root
@@ -117,7 +117,7 @@ def test_conjugate_steps_reach_the_ridge(mapper, kind, level):
         rng.random(201),
     )
     arrays = X.indptr.astype(kind), X.indices.astype(kind), X.data
-    rows, used = Table(np.empty((201, 0)), *arrays, weights, weights), np.arange(1, 201)
+    rows, used = DescentRows(np.empty((201, 0)), *arrays, weights, weights), np.arange(1, 201)
     Z, w = X.toarray()[1:], weights[1:]
     mean, gradient, theta = w @ Z / w.sum(), np.append(0, rng.normal(size=30)), np.zeros(31)
     curvature = 4 * (Z - mean).T * w @ (Z - mean) / w.sum() + 0.1 * np.eye(30)

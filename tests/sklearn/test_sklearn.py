@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import PENGUINS, column, conditioned
 
 import lineal
-from lineal._data.passes import Passes
+from lineal._rows.rows import Rows
 from lineal.sklearn import LinearRegression, Ridge, RidgeCV, SGDRegressor
 
 rng = np.random.default_rng(0)
@@ -61,7 +61,7 @@ def test_the_same_results_and_shapes(name, intercept, targets, weights, storage)
 
 @pytest.mark.parametrize("storage", [np.asarray, scipy.sparse.csr_array])
 def test_targets_share_one_pass_and_may_have_their_own_alpha(storage, path):
-    with patch.object(Passes, "add_up", autospec=True, side_effect=Passes.add_up) as run:
+    with patch.object(Rows, "add_up", autospec=True, side_effect=Rows.add_up) as run:
         ours = Ridge([0, 5, 50]).fit(storage(X), Y)
     assert run.call_count == 1
     close(ours.coef_, linear_model.Ridge(np.array([0, 5, 50])).fit(X, Y).coef_, rtol=1e-9)

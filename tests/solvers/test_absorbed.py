@@ -8,8 +8,8 @@ import statsmodels.api as sm
 from support import column, warned
 
 import lineal
-from lineal._data import panel as panels
-from lineal._solvers.absorb import conjugate, eliminated, explicit, links, schur
+from lineal._absorb import conjugate, eliminated, explicit, links, schur
+from lineal._rows import panel as panels
 
 
 def panel(seed, rows=120, levels=(25, 9, 4), sets=1):

@@ -9,7 +9,7 @@ from sklearn.linear_model import ElasticNet
 from support import conditioned, warned
 
 import lineal
-from lineal._fit import planner
+from lineal._solvers import planner
 from lineal._solvers.lasso import on_columns
 
 

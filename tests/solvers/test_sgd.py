@@ -10,7 +10,7 @@ from support import REFERENCE, conditioned, reference_cases, warned
 
 import lineal
 from lineal import SGD
-from lineal._data import windows
+from lineal._rows import windows
 
 
 def textbook(X, y, rate, batch, epochs, ridge=0.0):
@@ -79,7 +79,7 @@ def test_sorted_diamonds(spilled, monkeypatch, tmp_path):
         monkeypatch.setattr(windows, "WINDOW_BYTES", 2**18)
         data.to_parquet(tmp_path / "diamonds.parquet", row_group_size=5000)
         data = [data[start : start + 5000] for start in range(0, len(data), 5000)]
-        monkeypatch.setattr("lineal._data.loader.batch_rows", lambda width: 3000)
+        monkeypatch.setattr("lineal._rows.loader.batch_rows", lambda width: 3000)
     assert excess_on_table(data, formula="price ~ .") <= 1e-3
 
 

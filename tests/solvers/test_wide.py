@@ -109,8 +109,8 @@ def test_many_levels_are_planned_again(spilled, tmp_path, monkeypatch):
     frame["y"] = np.sin(frame.g) + 2 * frame.x + rng.normal(size=len(frame))
     frame.to_csv(tmp_path / "wide.csv", index=False)
     if spilled:
-        monkeypatch.setattr("lineal._data.data._KEPT_BYTES", 2**21)
-        monkeypatch.setattr("lineal._data.windows.WINDOW_BYTES", 2**20)
+        monkeypatch.setattr("lineal._problem.problem._KEPT_BYTES", 2**21)
+        monkeypatch.setattr("lineal._rows.windows.WINDOW_BYTES", 2**20)
     model = lineal.fit(tmp_path / "wide.csv", formula="y ~ x + C(g)")
     within = frame - frame.groupby("g").transform("mean")
     assert model.coef[0] == pytest.approx(within.x @ within.y / (within.x @ within.x), 1e-8)

@@ -14,7 +14,7 @@ import pytest
 from support import run, warned
 
 import lineal
-from lineal._data.passes import Passes
+from lineal._rows.rows import Rows
 from lineal.sklearn import LinearRegression
 
 RNG = np.random.default_rng(0)
@@ -141,7 +141,7 @@ def test_a_file_that_is_named_twice(write):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("change", ["other values", "shorter", "longer", "gone"])
 def test_a_file_that_changes_between_two_passes(change, suffix, tmp_path, monkeypatch):
-    file, add_up_again = tmp_path / f"rows.{suffix}", Passes.add_up_again
+    file, add_up_again = tmp_path / f"rows.{suffix}", Rows.add_up_again
     later = {"other values": XY[::-1].assign(y=XY.y.values), "shorter": XY[:99]}
     later["longer"] = pd.concat([XY, XY])
 
@@ -154,20 +154,20 @@ def test_a_file_that_changes_between_two_passes(change, suffix, tmp_path, monkey
 
     save(XY)
     monkeypatch.setattr("lineal._sources.spooled.MOST_BYTES", 0)
-    monkeypatch.setattr(Passes, "add_up_again", rewrite)
+    monkeypatch.setattr(Rows, "add_up_again", rewrite)
     with pytest.raises(lineal.InputError, match=r"changed between two readings|No such file"):
         lineal.fit(file, "y", se="hc1")
 
 
 def test_a_log_may_grow_during_its_one_pass(write, monkeypatch):
-    file, add_up = write(XY.to_csv(index=False)), Passes.add_up
+    file, add_up = write(XY.to_csv(index=False)), Rows.add_up
 
     def append(*arguments):
         with file.open("a") as log:
             log.write("1,2\n")
         return add_up(*arguments)
 
-    monkeypatch.setattr(Passes, "add_up", append)
+    monkeypatch.setattr(Rows, "add_up", append)
     assert lineal.fit(file, "y").to_dict()["n"] >= 3000
 
 

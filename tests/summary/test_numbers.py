@@ -9,7 +9,7 @@ from rational import digits
 from support import column, warned
 
 import lineal
-from lineal._data.passes import Passes
+from lineal._rows.rows import Rows
 
 N = 600
 
@@ -99,8 +99,8 @@ def test_common_cases_stay_off_the_slow_path(case, passes, rng, monkeypatch):
     if case == "dummies":
         X[:, :3] = np.eye(3)[rng.integers(0, 3, len(X))]
     y = X @ rng.normal(size=6) + (case != "no noise") * rng.normal(size=len(X))
-    reducers, run = [], Passes.add_up
-    monkeypatch.setattr(Passes, "add_up", lambda *given: reducers.append(given) or run(*given))
+    reducers, run = [], Rows.add_up
+    monkeypatch.setattr(Rows, "add_up", lambda *given: reducers.append(given) or run(*given))
     model = lineal.fit(X, y)
     assert len(reducers) == passes
     assert model.digits >= 10

@@ -11,29 +11,29 @@ from pathlib import Path
 from typing import Any
 
 from lineal._errors import LinealError, OptionError, optional
-from lineal._export import storage
-from lineal._export.descent import format_check, format_trials
-from lineal._export.plan import format_plan
-from lineal._export.table import format_scores, format_table
-from lineal._fit.fit import fit_prepared
-from lineal._fit.inputs import NewData, require_other_file
-from lineal._fit.options import FitOptions, refuse
-from lineal._fit.plan import plan_fit
-from lineal._fit.predict import Extras, Predictions, about_scales, score_model
-from lineal._fit.prepare import prepare
-from lineal._fit.scan import Files, scan
-from lineal._fit.update import merge_models, update_model
-from lineal._fitted import Fitted
-from lineal._inference.rows import Interval, RowStatistics
+from lineal._files.scan import Files, scan
+from lineal._fitted import Fit
+from lineal._flow.plan import plan_fit
+from lineal._flow.prepare import prepare
+from lineal._flow.solve import fit_prepared
+from lineal._flow.update import merge_models, update_model
 from lineal._inference.statistics import results
 from lineal._model import Model
 from lineal._models.models import Models, load_any, merged
 from lineal._output import replacing, rewriting, say
+from lineal._prediction.predict import Extras, Predictions, about_scales, score_model
+from lineal._prediction.row_statistics import Interval, RowStatistics
+from lineal._report.descent import format_check, format_trials
+from lineal._report.plan import format_plan
+from lineal._report.table import format_scores, format_table
+from lineal._rows.inputs import NewData, require_other_file
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
 from lineal._sources.scan import Scan
 from lineal._sources.source import Source
+from lineal._spec.spec import FitOptions, refuse
+from lineal._storage import model_file as storage
 from lineal._table import Table
 from lineal._text import printable, quote, reason
 
@@ -47,13 +47,13 @@ def fit(given: Namespace) -> None:
         options = replace(options, client=client)
         kept = None
         if given.by:
-            from lineal._fit.by_group import fit_groups
+            from lineal._batched.by_group import fit_groups
             from lineal._models.of_groups import OfGroups
 
             refuse({"--check": given.check, "--report": given.report}, "--by")
             return finish_many(Models(OfGroups(fit_groups(data, given.target, options))), given)
         if given.check:
-            from lineal._fit.check import fit_and_check
+            from lineal._selection.beside_exact import fit_and_check
 
             fitted, check = fit_and_check(data, given.target, options)
             finish(fitted, given, {"check": check}, format_check(check))
@@ -61,7 +61,7 @@ def fit(given: Namespace) -> None:
             options = replace(options, keeps_rows=given.report is not None and client is None)
             rows, remarks = prepare(data, [given.target], options)
             if rows.design.targets[1:]:
-                from lineal._fit.by_target import fit_targets
+                from lineal._batched.by_target import fit_targets
                 from lineal._models.of_targets import OfTargets
 
                 refuse({"--report": given.report}, "several targets")
@@ -106,7 +106,7 @@ def plan(given: Namespace) -> None:
 
 
 def tune(given: Namespace) -> None:
-    from lineal._fit.tune import Space, tune_model
+    from lineal._selection.tune import Space, tune_model
 
     data = _training_data(given)
     space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
@@ -164,7 +164,7 @@ def score(given: Namespace) -> None:
 
 
 def export(given: Namespace) -> None:
-    from lineal._export.sql import Select, select_for
+    from lineal._deploy.sql import Select, select_for
 
     found = load_any(given.model)
     fits = found._held.fits if isinstance(found, Models) else [found._fitted]
@@ -195,7 +195,7 @@ def _export_onnx(found: Model | Models, given: Namespace) -> None:
         raise OptionError("--onnx needs a file to write, named by -o.")
     require_other_file(output, None, given.model)
     optional("onnx", "Exporting to ONNX")
-    from lineal._export.onnx import graph_of
+    from lineal._deploy.onnx import graph_of
 
     graph = graph_of(found._fitted, given.unseen, given.column)
     with replacing(output) as stream:
@@ -209,13 +209,13 @@ COMMANDS = {
 
 
 def _report(
-    fitted: Fitted, given: Namespace, data: Scan, client: Any = None, kept: Source | None = None
+    fitted: Fit, given: Namespace, data: Scan, client: Any = None, kept: Source | None = None
 ) -> None:
     if given.report is None:
         return
-    from lineal._export.page import write_page
-    from lineal._export.recipe import command_of
-    from lineal._fit.survey import survey_rows
+    from lineal._report.page import write_page
+    from lineal._report.recipe import command_of
+    from lineal._report.survey import survey_rows
     from lineal._sources.locations import find_files
 
     survey, notes = None, []
@@ -258,7 +258,7 @@ def _training_data(given: Namespace) -> Scan:
     others = [given.validation] if isinstance(vars(given).get("validation"), str) else []
     require_other_file(given.output, data, *others)
     if report := vars(given).get("report"):
-        from lineal._export.page import require_page_name
+        from lineal._report.page import require_page_name
 
         require_other_file(report, data, *others)
         if given.output and Path(report).resolve() == Path(given.output).resolve():
@@ -296,7 +296,7 @@ def given_options(given: Namespace, data: Scan | None, solver: str | Solver) -> 
 
 
 def finish(
-    fitted: Fitted,
+    fitted: Fit,
     given: Namespace,
     more: dict[str, Any] | None = None,
     more_text: str = "",

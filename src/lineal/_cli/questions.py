@@ -6,12 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lineal._cli.commands import connected, files_of, finish, given_options, solver_of, warn
-from lineal._design.arithmetic import as_level
 from lineal._errors import OptionError
-from lineal._export import storage
-from lineal._fit.inputs import NewData, require_other_file
-from lineal._fit.options import FitOptions, refuse
-from lineal._inference.absorbed import effects_table
+from lineal._formula.arithmetic import as_level
 from lineal._inference.path import path_table
 from lineal._inference.statistics import tidy
 from lineal._inference.terms import unknown
@@ -19,7 +15,11 @@ from lineal._inference.wald import Coefficients
 from lineal._model import Model
 from lineal._models.models import Models, load_any
 from lineal._output import rewriting
+from lineal._prediction.absorbed import effects_table
+from lineal._rows.inputs import NewData, require_other_file
 from lineal._sources.batch import level_name
+from lineal._spec.spec import FitOptions, refuse
+from lineal._storage import model_file as storage
 from lineal._table import Table
 from lineal._text import printable, quote
 
@@ -71,7 +71,7 @@ def _chosen(models: Models, words: list[str]) -> Model:
 
 
 def rolling(given: Namespace) -> None:
-    from lineal._fit.rolling import roll
+    from lineal._batched.rolling import roll
 
     require_other_file(given.output, data := files_of(given))
     options = FitOptions(**given_options(given, data, "auto"))
@@ -110,7 +110,7 @@ def anova(given: Namespace) -> None:
 
 
 def margins(given: Namespace) -> None:
-    from lineal._fit import margins
+    from lineal._prediction import margins
 
     model = _opened(given)
     columns = _split(given.columns, model.fitted.design.predictor_names) or None
@@ -121,13 +121,13 @@ def margins(given: Namespace) -> None:
 
 
 def check(given: Namespace) -> None:
-    from lineal._fit.checks import check_rows
+    from lineal._checks.fitted_rows import check_rows
 
     _answer(given, check_rows(_opened(given), _rows(given)))
 
 
 def refit(given: Namespace) -> None:
-    from lineal._fit.refit import refit_model
+    from lineal._selection.refit import refit_model
 
     with rewriting(given.output, [given.model]):
         model = Coefficients(storage.load(given.model))
@@ -142,7 +142,7 @@ def refit(given: Namespace) -> None:
 
 
 def select(given: Namespace) -> None:
-    from lineal._fit.select import select_model
+    from lineal._selection.select import select_model
 
     with rewriting(given.output, [given.model]):
         settings = given.method, given.criterion, given.max_terms
@@ -150,7 +150,7 @@ def select(given: Namespace) -> None:
 
 
 def cv(given: Namespace) -> None:
-    from lineal._fit.cross_validate import cross_validate
+    from lineal._selection.cross_validate import cross_validate
 
     require_other_file(given.output, data := files_of(given))
     with connected(given.scheduler) as client:
@@ -159,7 +159,7 @@ def cv(given: Namespace) -> None:
 
 
 def compare(given: Namespace) -> None:
-    from lineal._export.paper import side_by_side
+    from lineal._report.paper import side_by_side
 
     require_other_file(given.output, None, *given.models)
     labels = _split(given.names, ()) or [Path(path).stem for path in given.models]

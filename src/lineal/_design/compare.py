@@ -37,7 +37,7 @@ def difference(first: Design, second: Design) -> str | None:
         return f"the weights are {' and '.join(weights)}"
     if first.weight_kind != second.weight_kind:
         return f"the weight kinds are {first.weight_kind} and {second.weight_kind}"
-    if clash := first.habits.clash(second.habits):
+    if clash := first.read_options.clash(second.read_options):
         return clash
     kinds = {field.name: field.kind for field in second.predictor_fields}
     for field in first.predictor_fields:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lineal._design.arithmetic import evaluate, raised
-from lineal._design.bases import Spline, basis_of
 from lineal._design.design import Factor
-from lineal._design.syntax import Node
+from lineal._formula.arithmetic import evaluate, raised
+from lineal._formula.bases import Spline, basis_of
+from lineal._formula.syntax import Node
 from lineal._sources.batch import Batch, Coded, Field
 from lineal._text import quote
 

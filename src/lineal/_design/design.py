@@ -9,12 +9,12 @@ from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
 from lineal._cached import cached_property
-from lineal._design.arithmetic import needed_names
-from lineal._design.syntax import Node
 from lineal._errors import InputError
+from lineal._formula.arithmetic import needed_names
+from lineal._formula.syntax import Node
 from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
-from lineal._sources.habits import USUAL_HABITS, Habits
 from lineal._sources.memory.arrays import matrix_names
+from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
 
 WeightKind: TypeAlias = Literal["precision", "frequency"]
 
@@ -128,7 +128,7 @@ class Design:
     folds: Field | None = None
     # What a row with a missing value gets: "drop", "error" or "impute".
     missing: str = "drop"
-    habits: Habits = USUAL_HABITS
+    read_options: ReadOptions = DEFAULT_READ_OPTIONS
     # For a matrix that is read whole but stands for a term a column: their names, or () for x0, …
     deferred: tuple[str, ...] | None = None
     # Terms whose slope is 1: they are taken off the target, and added to predictions.

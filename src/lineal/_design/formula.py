@@ -6,19 +6,20 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from lineal._design.algebra import expand
-from lineal._design.arithmetic import (
+from lineal._design.choose import Chooser
+from lineal._design.design import Factor, Term, term_name
+from lineal._errors import InputError, OptionError
+from lineal._formula.algebra import expand
+from lineal._formula.arithmetic import (
     kind_of,
     names_beside_text,
     names_of_any_kind,
     require_arithmetic,
 )
-from lineal._design.bases import Polynomial, basis_of
-from lineal._design.calendar import DATE_PARTS
-from lineal._design.choose import Chooser
-from lineal._design.design import Factor, Term, term_name
-from lineal._design.settings import CATEGORY_FUNCTIONS, Cut
-from lineal._design.syntax import (
+from lineal._formula.bases import Polynomial, basis_of
+from lineal._formula.calendar import DATE_PARTS
+from lineal._formula.settings import CATEGORY_FUNCTIONS, Cut
+from lineal._formula.syntax import (
     Call,
     Chain,
     Constant,
@@ -31,7 +32,6 @@ from lineal._design.syntax import (
     renamed,
     spell,
 )
-from lineal._errors import InputError, OptionError
 from lineal._sources.batch import Field, Kind, Level
 from lineal._text import quote
 
@@ -39,7 +39,7 @@ _BASELINE_KEYWORDS = ("base", "baseline", "ref", "reference")
 _TREATMENTS = ("Treatment", "contr.treatment")
 
 
-class Bound(NamedTuple):
+class BoundFormula(NamedTuple):
     targets: tuple[Factor, ...]
     terms: tuple[Term, ...]
     intercept: bool
@@ -72,7 +72,7 @@ class Formula:
     def names(self) -> list[str]:
         return [name for part in filter(None, self.parts) for name in names_in(part)]
 
-    def bind(self, chooser: Chooser, taken: Sequence[str]) -> Bound:
+    def bind(self, chooser: Chooser, taken: Sequence[str]) -> BoundFormula:
         """A "." skips what is `taken`, and what the formula's other parts name."""
         parts = (part and renamed(part, chooser.resolve) for part in self.parts)
         left, right, absorbed, *stages = parts
@@ -109,7 +109,7 @@ class Formula:
             raise OptionError("An offset has no slope, so it cannot be part of an interaction.")
         if any(stages):
             _require_distinct_roles(bound, instrumented, instruments)
-        return Bound(
+        return BoundFormula(
             tuple(targets.values()),
             (*(term for term in bound if term not in offsets), *instrumented, *instruments),
             intercept,

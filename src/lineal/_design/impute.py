@@ -13,7 +13,7 @@ import numpy as np
 
 from lineal._design.block import filled_field, numeric_product
 from lineal._design.design import Design, Factor, Fill, Term, categories_of, numerics_of, term_name
-from lineal._design.syntax import Call, Chain, Name, Node
+from lineal._formula.syntax import Call, Chain, Name, Node
 from lineal._native.doubledouble import Mask
 from lineal._sources.batch import MISSING_LEVEL, Batch, Coded, Field, recode
 

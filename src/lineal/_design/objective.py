@@ -32,7 +32,7 @@ class Objective:
         return not (self.lasso or self.bounds or self.searches_lasso)
 
     @property
-    def is_least_squares(self) -> bool:
+    def is_unpenalised(self) -> bool:
         return self.is_smooth and not self.ridge and self.search is None
 
     @property

@@ -68,13 +68,13 @@ def partition_number() -> int:
 def _results(parts: Sequence[Any], function: Callable[[Any], Any]) -> Any:
     packed = []
     for part in parts:
-        pickler = _Pickler(stream := io.BytesIO())
+        pickler = _PartPickler(stream := io.BytesIO())
         pickler.dump(part)
         packed.append(stream.getvalue())
     return pickler.frame.mapInArrow(partial(_work, packed, function), _RESULTS)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _PartPickler(cloudpickle.Pickler):  # type: ignore[misc]
     frame: Any
 
     def persistent_id(self, value: Any) -> str | None:
@@ -84,7 +84,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return "partition"
 
 
-class _Unpickler(pickle.Unpickler):
+class _PartUnpickler(pickle.Unpickler):
     partition: Partition
 
     def persistent_load(self, name: str) -> Partition:
@@ -95,7 +95,7 @@ def _work(
     parts: Sequence[bytes], function: Callable[[Any], Any], batches: Iterator[Any]
 ) -> Iterator[Any]:
     number = partition_number()
-    unpickler = _Unpickler(io.BytesIO(parts[min(number, len(parts) - 1)]))
+    unpickler = _PartUnpickler(io.BytesIO(parts[min(number, len(parts) - 1)]))
     unpickler.partition = Partition(number, batches)
     yield _packed(number, lambda: function(unpickler.load()))
 

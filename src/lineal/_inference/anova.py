@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError, OptionError
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._inference.statistics import errors_name
 from lineal._inference.wald import Coefficients
 from lineal._native.doubledouble import Floats
@@ -112,7 +112,7 @@ def _inputs(model: Coefficients) -> set[str]:
     return {field.name for span in model.spans for factor in span.term for field in factor.columns}
 
 
-def _other_rows(first: Fitted, second: Fitted) -> str | None:
+def _other_rows(first: Fit, second: Fit) -> str | None:
     a, b = (fitted.design.target.name for fitted in (first, second))
     if a != b:
         return f"the targets are {quote(a)} and {quote(b)}"
@@ -130,7 +130,7 @@ def _other_rows(first: Fitted, second: Fitted) -> str | None:
     return None if is_same else "the values of their targets differ"
 
 
-def target_moments(fitted: Fitted) -> tuple[float, float]:
+def target_moments(fitted: Fit) -> tuple[float, float]:
     """The weighted mean and standard deviation of the target, less any offset."""
     summary = fitted.summary
     assert summary is not None

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lineal._design.arithmetic import evaluate, kind_of
 from lineal._design.coding import baselines
-from lineal._design.syntax import Call, Chain, Constant, Name, Node, names_in, parse_expression
 from lineal._errors import InputError, OptionError
 from lineal._fitted import INTERCEPT_NAME
+from lineal._formula.arithmetic import evaluate, kind_of
+from lineal._formula.syntax import Call, Chain, Constant, Name, Node, names_in, parse_expression
 from lineal._inference.terms import Span, spellings_of, unknown
 from lineal._inference.wald import Coefficients
 from lineal._native.doubledouble import Floats

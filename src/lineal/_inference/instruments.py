@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._inference.distributions import f_tail
 from lineal._inference.wald import Coefficients
 from lineal._solvers.stages import Solved
@@ -15,7 +15,7 @@ from lineal._text import listing, quote
 _WEAK_F = 10
 
 
-def with_first_stages(fitted: Fitted, stages: Mapping[str, Fitted], solved: Solved) -> Fitted:
+def with_first_stages(fitted: Fit, stages: Mapping[str, Fit], solved: Solved) -> Fit:
     """A first stage's F has that stage's kind of error."""
     from scipy.special import chdtrc
 
@@ -48,7 +48,7 @@ def with_first_stages(fitted: Fitted, stages: Mapping[str, Fitted], solved: Solv
     return replace(fitted, structure=structure, warnings=tuple(warnings))
 
 
-def _strength(stage: Fitted, controls: int) -> Any:
+def _strength(stage: Fit, controls: int) -> Any:
     model = Coefficients(stage)
     basis = model.own_axes(range(controls, len(stage.estimates)))
     return finite(model.f_within(basis, basis.shape[1]))

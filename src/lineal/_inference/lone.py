@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lineal._design.design import Design
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._text import quoted_listing
 
 if TYPE_CHECKING:
-    from lineal._data.panel import Panel
+    from lineal._rows.panel import Panel
 
 
 def about_lone(names: Sequence[str], is_clustered: bool) -> list[str]:
@@ -22,7 +22,7 @@ def about_lone(names: Sequence[str], is_clustered: bool) -> list[str]:
     return [warning] if names else []
 
 
-def lone_terms(fitted: Fitted, read: Design, panel: "Panel") -> list[str]:
+def lone_terms(fitted: Fit, read: Design, panel: "Panel") -> list[str]:
     """Those that leave their usual value in one place only. Most are ruled out by a few rows."""
     aliased = fitted.require_solution("errors").aliased[fitted.design.intercept :]
     columns = fitted.coding.positions(panel.keys, 1, read) - 1

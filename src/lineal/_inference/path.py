@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from lineal._errors import LinealError
-from lineal._fitted import Curve, Fitted
+from lineal._fitted import Curve, Fit
 from lineal._native.doubledouble import Floats
 from lineal._solvers.products import Products
 from lineal._solvers.validation import estimates_along
 from lineal._table import Table
 
 
-def has_path(fitted: Fitted) -> bool:
+def has_path(fitted: Fit) -> bool:
     return bool(fitted.curve and (fitted.summary or fitted.curve.slopes))
 
 
-def slopes_along(fitted: Fitted) -> tuple[Curve, list[str], Floats]:
+def slopes_along(fitted: Fit) -> tuple[Curve, list[str], Floats]:
     """Some terms' names, and a row of their slopes for each strength."""
     curve, names = fitted.curve, [column.name for column in fitted.columns]
     if not curve or not has_path(fitted):
@@ -36,7 +36,7 @@ def slopes_along(fitted: Fitted) -> tuple[Curve, list[str], Floats]:
     return curve, names, slopes
 
 
-def path_table(fitted: Fitted) -> Table:
+def path_table(fitted: Fit) -> Table:
     curve, names, slopes = slopes_along(fitted)
     lassos = curve.lasso or [fitted.objective.lasso] * len(curve.ridge)
     strengths = (np.repeat(own, len(names)).tolist() for own in (lassos, curve.ridge))

@@ -16,28 +16,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.total import Reducer
 from lineal._design.block import Block, CodedTerm
 from lineal._design.design import Design
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._inference.clusters import ClusterScores
-from lineal._inference.geometry import Geometry
 from lineal._inference.lone import about_lone
 from lineal._inference.neighbours import Banded, bartlett
 from lineal._inference.wald import NO_VARIANCE
 from lineal._native.dense import GRAM_ROUNDING
 from lineal._native.doubledouble import UNIT, Floats, Integers, ldexp, rounded
+from lineal._problem.geometry import Geometry
+from lineal._problem.problem import Problem
+from lineal._rows.total import Reducer
 from lineal._sources.batch import level_name
 from lineal._summary.cholesky import Cholesky
-from lineal._summary.covariance import Covariance
 from lineal._summary.fast import summarise_fast
 from lineal._summary.high import summarise_high
 from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
 from lineal._summary.system import variation_of
+from lineal._summary.vcov import Vcov
 from lineal._text import quote
 
 # Nearer to 1 than this, a leverage is 1: the row fits itself, and 1/(1 − h) is rounding noise.
@@ -73,12 +73,12 @@ class _Middle(NamedTuple):
     nested: Sequence[tuple[str, int]] = ()
 
 
-def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) -> Fitted:
+def with_errors(fitted: Fit, kind: str, data: Problem, lags: int | None = None) -> Fit:
     """A model with classical errors, given those of another `kind`."""
     solution, n = fitted.require_solution("standard errors"), fitted.n
     noise, df_resid, lags = solution.sigma(n), solution.df_resid(n), lags_for(fitted, kind, lags)
     if not noise > 0:
-        return replace(fitted, covariance=Covariance(kind, solution, n, lags=lags))
+        return replace(fitted, covariance=Vcov(kind, solution, n, lags=lags))
     cholesky = fitted.factorise()
     geometry, clusters = Geometry(cholesky), None
     if fitted.design.clusters:
@@ -92,7 +92,7 @@ def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) 
         inflation = fitted.n / df_resid if kind == "hc1" else 1.0
     if found.leverage >= FULL_LEVERAGE:
         warning = f"{kind} errors are undefined, since a row has leverage 1. Use --se hc1."
-        undefined = Covariance(kind, solution, n, is_defined=False)
+        undefined = Vcov(kind, solution, n, is_defined=False)
         return replace(fitted, covariance=undefined, warnings=(*fitted.warnings, warning))
     warnings = [
         f"{quote(name)} has {count:,} levels, each within one cluster. Their dummies count against "
@@ -102,11 +102,11 @@ def with_errors(fitted: Fitted, kind: str, data: Data, lags: int | None = None) 
     if (clusters or 3) > 2:
         warnings += about_lone(_lone_terms(fitted, cholesky, found.noticed), bool(clusters))
     meat = (found.meat + found.meat.T) * (inflation / 2)
-    covariance = Covariance(kind, solution, n, meat, clusters, lags=lags)
+    covariance = Vcov(kind, solution, n, meat, clusters, lags=lags)
     return with_meat(fitted, cholesky, covariance, found.digits, warnings, found.leverage)
 
 
-def lags_for(fitted: Fitted, kind: str, lags: int | None) -> int | None:
+def lags_for(fitted: Fit, kind: str, lags: int | None) -> int | None:
     if kind != "hac":
         return None
     lags = math.floor(4 * (fitted.n / 100) ** (2 / 9) + 1e-9) if lags is None else int(lags)
@@ -121,13 +121,13 @@ def require_clusters(name: str, count: int) -> None:
 
 
 def with_meat(
-    fitted: Fitted,
+    fitted: Fit,
     cholesky: Cholesky,
-    covariance: Covariance,
+    covariance: Vcov,
     meat_digits: float,
     cautions: Sequence[str],
     leverage: float = 0.0,
-) -> Fitted:
+) -> Fit:
     """`covariance` has the meat, and still the classical solution."""
     solution, meat, clusters = covariance.solution, covariance.meat, covariance.clusters
     assert meat is not None
@@ -158,7 +158,7 @@ def with_meat(
 
 
 def _second_summary(
-    geometry: Geometry, cholesky: Cholesky, kind: str, noise: float, data: Data
+    geometry: Geometry, cholesky: Cholesky, kind: str, noise: float, data: Problem
 ) -> tuple[Summary, float]:
     measure = partial(_measure, geometry, kind, data.design.weight_kind, noise)
     fast = None if cholesky.precise else partial(measure, summarise_fast)
@@ -167,7 +167,7 @@ def _second_summary(
 
 
 def _by_rows(
-    geometry: Geometry, cholesky: Cholesky, kind: str, noise: float, data: Data
+    geometry: Geometry, cholesky: Cholesky, kind: str, noise: float, data: Problem
 ) -> _Middle:
     second, leverage = _second_summary(geometry, cholesky, kind, noise, data)
     columns, scale = _matching(second, cholesky)
@@ -178,7 +178,7 @@ def _by_rows(
 
 
 def _by_lags(
-    geometry: Geometry, cholesky: Cholesky, lags: int, noise: float, data: Data
+    geometry: Geometry, cholesky: Cholesky, lags: int, noise: float, data: Problem
 ) -> _Middle:
     lagged = partial(_lagged, geometry, lags, noise)
     meat = data.add_up_again(Reducer(lagged), data.reading).total
@@ -202,7 +202,7 @@ def _pulls(geometry: Geometry, noise: float, block: Block) -> Floats | None:
     return pulls if math.isfinite(pulls.sum()) else None
 
 
-def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Data) -> _Middle:
+def _by_clusters(geometry: Geometry, cholesky: Cholesky, noise: float, data: Problem) -> _Middle:
     system, rows = cholesky.system, data.reading.tally.rows
     summary, root = system.summary, rounded(cholesky.inverse_root)
     if data.source.is_sparse or not (
@@ -304,7 +304,7 @@ def _cluster_meat(second: Summary, cholesky: Cholesky, term: int) -> tuple[Float
     return meat, len(rows), squares - along**2 / (squares[0] or 1)
 
 
-def _lone_terms(fitted: Fitted, cholesky: Cholesky, noticed: Floats) -> list[str]:
+def _lone_terms(fitted: Fit, cholesky: Cholesky, noticed: Floats) -> list[str]:
     """Those that are constant outside one cluster, where the fit has left no residual to see."""
     first, design = cholesky.system.summary, fitted.design
     expected = variation_of(first, np.arange(first.size))[0].hi

@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._data.ids import Ids, crossing
-from lineal._data.panel import Panel, Run, added_tables
 from lineal._design.design import Design
 from lineal._engines.threads import reduce_pairwise
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._inference.neighbours import Banded, bartlett
 from lineal._inference.robust import lags_for, require_clusters, with_meat
 from lineal._native.dense import Columns
 from lineal._native.doubledouble import UNIT, Floats
 from lineal._native.effects import new_table, sweep_rows
+from lineal._rows.ids import Ids, crossing
+from lineal._rows.panel import Panel, Run, added_tables
 from lineal._summary.cholesky import Cholesky
-from lineal._summary.covariance import Covariance
 from lineal._summary.solution import unshifted_root
+from lineal._summary.vcov import Vcov
 
 _REPAIRED = (
     "The clustered variance was not positive, as can happen with several ways or few clusters. Its "
@@ -36,7 +36,7 @@ _SCORE_ROWS = 2**16
 class Equation(NamedTuple):
     """A swept row, with the ones last, times `residual` or `position` gives its own."""
 
-    fitted: Fitted
+    fitted: Fit
     cholesky: Cholesky
     residual: Floats
     position: Floats
@@ -44,7 +44,7 @@ class Equation(NamedTuple):
 
 def with_panel_errors(
     equations: Sequence[Equation], panel: Panel, tables: Sequence[Floats], kind: str, lags: Any
-) -> list[Fitted]:
+) -> list[Fit]:
     """The panel's singletons take no part."""
     first = equations[0].fitted
     design, n, lags = first.design, first.n, lags_for(first, kind, lags)
@@ -62,7 +62,7 @@ def with_panel_errors(
     found = []
     for (fitted, cholesky, *_), noise, meat in zip(equations, noises, meats, strict=True):
         solution, cautions = fitted.require_solution("standard errors"), []
-        covariance = Covariance(kind, solution, n, lags=lags)
+        covariance = Vcov(kind, solution, n, lags=lags)
         if not noise > 0 or not solution.rank:
             found.append(replace(fitted, covariance=covariance))
         elif clusters and n <= solution.rank + counted:
@@ -82,7 +82,7 @@ def with_panel_errors(
     return found
 
 
-def _digits(fitted: Fitted, cholesky: Cholesky) -> float:
+def _digits(fitted: Fit, cholesky: Cholesky) -> float:
     """The rows are multiplied in float64, and are only as good as the sweep."""
     solution, share = fitted.require_solution("digits"), UNIT * math.sqrt(fitted.tally.rows)
     if fitted.structure and (errors := (swept := fitted.structure.swept).errors) is not None:

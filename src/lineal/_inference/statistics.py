@@ -6,7 +6,7 @@ import numpy as np
 
 from lineal._design.design import Design, effect_name
 from lineal._errors import OptionError
-from lineal._fitted import Fitted, Structure
+from lineal._fitted import Fit, Structure
 from lineal._inference.distributions import f_tail
 from lineal._inference.terms import unknown
 from lineal._inference.wald import overall_test, require_covariance, with_tests
@@ -32,22 +32,22 @@ class UnknownNameError(OptionError, KeyError):
         return str(self.args[0])
 
 
-def covariance_matrix(fitted: Fitted) -> Floats:
+def covariance_matrix(fitted: Fit) -> Floats:
     with np.errstate(all="ignore"):
         return require_covariance(fitted).matrix(fitted.factorise())
 
 
-def inflation_factors(fitted: Fitted) -> dict[str, float | None]:
+def inflation_factors(fitted: Fit) -> dict[str, float | None]:
     found = (
         fitted.require_solution("variance inflation").vif[int(fitted.design.intercept) :].tolist()
     )
     return {
-        column.name: vif if vif and fitted.objective.is_least_squares else None
+        column.name: vif if vif and fitted.objective.is_unpenalised else None
         for column, vif in zip(fitted.columns, found, strict=True)
     }
 
 
-def cross_validation(fitted: Fitted) -> list[dict[str, float]] | None:
+def cross_validation(fitted: Fit) -> list[dict[str, float]] | None:
     if not (curve := fitted.curve):
         return None
     points = zip(curve.ridge, curve.mse, curve.stderr, strict=True)
@@ -59,7 +59,7 @@ def cross_validation(fitted: Fitted) -> list[dict[str, float]] | None:
     )
 
 
-def errors_name(fitted: Fitted) -> str:
+def errors_name(fitted: Fit) -> str:
     covariance, clusters = fitted.covariance, fitted.design.clusters
     if clusters and fitted.se == "cluster":
         return f"clustered by {' and '.join(field.name for field in clusters)}"
@@ -68,7 +68,7 @@ def errors_name(fitted: Fitted) -> str:
     return f"robust ({fitted.se.upper()})" if fitted.se.startswith("hc") else fitted.se
 
 
-def tidy(fitted: Fitted, level: float, rows: Any = slice(None)) -> Table:
+def tidy(fitted: Fit, level: float, rows: Any = slice(None)) -> Table:
     estimate, covariance = fitted.estimates, fitted.covariance
     if fitted.solution:
         estimate = np.where(fitted.solution.aliased, np.nan, estimate)
@@ -81,19 +81,19 @@ def tidy(fitted: Fitted, level: float, rows: Any = slice(None)) -> Table:
     return table_of({"term": np.array(fitted.coefficient_names, object)[rows]} | columns)
 
 
-def row_named(fitted: Fitted, name: str) -> dict[str, Any]:
+def row_named(fitted: Fit, name: str) -> dict[str, Any]:
     names = fitted.coefficient_names
     if name not in names:
         raise UnknownNameError(*unknown("coefficient", name, names).args)
     return tidy(fitted, 0.95, [names.index(name)]).to_dicts()[0]
 
 
-def results(fitted: Fitted) -> dict[str, Any]:
+def results(fitted: Fit) -> dict[str, Any]:
     """What `to_dict` gives: only values that strict JSON can hold."""
     return {"coefficients": tidy(fitted, 0.95).to_dicts()} | measures_of(fitted)
 
 
-def measures_of(fitted: Fitted) -> dict[str, Any]:
+def measures_of(fitted: Fit) -> dict[str, Any]:
     measures = dict(fitted.evidence.measures)
     if fitted.solution:
         with np.errstate(all="ignore"):
@@ -114,7 +114,7 @@ def measures_of(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
+def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
     design = fitted.design
     n, df_resid = np.float64(fitted.n), np.float64(solution.df_resid(fitted.n))
     df_model = np.float64(solution.rank - design.intercept)
@@ -128,13 +128,13 @@ def _measures(fitted: Fitted, solution: Solution) -> dict[str, Any]:
     loglik = np.nan if design.instrumented else loglik
     # The variance counts as a parameter. A penalised fit has no whole number of them.
     parameters = (
-        solution.rank + solution.absorbed + 1 if fitted.objective.is_least_squares else np.nan
+        solution.rank + solution.absorbed + 1 if fitted.objective.is_unpenalised else np.nan
     )
     if fitted.covariance is None:
         f = np.nan
     wald = f, f_tail(float(f), float(df_model), float(df_resid))
     # Under a penalty, these degrees of freedom are not the fit's.
-    free = df_resid if fitted.objective.is_least_squares else np.nan
+    free = df_resid if fitted.objective.is_unpenalised else np.nan
     return {
         "rank": solution.rank,
         "df_resid": solution.df_resid(fitted.n),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lineal._design.coding import column_counts
 from lineal._design.design import Term, number_factor, term_name
 from lineal._errors import OptionError
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._text import quote, quoted_listing
 
 
@@ -18,7 +18,7 @@ class Span(NamedTuple):
     positions: range
 
 
-def spans_of(fitted: Fitted) -> list[Span]:
+def spans_of(fitted: Fit) -> list[Span]:
     design = fitted.design
     if design.whole_width:
         terms = [(number_factor(name),) for name in design.matrix_columns]

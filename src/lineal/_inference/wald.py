@@ -12,24 +12,24 @@ import numpy as np
 
 from lineal._cached import cached_property
 from lineal._errors import LinealError, OptionError
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._inference.distributions import f_tail, t_beyond, t_tails
 from lineal._inference.terms import Span, spans_of
 from lineal._native.doubledouble import Floats, Integers, Mask, rounded
 from lineal._summary.cholesky import Cholesky
-from lineal._summary.covariance import Covariance
 from lineal._summary.solution import unshifted_root
+from lineal._summary.vcov import Vcov
 
 PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")
 # Beside the largest, a robust variance below this is zero; and so is a part in a dependency.
 NO_VARIANCE, _NO_PART = 1e-12, 1e-7
 
 
-def require_covariance(fitted: Fitted, wanted: str = "covariance or intervals") -> Covariance:
+def require_covariance(fitted: Fit, wanted: str = "covariance or intervals") -> Vcov:
     if fitted.objective.is_smooth:
         fitted.require_solution(wanted)
     if fitted.covariance is None:
-        is_plain, name = fitted.objective.is_least_squares, fitted.objective.penalty_name
+        is_plain, name = fitted.objective.is_unpenalised, fitted.objective.penalty_name
         cause = 'was fitted with se="none"' if is_plain else f"is biased by its {name}"
         raise LinealError(f"The model has no {wanted}, since it {cause}.")
     return fitted.covariance
@@ -41,7 +41,7 @@ def require_level(level: object) -> None:
 
 
 def with_tests(
-    estimate: Floats, stderr: Floats, covariance: Covariance | None, level: float
+    estimate: Floats, stderr: Floats, covariance: Vcov | None, level: float
 ) -> dict[str, Floats]:
     """The columns in `PER_TERM`."""
     require_level(level)
@@ -58,7 +58,7 @@ def with_tests(
 class Coefficients:
     """A model with what questions about it share. Combinations are rows over all coefficients."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fit) -> None:
         self.fitted, self.names = fitted, fitted.coefficient_names
         self.aliased = (
             fitted.solution.aliased if fitted.solution else np.zeros(len(self.names), bool)
@@ -74,7 +74,7 @@ class Coefficients:
             return self.fitted.factorise()
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> Vcov:
         return require_covariance(self.fitted, "tests")
 
     @cached_property
@@ -200,7 +200,7 @@ class Coefficients:
         return np.asarray(parts * self._sizes[:, None] / self._sizes[aliased])
 
 
-def overall_test(fitted: Fitted) -> tuple[float, float]:
+def overall_test(fitted: Fit) -> tuple[float, float]:
     """Wald's F and its p, for all the slopes."""
     model, slopes = Coefficients(fitted), range(fitted.design.intercept, len(fitted.estimates))
     df = sum(not model.aliased[at] for at in slopes)

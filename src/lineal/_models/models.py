@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._errors import InputError, OptionError, warn_caller
-from lineal._export import storage
-from lineal._fit.inputs import NewData
-from lineal._fit.predict import Predicting, Predictions, about_scales
+from lineal._diagnosis import warn_caller
+from lineal._errors import InputError, OptionError
 from lineal._inference.terms import unknown
 from lineal._model import Dialect, Model, Unseen
+from lineal._prediction.predict import Predicting, Predictions, about_scales
+from lineal._rows.inputs import NewData
 from lineal._sources.batch import level_name
 from lineal._sources.labels import is_dask, is_spark
+from lineal._storage import model_file as storage
 from lineal._table import Table
 
 if TYPE_CHECKING:
@@ -78,11 +79,11 @@ class Models(Mapping[Any, Model]):
             return direct
         outputs = len((predictor := self._predictor(unseen)).outputs)
         if is_spark(data):
-            from lineal._fit.lazy_spark import predict_on_spark
+            from lineal._prediction.lazy_spark import predict_on_spark
 
             return predict_on_spark(self.predict, predictor, data)  # type: ignore[no-any-return]
         if is_dask(data):
-            from lineal._fit.lazy import predict_lazily
+            from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
         predictions = Predictions(predictor, NewData(data, by=by))
@@ -136,8 +137,8 @@ class Models(Mapping[Any, Model]):
 
     def plot(self, term: str, level: float = 0.95) -> Any:
         """One coefficient across the models, with its intervals, as a Matplotlib figure."""
-        from lineal._export.figures import figure_by
-        from lineal._export.plots_of_many import across
+        from lineal._report.figures import figure_by
+        from lineal._report.plots_of_many import across
 
         table = self.tidy(level)
         if not (rows := table["term"] == term).any():
@@ -162,7 +163,7 @@ class Models(Mapping[Any, Model]):
         unseen: Unseen = "blank",
     ) -> str:
         """A SELECT of the table's columns and the new `column`, or one for each target."""
-        from lineal._export.sql import Select, select_for
+        from lineal._deploy.sql import Select, select_for
 
         select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
         warn_caller(about_scales(self._held.fits))
@@ -206,9 +207,9 @@ def load_any(path: str | os.PathLike[str]) -> Model | Models:
 def _converted(body: dict[str, Any]) -> Model | Models:
     if not storage.holds_many(body):
         return Model(storage.model_from_json(body))
-    from lineal._export.many import groups_from_json, targets_from_json
     from lineal._models.of_groups import OfGroups
     from lineal._models.of_targets import OfTargets
+    from lineal._storage.many import groups_from_json, targets_from_json
 
     return Models(
         OfGroups(groups_from_json(body))

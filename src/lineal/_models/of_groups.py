@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from lineal._export.many import groups_to_json
-from lineal._fit.by_group import merge_groups, update_groups
-from lineal._fit.inputs import NewData
-from lineal._fit.predict import score_model
-from lineal._groups import results
-from lineal._groups.grouped import Grouped
-from lineal._groups.rows import GroupPredictor
+from lineal._batched import results
+from lineal._batched.by_group import merge_groups, update_groups
+from lineal._batched.grouped import Grouped
+from lineal._batched.predictor import GroupPredictor
 from lineal._model import Model
+from lineal._prediction.predict import score_model
+from lineal._rows.inputs import NewData
+from lineal._storage.many import groups_to_json
 from lineal._table import Table
 from lineal._text import counted, listing
 

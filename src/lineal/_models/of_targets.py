@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lineal._batched.by_target import Drafted, update_targets
 from lineal._errors import InputError
-from lineal._export.many import targets_to_json
-from lineal._fit.by_target import Drafted, update_targets
-from lineal._fit.inputs import NewData, open_for
-from lineal._fit.predict import scores_of
-from lineal._fit.update import merge_models
-from lineal._fitted import Fitted
-from lineal._inference.predictor import JointPredictor
+from lineal._fitted import Fit
+from lineal._flow.update import merge_models
 from lineal._inference.statistics import measures_of
 from lineal._model import Model
+from lineal._prediction.predict import scores_of
+from lineal._prediction.predictor import JointPredictor
+from lineal._rows.inputs import NewData, open_for
+from lineal._storage.many import targets_to_json
 from lineal._table import Table
 from lineal._text import counted, quote, quoted_listing
 from lineal._wording import all_in_callers_words
@@ -47,7 +47,7 @@ class OfTargets(Mapping[Any, Model]):
         return cls(models, _counted({own.name: own.warnings for own in found}))
 
     @classmethod
-    def of_fits(cls, fits: Iterable[Fitted]) -> Self:
+    def of_fits(cls, fits: Iterable[Fit]) -> Self:
         named = {fitted.design.target.name: fitted for fitted in fits}
         warnings = _counted({name: fitted.warnings for name, fitted in named.items()})
         return cls({name: Model(fitted) for name, fitted in named.items()}, warnings)
@@ -81,7 +81,7 @@ class OfTargets(Mapping[Any, Model]):
         return _stacked(rows)
 
     @property
-    def fits(self) -> list[Fitted]:
+    def fits(self) -> list[Fit]:
         return [model._fitted for model in self.values()]
 
     @property
@@ -142,9 +142,9 @@ def _counted(said: Mapping[str, Sequence[str]]) -> list[str]:
     kinds: dict[str, tuple[str, dict[str, None]]] = {}
     for name, warnings in said.items():
         for warning in warnings:
-            kinds.setdefault(_PARTICULARS.sub("", warning.replace(quote(name), "")), (warning, {}))[
-                1
-            ][name] = None
+            kinds.setdefault(
+                _PARTICULARS.sub("", str(warning).replace(quote(name), "")), (warning, {})
+            )[1][name] = None
     found = []
     for first, names in kinds.values():
         others = f", and likewise for {len(names) - 1:,} more" * (len(names) > 1)

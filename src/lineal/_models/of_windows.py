@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lineal._errors import warn_caller
-from lineal._fit.rolling import Rolled
+from lineal._batched.rolling import Rolled
+from lineal._diagnosis import warn_caller
 from lineal._inference.terms import unknown
 from lineal._sources.batch import level_name
 from lineal._table import Table
@@ -22,8 +22,8 @@ class RollingTable(Table):
 
     def plot(self, term: str) -> Any:
         """One column over time: a line for each group, within ± 2 of any standard errors."""
-        from lineal._export.figures import figure_by
-        from lineal._export.plots_of_many import MOST_LINES, over_time
+        from lineal._report.figures import figure_by
+        from lineal._report.plots_of_many import MOST_LINES, over_time
 
         if term not in (
             known := [name for name in self.columns if name not in (*self._by, self._on)]

@@ -18,7 +18,7 @@ from lineal._native.sparse import Csr
 _COLUMN_ROWS = 512
 
 
-class Table:
+class DescentRows:
     """A dense matrix beside a CSR one, checked once. `indptr` and `weights` may be empty."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Table:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Addresses mean nothing in a copy."""
-        return Table, self._given
+        return DescentRows, self._given
 
     def run(self, kernel: Any, order: Integers, size: int, rest: Any, batch: int = 1) -> None:
         """A kernel whose items are batches of rows, on `size` parameters."""
@@ -68,7 +68,7 @@ class Table:
         return np.frombuffer(self._layout, np.uint8), row_numbers(order, self._rows)
 
 
-def add_moments(rows: Table, order: Integers, shift: Floats, sums: Floats) -> None:
+def add_moments(rows: DescentRows, order: Integers, shift: Floats, sums: Floats) -> None:
     """Σw·d, Σw·d² and max w·d² for d = x − shift. The target is the last column."""
     shift = plain(shift)
     arguments = floats(shift, len(shift)), floats(sums, 3, len(shift), written=True)
@@ -76,7 +76,12 @@ def add_moments(rows: Table, order: Integers, shift: Floats, sums: Floats) -> No
 
 
 def add_gradient(
-    rows: Table, order: Integers, centre: Floats, slopes: Floats, target_share: float, sums: Floats
+    rows: DescentRows,
+    order: Integers,
+    centre: Floats,
+    slopes: Floats,
+    target_share: float,
+    sums: Floats,
 ) -> None:
     """Add Σw·r·(x − centre) for r = (x − centre)·slopes − target_share·y, and last Σw·r²."""
     size, centre, slopes = len(slopes), plain(centre), plain(slopes)
@@ -100,7 +105,7 @@ class Krylov(NamedTuple):
 
 
 def conjugate_steps(
-    rows: Table,
+    rows: DescentRows,
     order: Integers,
     problem: Krylov,
     theta: Floats,
@@ -138,7 +143,9 @@ def conjugate_steps(
     return np.asarray(gains[~np.isnan(gains)])
 
 
-def sum_norms(rows: Table, order: Integers, centre: Floats, scale: Floats) -> tuple[float, float]:
+def sum_norms(
+    rows: DescentRows, order: Integers, centre: Floats, scale: Floats
+) -> tuple[float, float]:
     """Σw‖z‖² and Σ(w‖z‖²)²."""
     size, centre, scale, sums = len(scale), plain(centre), plain(scale), np.zeros(2)
     arguments = floats(centre, size + 1), floats(scale, size), address(sums), None
@@ -146,7 +153,9 @@ def sum_norms(rows: Table, order: Integers, centre: Floats, scale: Floats) -> tu
     return float(sums[0]), float(sums[1])
 
 
-def fill_weighted(rows: Table, order: Integers, centre: Floats, scale: Floats, out: Floats) -> None:
+def fill_weighted(
+    rows: DescentRows, order: Integers, centre: Floats, scale: Floats, out: Floats
+) -> None:
     """Write √w·z for each row into the zeroed matrix `out`."""
     size, centre, scale = len(scale), plain(centre), plain(scale)
     frame = floats(centre, size + 1), floats(scale, size)
@@ -167,7 +176,7 @@ class Pace(NamedTuple):
 
 
 def descend(
-    rows: Table,
+    rows: DescentRows,
     order: Integers,
     centre: Floats,
     scale: Floats,

@@ -75,7 +75,7 @@ class Equations(NamedTuple):
     by_variation: Floats
 
 
-class Solved(NamedTuple):
+class Solutions(NamedTuple):
     """A column for each record. Rows run over the ones and the terms."""
 
     estimates: Floats
@@ -104,7 +104,7 @@ def solve_stack(
     allowed: Mask | None,
     wants_root: bool,
     sharing: tuple[int, _Mapper] = (1, map),
-) -> Solved:
+) -> Solutions:
     """`rows`, and which columns are `allowed`, go with the chosen records."""
     records, chosen = plain(records), _filled(row_numbers(chosen, len(records)))
     given = floats(records, len(records), 2 * record_half(equations.width)), address(chosen)
@@ -119,7 +119,7 @@ def solve_windows(
     rows: Integers,
     allowed: Mask | None,
     sharing: tuple[int, _Mapper] = (1, map),
-) -> Solved:
+) -> Solutions:
     """For each row, on those from its start to it. The table has the ones last, and spare rows."""
     count, width = _padded(len(starts)), equations.width
     starts = np.append(plain(starts, np.int64), np.arange(len(starts), count))
@@ -142,7 +142,7 @@ def _solve(
     allowed: Mask | None,
     wants_root: bool,
     sharing: tuple[int, _Mapper],
-) -> Solved:
+) -> Solutions:
     width, columns, intercept, *ridges = equations
     size, count, terms = len(columns), _padded(len(rows)), len(columns) - 1
     if allowed is not None and allowed.shape != (len(rows), size):
@@ -172,7 +172,7 @@ def _solve(
     list(sharing[1](work, range(shares)))
     found = out[:, : len(rows)]
     sizes, root = found[3 * terms : 3 * terms + 5], found[3 * terms + 5 :]
-    return Solved._make(
+    return Solutions._make(
         [*np.split(found[: 3 * terms], 3), *sizes, root.reshape(-1, terms, len(rows))]
     )
 

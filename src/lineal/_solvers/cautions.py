@@ -6,9 +6,9 @@ from itertools import compress
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._native.doubledouble import rounded
+from lineal._problem.problem import Problem
 from lineal._solvers.collinearity import collinear_terms
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS, Attempt
 from lineal._summary.cholesky import Cholesky
@@ -19,14 +19,14 @@ PERFECT_FIT = "The fit is perfect to rounding, so its standard errors and tests 
 _FLOAT32_ROUNDING = 2.0**-23
 
 
-def about_solution(fitted: Fitted, attempt: Attempt, data: Data) -> Iterator[str]:
+def about_solution(fitted: Fit, attempt: Attempt, data: Problem) -> Iterator[str]:
     solution, accuracy = fitted.require_solution("warnings"), attempt.accuracy
     df_resid = solution.df_resid(fitted.n)
-    if not df_resid and fitted.objective.is_least_squares:
+    if not df_resid and fitted.objective.is_unpenalised:
         yield about_saturation(fitted.n, len(fitted.estimates))
     if solution.aliased.any():
         yield about_aliased(tuple(compress(fitted.coefficient_names, solution.aliased)))
-    if fitted.objective.is_least_squares and df_resid:
+    if fitted.objective.is_unpenalised and df_resid:
         first, present = int(fitted.design.intercept), attempt.cholesky.system.present
         columns, vif = (
             list(compress(fitted.columns, present[first:])),
@@ -34,7 +34,7 @@ def about_solution(fitted: Fitted, attempt: Attempt, data: Data) -> Iterator[str
         )
         root = rounded(attempt.cholesky.inverse_root)[:, first:]
         yield from about_inflation(collinear_terms(columns, vif, root))
-    if fitted.objective.is_least_squares:
+    if fitted.objective.is_unpenalised:
         yield from _about_float32(fitted, attempt.cholesky, data)
     if not solution.residual_norm and not solution.explained_norm:
         yield f"{quote(fitted.design.target.name)} is constant: R² and tests are not estimable."
@@ -73,7 +73,7 @@ def about_inflation(collinear: Mapping[str, float]) -> Iterator[str]:
         )
 
 
-def _about_float32(fitted: Fitted, cholesky: Cholesky, data: Data) -> Iterator[str]:
+def _about_float32(fitted: Fit, cholesky: Cholesky, data: Problem) -> Iterator[str]:
     if not len(rows := np.flatnonzero(cholesky.kept & (cholesky.independence < _FLOAT32_ROUNDING))):
         return
     float32 = {factor.name for factor in fitted.design.factors if data.is_float32(factor)}
@@ -92,7 +92,7 @@ def _about_float32(fitted: Fitted, cholesky: Cholesky, data: Data) -> Iterator[s
         )
 
 
-def _about_stored_sums(fitted: Fitted, solution: Solution, attempt: Attempt) -> Iterator[str]:
+def _about_stored_sums(fitted: Fit, solution: Solution, attempt: Attempt) -> Iterator[str]:
     """The old rows cannot be read again to win digits back."""
     remedy = "Fit all the rows at once, or the parts with --precision high."
     names = np.array(fitted.coefficient_names, dtype=object)[attempt.cholesky.system.present]

@@ -10,14 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.resident import Resident
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads
 from lineal._errors import OptionError
-from lineal._fitted import Epoch, Evidence, Fitted
+from lineal._fitted import Epoch, Evidence, Fit
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
+from lineal._rows.resident import Resident
 from lineal._solvers.descent.conjugate import USUAL_TOLERANCE, solve_by_conjugates
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
@@ -63,7 +63,7 @@ class CG(Solver):
         passes = round(min(46 / max(-math.log(ratio), 1e-9) + 4, 1000)) if ratio else 1
         # With more terms than rows, the penalty adds a second cluster of eigenvalues.
         passes = round(
-            passes * (2.5 if shape.terms > shape.rows and not objective.is_least_squares else 1)
+            passes * (2.5 if shape.terms > shape.rows and not objective.is_unpenalised else 1)
         )
         passes *= 1 + 4 * shape.folds
         is_compiled = (
@@ -84,12 +84,12 @@ class CG(Solver):
             passes,
         )
 
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         objective, curve, warnings = validate(self, data, objective)
         fitted = self._from(data, objective, None)
         return replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
 
-    def _from(self, data: Data, objective: Objective, dual: Floats | None) -> Fitted:
+    def _from(self, data: Problem, objective: Objective, dual: Floats | None) -> Fit:
         """From zero, or from the solution of the dual system."""
         rows = data.resident()
         with reporting(data.engine.progress, self.step) as report:
@@ -97,7 +97,7 @@ class CG(Solver):
         fitted = self.model_of(data.coding(data.reading.tally), objective, end)
         return replace(fitted, warnings=tuple(self._about(fitted, end)))
 
-    def model_of(self, coding: Coding, objective: Objective, end: Conjugate) -> Fitted:
+    def model_of(self, coding: Coding, objective: Objective, end: Conjugate) -> Fit:
         iterations = len(end.history)
         verdict = "converged" if end.converged else "not converged"
         outcome = f"CG, {verdict} to {end.tol:g} in {counted(iterations, 'iteration')}"
@@ -108,7 +108,7 @@ class CG(Solver):
         measures = loss_measures(coding, end.loss, end.squared_error, end.total_square)
         evidence = Evidence(
             "exact solver (dual system)" if end.is_dual and end.converged else outcome,
-            remarks if objective.is_least_squares else (),
+            remarks if objective.is_unpenalised else (),
             end.converged,
             measures | {"iterations": iterations},
             end.history,
@@ -116,7 +116,7 @@ class CG(Solver):
         most = CG.max_iterations if end.converged else max(iterations, 1)
         again = type(self)() if end.is_dual else CG(end.tol, most)
         estimates, spreads = in_model_order(coding, end.keys, end.beta, end.spread)
-        return Fitted(
+        return Fit(
             coding, objective, again, estimates, evidence, end.keys, state=end, spreads=spreads
         )
 
@@ -125,7 +125,7 @@ class CG(Solver):
             return None
         return replace(self, max_iterations=min(passes, self.max_iterations))
 
-    def sample(self, data: Data) -> _Sample:
+    def sample(self, data: Problem) -> _Sample:
         return _Sample(
             data.resident(), data.design.orders_folds, data.design.weight_kind == "frequency"
         )
@@ -154,7 +154,7 @@ class CG(Solver):
         limits = float(self.tol), self.max_iterations
         return solve_by_conjugates(rows, objective, *limits, report, start, is_dual)
 
-    def _about(self, fitted: Fitted, end: Conjugate) -> Iterator[str]:
+    def _about(self, fitted: Fit, end: Conjugate) -> Iterator[str]:
         terms, length = len(fitted.estimates), counted(len(end.history), "iteration")
         if not end.converged:
             yield (
@@ -163,7 +163,7 @@ class CG(Solver):
                 "centre the columns or drop those that repeat others. If it ended at "
                 "--max-iterations, raise that."
             )
-        if fitted.objective.is_least_squares and terms > fitted.tally.rows:
+        if fitted.objective.is_unpenalised and terms > fitted.tally.rows:
             yield (
                 f"With {counted(fitted.tally.rows, 'row')} for {counted(terms, 'term')}, the "
                 "solution is not unique. This is the one of least norm on standardised columns. "

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.coding import Coding
-from lineal._fitted import Curve, Fitted
+from lineal._fitted import Curve, Fit
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
 from lineal._summary.summary import Probe
 
 # An estimate is given out at once if a bound puts it within this of the largest. Ten digits need
@@ -46,12 +46,12 @@ class Draft(NamedTuple):
     # None for a solver that cannot tell.
     rank: int | None
     # The whole model of one target, with these very estimates.
-    finish: Callable[[int], Fitted]
+    finish: Callable[[int], Fit]
     # Passes over the rows for each target, if the solver counts them.
     passes: Sequence[int] = ()
 
     @staticmethod
-    def of(fits: Sequence[Fitted], data: Data | None = None) -> Draft:
+    def of(fits: Sequence[Fit], data: Problem | None = None) -> Draft:
         """Given the data of their targets, they keep its summary in place of one each."""
         first = fits[0]
         finish: Callable[[int], Any] = partial(getitem, fits)
@@ -89,7 +89,7 @@ class Draft(NamedTuple):
         """Whether its slopes are those of a matrix's columns, none of them aliased."""
         return bool(self.coding.design.whole_width) and not self.has_aliased
 
-    def then(self, change: Callable[[Fitted], Fitted]) -> Draft:
+    def then(self, change: Callable[[Fit], Fit]) -> Draft:
         """`change` must pickle, as all of a draft does."""
         return self._replace(finish=partial(_changed, change, self.finish))
 
@@ -107,26 +107,24 @@ def _of_all(each: Sequence[Coding]) -> Coding:
     return Coding(replace(first.design, targets=targets), first.tally) if each[1:] else first
 
 
-def _with_summary(kept: Data, bare: Sequence[tuple[Fitted, Any]], at: int) -> Fitted:
+def _with_summary(kept: Problem, bare: Sequence[tuple[Fit, Any]], at: int) -> Fit:
     fitted, probes = bare[at]
     return replace(fitted, summary=replace(kept.of_target(at).summary(False)[0], probes=probes))
 
 
-def _one_of(finishes: Sequence[Callable[[int], Fitted]], at: int) -> Fitted:
+def _one_of(finishes: Sequence[Callable[[int], Fit]], at: int) -> Fit:
     return finishes[at](0)
 
 
-def _changed(
-    change: Callable[[Fitted], Fitted], finish: Callable[[int], Fitted], at: int
-) -> Fitted:
+def _changed(change: Callable[[Fit], Fit], finish: Callable[[int], Fit], at: int) -> Fit:
     return change(finish(at))
 
 
-def _with_curve(curve: Curve, warnings: Sequence[str], fitted: Fitted) -> Fitted:
+def _with_curve(curve: Curve, warnings: Sequence[str], fitted: Fit) -> Fit:
     return replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
 
 
-def with_estimates(fitted: Fitted, estimates: Floats, proved: float) -> Fitted:
+def with_estimates(fitted: Fit, estimates: Floats, proved: float) -> Fit:
     """With a draft's estimates for its own. `digits` counts the gap between the two as error."""
     solution, system = fitted.require_solution("digits"), fitted.system()
     first, error = int(system.intercept), 0.0

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
+from lineal._problem.problem import Problem
 from lineal._solvers.cg import CG
 from lineal._solvers.descent.state import Conjugate
 from lineal._solvers.draft import ALLOWED_ERROR, Draft
@@ -26,7 +26,7 @@ class Dual(CG):
     title = "the dual system"
 
     def refuses(self, objective: Objective, shape: Shape) -> str | None:
-        is_wide = shape.terms > max(shape.rows, EXACT_TERMS) and not objective.is_least_squares
+        is_wide = shape.terms > max(shape.rows, EXACT_TERMS) and not objective.is_unpenalised
         if is_wide and not (shape.folds or shape.is_precise or shape.is_distributed):
             return super().refuses(objective, shape)
         return "The dual system is for a fixed ridge on more terms than rows."
@@ -46,10 +46,10 @@ class Dual(CG):
         operations = n**2 * shape.dense + 2 * pairs + n**3 / 3
         return Cost("O(n²m + n³)", operations, memory + conjugate.memory, work + conjugate.once)
 
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         return self.draft(data, objective).finish(0)
 
-    def draft(self, data: Data, objective: Objective) -> Draft:
+    def draft(self, data: Problem, objective: Objective) -> Draft:
         with blas_threads(data.engine.threads):
             kernel = Kernel.of(data, objective.standardize)
             solved = kernel.solve(objective.ridge)
@@ -66,7 +66,7 @@ class Dual(CG):
         )
         variances = totals - first * (kernel.roots[:, 0] @ kernel.targets / weight) ** 2
 
-        def finish(at: int) -> Fitted:
+        def finish(at: int) -> Fit:
             beta, error = solved.parameters[at], float(solved.squares[at] / weight)
             loss, spreads = (
                 float(error + penalty @ beta**2) / 2,
@@ -82,7 +82,7 @@ class Dual(CG):
             return Draft.of(list(map(finish, range(len(totals)))))
         return Draft(coding, solved.parameters[:, first:], (), None, finish)
 
-    def _about(self, fitted: Fitted, end: Conjugate) -> Iterator[str]:
+    def _about(self, fitted: Fit, end: Conjugate) -> Iterator[str]:
         if not end.is_dual:
             yield (
                 "The dual system is too near singular for float64, so CG took over. "

@@ -9,13 +9,13 @@ from typing import Literal
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError, require_choice
-from lineal._fitted import Evidence, Fitted
+from lineal._fitted import Evidence, Fit
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
 from lineal._solvers.cautions import about_solution
 from lineal._solvers.draft import Draft, Estimated, with_estimates
 from lineal._solvers.from_rows import estimate_from_rows
@@ -26,10 +26,10 @@ from lineal._solvers.sketch import estimate
 from lineal._solvers.solver import Cost, Shape, Solver
 from lineal._solvers.validation import validate
 from lineal._solvers.work import Work
-from lineal._summary.covariance import Covariance
 from lineal._summary.solution import Solution, solution_of
 from lineal._summary.summary import Summary
 from lineal._summary.system import Selection, system_of
+from lineal._summary.vcov import Vcov
 from lineal._text import quoted_listing
 
 _EVIDENCE = Evidence("exact solver")
@@ -68,7 +68,7 @@ class Exact(Solver):
                 else sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
             )
         factoring = Work(2.4 * m**3, 900 * m**2 + 1900 * dense**2, 1.5e6 + 1e4 * m)
-        if not (shape.is_table or shape.folds or shape.is_precise or objective.is_least_squares):
+        if not (shape.is_table or shape.folds or shape.is_precise or objective.is_unpenalised):
             # A matrix's ridge is seldom asked for more than its estimates.
             factoring = Work(0.6 * m**3, 400 * m**2, 3e5)
         work = shape.reading + sums.times(10 if shape.is_precise else 1) + factoring
@@ -76,17 +76,17 @@ class Exact(Solver):
         memory = 8 * m**2 * (8 + 4 * shape.folds)
         return Cost("O(nm² + m³)", n * dense**2 + 2 * pairs + m**3 / 3, memory, work)
 
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         return self.draft(data, objective).finish(0)
 
-    def draft(self, data: Data, objective: Objective) -> Draft:
+    def draft(self, data: Problem, objective: Objective) -> Draft:
         if self.precision == "high" or data.earlier:
             return self._climbed(data, objective, is_hurried=False)
         if found := estimate_from_rows(data, objective):
             return self._deferred(data.kept_rows(), objective, found)
         return self._climbed(data, objective, is_hurried=True)
 
-    def _climbed(self, data: Data, objective: Objective, is_hurried: bool) -> Draft:
+    def _climbed(self, data: Problem, objective: Objective, is_hurried: bool) -> Draft:
         suits_float64 = data.suits_float64 and self.precision == "auto"
         draft = self._from_sums(data, objective, False, is_hurried) if suits_float64 else None
         draft = draft or self._from_sums(data, objective, True, is_hurried)
@@ -94,7 +94,7 @@ class Exact(Solver):
         return draft
 
     def _from_sums(
-        self, data: Data, objective: Objective, precise: bool, is_hurried: bool
+        self, data: Problem, objective: Objective, precise: bool, is_hurried: bool
     ) -> Draft | None:
         """From sums in double-double; or from sums in float64, and then None if they fall short."""
         summary, coding = data.summary(precise)
@@ -116,7 +116,7 @@ class Exact(Solver):
             draft = Draft.of(list(filter(None, good)), data)
         return draft.validated(curve, warnings)
 
-    def _deferred(self, kept: Data, objective: Objective, found: Estimated) -> Draft:
+    def _deferred(self, kept: Problem, objective: Objective, found: Estimated) -> Draft:
         """The ladder will finish each target, from the data that was `kept` for it."""
         said, rank = (
             tuple(dict.fromkeys(chain(*found.warnings))),
@@ -125,13 +125,13 @@ class Exact(Solver):
         finish = partial(self._finished, kept, objective, found)
         return Draft(kept.coding(kept.reading.tally), found.estimates, said, rank, finish)
 
-    def _finished(self, kept: Data, objective: Objective, found: Estimated, at: int) -> Fitted:
+    def _finished(self, kept: Problem, objective: Objective, found: Estimated, at: int) -> Fit:
         with np.errstate(all="ignore"):
             fitted = self._climbed(kept.of_target(at), objective, is_hurried=False).finish(0)
             fitted = with_estimates(fitted, found.estimates[at], found.digits)
         return replace(fitted, warnings=found.warnings[at])
 
-    def _climb(self, data: Data, objective: Objective, precise: bool) -> Fitted | None:
+    def _climb(self, data: Problem, objective: Objective, precise: bool) -> Fit | None:
         is_high, (summary, coding) = self.precision == "high", data.summary(precise)
         system = system_of(summary, Selection.of(summary, coding), objective)
         attempt = climb(data, system, precise, is_high)
@@ -149,28 +149,28 @@ class Exact(Solver):
 
     def model_of(
         self, coding: Coding, objective: Objective, summary: Summary, solution: Solution
-    ) -> Fitted:
+    ) -> Fit:
         """With classical errors, unless a penalty biases the slopes."""
         covariance = None
-        if objective.is_least_squares:
-            covariance = Covariance("classical", solution, coding.observations)
+        if objective.is_unpenalised:
+            covariance = Vcov("classical", solution, coding.observations)
         shared = coding, objective, self, solution.estimates, _EVIDENCE, summary.keys
-        return Fitted(*shared, summary, solution, covariance)
+        return Fit(*shared, summary, solution, covariance)
 
-    def sample(self, data: Data) -> Products:
+    def sample(self, data: Problem) -> Products:
         sums = data.summary(precise=self.precision == "high" or not data.suits_float64)
         return Products.of(*sums, data.folds, data.design.orders_folds)
 
     def path(
         self, sample: Products, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
-        if objective.is_least_squares and not strengths.any():
+        if objective.is_unpenalised and not strengths.any():
             yield sample.least_squares(), True
             return
         yield sample.points(strengths.clip(1e-300), objective.standardize), True
 
 
-def _require_representable(fitted: Fitted, solution: Solution) -> None:
+def _require_representable(fitted: Fit, solution: Solution) -> None:
     if math.isinf(fitted.tally.weight):
         raise InputError("The sum of the weights lies beyond the range of float64. Rescale them.")
     sizes = [solution.residual_norm, solution.explained_norm]

@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.moments import SquaresError
-from lineal._data.total import Total
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._native.doubledouble import DD, UNIT
+from lineal._problem.problem import Problem
+from lineal._rows.moments import SquaresError
+from lineal._rows.total import Total
 from lineal._solvers.cautions import about_aliased, about_saturation
 from lineal._solvers.descent.krylov import Centred
 from lineal._solvers.draft import ALLOWED_ERROR, Estimated
@@ -26,7 +26,7 @@ _FEW_TERMS, _SQUARE_SHARE, _MANY_TERMS, _WIDE_SHARE = 80, 1.3, 600, 0.8
 _FEW_SPARSE_TERMS, _MOST_STEPS = 100, 300
 
 
-def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
+def estimate_from_rows(data: Problem, objective: Objective) -> Estimated | None:
     """Sizes at the ends of float64's range are left to the ladder, which refuses them by name."""
     if not (found := _cheapest(data, objective)) or math.isinf(data.reading.tally.weight):
         return None
@@ -34,7 +34,7 @@ def estimate_from_rows(data: Data, objective: Objective) -> Estimated | None:
     return found if 1e-250 < largest.min() <= largest.max() < 1e250 else None
 
 
-def _cheapest(data: Data, objective: Objective) -> Estimated | None:
+def _cheapest(data: Problem, objective: Objective) -> Estimated | None:
     design, rows = data.design, data.source.rows
     if not (design.whole_width and rows) or design.groupings or data.source.is_distributed:
         return None
@@ -47,7 +47,7 @@ def _cheapest(data: Data, objective: Objective) -> Estimated | None:
             else None
         )
     width, is_known = design.width, data.remembers(Kernel, objective.standardize)
-    if objective.is_least_squares:
+    if objective.is_unpenalised:
         is_cheaper = rows <= width + design.intercept
     else:
         share = _SQUARE_SHARE if width < _MANY_TERMS else _WIDE_SHARE
@@ -58,7 +58,7 @@ def _cheapest(data: Data, objective: Objective) -> Estimated | None:
         return _by_kernel(data, objective) if objective.ridge else _through_every_row(data)
 
 
-def _by_descent(data: Data, objective: Objective) -> Estimated | None:
+def _by_descent(data: Problem, objective: Objective) -> Estimated | None:
     """The loss curves at least as much as its penalty P, so |δθⱼ| ≤ ‖gradient/√P‖/√Pⱼ."""
     if len(data.design.targets) > 1 or objective.standardize or not data.design.intercept:
         return None
@@ -93,7 +93,7 @@ def _by_descent(data: Data, objective: Objective) -> Estimated | None:
     return None
 
 
-def _by_kernel(data: Data, objective: Objective) -> Estimated | None:
+def _by_kernel(data: Problem, objective: Objective) -> Estimated | None:
     try:
         kernel = Kernel.of(data, objective.standardize)
     except SquaresError:
@@ -111,7 +111,7 @@ def _by_kernel(data: Data, objective: Objective) -> Estimated | None:
     return Estimated(estimates, [()] * len(estimates)) if solved.error < ALLOWED_ERROR else None
 
 
-def _through_every_row(data: Data) -> Estimated | None:
+def _through_every_row(data: Problem) -> Estimated | None:
     """If the first n terms are independent, they fit all n rows, and every later one is aliased."""
     whole, design = data.whole(), data.design
     if not whole or not whole.looks_complete or not np.isfinite(whole.block.matrix).all():

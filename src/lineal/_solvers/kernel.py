@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.total import Total
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import UNIT, Floats
 from lineal._native.triangles import Root
+from lineal._problem.problem import Problem
+from lineal._rows.total import Total
 from lineal._solvers.descent.coordinates import Coordinates
 
 _TILE_VALUES = 2**21
 _MOST_STEPS, _SETTLED, _FINISHED = 6, 1e-9, 1e-11
 
 
-class Solved(NamedTuple):
+class DualSolution(NamedTuple):
     # A row for each target: the intercept, or 0, and the slopes.
     parameters: Floats
     # The weighted squares of each target's residuals.
@@ -34,7 +34,7 @@ class Solved(NamedTuple):
 class Kernel:
     """Dense columns are centred a tile at a time, and sparse ones implicitly."""
 
-    def __init__(self, data: Data, standardize: bool) -> None:
+    def __init__(self, data: Problem, standardize: bool) -> None:
         self._intercept, self._buffer = data.design.intercept, np.empty((0, 0))
         self._sparse: Any = None
         targets = self._take_matrix(data, standardize)
@@ -42,7 +42,7 @@ class Kernel:
         self.matrix = self._products()
         self.targets, self._target_means = self._centred(targets)
 
-    def _take_matrix(self, data: Data, standardize: bool) -> Floats | None:
+    def _take_matrix(self, data: Problem, standardize: bool) -> Floats | None:
         """The short way, for a complete matrix that makes one tile. Both ways give the targets."""
         whole = data.whole() if data.design.whole_width and not data.source.is_sparse else None
         if not whole or whole.block.matrix.size > _TILE_VALUES or not whole.looks_complete:
@@ -71,7 +71,7 @@ class Kernel:
         self._buffer, data.reading = tile, Total(None, whole.tally(), whole.batch.notes)
         return targets
 
-    def _take_rows(self, data: Data, standardize: bool) -> Floats:
+    def _take_rows(self, data: Problem, standardize: bool) -> Floats:
         rows = data.resident()
         self._windows = windows = list(rows.windows())
         self._dense, self.weight = windows[0].dense.shape[1], rows.moments.weight
@@ -103,14 +103,14 @@ class Kernel:
         return self._sparse is None
 
     @staticmethod
-    def of(data: Data, standardize: bool = False) -> Kernel:
+    def of(data: Problem, standardize: bool = False) -> Kernel:
         return data.memo((Kernel, standardize), lambda: Kernel(data, standardize))
 
     def root(self, strength: float) -> Root | None:
         """For a `strength` of W·ridge."""
         return Root.of(self.matrix, strength)
 
-    def solve(self, ridge: float) -> Solved | None:
+    def solve(self, ridge: float) -> DualSolution | None:
         """None if float64 cannot hold the system. Without a ridge, the slopes have least norm."""
         strength = ridge * self.weight
         if not (root := self.root(strength)):
@@ -134,7 +134,7 @@ class Kernel:
         slopes = theta * self._scale[:, None]
         parameters = np.vstack([self._target_means - self._centre @ slopes, slopes]).T
         squares = ((self.targets - fitted) ** 2).sum(axis=0)
-        return Solved(parameters, squares, error + float((unseen / sizes).max()))
+        return DualSolution(parameters, squares, error + float((unseen / sizes).max()))
 
     def _centred(self, targets: Floats) -> tuple[Floats, Floats]:
         """From the first row, so that a constant target becomes exactly zero."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._engines.threads import blas_threads_for
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.solution import Accuracy, accuracy_of
 from lineal._summary.system import System
@@ -55,7 +55,7 @@ class Attempt:
         return dict(zip(system.columns[list(wanted)].tolist(), vectors, strict=True))
 
 
-def climb(data: Data, system: System, is_last: bool, is_high: bool) -> Attempt:
+def climb(data: Problem, system: System, is_last: bool, is_high: bool) -> Attempt:
     """`is_last` if the rows will not be summed more precisely than for `system`."""
     summary, threads = system.summary, data.engine.threads
     is_cheap = is_last and summary.size <= _CHEAP_FACTORISATION

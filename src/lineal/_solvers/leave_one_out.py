@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.moments import SquaresError
 from lineal._design.block import Block
 from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError
 from lineal._machine import usable_memory
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
+from lineal._rows.moments import SquaresError
 from lineal._solvers.kernel import Kernel
 from lineal._solvers.products import ridge_inverses
 
@@ -23,7 +23,7 @@ _SQUARE_SHARE = 1.6
 _FACTORISATIONS = 12
 
 
-def left_out_errors(data: Data, alphas: Floats) -> Iterator[Floats]:
+def left_out_errors(data: Problem, alphas: Floats) -> Iterator[Floats]:
     """y − ŷ by alpha, which is the ridge times the weight, by target and by row, for some rows.
 
     The design is one matrix, and every row is usable.
@@ -42,7 +42,7 @@ def left_out_errors(data: Data, alphas: Floats) -> Iterator[Floats]:
         yield from _by_rows(data, alphas) if is_wide else _by_columns(data, alphas)
 
 
-def _by_columns(data: Data, alphas: Floats) -> Iterator[Floats]:
+def _by_columns(data: Problem, alphas: Floats) -> Iterator[Floats]:
     """The error is the residual over 1 − leverage."""
     design, whole = data.design, data.whole()
     summary, count = data.summary(precise=not data.suits_float64)[0], len(design.targets)
@@ -86,7 +86,7 @@ def _by_columns(data: Data, alphas: Floats) -> Iterator[Floats]:
     return (errors_of(block, slice(at, at + step)) for at in range(0, block.rows, step))
 
 
-def _by_rows(data: Data, alphas: Floats) -> Iterator[Floats]:
+def _by_rows(data: Problem, alphas: Floats) -> Iterator[Floats]:
     """With G = (ZZᵀ + alpha)⁻¹, the error is Gy over diag G. Here 1 − leverage would cancel."""
     kernel, intercept = Kernel.of(data), data.design.intercept
     unit, targets = kernel.roots / np.linalg.norm(kernel.roots) * intercept, kernel.targets

@@ -25,9 +25,9 @@ from lineal._native.doubledouble import (
 )
 from lineal._native.triangles import Root
 from lineal._sources.batch import Level
+from lineal._summary.folds import Fold, training_sums
 from lineal._summary.mixtures import Mixtures, Regressed
 from lineal._summary.refill import refilled
-from lineal._summary.stack import Fold, training_sums
 from lineal._summary.summary import NO_PAIRS, Summary
 from lineal._summary.system import Selection
 

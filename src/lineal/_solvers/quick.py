@@ -5,11 +5,11 @@ For small fits the general rungs are all overhead. This gives their digits, or e
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import UNIT
 from lineal._native.quick import quick_solution
+from lineal._problem.problem import Problem
 from lineal._solvers.cautions import about_inflation
 from lineal._solvers.collinearity import collinear_terms
 from lineal._solvers.draft import Estimated
@@ -25,7 +25,7 @@ _LEAST_DIGITS, _LEAST_SUMMARY_DIGITS = 15, 13
 
 
 def solve_quickly(
-    data: Data, summary: Summary, coding: Coding, objective: Objective
+    data: Problem, summary: Summary, coding: Coding, objective: Objective
 ) -> Solution | Estimated | None:
     """Only for one target and an intercept, on numbers of ordinary sizes."""
     design, is_plain = coding.design, objective.search is None and not objective.standardize

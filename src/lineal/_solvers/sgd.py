@@ -7,14 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.rows import MANY_ROWS
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._design.tally import Tally
 from lineal._engines.threads import Threads
 from lineal._errors import InputError
-from lineal._fitted import Evidence, Fitted
+from lineal._fitted import Evidence, Fit
+from lineal._problem.problem import Problem
+from lineal._rows.packed import MANY_ROWS
 from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
 from lineal._solvers.descent.offline import solve_by_descent
 from lineal._solvers.descent.online import learn_online
@@ -75,7 +75,7 @@ class SGD(Steps, Solver):
             _USUAL_EPOCHS,
         )
 
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         descent: Descent | None
         if self._takes_one_pass(data):
             descent = learn_online(self, data, objective)
@@ -92,7 +92,7 @@ class SGD(Steps, Solver):
         fitted = self.model_of(data.coding(tally), objective, descent)
         return replace(fitted, warnings=tuple(_about(descent)))
 
-    def model_of(self, coding: Coding, objective: Objective, descent: Descent) -> Fitted:
+    def model_of(self, coding: Coding, objective: Objective, descent: Descent) -> Fit:
         moments, rate, batch = descent.moments, descent.learning_rate, descent.batch_size
         measures = {"epochs": descent.history[-1].epoch, "learning_rate": rate, "batch_size": batch}
         if descent.loss is not None and descent.squared_error is not None:
@@ -112,7 +112,7 @@ class SGD(Steps, Solver):
         estimates, spreads = in_model_order(
             coding, descent.keys, descent.beta, np.sqrt(moments.variance)
         )
-        return Fitted(
+        return Fit(
             coding,
             objective,
             self,
@@ -124,7 +124,7 @@ class SGD(Steps, Solver):
             means=in_model_order(coding, descent.keys, descent.beta, moments.mean)[1][:-1],
         )
 
-    def _takes_one_pass(self, data: Data) -> bool:
+    def _takes_one_pass(self, data: Problem) -> bool:
         source, design = data.source, data.design
         if data.earlier:
             return True

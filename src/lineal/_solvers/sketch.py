@@ -11,11 +11,11 @@ from functools import cache
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import DD, UNIT, Floats, Mask
 from lineal._native.triangles import Root
+from lineal._problem.problem import Problem
 from lineal._solvers.cautions import PERFECT_FIT, about_inflation
 from lineal._solvers.collinearity import WARNING_VIF, collinear_terms
 from lineal._solvers.draft import ALLOWED_ERROR, Estimated
@@ -34,7 +34,7 @@ MOST_DEPENDENCE, MOST_FOR_FLOAT32 = 0.01 / RANK_TOLERANCE, 2.0**22
 
 
 def estimate(
-    data: Data, summary: Summary, coding: Coding, objective: Objective
+    data: Problem, summary: Summary, coding: Coding, objective: Objective
 ) -> Estimated | None:
     if objective.standardize and objective.ridge and not coding.design.intercept:
         return None
@@ -84,13 +84,13 @@ class _Equations:
         # Squares, as in `Cholesky.error`.
         self._errors, self._target_errors = errors[own] + rounding * self.penalty, errors[targets]
 
-    def solved(self, root: Root, data: Data) -> Estimated | None:
+    def solved(self, root: Root, data: Problem) -> Estimated | None:
         products, errors = self._sums.hi[self._own, self._targets], self._errors
         solution, reach, variances, inverse = self._solution_and_norms(root, products)
         is_precise, spoilt = self._summary.is_precise, errors @ variances
         dependence = 2 * np.sqrt(variances) @ self._norms[self._own]
         if not (spoilt < _FIRST_ORDER and dependence < MOST_DEPENDENCE) or (
-            dependence > MOST_FOR_FLOAT32 and self._objective.is_least_squares and data.has_float32
+            dependence > MOST_FOR_FLOAT32 and self._objective.is_unpenalised and data.has_float32
         ):
             return None
         drift = np.sqrt(errors @ solution**2 + self._target_errors)
@@ -154,7 +154,7 @@ class _Equations:
         return float(worst)
 
     def _refined(
-        self, root: Root, data: Data, solution: Floats, reach: Floats, has_residuals: bool
+        self, root: Root, data: Problem, solution: Floats, reach: Floats, has_residuals: bool
     ) -> tuple[Floats, Mask, dict[int, Probe]] | None:
         """One Newton step, with the intercept unshifted; which fits are perfect; and the probes."""
         own, count, summary = self._own, solution.shape[1], self._summary

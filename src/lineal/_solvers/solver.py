@@ -10,11 +10,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._solvers.work import Work
 from lineal._sources.batch import Level
@@ -107,7 +107,7 @@ class Solver(ABC):
     reaches_optimum: ClassVar[bool] = True
     # Whether its memory is that of a summary, which levels found on the way may make too much.
     summarises: ClassVar[bool] = False
-    # Whether it takes up `Data.earlier`.
+    # Whether it takes up `Problem.earlier`.
     updates: ClassVar[bool] = False
     # Whether it takes a lasso and bounds.
     takes_kinks: ClassVar[bool] = False
@@ -130,10 +130,10 @@ class Solver(ABC):
     def cost(self, objective: Objective, shape: Shape) -> Cost: ...
 
     @abstractmethod
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         """With the solver's own warnings. Those about the rows are the caller's to add."""
 
-    def draft(self, data: Data, objective: Objective) -> Draft:
+    def draft(self, data: Problem, objective: Objective) -> Draft:
         """For each of the data's targets. A solver with a short way to the estimates takes it."""
         data.name_columns()
         return Draft.of([self.solve(one, objective) for one in data.by_target()])
@@ -142,7 +142,7 @@ class Solver(ABC):
         """Itself, giving up after that many passes; None if that would never happen."""
         return None
 
-    def sample(self, data: Data) -> Sample:
+    def sample(self, data: Problem) -> Sample:
         raise OptionError(f"{self.title} does not cross-validate.")
 
     def repays_threads(self, sample: Any) -> bool:

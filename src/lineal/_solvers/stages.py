@@ -29,7 +29,7 @@ from lineal._design.design import (
 )
 from lineal._design.objective import Objective
 from lineal._errors import InputError
-from lineal._fitted import Evidence, Fitted, Structure
+from lineal._fitted import Evidence, Fit, Structure
 from lineal._native.doubledouble import Mask, rounded
 from lineal._solvers.cautions import PERFECT_FIT, about_aliased, about_inflation, about_saturation
 from lineal._solvers.collinearity import collinear_terms
@@ -49,7 +49,7 @@ _NOT_CONVERGED = (
 
 
 class Stage(NamedTuple):
-    fitted: Fitted
+    fitted: Fit
     regressed: Regressed
 
 
@@ -198,7 +198,7 @@ class Stages:
         )
         return Stage(replace(fitted, warnings=tuple(self._cautions(fitted, regressed))), regressed)
 
-    def _cautions(self, fitted: Fitted, regressed: Regressed) -> Iterator[str]:
+    def _cautions(self, fitted: Fit, regressed: Regressed) -> Iterator[str]:
         swept, solution, design = self._swept, regressed.solution, fitted.design
         first, like = int(design.intercept), regressed.columns.like
         if not swept.converged:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.total import T
 from lineal._design.objective import Objective
 from lineal._engines.threads import Engine, Threads
 from lineal._errors import InputError
 from lineal._fitted import Curve
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
+from lineal._rows.total import T
 from lineal._solvers.solver import Sample, Solver
 
 # Weak penalties cost the most iterations. So once no column is held flat any more, a default path
@@ -20,7 +20,7 @@ _PATIENCE = 3
 
 
 def validate(
-    solver: Solver, data: Data, objective: Objective
+    solver: Solver, data: Problem, objective: Objective
 ) -> tuple[Objective, Curve | None, list[str]]:
     """The objective with its search settled, the curve behind that, and any warnings."""
     if objective.search is None:

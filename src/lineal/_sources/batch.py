@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lineal._diagnosis import Diagnosis
 from lineal._native.codes import count_codes, gathered
 from lineal._native.doubledouble import Integers, Mask
 
@@ -104,7 +105,7 @@ class Batch:
     blank: Mask | None = None
     # Where the rows come from, if that kind of source may end in a row of totals.
     sheet: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Diagnosis, ...] = ()
     # How "raw" columns write their numbers, if they are the text of a file.
     notation: Notation | None = None
 
@@ -180,7 +181,9 @@ def level_name(level: object) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
-def joined_notes(first: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]:
+def joined_notes(
+    first: tuple[Diagnosis, ...], later: tuple[Diagnosis, ...]
+) -> tuple[Diagnosis, ...]:
     """Each note once, and no more of them than anyone would read."""
     return tuple(dict.fromkeys(first + later))[:100]
 

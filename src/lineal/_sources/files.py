@@ -18,7 +18,7 @@ from lineal._sources.packed import Packed, contents_of
 from lineal._sources.profile import Profile
 from lineal._sources.scan import Scan
 from lineal._sources.source import Expected, Source
-from lineal._sources.streams import Chain
+from lineal._sources.streams import Concatenated
 from lineal._sources.tables.arrow_file import open_arrow_file
 from lineal._sources.tables.labelled import READERS, Labelled
 from lineal._sources.text.delimited import Delimited
@@ -51,7 +51,7 @@ def open_files(options: Scan, expected: Expected) -> Source:
         in_bytes = regular and all(content.is_divisible for content in contents)
         size = sum(file.size or 0 for file in files) if in_bytes else None
         name = f"{files[0].name} (first of {len(files):,} files)"
-        source = Chain(name, opened, regular, size=size)
+        source = Concatenated(name, opened, regular, size=size)
     source.files, source.is_text = files, kinds <= {TEXT, "JSON Lines"}
     if len(files) > 1 and (notes := list(about_named(files))):
         source = Noted(source, notes)

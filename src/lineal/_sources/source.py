@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lineal._sources.batch import Batch, Field, Part
-from lineal._sources.habits import USUAL_HABITS, Habits
 from lineal._sources.names import loosely
 from lineal._sources.profile import Profile
+from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
 from lineal._sources.scan import Fingerprint
 from lineal._text import quoted_listing
 
@@ -31,7 +31,7 @@ class Expected(NamedTuple):
     target: str = "y"
     # Those of `names` that the data may lack.
     optional: Collection[str] = ()
-    habits: Habits = USUAL_HABITS
+    read_options: ReadOptions = DEFAULT_READ_OPTIONS
 
 
 class Source(ABC):
@@ -74,9 +74,9 @@ class Source(ABC):
     def watch_columns(self) -> None:  # noqa: B027
         """From now on, batches have a note for columns that `names` lacks."""
 
-    def habits(self, fields: Sequence[Field]) -> Habits:
+    def read_options(self, fields: Sequence[Field]) -> ReadOptions:
         """How those columns are written, if they are text."""
-        return USUAL_HABITS
+        return DEFAULT_READ_OPTIONS
 
     def description(self) -> list[str]:
         """Lines on how the rows were found."""

@@ -12,14 +12,14 @@ import numpy as np
 
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, joined_notes, recode
-from lineal._sources.habits import Habits
 from lineal._sources.profile import Profile
+from lineal._sources.read_options import ReadOptions
 from lineal._sources.source import HEAD_ROWS, Source, unused_columns
 from lineal._sources.wrapped import Noted
 from lineal._text import quote
 
 
-class Chain(Source):
+class Concatenated(Source):
     """Sources end to end. Their columns are matched by name, each on its own."""
 
     def __init__(
@@ -52,8 +52,8 @@ class Chain(Source):
     def profile(self, name: str) -> Profile:
         return reduce(add, (piece.profile(name) for piece in self._head))
 
-    def habits(self, fields: Sequence[Field]) -> Habits:
-        return reduce(Habits.joined, (piece.habits(fields) for piece in self._head))
+    def read_options(self, fields: Sequence[Field]) -> ReadOptions:
+        return reduce(ReadOptions.joined, (piece.read_options(fields) for piece in self._head))
 
     def description(self) -> list[str]:
         return self._head[0].description()
@@ -84,7 +84,7 @@ class Chain(Source):
 
 
 def _require_same_signs(first: Source, later: Source, fields: Sequence[Field]) -> None:
-    signs = [dict(piece.habits(fields).signs) for piece in (first, later)]
+    signs = [dict(piece.read_options(fields).signs) for piece in (first, later)]
     for name in signs[0].keys() | signs[1].keys():
         own, other = (known.get(name, "plain numbers") for known in signs)
         if own != other and ("%" in (own, other) or all(name in known for known in signs)):
@@ -93,7 +93,7 @@ def _require_same_signs(first: Source, later: Source, fields: Sequence[Field]) -
             )
 
 
-class Stream(Chain):
+class Stream(Concatenated):
     """A chain of pieces in memory, which may be tiny: they are joined into full batches."""
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:

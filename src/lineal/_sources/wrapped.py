@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace
-from lineal._sources.habits import Habits
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
+from lineal._sources.read_options import ReadOptions
 from lineal._sources.source import Source
 
 
@@ -28,9 +28,11 @@ class Wrapped(Source):
         self._source.count_rows()
         self.rows = self._source.rows
 
-    def habits(self, fields: Sequence[Field]) -> Habits:
+    def read_options(self, fields: Sequence[Field]) -> ReadOptions:
         own = Names(self._source.names, self.name)
-        return self._source.habits([field for field in fields if len(own.matches(field.name)) == 1])
+        return self._source.read_options(
+            [field for field in fields if len(own.matches(field.name)) == 1]
+        )
 
     def description(self) -> list[str]:
         return self._source.description()

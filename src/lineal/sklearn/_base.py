@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lineal._design.coding import Coding
 from lineal._design.objective import Bound
-from lineal._errors import OptionError, warn_caller
-from lineal._fitted import Fitted
+from lineal._diagnosis import warn_caller
+from lineal._errors import OptionError
+from lineal._fitted import Fit
 from lineal._model import Model
 from lineal._native.doubledouble import Floats
 from lineal._solvers.draft import Draft
@@ -70,13 +71,14 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 )
 
 
-def _dropping_missing(fitted: Fitted) -> Fitted:
+def _dropping_missing(fitted: Fit) -> Fit:
     """Refusing missing values is the estimator's rule, and none of its `model_`."""
     coding = Coding(replace(fitted.design, missing="drop"), fitted.tally)
     return replace(fitted, coding=coding)
 
 
 def _explained(warning: str) -> str:
+    warning = str(warning)
     return warning + " That is in model_; coef_ has the least norm." * ("Aliased" in warning)
 
 

@@ -6,24 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.total import Total
 from lineal._design.design import Design
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._fit.options import FitOptions
-from lineal._fit.plan import planned
+from lineal._flow.plan import planned
 from lineal._machine import require_room_for, usable_cores
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
+from lineal._rows.total import Total
 from lineal._solvers.cg import CG
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.solver import EXACT_TERMS
+from lineal._spec.spec import FitOptions
 from lineal._summary.summary import Summary
 from lineal.sklearn._base import Regressor, bounds_for, strengths
 from lineal.sklearn._least_norm import singular_values, through_every_row
-from lineal.sklearn._sample import Sample, options_of
+from lineal.sklearn._sample import TrainingSet, options_of
 
 _SOLVERS = {"auto": "auto", "cholesky": "exact", "svd": "exact", "lsqr": "cg", "sparse_cg": "cg"}
 _SOLVERS |= dict.fromkeys(("sag", "saga", "lbfgs"), "auto")
@@ -38,7 +38,7 @@ class LeastSquares(Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit from scratch. y may have a column for each of several targets."""
         options = self._options()
-        sample = Sample.of(self, X, y, sample_weight)
+        sample = TrainingSet.of(self, X, y, sample_weight)
         data, alphas = sample.prepared(options), self._alphas(len(sample.targets))
         objectives = [self._objective(alpha, sample.weight) for alpha in alphas.tolist()]
         draft = sample.fit(data, self._options_for(data, options), objectives)
@@ -53,7 +53,7 @@ class LeastSquares(Regressor):
         options, unsolved = self._options(), self._unsolved
         if options.solver == "cg":
             raise OptionError("partial_fit is exact, so it needs solver='auto' or 'cholesky'.")
-        sample = Sample.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+        sample = TrainingSet.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
         if not sample.weight:
             return self
         data, is_vector = sample.prepared(options), unsolved[3] if unsolved else sample.is_vector
@@ -81,7 +81,7 @@ class LeastSquares(Regressor):
             design, kept, alphas, is_vector = self._unsolved
             fits = []
             for target, totals, alpha in zip(design.targets, kept, alphas.tolist(), strict=True):
-                data = Data.of_summaries(replace(design, targets=(target,)), totals)
+                data = Problem.of_summaries(replace(design, targets=(target,)), totals)
                 objective = self._objective(alpha, sum(total.tally.weight for total in totals))
                 with np.errstate(all="ignore"):
                     fits.append(
@@ -113,7 +113,7 @@ class LeastSquares(Regressor):
     def _objective(self, alpha: float, weight: float) -> Objective:
         return Objective(alpha / weight, bounds=bounds_for(self.positive))
 
-    def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
+    def _options_for(self, data: Problem, options: FitOptions) -> FitOptions:
         return options
 
     def _fitted_rows(self, design: Design) -> tuple[Design, list[list[Total[Summary]]]]:
@@ -201,7 +201,7 @@ class Ridge(LeastSquares):
             raise OptionError(f"alpha has {len(alphas)} values, for {targets} targets.")
         return alphas if len(alphas) == targets else alphas.repeat(targets)
 
-    def _options_for(self, data: Data, options: FitOptions) -> FitOptions:
+    def _options_for(self, data: Problem, options: FitOptions) -> FitOptions:
         # Only the exact solver finds the least norm, where a weak penalty leaves many solutions.
         if self.positive or (data.source.rows or 0) <= data.design.width <= EXACT_TERMS:
             return replace(options, solver="auto") if options.solver == "cg" else options

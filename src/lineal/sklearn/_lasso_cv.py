@@ -9,20 +9,20 @@ import numpy as np
 from sklearn.linear_model import enet_path, lasso_path
 from sklearn.model_selection import check_cv
 
-from lineal._data.data import Data
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._errors import OptionError
-from lineal._fit.options import FitOptions
-from lineal._fit.plan import planned
+from lineal._flow.plan import planned
 from lineal._native.doubledouble import Floats, Integers
+from lineal._problem.problem import Problem
 from lineal._solvers.solver import Solver
 from lineal._solvers.validation import estimates_along, next_of, scored_path
-from lineal._summary.stack import MAX_FOLDS
+from lineal._spec.spec import FitOptions
+from lineal._summary.folds import MAX_FOLDS
 from lineal.sklearn._base import Regressor, bounds_for, listed_strengths
 from lineal.sklearn._lasso import evidence_of, objective_for, require_ratio
 from lineal.sklearn._routing import routed, router_of
-from lineal.sklearn._sample import Sample, options_of, require_finite
+from lineal.sklearn._sample import TrainingSet, options_of, require_finite
 
 
 class ElasticNetCV(Regressor):
@@ -63,7 +63,10 @@ class ElasticNetCV(Regressor):
             require_ratio(ratio)
         if getattr(y, "shape", ())[1:] > (1,):
             raise OptionError(f"For multi-task outputs, use MultiTask{type(self).__name__}.")
-        routes, sample = routed(self, sample_weight, params), Sample.of(self, X, y, sample_weight)
+        routes, sample = (
+            routed(self, sample_weight, params),
+            TrainingSet.of(self, X, y, sample_weight),
+        )
         splits = list(
             check_cv(self.cv).split(
                 sample.X, sample.Y[:, 0], **routes.splitter.split if routes else {}
@@ -100,7 +103,7 @@ class ElasticNetCV(Regressor):
     def get_metadata_routing(self) -> Any:
         return router_of(self, splitter=(check_cv(self.cv), "split"))
 
-    def _grids(self, solver: Solver, data: Data, ratios: Sequence[float]) -> Floats:
+    def _grids(self, solver: Solver, data: Problem, ratios: Sequence[float]) -> Floats:
         """Falling alphas for each ratio."""
         if not isinstance(self.alphas, Integral):
             return np.tile(
@@ -154,7 +157,7 @@ def _keep(self: Any, **parameters: Any) -> None:
     vars(self).update(parameters)
 
 
-def _folds_of(splits: Sequence[Any], sample: Sample) -> Integers | None:
+def _folds_of(splits: Sequence[Any], sample: TrainingSet) -> Integers | None:
     """Each row's fold, if each is tested once and trained on by all the other splits."""
     folds = np.full(rows := len(sample.Y), -1, np.int32)
     for number, (_, test) in enumerate(splits):
@@ -168,7 +171,7 @@ def _folds_of(splits: Sequence[Any], sample: Sample) -> Integers | None:
     return folds if is_even and np.bincount(folds, sample.weights, len(splits)).all() else None
 
 
-def _by_folds(solver: Solver, data: Data, objective: Objective, lassos: Floats) -> Floats:
+def _by_folds(solver: Solver, data: Problem, objective: Objective, lassos: Floats) -> Floats:
     folds = sorted((whole := solver.sample(data)).by_fold(), key=lambda pair: pair[1].fold)
     paths = [scored_path(solver, *fold, objective, lassos) for fold in folds]
     return np.array(
@@ -178,7 +181,7 @@ def _by_folds(solver: Solver, data: Data, objective: Objective, lassos: Floats) 
 
 def _by_splits(
     solver: Solver,
-    sample: Sample,
+    sample: TrainingSet,
     options: FitOptions,
     splits: Sequence[Any],
     objective: Objective,

@@ -4,15 +4,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.moments import SquaresError
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats, rounded
+from lineal._problem.problem import Problem
+from lineal._rows.moments import SquaresError
 from lineal._solvers.draft import ALLOWED_ERROR
 from lineal._solvers.kernel import Kernel
 
 
-def least_norm(fitted: Fitted) -> Floats:
+def least_norm(fitted: Fit) -> Floats:
     """The estimates, less their part along the directions that change no fit."""
     if fitted.solution is None or not fitted.solution.aliased.any():
         return fitted.estimates
@@ -35,7 +35,7 @@ def least_norm(fitted: Fitted) -> Floats:
     return np.asarray(fitted.estimates - change)
 
 
-def through_every_row(data: Data) -> Floats | None:
+def through_every_row(data: Problem) -> Floats | None:
     """The same for each target, where a fit passes through all the rows."""
     with np.errstate(all="ignore"), suppress(SquaresError):
         solved = Kernel.of(data).solve(0.0)
@@ -44,7 +44,7 @@ def through_every_row(data: Data) -> Floats | None:
     return None
 
 
-def singular_values(fitted: Fitted) -> Floats:
+def singular_values(fitted: Fit) -> Floats:
     with np.errstate(all="ignore"):
         cholesky, first = fitted.factorise(), int(fitted.design.intercept)
         root = np.ldexp(rounded(cholesky.root), cholesky.system.exponent[:-1])[first:, first:]

@@ -11,17 +11,18 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring, make_scorer, r2_score
 from sklearn.model_selection import check_cv
 
-from lineal._data.data import Data
 from lineal._design.objective import Objective
-from lineal._errors import InputError, OptionError, warn_caller
-from lineal._fit.options import FitOptions
-from lineal._fit.plan import planned
+from lineal._diagnosis import warn_caller
+from lineal._errors import InputError, OptionError
+from lineal._flow.plan import planned
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
 from lineal._solvers.leave_one_out import left_out_errors
 from lineal._solvers.validation import estimates_along
+from lineal._spec.spec import FitOptions
 from lineal.sklearn._base import Regressor, listed_strengths
 from lineal.sklearn._routing import routed, router_of
-from lineal.sklearn._sample import Sample, options_of, require_finite
+from lineal.sklearn._sample import TrainingSet, options_of, require_finite
 
 
 class RidgeCV(Regressor):
@@ -58,7 +59,7 @@ class RidgeCV(Regressor):
                 raise OptionError(
                     f"cv!=None and {name}=True are incompatible: it goes with cv=None."
                 )
-        sample = Sample.of(self, X, y, sample_weight)
+        sample = TrainingSet.of(self, X, y, sample_weight)
         sample = replace(sample, score_params=dict(routes.scorer.score)) if routes else sample
         data = sample.prepared(options := options_of(bool(self.fit_intercept)))
         # A row of scores for each target, or one for all.
@@ -93,7 +94,7 @@ class RidgeCV(Regressor):
         return tags
 
     def _leave_one_out(
-        self, whole: Sample, data: Data, options: FitOptions, alphas: Floats
+        self, whole: TrainingSet, data: Problem, options: FitOptions, alphas: Floats
     ) -> Floats:
         weights = np.ones(len(whole.Y)) if whole.weights is None else whole.weights
         used = np.flatnonzero(weights)
@@ -135,7 +136,7 @@ class RidgeCV(Regressor):
         return self.store_cv_results or self.scoring is not None
 
     def _split_scores(
-        self, sample: Sample, options: FitOptions, alphas: Floats, params: Any
+        self, sample: TrainingSet, options: FitOptions, alphas: Floats, params: Any
     ) -> Iterator[list[float]]:
         require_finite(sample.X)
         y = sample.Y[:, 0] if sample.is_vector else sample.Y
@@ -154,7 +155,7 @@ class RidgeCV(Regressor):
                 for estimates in np.transpose(paths)
             ]
 
-    def _score(self, predicted: Floats, held: Sample, targets: Any) -> float:
+    def _score(self, predicted: Floats, held: TrainingSet, targets: Any) -> float:
         scorer = check_scoring(self, "r2" if self.scoring is None else self.scoring)
         score = partial(scorer, _Known(predicted), held.X, held.Y[:, targets])
         if held.score_params is not None:

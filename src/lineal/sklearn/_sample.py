@@ -12,13 +12,13 @@ from scipy.sparse import issparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
-from lineal._data.data import Data
 from lineal._design.objective import Objective
-from lineal._errors import InputError, warn_caller
-from lineal._fit.fit import fit_prepared
-from lineal._fit.options import FitOptions
-from lineal._fit.prepare import Remarks, on_arrays, prepare
+from lineal._diagnosis import warn_caller
+from lineal._errors import InputError
+from lineal._flow.prepare import Remarks, on_arrays, prepare
+from lineal._flow.solve import fit_prepared
 from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field, RowPlace
@@ -26,10 +26,11 @@ from lineal._sources.labels import compare_labels
 from lineal._sources.memory.arrays import Matrix, as_numbers, in_days, matrix_names
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.source import HEAD_ROWS
+from lineal._spec.spec import FitOptions
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSet:
     X: Any
     # A column for each target.
     Y: Floats
@@ -43,7 +44,7 @@ class Sample:
     score_params: dict[str, Any] | None = None
 
     @staticmethod
-    def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "Sample":
+    def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "TrainingSet":
         given = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
         if reset and _is_plain(X, y) and (y.ndim == 1 or _takes_many_targets(estimator)):
             vars(estimator).pop("feature_names_in_", None)
@@ -78,7 +79,7 @@ class Sample:
             while any(name.startswith(stem) for name in taken):
                 stem = f"({stem})"
             targets = [stem] if Y.shape[1] == 1 else [f"{stem}{at}" for at in range(Y.shape[1])]
-        return Sample(
+        return TrainingSet(
             X, Y, _weights(as_plain(weights), len(Y), reset), features or None, targets, y.ndim == 1
         )
 
@@ -86,7 +87,7 @@ class Sample:
     def weight(self) -> float:
         return float(len(self.Y) if self.weights is None else self.weights.sum())
 
-    def take(self, rows: Any) -> "Sample":
+    def take(self, rows: Any) -> "TrainingSet":
         weights = None if self.weights is None else self.weights[rows]
         params = self.score_params and {
             name: np.asarray(own)[rows] if np.shape(own)[:1] == (len(self.Y),) else own
@@ -94,7 +95,7 @@ class Sample:
         }
         return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights, score_params=params)
 
-    def prepared(self, options: FitOptions) -> Data:
+    def prepared(self, options: FitOptions) -> Problem:
         """X with the targets beside it, under their names."""
         source = (Sparse if hasattr(self.X, "tocsr") else Matrix)(self.X, self.features)
         if options.takes_all_columns:
@@ -105,10 +106,10 @@ class Sample:
         given = replace(options, features=self.features, weights=self.weights)
         return prepare(Attached(source, targets), self.targets, given)[0]
 
-    def fit(self, data: Data, options: FitOptions, objectives: Sequence[Objective]) -> Draft:
+    def fit(self, data: Problem, options: FitOptions, objectives: Sequence[Objective]) -> Draft:
         """An objective for each target. If all have the same, they share a factorisation."""
 
-        def fit_one(own: Data, objective: Objective) -> Draft:
+        def fit_one(own: Problem, objective: Objective) -> Draft:
             return fit_prepared(own, Remarks(), options, objective)
 
         with self.reading():

@@ -9,16 +9,16 @@ from sklearn.utils import check_random_state
 
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._fit.fit import fit_prepared
-from lineal._fit.inputs import NewData
-from lineal._fit.options import FitOptions
-from lineal._fit.prepare import Remarks
-from lineal._fit.update import update_model
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
+from lineal._flow.prepare import Remarks
+from lineal._flow.solve import fit_prepared
+from lineal._flow.update import update_model
+from lineal._rows.inputs import NewData
 from lineal._solvers.draft import Draft
 from lineal._solvers.sgd import SGD
+from lineal._spec.spec import FitOptions
 from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._sample import Sample, require_finite
+from lineal.sklearn._sample import TrainingSet, require_finite
 
 
 class SGDRegressor(Regressor):
@@ -74,7 +74,7 @@ class SGDRegressor(Regressor):
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Descend from scratch, for at most `max_iter` epochs."""
         solver = replace(self._solver(), epochs=self.max_iter, tol=self.tol or 0)
-        sample = Sample.of(self, X, y, sample_weight)
+        sample = TrainingSet.of(self, X, y, sample_weight)
         validation = self.validation_fraction if self.early_stopping else None
         options = replace(self._options(solver, sample), validation=validation)
         return self._learned(
@@ -85,7 +85,7 @@ class SGDRegressor(Regressor):
         """Learn from these rows too, in one pass."""
         self._require(early_stopping=[False])
         solver, is_first = self._solver(), not hasattr(self, "model_")
-        sample = Sample.of(self, X, y, sample_weight, reset=is_first)
+        sample = TrainingSet.of(self, X, y, sample_weight, reset=is_first)
         # An update would drop such a row.
         require_finite(sample.X)
         if is_first:
@@ -103,7 +103,7 @@ class SGDRegressor(Regressor):
         self._learned(replace(fitted, warnings=()))
         return self
 
-    def _learned(self, fitted: Fitted) -> Self:
+    def _learned(self, fitted: Fit) -> Self:
         self._adopt(Draft.of([fitted]), is_vector=True)
         self.intercept_ = np.array([fitted.intercept])
         self.n_iter_ = fitted.evidence.measures["epochs"]
@@ -126,7 +126,7 @@ class SGDRegressor(Regressor):
             raise OptionError("eta0 goes with learning_rate='constant'. 'auto' finds its own rate.")
         return SGD(shuffle=bool(self.shuffle))
 
-    def _options(self, solver: SGD, sample: Sample) -> FitOptions:
+    def _options(self, solver: SGD, sample: TrainingSet) -> FitOptions:
         seed, mean_weight = self.random_state, sample.weight / len(sample.Y)
         return FitOptions(
             intercept=bool(self.fit_intercept),

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lineal._data.resident import Resident
 from lineal._design.objective import Objective
 from lineal._fitted import Epoch
 from lineal._native.doubledouble import Floats
+from lineal._rows.resident import Resident
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
 from lineal._solvers.descent.gap import GapBound

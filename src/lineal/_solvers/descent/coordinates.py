@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lineal._data.moments import Moments
-from lineal._data.resident import Roles
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import Floats
+from lineal._rows.moments import Moments
+from lineal._rows.resident import Roles
 
 # No standardised value, squared, exceeds this or the number of dense columns.
 _LARGEST_SQUARE = 40

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._data.rows import Rows
 from lineal._native.doubledouble import Floats
+from lineal._rows.packed import Packed
 from lineal._solvers.descent.loss import WILD, Loss, Step
 
 _DIRECTIONS_KEPT = 30
@@ -27,7 +27,7 @@ class Point(NamedTuple):
 def plain_epochs(
     raw: Loss,
     standard: Loss,
-    order: Callable[[], Iterable[Rows]],
+    order: Callable[[], Iterable[Packed]],
     step: Step,
     beta: Floats,
 ) -> Iterator[Point]:
@@ -39,7 +39,7 @@ def plain_epochs(
 
 
 def accelerated_epochs(
-    surface: Loss, order: Callable[[], Iterable[Rows]], step: Step, theta: Floats
+    surface: Loss, order: Callable[[], Iterable[Packed]], step: Step, theta: Floats
 ) -> Iterator[Point]:
     """Averaged SGD for one epoch, then SVRG as the preconditioner of conjugate directions.
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from lineal._data.resident import Resident
-from lineal._data.rows import Rows
 from lineal._design.objective import Objective
 from lineal._native.descent import fill_weighted
 from lineal._native.doubledouble import Floats
+from lineal._rows.packed import Packed
+from lineal._rows.resident import Resident
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
 from lineal._solvers.descent.krylov import ALIASED_CURVATURE, Centred
@@ -109,7 +109,7 @@ def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
     return values, (vectors / np.sqrt(curvature)).T
 
 
-def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Rows) -> Floats:
+def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Packed) -> Floats:
     size, subset = len(coordinates.scale), rows.used[::stride]
     total = np.zeros((size, size))
     for start in range(0, len(subset), _TILE_ROWS):

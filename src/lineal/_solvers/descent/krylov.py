@@ -6,12 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from lineal._data.resident import Resident
-from lineal._data.rows import Rows
 from lineal._design.objective import Objective
 from lineal._engines.threads import side_by_side
 from lineal._native.descent import Krylov, conjugate_steps
 from lineal._native.doubledouble import UNIT, Floats
+from lineal._rows.packed import Packed
+from lineal._rows.resident import Resident
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.loss import Loss
 from lineal._summary.cholesky import RANK_TOLERANCE
@@ -119,7 +119,7 @@ class Centred:
         return False
 
 
-def _few_sparse_rows(rows: Resident) -> Rows | None:
+def _few_sparse_rows(rows: Resident) -> Packed | None:
     whole = getattr(rows.windows, "whole", None)
-    is_few = isinstance(whole, Rows) and 0 < len(whole.values) <= FEW_ENTRIES
+    is_few = isinstance(whole, Packed) and 0 < len(whole.values) <= FEW_ENTRIES
     return whole if is_few and not rows.dense else None

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal._data.moments import Moments
-from lineal._data.resident import Resident
-from lineal._data.rows import MANY_ROWS, Rows
 from lineal._engines.threads import Engine
 from lineal._errors import LinealError
 from lineal._native.descent import Pace, add_gradient, descend, sum_norms
 from lineal._native.doubledouble import Floats
+from lineal._rows.moments import Moments
+from lineal._rows.packed import MANY_ROWS, Packed
+from lineal._rows.resident import Resident
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.steps import Steps
 
@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Loss:
-    windows: Callable[[], Iterable[Rows]]
+    windows: Callable[[], Iterable[Packed]]
     moments: Moments
     coordinates: Coordinates
     engine: Engine
@@ -64,13 +64,13 @@ class Loss:
         total = self.mean_of(partial(_sums, centre, theta * scale, target_share))
         return float(total[-1] + penalty @ theta**2) / 2, total[:-1] * scale + penalty * theta
 
-    def mean_of(self, work: Callable[[Rows], Floats]) -> Floats:
+    def mean_of(self, work: Callable[[Packed], Floats]) -> Floats:
         """The sum of `work` over all the rows, divided by their weight."""
         size = len(self.coordinates.scale)
         sums = (self.engine.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
         return np.asarray(sum(part for part in sums if part is not None) / self.moments.weight)
 
-    def choose_step(self, solver: Steps, rows: Rows) -> Step:
+    def choose_step(self, solver: Steps, rows: Packed) -> Step:
         """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""
         sample = rows.sampled(_SAMPLE_ROWS)
         per_weight = self.moments.rows / self.moments.weight
@@ -102,7 +102,7 @@ class Loss:
 
     def descend(
         self,
-        windows: Iterable[Rows],
+        windows: Iterable[Packed],
         step: Step,
         theta: Floats,
         average: Floats,
@@ -132,7 +132,7 @@ class Loss:
             seen += rows.size
 
 
-def _chains(rows: Rows) -> list[Rows]:
+def _chains(rows: Packed) -> list[Packed]:
     """Two descents on alternate rows, averaged, are as good as one on all when rows are plenty."""
     if rows.size < max(MANY_ROWS, 1000 * rows.dense.shape[1]):
         return [rows]
@@ -146,7 +146,7 @@ def _descend(
     seen: int,
     theta: Floats,
     average: Floats,
-    rows: Rows,
+    rows: Packed,
 ) -> tuple[Floats, Floats]:
     centre, scale, penalty = vars(surface.coordinates).values()
     theta, average, edge = theta.copy(), average.copy(), rows.dense.shape[1] + 1
@@ -166,14 +166,14 @@ def _descend(
     return theta, average
 
 
-def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Rows) -> Floats:
+def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Packed) -> Floats:
     """Σw·r·(x − centre), followed by Σw·r²."""
     sums = np.zeros(len(slopes) + 1)
     add_gradient(rows.arrays, rows.used, centre, slopes, target_share, sums)
     return sums
 
 
-def _radius(coordinates: Coordinates, rows: Rows) -> float:
+def _radius(coordinates: Coordinates, rows: Packed) -> float:
     """Σ(w‖z‖²)² / Σw‖z‖²"""
     norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale)
     return squares / (norms or 1)

@@ -7,13 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from lineal._data.moments import Moments
-from lineal._data.resident import Resident
-from lineal._data.rows import Rows
-from lineal._data.windows import Windows
 from lineal._design.objective import Objective
 from lineal._fitted import Epoch
 from lineal._native.doubledouble import Floats
+from lineal._rows.moments import Moments
+from lineal._rows.packed import Packed
+from lineal._rows.resident import Resident
+from lineal._rows.windows import RowWindows
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point, accelerated_epochs, plain_epochs
 from lineal._solvers.descent.gap import GapBound
@@ -35,7 +35,7 @@ def solve_by_descent(
     report: Callable[[Epoch], None],
     stops_early: bool,
 ) -> Descent:
-    moments, windows = data.moments, cast(Windows, data.windows)
+    moments, windows = data.moments, cast(RowWindows, data.windows)
     standard = Loss.on(data, Coordinates.standard(moments, data.roles, objective))
     raw = replace(standard, coordinates=Coordinates.raw(moments, data.roles, objective))
     stepping = raw if solver.plain else standard
@@ -43,7 +43,7 @@ def solve_by_descent(
     rng = np.random.default_rng([seed, 1])
     start = starting_point(solver, stepping.coordinates, moments, rng)
 
-    def order() -> Iterator[Rows]:
+    def order() -> Iterator[Packed]:
         repeats = 1 if solver.plain else -(-_EPOCH_ROWS // moments.rows)
         passes = [
             windows(rng if solver.shuffle else None, not solver.plain) for _ in range(repeats)

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from lineal._data.data import Data
-from lineal._data.loader import Loader
-from lineal._data.moments import Moments
-from lineal._data.resident import Roles
-from lineal._data.rows import MANY_ROWS, SAMPLE_ROWS, Rows
-from lineal._data.total import Total
 from lineal._design.coding import sorted_levels
 from lineal._design.objective import Objective
 from lineal._engines.threads import Engine
 from lineal._fitted import Epoch
+from lineal._problem.problem import Problem
+from lineal._rows.loader import Loader
+from lineal._rows.moments import Moments
+from lineal._rows.packed import MANY_ROWS, SAMPLE_ROWS, Packed
+from lineal._rows.resident import Roles
+from lineal._rows.total import Total
 from lineal._solvers.descent.baselines import baseline_change
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.loss import WILD, DivergenceError, Loss
@@ -25,14 +25,14 @@ from lineal._solvers.descent.steps import Steps
 _HISTORY_KEPT = 1000
 
 
-def learn_online(solver: Steps, data: Data, objective: Objective) -> Descent | None:
+def learn_online(solver: Steps, data: Problem, objective: Objective) -> Descent | None:
     """It carries on from `data.earlier`. None if there has been no usable row."""
     design, earlier = data.design, data.earlier[0] if data.earlier else Total()
     state: Descent | None = earlier.value
     loader = Loader(data, state.keys if state else ())
     known = sorted_levels(design, earlier.tally) if state else {}
 
-    def advance(rows: Rows, moments: Moments) -> Descent:
+    def advance(rows: Packed, moments: Moments) -> Descent:
         nonlocal known
         keys, levels = (
             tuple(loader.packer.columns),
@@ -65,7 +65,7 @@ def _advance(
     seed: int,
     objective: Objective,
     state: Descent | None,
-    rows: Rows,
+    rows: Packed,
     own: Moments,
     roles: Roles,
     engine: Engine,

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lineal._data.moments import Moments
 from lineal._design.coding import Coding, LevelKey
 from lineal._engines.progress import Progress
 from lineal._engines.threads import blas_threads
 from lineal._fitted import Epoch
 from lineal._native.doubledouble import Floats
+from lineal._rows.moments import Moments
 from lineal._solvers.descent.steps import Steps
 
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from lineal._cached import cached_property
-from lineal._data.data import Data
 from lineal._design.coding import Coding, LevelKey
 from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._problem.problem import Problem
 from lineal._sources.batch import Level
-from lineal._summary.stack import require_few_folds, require_two_folds
+from lineal._summary.folds import require_few_folds, require_two_folds
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class ColumnSample:
     """A `Sample`. Its points, in CSR, are an intercept and slopes for the shifted columns."""
 
     coding: Coding
@@ -34,7 +34,7 @@ class Columns:
     is_ordered: bool
 
     @staticmethod
-    def of(data: Data) -> Columns:
+    def of(data: Problem) -> ColumnSample:
         resident = data.resident(False if data.source.is_distributed else None)
         windows, coding = list(resident.windows()), data.coding(data.reading.tally)
         positions, dense = coding.positions(resident.keys), resident.dense
@@ -63,7 +63,7 @@ class Columns:
         elif not coding.design.has_column_for_each_product:
             matrix = matrix[:, positions - 1]
         weights = joined("weights") if len(windows[0].weights) else np.ones(matrix.shape[0])
-        return Columns(
+        return ColumnSample(
             *(coding, resident.keys, matrix, joined("target") - shift[-1], weights),
             np.append(shift[positions] * (positions >= 0), shift[-1]),
             resident.roles.is_numeric[positions],
@@ -115,14 +115,14 @@ class Columns:
         variances = self.moments[1][:-1]
         return np.where(self.is_numeric & standardize, variances > 0, variances)
 
-    def by_fold(self) -> list[tuple[Columns, Columns]]:
+    def by_fold(self) -> list[tuple[ColumnSample, ColumnSample]]:
         assert self.folds is not None
         found = np.unique(self.folds[self.weights > 0]).tolist()
         require_few_folds(len(found))
         require_two_folds(len(found))
         return [tuple(self._split(fold)) for fold in found[self.is_ordered :]]  # type: ignore[misc]
 
-    def _split(self, fold: int) -> Iterator[Columns]:
+    def _split(self, fold: int) -> Iterator[ColumnSample]:
         assert self.folds is not None
         for rows in (
             self.folds < fold if self.is_ordered else self.folds != fold,

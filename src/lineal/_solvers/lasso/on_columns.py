@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._machine import require_room_for, usable_memory
 from lineal._native.doubledouble import Floats, Integers
 from lineal._native.paths import Path, column_path, gram_path
+from lineal._problem.problem import Problem
 from lineal._solvers.descent.costs import loading_work, pass_work
 from lineal._solvers.draft import Draft
-from lineal._solvers.lasso.columns import Columns
+from lineal._solvers.lasso.columns import ColumnSample
 from lineal._solvers.lasso.on_sums import OnSums, lasso_strengths
 from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
 from lineal._solvers.lasso.state import Coordinate, model_of
@@ -66,14 +66,14 @@ class OnColumns(Solver):
             passes,
         )
 
-    def draft(self, data: Data, objective: Objective) -> Draft:
+    def draft(self, data: Problem, objective: Objective) -> Draft:
         return Draft.of([self.solve(one, objective) for one in data.by_target()])
 
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         searched, sample = objective, self.sample(data)
         with blas_threads(1):
             objective, curve, warnings = validate(self, data, objective)
-            problem, start = _Problem(sample, objective), None
+            problem, start = _ColumnLasso(sample, objective), None
             if curve:
                 # The rows are not kept, so the path is.
                 strengths = np.array(curve.strengths[::-1])
@@ -84,21 +84,21 @@ class OnColumns(Solver):
             fitted = model_of(self, sample.coding, objective, problem.solved(start))
         return Draft.of([fitted]).validated(curve, warnings).finish(0)
 
-    def sample(self, data: Data) -> Columns:
-        return data.memo(Columns, lambda: Columns.of(data))
+    def sample(self, data: Problem) -> ColumnSample:
+        return data.memo(ColumnSample, lambda: ColumnSample.of(data))
 
-    def default_strengths(self, sample: Columns, objective: Objective) -> list[float]:
+    def default_strengths(self, sample: ColumnSample, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
             return super().default_strengths(sample, objective)
-        problem = _Problem(sample, objective)
+        problem = _ColumnLasso(sample, objective)
         return lasso_strengths(problem.scaled, problem.first_pulls, False, self.path_length)
 
     def path(
-        self, sample: Columns, objective: Objective, strengths: Floats
+        self, sample: ColumnSample, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Any, bool]]:
         from scipy import sparse
 
-        problem = _Problem(sample, objective)
+        problem = _ColumnLasso(sample, objective)
         points, sweeps = problem.path(*objective.strengths(strengths), _FOLD_SHARE)
         slopes = problem.scaled.slopes(points)
         intercepts = problem.centre[-1] - slopes @ problem.centre[:-1]
@@ -108,8 +108,8 @@ class OnColumns(Solver):
         yield found, bool(sweeps.min() > 0)
 
 
-class _Problem:
-    def __init__(self, sample: Columns, objective: Objective) -> None:
+class _ColumnLasso:
+    def __init__(self, sample: ColumnSample, objective: Objective) -> None:
         self._sample, self._objective, (means, variances) = sample, objective, sample.moments
         self.centre = means * sample.coding.design.intercept
         lengths = np.sqrt(variances + (means - self.centre) ** 2)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lineal._data.data import Data
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
-from lineal._fitted import Fitted
+from lineal._fitted import Fit
 from lineal._native.doubledouble import DD, Floats, rounded
 from lineal._native.paths import Path, gram_path
 from lineal._native.triangles import Root
+from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
@@ -46,22 +46,22 @@ class OnSums(Solver):
         memory = 8 * m**2 * (8 + 4 * shape.folds)
         return Cost("O(nm² + m³)", sums.operations, memory, sums.work + path)
 
-    def draft(self, data: Data, objective: Objective) -> Draft:
+    def draft(self, data: Problem, objective: Objective) -> Draft:
         """A matrix stays whole."""
         return Draft.of([self.solve(one, objective) for one in data.by_target()])
 
-    def solve(self, data: Data, objective: Objective) -> Fitted:
+    def solve(self, data: Problem, objective: Objective) -> Fit:
         with blas_threads_for(data.design.width, data.engine.threads):
             objective, curve, warnings = validate(self, data, objective)
             for precise in (not data.suits_float64, True):
                 summary, coding = data.summary(precise)
-                end, inflation = _Problem(Products.of(summary, coding, ()), objective).solved()
+                end, inflation = _SummaryLasso(Products.of(summary, coding, ()), objective).solved()
                 if precise or data.earlier or inflation < _MOST_INFLATION:
                     break
         fitted = model_of(self, coding, objective, end, summary)
         return Draft.of([fitted]).validated(curve, warnings).finish(0)
 
-    def sample(self, data: Data) -> Products:
+    def sample(self, data: Problem) -> Products:
         return Exact().sample(data)
 
     def repays_threads(self, sample: Products) -> bool:
@@ -70,14 +70,14 @@ class OnSums(Solver):
     def default_strengths(self, sample: Products, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
             return super().default_strengths(sample, objective)
-        problem = _Problem(sample, objective)
+        problem = _SummaryLasso(sample, objective)
         is_tall = sample.coding.tally.rows > len(sample.present)
         return lasso_strengths(problem.scaled, problem.products, is_tall, self.path_length)
 
     def path(
         self, sample: Products, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
-        problem = _Problem(sample, objective)
+        problem = _SummaryLasso(sample, objective)
         found = problem.path(*objective.strengths(strengths), _FOLD_TOLERANCE)
         yield sample.points_of(problem.scaled.slopes(found.points).T), bool(found.sweeps.min() > 0)
 
@@ -94,7 +94,7 @@ def lasso_strengths(scaled: Scaled, pulls: Floats, is_tall: bool, count: int) ->
     return [top * (1 + 1e-12), *np.geomspace(top, low, count)[1:].tolist()]
 
 
-class _Problem:
+class _SummaryLasso:
     """Over the slopes that some row has."""
 
     def __init__(self, sums: Products, objective: Objective) -> None:

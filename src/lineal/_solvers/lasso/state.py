@@ -8,7 +8,7 @@ import numpy as np
 from lineal._design.coding import Coding, LevelKey
 from lineal._design.objective import Objective
 from lineal._errors import InputError
-from lineal._fitted import Evidence, Fitted
+from lineal._fitted import Evidence, Fit
 from lineal._native.doubledouble import Floats
 from lineal._solvers.descent.state import loss_measures
 from lineal._summary.summary import Summary
@@ -43,7 +43,7 @@ def model_of(
     objective: Objective,
     end: Coordinate,
     summary: Summary | None = None,
-) -> Fitted:
+) -> Fit:
     if not np.isfinite([*end.estimates, end.loss, end.gap, end.total_square]).all():
         raise InputError("The squares of the data lie beyond float64. Rescale it.")
     slopes = end.estimates[int(coding.design.intercept) :]
@@ -61,7 +61,7 @@ def model_of(
         f"Coordinate descent has not converged: the loss may be {end.gap:.2g} above the best. "
         "Drop terms that nearly repeat others, or add a small --ridge."
     )
-    return Fitted(
+    return Fit(
         *(coding, objective, solver, end.estimates, evidence, end.keys, summary),
         state=end,
         spreads=end.spreads,

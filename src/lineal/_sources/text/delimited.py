@@ -12,9 +12,9 @@ from lineal._native.doubledouble import Mask
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Part, RowPlace
 from lineal._sources.formats import kind_by_content
-from lineal._sources.habits import Habits
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
+from lineal._sources.read_options import ReadOptions
 from lineal._sources.scan import Scan
 from lineal._sources.source import HEAD_ROWS, Expected, Source
 from lineal._sources.text import chunks
@@ -41,7 +41,7 @@ class Delimited(Source):
         notes: tuple[str, ...] = (),
     ) -> None:
         self.name, self.repeatable, self.size = name, repeatable, size
-        self._notes, self._options, self._remembered = notes, options, expected.habits
+        self._notes, self._options, self._remembered = notes, options, expected.read_options
         self._open_reader: Callable[[], Reader] = lambda: Reader(
             open_stream(), name, options.encoding, 1, options.last_line
         )
@@ -53,7 +53,7 @@ class Delimited(Source):
             )
         chunks.require_text(top, name, 1)
         layout = find_layout(
-            top, name, options, expected.names, told_notation(options, expected.habits)
+            top, name, options, expected.names, told_notation(options, expected.read_options)
         )
         self.names, self._index = layout.names, Names(layout.names, name)
         reader.skip(layout.data_offset)
@@ -75,7 +75,7 @@ class Delimited(Source):
             )
             has_bare_commas = layout.separator == "," and b'"' not in self._head.data
             notation = with_remembered_marks(
-                layout.notation.shown_by(slabs), expected.habits, has_bare_commas
+                layout.notation.shown_by(slabs), expected.read_options, has_bare_commas
             )
             self._parser = replace(self._parser, layout=replace(layout, notation=notation))
 
@@ -93,13 +93,13 @@ class Delimited(Source):
     def profile(self, name: str) -> Profile:
         return self._style(name).profile
 
-    def habits(self, fields: Sequence[Field]) -> Habits:
+    def read_options(self, fields: Sequence[Field]) -> ReadOptions:
         notation, own = (
             self.layout.notation,
             {f.name: n for f, (_, n) in self._columns(fields).items()},
         )
         is_telling = notation.is_telling or self._options.decimal or self._options.thousands
-        return Habits(
+        return ReadOptions(
             notation.decimal if is_telling else None,
             notation.thousands,
             notation.extra_markers,

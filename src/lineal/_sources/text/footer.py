@@ -7,7 +7,7 @@ from itertools import islice
 from lineal._errors import InputError
 from lineal._sources.text.chunks import Bytes, Chunk
 from lineal._sources.text.layout import Layout, is_comment
-from lineal._sources.text.records import Record, records
+from lineal._sources.text.records import RawRecord, records
 from lineal._sources.text.totals import TOTAL_LABEL
 from lineal._text import quote
 
@@ -45,7 +45,7 @@ def without_footer(data: bytes, layout: Layout, keep_totals: bool) -> tuple[byte
 
 
 def _end_of_table(
-    rows: Sequence[Record], data: bytes, layout: Layout, keep_totals: bool
+    rows: Sequence[RawRecord], data: bytes, layout: Layout, keep_totals: bool
 ) -> tuple[int, list[str]]:
     end, at, removed, doubtful = len(rows), len(rows), list[str](), []
     while at:
@@ -81,7 +81,7 @@ def _is_alone(label: str, data: bytes, layout: Layout) -> bool:
     return len(list(islice(re.finditer(cell, data), 2))) == 1
 
 
-def _is_remark(rows: Sequence[Record], layout: Layout) -> bool:
+def _is_remark(rows: Sequence[RawRecord], layout: Layout) -> bool:
     """Whether the last row is a comment, words under numbers, or prose after an empty row."""
     last, is_spaced = rows[-1], layout.quoting is None
     if (
@@ -130,8 +130,8 @@ def inner_total(data: Bytes, separator: str) -> str | None:
 
 def require_one_table(chunk: Chunk, layout: Layout, name: str) -> None:
     """Another begins at a row of names over numbers, after an empty row or a title."""
-    last: Record | None = None
-    between: list[Record] = []
+    last: RawRecord | None = None
+    between: list[RawRecord] = []
     for row in records(bytes(chunk.data).splitlines(keepends=True), layout.delimiter):
         if not row.numbers or (
             row.filled > 1
@@ -156,6 +156,6 @@ def require_one_table(chunk: Chunk, layout: Layout, name: str) -> None:
         last, between = row, []
 
 
-def _names_columns(row: Record, layout: Layout) -> bool:
+def _names_columns(row: RawRecord, layout: Layout) -> bool:
     is_over_numbers = 2 * len(row.words & layout.numeric) > len(layout.numeric)
     return len(row.words) > 1 and (is_over_numbers or len(row.cells) != layout.width)

@@ -8,17 +8,17 @@ from itertools import pairwise
 
 from lineal._sources.names import loosely
 from lineal._sources.scan import BLANKS, Scan
-from lineal._sources.text.records import NUMBER, Record
+from lineal._sources.text.records import NUMBER, RawRecord
 
 
 def header_of(
-    rows: list[Record],
-    others: list[Record],
+    rows: list[RawRecord],
+    others: list[RawRecord],
     comments: Collection[int],
     separator: str,
     wanted: Collection[str],
     options: Scan,
-) -> tuple[Record, int]:
+) -> tuple[RawRecord, int]:
     """Of the rows, and the `others` that are made of comments and labelled lines."""
     candidates = sorted([*rows, *others], key=lambda row: row.start)
     if options.skip_rows is not None:
@@ -27,14 +27,14 @@ def header_of(
     usual, starts = commonest(row.filled for row in rows), [row.start for row in rows]
     is_numeric = any(NUMBER.fullmatch(name) for name in wanted)
 
-    def hits(row: Record) -> int:
+    def hits(row: RawRecord) -> int:
         cells = (cell for at, cell in enumerate(row.cells) if is_numeric or at not in row.numbers)
         return len(set(map(loosely, cells)).intersection(wanted))
 
-    def below(row: Record) -> list[Record]:
+    def below(row: RawRecord) -> list[RawRecord]:
         return rows[bisect(starts, row.start) :][:12]
 
-    def merit(row: Record) -> tuple[int, ...]:
+    def merit(row: RawRecord) -> tuple[int, ...]:
         # A line of export details may name a column too, but it has fewer cells.
         fits, is_plain = is_header_of(row, below(row), separator), row.start not in comments
         named = {at for at, cell in enumerate(row.cells) if loosely(cell) in wanted}
@@ -63,7 +63,7 @@ def header_of(
     return next((row for row in rows if 2 * row.filled > usual), first), 0
 
 
-def first_row(rows: Sequence[Record]) -> int:
+def first_row(rows: Sequence[RawRecord]) -> int:
     """The first that has the usual cells, with numbers in most of the usual places."""
     numbered = [row for row in rows if row.numbers]
     width = commonest(len(row.cells) for row in numbered)
@@ -81,7 +81,7 @@ def first_row(rows: Sequence[Record]) -> int:
     return first - bool(before and is_row and len(before.numbers) == len(numeric) > 1)
 
 
-def is_header_of(header: Record, below: Sequence[Record], separator: str) -> bool:
+def is_header_of(header: RawRecord, below: Sequence[RawRecord], separator: str) -> bool:
     """Whether it has a name for each column below, or for all but their row names."""
     if not below:
         return True
@@ -96,11 +96,11 @@ def is_header_of(header: Record, below: Sequence[Record], separator: str) -> boo
     return header.extent <= width and extent <= len(header.cells) + 1
 
 
-def any_numbers(rows: Iterable[Record]) -> bool:
+def any_numbers(rows: Iterable[RawRecord]) -> bool:
     return any(row.numbers for row in rows)
 
 
-def numeric_columns(rows: Sequence[Record]) -> frozenset[int]:
+def numeric_columns(rows: Sequence[RawRecord]) -> frozenset[int]:
     numbers, words = Counter[int](), Counter[int]()
     for row in rows:
         numbers.update(row.numbers)
@@ -113,7 +113,7 @@ def commonest(values: Iterable[int]) -> int:
     return max(counts, key=lambda value: (counts[value], value), default=0)
 
 
-def is_measurements(header: Record, rows: Sequence[Record]) -> bool:
+def is_measurements(header: RawRecord, rows: Sequence[RawRecord]) -> bool:
     """Years, wavelengths and positions make headers too, but they rise evenly."""
     if not rows or not header.numbers or not numeric_columns(rows) <= header.numbers:
         return False

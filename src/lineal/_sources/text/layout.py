@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from lineal._sources.cells import Notation
 from lineal._sources.scan import ALIGNED, GAPS, WHITESPACE
 from lineal._sources.text.chunks import Bytes
-from lineal._sources.text.records import Gutters, Record, delimiter_of, records, with_tabs
+from lineal._sources.text.records import Gutters, RawRecord, delimiter_of, records, with_tabs
 from lineal._text import quote, quoted_listing
 
 _SEPARATOR_NAMES = {
@@ -86,7 +86,7 @@ class Layout:
         return self.is_comment_sure or not row or is_comment(line, row, self.width, self.numeric)
 
 
-def is_comment(line: bytes, row: Record, width: int, numeric: frozenset[int]) -> bool:
+def is_comment(line: bytes, row: RawRecord, width: int, numeric: frozenset[int]) -> bool:
     """Of a line that begins with the mark. So may a row, with "#1", "#N/A" or "% fat"."""
     has_numbers = bool(row.numbers - {0})
     if len(row.cells) == width:

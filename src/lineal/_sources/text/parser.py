@@ -27,7 +27,7 @@ from lineal._sources.text.chunks import Chunk
 from lineal._sources.text.footer import inner_total, require_one_table, without_footer
 from lineal._sources.text.layout import Layout
 from lineal._sources.text.quotes import swallowed_rows
-from lineal._sources.text.records import Record, records
+from lineal._sources.text.records import RawRecord, records
 from lineal._text import counted, printable, quote, reason, shorten
 
 # For each field, its column and how that is written.
@@ -224,7 +224,7 @@ class Parser:
     def _judge_row(self, row: Any) -> str:
         return "error" if row.text.replace(self.layout.delimiter, "").strip() else "skip"
 
-    def _records(self, chunk: Chunk) -> Iterator[Record]:
+    def _records(self, chunk: Chunk) -> Iterator[RawRecord]:
         """The rows that Arrow keeps, found again slowly for the sake of their line numbers."""
         width = self.layout.width
         for record in records(bytes(chunk.data).splitlines(keepends=True), self.layout.delimiter):
@@ -236,7 +236,7 @@ class Parser:
             return f"{self.name}, line {chunk.first_line + record.start:,}"
         return f"{self.name}, {counted(row, 'row')} after line {chunk.first_line:,}"
 
-    def _ragged(self, chunk: Chunk, record: Record) -> InputError:
+    def _ragged(self, chunk: Chunk, record: RawRecord) -> InputError:
         require_one_table(chunk, self.layout, self.name)
         remedy = "Fix the row, or give --separator."
         if self.layout.separator in (WHITESPACE, GAPS):

@@ -6,7 +6,7 @@ import numpy as np
 
 from lineal._sources.text.chunks import Chunk, quoted_cells
 from lineal._sources.text.layout import Layout
-from lineal._sources.text.records import Record
+from lineal._sources.text.records import RawRecord
 
 
 def swallowed_rows(chunk: Chunk, layout: Layout, rows: int) -> Iterator[str]:
@@ -24,7 +24,7 @@ def swallowed_rows(chunk: Chunk, layout: Layout, rows: int) -> Iterator[str]:
         if counts[line] < layout.width - 1:
             return False
         cells = bytes(data[ends[line - 1] + 1 if line else 0 : ends[line]]).decode()
-        row = Record([cell.strip() for cell in cells.split(layout.delimiter)], 0, 0)
+        row = RawRecord([cell.strip() for cell in cells.split(layout.delimiter)], 0, 0)
         return bool(layout.numeric) and not row.words & layout.numeric
 
     spans = [cell.span() for cell in quoted_cells(layout.delimiter).finditer(data)]

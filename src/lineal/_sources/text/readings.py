@@ -29,7 +29,7 @@ from lineal._sources.text.layout import Layout, is_comment
 from lineal._sources.text.records import (
     NUMBER,
     Gutters,
-    Record,
+    RawRecord,
     delimiter_of,
     gutters_of,
     records,
@@ -50,9 +50,9 @@ class _Reading:
     """The sample's rows under one separator, and the part that each plays."""
 
     separator: str
-    header: Record | None
-    above: list[Record]
-    body: list[Record]
+    header: RawRecord | None
+    above: list[RawRecord]
+    body: list[RawRecord]
     # How many of the expected names the header has.
     hits: int
     comment: str | None
@@ -65,7 +65,7 @@ class _Reading:
         return commonest(len(row.cells) for row in self.body or filter(None, [self.header]))
 
     @cached_property
-    def fitting(self) -> list[Record]:
+    def fitting(self) -> list[RawRecord]:
         return [row for row in self.body if len(row.cells) == self.width]
 
     @property
@@ -202,11 +202,11 @@ def _best(
 def _read(
     sample: list[bytes], start: int, separator: str, options: Scan, wanted: Collection[str]
 ) -> _Reading | None:
-    def split(lines: Iterable[bytes], first: int) -> list[Record]:
+    def split(lines: Iterable[bytes], first: int) -> list[RawRecord]:
         text = bytes(with_tabs(b"".join(lines), separator, gutters)).splitlines(keepends=True)
         rows = records(text, delimiter_of(separator))
         return [
-            Record(row.cells, row.start + first, row.stop + first) for row in rows if row.filled
+            RawRecord(row.cells, row.start + first, row.stop + first) for row in rows if row.filled
         ]
 
     gutters = gutters_of(sample) if separator == ALIGNED else ()
@@ -336,7 +336,7 @@ def _layout_of(
 
 def _has_row_names(
     reading: _Reading,
-    header: Record,
+    header: RawRecord,
     lines: Sequence[bytes],
     options: Scan,
     name: str,
@@ -382,7 +382,7 @@ def _has_row_names(
     return False
 
 
-def _is_units(body: Sequence[Record], reading: _Reading, options: Scan) -> bool:
+def _is_units(body: Sequence[RawRecord], reading: _Reading, options: Scan) -> bool:
     """Whether the first row has words, and no numbers, where the others have numbers."""
     if len(body) < 3 or body[0].numbers:
         return False

@@ -27,7 +27,7 @@ Gutters: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
-class Record:
+class RawRecord:
     cells: list[str]
     # The lines that it spans, counted from 0.
     start: int
@@ -64,14 +64,14 @@ class Record:
         return {at for at in others if not _NO_WORD.fullmatch(self.cells[at])}
 
 
-def records(lines: Sequence[bytes], separator: str, first: int = 0) -> Iterator[Record]:
+def records(lines: Sequence[bytes], separator: str, first: int = 0) -> Iterator[RawRecord]:
     text = (lines[at].decode(errors="replace") for at in range(first, len(lines)))
     reader = csv.reader(text, delimiter=separator, skipinitialspace=separator not in " \t")
     start = first
     # The reader gives up on a cell above 128 kB, which is no header and no footer.
     with suppress(csv.Error):
         for cells in reader:
-            yield Record([cell.strip() for cell in cells], start, first + reader.line_num)
+            yield RawRecord([cell.strip() for cell in cells], start, first + reader.line_num)
             start = first + reader.line_num
 
 

@@ -20,9 +20,9 @@ from lineal._sources.batch import Field
 from lineal._sources.cells import ISO_DATE, ODD_DATE, SIGN, CellError, Notation, trimmed
 from lineal._sources.columns import profile_column
 from lineal._sources.dates import fits, spellings_of
-from lineal._sources.habits import Habits
 from lineal._sources.names import loosely
 from lineal._sources.profile import Content, Profile
+from lineal._sources.read_options import ReadOptions
 from lineal._sources.scan import Scan
 from lineal._text import printable, quote
 
@@ -37,14 +37,16 @@ _DATES_IN_DISGUISE = {
 _FIRST_CELLS = 16
 
 
-def told_notation(options: Scan, remembered: Habits) -> Notation:
+def told_notation(options: Scan, remembered: ReadOptions) -> Notation:
     """A model's spellings of a missing value stay beside new ones, unless one of those is empty."""
     na = options.na if "" in options.na else tuple(dict.fromkeys(options.na + remembered.na))
     default_na = options.default_na and (remembered.default_na or "" in options.na)
     return Notation(options.decimal, options.thousands, na, default_na)
 
 
-def with_remembered_marks(shown: Notation, remembered: Habits, has_bare_commas: bool) -> Notation:
+def with_remembered_marks(
+    shown: Notation, remembered: ReadOptions, has_bare_commas: bool
+) -> Notation:
     """A model's marks hold, unless the file has shown others."""
     if not remembered.decimal or shown.decimal not in (None, remembered.decimal):
         return shown
@@ -64,7 +66,7 @@ class Style:
     cells: Callable[[], Arrow]
     notation: Notation
     options: Scan
-    remembered: Habits
+    remembered: ReadOptions
 
     @cached_property
     def profile(self) -> Profile:

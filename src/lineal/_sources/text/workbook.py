@@ -67,7 +67,9 @@ def open_workbook(file: File, options: Scan, expected: Expected) -> Source:
             f"{name}: read the sheet {quote(sheet)} of {quoted_listing(sheets)}. See --sheet.",
         )
     # Its numbers are typed, so a model's marks say nothing of them.
-    expected = expected._replace(habits=expected.habits._replace(decimal=None, thousands=None))
+    expected = expected._replace(
+        read_options=expected.read_options._replace(decimal=None, thousands=None)
+    )
     data, options = _as_text(rows, options), replace(options, separator="\t", encoding="utf-8")
     label = f"{name} (--sheet {quote(sheet)})" if len(sheets) > 1 else name
     return Delimited(label, partial(pa.BufferReader, data), options, expected, None, True, notes)

@@ -1,0 +1,1 @@
+"""Sweeping fixed effects out of rows."""

@@ -1,0 +1,80 @@
+"""The Schur complement as a sparse matrix, where that stays small."""
+
+from typing import Any
+
+import numpy as np
+
+from lineal._absorb.links import Links
+from lineal._engines.threads import side_by_side
+from lineal._native.doubledouble import Floats
+from lineal._native.effects import Band, new_table
+
+# An effect of so few levels, such as the year, meets nearly all others. Its columns are dense.
+FEW_LEVELS = 64
+# Limits on the pairs of levels that meet, in all or for each level; and on the products for them.
+_MOST_ENTRIES, _ENTRIES_PER_LEVEL, _BAND_PRODUCTS = 2**22, 40, 2**25
+
+
+def schur_matrix(links: Links, threads: int) -> Any:
+    """None if too many levels meet."""
+    from scipy import sparse
+
+    sizes = np.diff(links.offsets)
+    is_small = np.repeat(sizes <= FEW_LEVELS, sizes)
+    large, small = np.flatnonzero(sizes > FEW_LEVELS), np.flatnonzero(is_small)
+    total, waiting = sparse.csr_array((links.size, links.size)), list[Any]()
+    for start in range(0, len(links.bands) if len(large) else 0, threads):
+        some = range(start, min(start + threads, len(links.bands)))
+        parts = side_by_side(lambda at: _of_band(links.bands[at], large), some)
+        if any(part is None for part in parts):
+            return None
+        waiting += (part.tocoo() for part in parts)
+        if sum(part.nnz for part in waiting) > max(total.nnz, 2**20) or some[-1] + 1 == len(
+            links.bands
+        ):
+            values, *places = (
+                np.concatenate([getattr(p, key) for p in waiting]) for key in ("data", "row", "col")
+            )
+            total, waiting = total + sparse.csr_array((values, tuple(places)), total.shape), []
+        if total.nnz > max(_MOST_ENTRIES, _ENTRIES_PER_LEVEL * links.size):
+            return None
+    if not len(small):
+        return total
+    units = new_table(links.size, len(small))
+    units[small, np.arange(len(small))] = 1.0
+    columns = links.sweep(units, None, len(small))[:, : len(small)]
+    columns[is_small] /= 2
+    border = sparse.csr_array(columns) @ sparse.csr_array(units[:, : len(small)]).T
+    return (total + border + border.T).tocsr()
+
+
+def _of_band(band: Band, effects: Any) -> Any:
+    from scipy import sparse
+
+    levels, sizes = band.levels[:, effects], np.diff(band.starts)
+    # A group whose rows are all alike adds nothing, and most are so where few workers move.
+    moves = np.append(False, (levels[1:] != levels[:-1]).any(axis=1))
+    moves[band.starts[:-1][sizes > 0]] = False
+    is_linking = np.zeros(band.groups, bool)
+    is_linking[np.searchsorted(band.starts, np.flatnonzero(moves), "right") - 1] = True
+    rows = slice(None) if is_linking.all() else np.repeat(is_linking, sizes)
+    levels, starts, count = levels[rows], np.append(0, np.cumsum(sizes[is_linking])), len(effects)
+    if not len(levels):
+        return sparse.csr_array((band.size, band.size))
+    weights = np.ones(len(levels)) if band.weights is None else band.weights[rows]
+
+    def matrix(values: Floats, edges: Any) -> Any:
+        arrays = np.repeat(values, count), levels.flatten(), (edges * count).astype(np.int32)
+        return sparse.csr_array(arrays, (len(edges) - 1, band.size))
+
+    roots = np.sqrt(np.add.reduceat(weights, starts[:-1]))
+    by_group = matrix(weights / np.repeat(roots, np.diff(starts)), starts)
+    by_group.sum_duplicates()
+    if np.sum(np.diff(by_group.indptr).astype(float) ** 2) > _BAND_PRODUCTS:
+        return None
+    if count == 1:
+        own = sparse.diags_array(np.bincount(levels[:, 0], weights, band.size))
+    else:
+        by_row = matrix(np.sqrt(weights), np.arange(len(levels) + 1))
+        own = by_row.T @ by_row
+    return (own - by_group.T.tocsr() @ by_group).tocsr()

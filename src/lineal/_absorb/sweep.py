@@ -1,0 +1,200 @@
+"""Sweeping effects out of a panel's rows, in rounds that end on what the rows themselves show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lineal._absorb.links import Links
+from lineal._absorb.schur import Schur
+from lineal._absorb.singletons import sizes_of
+from lineal._design.block import Block
+from lineal._engines.threads import reduce_pairwise
+from lineal._errors import InputError
+from lineal._native.doubledouble import Floats
+from lineal._native.effects import new_table
+from lineal._native.peeling import PRIME
+from lineal._rows.panel import Panel, Run, added_tables
+from lineal._summary.fast import summarise_fast
+from lineal._summary.high import summarise_high
+from lineal._summary.summary import Summary
+from lineal._summary.swept import Effect, Swept, keyed
+
+# A column's error as a share of what is left of it: aimed at, enough, and no longer acceptable.
+# The error in the slopes goes with its square, and that in robust errors with the share itself.
+_AIM, _ENOUGH, _UNACCEPTABLE = 1e-9, 3e-8, 1e-6
+_MOST_ROUNDS = 5
+# The means of groups no larger than this are right at once, as far as the rank rule can see.
+_SMALL_GROUP = 256
+
+
+class Sweeper:
+    """The panel has no singletons, unless it has one effect only."""
+
+    def __init__(self, panel: Panel, has_frequencies: bool = False) -> None:
+        self.panel, effects = panel, panel.effects
+        self._sizes = [sizes_of(panel, ids, has_frequencies) for ids in effects]
+        self._blind: list[Any] = [None] * len(effects)
+        used = [int(np.count_nonzero(sizes)) for sizes in self._sizes]
+        self._order, nested = list[int](), {}
+        for at in sorted(range(len(effects)), key=lambda at: -used[at]):
+            holders = ((finer, effects[finer].within(effects[at])) for finer in self._order)
+            if found := next((pair for pair in holders if pair[1] is not None), None):
+                nested[at] = found
+            else:
+                self._order.append(at)
+        # An effect that is made of whole levels of another adds nothing, and gets zeros.
+        self.tables = [new_table(ids.size, panel.width) for ids in effects]
+        self._rank = used[self._order[0]]
+        self._schur: Schur | None = None
+        if len(effects) > 1:
+            self._blind = [np.zeros(ids.size, np.int64) for ids in effects]
+        if len(self._order) > 1:
+            self._link(used)
+        rng = np.random.default_rng(1)
+        for at, (finer, holder) in nested.items():
+            self._blind[at] = own = rng.integers(PRIME, size=effects[at].size)
+            self._blind[finer] = (self._blind[finer] - own[holder]) % PRIME
+
+    def _link(self, used: Sequence[int]) -> None:
+        first, *others = self._order
+        effects = self.panel.effects
+        self._links = links = Links(self.panel, effects[first], [effects[at] for at in others])
+        pinned, self._blind[first], blind = links.freedom()
+        for at, own in zip(others, np.split(blind, links.offsets[1:-1]), strict=True):
+            self._blind[at] = own
+        self._rank += sum(used[at] for at in others) - len(pinned)
+        self._schur = Schur(links, pinned, self.panel.threads)
+
+    def swept(self, precise: bool) -> Swept:
+        last, is_alone = self.panel.width - 1, len(self.tables) == 1
+        sums, squares = self._first_sums(self.panel, wants_squares=not is_alone)
+        self._weights = [own[:, last].copy() for own in sums]
+        spreads = None if is_alone else self._spreads(sums[0].sum(axis=0), squares)
+        norms, left = np.sqrt(squares), self._reduced(sums)
+        for done in range(_MOST_ROUNDS):
+            self._step(*left, _AIM * norms, is_first=not done)
+            del sums, left
+            is_checked = not is_alone or self._sizes[0].max() > _SMALL_GROUP
+            summary, sums = self._summarise(precise, is_checked)
+            found = Swept(summary, self.panel.shift, self._effects(), self._rank, spreads=spreads)
+            if not is_checked:
+                return found
+            left = self._reduced(sums)
+            errors = _listed(self._errors(*left), last)
+            shares = np.where(found.is_explained, 0, errors / found.norms)
+            if shares.max() <= _ENOUGH:
+                break
+            norms[:last] = np.where(found.is_explained, np.inf, found.norms)[1:]
+        if is_alone:
+            # A merge takes the means at their word.
+            self._step(*left, norms, is_first=False)
+            return found
+        return replace(
+            found,
+            errors=errors,
+            is_proven=self._schur is None or self._schur.solver.is_direct,
+            converged=bool(shares.max() <= _UNACCEPTABLE),
+        )
+
+    def _spreads(self, totals: Floats, squares: Floats, may_repeat: bool = True) -> Floats:
+        """A row of great weight may leave the shift far from the mean, and then it is moved."""
+        panel, last = self.panel, self.panel.width - 1
+        variation = (squares - totals**2 / totals[last]).clip(0)
+        if may_repeat and (variation < 1e-6 * squares)[:last].any():
+            moved = replace(panel, shift=panel.shift + _listed(totals / totals[last], last))
+            sums, squares = self._first_sums(moved, wants_squares=True)
+            return self._spreads(sums[0].sum(axis=0), squares, may_repeat=False)
+        return _listed(np.sqrt(variation), last)
+
+    def precisely(self, swept: Swept) -> Swept:
+        return replace(swept, summary=self._summarise(True, False)[0])
+
+    def _effects(self) -> tuple[Effect, ...]:
+        labels, last = (ids.labels for ids in self.panel.effects), self.panel.width - 1
+        tables = (table[:, :last] for table in self.tables)
+        return tuple(map(Effect, labels, self._weights, self._sizes, tables, self._blind))
+
+    def _new_sums(self) -> list[Floats]:
+        return [new_table(*table.shape) for table in self.tables]
+
+    def _first_sums(self, panel: Panel, wants_squares: bool) -> tuple[list[Floats], Floats]:
+        def work(chunks: range) -> list[Floats]:
+            sums, squares = self._new_sums(), np.zeros(self.tables[0].shape[1])
+            for _, _, values, weights in panel.swept(chunks, (), sums, wants_squares):
+                weighted = values if weights is None else values * weights[:, None]
+                squares[: values.shape[1]] += np.einsum("ij,ij->j", weighted, values)
+            return [*sums, squares]
+
+        *sums, squares = added_tables(self.panel.shared(work, sum(t.nbytes for t in self.tables)))
+        return sums, squares
+
+    def _summarise(self, precise: bool, wants_sums: bool) -> tuple[Summary, list[Floats]]:
+        def work(chunks: range) -> tuple[Summary | None, list[Floats]]:
+            sums = self._new_sums() if wants_sums else []
+            runs = self.panel.swept(chunks, self.tables, sums)
+            return reduce_pairwise((_summary_of(run, precise) for run in runs), add), sums
+
+        shares = self.panel.shared(work, wants_sums * sum(t.nbytes for t in self.tables))
+        total = reduce_pairwise(filter(None, (summary for summary, _ in shares)), add)
+        assert total is not None
+        summary = keyed(total.uncentred(), self.panel.keys)
+        powers = summary.exponent[summary.diagonal > 0]
+        if np.abs(powers).max() > 450:
+            raise _beyond_range()
+        return summary, added_tables([sums for _, sums in shares])
+
+    def _reduced(self, sums: list[Floats]) -> tuple[Floats, Floats | None]:
+        """Less the groups' means, in place of their sums; and what that leaves to the others."""
+        first, *others = self._order
+        means, weights, last = sums[first], self._weights[first], self.panel.width - 1
+        means *= np.divide(-1, weights, np.zeros(len(weights)), where=weights > 0)[:, None]
+        means[:, last:] = 0.0
+        if not others:
+            return means, None
+        rest = np.concatenate([sums[at] for at in others])
+        rest += self._links.sweep(None, means, means.shape[1])
+        rest[:, last:] = 0.0
+        return means, rest
+
+    def _errors(self, means: Floats, rest: Floats | None) -> Floats:
+        squares = np.einsum("i,ij,ij->j", self._weights[self._order[0]], means, means)
+        if self._schur and rest is not None:
+            squares += self._schur.solver.squared_errors(rest)
+        return np.asarray(np.sqrt(squares))
+
+    def _step(self, means: Floats, rest: Floats | None, allowed: Floats, is_first: bool) -> None:
+        first, *others = self._order
+        np.negative(means, out=means)
+        if self._schur and rest is not None:
+            step = self._schur.solve(rest, allowed)
+            self._links.sweep(step, means)
+            for at, own in zip(others, np.split(step, self._links.offsets[1:-1]), strict=True):
+                self.tables[at] += own
+        if is_first:
+            self.tables[first] = means
+        else:
+            self.tables[first] += means
+
+
+def _listed(values: Floats, last: int) -> Floats:
+    """From a table's order of columns to a summary's."""
+    return np.append(0.0, values[:last])
+
+
+def _summary_of(run: Run, precise: bool) -> Summary:
+    values = run.values
+    block = Block(values[:, :-2], [], [values[:, -2]], [], run.weights, None, None)
+    if summary := (None if precise else summarise_fast(block)) or summarise_high(block):
+        return summary
+    raise _beyond_range()
+
+
+def _beyond_range() -> InputError:
+    return InputError(
+        "With absorbed effects, the squares of the data must lie within float64. Rescale it."
+    )

@@ -1,1 +1,0 @@
-"""The designed rows, and all that reads them: screening, passes, and keeping them."""

@@ -1,0 +1,149 @@
+"""A model as a SELECT that scores a table."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._batched.grouped import Grouped
+from lineal._deploy.sql_terms import Query
+from lineal._deploy.sql_values import DIALECTS
+from lineal._design.design import Factor, categories_of
+from lineal._errors import InputError, OptionError, require_choice
+from lineal._fitted import Fit
+from lineal._native.peeling import PRIME
+from lineal._prediction.absorbed import Absorbed
+from lineal._prediction.predictor import Predictor
+from lineal._sources.batch import Field
+from lineal._text import quote
+
+# Databases limit how deep an expression is, and a flat sum is as deep as it is long.
+_SUM_LENGTH = 100
+
+
+class Select(NamedTuple):
+    table: str
+    dialect: str
+    schema: str | None
+    column: str
+    unseen: str
+
+
+def select_for(fits: Sequence[Fit | Grouped], wanted: Select) -> str:
+    """For several targets, each new column has its target's name in brackets."""
+    table, _, schema, column, unseen = wanted
+    require_choice("dialect", wanted.dialect, tuple(DIALECTS))
+    require_choice("unseen", unseen, ("blank", "average", "error"))
+    if not (isinstance(table, str) and isinstance(column, str) and isinstance(schema, str | None)):
+        raise OptionError("table, schema and column are names, given as text.")
+    design, dialect = fits[0].design, DIALECTS[wanted.dialect]
+    # BigQuery allows no brackets in a name.
+    form = "{}_{}" if dialect.name == "bigquery" else "{}({})"
+    names = [form.format(column, own.design.target.name) for own in fits] if fits[1:] else [column]
+    if set(map(str.lower, names)) & {field.name.lower() for field in design.fields}:
+        raise InputError(f"The model has a column {quote(column)}. Name the new one with --column.")
+    if dialect.ignores_case:
+        _require_distinct([*design.predictor_names, *names], dialect.name)
+    query = Query(dialect, unseen)
+    sums = (
+        f"{_sum(of_groups(query, own) if isinstance(own, Grouped) else of_model(query, own))}"
+        f"\n    AS {dialect.identifier(name)}"
+        for own, name in zip(fits, names, strict=True)
+    )
+    source = ".".join(dialect.identifier(name) for name in (schema, table) if name is not None)
+    lines = [",\n    ".join(["SELECT t.*", *sums]), f"FROM {source} AS t"]
+    lists = ["WITH " + ",\n".join(query.lists)] if query.lists else []
+    return "\n".join([*lists, *lines, *query.joins])
+
+
+def of_model(query: Query, fitted: Fit) -> list[str]:
+    """In the order that `predict` adds them, which matters where they cancel."""
+    query.follow(fitted.coding)
+    design, predictor, double = fitted.design, Predictor(fitted, "average"), query.dialect.double
+    dense = (
+        [[query.value(Field(name, "number"))] for name in design.matrix_columns]
+        if design.whole_width
+        else list(map(query.numerics, design.dense_terms))
+    )
+    addends = [
+        " * ".join([*factors, double(slope)])
+        for factors, slope in zip(dense, predictor.dense_slopes, strict=True)
+    ]
+    addends += [double(fitted.intercept), *query.numerics(design.offsets)]
+    for term in design.coded_terms:
+        effect = query.effect(categories_of(term), predictor.known_effects(term))
+        addends.append(" * ".join([*query.numerics(term), effect]))
+    return addends + (_of_absorbed(query, Absorbed(fitted)) if design.absorbed else [])
+
+
+def _of_absorbed(query: Query, absorbed: Absorbed) -> list[str]:
+    """NULL where the effects do not identify the row."""
+    addends, links, blinds, dialect = [], [], absorbed.blinds, query.dialect
+    for at, values in enumerate(absorbed.tables(is_averaged=True)):
+        effect, cells = (
+            absorbed.effects[at],
+            {"effect": list(map(dialect.double, values[:-2].tolist()))},
+        )
+        cells |= {"link": list(map(str, blinds[at].tolist()))} if blinds else {}
+        known = np.flatnonzero(effect.is_known).tolist()
+        name, keys = query.by_labels(absorbed.terms[at], effect.labels, known, cells)
+        addends.append(query.or_unseen(f"{name}.effect", keys, dialect.double(values[-2])))
+        links.append(f"CAST({name}.link AS {dialect.integer})")
+    total = " + ".join(links)
+    rest = f"({total}) % {PRIME}" if dialect.name == "sqlite" else f"MOD({total}, {PRIME})"
+    return addends + [f"CASE WHEN COALESCE({rest}, 0) = 0 THEN 0 END"] * bool(blinds)
+
+
+def of_groups(query: Query, grouped: Grouped) -> list[str]:
+    """A list has each group's coefficients, and then a 1 for each level that it has."""
+    query.follow(grouped.coding)
+    design, estimates, double = grouped.design, grouped.solved.estimates, query.dialect.double
+    if not (known := np.flatnonzero(np.isfinite(estimates[0])).tolist()):
+        raise InputError("No group has a model.")
+    if query.unseen == "average" and design.categories:
+        raise OptionError(
+            "In SQL, --unseen average does not go with categories in models by group."
+        )
+    flags = [own > 0 for weights in grouped.level_weights.values() for own in weights.T]
+    cells = {f"b{at}": list(map(double, own.tolist())) for at, own in enumerate(estimates)}
+    cells |= {f"has{at}": list(map(str, own.astype(int).tolist())) for at, own in enumerate(flags)}
+    name, keys = query.by_labels(
+        [Factor(field.name, field) for field in design.by], grouped.labels, known, cells
+    )
+    means = np.average(estimates[:, known], 1, grouped.solved.weight[known])
+    slopes = [query.or_unseen(f"{name}.b{at}", keys, double(mean)) for at, mean in enumerate(means)]
+    matching = {factor: query.matching_level(factor) for factor in grouped.levels}
+    addends, first = [slopes[0], *query.numerics(design.offsets)], 0
+    for slope, (_, term, levels) in zip(slopes[1:], grouped.layout.columns, strict=True):
+        factors = query.numerics(term)
+        for factor, level in zip(categories_of(term), levels, strict=True):
+            (key, spellings), own = matching[factor], list(grouped.levels[factor]).index(level)
+            literals = ", ".join(literal for literal, at in spellings if at == own) or "NULL"
+            factors.append(f"CASE WHEN {key} IN ({literals}) THEN 1 ELSE 0 END")
+        addends.append(" * ".join([*factors, slope]))
+    for factor, (key, spellings) in matching.items():
+        branches = "".join(
+            f" WHEN {literal} THEN {name}.has{first + at}" for literal, at in spellings
+        )
+        addends.append(
+            query.or_unseen(f"(NULLIF(CASE {key}{branches} END, 0) - 1)", {factor: key}, "NULL")
+        )
+        first += len(grouped.levels[factor])
+    return addends
+
+
+def _sum(addends: list[str]) -> str:
+    if len(addends) <= _SUM_LENGTH:
+        return "\n    + ".join(addends)
+    starts = range(0, len(addends), _SUM_LENGTH)
+    return _sum([f"({_sum(addends[start : start + _SUM_LENGTH])})" for start in starts])
+
+
+def _require_distinct(names: Sequence[str], dialect: str) -> None:
+    seen: dict[bytes, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.encode(errors="replace").lower(), name)) != name:
+            raise InputError(
+                f"{quote(other)} and {quote(name)} are one name to {dialect}, which ignores case. "
+                "Rename one, and fit again."
+            )

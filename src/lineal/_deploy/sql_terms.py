@@ -1,0 +1,248 @@
+"""A model's columns and levels in SQL."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+
+from lineal._deploy.sql_functions import SqlExpression
+from lineal._deploy.sql_values import Dialect
+from lineal._design.coding import Coding
+from lineal._design.design import Factor, Term, numerics_of, term_name
+from lineal._design.impute import inputs_of
+from lineal._formula.arithmetic import as_level
+from lineal._formula.bases import basis_of
+from lineal._native.doubledouble import Floats
+from lineal._sources.batch import CATEGORY_KINDS, MISSING_LEVEL, Field, Level
+
+# A CASE tries its levels one by one. Beyond this many, a term joins a list of them.
+_CASE_CELLS = 500
+_NO_CODE = "-4611686018427387904"
+_UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){4}[0-9A-F]{8}")
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d))?")
+# What to compare, and each literal that it may equal with its level's position.
+_Matching = tuple[str, list[tuple[str, int]]]
+
+
+class Query:
+    """The lists and joins that a SELECT needs, gathered as its terms are written."""
+
+    def __init__(self, dialect: Dialect, unseen: str) -> None:
+        self.dialect, self.unseen = dialect, unseen
+        self.lists: list[str] = []
+        self.joins: list[str] = []
+
+    def follow(self, coding: Coding) -> None:
+        self._levels, self._imputes = coding.levels, coding.design.missing == "impute"
+        self._fills = {fill.name: fill.mean for fill in coding.design.fills}
+
+    def _column(self, field: Field) -> str:
+        """Qualified, or SQLite would take the name of a missing column for text."""
+        return f"t.{self.dialect.identifier(field.name)}"
+
+    def value(self, field: Field) -> str:
+        if field.kind == "text":
+            return f"NULLIF({self.dialect.words(self._column(field))}, '')"
+        read = self.dialect.days if field.kind == "date" else self.dialect.number
+        return read(self._column(field))
+
+    def numerics(self, term: Term) -> list[str]:
+        factors = list(map(self._numeric, part := numerics_of(term)))
+        if (mean := self._fills.get(term_name(part))) is None:
+            return factors
+        gaps = " OR ".join(f"{self.value(field)} IS NULL" for field in inputs_of(part))
+        return [f"CASE WHEN {gaps} THEN {self.dialect.double(mean)} ELSE {' * '.join(factors)} END"]
+
+    def effect(self, factors: Term, effects: Floats) -> str:
+        """`effects` are a `Predictor`'s, with averages for unseen levels."""
+        matched = list(map(self.matching_level, factors))
+        if math.prod(side - 2 for side in effects.shape) <= _CASE_CELLS:
+            return self._case(factors, matched, effects, "\n        ")
+        if self.unseen != "blank":
+            matched = list(map(self._by_position, factors, matched, effects.shape))
+        keys, spellings = zip(*matched, strict=True)
+        rows = (
+            [
+                *(literal for literal, _ in cell),
+                self.dialect.double(effects[tuple(at for _, at in cell)]),
+            ]
+            for cell in product(*spellings)
+        )
+        return f"{self._joined(keys, ['effect'], rows)}.effect"
+
+    def _case(
+        self, factors: Term, matched: Sequence[_Matching], effects: Floats, indent: str
+    ) -> str:
+        if not factors:
+            return self.dialect.double(float(effects))
+        (key, spellings), later = matched[0], (factors[1:], matched[1:])
+        branches = (
+            f"{indent}WHEN {literal} THEN {self._case(*later, effects[at], indent + '    ')}"
+            for literal, at in spellings
+        )
+        average = self._case(*later, effects[-2], indent) if self.unseen == "average" else ""
+        return self.or_unseen(
+            f"CASE {key}{''.join(branches)} END", {factors[0]: key}, average, spellings
+        )
+
+    def _by_position(self, factor: Factor, matched: _Matching, size: int) -> _Matching:
+        """Through a list of its own, so that a new level has a place too."""
+        key, spellings = matched
+        name = self._joined(
+            [key], ["place"], ([literal, str(at % size)] for literal, at in spellings)
+        )
+        places = {size - 2, *(at % size for _, at in spellings)}
+        return self.or_unseen(f"{name}.place", {factor: key}, str(size - 2)), [
+            (str(at), at) for at in sorted(places)
+        ]
+
+    def or_unseen(
+        self,
+        value: str,
+        keys: Mapping[Factor, str],
+        average: str,
+        known: Sequence[tuple[str, int]] = (),
+    ) -> str:
+        """The `value`, unless it is NULL for a new level, and more than that is wanted."""
+        if self.unseen == "blank":
+            return value
+        tests = [
+            f"{key} <> ''" if _is_text(factor) else f"{key} IS NOT NULL"
+            for factor, key in keys.items()
+        ]
+        factor, key = next(iter(keys.items()))
+        tests += [f"{key} NOT IN ({', '.join(literal for literal, _ in known)})"] * bool(known)
+        failure = self.dialect.failure(
+            f"{factor.field.name} has a level not seen in training: ", key
+        )
+        other = average if self.unseen == "average" else failure
+        return f"COALESCE({value}, CASE WHEN {' AND '.join(tests)} THEN {other} END)"
+
+    def by_labels(
+        self,
+        factors: Sequence[Factor],
+        labels: Sequence[Sequence[Level]],
+        known: Sequence[int],
+        cells: Mapping[str, Sequence[str]],
+    ) -> tuple[str, dict[Factor, str]]:
+        """A new list, with the `cells` of each known combination of labels, and its keys."""
+        keys, literals = {}, []
+        for factor, column in zip(factors, labels, strict=True):
+            levels = list(dict.fromkeys(map(column.__getitem__, known)))
+            keys[factor], spellings = self._matching(factor, levels)
+            own: dict[Level, list[str]] = {level: [] for level in levels}
+            for literal, position in spellings:
+                own[levels[position]].append(literal)
+            literals.append([own[column[at]] for at in known])
+        rows = (
+            [*spelled, *(column[at] for column in cells.values())]
+            for at, *choices in zip(known, *literals, strict=True)
+            for spelled in product(*choices)
+        )
+        return self._joined(list(keys.values()), list(cells), rows), keys
+
+    def _joined(self, keys: Sequence[str], others: list[str], rows: Iterable[list[str]]) -> str:
+        """The name of a new list, whose rows begin with a value for each key."""
+        name = f"lineal_effects_{len(self.lists) + 1}"
+        columns = [f"level_{axis}" for axis in range(len(keys))]
+        self.lists.append(self.dialect.listed(name, columns + others, rows))
+        equal = (f"{name}.{column} = {key}" for column, key in zip(columns, keys, strict=True))
+        self.joins.append(f"LEFT JOIN {name} ON {' AND '.join(equal)}")
+        return name
+
+    def _numeric(self, factor: Factor) -> str:
+        if factor.expression is None:
+            return self.value(factor.field)
+        basis, expression = basis_of(factor.expression), self._expression(factor)
+        if basis:
+            return expression.basis_column(basis, factor.power - 1)
+        value = expression.number(factor.expression)
+        return value if factor.power == 1 else f"({' * '.join([value] * factor.power)})"
+
+    def _expression(self, factor: Factor) -> SqlExpression:
+        inputs = {field.name: field for field in factor.inputs}
+        return SqlExpression(
+            self.dialect,
+            lambda name: self.value(inputs[name]),
+            lambda name: self.dialect.flag(self._column(inputs[name])),
+            lambda name, values: self._is_among(inputs[name], values),
+        )
+
+    def _is_among(self, field: Field, values: Sequence[Level]) -> str | None:
+        """None for a column of numbers or dates."""
+        if field.kind not in CATEGORY_KINDS:
+            return None
+        levels = [level for value in values if (level := as_level(value, field.kind)) is not None]
+        key, spellings = self._spelled(field, levels)
+        key = f"NULLIF({key}, '')" if field.kind == "text" else key
+        literals = ", ".join(literal for literal, _ in spellings)
+        return f"{key} IN ({literals})" if literals else f"{key} <> {key}"
+
+    def matching_level(self, factor: Factor) -> _Matching:
+        """Under imputation, NULL becomes a value that stands for the missing level."""
+        levels = list(self._levels[factor])
+        if not self._imputes:
+            return self._matching(factor, levels)
+        has_level = levels[-1] == MISSING_LEVEL
+        key, spellings = self._matching(factor, levels[: len(levels) - has_level])
+        is_text = _is_text(factor)
+        mark = self.dialect.text(MISSING_LEVEL) if is_text else _NO_CODE
+        key = f"NULLIF({key}, '')" if is_text else key
+        return f"COALESCE({key}, {mark})", [
+            *spellings,
+            (mark, len(levels) - 1 if has_level else -1),
+        ]
+
+    def _matching(self, factor: Factor, levels: Sequence[Level]) -> _Matching:
+        if factor.expression is None:
+            return self._spelled(factor.field, levels)
+        literals = (
+            self.dialect.text(v) if isinstance(v, str) else self.dialect.double(float(v))
+            for v in levels
+        )
+        key = self._expression(factor).number(factor.expression)
+        return f"({key})", [(literal, at) for at, literal in enumerate(literals)]
+
+    def _spelled(self, field: Field, levels: Sequence[Level]) -> _Matching:
+        dialect, column = self.dialect, self._column(field)
+        if field.kind == "code":
+            # Long identifiers differ in digits that a float cannot hold.
+            if any(abs(float(level)) >= 2**53 for level in levels):
+                return column, [(repr(level), at) for at, level in enumerate(levels)]
+            return dialect.number(column), [
+                (dialect.double(float(v)), at) for at, v in enumerate(levels)
+            ]
+        words, truths = dialect.words(column), _truths(levels)
+        return f"LOWER({words})" if field.kind == "boolean" else words, [
+            (dialect.text(spelling), at)
+            for at, level in enumerate(levels)
+            for spelling in dict.fromkeys([*spellings_of(level), *truths[at : at + 1]])
+            if dialect.can_hold(spelling)
+        ]
+
+
+def _is_text(factor: Factor) -> bool:
+    """Whether it is compared as text."""
+    return factor.field.kind == "text" or (factor.field.kind == "boolean" and not factor.expression)
+
+
+def _truths(levels: Sequence[Level]) -> Sequence[str]:
+    """How the levels read once a database has taken them for booleans, as it does T and F."""
+    words = [str(level).lower() for level in levels]
+    if sorted(words) not in (["f", "t"], ["n", "y"], ["no", "yes"], ["false", "true"]):
+        return ()
+    return ["true" if word[0] in "ty" else "false" for word in words]
+
+
+def spellings_of(level: Level) -> Iterator[str]:
+    if isinstance(level, bool):
+        yield from (str(level).lower(), str(int(level)), str(float(level)))
+        return
+    yield from (str(level), unicodedata.normalize("NFD", str(level)))
+    if _UUID.fullmatch(str(level)):
+        yield str(level).lower()
+    if moment := _DATE.fullmatch(str(level)):
+        yield from (f"{moment[1]}{mark}{moment[2] or '00:00:00'}" for mark in " T")
+        # As MySQL writes a DATETIME(6).
+        yield f"{moment[1]} {moment[2] or '00:00:00'}.000000"

@@ -1,0 +1,134 @@
+"""Warnings as values: a stable code, and a message that the edge spells for its user."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, unique
+
+from lineal._errors import require_choice
+from lineal._message import Message
+from lineal._wording import in_callers_words
+
+
+@unique
+class Code(Enum):
+    """Every kind of warning, with its gist. Users filter by the names, which never change."""
+
+    # Reading.
+    SKIPPED_LINES = "Lines above or below a table were skipped."
+    TOTALS_ROW = "A last row looks like totals."
+    FILE_LAYOUT = "A choice was made about a file's header, row names or sheet."
+    CELL_FORMAT = "A choice was made about how a column's cells are written."
+    MIXED_FILES = "The files that were named may not belong together."
+    UNUSED_COLUMNS = "Later rows have columns that the first rows lack."
+    ALIGNMENT = "A vector may not line up with the rows of the data."
+    LOCAL_FIT = "The rows were fitted in this process, and not on the cluster."
+    # Choosing the columns.
+    LEFT_OUT = "Columns that make poor features were left out."
+    DOUBTFUL_COLUMN = "A column may not be what it is taken for."
+    UNUSED_OPTION = "An option has no effect."
+    FORMULA_TERMS = "The formula's terms may not be those that were meant."
+    UNDEFINED_VALUES = "A function in the formula is undefined on some rows."
+    SHARED_KNOTS = "The formula's centres and knots were found on all the rows together."
+    LEVEL_ORDER = "A category's declared order of levels was not followed."
+    # The rows of a fit.
+    MISSING_ROWS = "Rows with missing values were left out."
+    IMPUTED = "Missing values were imputed."
+    ONE_LEVEL = "A category has one level, so its effect is not estimable."
+    TOTAL_LEVEL = "A category has a level that may add up the others."
+    ALIKE_LEVELS = "A category has levels that differ only in case or form."
+    SINGLETONS = "Rows that are alone in a level of an effect were dropped."
+    NO_ROWS = "The new data has no rows to fit."
+    NO_WEIGHTS = "The fit had weights, and these rows have none."
+    SEEN_BEFORE = "Some rows now count twice."
+    OLD_MEANS = "Gaps still take the means of the earlier rows."
+    # The solution.
+    SATURATED = "No degrees of freedom are left for standard errors."
+    ALIASED = "Some terms are aliased, and are given no slope."
+    COLLINEAR = "Some terms are nearly collinear, so their slopes are uncertain."
+    FLOAT32_ROUNDING = "Some slopes fit the rounding of float32 data."
+    CONSTANT_TARGET = "The target is constant, or the absorbed effects explain all of it."
+    PERFECT_FIT = "The target is fitted perfectly, so the standard errors mean nothing."
+    FEW_DIGITS = "The results are known to fewer than 8 digits."
+    NOT_CONVERGED = "An iteration has not converged."
+    NOT_UNIQUE = "There are more terms than rows, so the solution is not unique."
+    SOLVER_CHANGED = "Another solver took over."
+    STRONGEST_PENALTY = "Cross-validation chose the strongest penalty that it tried."
+    WEAK_INSTRUMENTS = "The instruments are weak."
+    UNTESTED_INSTRUMENTS = "The strength of the instruments cannot be tested."
+    # Standard errors.
+    UNDEFINED_ERRORS = "The robust errors are undefined."
+    ZERO_ERRORS = "Some robust errors are zero by construction."
+    REPAIRED_VARIANCE = "The clustered variance was not positive, and was repaired."
+    NESTED_DUMMIES = "Many dummies that are nested in the clusters widen the errors."
+    LONE_TERMS = "Only one cluster or row tells a term's effect, so its error is too small."
+    FEW_CLUSTERS = "With under 10 clusters, clustered errors tend to be too small."
+    CLASSICAL_ERRORS = "Robust errors need the old rows, so the errors are now classical."
+    # Many models.
+    NO_MODEL = "The rows of a group or a window cannot be fitted."
+    OTHER_BASELINE = "The first level of a category is absent, so another is the baseline."
+    # New rows, and questions.
+    UNSEEN_LEVELS = "Some rows have a level that training did not."
+    NOT_ESTIMABLE = "A result leans on aliased terms, empty cells or unlinked effects."
+    NOT_SCORED = "Some rows cannot be predicted from the others."
+    FORMULA_SCALE = "Results are on the scale of a transformed target."
+    PARTIAL_MARGIN = "A margin is only a part of its column's effect."
+    NESTING_ASSUMED = "A test assumes that one model is nested in the other."
+    NOT_SHOWN = "A plot or a report leaves something out."
+    OTHER_ROWS = "The rows are not those that were fitted."
+    UNWEIGHTED_SCORES = "A scorer takes no weights."
+    UNCODED = "An earlier release saved this warning without a code."
+
+    @property
+    def label(self) -> str:
+        """The code as users write it."""
+        return self.name.lower()
+
+    def saying(self, message: str | Message) -> Diagnosis:
+        return Diagnosis(self, Message.of(message))
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """Something that a user should know about the data or a result."""
+
+    code: Code
+    message: Message
+
+    def __str__(self) -> str:
+        return str(self.message)
+
+
+class LinealWarning(UserWarning):
+    """The base of every warning that lineal gives. Its `code` tells its kind, and is stable."""
+
+    __module__ = "lineal"
+    code = ""
+
+    @staticmethod
+    def of(code: str) -> type[LinealWarning]:
+        """Return the category of the warnings with that code, for `warnings.filterwarnings`."""
+        require_choice("code", code, tuple(_CATEGORIES))
+        return _CATEGORIES[code]
+
+
+def _category(code: Code) -> type[LinealWarning]:
+    # Pickle finds a class by its name in its module.
+    name = f"LinealWarning[{code.label}]"
+    category = type(name, (LinealWarning,), {"code": code.label, "__module__": __name__})
+    globals()[name] = category
+    return category
+
+
+_CATEGORIES = {code.label: _category(code) for code in Code}
+
+
+def warn_caller(diagnoses: Iterable[Diagnosis], depth: int = 1) -> None:
+    """Warn at the user's line, which is `depth` calls above the function that calls this."""
+    for diagnosis in diagnoses:
+        if isinstance(diagnosis, str):
+            diagnosis = Code.UNCODED.saying(diagnosis)
+        text = in_callers_words(diagnosis)
+        warnings.warn(text, _CATEGORIES[diagnosis.code.label], stacklevel=2 + depth)

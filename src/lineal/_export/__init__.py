@@ -1,1 +1,0 @@
-"""Models as they leave the program: text, pages, SQL and files."""

@@ -1,0 +1,1 @@
+"""The one way from data to a fit."""

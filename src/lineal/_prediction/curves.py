@@ -1,0 +1,140 @@
+"""The prediction along one column, averaged over a sample of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal._design.design import Design
+from lineal._errors import OptionError
+from lineal._fitted import Fit
+from lineal._inference.terms import unknown
+from lineal._inference.wald import Coefficients
+from lineal._native.doubledouble import Floats
+from lineal._prediction.averages import MeanRows, set_to, sums_of
+from lineal._prediction.predictor import has_known_levels
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Coded, Field, Level, RowPlace, recode
+from lineal._text import quote
+
+_SAMPLE_ROWS, _POINTS, _MOST_LEVELS, _MOST_LINES = 500, 81, 30, 8
+FEW_VALUES = 5
+
+
+@dataclass(frozen=True)
+class RowSample:
+    """The rows with the lowest of random keys, and the range of each column in all the rows."""
+
+    keys: Floats
+    columns: Mapping[Field, Any]
+    ranges: Mapping[Field, tuple[float, float]]
+
+    @staticmethod
+    def of(design: Design, batch: Batch) -> RowSample:
+        rng = np.random.default_rng(batch.rows)
+        rows = rng.choice(batch.rows, min(batch.rows, _SAMPLE_ROWS), replace=False)
+        columns, ranges = {}, {}
+        for field in design.predictor_fields:
+            if isinstance(values := batch[field], Coded):
+                own = (
+                    values.levels[code] if code >= 0 else None
+                    for code in values.codes[rows].tolist()
+                )
+                columns[field] = np.fromiter(own, object)
+            else:
+                columns[field] = values[rows].astype(float)
+                ranges[field] = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        return RowSample((np.arange(len(rows)) + rng.random()) / batch.rows, columns, ranges)
+
+    def __add__(self, other: RowSample) -> RowSample:
+        kept = np.argsort(keys := np.append(self.keys, other.keys), kind="stable")[:_SAMPLE_ROWS]
+        columns = {f: np.append(own, other.columns[f])[kept] for f, own in self.columns.items()}
+        ranges = {
+            field: (
+                float(np.fmin(low, other.ranges[field][0])),
+                float(np.fmax(high, other.ranges[field][1])),
+            )
+            for field, (low, high) in self.ranges.items()
+        }
+        return RowSample(keys[kept], columns, ranges)
+
+
+class Curves(NamedTuple):
+    column: Field
+    points: list[Any]
+    by: Field | None
+    lines: list[Any]
+    # The prediction and its 95% band, by line and by point.
+    values: Floats
+
+
+def column_named(design: Design, name: object) -> Field:
+    if design.whole_width:
+        raise OptionError("A sparse or wide matrix's effects are its slopes: see tidy.")
+    for field in design.predictor_fields:
+        if field.name == name:
+            return field
+    raise unknown("column", name, design.predictor_names)
+
+
+def curves_of(model: Coefficients, sample: RowSample, column: Field, by: Field | None) -> Curves:
+    fitted, size = model.fitted, len(sample.keys)
+    if by == column:
+        raise OptionError(f"{quote(column.name)} is the column to plot, so it cannot be by too.")
+    points = _points(fitted, sample, column, _MOST_LEVELS)
+    lines = _points(fitted, sample, by, _MOST_LINES) if by else [None]
+    if by and by.kind not in CATEGORY_KINDS and len(lines) > FEW_VALUES:
+        lines = np.unique(np.nanquantile(sample.columns[by], [0.25, 0.5, 0.75])).tolist()
+    means, found = MeanRows(fitted), []
+    groups = Coded(np.repeat(np.arange(len(points)), size), range(len(points)))
+    columns = {
+        f: _as_read(f, own, np.tile(np.arange(size), len(points)))
+        for f, own in sample.columns.items()
+    }
+    columns[column] = _as_read(column, points, groups.codes)
+    for line in lines:
+        values = {by: _as_read(by, [line], groups.codes * 0)} if by else {}
+        with np.errstate(all="ignore"):
+            batch = set_to(
+                fitted.design, Batch(len(groups.codes), columns, RowPlace("", 0)), values
+            )
+            rows = np.flatnonzero(_is_known(fitted, batch))
+            sums = (
+                sums_of(fitted.design, batch.take(rows), groups[rows], 1.0).groups
+                if len(rows)
+                else {}
+            )
+        nothing = np.zeros(len(model.names)), np.nan
+        found += [means.row(sums[at], False) if at in sums else nothing for at in groups.levels]
+    gradients, offsets = map(np.array, zip(*found, strict=True))
+    table = model.table(gradients @ fitted.estimates + offsets, gradients, 0.95)
+    shown = np.array([table[key] for key in ("estimate", "conf_low", "conf_high")])
+    return Curves(column, points, by, lines, shown.reshape(3, len(lines), -1))
+
+
+def _points(fitted: Fit, sample: RowSample, field: Field, most_levels: int) -> list[Any]:
+    """A category's commonest levels, a number's few values, or steps through its range."""
+    own = sample.columns[field]
+    if field.kind not in CATEGORY_KINDS:
+        values = np.unique([*own[own == own], *sample.ranges[field]])
+        is_few = len(values) <= FEW_VALUES
+        return list((values if is_few else np.linspace(*sample.ranges[field], _POINTS)).tolist())
+    for factor, levels in fitted.levels.items():
+        if factor.field == field:
+            weights = fitted.tally.levels[factor.name].most_common(most_levels)
+            return list(filter(dict(weights).__contains__, levels))
+    return sorted(set(own) - {None})[:most_levels]
+
+
+def _as_read(field: Field, values: Any, rows: Any) -> Any:
+    if field.kind not in CATEGORY_KINDS:
+        return np.asarray(values, float)[rows]
+    known: dict[Level, int] = {}
+    return Coded(recode(rows, list(values), known), list(known))
+
+
+def _is_known(fitted: Fit, batch: Batch) -> Any:
+    numbers = (batch[f.field] for f in fitted.design.derived if not f.is_category)
+    return np.isfinite(sum(numbers, np.zeros(batch.rows))) & has_known_levels(fitted.levels, batch)

@@ -1,0 +1,240 @@
+"""Average slopes and contrasts over some rows, through all transforms and interactions."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from numbers import Real
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lineal._design.choose import Chooser
+from lineal._design.coding import Levels
+from lineal._design.design import Design, Factor
+from lineal._errors import InputError, OptionError
+from lineal._fitted import Fit
+from lineal._formula.calendar import days_of
+from lineal._inference.terms import unknown
+from lineal._inference.wald import PER_TERM, Coefficients
+from lineal._prediction.averages import MeanRows, Sums, set_to, sums_of
+from lineal._prediction.curves import Curves, RowSample, column_named, curves_of
+from lineal._prediction.predict import about_scale
+from lineal._prediction.predictor import has_known_levels
+from lineal._problem.problem import Problem
+from lineal._rows.inputs import NewData, open_for
+from lineal._rows.screen import Piece, any_of, gaps_in
+from lineal._rows.total import Total
+from lineal._sources.batch import CATEGORY_KINDS, Coded, Field, Level, level_name
+from lineal._sources.names import Names
+from lineal._table import Table, table_of
+from lineal._text import counted, quote, quoted_listing
+
+_Setting = dict[Field, Any]
+
+
+def margins(
+    model: Coefficients, new: NewData, columns: Any, at: Any, by: str | None, level: float
+) -> tuple[Table, list[str]]:
+    fitted = model.fitted
+    subjects, warnings = _subjects(fitted.design, columns)
+    settings, data = _settings(fitted, at), _opened(fitted, new, by)
+    if not subjects:
+        raise InputError("The model has no column with a slope or a contrast.")
+    if fitted.design.weight_kind == "frequency" and not data.design.weights:
+        warnings.append("The fit had frequencies and these rows have none, so each counts once.")
+    work = partial(_sum_up, fitted.levels, subjects, settings)
+    totals = data.reduce(work, lambda first, later: list(map(add, first, later)))
+    left_out, *sums = totals or [0]
+    if not any(found.groups for found in sums):
+        raise InputError(f"{data.source.name} has no rows that the model can predict.")
+    labels, rows, means = list[list[Any]](), [], MeanRows(fitted)
+    for (subject, setting), found in zip(product(subjects, settings), sums, strict=True):
+        for group in sorted(found.groups):
+            shown = [*[group] * (by is not None), *(_shown(f, v) for f, v in setting.items())]
+            for name, row, offset in _effects(fitted, means, subject, found.groups[group]):
+                labels.append([name, *shown])
+                rows.append((row, offset))
+    if not rows:
+        raise InputError("The model has no column with a slope or a contrast.")
+    gradients, offsets = map(np.array, zip(*rows, strict=True))
+    heads = ["term", *filter(None, [by]), *(field.name for field in settings[0])]
+    for index, head in enumerate(heads):
+        heads[index] += " (column)" * (head in (*heads[:index], *PER_TERM))
+    table = dict(zip(heads, zip(*labels, strict=True), strict=True))
+    with np.errstate(all="ignore"):
+        numbers = model.table(gradients @ fitted.estimates + offsets, gradients, level)
+    is_slope = np.isin(table["term"], [s.name for s in subjects if isinstance(s, Field)])
+    if (is_flat := is_slope & ~gradients.any(axis=1) & (offsets == 0)).any():
+        flat = dict.fromkeys(np.array(table["term"], object)[is_flat])
+        numbers = {name: np.where(is_flat, np.nan, values) for name, values in numbers.items()}
+        warnings.append(
+            f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in steps, "
+            "so there is no slope. Plot the effect, or read the coefficients."
+        )
+    if left_out:
+        warnings.append(f"Left out {counted(left_out, 'row')} with missing values or new levels.")
+    if model.aliased.any() and not (is_known := model.is_estimable(gradients)).all():
+        doubtful = dict.fromkeys(np.array(table["term"], object)[~is_known])
+        warnings.append(
+            f"The margins of {quoted_listing(doubtful)} lean on aliased terms or empty cells, "
+            "which are taken to have no effect. They are not estimable."
+        )
+    return table_of(table | numbers), warnings + about_scale(fitted, "Margins")
+
+
+def effect_curves(model: Coefficients, new: NewData, column: str | None, by: str | None) -> Curves:
+    fitted = model.fitted
+    if fitted.design.absorbed:
+        raise OptionError('The plot "effect" does not go with absorbed effects. Use margins.')
+    if new.data is None or column is None:
+        raise OptionError('The plot "effect" needs data and a column, as in column="age".')
+    fields = (
+        column_named(fitted.design, column),
+        None if by is None else column_named(fitted.design, by),
+    )
+    data = _opened(fitted, new, None)
+    total = data.reduce(partial(_sampled, fitted.levels))
+    if not (total and total.value):
+        raise InputError(f"{data.source.name} has no rows that the model can predict.")
+    return curves_of(model, total.value, *fields)
+
+
+def _sampled(levels: Levels, piece: Piece) -> Total[RowSample]:
+    batch = piece.screened()[0].batch
+    batch = batch.take(np.flatnonzero(has_known_levels(levels, batch)))
+    return Total(RowSample.of(piece.design, batch) if batch.rows else None)
+
+
+def _subjects(design: Design, columns: Any) -> tuple[list[Field | Factor], list[str]]:
+    """A numeric column has a slope, and a category has contrasts, even one that `cut` has made."""
+    if design.whole_width:
+        column_named(design, None)
+    found: dict[str, list[Field | Factor]] = {name: [] for name in design.predictor_names}
+    mixed: dict[str, str] = {}
+    for factor in (*design.factors, *design.offsets):
+        for field in factor.columns:
+            if factor.expression and field.kind in CATEGORY_KINDS and not factor.is_category:
+                mixed[field.name] = factor.name
+            else:
+                found[field.name].append(factor if factor.is_category else field)
+    wanted = list(found) if columns is None else [columns] if isinstance(columns, str) else columns
+    named = {factor.name: [factor] for factor in design.categories} | found
+    if missing := [name for name in wanted if name not in named]:
+        raise unknown("column", missing[0], found)
+    warnings = [
+        f"{quote(name)} also acts through {quote(mixed[name])}, which its margins hold fixed."
+        for name in wanted
+        if name in mixed
+    ]
+    warnings += [
+        f"{quote(name)} acts in more than one way. Each of its margins holds the others fixed."
+        for name in wanted
+        if len(set(named[name])) > 1
+    ]
+    return list(dict.fromkeys(subject for name in wanted for subject in named[name])), warnings
+
+
+def _settings(fitted: Fit, at: Any) -> list[_Setting]:
+    if not isinstance(at, Mapping | None):
+        raise OptionError(f'at must map columns to values, as {{"age": [30, 50]}}, not {at!r}.')
+    choices = {}
+    for name, given in (at or {}).items():
+        field = column_named(fitted.design, name)
+        is_several = isinstance(given, Iterable) and not isinstance(given, str)
+        choices[field] = [_value(fitted, field, one) for one in (given if is_several else [given])]
+        if not choices[field]:
+            raise OptionError(f"at gives no value for {quote(name)}.")
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _value(fitted: Fit, field: Field, given: Any) -> Level:
+    given = given.item() if isinstance(given, np.number | np.bool_) else given
+    if field.kind in CATEGORY_KINDS:
+        own = (levels for factor, levels in fitted.levels.items() if factor.field == field)
+        known = {level_name(level): level for level in next(own, [given])}
+        if level_name(given) not in known:
+            raise unknown("level", given, known)
+        return known[level_name(given)]
+    try:
+        is_date = field.kind == "date" and not isinstance(given, Real)
+        if np.isfinite(value := days_of(str(given)) if is_date else float(given)):
+            return value
+    except (TypeError, ValueError):
+        pass
+    raise OptionError(
+        f"at gives {quote(given)} for {quote(field.name)}, which holds {field.kind}s."
+    )
+
+
+def _shown(field: Field, value: Any) -> Any:
+    return (
+        str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00")
+        if field.kind == "date"
+        else value
+    )
+
+
+def _opened(fitted: Fit, new: NewData, by: str | None) -> Problem:
+    """The rows that a fit would use. They need not have the target."""
+    if not isinstance(by, str | None):
+        raise OptionError(f"by must be one column's name, not {by!r}.")
+    data = open_for(fitted.design, fitted.levels, new, "Averaging", [by] if by else [])
+    design, names = data.design, Names(data.source.names, data.source.name)
+    has_target = all(
+        names.matches(field.name) and data.source.profile(field.name).cells
+        for field in design.target_fields
+    )
+    own = (field for field in design.predictor_fields if field.kind in CATEGORY_KINDS)
+    groups = next((field for field in own if field.name == by), None)
+    if by and not groups:
+        groups = Chooser(data.source, ()).factor(by, as_category=True).field
+    clusters = (groups,) if groups else ()
+    data.design = replace(
+        design, targets=design.targets * has_target, clusters=clusters, missing="drop"
+    )
+    return data
+
+
+def _sum_up(
+    levels: Levels, subjects: Sequence[Field | Factor], settings: Sequence[_Setting], piece: Piece
+) -> list[Any]:
+    """The rows left out, and then the sums for each subject and setting."""
+    design, (complete, dropped) = piece.design, piece.screened()
+    whole, found, fewest = complete.batch, {}, complete.batch.rows
+    for index, setting in enumerate(settings):
+        batch = set_to(design, whole, {f: _filled(f, v, whole.rows) for f, v in setting.items()})
+        gaps = gaps_in(batch, (), design.derived, np.ones(batch.rows, bool))
+        rows = np.flatnonzero(has_known_levels(levels, batch) & ~any_of(gaps.values(), batch.rows))
+        batch, fewest = batch.take(rows), min(fewest, len(rows))
+        groups = (
+            whole[design.clusters[0]][rows] if design.clusters else _filled(None, "", len(rows))
+        )
+        is_counted = design.weights and design.weight_kind == "frequency"
+        counts = batch[design.weights] if design.weights and is_counted else 1.0
+        for subject in subjects:
+            sums = (
+                sums_of(design, batch, groups.compacted(), counts, subject)
+                if len(rows)
+                else Sums({})
+            )
+            found[subject, index] = sums
+    left_out = dropped.missing_rows + whole.rows - fewest
+    return [left_out, *(found[key] for key in product(subjects, range(len(settings))))]
+
+
+def _filled(field: Field | None, value: Any, rows: int) -> Any:
+    if field and field.kind not in CATEGORY_KINDS:
+        return np.full(rows, value)
+    return Coded(np.zeros(rows, np.int32), [value])
+
+
+def _effects(
+    fitted: Fit, means: MeanRows, subject: Field | Factor, sums: Mapping[Any, float]
+) -> Iterator[tuple[str, Any, float]]:
+    if isinstance(subject, Field):
+        yield subject.name, *means.row(sums, is_slope=True)
+        return
+    for level, row in zip(fitted.levels[subject][1:], means.contrasts(sums, subject), strict=True):
+        yield f"{subject.name}[{level_name(level)}]", row, 0.0

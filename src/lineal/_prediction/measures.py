@@ -1,0 +1,68 @@
+"""How far predictions are from the truth, added up batch by batch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lineal._native.doubledouble import Floats
+
+
+@dataclass(frozen=True)
+class ErrorMeasures:
+    """Means and root mean squares: they merge without cancelling, and do not overflow."""
+
+    rows: int = 0
+    weight: float = 0.0
+    rmse: float = 0.0
+    mae: float = 0.0
+    mean: float = 0.0
+    spread: float = 0.0
+
+    @staticmethod
+    def of(actual: Floats, predicted: Floats, weights: Floats) -> ErrorMeasures:
+        if not len(actual):
+            return ErrorMeasures()
+        weight = float(weights.sum())
+        shares, errors = weights / weight, actual - predicted
+        mean = float(actual[0] + shares @ (actual - actual[0]))
+        rmse, spread = (_root_mean_square(values, shares) for values in (errors, actual - mean))
+        return ErrorMeasures(
+            len(actual), weight, rmse, float(shares @ np.abs(errors)), mean, spread
+        )
+
+    def __add__(self, other: ErrorMeasures) -> ErrorMeasures:
+        if not self.rows or not other.rows:
+            return self if self.rows else other
+        weight = self.weight + other.weight
+        a, b = math.sqrt(self.weight / weight), math.sqrt(other.weight / weight)
+        gap = other.mean - self.mean
+        return ErrorMeasures(
+            self.rows + other.rows,
+            weight,
+            math.hypot(a * self.rmse, b * other.rmse),
+            a * a * self.mae + b * b * other.mae,
+            self.mean + b * b * gap,
+            math.hypot(a * self.spread, b * other.spread, a * b * gap),
+        )
+
+    def as_dict(self, counts_frequencies: bool) -> dict[str, Any]:
+        n = self.weight if counts_frequencies else float(self.rows)
+        unexplained = self.rmse / self.spread if self.spread else math.nan
+        measures = {
+            "mse": self.rmse * self.rmse,
+            "rmse": self.rmse,
+            "mae": self.mae,
+            "r2": 1 - unexplained * unexplained,
+        }
+        return {"n": int(n) if n.is_integer() else n} | {
+            name: value if math.isfinite(value) else None for name, value in measures.items()
+        }
+
+
+def _root_mean_square(values: Floats, shares: Floats) -> float:
+    largest = float(np.abs(values).max())
+    return largest and largest * math.sqrt(shares @ (values / largest) ** 2)

@@ -1,0 +1,299 @@
+"""Predictions for a batch, with an account of the rows left blank."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lineal._design.block import dense_columns, numeric_product, offset_of
+from lineal._design.coding import Levels
+from lineal._design.design import Factor, Term, categories_of
+from lineal._design.tally import count_by_column
+from lineal._errors import InputError, require_choice
+from lineal._fitted import Fit
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._prediction.absorbed import Absorbed, unidentified
+from lineal._prediction.estimable import blind_direction
+from lineal._rows.screen import any_of, gaps_in
+from lineal._sources.batch import MISSING_LEVEL, Batch, Level, batch_rows, joined_notes, level_name
+from lineal._text import counted, quote
+
+_NAMED_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The rows that could not be predicted as they are."""
+
+    missing_rows: int = 0
+    missing_by_column: Counter[str] = field(default_factory=Counter)
+    # Rows by (factor, level). Beyond the first thousand, levels are counted under None.
+    unseen: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    # Rows whose levels were each seen in training, but never together.
+    empty_cell_rows: int = 0
+    notes: tuple[str, ...] = ()
+    # Rows that break a dependency among the terms that every training row kept.
+    blind_rows: int = 0
+    # Rows whose absorbed levels lie in sets that no training row links.
+    unlinked_rows: int = 0
+
+    def __add__(self, later: Gaps) -> Gaps:
+        unseen = self.unseen.copy()
+        for key, rows in later.unseen.items():
+            unseen[key if key in unseen or len(unseen) < _NAMED_LEVELS else (key[0], None)] += rows
+        return Gaps(
+            self.missing_rows + later.missing_rows,
+            self.missing_by_column + later.missing_by_column,
+            unseen,
+            self.empty_cell_rows + later.empty_cell_rows,
+            joined_notes(self.notes, later.notes),
+            self.blind_rows + later.blind_rows,
+            self.unlinked_rows + later.unlinked_rows,
+        )
+
+    def warnings(self, outcome: str, unseen: str) -> list[str]:
+        found = list(self.notes)
+        if self.missing_rows:
+            found.append(
+                f"{counted(self.missing_rows, 'row')} with missing values "
+                f"({count_by_column(self.missing_by_column)}): {outcome}."
+            )
+        for factor in dict.fromkeys(name for name, _ in self.unseen):
+            levels = [
+                f"{'others' if level is None else quote(level)}, {counted(rows, 'row')}"
+                for (name, level), rows in self.unseen.most_common()
+                if name == factor
+            ]
+            shown = "; ".join(levels[:5]) + ("; and more" if len(levels) > 5 else "")
+            found.append(
+                f"{quote(factor)} has {'a level' if len(levels) == 1 else 'levels'} not seen in "
+                f"training ({shown}): "
+                f"{'given the average effect' if unseen == 'average' else outcome}. See --unseen."
+            )
+        if self.empty_cell_rows:
+            found.append(
+                f"{counted(self.empty_cell_rows, 'row')} with levels never seen together in "
+                "training: predicted as if their interaction were zero, which is not estimable."
+            )
+        if self.blind_rows:
+            found.append(
+                f"{counted(self.blind_rows, 'row')} that the fit cannot estimate: an aliased term "
+                "was constant or followed from others in training, and here it does not. "
+                "Predicted as if it had no effect, and given no interval."
+            )
+        if self.unlinked_rows:
+            found.append(
+                f"{counted(self.unlinked_rows, 'row')} whose absorbed levels lie in disconnected "
+                f"sets, so that the sum of their effects is not identified: {outcome}."
+            )
+        return found
+
+
+def of_matrix(matrix: Any, slopes: Floats, intercept: float) -> Floats | None:
+    """The short way for a float64 matrix of the terms. None if there is anything to report."""
+    if matrix.shape[1:] != slopes.shape or matrix.dtype != np.float64:
+        return None
+    with np.errstate(all="ignore"):
+        values: Floats = matrix @ slopes
+        values += intercept
+        return values if math.isfinite(values @ values) else None
+
+
+def has_known_levels(levels: Levels, batch: Batch) -> Mask:
+    known = np.ones(batch.rows, bool)
+    for factor, own in levels.items():
+        coded, seen = batch[factor.field], set(own)
+        known &= np.array([*(level in seen for level in coded.levels), False])[coded.codes]
+    return known
+
+
+class Predictor:
+    outputs = ("prediction",)
+
+    def __init__(self, fitted: Fit, unseen: str, is_direction: bool = False) -> None:
+        """If the estimates are only a direction, the target has no part in absorbed effects."""
+        require_choice("unseen", unseen, ("blank", "average", "error"))
+        self.fitted, self.unseen = fitted, unseen
+        design = fitted.design
+        self._position = {
+            factor: {level: index for index, level in enumerate(levels)}
+            for factor, levels in fitted.levels.items()
+        }
+        self._slopes: defaultdict[Term, dict[tuple[Level, ...], float]] = defaultdict(dict)
+        self.dense_slopes = fitted.slopes
+        if not design.whole_width:
+            for column, slope in zip(fitted.columns, fitted.slopes.tolist(), strict=True):
+                self._slopes[column.term][column.levels] = slope
+            self.dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
+        self._intercept = fitted.intercept
+        self._blind = None
+        if fitted.solution and fitted.solution.aliased.any():
+            with np.errstate(all="ignore"):
+                blind = replace(fitted, estimates=blind_direction(fitted), solution=None)
+            self._blind = Predictor(blind, "blank", is_direction=True)
+        self._absorbed = Absorbed(fitted, not is_direction) if design.absorbed else None
+        self._absorbed_tables = (
+            list(self._absorbed.tables(unseen == "average")) if self._absorbed else []
+        )
+        self._blinds = self._absorbed.blinds if self._absorbed else []
+        is_plain = design.is_plain and not design.target.expression and not self._blind
+        self.plain_slopes = self.dense_slopes if is_plain else None
+        self._effects = {term: self._effect_table(term) for term in design.coded_terms}
+        self._empty_cells = {
+            term: self._empty_cell_table(number, term)
+            for number, term in enumerate(design.coded_terms)
+            if len(categories_of(term)) > 1
+        }
+
+    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
+        design, unseen = self.fitted.design, Counter[tuple[str, str | None]]()
+        positions = self._positions(batch, unseen)
+        values, (empty, blind) = self._values(batch, positions), self._inestimable(batch, positions)
+        if design.offsets:
+            values += offset_of(design, batch)
+        counts = int(np.count_nonzero(empty)), batch.notes, int(np.count_nonzero(blind))
+        unlinked = np.zeros(0, bool)
+        if self._blinds:
+            unlinked = unidentified(self._blinds, [positions[term] for term in design.absorbed])
+            values[unlinked] = np.nan
+        found = Gaps(0, Counter(), unseen, *counts, int(np.count_nonzero(unlinked)))
+        if np.isfinite(values.sum()):
+            return values, found
+        gaps = gaps_in(
+            batch, design.needed(design.predictor_fields), design.derived, np.ones(batch.rows, bool)
+        )
+        missing = any_of(gaps.values(), batch.rows)
+        by_column = Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
+        return values, found + Gaps(int(np.count_nonzero(missing)), by_column)
+
+    def is_estimable(self, batch: Batch) -> Mask:
+        return ~any_of(self._inestimable(batch, self._positions(batch, Counter())), batch.rows)
+
+    def known_effects(self, term: Term) -> Floats:
+        """A coded term's slopes. Each category's axis has its levels, unseen, and missing."""
+        return self._effects[term]
+
+    def _positions(
+        self, batch: Batch, unseen: Counter[tuple[str, str | None]]
+    ) -> dict[Any, Integers]:
+        """By category, and by absorbed effect."""
+        found: dict[Any, Integers] = {
+            factor: self._level_positions(factor, batch, unseen) for factor in self._position
+        }
+        if absorbed := self._absorbed:
+            own = absorbed.positions(batch, unseen, self.unseen == "error")
+            found |= zip(absorbed.terms, own, strict=True)
+        return found
+
+    def _values(self, batch: Batch, positions: Mapping[Any, Integers]) -> Floats:
+        values = self._dense_part(batch)
+        for term, table in self._effects.items():
+            at = tuple(positions[factor] for factor in categories_of(term))
+            effect = table.take(at[0], mode="clip") if len(at) == 1 else table[at]
+            numbers = numeric_product(term, batch)
+            values += effect if numbers is None else effect * numbers
+        for term, table in zip(self.fitted.design.absorbed, self._absorbed_tables, strict=True):
+            values += table[positions[term]]
+        return values
+
+    def _inestimable(self, batch: Batch, positions: Mapping[Any, Integers]) -> tuple[Mask, Mask]:
+        """The rows with levels never seen together, and the others that break a dependency."""
+        cells = (
+            table[tuple(positions[factor] for factor in categories_of(term))]
+            for term, table in self._empty_cells.items()
+        )
+        empty = any_of(cells, batch.rows)
+        if not self._blind:
+            return empty, np.zeros(batch.rows, bool)
+        return empty, (np.abs(self._blind._values(batch, positions)) > 1) & ~empty
+
+    def _dense_part(self, batch: Batch) -> Floats:
+        matrix, vectors = dense_columns(self.fitted.design, batch)
+        slopes, later = np.split(self.dense_slopes, [matrix.shape[1]])
+        values = np.zeros(batch.rows)
+        if not isinstance(matrix, np.ndarray):
+            values += matrix @ slopes
+        elif matrix.size:
+            # NumPy would convert a whole matrix of another type at once.
+            step = batch.rows if matrix.dtype == np.float64 else batch_rows(len(slopes))
+            for start in range(0, batch.rows, step):
+                rows = np.asarray(matrix[start : start + step], dtype=np.float64)
+                np.matmul(rows, slopes, out=values[start : start + step])
+        for slope, vector in zip(later, vectors, strict=True):
+            values += np.multiply(vector, slope, dtype=np.float64)
+        values += self._intercept
+        return values
+
+    def _effect_table(self, term: Term) -> Floats:
+        """A term's slopes by level. Each axis ends in the effects of unseen and missing levels."""
+        factors = categories_of(term)
+        table = np.zeros([len(self._position[factor]) for factor in factors])
+        table[self._cells(term, self._slopes[term])] = list(self._slopes[term].values())
+        for axis, factor in enumerate(factors):
+            weights = self.fitted.tally.levels[factor.name]
+            shares = [weights[level] for level in self._position[factor]]
+            average = np.average(table, axis, shares, keepdims=True)
+            blank = np.full(average.shape, np.nan)
+            missing = average if self.fitted.design.missing == "impute" else blank
+            table = np.concatenate(
+                [table, average if self.unseen == "average" else blank, missing], axis
+            )
+        return table
+
+    def _empty_cell_table(self, number: int, term: Term) -> Mask:
+        empty = np.ones([len(self._position[factor]) for factor in categories_of(term)], bool)
+        seen = [levels for owner, levels in self.fitted.keys if owner == number]
+        empty[self._cells(term, seen)] = False
+        return np.pad(empty, (0, 2))
+
+    def _cells(self, term: Term, keys: Collection[tuple[Level, ...]]) -> tuple[Integers, ...]:
+        known = [self._position[factor] for factor in categories_of(term)]
+        return tuple(
+            np.array([position[levels[axis]] for levels in keys], np.intp)
+            for axis, position in enumerate(known)
+        )
+
+    def _level_positions(
+        self, factor: Factor, batch: Batch, unseen: Counter[tuple[str, str | None]]
+    ) -> Integers:
+        coded, known = batch[factor.field], self._position[factor]
+        lookup = [known.get(level, len(known)) for level in coded.levels]
+        if self.fitted.design.missing == "impute" and MISSING_LEVEL not in known:
+            lookup = [
+                at + (level == MISSING_LEVEL)
+                for at, level in zip(lookup, coded.levels, strict=True)
+            ]
+        positions: Integers = np.array([*lookup, len(known) + 1]).take(coded.codes, mode="wrap")
+        if len(known) not in lookup:
+            return positions
+        rows = np.flatnonzero(positions == len(known))
+        if len(rows) and self.unseen == "error":
+            level = level_name(coded.levels[coded.codes[rows[0]]])
+            raise InputError(
+                f"{batch.place(int(rows[0]))}: {quote(factor.field.name)} has a level not seen in "
+                f"training ({quote(level)}). See --unseen."
+            )
+        for code, count in zip(*np.unique(coded.codes[rows], return_counts=True), strict=True):
+            unseen[factor.field.name, level_name(coded.levels[code])] += int(count)
+        return positions
+
+
+class JointPredictor:
+    """For the models of several targets, which read the same columns."""
+
+    def __init__(self, predictors: Sequence[Predictor]) -> None:
+        self.each, self.unseen, first = predictors, predictors[0].unseen, predictors[0].fitted
+        targets = tuple(own.fitted.design.target for own in predictors)
+        self.outputs = [f"prediction({target.name})" for target in targets]
+        design = replace(first.design, targets=targets)
+        self.fitted = SimpleNamespace(design=design, levels=first.levels)
+
+    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
+        values, gaps = zip(*(own(batch) for own in self.each), strict=True)
+        return np.array(values), max(gaps, key=lambda own: own.unseen.total() + own.blind_rows)

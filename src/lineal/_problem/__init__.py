@@ -1,0 +1,1 @@
+"""A least-squares problem, as solvers and covariances see it."""

@@ -1,0 +1,1 @@
+"""Printed tables, plots and the web page."""

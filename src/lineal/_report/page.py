@@ -1,0 +1,206 @@
+"""A model as HTML: a table for a notebook, and a page with its plots."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from lineal._errors import OptionError
+from lineal._fitted import Fit
+from lineal._inference.anova import of_terms
+from lineal._inference.statistics import results
+from lineal._inference.wald import Coefficients
+from lineal._output import replacing
+from lineal._prediction.curves import Curves, curves_of
+from lineal._report import table
+from lineal._report.descent import trial_rows
+from lineal._report.effect_sizes import largest_effects
+from lineal._report.prose import sentences
+from lineal._report.survey import Survey, has_leverage, is_of_fitted_rows
+from lineal._sources.batch import Field, Level, level_name
+from lineal._table import Table
+from lineal._text import printable, shorten
+from lineal._version import __version__
+from lineal._wording import all_in_callers_words
+
+# These keep the page small, whatever the model.
+_LISTED_TRIALS, _RECIPE_LENGTH, _LINE_LENGTH = 50, 100_000, 2000
+_LISTED_TERMS, _PLOTTED_COLUMNS = 100, 6
+_OTHER_FORMATS = [
+    ".docx",
+    ".doc",
+    ".odt",
+    ".rtf",
+    ".pdf",
+    ".xlsx",
+    ".xls",
+    ".pptx",
+    ".tex",
+    ".md",
+    ".csv",
+    ".json",
+    ".png",
+    ".svg",
+]
+
+
+def table_html(fitted: Fit) -> str:
+    parts = _table_parts(fitted, results(fitted))
+    return (
+        _templates()
+        .get_template("table.html")
+        .render(parts, warnings=all_in_callers_words(fitted.warnings))
+    )
+
+
+def require_page_name(path: str | os.PathLike[str]) -> None:
+    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise OptionError(
+            f"A report is a web page, not a {suffix} file: name it .html. "
+            "Tables, such as those of tidy and compare, are saved as .docx, .xlsx and .tex."
+        )
+
+
+def write_page(
+    path: str | os.PathLike[str],
+    fitted: Fit,
+    survey: Survey | None,
+    recipe: str,
+    counts_from_one: bool,
+    notes: Sequence[str] = (),
+) -> None:
+    """`counts_from_one` is for files. Python counts the rows of a frame from 0."""
+    from lineal._report.figures import svg_of
+    from lineal._report.plots import OF_ROWS, PLOTTED_TERMS, kinds_of
+
+    found, survey = results(fitted), survey and numbered(survey, counts_from_one)
+    model = Coefficients(fitted)
+    kinds = [kind for kind in kinds_of(fitted) if survey or kind not in OF_ROWS]
+    page = _templates().get_template("page.html")
+    text = page.render(
+        _table_parts(fitted, found),
+        target=fitted.design.target.name,
+        sentences=list(sentences(fitted, found, survey)),
+        warnings=all_in_callers_words([*fitted.warnings, *notes, *_news(fitted, survey)]),
+        plots={kind: svg_of(kind, fitted, survey) for kind in kinds},
+        effects={c.column.name: svg_of("effect", fitted, c) for c in _curves(model, survey)},
+        anova=_anova_rows(model),
+        checks=survey and survey.checks and _check_rows(survey.checks),
+        plotted_terms=PLOTTED_TERMS if len(fitted.slopes) > PLOTTED_TERMS else None,
+        has_errors=found["se"] != "none",
+        knows_dummies=fitted.summary is not None or fitted.means is not None,
+        has_leverage=has_leverage(fitted),
+        notable=survey and survey.notable and _notable_rows(fitted, survey),
+        counts_from_one=counts_from_one,
+        trials=trial_rows(fitted.trials[:_LISTED_TRIALS]),
+        recipe=list(map(printable, shorten(recipe, _RECIPE_LENGTH).split("\n"))),
+        version=__version__,
+    )
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+def numbered(survey: Survey, from_one: bool) -> Survey:
+    return replace(survey, notable=tuple(n._replace(row=n.row + from_one) for n in survey.notable))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("lineal._report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["text"] = lambda text: printable(shorten(text, _LINE_LENGTH))
+    return templates
+
+
+def _table_parts(fitted: Fit, found: dict[str, Any]) -> dict[str, Any]:
+    rows, more = table.coefficient_rows(found)
+    footing = [*more, *table.footing(fitted, found)]
+    return {"heading": list(table.heading(fitted)), "rows": rows, "footing": footing}
+
+
+def _anova_rows(model: Coefficients) -> list[list[str]]:
+    if (
+        not model.fitted.covariance
+        or model.fitted.design.instrumented
+        or not 0 < len(model.spans) <= _LISTED_TERMS
+        or len(model.names) > 1000
+    ):
+        return []
+    rows = [["term", "df", "sum of squares", "F", "p"]]
+    for term, df, squares, f, p in map(dict.values, of_terms(model, 2).to_dicts()):
+        tests = ["", ""] if f is None else [table.number(f, 4), table.cell("p", p)]
+        rows.append([shorten(term, 60), f"{df:,}", table.number(squares), *tests])
+    return rows
+
+
+def _check_rows(checks: Table) -> list[tuple[str, str, str, str]]:
+    return [
+        (
+            name.replace("_", "-").title().replace("Reset", "RESET"),
+            table.number(statistic, 4),
+            table.cell("p", p),
+            advice,
+        )
+        for name, statistic, _, p, advice in map(dict.values, checks.to_dicts())
+    ]
+
+
+def _curves(model: Coefficients, survey: Survey | None) -> Iterator[Curves]:
+    """Along the columns that move predictions most, each by a category that it is crossed with."""
+    fitted, sample = model.fitted, survey and survey.plotted and survey.plotted.sample
+    if not sample:
+        return
+    terms, sizes = (
+        {c.name: c.term for c in fitted.columns},
+        largest_effects(fitted, 10 * _PLOTTED_COLUMNS),
+    )
+    ranked = sorted(sizes, key=lambda effect: -abs(effect.size))
+    fields = dict.fromkeys(
+        field for effect in ranked for f in terms[effect.term] for field in f.columns
+    )
+    for field in filter(
+        list(fields)[:_PLOTTED_COLUMNS].__contains__, fitted.design.predictor_fields
+    ):
+        crossed = (term for term in fitted.design.terms if any(field in f.columns for f in term))
+        others = (f.field for term in crossed for f in term if f.is_category and not f.expression)
+        yield curves_of(model, sample, field, next((o for o in others if o != field), None))
+
+
+def _news(fitted: Fit, survey: Survey | None) -> list[str]:
+    """On the fitted rows, the fit's own warnings have said it all."""
+    if not survey or is_of_fitted_rows(survey, fitted):
+        return []
+    others = "The rows plotted are not the rows fitted."
+    if has_leverage(fitted):
+        others += " Leverage and Cook's distance are worked out as if they had been."
+    return [others, *survey.warnings]
+
+
+def _notable_rows(fitted: Fit, survey: Survey) -> list[list[str]]:
+    measures = ["leverage", "Cook's distance"] if has_leverage(fitted) else []
+    names = [shorten(column.name, 40) for column in survey.notable[0].cells]
+    rows = [["row", *names, "actual", "predicted", *measures]]
+    for found in survey.notable:
+        cells = [_cell(column, value) for column, value in found.cells.items()]
+        values = [found.actual, found.predicted]
+        rest = [table.number(value, 3) for value in (found.leverage, found.influence)]
+        rows.append([f"{found.row:,}", *cells, *map(table.number, values), *rest[: len(measures)]])
+    return rows
+
+
+def _cell(column: Field, value: Level) -> str:
+    if column.kind == "date" and -719_000 < float(value) < 2_900_000:
+        moment = datetime(1970, 1, 1) + timedelta(seconds=round(float(value) * 86_400))
+        return str(moment).removesuffix(" 00:00:00")
+    is_number = column.kind in ("number", "date")
+    return table.number(float(value)) if is_number else shorten(level_name(value), 40)

@@ -1,0 +1,114 @@
+"""The command or the Python call that fits a model again."""
+
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from lineal._design.design import Design, Factor
+from lineal._design.impute import without_flags
+from lineal._fitted import Fit
+from lineal._formula.syntax import Call, Constant, Name, spell
+from lineal._sources.scan import Scan, changed_settings
+from lineal._text import URL, without_secrets
+
+
+def command_of(arguments: Iterable[str]) -> str:
+    return shlex.join(["lineal", *map(_public, arguments)])
+
+
+def call_of(fitted: Fit, files: Scan | None, target: Any) -> str:
+    """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
+    design = fitted.structure.read.design if fitted.structure else without_flags(fitted.design)
+    arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
+    is_vector = design.matrix_width or not isinstance(target, str | None)
+    plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
+    options: dict[str, Any] = {}
+    if (
+        len(plain) < len(design.terms)
+        or design.target.expression
+        or design.offsets
+        or fitted.structure
+    ):
+        options["formula"] = _formula(design)
+    else:
+        arguments.append("y" if is_vector else repr(design.target.name))
+        names = [factor.field.name for factor in plain]
+        if not design.whole_width and (not design.matrix_width or names != design.matrix_columns):
+            options["features"] = names
+        # Numbers are a category only when asked for, and spellings such as 1.10 are then text.
+        if categories := [factor.field.name for factor in plain if factor.is_category]:
+            options["categorical"] = categories
+    options |= _settings(fitted)
+    arguments += [f"{key}={value!r}" for key, value in options.items()]
+    for key, columns in (("weights", [design.weights]), ("cluster", fitted.design.clusters)):
+        if names := [column.name for column in columns if column]:
+            is_own = design.matrix_width or names[0].startswith(("(weights)", "(groups"))
+            arguments.append(f"{key}={key if is_own else repr(names if names[1:] else names[0])}")
+    if (settings := changed_settings(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
+        arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
+    if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
+        arguments.append("validation=validation")
+    remark = (
+        f"# Cross-validation chose this {fitted.objective.penalty_name}.\n" if fitted.curve else ""
+    )
+    return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+
+
+def _public(argument: str) -> str:
+    return without_secrets(argument) if URL.search(argument) else argument
+
+
+def _scan_call(files: Scan) -> str:
+    paths = list(map(_public, files.paths))
+    shown, changed = repr(paths if len(paths) > 1 else paths[0]), changed_settings(files)[1:]
+    return f"lineal.scan({', '.join([shown, *changed])})" if changed else shown
+
+
+def _is_plain(factor: Factor) -> bool:
+    usual = f"C({factor.field.name})" if factor.field.kind == "code" else factor.field.name
+    return not factor.expression and factor.baseline is None and factor.name == usual
+
+
+def _formula(design: Design) -> str:
+    terms = [":".join(map(_variable, term)) for term in design.terms]
+    edge = len(terms) - design.instruments
+    start, effects = (
+        edge - design.instrumented,
+        ("^".join(map(_variable, t)) for t in design.absorbed),
+    )
+    parts = [" + ".join([*terms[:start], *(factor.name for factor in design.offsets)]) or "1"]
+    parts += filter(None, [" + ".join(effects)])
+    if design.instrumented:
+        parts.append(f"{' + '.join(terms[start:edge])} ~ {' + '.join(terms[edge:])}")
+    return f"{_variable(design.target)} ~ {' | '.join(parts)}"
+
+
+def _variable(factor: Factor) -> str:
+    column = Name(factor.field.name)
+    if factor.expression:
+        base = "" if factor.baseline is None else f", base = {spell(Constant(factor.baseline))}"
+        return f"{factor.name[:-1]}{base})" if base else factor.name
+    if factor.name == column.text:
+        return spell(column)
+    keywords = () if factor.baseline is None else (("base", Constant(factor.baseline)),)
+    return spell(Call(factor.name.partition("(")[0], (column,), keywords))
+
+
+def _settings(fitted: Fit) -> dict[str, Any]:
+    design, objective = fitted.design, fitted.objective
+    se = fitted.se if fitted.se.startswith("h") else None
+    given = {
+        "weight_kind": design.weight_kind != "precision" and design.weight_kind,
+        "ridge": objective.ridge,
+        "lasso": objective.lasso,
+        "bounds": {name: (low, high) for name, low, high in objective.bounds},
+        "missing": design.missing == "impute" and design.missing,
+        "standardize": objective.standardize,
+        "se": se,
+        "level_order": any(f.order and not f.expression for f in design.categories) and "declared",
+        "seed": fitted.evidence.seed,
+    }
+    settings: dict[str, Any] = {key: value for key, value in given.items() if value}
+    if fitted.covariance and fitted.covariance.lags is not None:
+        settings["lags"] = fitted.covariance.lags
+    return settings if design.has_constant else settings | {"intercept": False}

@@ -1,0 +1,191 @@
+"""One pass that collects all that the plots show of the rows."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._checks.checker import Checked, Checker
+from lineal._design.block import block_of
+from lineal._design.design import Design
+from lineal._engines.threads import reduce_pairwise
+from lineal._errors import InputError, LinealError
+from lineal._fitted import Fit
+from lineal._inference.statistics import results
+from lineal._inference.wald import Coefficients
+from lineal._prediction.curves import RowSample
+from lineal._prediction.measures import ErrorMeasures
+from lineal._prediction.predictor import Gaps, Predictor
+from lineal._prediction.row_statistics import RowStatistics
+from lineal._report.bins import Grid, Quantiles
+from lineal._rows.inputs import NewData, open_for
+from lineal._rows.screen import Piece
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Level
+from lineal._table import Table
+
+_LISTED_ROWS, _LISTED_COLUMNS, _SAMPLE_STEP = 10, 3, 64
+# Leverage costs O(m²) a row and a new factorisation.
+_LEVERAGE_TERMS, _CHECKED_TERMS = 2000, 500
+# With that many rows for the square of the terms, they move Durbin and Watson's p by under 0.01.
+_ROUGH_ROWS = 2000
+
+
+class Notable(NamedTuple):
+    # Cook's distance or, where there is none, the size of the weighted residual.
+    influence: float
+    # Among all the rows of the data, from 0.
+    row: int
+    actual: float
+    predicted: float
+    leverage: float
+    cells: dict[Field, Level]
+
+
+@dataclass(frozen=True)
+class Plotted:
+    scores: ErrorMeasures
+    actual: Grid
+    residual: Grid
+    # Of the residuals times √w, and standardised if there is leverage.
+    quantiles: Quantiles
+    sample: RowSample | None
+    checked: Checked | None
+
+    def __add__(self, other: Plotted) -> Plotted:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Plotted(*(a and b and a + b for a, b in pairs))
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int = 0
+    plotted: Plotted | None = None
+    notable: tuple[Notable, ...] = ()
+    gaps: Gaps = field(default_factory=Gaps)
+    checks: Table | None = None
+
+    def __add__(self, later: Survey) -> Survey:
+        moved = (found._replace(row=self.rows + found.row) for found in later.notable)
+        notable = sorted([*self.notable, *moved], key=lambda found: -found.influence)
+        plotted = reduce_pairwise(filter(None, (self.plotted, later.plotted)), add)
+        return Survey(
+            self.rows + later.rows, plotted, tuple(notable[:_LISTED_ROWS]), self.gaps + later.gaps
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.gaps.warnings("not plotted", "blank")
+
+
+def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
+    """As far as their count, weight and mean squared error tell."""
+    assert survey.plotted
+    scores, tally, variance = survey.plotted.scores, fitted.tally, results(fitted)["sigma2_mle"]
+    rmse = scores.rmse if variance is None else math.sqrt(variance * fitted.n / tally.weight)
+    rounding = 1e-9 * (scores.spread + abs(scores.mean))
+    is_as_far = math.isclose(scores.rmse, rmse, rel_tol=1e-5, abs_tol=rounding)
+    return scores.rows == tally.rows and math.isclose(scores.weight, tally.weight) and is_as_far
+
+
+def has_leverage(fitted: Fit) -> bool:
+    solution = None if fitted.structure else fitted.solution
+    if not solution or not fitted.objective.is_unpenalised or solution.rank > _LEVERAGE_TERMS:
+        return False
+    return solution.sigma(fitted.n) > 0
+
+
+def survey_rows(fitted: Fit, new: NewData, with_checks: bool = False) -> Survey:
+    data = open_for(fitted.design, fitted.levels, new, "Plotting")
+    source, design = data.source, data.design
+    statistics = RowStatistics(fitted) if has_leverage(fitted) else None
+    checker = None
+    if with_checks and statistics and len(fitted.slopes) <= _CHECKED_TERMS:
+        with suppress(LinealError):
+            checker = Checker(
+                Coefficients(fitted), fitted.tally.rows > _ROUGH_ROWS * len(fitted.estimates) ** 2
+            )
+    survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics, checker))
+    if survey is None or survey.plotted is None:
+        spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
+        causes = survey.warnings if survey else spent
+        raise InputError(" ".join([f"{source.name} has no rows to plot.", *causes]))
+    if checker and (checked := survey.plotted.checked) and checker.is_of_fitted_rows(checked):
+        survey = replace(survey, checks=checker.table(checked))
+    if fitted.design.weights and not design.weights:
+        note = "The fit had weights and these rows have none, so influence is off. Give weights."
+        survey = replace(survey, gaps=survey.gaps + Gaps(notes=(note,)))
+    return survey
+
+
+def _survey(
+    predictor: Predictor, statistics: RowStatistics | None, checker: Checker | None, piece: Piece
+) -> Survey:
+    design, whole, (rows, dropped) = piece.design, piece.batch, piece.usable()
+    batch = whole if len(rows) == whole.rows else whole.take(rows)
+    predicted, gaps = predictor(batch)
+    gaps += Gaps(dropped.missing_rows, dropped.missing_by_column)
+    actual = np.asarray(batch[design.target.field], np.float64)
+    if not (is_known := np.isfinite(actual - predicted)).all():
+        known = np.flatnonzero(is_known)
+        batch, rows = batch.take(known), rows[known]
+        predicted, actual = predicted[known], actual[known]
+    if not batch.rows:
+        return Survey(whole.rows, gaps=gaps)
+
+    weights = np.asarray(batch[design.weights], float) if design.weights else np.ones(batch.rows)
+    frequencies = weights if design.weight_kind == "frequency" else None
+    residual = actual - predicted
+    scaled = residual * np.sqrt(weights) if frequencies is None else residual
+    checked = None
+    if statistics:
+        _, leverage, scaled, influence = statistics.influence(block := block_of(design, batch))
+        checked = checker(block) if checker else None
+    else:
+        influence, leverage = np.abs(scaled), np.full(batch.rows, math.nan)
+    is_defined = np.isfinite(influence)
+    defined = slice(None) if is_defined.all() else is_defined
+    # The largest of a sample is a cheap floor under the largest of all.
+    sample = np.sort(influence[defined][::_SAMPLE_STEP])[-_LISTED_ROWS:]
+    near = np.flatnonzero(
+        is_defined & (influence >= (sample[0] if len(sample) == _LISTED_ROWS else 0))
+    )
+    most = np.sort(near[np.argsort(-influence[near], kind="stable")[:_LISTED_ROWS]])
+    notable = (
+        Notable(
+            influence[at],
+            int(rows[at]),
+            actual[at],
+            predicted[at],
+            leverage[at],
+            _cells(design, batch, at),
+        )
+        for at in most
+    )
+    plotted = Plotted(
+        ErrorMeasures.of(actual, predicted, weights),
+        Grid.of(actual, predicted),
+        Grid.of(predicted, residual),
+        Quantiles.of(scaled[defined], None if frequencies is None else frequencies[defined]),
+        None
+        if design.whole_width or design.absorbed or design.fills or design.width > _CHECKED_TERMS
+        else RowSample.of(design, batch),
+        checked,
+    )
+    return Survey() + Survey(whole.rows, plotted, tuple(notable), gaps)
+
+
+def _cells(design: Design, batch: Batch, row: int) -> dict[Field, Level]:
+    """A few values to know the row by."""
+    shown = () if design.whole_width or design.fills else design.predictor_fields[:_LISTED_COLUMNS]
+    return {
+        column: batch[column].levels[batch[column].codes[row]]
+        if column.kind in CATEGORY_KINDS
+        else float(batch[column][row])
+        for column in shown
+    }

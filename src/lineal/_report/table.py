@@ -1,0 +1,180 @@
+"""The printed coefficient table."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from lineal._design.coding import baselines
+from lineal._design.design import Design, term_name
+from lineal._fitted import Fit
+from lineal._inference.statistics import errors_name, results
+from lineal._sources.batch import level_name
+from lineal._text import aligned, counted, listing, printable, shorten
+from lineal._wording import all_in_callers_words
+
+_NAME_LENGTH = 60
+_MOST_TERMS, _FIRST_TERMS = 1001, 20
+_NOTHING = "-"
+_HEADINGS = {
+    "estimate": "estimate",
+    "stderr": "std. error",
+    "t": "t",
+    "p": "p",
+    "conf_low": "95% low",
+    "conf_high": "95% high",
+}
+
+
+def format_table(fitted: Fit) -> str:
+    found = results(fitted)
+    rows, more = coefficient_rows(found)
+    sections = [heading(fitted), chain(aligned(rows), more), footing(fitted, found)]
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections)
+
+
+def format_scores(scores: dict[str, Any]) -> str:
+    rows = [
+        [name, f"{value:,}" if name == "n" else number(value)] for name, value in scores.items()
+    ]
+    return "\n".join(aligned(rows))
+
+
+def heading(fitted: Fit) -> Iterator[str]:
+    design, tally, objective = fitted.design, fitted.tally, fitted.objective
+    traits = [fitted.evidence.outcome]
+    if not design.has_constant:
+        traits.append("no intercept")
+    if design.weights:
+        traits.append(f"{design.weight_kind} weights {design.weights.name}")
+    for name, strength in (("lasso", objective.lasso), ("ridge", objective.ridge)):
+        if strength:
+            traits.append(f"{name} {strength:g}{' (standardized)' * objective.standardize}")
+    if (digits := fitted.digits[0]) is not None:
+        traits.append(f"at least {int(digits)} correct digits")
+    yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
+    rows = [f"{counted(tally.rows, 'row')} used"]
+    if fitted.n != tally.rows:
+        rows[0] += f" for {counted(round(fitted.n, 2), 'observation')}"
+    rows.append(f"{tally.missing_rows:,} dropped for missing values")
+    if tally.zero_weight_rows:
+        rows.append(f"{tally.zero_weight_rows:,} of weight 0")
+    if fitted.structure and (singletons := fitted.structure.swept.singletons.rows):
+        rows.append(counted(singletons, "singleton"))
+    yield ", ".join(rows)
+
+
+def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
+    """The cells under their headings, and a line about any terms that are left out."""
+    keys = list(_HEADINGS) if found["se"] != "none" else ["estimate"]
+    rows = [["term", *(_HEADINGS[key] for key in keys)]]
+    entries = found["coefficients"]
+    for entry in entries[:_FIRST_TERMS] if len(entries) > _MOST_TERMS else entries:
+        cells = [cell(key, entry[key]) for key in keys]
+        if entry["estimate"] is None:
+            cells = ["aliased"] + [""] * (len(keys) - 1)
+        rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
+    more = f"… and {len(entries) - _FIRST_TERMS:,} more terms: see --json or to_dict()."
+    return rows, [more] * (len(rows) <= len(entries))
+
+
+def footing(fitted: Fit, found: dict[str, Any]) -> Iterator[str]:
+    bases = baselines(fitted.design, fitted.levels)
+    if bases:
+        named = (f"{name} = {level_name(level)}" for name, level in bases.items())
+        yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
+    if absorbed := found["absorbed"]:
+        levels = (f"{name} ({counted(count, 'level')})" for name, count in absorbed.items())
+        yield f"Absorbed: {', '.join(levels)}"
+    if fitted.structure and fitted.design.instrumented:
+        yield from _instruments(fitted.structure.read.design, found)
+    if fitted.left_out:
+        yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if bounds := fitted.objective.bounds:
+        every = "every other slope" if bounds[1:] else "every slope"
+        shown = (
+            f"{name or every} {_range(low, high)}"
+            for name, low, high in sorted(bounds, key=lambda own: own.name is None)
+        )
+        yield f"Bounds: {listing(shown)}"
+    if curve := fitted.curve:
+        choice = (
+            "the best"
+            if curve.rule == "min"
+            else "the strongest within a standard error of the best"
+        )
+        yield (
+            f"{'Lasso' if curve.lasso else 'Ridge'}: {choice} of {len(curve.ridge):,} strengths on "
+            f"{counted(curve.folds, 'fold')}, with a held-out mean squared error of "
+            f"{number(curve.mse[curve.chosen], 4)}"
+        )
+    if fitted.selection:
+        yield f"Selected {fitted.selection}. Selection flatters the p-values, intervals and R²."
+    yield from all_in_callers_words(fitted.evidence.remarks)
+    if fitted.solution:
+        yield from _inference(fitted, found)
+    elif found["loss"] is not None:
+        yield f"Loss {number(found['loss'])}; {_r2_name(fitted)} {number(found['r2'], 4)}"
+
+
+def _range(low: float | None, high: float | None) -> str:
+    ends = (f"{sign} {end:g}" for sign, end in (("≥", low), ("≤", high)) if end is not None)
+    return " and ".join(ends) or "free"
+
+
+def _instruments(read: Design, found: dict[str, Any]) -> Iterator[str]:
+    names = listing(map(term_name, read.terms[-read.instruments :]))
+    strengths = listing(f"{name} {number(f, 4)}" for name, f in found["first_stage_f"].items())
+    yield f"Instruments: {names}; first-stage F: {strengths}"
+    tests = {"Wu-Hausman": found["wu_hausman_p"], "Sargan": found["sargan_p"]}
+    if shown := [f"{name} p {cell('p', p)}" for name, p in tests.items() if p is not None]:
+        yield ", ".join(shown)
+
+
+def _inference(fitted: Fit, found: dict[str, Any]) -> Iterator[str]:
+    covariance = fitted.covariance
+    if covariance and covariance.kind != "classical":
+        count = covariance.clusters
+        detail = f" ({count:,} clusters, t on {covariance.df:,} df)" if count else ""
+        yield f"Standard errors: {errors_name(fitted)}{detail}"
+    shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "sigma", "sigma2_mle")}
+    fit = f"{_r2_name(fitted)} {shown['r2']}"
+    if not fitted.objective.is_unpenalised:
+        yield f"{fit}; mean squared residual {shown['sigma2_mle']}, both on the fitted rows"
+        return
+    fit += f", adjusted {shown['adj_r2']}"
+    if fitted.design.absorbed:
+        fit += f", within {number(found['within_r2'], 4)}"
+    if covariance and found["wald_f"] is not None:
+        df_model = found["rank"] - fitted.design.intercept
+        test = "F" if fitted.se == "classical" else "Wald F"
+        fit += f"; {test} {number(found['wald_f'], 4)} on {df_model:,} and {covariance.df:,} df"
+        fit += f", p {cell('p', found['wald_p'])}"
+    yield fit
+    variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]
+    yield (
+        f"Noise: σ {shown['sigma']}; σ² {number(variance, 4)} unbiased, "
+        f"{shown['sigma2_mle']} by maximum likelihood"
+    )
+    criteria = {"Log-likelihood": found["loglik"], "AIC": found["aic"], "BIC": found["bic"]}
+    if found["loglik"] is not None:
+        yield ", ".join(
+            f"{name} {value:.2f}" for name, value in criteria.items() if value is not None
+        )
+
+
+def _r2_name(fitted: Fit) -> str:
+    return "R²" if fitted.design.has_constant else "R² (uncentred)"
+
+
+def cell(key: str, value: float | None) -> str:
+    if value is not None and key == "p":
+        return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
+    if value is not None and key == "t" and abs(value) < 1e5:
+        return f"{value:.2f}"
+    return number(value, 6 if key == "estimate" else 4)
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    if value is None:
+        return _NOTHING
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e8 else f"{value:.{digits}g}"

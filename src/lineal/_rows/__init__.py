@@ -1,0 +1,1 @@
+"""The designed rows, and the passes over them."""

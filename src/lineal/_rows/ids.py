@@ -1,0 +1,141 @@
+"""One numbering of an identifier's levels over all the chunks of rows, in memory for the levels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._native.codes import add_counts
+from lineal._native.doubledouble import Integers
+from lineal._sources.batch import Coded, Level
+from lineal._sources.levels import coded_integers, taken, united, whole_numbers
+from lineal._store import Store
+
+# Whole numbers within this span, and within twice the rows, are their own codes.
+_WIDEST_SPAN, _FEW_LEVELS = 2**26, 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Ids:
+    """Some levels may be unused. A row that takes no part has the code -1."""
+
+    # For each of the crossed columns, its value at each level.
+    labels: tuple[Sequence[Level], ...]
+    codes: Store[Any]
+    room: float
+
+    @property
+    def size(self) -> int:
+        return len(self.labels[0])
+
+    @cached_property
+    def counts(self) -> Integers:
+        counts = np.zeros(self.size, np.int64)
+        for codes in self.codes:
+            add_counts(counts, codes if codes.min() >= 0 else codes[codes >= 0])
+        return counts
+
+    @staticmethod
+    def of(chunks: Callable[[], Iterable[Coded]], room: float) -> Ids:
+        if span := _span_of(chunks()):
+            levels, codes = span, Store(room, (_within(span, coded) for coded in chunks()))
+            return Ids((levels,), codes, room).compacted()
+        codes = Store[Any](room)
+        return Ids((_hashed(chunks(), codes),), codes, room).compacted()
+
+    def compacted(self) -> Ids:
+        """Without unused levels, if they are many."""
+        is_used = self.counts > 0
+        if np.count_nonzero(is_used) > 0.7 * self.size:
+            return self
+        used, lookup = np.flatnonzero(is_used), np.append(np.cumsum(is_used) - 1, -1)
+        codes = Store(self.room, map(lookup.astype(np.int32).__getitem__, self.codes))
+        return Ids(tuple(taken(own, used) for own in self.labels), codes, self.room)
+
+    def crossed(self, other: Ids) -> Ids:
+        def pairs() -> Iterator[Coded]:
+            for a, b in zip(self.codes, other.codes, strict=True):
+                coded = coded_integers(a.clip(0).astype(np.int64) * other.size + b.clip(0))
+                assert coded is not None
+                yield coded
+
+        both = Ids.of(Store(self.room, pairs()).__iter__, self.room)
+        numbers = whole_numbers(both.labels[0])
+        assert numbers is not None
+        first, second = np.divmod(numbers, other.size)
+        labels = [taken(own, first) for own in self.labels]
+        labels += [taken(own, second) for own in other.labels]
+        crossed = Ids(tuple(labels), both.codes, self.room)
+        is_whole = self.counts.sum() == both.counts.sum()
+        return crossed if is_whole else crossed.only(np.minimum(own, 0) for own in self.codes)
+
+    def only(self, masks: Iterable[Integers]) -> Ids:
+        """With the rows that have -1 in `masks`, and not 0, taking no part."""
+        pairs = zip(self.codes, masks, strict=True)
+        codes = Store(self.room, (own | mask for own, mask in pairs))
+        return Ids(self.labels, codes, self.room)
+
+    def within(self, other: Ids) -> Integers | None:
+        """The level of `other` that holds each level, if each lies in only one."""
+        holder = np.full(self.size + 1, -1, np.int32)
+        for own, theirs in zip(self.codes, other.codes, strict=True):
+            for rows in (slice(4096), slice(None)):
+                before = holder[own[rows]]
+                holder[own[rows]] = theirs[rows]
+                differs = (holder[own[rows]] != theirs[rows]) | (before >= 0) & (
+                    before != theirs[rows]
+                )
+                if (differs & (own[rows] >= 0)).any():
+                    return None
+        return holder[:-1]
+
+
+def crossing(parts: Iterable[Ids]) -> Ids:
+    return reduce(Ids.crossed, parts)
+
+
+def _span_of(chunks: Iterable[Coded]) -> range | None:
+    ends, rows = list[int](), 0
+    for coded in chunks:
+        rows += len(coded.codes)
+        if isinstance(levels := coded.levels, range):
+            ends += levels.start, levels.stop - 1
+        elif (numbers := whole_numbers(levels)) is not None:
+            ends += int(numbers.min()), int(numbers.max())
+        else:
+            return None
+    is_close = max(ends) - min(ends) < min(2 * rows, _WIDEST_SPAN) and max(map(abs, ends)) < 2**62
+    return range(min(ends), max(ends) + 1) if is_close else None
+
+
+def _within(span: range, coded: Coded) -> Integers:
+    if isinstance(coded.levels, range):
+        codes, gap = np.ascontiguousarray(coded.codes, np.int32), coded.levels.start - span.start
+        return codes + gap if gap else codes
+    numbers = whole_numbers(coded.levels)
+    assert numbers is not None
+    return (numbers - span.start).astype(np.int32)[coded.codes]
+
+
+def _hashed(chunks: Iterable[Coded], codes: Store[Any]) -> Sequence[Level]:
+    """Fills `codes`, and gives the levels. Chunks wait until they repay hashing those again."""
+
+    def settled(known: Sequence[Level], waiting: list[Coded]) -> Sequence[Level]:
+        start, found = len(known), united([known, *(coded.levels for coded in waiting)], True)
+        for coded in waiting:
+            lookup = found.codes[start : (start := start + len(coded.levels))]
+            codes.append(lookup.astype(np.int32)[coded.codes])
+        return found.levels
+
+    known: Sequence[Level] = []
+    waiting, rows = [], 0
+    for coded in chunks:
+        waiting.append(coded)
+        if (rows := rows + len(coded.codes)) > 4 * max(len(known), _FEW_LEVELS):
+            known, waiting, rows = settled(known, waiting), [], 0
+    return settled(known, waiting) if waiting else known

@@ -1,0 +1,315 @@
+"""Data with its targets, weights and groups, each given by name or as a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal._design.coding import Levels
+from lineal._design.design import Design, Factor
+from lineal._engines.progress import QUIET
+from lineal._errors import InputError, LinealError, OptionError
+from lineal._formula.syntax import renamed
+from lineal._machine import usable_cores
+from lineal._output import local_path
+from lineal._problem.problem import Problem
+from lineal._rows.rows import engine_for
+from lineal._sources.attached import Attached
+from lineal._sources.batch import Field
+from lineal._sources.inputs import as_scan, is_series, open_source
+from lineal._sources.labels import compare_labels, is_dask, is_spark
+from lineal._sources.memory.arrays import as_vector
+from lineal._sources.names import Names
+from lineal._sources.scan import PathLike, Scan
+from lineal._sources.source import Expected, Source
+from lineal._sources.wrapped import Noted, Stacked
+from lineal._text import counted, printable, quote
+
+WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
+_MOST_NAMES = 20
+
+
+class Inputs(NamedTuple):
+    source: Source
+    targets: list[str]
+    weights: str | None
+    groups: list[str]
+    # Columns that a vector is named after. It was made from them, so they are no features.
+    origins: Sequence[str]
+
+
+class Named(NamedTuple):
+    """A vector, and what to call it."""
+
+    name: str
+    values: Any
+
+
+def listed_targets(given: Any) -> list[Any]:
+    """Names or vectors. A matrix or a frame has a target in each column."""
+    _require_no_spark(given)
+    if isinstance(given, list | tuple) and given and all(isinstance(one, str) for one in given):
+        with suppress(ValueError):
+            return [np.array(given, float)]
+        return list(given)
+    if (
+        isinstance(given, list | tuple)
+        and given
+        and isinstance(given[0], list | tuple | np.ndarray)
+    ):
+        with suppress(ValueError):
+            given = np.asarray(given)
+    if (
+        not is_series(given)
+        and len(names := getattr(given, "column_names", getattr(given, "columns", ()))) > 1
+    ):
+        if len(set(names)) < len(names):
+            raise OptionError("Some of the targets have the same name.")
+        return [Named(str(name), given[name]) for name in names]
+    shape: Any = getattr(given, "shape", ())
+    if len(shape) == 2 and shape[1] > 1 and not hasattr(given, "tocsr"):
+        return [Named(f"y{at}", given[:, at]) for at in range(shape[1])]
+    return [given]
+
+
+def open_inputs(
+    data: Any,
+    expected: Expected,
+    targets: Sequence[Any],
+    weights: Any,
+    groups: Sequence[Any] = (),
+    client: Any = None,
+) -> Inputs:
+    """Vectors become columns of the source, so that everything later goes by name."""
+    named = [value for value in (*targets, weights, *groups) if isinstance(value, str)]
+    expected = expected._replace(names=[*expected.names, *named])
+    source = open_source(data, expected)
+    if source.pairs:
+        targets = [expected.target if target is None else target for target in targets]
+    vectors: dict[str, Any] = {}
+    origins, labelled, notes = list[str](), {}, []
+
+    def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
+        if value is None or isinstance(value, str):
+            return value
+        _require_no_spark(value)
+        is_alone = len(getattr(value, "columns", ())) == 1 and not is_series(value)
+        if is_alone and hasattr(value, "column_names"):
+            origins.extend(value.column_names)
+            value, is_alone = value.column(0), False
+        value = labelled[f"the {role}"] = _only_column(value) if is_alone else value
+        if is_series(value) and value.name not in (None, ""):
+            if (own := _column_that_is(data, value)) is not None:
+                origins.append(own)
+                return own
+            # Frames made from arrays all have a column 0.
+            if not isinstance(value.name, Integral):
+                origins.extend([str(value.name)] * (len(source.names) > 1 or not is_alone))
+            elif value.name and str(value.name) in source.names:
+                notes.append(
+                    f"The {role} is named {value.name}, like a column that stays a feature."
+                )
+            name = value.name if isinstance(value.name, str) and not is_alone else name
+        while name in source.names or name in vectors:
+            name += " (vector)"
+        vectors[name] = value if source.is_distributed else convert(value, f"The {role}")
+        return name
+
+    called = (one if isinstance(one, Named) else Named(expected.target, one) for one in targets)
+    names = [attach(values, name, "target", as_vector) for name, values in called]
+    weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
+    called = (
+        one
+        if isinstance(one, Named)
+        else Named(f"(groups {at})" if groups[1:] else _GROUPS_VECTOR, one)
+        for at, one in enumerate(groups, start=1)
+    )
+    labels = [attach(values, name, "groups", _as_labels) or "" for name, values in called]
+    notes += compare_labels(data, labelled)
+    if source.is_distributed:
+        source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
+        source.client = client
+    elif vectors:
+        source = Attached(source, vectors)
+    elif client is not None and source.repeatable and (files := as_scan(data)):
+        from lineal._engines.dask import Dask
+        from lineal._sources.shares import Distributed
+
+        engine = Dask(usable_cores(), QUIET, client)
+        source = Distributed(source, files, expected, engine, client)
+    source = Noted(source, notes) if notes else source
+    return Inputs(source, [name for name in names if name is not None], weights, labels, origins)
+
+
+def _require_no_spark(vector: Any) -> None:
+    if is_spark(vector):
+        raise OptionError('Give a column of a Spark frame by its name, as "y", within the data.')
+
+
+def listed_groupings(given: Any, data: Any) -> list[Any]:
+    """Names or vectors. A list of words as long as the rows is one vector, unless all are names."""
+    if given is None:
+        return []
+    _require_no_spark(given)
+    if hasattr(given, "columns") and hasattr(given, "shape") and not is_series(given):
+        return [given[name] for name in given.columns]
+    names = set(map(str, data if isinstance(data, Mapping) else getattr(data, "columns", ())))
+    if not is_dask(given) and isinstance(given, Collection) and not isinstance(given, str):
+        is_short = len(given) <= _MOST_NAMES and not is_series(given)
+        if is_short and all(isinstance(one, str) and one in names for one in given):
+            return sorted(given) if isinstance(given, set) else list(given)
+    if not isinstance(given, list | tuple):
+        return [given]
+    if not all(isinstance(one, str) for one in given):
+        is_several = any(hasattr(one, "__len__") and not isinstance(one, str) for one in given)
+        return list(given) if is_several else [given]
+    first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
+    is_held = isinstance(data, Mapping) or (hasattr(data, "shape") and not is_dask(data))
+    is_as_long = is_held and np.shape(first)[:1] == (len(given),)
+    return (
+        [given]
+        if is_as_long or len(set(given)) != len(given[:_MOST_NAMES]) or given[_MOST_NAMES:]
+        else list(given)
+    )
+
+
+def require_other_file(output: PathLike | None, data: Scan | None, *others: str) -> None:
+    if output is None or not (written := local_path(output)).is_file():
+        return
+    inputs = [Path(other).expanduser() for other in others]
+    if data and data.is_database:
+        from lineal._sources.databases import database_file
+
+        inputs += filter(None, [database_file(data)])
+    elif data:
+        from lineal._sources.locations import find_files
+        from lineal._sources.table_logs import ComplexDeltaError
+
+        with suppress(ComplexDeltaError):
+            inputs += [Path(file.path) for file in find_files(data) if file.store is None]
+    if any(path.exists() and path.samefile(written) for path in inputs):
+        raise LinealError(f"{printable(str(output))} is an input too. Write to another file.")
+
+
+def _as_labels(values: Any, name: str) -> Any:
+    from lineal._sources.memory.frames import Frame
+
+    return Frame({name: values}).column(name)
+
+
+def _only_column(frame: Any) -> Any:
+    if hasattr(frame, "iloc"):
+        return frame.iloc[:, 0]
+    if hasattr(frame, "to_series"):
+        return frame.to_series()
+    return frame
+
+
+def _column_that_is(data: Any, series: Any) -> str | None:
+    """As in `fit(frame, frame["y"])`. Under a MultiIndex, a series may keep only its last name."""
+    is_nested = getattr(getattr(data, "columns", None), "nlevels", 1) > 1
+    names = [n for n in data.columns if series.name in (n, *n)] if is_nested else [series.name]
+    return next((str(name) for name in names if _is_column_of(data, name, series)), None)
+
+
+def _is_column_of(data: Any, name: Any, series: Any) -> bool:
+    if is_dask(data) or is_dask(series):
+        is_listed = is_dask(data) and name in getattr(data, "columns", ())
+        return is_listed and is_dask(series) and data[name]._name == series._name
+    is_frame = hasattr(data, "columns") and hasattr(data, "head") and hasattr(data, "equals")
+    column: Any = data[name] if is_frame and name in data else None
+    return type(column) is type(series) and bool(series.equals(column))
+
+
+@dataclass(frozen=True)
+class NewData:
+    """`target` and `weights` are columns or vectors, and default to those of the fit."""
+
+    data: Any
+    target: Any = None
+    weights: Any = None
+    threads: int | None = None
+    progress: bool | None = None
+    client: Any = None
+    missing: str = "drop"
+    # For models by group, if that is no column of the data.
+    by: Any = None
+
+
+def open_for(
+    design: Design, levels: Levels, new: NewData, label: str, also: Sequence[str] = ()
+) -> Problem:
+    """New rows for a model, with its target and weights as their source names them."""
+    targets = [column.name for target in design.targets for column in target.columns]
+    expected = Expected(
+        [*design.input_names, *targets, *also],
+        design.matrix_columns,
+        targets[0],
+        targets,
+        design.read_options,
+    )
+    given = listed_targets(new.target) if design.targets[1:] else [new.target]
+    keys = listed_groupings(new.by, new.data)
+    if keys and (len(keys) != len(design.by) or any(isinstance(one, str) for one in keys)):
+        raise OptionError("by= takes a vector for each one that the models were grouped by.")
+    groups = [
+        Named(field.name, np.asarray(one)) for field, one in zip(design.by, keys, strict=False)
+    ]
+    inputs = open_inputs(new.data, expected, given, new.weights, groups, new.client)
+    if inputs.groups != [own.name for own in groups]:
+        raise OptionError("The data has the groups' columns already, so give no by=.")
+    if (
+        design.by
+        and inputs.source.matrix_width
+        and not Names(inputs.source.names, "").matches(design.by[0].name)
+    ):
+        raise OptionError("A matrix does not tell its rows' groups. Give them as by=.")
+    source, weights = inputs.source, inputs.weights
+    if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
+        weights = design.weights.name
+    if design.whole_width and source.matrix_width is None:
+        source = Stacked(source, design.matrix_columns)
+    if levels:
+        from lineal._sources.respelled import Respelled
+
+        source = Respelled.if_needed(source, {f.field: known for f, known in levels.items()})
+    read = _targets_as(design.targets, source, inputs.targets) if inputs.targets else design.targets
+    column = None if weights is None else Field(weights, "number")
+    roles: dict[str, Any] = {
+        "targets": read,
+        "weights": column,
+        "clusters": (),
+        "folds": None,
+        "orders_folds": False,
+        "missing": "impute" if design.missing == "impute" else new.missing,
+    }
+    if any(getattr(design, role) != value for role, value in roles.items()):
+        design = replace(design, **roles)
+    return Problem(source, design, engine_for(source, label, new.threads, new.progress))
+
+
+def _targets_as(
+    targets: Sequence[Factor], source: Source, names: Sequence[str]
+) -> tuple[Factor, ...]:
+    """By name if the names are theirs, and otherwise in order."""
+    names = Names(source.names, source.name).expand(names) if targets[1:] else names
+    if len(names) != len(targets):
+        raise InputError(f"There are {len(targets):,} models, and {counted(len(names), 'target')}.")
+    own = [target.columns[0].name for target in targets]
+    return tuple(map(_reading, targets, own if sorted(own) == sorted(names) else names))
+
+
+def _reading(target: Factor, name: str) -> Factor:
+    """The target, taken from another column. A transform still applies to it."""
+    if len(target.columns) > 1:
+        raise OptionError(f"{quote(target.name)} is made of several columns, so give no target.")
+    column = target.columns[0]._replace(name=name)
+    if target.expression is None:
+        return target._replace(field=column)
+    return target._replace(expression=renamed(target.expression, lambda _: name), inputs=(column,))

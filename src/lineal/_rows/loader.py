@@ -1,0 +1,197 @@
+"""Packing the usable rows for the descent kernels, a window at a time or all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lineal._design.coding import LevelKey, sorted_levels, terms_so_far
+from lineal._design.design import require_few_enough
+from lineal._design.tally import Tally
+from lineal._engines.threads import Threads
+from lineal._errors import InputError
+from lineal._native.doubledouble import Floats, Mask
+from lineal._rows import windows
+from lineal._rows.moments import Moments, finite_moments
+from lineal._rows.packed import KERNEL_DTYPES, MANY_ROWS, SAMPLE_ROWS, Packed, Packer
+from lineal._rows.resident import Resident, Roles, dense_count
+from lineal._rows.rows import Rows
+from lineal._rows.screen import Piece
+from lineal._rows.total import NOTHING, Total
+from lineal._rows.windows import RowWindows
+from lineal._sources.batch import batch_rows
+from lineal._sources.streams import joined
+
+
+class Loader:
+    """`total` counts all the rows that it has read."""
+
+    def __init__(self, passes: Rows, keys: Sequence[LevelKey] = ()) -> None:
+        self._passes, self._design = passes, passes.design
+        self.engine = Threads(passes.engine.threads)
+        self.packer = Packer(dense_count(passes.design), keys)
+        self.total = NOTHING
+
+    def resident(
+        self,
+        rng: np.random.Generator | None,
+        shuffle: bool,
+        held_out: float | Rows | None,
+        room: float,
+    ) -> Resident:
+        """`held_out` is a share of the rows, or other rows. `room` is as for `RowWindows`."""
+        training = RowWindows(self.packer, rng if shuffle else None, room)
+        spare, share = (
+            RowWindows(self.packer, None),
+            held_out if isinstance(held_out, float) else 0.0,
+        )
+        moments = self._load(training, partial(_is_held, rng, share) if share else None, spare)
+        self.require_rows()
+        if isinstance(held_out, Rows):
+            Loader(held_out, tuple(self.packer.columns))._load(spare, learns=False)
+        keys = tuple(self.packer.columns)
+        roles = Roles.of(self._design, sorted_levels(self._design, self.total.tally), keys)
+
+        def kept(rows: RowWindows, moments: Moments | None, role: str) -> Resident:
+            rows.finish()
+            found = [moments] if moments else [self._measure(some) for some in rows() if some.size]
+            if not found:
+                raise InputError(f"No usable row is left for {role}.")
+            dense = (first := next(rows())).dense.shape[1]
+            sizes = dense, dense + first.entries_per_row, tuple(self.packer.folds)
+            return Resident(rows, reduce(add, found), roles, keys, self.engine, *sizes)
+
+        checked = kept(spare, None, "validation") if held_out else None
+        resident = kept(training, moments, "training")
+        return replace(resident, held_out=checked) if checked else resident
+
+    def windows(self) -> Iterator[tuple[Packed, Moments]]:
+        """For one pass."""
+        whole = self._whole()
+        if whole or self._design.whole_width:
+            for piece in [whole] if whole else self._passes.mapped(_itself, shares=1):
+                yield from filter(None, [self._in_place(piece)])
+            return
+        waiting = []
+        for table in chain(self._tables(), [None]):
+            waiting += [] if table is None else [table]
+            if waiting and (
+                table is None or sum(t.nbytes for t in waiting) >= windows.WINDOW_BYTES
+            ):
+                rows, waiting = self.packer.rows(np.concatenate(waiting)), []
+                yield rows, self._measure(rows)
+
+    def glance(self) -> tuple[Packed, Moments] | None:
+        """A large dense matrix, judged by a sample, so that a NaN may lie in wait."""
+        whole = self._whole()
+        if not whole or whole.batch.rows < MANY_ROWS or whole.block.is_sparse:
+            return None
+        rows = self.packer.in_place(whole.block)
+        moments = Moments.of(rows.sampled(SAMPLE_ROWS), self._size, self.engine)
+        # A sample may miss a column altogether, as it would a rare dummy.
+        variance = moments.variance[1:]
+        if not (whole.looks_complete and 0 < variance.min() <= variance.max() < np.inf):
+            return None
+        self.total = Total(tally=whole.tally())
+        return rows, replace(moments, rows=rows.size, weight=rows.weight)
+
+    def require_rows(self) -> None:
+        if not self.total.tally.rows:
+            raise self._passes.no_rows(self.total.tally)
+
+    @property
+    def _size(self) -> int:
+        """The number of parameters so far."""
+        return 1 + self.packer.dense + (self._design.whole_width or len(self.packer.columns))
+
+    def _measure(self, rows: Packed) -> Moments:
+        return finite_moments(rows, self._size, self.engine)
+
+    def _whole(self) -> Piece | None:
+        """A matrix in memory that the kernels can read where it lies."""
+        design = self._design
+        whole = (
+            None if design.derived or design.coded_terms or design.fills else self._passes.whole()
+        )
+        if not whole or not whole.batch.rows or (block := whole.block).vectors:
+            return None
+        return whole if design.whole_width or block.matrix.dtype in KERNEL_DTYPES else None
+
+    def _load(
+        self,
+        kept: RowWindows,
+        is_held: Callable[[int], Mask] | None = None,
+        spare: RowWindows | None = None,
+        learns: bool = True,
+    ) -> Moments | None:
+        """Returns the moments of `kept`, if they were found on the way."""
+        whole = self._whole()
+        if not whole and self._design.whole_width:
+            batches = [piece.batch for piece in self._passes.mapped(_itself, shares=1)]
+            whole = Piece(self._design, next(joined(batches))) if batches else None
+        if not whole:
+            for table in self._tables(is_held, spare, learns):
+                kept.add(table)
+        elif found := self._in_place(whole):
+            kept.whole, used = found[0], found[0].used
+            if not (is_held and spare):
+                return found[1]
+            held = is_held(len(used))
+            kept.whole, spare.whole = found[0].using(used[~held]), found[0].using(used[held])
+            dropped = replace(self.total.tally, rows=0, weight=0.0, log_weight=0.0)
+            self.total = replace(self.total, tally=dropped + whole.tally(kept.whole.used))
+        return None
+
+    def _in_place(self, piece: Piece) -> tuple[Packed, Moments] | None:
+        """Unusable rows are not taken out, but passed over."""
+        if piece.batch.sheet or piece.batch.notes:
+            self.total += piece.remarks()
+        rows = self.packer.in_place(piece.block)
+        moments = Moments.of(rows, self._size, self.engine)
+        if rows.size and piece.looks_complete and np.isfinite(moments.variance).all():
+            self.total += Total(tally=piece.tally())
+            return rows, moments
+        used, dropped = piece.usable()
+        self.total += Total(tally=dropped + piece.tally(used))
+        return (rows := rows.using(used), self._measure(rows)) if len(used) else None
+
+    def _tables(
+        self,
+        is_held: Callable[[int], Mask] | None = None,
+        spare: RowWindows | None = None,
+        learns: bool = True,
+    ) -> Iterator[Floats]:
+        # Screening may copy a part, so a table in memory is cut finely, whatever the threads.
+        for remarks, pieces in self._passes.mapped(_screened, shares=64):
+            self.total += remarks
+            for piece, dropped in pieces:
+                held = None
+                if is_held:
+                    mask = is_held(piece.batch.rows)
+                    piece, held = (piece.take(np.flatnonzero(rows)) for rows in (~mask, mask))
+                self.total += Total(tally=dropped + piece.tally())
+                if self._design.categories:
+                    require_few_enough(terms_so_far(self._design, self.total.tally))
+                if piece.batch.rows:
+                    yield self.packer.pack(piece.block, learns)
+                if held and spare and held.batch.rows:
+                    spare.add(self.packer.pack(held.block, learns=False))
+
+
+def _itself(piece: Piece) -> Piece:
+    return piece
+
+
+def _screened(piece: Piece) -> tuple[Total[Any], list[tuple[Piece, Tally]]]:
+    smaller = piece.split(batch_rows(len(piece.design.products)))
+    return piece.remarks(), [one.screened() for one in smaller]
+
+
+def _is_held(rng: Any, share: float, rows: int) -> Mask:
+    return np.asarray(rng.permutation(rows) < int(share * rows + rng.random()))

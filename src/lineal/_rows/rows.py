@@ -1,0 +1,249 @@
+"""The one loop over a source's rows, and the passes that are made of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lineal._design.block import Block, numeric_product
+from lineal._design.coding import column_count, terms_so_far
+from lineal._design.derived import with_derived
+from lineal._design.design import Design
+from lineal._design.impute import imputed
+from lineal._design.tally import Tally, count_by_column
+from lineal._engines.progress import Progress
+from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
+from lineal._errors import InputError, TooWideError, pointing_to_peek
+from lineal._native.doubledouble import Floats
+from lineal._rows.screen import Piece
+from lineal._rows.total import Reducer, Total
+from lineal._sources.batch import Batch, Field, Part, batch_rows
+from lineal._sources.source import Source
+from lineal._text import counted, quote
+
+T = TypeVar("T")
+
+# A matrix of no more values than this takes less time than setting up an engine.
+_TINY_VALUES = 2**16
+
+
+@dataclass
+class Rows:
+    source: Source
+    design: Design
+    engine: Engine
+    # `add_up` ends with a TooWideError as soon as the levels found make more terms than this.
+    most_terms: float = math.inf
+
+    def mapped(
+        self, function: Callable[[Piece], T], fields: Sequence[Field] | None = None, shares: int = 0
+    ) -> Iterator[T]:
+        """A result for each piece, in order. `fields` are to be read instead of the design's."""
+        wanted = self.design.fields if fields is None else fields
+        parts = self.source.parts(wanted, shares or self.engine.threads)
+        with self._watching():
+            for results in self.engine.map(parts, partial(map_part, self.design, function)):
+                yield from results
+
+    def reduce(
+        self,
+        function: Callable[[Piece], T],
+        combine: Callable[[T, T], T] = add,
+        in_place: bool = False,
+        shares: int = 0,
+    ) -> T | None:
+        """The results combined where they arise. None if there are no rows."""
+        is_tiny = 0 < (self.source.rows or 0) * self.design.width <= _TINY_VALUES
+        if is_tiny and not self.engine.progress.wanted and (whole := self.whole()):
+            with np.errstate(all="ignore"):
+                return function(whole)
+        parts = self.source.parts(self.design.fields, shares or self.engine.threads)
+        work = partial(_reduce_part, self.design, function, in_place, combine)
+        if not self.source.files:
+            return self.engine.map_reduce(parts, work, partial(_either, combine))
+        with self._watching():
+            return self.engine.map_reduce(parts, work, partial(_either, combine))
+
+    def add_up(self, reducer: Reducer[T], shares: int = 0) -> Total[T]:
+        """Over the usable rows, with their tally."""
+        combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
+            _add_within, self.design, self.most_terms
+        )
+        work = partial(_add_up, self.most_terms, self.source.is_recomputed, reducer)
+        total = self.reduce(work, combine, reducer.copies_nothing, shares) or Total()
+        _require_within(self.design, self.most_terms, total.tally)
+        return total.judged()
+
+    def each(self, reducer: Reducer[T]) -> Iterator[Total[T]]:
+        """What `add_up` would add, piece by piece and in order, not yet judged."""
+        return self.mapped(partial(_add_up, self.most_terms, False, reducer))
+
+    def add_up_again(self, reducer: Reducer[T], first: Total[Any], shares: int = 0) -> T:
+        total = self.add_up(reducer, shares)
+        # A query's own sums may come in another order, and so differ in their last digits.
+        is_same = np.allclose(total.checksum, first.checksum, rtol=1e-11, atol=0)
+        if total.value is None or total.tally.rows != first.tally.rows or not is_same:
+            raise changed(self.source.name)
+        return total.value
+
+    def whole(self) -> Piece | None:
+        """Every row, if they already lie in one matrix."""
+        batch = self.source.whole(self.design.fields)
+        return _piece(self.design, batch) if batch else None
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """A file that is rewritten meanwhile gives a mixture, or an error that misleads."""
+        self.source.fingerprints()
+        try:
+            yield
+        except InputError as error:
+            if name := self.source.changed_file():
+                raise changed(name) from None
+            raise pointing_to_peek(error) if self.source.files else error from None
+        if name := self.source.changed_file():
+            raise changed(name)
+
+    def no_rows(self, tally: Tally) -> InputError:
+        causes = []
+        if tally.missing_rows:
+            columns = count_by_column(tally.missing_by_column)
+            causes.append(f"{counted(tally.missing_rows, 'row')} with missing values ({columns})")
+        if tally.zero_weight_rows:
+            causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
+        only = f", only {' and '.join(causes)}" if causes else ""
+        if tally.missing_rows and len(self.design.terms) > 1:
+            only += ". Give --missing impute, or choose features with fewer gaps by -x"
+        error = InputError(f"{self.source.name} has no rows to fit{only}.")
+        return pointing_to_peek(error) if self.source.files else error
+
+
+def changed(name: str) -> InputError:
+    return InputError(f"{name} changed between two readings of it, or during one. Fit a copy.")
+
+
+def engine_for(source: Source, label: str, threads: int | None, progress: bool | None) -> Engine:
+    bar = Progress(label, source.size, progress)
+    if not source.is_distributed:
+        return Threads(thread_count(threads), bar)
+    if source.is_on_spark:
+        from lineal._engines.spark import Spark
+
+        return Spark(thread_count(threads), bar)
+    from lineal._engines.dask import Dask
+
+    return Dask(thread_count(threads), bar, source.client)
+
+
+def map_part(design: Design, function: Callable[[Piece], T], part: Part) -> list[T]:
+    return list(map(function, _pieces(design, part, False)))
+
+
+def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
+    """A view may be very long. It is cut short unless it is to be read `in_place`, as it is."""
+    length = 2**19 if design.whole_width else 2 * batch_rows(design.width)
+    if in_place and not design.makes_columns:
+        length = 2**21 if design.weights or design.groupings else 2**40
+    for whole in part.batches():
+        for batch in whole.split(length) if whole.rows > length else [whole]:
+            yield _piece(design, batch)
+
+
+def _piece(design: Design, batch: Batch) -> Piece:
+    """Rows to predict need not have the targets."""
+    if not (design.makes_columns or design.folds):
+        return Piece(design, batch)
+    coded = [*(factor.field for factor in design.categories), *filter(None, [design.folds])]
+    if compacted := {field: batch[field].compacted() for field in coded if batch.has(field)}:
+        batch = batch.with_columns(compacted)
+    targets = [t for t in design.targets if t.inputs and all(map(batch.has, t.inputs))]
+    batch = with_derived([*targets, *design.derived], batch)
+    return Piece(design, imputed(design, batch) if design.missing == "impute" else batch)
+
+
+def _reduce_part(
+    design: Design,
+    function: Callable[[Piece], T],
+    in_place: bool,
+    combine: Callable[[T, T], T],
+    part: Part,
+) -> T | None:
+    return reduce_pairwise(map(function, _pieces(design, part, in_place)), combine)
+
+
+def _either(combine: Callable[[T, T], T], first: T | None, later: T | None) -> T | None:
+    return first if later is None else later if first is None else combine(first, later)
+
+
+def _add_within(design: Design, most_terms: float, first: Total[T], later: Total[T]) -> Total[T]:
+    total = first + later
+    _require_within(design, most_terms, total.tally)
+    return total
+
+
+def _require_within(design: Design, most_terms: float, tally: Tally) -> None:
+    if design.categories and (terms := terms_so_far(design, tally)) > most_terms:
+        raise TooWideError(terms)
+
+
+def _add_up(most_terms: float, checks: bool, reducer: Reducer[T], piece: Piece) -> Total[T]:
+    design, batch = piece.design, piece.batch
+    if design.categories and _most_columns(piece) > most_terms:
+        _require_within(design, most_terms, piece.tally(piece.usable()[0]))
+    total = _attempt(piece, reducer.in_place)
+    if total is None:
+        smaller = piece.split(batch_rows(design.width))
+        total = reduce_pairwise((_add_up_small(reducer, one) for one in smaller), add) or Total()
+    if checks:
+        total = replace(total, checksum=_checksum(piece))
+    return piece.remarks() + total if batch.sheet or batch.notes else total
+
+
+def _most_columns(piece: Piece) -> int:
+    """If every level that the piece lists is used."""
+    levels = {f: range(len(piece.batch[f.field].levels)) for f in piece.design.categories}
+    return column_count(piece.design, levels)
+
+
+def _checksum(piece: Piece) -> Floats:
+    fields = dict.fromkeys((*piece.design.target_fields, *piece.design.fields))
+    numeric = islice((field for field in fields if field.kind in ("number", "date")), 16)
+    return np.array([np.nansum(np.abs(piece.batch[field], dtype=float)) for field in numeric])
+
+
+def _add_up_small(reducer: Reducer[T], piece: Piece) -> Total[T]:
+    if reducer.in_place is None and (whole := _attempt(piece, reducer.on_small)):
+        return whole
+    complete, dropped = piece.screened()
+    if not complete.batch.rows:
+        return Total(tally=dropped)
+    for function in (reducer.in_place, reducer.on_small):
+        if total := _attempt(complete, function):
+            return total + Total(tally=dropped)
+    raise _overflow(piece.design, complete.batch)
+
+
+def _attempt(piece: Piece, function: Callable[[Block], T | None] | None) -> Total[T] | None:
+    """Clean rows are not screened: the function finds a NaN at no cost."""
+    if function is None or not piece.batch.rows or not piece.looks_complete:
+        return None
+    value = function(piece.block)
+    return None if value is None else Total(value, piece.tally())
+
+
+def _overflow(design: Design, batch: Batch) -> InputError:
+    for term in design.products:
+        values = None if design.whole_width else numeric_product(term, batch)
+        if values is not None and not np.isfinite(values).all():
+            name = quote(":".join(factor.name for factor in term))
+            place = batch.place(int(np.isfinite(values).argmin()))
+            return InputError(f"{place}: the term {name} is too large for float64. Rescale it.")
+    return InputError(f"{batch.place(0)}: the values from here on exceed float64. Rescale them.")

@@ -1,0 +1,1 @@
+"""Choosing terms and settings, and measuring the held-out error."""

@@ -1,0 +1,146 @@
+"""Searching SGD's settings on held-out rows, by successive halving."""
+
+import math
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from lineal._engines.progress import Progress
+from lineal._engines.threads import Threads
+from lineal._errors import InputError, LinealError, OptionError
+from lineal._fitted import Fit
+from lineal._flow.prepare import prepare_one
+from lineal._flow.solve import fit_prepared
+from lineal._solvers.descent.loss import DivergenceError
+from lineal._solvers.sgd import SGD
+from lineal._spec.spec import FitOptions
+
+_SURVIVING_SHARE = 3
+
+
+@dataclass(frozen=True)
+class Space:
+    """Each is one value, a list of values, or a (low, high) tuple to search on a log scale."""
+
+    learning_rate: Any
+    batch_size: Any
+    epochs: Any
+    ridge: Any
+
+
+class _Scored(SGD):
+    _stops_early = False
+
+
+@dataclass(frozen=True)
+class _Trial:
+    solver: SGD
+    ridge: float
+    # Infinite if it diverged.
+    validation_loss: float = math.inf
+    epochs_run: int = 0
+    size: int = 1
+
+    @property
+    def rank(self) -> tuple[float, int]:
+        return self.validation_loss, self.epochs_run
+
+
+def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit:
+    base = options.solver
+    assert isinstance(base, SGD)
+    rates = (
+        ["auto", *_values((1e-5, 1e-1), 10)]
+        if space.learning_rate is None
+        else _values(space.learning_rate, 10)
+    )
+    trials = [
+        _Trial(
+            replace(base, learning_rate=rate, batch_size=batch), replace(options, ridge=ridge).ridge
+        )
+        for rate, batch, ridge in product(
+            rates, _values(space.batch_size, 2), _values(space.ridge, 10)
+        )
+    ]
+    rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
+    rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
+    rows, remarks = prepare_one(data, target, options, "tuning")
+    if not rows.source.repeatable:
+        raise InputError(
+            f"{rows.source.name} can be read only once, as a pipe can; tuning reads it twice."
+        )
+    if options.validation is None:
+        raise OptionError("Tuning needs validation: a fraction, a table or an (X, y) pair.")
+    with np.errstate(all="ignore"):
+        rows.resident(base.shuffle)
+    alone = copy(rows)
+    alone.engine = Threads(1)
+
+    def run(trial: _Trial) -> _Trial:
+        objective = options.objective.at(float(trial.ridge))
+        try:
+            history = _Scored(**vars(trial.solver)).solve(alone, objective).evidence.history or ()
+        except DivergenceError:
+            return replace(trial, validation_loss=math.inf)
+        # The plain algorithm's last iterate is noisy, and one lucky epoch would not come again.
+        last = history[-(len(history) // 4 + 1) :] if base.plain else history[-1:]
+        loss = float(np.mean([epoch.validation_loss or 0.0 for epoch in last]))
+        longer = replace(trial, validation_loss=loss, epochs_run=len(history))
+        return min(trial, longer, key=lambda result: result.rank)
+
+    finished: list[_Trial] = []
+    for epochs in rungs:
+        waiting = [replace(trial, solver=replace(trial.solver, epochs=epochs)) for trial in trials]
+        engine = Threads(
+            rows.engine.threads, Progress(f"{epochs} epochs", len(waiting), options.progress)
+        )
+        ranked = sorted(engine.map(waiting, run), key=lambda trial: trial.rank)
+        alive = sum(math.isfinite(trial.validation_loss) for trial in ranked)
+        cut = min(alive, -(-len(ranked) // _SURVIVING_SHARE))
+        trials, finished = ranked[:cut], finished + ranked[cut:]
+    ranking = sorted(trials + finished, key=lambda trial: trial.rank)
+    best = ranking[0]
+    if math.isinf(best.validation_loss):
+        raise LinealError('Every trial diverged. Search smaller learning rates, or "auto".')
+    # More rows may need more epochs to converge, which only the plain algorithm cannot tell.
+    solver = replace(best.solver, epochs=best.epochs_run if base.plain else rungs[-1])
+    alone.forget()
+    rows.forget()
+    rows.held_out, options = (
+        None,
+        replace(options, solver=solver, ridge=best.ridge, validation=None),
+    )
+    refitted = fit_prepared(rows, remarks, options).finish(0)
+    return replace(refitted, trials=tuple(map(_describe, ranking)))
+
+
+def _values(given: Any, ratio: float) -> Sequence[Any]:
+    if isinstance(given, tuple) and len(given) == 2 and all(isinstance(end, Real) for end in given):
+        low, high = given
+        if not 0 < low <= high < math.inf:
+            raise OptionError(f"A range to search runs from low to high above 0, unlike {given}.")
+        count = math.ceil(math.log(high / low, ratio) - 1e-9) + 1
+        values = [float(f"{value:.12g}") for value in np.geomspace(low, high, count)]
+        is_whole = ratio < 10 and all(end == int(end) for end in given)
+        return list(map(round, values)) if is_whole else values
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not listed:
+        raise OptionError("A list of values to search is empty.")
+    return listed
+
+
+def _describe(trial: _Trial) -> dict[str, Any]:
+    diverged = math.isinf(trial.validation_loss)
+    return {
+        "learning_rate": trial.solver.learning_rate,
+        "batch_size": trial.solver.batch_size,
+        "epochs": None if diverged else trial.epochs_run,
+        "ridge": float(trial.ridge),
+        "validation_loss": None if diverged else trial.validation_loss,
+        "diverged": diverged,
+    }

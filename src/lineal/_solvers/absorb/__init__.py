@@ -1,1 +1,0 @@
-"""Sweeping absorbed effects out of the rows."""

@@ -1,0 +1,45 @@
+"""What a model remembers of how its file was written."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from lineal._text import quote
+
+# Pairs of a column's name and something about it.
+ByColumn: TypeAlias = tuple[tuple[str, str], ...]
+
+
+class ReadOptions(NamedTuple):
+    # None where the file had nothing that another mark would read differently.
+    decimal: str | None = None
+    thousands: str | None = None
+    na: tuple[str, ...] = ()
+    default_na: bool = True
+    date_formats: ByColumn = ()
+    # A currency sign, or %.
+    signs: ByColumn = ()
+
+    def joined(self, later: ReadOptions) -> ReadOptions:
+        """Of the rows of both. A mark that they disagree on is forgotten."""
+        marks = {one.decimal for one in (self, later)} - {None}
+        own = self if self.decimal else later
+        return ReadOptions(
+            own.decimal if len(marks) == 1 else None,
+            own.thousands if len(marks) == 1 else None,
+            tuple(dict.fromkeys(self.na + later.na)),
+            self.default_na and later.default_na,
+            tuple(dict(later.date_formats + self.date_formats).items()),
+            tuple(dict(later.signs + self.signs).items()),
+        )
+
+    def clash(self, other: ReadOptions) -> str | None:
+        """How a column has another sign in `other`, if one does."""
+        own = dict(self.signs)
+        for name, sign in other.signs:
+            if own.get(name, sign) != sign:
+                return f"{quote(name)} is in {own[name]} in one and in {sign} in the other"
+        return None
+
+
+DEFAULT_READ_OPTIONS = ReadOptions()

@@ -1,0 +1,257 @@
+"""The parts of a model as JSON values, and back."""
+
+from base64 import b64decode, b64encode
+from collections import Counter
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from lineal._design.coding import LevelKey
+from lineal._design.design import Design, Factor, Fill
+from lineal._design.tally import Tally
+from lineal._formula.arithmetic import require_arithmetic
+from lineal._formula.bases import basis_of
+from lineal._formula.settings import MAX_DEGREE
+from lineal._formula.syntax import (
+    names_in,
+    parse_expression,
+    spell,
+)
+from lineal._native.doubledouble import DD
+from lineal._sources.batch import Field
+from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
+from lineal._summary.summary import Pairs, Probe, Summary
+from lineal._summary.swept import Effect, Swept
+
+_EFFECT_TYPES = {"weights": "<f8", "sizes": "<i8", "table": "<f8", "blind": "<i8"}
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, dict) or is_dataclass(value):
+        return {k: plain(v) for k, v in (value if isinstance(value, dict) else vars(value)).items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def design_to_json(design: Design) -> dict[str, Any]:
+    factors = dict.fromkeys(factor for term in design.terms for factor in term)
+    position = {factor: index for index, factor in enumerate(factors)}
+    later = {
+        "more_clusters": design.clusters[1:],
+        "absorbed": [list(map(_factor_to_json, term)) for term in design.absorbed],
+        "instrumented": design.instrumented,
+        "instruments": design.instruments,
+        "fills": design.fills,
+        "by": design.by,
+    }
+    return (
+        {
+            "target": _factor_to_json(design.target),
+            "factors": [_factor_to_json(factor) for factor in factors],
+            "terms": [[position[factor] for factor in term] for term in design.terms],
+            "intercept": design.intercept,
+            "weights": design.weights,
+            "weight_kind": design.weight_kind,
+            "cluster": design.clusters[0] if design.clusters else None,
+            "matrix_width": design.matrix_width,
+        }
+        | ({} if design.missing == "drop" else {"missing": design.missing})
+        | (
+            {}
+            if design.read_options == DEFAULT_READ_OPTIONS
+            else {"habits": design.read_options._asdict()}
+        )
+        | ({"offsets": list(map(_factor_to_json, design.offsets))} if design.offsets else {})
+        | {key: value for key, value in later.items() if value}
+    )
+
+
+def design_from_json(saved: dict[str, Any]) -> Design:
+    factors = [_factor_from_json(factor) for factor in saved["factors"]]
+    return Design(
+        (_factor_from_json(saved["target"]),),
+        tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
+        saved["intercept"],
+        saved["weights"] and Field(*saved["weights"]),
+        saved["weight_kind"],
+        tuple(Field(*own) for own in (saved["cluster"], *saved.get("more_clusters", ())) if own),
+        saved["matrix_width"],
+        missing=saved.get("missing", "drop"),
+        read_options=ReadOptions(
+            **{key: _tuples(value) for key, value in saved.get("habits", {}).items()}
+        ),
+        offsets=tuple(map(_factor_from_json, saved.get("offsets", ()))),
+        absorbed=tuple(tuple(map(_factor_from_json, term)) for term in saved.get("absorbed", ())),
+        instrumented=saved.get("instrumented", 0),
+        instruments=saved.get("instruments", 0),
+        fills=tuple(Fill(*fill) for fill in saved.get("fills", ())),
+        by=tuple(Field(*own) for own in saved.get("by", ())),
+    )
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _factor_to_json(factor: Factor) -> dict[str, Any]:
+    return {
+        "name": factor.name,
+        "columns": factor.columns,
+        "expression": factor.expression and spell(factor.expression),
+        "degree": factor.degree,
+        "baseline": factor.baseline,
+        **({"order": factor.order} if factor.order else {}),
+        **({"kind": factor.field.kind} if factor.expression and factor.is_category else {}),
+    }
+
+
+def _factor_from_json(saved: dict[str, Any]) -> Factor:
+    name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
+    levels = {"baseline": saved["baseline"], "order": tuple(saved.get("order", ()))}
+    if saved["expression"] is None:
+        return Factor(name, columns[0], **levels)
+    basis, degree = basis_of(expression := parse_expression(saved["expression"])), saved["degree"]
+    require_arithmetic(basis.argument if basis else expression)
+    is_whole = basis.is_known and basis.width == (degree or 1) if basis else degree <= MAX_DEGREE
+    if {*names_in(expression)} != {c.name for c in columns} or not is_whole:
+        raise ValueError(f"the factor {name} does not match its expression")
+    field = Field(name, saved.get("kind", "derived"))
+    return Factor(name, field, expression, columns, degree=degree, **levels)
+
+
+def keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
+    return tuple((term, tuple(levels)) for term, levels in saved)
+
+
+def tally_to_json(tally: Tally) -> dict[str, Any]:
+    # JSON keys are text and levels need not be, so counts are lists of pairs.
+    levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
+    return {k: v for k, v in vars(tally).items() if v or k != "forgotten"} | {"levels": levels}
+
+
+def tally_from_json(saved: dict[str, Any]) -> Tally:
+    levels = {name: Counter(dict(weights)) for name, weights in saved["levels"].items()}
+    counters: dict[str, Any] = {
+        "levels": levels,
+        "missing_by_column": Counter(saved["missing_by_column"]),
+    }
+    return Tally(**saved | counters)
+
+
+def summary_to_json(summary: Summary, like: Summary | None = None) -> dict[str, Any]:
+    """If its panel is that of `like` but for the target, only the target's part is written."""
+    pairs, target = summary.pairs, summary.panel[:, -1]
+    is_like = like is not None and like.panel.hi.shape == summary.panel.hi.shape
+    if like and is_like:
+        made, own = _with_target(like, target), summary.panel
+        is_like = np.array_equal(made.hi, own.hi) and np.array_equal(made.lo, own.lo)
+    return {
+        **plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
+        "keys": summary.keys,
+        **(
+            {"target": _pair_of_lists(target)}
+            if is_like
+            else {"panel": _pair_of_lists(summary.panel)}
+        ),
+        "pairs": plain({"first": pairs.first, "second": pairs.second})
+        | _pair_of_lists(pairs.values),
+        "probes": [
+            {"column": column, "vector": probe.vector.tolist(), "drift": probe.drift}
+            | _pair_of_lists(probe.product)
+            for column, probe in summary.probes.items()
+        ],
+    }
+
+
+def _with_target(like: Summary, target: DD) -> DD:
+    panel = like.panel.copy()
+    panel[:, -1], panel[like.dense - 1] = target, target[: like.dense]
+    return panel
+
+
+def summary_from_json(saved: dict[str, Any], like: Summary | None = None) -> Summary:
+    dense, pairs = len(saved["shift"]), saved["pairs"]
+    size, count = dense + len(saved["keys"]), len(pairs["first"])
+    return Summary(
+        np.array(saved["shift"], float),
+        np.array(saved["exponent"], int).reshape(size),
+        np.array(saved["error"], float).reshape(size),
+        keys_from_json(saved["keys"]),
+        _with_target(like, _double_double(saved["target"], size))
+        if like and "target" in saved
+        else _double_double(saved["panel"], size, dense),
+        Pairs(
+            np.array(pairs["first"], int),
+            np.array(pairs["second"], int).reshape(count),
+            _double_double(pairs, count),
+        ),
+        {
+            probe["column"]: Probe(
+                np.array(probe["vector"], float), _double_double(probe, size), probe["drift"]
+            )
+            for probe in saved["probes"]
+        },
+    )
+
+
+def _pair_of_lists(values: DD) -> dict[str, Any]:
+    return {"hi": values.hi.tolist(), "lo": values.lo.tolist()}
+
+
+def _double_double(saved: dict[str, Any], *shape: int) -> DD:
+    return DD(*(np.array(saved[part], float).reshape(shape) for part in ("hi", "lo")))
+
+
+def swept_to_json(swept: Swept) -> dict[str, Any]:
+    parts = {"summary": summary_to_json(swept.summary), "dropped": tally_to_json(swept.dropped)}
+    effects = {"effects": list(map(_effect_to_json, swept.effects))}
+    return (
+        {
+            field.name: plain(getattr(swept, field.name))
+            for field in fields(Swept)
+            if field.name not in parts
+        }
+        | parts
+        | effects
+    )
+
+
+def swept_from_json(saved: dict[str, Any]) -> Swept:
+    summary, arrays = summary_from_json(saved["summary"]), ("shift", "spreads", "errors")
+    restored: dict[str, Any] = {
+        "summary": summary,
+        "dropped": tally_from_json(saved["dropped"]),
+        "effects": tuple(_effect_from_json(one, summary.size - 1) for one in saved["effects"]),
+        **{key: saved[key] and np.array(saved[key], float).reshape(summary.size) for key in arrays},
+    }
+    return Swept(**saved | restored)
+
+
+def packed(values: Any, kind: str = "<f8") -> str:
+    """For numbers that may be millions: their bytes, in base 64."""
+    return b64encode(values.astype(kind, copy=False).tobytes()).decode()
+
+
+def unpacked(text: str, kind: str = "<f8") -> Any:
+    return np.frombuffer(b64decode(text), kind)
+
+
+def _effect_to_json(effect: Effect) -> dict[str, Any]:
+    from lineal._sources.levels import taken
+
+    used = np.flatnonzero(effect.sizes)
+    arrays = {key: getattr(effect, key) for key in _EFFECT_TYPES}
+    return {"labels": [list(taken(labels, used)) for labels in effect.labels]} | {
+        key: None if own is None else packed(own[used], _EFFECT_TYPES[key])
+        for key, own in arrays.items()
+    }
+
+
+def _effect_from_json(saved: dict[str, Any], width: int) -> Effect:
+    (count,) = set(map(len, saved["labels"]))
+    arrays = {
+        key: saved[key]
+        and unpacked(saved[key], kind).reshape((count, width) if key == "table" else count)
+        for key, kind in _EFFECT_TYPES.items()
+    }
+    return Effect(tuple(saved["labels"]), **arrays)

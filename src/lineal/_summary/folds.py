@@ -1,0 +1,90 @@
+"""A summary for each fold, in one pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
+from operator import add
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from lineal._design.block import Block
+from lineal._design.design import Fill
+from lineal._engines.threads import reduce_pairwise
+from lineal._errors import InputError
+from lineal._machine import require_room_for
+from lineal._native.groups import Groups
+from lineal._sources.batch import Level, batch_rows
+from lineal._summary.summary import Summary
+
+MAX_FOLDS = 1000
+T = TypeVar("T", bound=Any)
+
+
+@dataclass(frozen=True)
+class FoldSummaries:
+    summaries: Mapping[Level, Summary]
+    rows: Counter[Level]
+
+    def __add__(self, other: FoldSummaries) -> FoldSummaries:
+        merged = {**self.summaries, **other.summaries}
+        for fold in self.summaries.keys() & other.summaries.keys():
+            merged[fold] = self.summaries[fold] + other.summaries[fold]
+        return FoldSummaries(merged, self.rows + other.rows)
+
+
+class Fold(NamedTuple):
+    name: Level
+    summary: Summary
+    rows: int
+    fills: Sequence[Fill]
+
+
+def require_few_folds(count: int) -> None:
+    if count > MAX_FOLDS:
+        raise InputError(f"There are more than the limit of {MAX_FOLDS:,} folds. Group them.")
+
+
+def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> FoldSummaries | None:
+    """`summarise` takes a block, and optionally some rows."""
+    assert block.folds is not None
+    groups, found = Groups(block.folds.codes), {}
+    require_few_folds(len(groups.codes))
+    require_room_for(block.width, f" in each of {len(groups.codes):,} folds", 4 * len(groups.codes))
+    for code, rows in zip(groups.codes.tolist(), groups.members(), strict=True):
+        if block.is_readable and not block.coded:
+            parts = [summarise(block, rows)]
+        else:
+            count = 1 if block.is_sparse else max(len(rows) // (2 * batch_rows(block.width)), 1)
+            parts = [summarise(block.take(piece)) for piece in np.array_split(rows, count)]
+        if None in parts:
+            return None
+        found[block.folds.levels[code]] = reduce_pairwise(filter(None, parts), add)
+    counts = Counter(dict(zip(found, groups.sizes.tolist(), strict=True)))
+    return FoldSummaries({fold: summary for fold, summary in found.items() if summary}, counts)
+
+
+def require_two_folds(count: int) -> None:
+    if count < 2:
+        raise InputError("The rows used all lie in one fold, and cross-validation needs two.")
+
+
+def training_sums(folds: Sequence[T], is_ordered: bool) -> Iterator[T]:
+    """For each fold the sum of the others; or, for each but the first, of those before it.
+
+    By adding only: a difference would cancel where one fold outweighs the rest.
+    """
+    require_two_folds(len(folds))
+    return accumulate(folds[:-1], add) if is_ordered else _sums_of_others(folds)
+
+
+def _sums_of_others(folds: Sequence[T]) -> Iterator[T]:
+    later, earlier = list(accumulate(folds[:0:-1], add)), None
+    for fold in folds:
+        parts = [part for part in (earlier, later.pop() if later else None) if part is not None]
+        yield reduce(add, parts)
+        earlier = fold if earlier is None else add(earlier, fold)

@@ -1,0 +1,51 @@
+"""How uncertain the coefficients are. Tests, intervals and tables read only this."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._native.doubledouble import Floats
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.solution import Solution, unshifted_root
+
+
+@dataclass(frozen=True, eq=False)
+class Vcov:
+    """σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
+
+    # "classical", "hc0" to "hc3", "hac", or "cluster"
+    kind: str
+    solution: Solution
+    n: float
+    # None for the identity.
+    meat: Floats | None = None
+    clusters: int | None = None
+    # False where a row of leverage 1 leaves it undefined.
+    is_defined: bool = True
+    lags: int | None = None
+
+    @cached_property
+    def sigma(self) -> float:
+        return self.solution.sigma(self.n) if self.is_defined else math.nan
+
+    @cached_property
+    def df(self) -> int | float:
+        """The degrees of freedom of t tests and intervals."""
+        return self.clusters - 1 if self.clusters else self.solution.df_resid(self.n)
+
+    @property
+    def errors(self) -> Floats:
+        """The standard errors. NaN for aliased terms, here and in the matrix."""
+        return np.where(self.solution.aliased, np.nan, self.solution.unit_errors * self.sigma)
+
+    def matrix(self, cholesky: Cholesky) -> Floats:
+        mantissa, power = math.frexp(self.sigma)
+        root = unshifted_root(cholesky) * mantissa
+        product = root.T @ (root if self.meat is None else self.meat @ root)
+        exponent, present = power - cholesky.system.exponent[:-1], cholesky.system.present
+        matrix = np.zeros((len(present), len(present)))
+        matrix[np.ix_(present, present)] = np.ldexp(product, exponent[:, None] + exponent)
+        matrix[self.solution.aliased] = matrix[:, self.solution.aliased] = np.nan
+        return matrix
