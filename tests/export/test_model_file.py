@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def test_reformatting_does_no_harm(saved):
         (lambda text: "[" * 10**5, "not JSON"),
         (lambda text: "[1]", "not a lineal model file"),
         (lambda text: text.replace("84087", "84088"), "does not match its checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3, from a newer"),
+        (lambda text: re.sub(r'"version": \d', '"version": 99', text), "version 99, from a newer"),
     ],
 )
 def test_damage_is_named(saved, damage, message):

@@ -1,8 +1,10 @@
 """Models that an earlier release saved do what they did there."""
 
 import json
+import math
 import re
 import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,12 +19,17 @@ SAID = json.loads((FOLDER / "said.json").read_text("utf-8"))
 RELABELLED = ("hc3", "clustered", "ridge", "cv", "no-intercept")
 EXACT = [kind for kind in KINDS if "summary" in json.loads((FOLDER / f"{kind}.json").read_bytes())]
 
+SECOND = FIXTURES / "version-2"
+MAKE = SimpleNamespace(**runpy.run_path(str(SECOND / "make.py")))
+ANSWERS = json.loads((SECOND / "said.json").read_text("utf-8"))
+
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("flags")
 def test_it_prints_predicts_and_saves_as_before(kind, tmp_path):
     model, said = lineal.load(FOLDER / f"{kind}.json"), SAID[kind]
-    tables = str(model).splitlines(), said["table"]
+    # The first release named the shell's flags in Python too.
+    table = [line.replace("--se classical", 'se="classical"') for line in said["table"]]
+    tables = str(model).splitlines(), table
     if kind in RELABELLED:
         tables = [
             [re.sub(r"^(R²)\D*([\d.]+).*", r"\1 \2", line) for line in lines] for lines in tables
@@ -31,8 +38,9 @@ def test_it_prints_predicts_and_saves_as_before(kind, tmp_path):
     assert tables[0] == tables[1]
     np.testing.assert_allclose(model.predict(KINDS[kind][0])[:3], said["predicted"], rtol=1e-13)
     model.save(tmp_path / "again.json")
-    again, saved = (f.read_bytes() for f in (tmp_path / "again.json", FOLDER / f"{kind}.json"))
-    assert json.loads(again) == json.loads(saved)
+    again = lineal.load(tmp_path / "again.json")
+    assert (again.to_dict(), str(again)) == (model.to_dict(), str(model))
+    np.testing.assert_array_equal(again.predict(KINDS[kind][0]), model.predict(KINDS[kind][0]))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "updated" in SAID[kind]])
@@ -55,3 +63,45 @@ def test_it_merges_with_an_updated_one(kind):
 def test_one_without_a_summary_is_still_refused(kind):
     with pytest.raises(lineal.LinealError, match="keeps no summary"):
         lineal.load(FOLDER / f"{kind}.json").update(*KINDS[kind][:2])
+
+
+def differences(now, then, tolerance, place):
+    """Where an answer is not the release's. A later release may add keys."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key in then:
+            yield from differences(now.get(key, "no key"), then[key], tolerance, f"{place}: {key}")
+    elif isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
+        for at, pair in enumerate(zip(now, then, strict=True)):
+            yield from differences(*pair, tolerance, f"{place}[{at}]")
+    elif isinstance(then, float) and isinstance(now, float):
+        # What is 0 but for rounding has no relative error.
+        if not math.isclose(now, then, rel_tol=tolerance, abs_tol=min(tolerance, 1e-13)):
+            yield f"{place} is {now!r}, and was {then!r}"
+    elif now != then:
+        yield f"{place} is {now!r}, and was {then!r}"
+
+
+def changed_answers(kind, model, names):
+    questions = MAKE.questions(kind, model)
+    return [
+        difference
+        for name in names
+        for difference in differences(
+            MAKE.answer(questions[name]),
+            ANSWERS[kind][name],
+            MAKE.TOLERANCES.get(name, MAKE.COMPUTED),
+            name,
+        )
+    ]
+
+
+@pytest.mark.parametrize("kind", MAKE.KINDS)
+def test_one_of_the_second_release_answers_as_before(kind):
+    assert changed_answers(kind, lineal.load(SECOND / f"{kind}.json"), ANSWERS[kind]) == []
+
+
+@pytest.mark.parametrize("kind", MAKE.KINDS)
+def test_saving_it_again_loses_nothing(kind, tmp_path):
+    lineal.load(SECOND / f"{kind}.json").save(tmp_path / "again.json")
+    names = [name for name in ANSWERS[kind] if name not in ("shell", "merge", "refit with ridge")]
+    assert changed_answers(kind, lineal.load(tmp_path / "again.json"), names) == []
