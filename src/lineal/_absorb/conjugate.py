@@ -11,7 +11,7 @@ MOST_STEPS = 10_000
 
 
 class ConjugateGradients:
-    """For S·x = r. The squared error rᵀS⁺r is under rᵀD⁻¹r over D⁻¹S's least eigenvalue."""
+    """A solver of S·x = r. Its squared error rᵀS⁺r is under rᵀD⁻¹r / D⁻¹S's least eigenvalue."""
 
     is_direct = False
 
@@ -25,13 +25,15 @@ class ConjugateGradients:
         return dots(sums, sums * self._inverse) / self._least
 
     def solve(self, sums: Floats, allowed: Floats) -> Floats:
-        found = new_table(*sums.shape)
-        self.descend(found, sums.copy(), allowed)
-        return found
+        solution = new_table(*sums.shape)
+        self.descend(solution, sums.copy(), allowed)
+        return solution
 
-    def descend(self, found: Floats, residual: Floats, allowed: Floats, patience: int = 0) -> bool:
-        """In place, to those squared errors. False if it seems to need over `patience` steps."""
-        direction, scaled = new_table(*found.shape), residual * self._inverse
+    def descend(
+        self, solution: Floats, residual: Floats, allowed: Floats, patience: int = 0
+    ) -> bool:
+        """Step in place to the `allowed` squared errors. False if `patience` steps seem too few."""
+        direction, scaled = new_table(*solution.shape), residual * self._inverse
         direction[:], squares = scaled, [dots(residual, scaled)]
         lengths: list[Floats] = []
         is_active = squares[0] > 0
@@ -51,7 +53,7 @@ class ConjugateGradients:
             curvature = dots(direction, product)
             is_active &= curvature > 0
             lengths.append(np.where(is_active, squares[-1] / curvature, 0))
-            found += np.multiply(direction, lengths[-1], out=scaled)
+            solution += np.multiply(direction, lengths[-1], out=scaled)
             residual -= np.multiply(product, lengths[-1], out=product)
             squares.append(dots(residual, np.multiply(residual, self._inverse, out=scaled)))
             direction *= np.where(is_active, squares[-1] / squares[-2], 0)
@@ -64,7 +66,7 @@ def dots(a: Floats, b: Floats) -> Floats:
 
 
 def _least_eigenvalue(lengths: Floats, squares: Floats) -> float:
-    """Of the Lanczos matrix that the steps make."""
+    """Return the least eigenvalue of the Lanczos matrix that the steps make."""
     from scipy.linalg import eigvalsh_tridiagonal
 
     turns = squares[1:-1] / squares[:-2]

@@ -1,13 +1,16 @@
 """The Schur complement as a sparse matrix, where that stays small."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lineal._absorb.links import Links
 from lineal._engines.threads import side_by_side
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers
 from lineal._native.effects import Band, new_table
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # An effect of so few levels, such as the year, meets nearly all others. Its columns are dense.
 FEW_LEVELS = 64
@@ -15,23 +18,23 @@ FEW_LEVELS = 64
 _MOST_ENTRIES, _ENTRIES_PER_LEVEL, _BAND_PRODUCTS = 2**22, 40, 2**25
 
 
-def schur_matrix(links: Links, threads: int) -> Any:
-    """None if too many levels meet."""
+def schur_matrix(links: Links, threads: int) -> "csr_array | None":
+    """Form the Schur complement. None if too many levels meet."""
     from scipy import sparse
 
     sizes = np.diff(links.offsets)
     is_small = np.repeat(sizes <= FEW_LEVELS, sizes)
     large, small = np.flatnonzero(sizes > FEW_LEVELS), np.flatnonzero(is_small)
-    total, waiting = sparse.csr_array((links.size, links.size)), list[Any]()
+    total, waiting = sparse.csr_array((links.size, links.size)), []
     for start in range(0, len(links.bands) if len(large) else 0, threads):
         some = range(start, min(start + threads, len(links.bands)))
         parts = side_by_side(lambda at: _of_band(links.bands[at], large), some)
-        if any(part is None for part in parts):
-            return None
-        waiting += (part.tocoo() for part in parts)
-        if sum(part.nnz for part in waiting) > max(total.nnz, 2**20) or some[-1] + 1 == len(
-            links.bands
-        ):
+        for part in parts:
+            if part is None:
+                return None
+            waiting.append(part.tocoo())
+        is_last = some.stop == len(links.bands)
+        if is_last or sum(part.nnz for part in waiting) > max(total.nnz, 2**20):
             values, *places = (
                 np.concatenate([getattr(p, key) for p in waiting]) for key in ("data", "row", "col")
             )
@@ -48,7 +51,7 @@ def schur_matrix(links: Links, threads: int) -> Any:
     return (total + border + border.T).tocsr()
 
 
-def _of_band(band: Band, effects: Any) -> Any:
+def _of_band(band: Band, effects: Integers) -> "csr_array | None":
     from scipy import sparse
 
     levels, sizes = band.levels[:, effects], np.diff(band.starts)
@@ -63,7 +66,7 @@ def _of_band(band: Band, effects: Any) -> Any:
         return sparse.csr_array((band.size, band.size))
     weights = np.ones(len(levels)) if band.weights is None else band.weights[rows]
 
-    def matrix(values: Floats, edges: Any) -> Any:
+    def matrix(values: Floats, edges: Integers) -> "csr_array":
         arrays = np.repeat(values, count), levels.flatten(), (edges * count).astype(np.int32)
         return sparse.csr_array(arrays, (len(edges) - 1, band.size))
 
@@ -73,8 +76,8 @@ def _of_band(band: Band, effects: Any) -> Any:
     if np.sum(np.diff(by_group.indptr).astype(float) ** 2) > _BAND_PRODUCTS:
         return None
     if count == 1:
-        own = sparse.diags_array(np.bincount(levels[:, 0], weights, band.size))
+        gram = sparse.diags_array(np.bincount(levels[:, 0], weights, band.size))
     else:
         by_row = matrix(np.sqrt(weights), np.arange(len(levels) + 1))
-        own = by_row.T @ by_row
-    return (own - by_group.T.tocsr() @ by_group).tocsr()
+        gram = by_row.T @ by_row
+    return (gram - by_group.T.tocsr() @ by_group).tocsr()

@@ -43,13 +43,13 @@ class Links:
                 self.bands.append(whole.part(*edges))
         self._shares = min(panel.threads, len(self.bands))
 
-    def sweep(self, table: Floats | None, own: Floats | None, width: int = 0) -> Floats:
-        """As `Band.sweep`. Gives the sums if they have a `width`."""
+    def sweep(self, table: Floats | None, means: Floats | None, width: int = 0) -> Floats:
+        """Run `Band.sweep` over all the bands, and return the sums if they have a `width`."""
 
         def work(share: int) -> Floats:
             sums = new_table(self.size, width) if width else None
             for at in range(share, len(self.bands), self._shares):
-                self.bands[at].sweep(table, own, sums)
+                self.bands[at].sweep(table, means, sums)
             return np.empty(0) if sums is None else sums
 
         first, *later = side_by_side(work, range(self._shares))
@@ -59,30 +59,26 @@ class Links:
 
     def diagonal(self) -> Floats:
         def work(share: int) -> Floats:
-            found = np.zeros(self.size)
+            diagonal = np.zeros(self.size)
             for at in range(share, len(self.bands), self._shares):
-                self.bands[at].add_diagonal(found)
-            return found
+                self.bands[at].add_diagonal(diagonal)
+            return diagonal
 
         return np.asarray(sum(side_by_side(work, range(self._shares))))
 
     def freedom(self) -> Freedom:
-        """Within a group, a change must give every row the same sum over the other effects.
+        """Find the null space: changes whose sum over the other effects is equal within a group.
 
         Most of those equations say that two levels change alike. The rest are solved exactly.
         """
-        parents, before, rng = (
-            np.arange(self.size, dtype=np.int32),
-            np.inf,
-            np.random.default_rng(0),
-        )
+        parents, before = np.arange(self.size, dtype=np.int32), np.inf
+        rng = np.random.default_rng(0)
         while 0 < (left := self._tie(parents)) < 0.5 * before:
             before = left
         rows = list(self._open_rows(parents)) if left else []
         roots, classes = np.unique(_rooted(parents), return_inverse=True)
-        free: Integers
-        change: Integers
-        free, change = np.arange(len(roots)), rng.integers(PRIME, size=len(roots))
+        free: Integers = np.arange(len(roots))
+        change: Integers = rng.integers(PRIME, size=len(roots))
         if rows:
             from scipy.sparse import csr_array
 
@@ -97,13 +93,13 @@ class Links:
         for band in self.bands:
             if len(band.levels):
                 first_rows = band.levels.take(band.starts[:-1], axis=0, mode="clip")
-                own = -sum(of_others[levels] for levels in first_rows.T) % PRIME
-                of_groups[band.first : band.first + band.groups] = own
+                changes = -sum(of_others[levels] for levels in first_rows.T) % PRIME
+                of_groups[band.first : band.first + band.groups] = changes
         pinned = roots[free]
         return Freedom(pinned[self._is_used[pinned]], of_groups, of_others)
 
     def _tie(self, parents: Integers) -> int:
-        """The equations that are still open. It ends early once each effect is all one."""
+        """Join levels and count the equations left open. It ends once each effect is all one."""
         left, effects = 0, len(self.offsets) - 1
         for band in self.bands:
             left += band.tie(parents)
@@ -112,10 +108,10 @@ class Links:
         return left
 
     def _open_rows(self, parents: Integers) -> Iterator[Integers]:
-        """Each beside the row before it."""
+        """Yield the levels of each open equation's row, beside those of the row before it."""
         seen = np.zeros(min(_SEEN_SLOTS, 2 ** (64 * self.size).bit_length()), np.uint64)
         for band in self.bands:
-            rows = band.tie(parents, seen)
+            rows = band.open_rows(parents, seen)
             yield np.hstack([band.levels[rows], band.levels[rows - 1]])
 
 
@@ -126,7 +122,7 @@ def _rooted(parents: Integers) -> Integers:
 
 
 def _ranges(sizes: Integers, rows: int) -> Iterator[tuple[int, int]]:
-    """Runs of groups with about that many rows."""
+    """Split the groups into runs of about that many rows."""
     ends = np.cumsum(sizes)
     cuts = np.searchsorted(ends, np.arange(rows, ends[-1], rows), "right")
     return pairwise(np.unique([0, *cuts, len(sizes)]).tolist())

@@ -18,7 +18,7 @@ _PATIENCE, _CHEAP_PRODUCTS = 20, 1e7
 
 
 class Schur:
-    """Well-linked levels take a few passes over the rows. Where that is slow, S is formed."""
+    """A solver that iterates over the rows, and forms S where that is cheap or they are slow."""
 
     def __init__(self, links: Links, pinned: Integers, threads: int) -> None:
         self._links, self._threads, diagonal = links, threads, links.diagonal()
@@ -31,14 +31,14 @@ class Schur:
             self._form()
 
     def solve(self, sums: Floats, tolerance: Floats) -> Floats:
-        """To within those errors of the fitted values."""
-        found, sums = new_table(*sums.shape), sums.copy()
+        """Solve S·x = sums, to within that `tolerance` on the fitted values."""
+        solution, sums = new_table(*sums.shape), sums.copy()
         if not self._was_tried:
-            if self._by_rows.descend(found, sums, tolerance**2, _PATIENCE):
-                return found
+            if self._by_rows.descend(solution, sums, tolerance**2, _PATIENCE):
+                return solution
             self._form()
-        found += self.solver.solve(sums, tolerance**2)
-        return found
+        solution += self.solver.solve(sums, tolerance**2)
+        return solution
 
     def _form(self) -> None:
         self._was_tried = True

@@ -22,7 +22,7 @@ def plain_sums_by_code(
     factor: Floats | None,
     earlier: Floats | None = None,
 ) -> Floats:
-    """For each code, Σ factor·(columns − shift)·scale over its rows, with the ones last.
+    """Sum factor·(columns − shift)·scale over each code's rows, with the ones last.
 
     They are added to an `earlier` result in place.
     """
@@ -38,7 +38,7 @@ def sums_by_code(
     factor: Reals | None,
     precise: bool,
 ) -> DD:
-    """The same with the ones first. Only each row's product is rounded, or if `precise` nothing."""
+    """Sum by code with the ones first. Only a row's product is rounded; if `precise`, nothing."""
     planes = np.roll(_sums(columns, shift, scale, codes, count, factor, 3 if precise else 2), 1, 2)
     return two_sum(planes[0], planes[1:].sum(axis=0))
 
@@ -56,22 +56,15 @@ def _sums(
     rows, width, codes = columns.rows, columns.width, _checked(codes, columns.rows, count)
     factor = DD.of(factor) if planes == 3 and factor is not None else factor
     parts = (factor.hi, factor.lo) if isinstance(factor, DD) else (factor, None)
-    given = [plain(shift), plain(scale), *(part if part is None else plain(part) for part in parts)]
+    shift, scale = plain(shift), plain(scale)
+    hi, lo = (part if part is None else plain(part) for part in parts)
     # Rows that overlap as vectors would wait for each other, unless they are too many to meet.
     pitch = width if count > 2**12 else -(-width // _VECTOR) * _VECTOR
     shape = planes, count * pitch + _VECTOR
-    sums: Any = np.zeros(shape) if earlier is None else earlier.base
-    arguments = (
-        *(columns.layout, floats(given[0], width), floats(given[1], width), address(codes)),
-        *(
-            floats(given[2], rows),
-            floats(given[3], rows),
-            planes,
-            shape[1],
-            floats(sums, *shape, written=True),
-            pitch,
-        ),
-    )
+    sums = np.zeros(shape) if earlier is None else np.asarray(earlier.base)
+    inputs = columns.layout, floats(shift, width), floats(scale, width), address(codes)
+    output = planes, shape[1], floats(sums, *shape, written=True), pitch
+    arguments = *inputs, floats(hi, rows), floats(lo, rows), *output
     run(core().sum_by_code, arguments, rows, 2 * width * planes + 10, TILE_ROWS)
     return np.asarray(sums[:, :-_VECTOR].reshape(planes, count, pitch)[:, :, :width])
 
@@ -83,63 +76,47 @@ def positions_of(
     right: Floats,
     terms: Sequence[tuple[Integers, Floats | None, Floats]],
 ) -> Floats:
-    """For Z = (columns − shift)·scale, each row of Z·right if `right` is a vector; else its ‖·‖².
+    """Return each row of Z·right, or its ‖·‖² for a matrix, with Z = (columns − shift)·scale.
 
-    Each term adds its `values`, or 1, times the row of its own `right` that the row's code picks.
+    Each term adds its `values`, or 1, times the row of its table that the row's code picks.
     """
     rows, width = columns.rows, columns.width
     pitch = 1 if right.ndim == 1 else -(-right.shape[1] // (2 * _VECTOR)) * 2 * _VECTOR
 
     def padded(matrix: Floats) -> Floats:
-        found, matrix = np.zeros((len(matrix), pitch)), matrix.reshape(len(matrix), -1)
-        found[:, : matrix.shape[1]] = matrix
-        return found
+        wider, matrix = np.zeros((len(matrix), pitch)), matrix.reshape(len(matrix), -1)
+        wider[:, : matrix.shape[1]] = matrix
+        return wider
 
-    given = [
-        (_checked(codes, rows, len(own)), values if values is None else plain(values), padded(own))
-        for codes, values, own in terms
-    ]
-    fields = [
-        at
-        for codes, values, own in given
-        for at in (address(codes), floats(values, rows), address(own))
-    ]
-    frame, dense, out = (plain(shift), plain(scale)), padded(np.roll(right, -1, 0)), np.empty(rows)
-    arguments = (
-        *(
-            columns.layout,
-            *(floats(vector, width) for vector in frame),
-            floats(dense, width, pitch),
-        ),
-        *(struct.pack(f"{len(fields)}q", *fields), len(given), pitch, address(out)),
-    )
-    run(
-        core().measure_positions, arguments, rows, (width + len(given)) * (2 + pitch / 8), TILE_ROWS
-    )
+    # These stay alive for as long as `fields` points to them.
+    arrays, fields = [], list[int]()
+    for codes, values, table in terms:
+        codes, table = _checked(codes, rows, len(table)), padded(table)
+        values = values if values is None else plain(values)
+        arrays.append((codes, values, table))
+        fields += address(codes), floats(values, rows), address(table)
+    shift, scale, dense = plain(shift), plain(scale), padded(np.roll(right, -1, 0))
+    out = np.empty(rows)
+    inputs = columns.layout, floats(shift, width), floats(scale, width), floats(dense, width, pitch)
+    arguments = *inputs, struct.pack(f"{len(fields)}q", *fields), len(terms), pitch, address(out)
+    cost = (width + len(terms)) * (2 + pitch / 8)
+    run(core().measure_positions, arguments, rows, cost, TILE_ROWS)
     return out
 
 
 def add_by_codes(
     table: Floats, codes: Integers, columns: Integers, others: Integers, values: Floats
 ) -> None:
-    """table[codes[r], columns[others[r]]] += values[r], for each row r."""
+    """Add values[r] to table[codes[r], columns[others[r]]], for each row r."""
     (height, pitch), rows, values = table.shape, len(values), plain(values)
-    given = (
-        _checked(codes, rows, height),
-        row_numbers(columns, pitch),
-        _checked(others, rows, len(columns)),
-    )
-    arguments = (
-        floats(table, height, pitch, written=True),
-        pitch,
-        *map(address, given),
-        floats(values, rows),
-    )
-    run(core().add_by_codes, arguments, rows, 20)
+    codes, columns = _checked(codes, rows, height), row_numbers(columns, pitch)
+    others = _checked(others, rows, len(columns))
+    inputs = address(codes), address(columns), address(others), floats(values, rows)
+    run(core().add_by_codes, (floats(table, height, pitch, written=True), pitch, *inputs), rows, 20)
 
 
 def count_codes(codes: Integers, count: int) -> Integers:
-    """As `np.bincount`, which first copies the codes and takes five times as long."""
+    """Count each code. `np.bincount` first copies the codes, and takes five times as long."""
     copies, codes = 4 if count < 2**12 else 1, _checked(codes, len(codes), count)
     counts = np.zeros((copies, count), np.int64)
     run(core().count_codes, (address(codes), address(counts), count * (copies > 1)), len(codes), 5)
@@ -147,7 +124,7 @@ def count_codes(codes: Integers, count: int) -> Integers:
 
 
 def add_counts(counts: Integers, codes: Integers) -> None:
-    """To int64 counts of very many levels, in place."""
+    """Add the count of each code to int64 `counts` in place, however many levels there are."""
     if len(counts) < 2**12:
         counts += count_codes(codes, len(counts))
         return
@@ -156,21 +133,17 @@ def add_counts(counts: Integers, codes: Integers) -> None:
     run(core().count_codes, (address(codes), start, 0), len(codes), 5)
 
 
-def gathered(vectors: Sequence[Any], rows: Integers) -> list[Any]:
-    """`vector[rows]` for vectors of one length, with the rows checked once for all."""
-    chosen, found = row_numbers(rows, min(map(len, vectors))), []
+def gathered(vectors: Sequence[np.ndarray], rows: Integers) -> list[Any]:
+    """Return `vector[rows]` for vectors of one length, with the rows checked once for all."""
+    chosen, results = row_numbers(rows, min(map(len, vectors))), []
     for vector in vectors:
         if vector.itemsize in (4, 8) and vector.flags.c_contiguous and vector.flags.aligned:
-            found.append(out := np.empty(len(chosen), vector.dtype))
-            run(
-                core().gather,
-                (address(vector), vector.itemsize, address(chosen), address(out)),
-                len(chosen),
-                5,
-            )
+            results.append(out := np.empty(len(chosen), vector.dtype))
+            arguments = address(vector), vector.itemsize, address(chosen), address(out)
+            run(core().gather, arguments, len(chosen), 5)
         else:
-            found.append(vector[chosen])
-    return found
+            results.append(vector[chosen])
+    return results
 
 
 def _checked(codes: Integers, rows: int, count: int) -> Integers:
@@ -180,4 +153,4 @@ def _checked(codes: Integers, rows: int, count: int) -> Integers:
         or not all_below(plain(codes, codes.dtype), min(count, 2**31))
     ):
         raise ValueError(f"A kernel needs a code below {count} for each row.")
-    return plain(codes, np.int32)  # type: ignore[no-any-return]
+    return plain(codes, np.int32)

@@ -7,7 +7,7 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,16 +28,16 @@ class Contents(NamedTuple):
 
 
 class Words(NamedTuple):
-    """Each row's word, numbered as they first come; and where each starts and stops in the text."""
+    """A text column: each row's code, in order of first use, and each word's place in the text."""
 
     codes: Integers
     spans: Integers
 
 
 def survey_text(data: bytes | bytearray) -> Contents:
-    text, found = np.frombuffer(data, np.uint8), np.zeros(5, np.int64)
-    core().survey_text(address(text), len(text), address(found))
-    lines, *flags = found.tolist()
+    text, counts = np.frombuffer(data, np.uint8), np.zeros(5, np.int64)
+    core().survey_text(address(text), len(text), address(counts))
+    lines, *flags = counts.tolist()
     return Contents(lines, *map(bool, flags))
 
 
@@ -49,8 +49,8 @@ def parse_columns(
     separator: str,
     decimal: str,
     markers: Sequence[str],
-) -> list[Any] | None:
-    """For each column and whether it is text: `Words`, or numbers with NaN for a marker.
+) -> list[Words | Floats] | None:
+    """Parse each (position, is_text) column as `Words`, or as numbers with NaN for a marker.
 
     None if the chunk is declined.
     """
@@ -63,31 +63,29 @@ def parse_columns(
     if len(data) >= 2**30:
         return None
     text, listed = np.frombuffer(data, np.uint8), np.frombuffer(spellings + b"\0", np.uint8)
-    numbers, found = (
-        iter(np.empty((sum(not is_text for _, is_text in columns), lines))),
-        list[Any](),
-    )
-    wanted, slot_count = np.zeros((len(columns), 7), np.int64), 2 << lines.bit_length()
-    for own, (column, is_text) in zip(wanted, columns, strict=True):
-        arrays: list[Any] = [np.empty(lines, np.int32) if is_text else next(numbers)]
+    numbers = iter(np.empty((sum(not is_text for _, is_text in columns), lines)))
+    requests, slot_count = np.zeros((len(columns), 7), np.int64), 2 << lines.bit_length()
+    outputs = []
+    for request, (column, is_text) in zip(requests, columns, strict=True):
+        arrays: list[np.ndarray] = [np.empty(lines, np.int32) if is_text else next(numbers)]
         if is_text:
             arrays += np.empty((lines, 2), np.int64), np.zeros(slot_count, np.int32)
-        own[: 1 + len(arrays)], own[4] = (column, *map(address, arrays)), slot_count
-        found.append(arrays)
+        request[: 1 + len(arrays)], request[4] = (column, *map(address, arrays)), slot_count
+        outputs.append(arrays)
     # Held here: of two threads that fill the cache at once, it keeps only one's array.
     powers = _powers_of_ten()
     marks = ord(separator), ord(decimal), address(listed), address(powers)
     chunk = struct.pack("8q", address(text), len(text), lines, width, *marks)
-    if not run(core().parse_columns, (chunk, address(wanted), len(columns)), 1, 1):
+    if not run(core().parse_columns, (chunk, address(requests), len(columns)), 1, 1):
         return None
     return [
         Words(values, rest[0][:words]) if rest else values
-        for (values, *rest), words in zip(found, wanted[:, 5].tolist(), strict=True)
+        for (values, *rest), words in zip(outputs, requests[:, 5].tolist(), strict=True)
     ]
 
 
 def write_numbers(columns: Sequence[Floats]) -> bytes | None:
-    """As CSV lines that read back the same. None if a size is beyond 1e±200."""
+    """Return CSV lines that read back the same. None if a size is beyond 1e±200."""
     rows, columns = len(columns[0]), list(map(plain, columns))
     listed = struct.pack(f"{len(columns)}q", *(floats(column, rows) for column in columns))
     text, used = np.empty(26 * rows * len(columns), np.uint8), np.zeros(1, np.int64)
@@ -99,7 +97,7 @@ def write_numbers(columns: Sequence[Floats]) -> bytes | None:
 
 @lru_cache(maxsize=16)
 def _spellings(separator: str, decimal: str, markers: tuple[str, ...]) -> bytes | None:
-    """The markers as lines. None for a notation in which a number might mean something else."""
+    """Return the markers as lines. None for a notation in which a number may be ambiguous."""
     marks = {mark for mark in (separator, decimal) if mark.isascii()} - _RESERVED
     number = re.compile(rf"-?{re.escape(decimal)}?\d[-+\deE{re.escape(decimal)}]*")
     if len(marks) < 2 or any(map(number.fullmatch, markers)):
@@ -110,7 +108,7 @@ def _spellings(separator: str, decimal: str, markers: tuple[str, ...]) -> bytes 
 
 @cache
 def _powers_of_ten() -> Floats:
-    """As double-doubles. Python divides integers of any size with one rounding."""
+    """Return powers of ten as double-doubles. Python divides any integers with one rounding."""
     powers = []
     for power in range(-_MAX_POWER, _MAX_POWER + 1):
         top, bottom = 10 ** max(power, 0), 10 ** max(-power, 0)

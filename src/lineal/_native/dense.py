@@ -2,12 +2,11 @@
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from lineal._native.doubledouble import DD, UNIT, Floats, Integers
-from lineal._native.library import KINDS, address, core, floats, plain, row_numbers, run
+from lineal._native.library import KINDS, Kernel, address, core, floats, plain, row_numbers, run
 
 TILE_ROWS = 128
 # A tile is summed in order, then the 16 tiles of a flush. The rest is shifting and weighting.
@@ -15,9 +14,11 @@ GRAM_ROUNDING = (TILE_ROWS + 16 + 8) * UNIT
 
 
 class Columns:
-    """Ones, the columns of a matrix, and some more: all their rows, or the `chosen` ones."""
+    """A kernel's view of ones, a matrix and more vectors: all their rows, or the `chosen` ones."""
 
-    def __init__(self, matrix: Any, vectors: Sequence[Any], chosen: Integers | None = None) -> None:
+    def __init__(
+        self, matrix: np.ndarray, vectors: Sequence[np.ndarray], chosen: Integers | None = None
+    ) -> None:
         if matrix.ndim != 2 or any(len(v) != len(matrix) or v.ndim > 2 for v in vectors):
             raise ValueError("A kernel needs a matrix, and vectors as long as it.")
         # These stay alive for as long as `layout` points to them.
@@ -30,21 +31,21 @@ class Columns:
             for at in range(array.shape[1] if array.ndim == 2 else 1):
                 places += start + at * array.strides[-1], *rest
         self.width = 1 + matrix.shape[1] + len(places) // 3
-        listed = 0 if chosen is None else address(self._chosen)
+        listed = 0 if self._chosen is None else address(self._chosen)
         fields = [self.rows, self.width, listed, matrix.shape[1], first.strides[1]]
         fields += address(first), first.strides[0], KINDS[first.dtype], *places
         self.layout = struct.pack(f"{len(fields)}q", *fields)
 
 
-def is_readable(array: Any) -> bool:
-    """Whether it can be read without a copy."""
+def is_readable(array: np.ndarray) -> bool:
+    """Tell whether a kernel can read the array without a copy."""
     return array.dtype in KINDS and array.flags.aligned and min(array.strides) >= 0
 
 
 def choose_scaling(
     columns: Columns, roots: Floats | None, step: int
 ) -> tuple[Floats, Integers] | None:
-    """A shift and an exponent for each column, from every `step`th row. None unless finite."""
+    """Choose each column's shift and exponent from every `step`th row. None unless finite."""
     width, roots = columns.width, None if roots is None else plain(roots)
     if step < 1 or not columns.rows:
         raise ValueError("A kernel needs a step from 1 up, and a row.")
@@ -62,7 +63,7 @@ def gram(
     shares: int = 1,
     mapper: Callable[..., Iterable[bool]] = map,
 ) -> DD:
-    """ZᵀZ for Z = roots · (columns − shift) · scale; all NaN if any of it is not finite.
+    """Return ZᵀZ for Z = roots · (columns − shift) · scale; all NaN if any of it is not finite.
 
     `mapper` may do the `shares` of the result at once. Their number changes no bit.
     """
@@ -74,16 +75,16 @@ def gram(
 def precise_gram(
     columns: Columns, weights: Floats | None, shift: Floats, scale: Floats, unit: float = 1.0
 ) -> DD:
-    """The same to `HIGH_ROUNDING`, with roots of unit · √weights. Scales are powers of two."""
+    """Return `gram` to `HIGH_ROUNDING`, with roots unit · √weights. Scales are powers of two."""
     weights = None if weights is None else plain(weights)
     weighting = floats(weights, columns.rows), unit
     return _gram(core().precise_gram, columns, [weighting], shift, scale, 0.2, map)
 
 
 def _gram(
-    kernel: Any,
+    kernel: Kernel,
     columns: Columns,
-    settings: Sequence[Any],
+    settings: Sequence[Sequence[object]],
     shift: Floats,
     scale: Floats,
     cost: float,
@@ -92,9 +93,9 @@ def _gram(
     width, shift, scale = columns.width, plain(shift), plain(scale)
     hi, lo = np.empty((width, width)), np.zeros((width, width))
 
-    def is_finite(own: Any) -> bool:
+    def is_finite(setting: Sequence[object]) -> bool:
         frame = floats(shift, width), floats(scale, width)
-        arguments = columns.layout, *own, *frame, address(hi), address(lo)
+        arguments = columns.layout, *setting, *frame, address(hi), address(lo)
         return run(kernel, arguments, columns.rows, width * (width * cost + 2), TILE_ROWS)
 
     if not all(list(mapper(is_finite, settings))):
@@ -103,22 +104,27 @@ def _gram(
 
 
 def residual_products(
-    columns: Columns, shift: Floats, scale: Floats, slopes: Floats, weights: Any, residuals: DD
+    columns: Columns,
+    shift: Floats,
+    scale: Floats,
+    slopes: Floats,
+    weights: Floats | float,
+    residuals: DD,
 ) -> DD:
-    """With Z = (columns − shift) · scale, a row Zᵀ·W·r for each row v of `slopes`.
+    """Return a row Zᵀ·W·r for each row v of `slopes`, with Z = (columns − shift) · scale.
 
     r is Z·v plus a row of `residuals`, which then holds it. They may have no columns, for zeros.
     `weights` may be one number. Scales are powers of two.
     """
     count, rows, width = len(slopes), columns.rows, columns.width
     shift, scale, slopes = plain(shift), plain(scale), plain(slopes)
-    weights, weight = (plain(weights), 1.0) if np.ndim(weights) else (None, float(weights))
-    given = (residuals.hi, residuals.lo) if residuals.hi.size else (None, None)
+    by_row, weight = (plain(weights), 1.0) if np.ndim(weights) else (None, float(weights))
+    parts = (residuals.hi, residuals.lo) if residuals.hi.size else (None, None)
     products = DD.zeros((count, width))
     arguments = (
         *(columns.layout, floats(shift, width), floats(scale, width)),
-        *(floats(slopes, count, width), count, floats(weights, rows), weight),
-        *(floats(part, count, rows, written=True) for part in given),
+        *(floats(slopes, count, width), count, floats(by_row, rows), weight),
+        *(floats(part, count, rows, written=True) for part in parts),
         *(address(products.hi), address(products.lo)),
     )
     run(core().residual_products, arguments, rows, 2 * width * (count + 1), TILE_ROWS)

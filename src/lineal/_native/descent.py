@@ -6,13 +6,13 @@ Each pass takes the rows that `order` lists.
 """
 
 import struct
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lineal._native.doubledouble import Floats, Integers
-from lineal._native.library import KINDS, address, core, floats, plain, row_numbers, run
+from lineal._native.library import KINDS, Kernel, address, core, floats, plain, row_numbers, run
 from lineal._native.sparse import Csr
 
 _COLUMN_ROWS = 512
@@ -23,14 +23,14 @@ class DescentRows:
 
     def __init__(
         self,
-        dense: Any,
+        dense: np.ndarray,
         indptr: Integers,
         indices: Integers,
         values: Floats,
         target: Floats,
         weights: Floats,
     ) -> None:
-        self._given = dense, indptr, indices, values, target, weights
+        self._inputs = dense, indptr, indices, values, target, weights
         if dense.dtype not in KINDS or not dense.flags.aligned:
             dense = dense.astype(np.float64)
         (self._rows, self._width), (down, across) = dense.shape, dense.strides
@@ -46,12 +46,14 @@ class DescentRows:
         self.is_by_columns = self._width > 0 and abs(down) < abs(across) and not self._sparse
         self.row_cost = 10 + self._width + (3 * self._sparse.row_entries if self._sparse else 0)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Addresses mean nothing in a copy."""
-        return DescentRows, self._given
+    def __reduce__(self) -> tuple[type["DescentRows"], tuple[np.ndarray, ...]]:
+        """Pickle the arrays alone, since addresses mean nothing in a copy."""
+        return DescentRows, self._inputs
 
-    def run(self, kernel: Any, order: Integers, size: int, rest: Any, batch: int = 1) -> None:
-        """A kernel whose items are batches of rows, on `size` parameters."""
+    def run(
+        self, kernel: Kernel, order: Integers, size: int, rest: Sequence[object], batch: int = 1
+    ) -> None:
+        """Run a kernel whose items are batches of rows, on `size` parameters."""
         if size <= self._width:
             raise ValueError("A kernel needs a parameter for the intercept and for each column.")
         if self._sparse:
@@ -60,8 +62,8 @@ class DescentRows:
         arguments, items = (self._layout, address(order), size, *rest), -(-len(order) // batch)
         run(kernel, arguments, items, batch * self.row_cost, _COLUMN_ROWS if batch == 1 else 1)
 
-    def sparse_layout(self, order: Integers, size: int) -> tuple[Any, Integers]:
-        """For a kernel that reads sparse rows alone: the table, and the checked `order`."""
+    def sparse_layout(self, order: Integers, size: int) -> tuple[Integers, Integers]:
+        """Return the table and the checked `order`, for a kernel that reads only sparse rows."""
         if self._width or not self._sparse:
             raise ValueError("This kernel needs sparse rows alone.")
         self._sparse.require_width(size - 1)
@@ -69,7 +71,7 @@ class DescentRows:
 
 
 def add_moments(rows: DescentRows, order: Integers, shift: Floats, sums: Floats) -> None:
-    """Σw·d, Σw·d² and max w·d² for d = x − shift. The target is the last column."""
+    """Accumulate Σw·d, Σw·d² and max w·d² for d = x − shift. The target is the last column."""
     shift = plain(shift)
     arguments = floats(shift, len(shift)), floats(sums, 3, len(shift), written=True)
     rows.run(core().add_moments, order, len(shift) - 1, arguments)
@@ -86,8 +88,8 @@ def add_gradient(
     """Add Σw·r·(x − centre) for r = (x − centre)·slopes − target_share·y, and last Σw·r²."""
     size, centre, slopes = len(slopes), plain(centre), plain(slopes)
     kernel = core().add_gradient_by_columns if rows.is_by_columns else core().add_gradient
-    given = floats(centre, size + 1), floats(slopes, size), target_share
-    rows.run(kernel, order, size, (*given, floats(sums, size + 1, written=True)))
+    inputs = floats(centre, size + 1), floats(slopes, size), target_share
+    rows.run(kernel, order, size, (*inputs, floats(sums, size + 1, written=True)))
 
 
 class Krylov(NamedTuple):
@@ -112,25 +114,24 @@ def conjugate_steps(
     gradient: Floats,
     loss: float,
     most: int,
-    mapper: Callable[..., Iterable[Any]] | None = None,
+    mapper: Callable[..., Iterable[None]] | None = None,
 ) -> Floats:
-    """Up to `most` steps, which move `theta` and `gradient` in place. Gives the gain of each.
+    """Take up to `most` steps, moving `theta` and `gradient` in place. Return each one's gain.
 
     `mapper` does two tasks at once, or else in their order.
     """
-    size, gains, given = len(theta), np.full(most, np.nan), list(map(plain, problem[:3]))
+    size, gains, inputs = len(theta), np.full(most, np.nan), list(map(plain, problem[:3]))
     (layout, order), scratch = rows.sparse_layout(order, size), np.zeros((4, size))
     fields = [address(layout), address(order), len(order), size]
-    fields += [floats(vector, size) for vector in given]
+    fields += [floats(vector, size) for vector in inputs]
     fields += [floats(vector, size, written=True) for vector in (theta, gradient, *scratch)]
     numbers = *problem[3:], loss, gradient @ gradient, 0.0
-    state = np.frombuffer(
-        bytearray(struct.pack("14q6d32x", *fields, address(gains), *numbers)), np.int64
-    )
+    packed = struct.pack("14q6d32x", *fields, address(gains), *numbers)
+    state = np.frombuffer(bytearray(packed), np.int64)
+    # The second thread may outlast this call, and `state` points into these.
+    referents = rows, layout, order, inputs, scratch, theta, gradient
 
-    def work(
-        is_helper: bool, _alive: Any = (rows, layout, order, given, scratch, theta, gradient)
-    ) -> None:
+    def work(is_helper: bool, _alive: object = referents) -> None:
         if is_helper:
             core().help_with_steps(address(state))
             return
@@ -146,7 +147,7 @@ def conjugate_steps(
 def sum_norms(
     rows: DescentRows, order: Integers, centre: Floats, scale: Floats
 ) -> tuple[float, float]:
-    """Σw‖z‖² and Σ(w‖z‖²)²."""
+    """Return Σw‖z‖² and Σ(w‖z‖²)²."""
     size, centre, scale, sums = len(scale), plain(centre), plain(scale), np.zeros(2)
     arguments = floats(centre, size + 1), floats(scale, size), address(sums), None
     rows.run(core().measure_rows, order, size, arguments)
@@ -171,7 +172,7 @@ class Pace(NamedTuple):
     seen: int
     target_share: float
     per_weight: float
-    # Whether to keep any single row from moving θ past its own fit.
+    # Whether to keep any single row from moving θ past the point that fits it.
     is_capped: bool
 
 

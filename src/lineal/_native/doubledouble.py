@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from lineal._native.library import address, core, floats, plain, run
 
 Floats: TypeAlias = NDArray[np.float64]
-Integers: TypeAlias = NDArray[np.integer[Any]]
+Integers: TypeAlias = NDArray[np.integer]
 Mask: TypeAlias = NDArray[np.bool_]
 # Floats or DD, in code that is written once for both precisions.
 Reals: TypeAlias = Any
+_Position: TypeAlias = int | slice | np.ndarray | list[int] | None
 
 # The relative error of rounding to float64, and a bound for a whole double-double computation.
 UNIT = 2.0**-53
@@ -57,10 +58,10 @@ class DD:
     def __len__(self) -> int:
         return len(self.hi)
 
-    def __getitem__(self, index: Any) -> DD:
+    def __getitem__(self, index: _Position | tuple[_Position, ...]) -> DD:
         return DD(self.hi[index], self.lo[index])
 
-    def __setitem__(self, index: Any, values: Reals) -> None:
+    def __setitem__(self, index: _Position | tuple[_Position, ...], values: Reals) -> None:
         new = DD.of(values)
         self.hi[index], self.lo[index] = new.hi, new.lo
 
@@ -92,7 +93,6 @@ class DD:
         return _renormalised(first, (self - other * first).hi / other.hi)
 
     def __matmul__(self, other: Reals) -> DD:
-        """The product of two matrices."""
         left, right = _aligned(self), _aligned(DD.of(other))
         (rows, inner), (length, width) = left.hi.shape, right.hi.shape
         if inner != length:
@@ -108,24 +108,24 @@ class DD:
         return total
 
     def sqrt(self) -> DD:
-        """The root of positive values."""
+        """Return the square root of positive values."""
         root = np.sqrt(self.hi)
         return _renormalised(root, (self - two_product(root, root)).hi / (2 * root))
 
     def sum(self) -> DD:
-        """The pairwise sum along the first axis."""
+        """Sum pairwise along the first axis."""
         rest = self
         while len(rest) > 1:
             half = len(rest) // 2
             rest = DD.concatenate([rest[:half] + rest[half : 2 * half], rest[2 * half :]])
         return rest[0]
 
-    def ldexp(self, exponent: Any) -> DD:
+    def ldexp(self, exponent: Integers | int) -> DD:
         return DD(np.ldexp(self.hi, exponent), np.ldexp(self.lo, exponent))
 
 
 def _aligned(matrix: DD) -> DD:
-    """Arrays that have crossed a network may lie at any address."""
+    """Copy a matrix that is not aligned, as one that has crossed a network may be."""
     return matrix if matrix.hi.flags.aligned and matrix.lo.flags.aligned else matrix.copy()
 
 
@@ -148,18 +148,18 @@ def eliminate(rows: DD) -> bool:
 
 
 def add_outer(total: DD, down: DD, across: DD) -> None:
-    """total += down · acrossᵀ"""
+    """Add down · acrossᵀ to `total` in place."""
     rows, width = total.hi.shape
     vectors = [np.array(part) for vector in (down, across) for part in (vector.hi, vector.lo)]
-    given = map(floats, vectors, (rows, rows, width, width))
-    run(core().add_outer_pairs, (*_written(total), width, *given), rows, width)
+    pointers = map(floats, vectors, (rows, rows, width, width))
+    run(core().add_outer_pairs, (*_written(total), width, *pointers), rows, width)
 
 
 def add_scaled(total: DD, more: DD, scale: Floats) -> None:
-    """total[i, j] += more[i, j] · scale[i] · scale[j], for no fewer rows than columns."""
+    """Add more[i, j] · scale[i] · scale[j] to total[i, j], for no fewer rows than columns."""
     (rows, width), hi, lo = total.hi.shape, plain(more.hi), plain(more.lo)
-    given = floats(hi, rows, width), floats(lo, rows, width), floats(scale, max(rows, width))
-    run(core().add_scaled_pairs, (*_written(total), width, *given), rows, width)
+    pointers = floats(hi, rows, width), floats(lo, rows, width), floats(scale, max(rows, width))
+    run(core().add_scaled_pairs, (*_written(total), width, *pointers), rows, width)
 
 
 def _written(matrix: DD) -> list[int]:
@@ -172,24 +172,24 @@ def rounded(values: Reals) -> Floats:
     return values.hi if isinstance(values, DD) else np.asarray(values)
 
 
-def ldexp(values: Reals, exponent: Any) -> Reals:
+def ldexp(values: Reals, exponent: Integers | int) -> Reals:
     return values.ldexp(exponent) if isinstance(values, DD) else np.ldexp(values, exponent)
 
 
-def exponent_of(values: Any) -> Any:
-    """The smallest e with |value| < 2**e; 0 for zero."""
+def exponent_of(values: Floats | float) -> Integers:
+    """Return the smallest e with |value| < 2**e; 0 for zero."""
     return np.frexp(values)[1]
 
 
-def two_sum(a: Any, b: Any) -> DD:
-    """a + b exactly (Knuth)."""
+def two_sum(a: Floats, b: Floats | float) -> DD:
+    """Return a + b exactly (Knuth)."""
     total = a + b
     part = total - a
     return DD(total, (a - (total - part)) + (b - part))
 
 
-def two_product(a: Any, b: Any) -> DD:
-    """a · b exactly (Dekker), for factors below 1e300."""
+def two_product(a: Floats, b: Floats | float) -> DD:
+    """Return a · b exactly (Dekker), for factors below 1e300."""
     product = a * b
     a_high, a_low = _halves(a)
     b_high, b_low = _halves(b)
@@ -197,12 +197,12 @@ def two_product(a: Any, b: Any) -> DD:
     return DD(product, error)
 
 
-def _halves(a: Any) -> tuple[Any, Any]:
-    spread = a * (2.0**27 + 1)
-    high = spread - (spread - a)
+def _halves(a: Floats | float) -> tuple[Floats | float, Floats | float]:
+    scaled = a * (2.0**27 + 1)
+    high = scaled - (scaled - a)
     return high, a - high
 
 
-def _renormalised(large: Any, small: Any) -> DD:
+def _renormalised(large: Floats, small: Floats) -> DD:
     total = large + small
     return DD(total, small - (total - large))

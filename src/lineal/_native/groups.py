@@ -21,7 +21,7 @@ class Groups:
         return np.split(self._order, self._starts[1:])
 
     def sum(self, values: Reals) -> DD:
-        """Each group's sum, to the precision of `values`."""
+        """Return each group's sum, to the precision of `values`."""
         if not isinstance(values, DD):
             # reduceat adds pairwise; bincount adds in a row, and loses digits on long groups.
             return DD.of(np.add.reduceat(values.take(self._order), self._starts))

@@ -4,13 +4,18 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from lineal._errors import LinealError
+
+# A compiled function. It takes numbers, addresses, packed structs, and None for null.
+Kernel: TypeAlias = Callable[..., int]
 
 KINDS = {np.dtype(code): kind for kind, code in enumerate(["f8", "f4", "i8", "i4", "i1", "u1"])}
 KINDS[np.dtype(bool)] = KINDS[np.dtype("u1")]
@@ -73,14 +78,14 @@ _POINTER_AT, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 def levels() -> list[str]:
-    """The instruction sets that this machine runs, the best last."""
+    """Return the instruction sets that this machine runs, the best last."""
     built_for_arm = (_FOLDER / f"core-neon{_SUFFIX}").exists()
     names = ["neon"] if built_for_arm else ["baseline", "avx2", "avx512"]
     return names[: _load(names[0]).usable_levels()]
 
 
 @cache
-def core() -> Any:
+def core() -> ctypes.CDLL:
     usable = levels()
     level = os.environ.get("LINEAL_SIMD") or usable[-1]
     if level not in usable:
@@ -92,7 +97,7 @@ def core() -> Any:
 
 
 @cache
-def _load(level: str) -> Any:
+def _load(level: str) -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(str(_FOLDER / f"core-{level}{_SUFFIX}"))
         for name, signature in _SIGNATURES.items():
@@ -107,7 +112,9 @@ def _load(level: str) -> Any:
     return library
 
 
-def run(kernel: Any, arguments: tuple[Any, ...], items: int, cost: float, step: int = 1) -> bool:
+def run(
+    kernel: Kernel, arguments: Sequence[object], items: int, cost: float, step: int = 1
+) -> bool:
     """Call a kernel on whole `step`s of its items, which `cost` some nanoseconds each.
 
     The caller keeps alive the arrays behind the addresses. False if the kernel gave up.
@@ -122,11 +129,12 @@ def run(kernel: Any, arguments: tuple[Any, ...], items: int, cost: float, step: 
     return True
 
 
-def _zeros(size: int) -> Any:
-    """Each thread keeps its scratch space: first touching a page costs more than a small kernel."""
+def _zeros(size: int) -> NDArray[np.uint8]:
+    """Return scratch space. Threads keep it, as a page fault costs more than a small kernel."""
     if size > _KEPT_BYTES:
         return np.zeros(size, np.uint8)
-    if len(memory := vars(_scratch).get("memory", ())) <= size:
+    memory: NDArray[np.uint8] = vars(_scratch).get("memory", ())
+    if len(memory) <= size:
         return np.zeros(2 * size + 1, np.uint8)
     # It is lent, since a signal's handler may start another fit on this thread.
     del _scratch.memory
@@ -134,15 +142,15 @@ def _zeros(size: int) -> Any:
     return memory
 
 
-def address(array: Any) -> int:
-    """NumPy's ABI puts it first in the object. `array.ctypes.data` takes ten times as long."""
+def address(array: np.ndarray) -> int:
+    """Return the data pointer, first in NumPy's object. `.ctypes.data` takes ten times as long."""
     if not isinstance(array, np.ndarray) or not array.flags.aligned:
         raise ValueError("A kernel needs an aligned NumPy array.")
     return _POINTER_AT(id(array) + _DATA_OFFSET).value
 
 
-def floats(array: Any, *shape: int, written: bool = False) -> int:
-    """The address of contiguous float64 values of that shape; null for None."""
+def floats(array: np.ndarray | None, *shape: int, written: bool = False) -> int:
+    """Return the address of contiguous float64 values of that shape; null for None."""
     if array is None:
         return 0
     start, flags = address(array), array.flags
@@ -153,19 +161,19 @@ def floats(array: Any, *shape: int, written: bool = False) -> int:
     return start
 
 
-def plain(array: Any, dtype: Any = np.float64) -> Any:
-    """Contiguous, aligned and of that type. It is copied only if it must be."""
+def plain(array: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Return the values contiguous, aligned and of that type, copying only if needed."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.aligned else array.copy()
 
 
-def all_below(indices: Any, limit: int) -> bool:
-    """Seen as unsigned, a negative index is huge, so one sweep checks both ends."""
+def all_below(indices: NDArray[np.integer], limit: int) -> bool:
+    """Check 0 ≤ index < limit in one sweep: seen as unsigned, a negative index is huge."""
     limit = min(limit, 2 ** (8 * indices.itemsize - 1))
     return not len(indices) or int(indices.view(f"u{indices.itemsize}").max()) < limit
 
 
-def row_numbers(chosen: Any, rows: int) -> Any:
+def row_numbers(chosen: NDArray[np.integer], rows: int) -> NDArray[np.int64]:
     numbers = plain(chosen, np.int64)
     if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not all_below(numbers, rows):
         raise ValueError(f"A kernel needs a list of row numbers below {rows}.")

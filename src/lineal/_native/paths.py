@@ -1,25 +1,28 @@
 """Coordinate descent along a path of penalties, for columns and a target of length 1 or 0."""
 
 import struct
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lineal._native.doubledouble import Floats, Integers
-from lineal._native.library import address, core, floats, plain, run
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._native.library import Kernel, address, core, floats, plain, run
 from lineal._native.sparse import Csr
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 
 class Limits(NamedTuple):
-    """For each slope: what multiplies the lasso and the ridge, and its bounds."""
+    """Each slope's multipliers of the lasso and the ridge penalties, and its bounds."""
 
     lasso: Floats
     ridge: Floats
     low: Floats
     high: Floats
 
-    def at(self, columns: Any) -> "Limits":
-        return Limits(*(own[columns] for own in self))
+    def at(self, columns: Integers | Mask) -> "Limits":
+        return Limits(*(limit[columns] for limit in self))
 
 
 class Path(NamedTuple):
@@ -40,16 +43,14 @@ def gram_path(
     start: Floats,
     tolerance: float,
 ) -> Path:
-    """`strengths` has a row of lassos and one of ridges."""
+    """Follow a path from the Gram matrix. `strengths` has a row of lassos and one of ridges."""
     size, matrix, products = len(start), plain(matrix), plain(products)
-    given = floats(matrix, size, size), floats(products, size)
-    return _follow(
-        core().gram_path, given, limits, strengths, start, (tolerance, 0.0), 5.0 * size**2
-    )
+    inputs, cost = (floats(matrix, size, size), floats(products, size)), 5.0 * size**2
+    return _follow(core().gram_path, inputs, limits, strengths, start, (tolerance, 0.0), cost)
 
 
 def column_path(
-    matrix: Any,
+    matrix: "csc_array",
     means: Floats,
     target: Floats,
     limits: Limits,
@@ -57,7 +58,7 @@ def column_path(
     start: Floats,
     tolerances: tuple[float, float],
 ) -> Path:
-    """For a CSC matrix, less `means` times a unit vector at right angles to the target.
+    """Follow a path on sparse columns, less `means` times a unit vector normal to the target.
 
     The second tolerance is a share of each slope's lasso.
     """
@@ -65,15 +66,13 @@ def column_path(
     Csr(matrix.indptr, matrix.indices, matrix.data, size).require_width(min(rows, 2**31))
     arrays = plain(matrix.indptr, np.int64), plain(matrix.indices, np.int32), plain(matrix.data)
     fields = rows, *map(address, arrays), floats(means, len(start)), floats(target, rows)
-    given = (struct.pack("6q", *fields),)
-    return _follow(
-        core().column_path, given, limits, strengths, start, tolerances, 20.0 * matrix.nnz
-    )
+    inputs, cost = (struct.pack("6q", *fields),), 20.0 * matrix.nnz
+    return _follow(core().column_path, inputs, limits, strengths, start, tolerances, cost)
 
 
 def _follow(
-    kernel: Any,
-    given: tuple[Any, ...],
+    kernel: Kernel,
+    inputs: tuple[object, ...],
     limits: Limits,
     strengths: Floats,
     start: Floats,
@@ -82,10 +81,9 @@ def _follow(
 ) -> Path:
     size, count, arrays = len(start), strengths.shape[1], list(map(plain, limits))
     strengths, x = plain(strengths), np.clip(start, limits.low, limits.high)
-    found = Path(np.empty((count, size)), np.empty(count, np.int64))
-    fields = (
-        *(size, *(floats(own, size) for own in arrays), *(floats(own, count) for own in strengths)),
-        *(*map(address, found), floats(x, size, written=True), *tolerances),
-    )
-    run(kernel, (struct.pack("10q2d", *fields), *given), count, cost + 1)
-    return found
+    path = Path(np.empty((count, size)), np.empty(count, np.int64))
+    fields = [size, *(floats(limit, size) for limit in arrays)]
+    fields += [floats(row, count) for row in strengths]
+    fields += *map(address, path), floats(x, size, written=True)
+    run(kernel, (struct.pack("10q2d", *fields, *tolerances), *inputs), count, cost + 1)
+    return path

@@ -1,18 +1,21 @@
 """The solutions of sparse equations with coefficients ±1, exactly, modulo a prime."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lineal._native.doubledouble import Integers
 from lineal._native.library import address, core, plain, run
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 PRIME = 2**31 - 1
 _UNKNOWN, _FREE = -2, -1
 
 
-def null_space(equations: Any, rng: np.random.Generator) -> tuple[Integers, Integers]:
-    """Unknowns whose values settle all the others, and one random solution. Takes CSR of int64.
+def null_space(equations: "csr_array", rng: np.random.Generator) -> tuple[Integers, Integers]:
+    """Return the free unknowns of int64 equations, and one random solution.
 
     Peeling leaves few free unknowns. Random sums of all the equations, written in those, are
     eliminated until one adds nothing, which happens too soon once in 2**31 times.
@@ -29,15 +32,15 @@ def null_space(equations: Any, rng: np.random.Generator) -> tuple[Integers, Inte
     )
     run(core().peel, arguments, 1, 1)
 
-    def follow(values: Integers, is_backwards: bool) -> Integers:
-        given = map(address, (starts, unknowns, signs, pivots, order))
-        run(core().follow_pivots, (*given, count, is_backwards, address(values)), count, 50)
+    def follow(values: Integers, *, is_backwards: bool) -> Integers:
+        pointers = map(address, (starts, unknowns, signs, pivots, order))
+        run(core().follow_pivots, (*pointers, count, is_backwards, address(values)), count, 50)
         return values % PRIME
 
     free = np.flatnonzero((pivots == _FREE) & (np.diff(use_starts) > 0))
     echelon: dict[int, Integers] = {}
     while True:
-        row = follow(rng.integers(PRIME, size=rows) @ by_unknown % PRIME, True)[free]
+        row = follow(rng.integers(PRIME, size=rows) @ by_unknown % PRIME, is_backwards=True)[free]
         for lead, earlier in echelon.items():
             row = (row - row[lead] * earlier) % PRIME
         if not row.any():
@@ -48,4 +51,4 @@ def null_space(equations: Any, rng: np.random.Generator) -> tuple[Integers, Inte
     for lead, row in reversed(echelon.items()):
         solution[free[lead]], is_free[free[lead]] = 0, False
         solution[free[lead]] = -(row * solution[free] % PRIME).sum() % PRIME
-    return np.flatnonzero(is_free), follow(solution, False)
+    return np.flatnonzero(is_free), follow(solution, is_backwards=False)

@@ -20,20 +20,14 @@ class Pieces(NamedTuple):
     table: Floats
 
     def at(self, values: Floats) -> Floats:
-        """A row for each column."""
+        """Evaluate every column at `values`, as one row for each column."""
         count, columns, order = self.table.shape
         arrays = [plain(array) for array in (values, *self)]
         shapes = [(len(values),), (count - 1,), (count,), (count,), self.table.shape]
         out = np.empty((columns, len(values)))
-        given = [floats(array, *shape) for array, shape in zip(arrays, shapes, strict=True)]
-        arguments = (
-            *given,
-            count,
-            columns,
-            order,
-            len(values),
-            floats(out, *out.shape, written=True),
-        )
+        inputs = [floats(array, *shape) for array, shape in zip(arrays, shapes, strict=True)]
+        output = floats(out, *out.shape, written=True)
+        arguments = *inputs, count, columns, order, len(values), output
         run(core().evaluate_pieces, arguments, len(values), count + columns * order)
         return out
 

@@ -9,7 +9,7 @@ from lineal._native.library import address, core, floats, plain, run
 
 
 class Quick(NamedTuple):
-    """The intercept comes first. All is in the units of the sums."""
+    """A solution and its error bounds, in the units of the sums. The intercept comes first."""
 
     estimates: Floats
     deviations: Floats
@@ -18,7 +18,7 @@ class Quick(NamedTuple):
     # With the penalty.
     residual: float
     explained: float
-    # The largest slope times its column's spread, and the most that a unit of error moves one.
+    # The largest slope times its column's sd, and the most that a unit of error moves one.
     effect: float
     reach: float
     # The root of the largest relative error of a variance.
@@ -32,21 +32,13 @@ class Quick(NamedTuple):
 
 
 def quick_solution(sums: DD, error: Floats, offset: Floats, penalty: Floats) -> Quick | None:
-    """For the ones, the terms and a target. None unless the sums are positive definite."""
+    """Solve from the sums of ones, terms and a target. None unless they are positive definite."""
     size, hi, lo, error = len(offset), plain(sums.hi), plain(sums.lo), plain(error)
     out = np.zeros(size * (size + 3) + 9)
-    given = (
-        floats(hi, size, size),
-        floats(lo, size, size),
-        floats(error, size),
-        floats(offset, size),
-        floats(penalty, size),
-    )
-    if size < 2 or not run(core().solve_quickly, (*given, size, address(out)), 1, 1):
+    inputs = [floats(matrix, size, size) for matrix in (hi, lo)]
+    inputs += floats(error, size), floats(offset, size), floats(penalty, size)
+    if size < 2 or not run(core().solve_quickly, (*inputs, size, address(out)), 1, 1):
         return None
     vectors = out[: size - 1], out[size : 2 * size - 1], out[2 * size : 3 * size - 1]
-    return Quick(
-        *vectors,
-        out[-size * size :].reshape(size, size)[:-1, :-1],
-        *out[3 * size : 3 * size + 9].tolist(),
-    )
+    inverse_root = out[-size * size :].reshape(size, size)[:-1, :-1]
+    return Quick(*vectors, inverse_root, *out[3 * size : 3 * size + 9].tolist())

@@ -1,7 +1,7 @@
 """Sparse rows, and their cross-products in double-double."""
 
 import struct
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,17 +9,17 @@ from lineal._errors import InputError
 from lineal._native.doubledouble import DD, Floats, Integers
 from lineal._native.library import address, all_below, core, floats, plain, run
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 
 class Csr:
     """A CSR matrix whose indices have been checked. SciPy takes them on trust."""
 
     def __init__(self, indptr: Integers, indices: Integers, values: Floats, rows: int) -> None:
         kind = np.int32 if indptr.dtype == indices.dtype == np.int32 else np.int64
-        self._arrays = starts, indices, values = (
-            plain(indptr, kind),
-            plain(indices, kind),
-            plain(values),
-        )
+        starts, indices, values = plain(indptr, kind), plain(indices, kind), plain(values)
+        self._arrays = starts, indices, values
         if (
             starts.shape != (rows + 1,)
             or indices.shape != values.shape
@@ -38,19 +38,17 @@ class Csr:
             self._known_width = width
 
 
-def has_distinct_columns(matrix: Any) -> bool:
-    """In each row of a CSR matrix. SciPy tells only by sorting them, which takes far longer."""
-    (rows, width), checked = (
-        matrix.shape,
-        Csr(matrix.indptr, matrix.indices, matrix.data, matrix.shape[0]),
-    )
+def has_distinct_columns(matrix: "csr_array") -> bool:
+    """Tell whether no row repeats a column. SciPy tells only by sorting, which is far slower."""
+    rows, width = matrix.shape
+    checked = Csr(matrix.indptr, matrix.indices, matrix.data, rows)
     checked.require_width(width)
     arguments = struct.pack("4q", *checked.fields), width
     return run(core().has_distinct_columns, arguments, rows, 2 * checked.row_entries + 1)
 
 
-def sparse_gram(matrix: Any, values: Floats, target: DD, weights: Floats) -> DD:
-    """ZᵀWZ for Z = [1, matrix, target], where the canonical CSR `matrix` holds `values`."""
+def sparse_gram(matrix: "csr_array", values: Floats, target: DD, weights: Floats) -> DD:
+    """Return ZᵀWZ for Z = [1, matrix, target], where the canonical `matrix` holds `values`."""
     rows, width = matrix.shape[0], matrix.shape[1] + 2
     checked = Csr(matrix.indptr, matrix.indices, values, rows)
     checked.require_width(width - 2)

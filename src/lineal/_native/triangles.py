@@ -16,7 +16,7 @@ _WHOLE_ROWS, _BAND_ROWS = 448, 128
 
 
 class Root:
-    """R, with A = RᵀR."""
+    """The upper triangular Cholesky factor R, with A = RᵀR."""
 
     def __init__(self, work: Floats, size: int) -> None:
         self._work, self.size, side = work, size, len(work)
@@ -25,7 +25,7 @@ class Root:
 
     @staticmethod
     def of(matrix: Floats, added: Floats | float = 0.0) -> Root | None:
-        """Of `matrix` with `added` on its diagonal. None unless that is positive definite."""
+        """Factorise `matrix` with `added` on its diagonal. None unless it is positive definite."""
         size, work = len(matrix), _padded(len(matrix), len(matrix))
         root, (side, pitch) = Root(work, size), work.shape
         for top, end in root._bands:
@@ -44,33 +44,33 @@ class Root:
         return root
 
     def inverse(self) -> Floats:
-        """R⁻ᵀ, without the work on its zeros. Its Gram matrix is A⁻¹."""
+        """Return R⁻ᵀ, without the work on its zeros. Its Gram matrix is A⁻¹."""
         work, side = self._work, len(self._work)
-        found = _padded(side, side)
-        found.reshape(-1)[:: found.shape[1] + 1][:side] = 1.0
+        inverse = _padded(side, side)
+        inverse.reshape(-1)[:: inverse.shape[1] + 1][:side] = 1.0
         for left in range(0, side, _BAND_ROWS):
-            strip = found[:, left : min(left + _BAND_ROWS, side)]
+            strip = inverse[:, left : min(left + _BAND_ROWS, side)]
             for top, end in ((max(top, left), end) for top, end in self._bands if end > left):
                 if top > left:
                     strip[top:end] -= work[left:top, top:end].T @ strip[left:top]
                 self._substitute(top, end, strip[top:end], 1)
-        return found[: self.size, : self.size]
+        return inverse[: self.size, : self.size]
 
     def solve(self, columns: Floats) -> Floats:
-        """A⁻¹ times them."""
+        """Return A⁻¹ times the columns."""
         (size, count), work, side = columns.shape, self._work, len(self._work)
         if size != self.size:
             raise ValueError(f"A kernel needs columns of {self.size} values.")
-        found = _padded(size, count)[:, : -(-count // _VECTOR) * _VECTOR]
-        found[:size, :count] = columns
+        solution = _padded(size, count)[:, : -(-count // _VECTOR) * _VECTOR]
+        solution[:size, :count] = columns
         for direction in (1, -1):
             for top, end in self._bands[::direction]:
                 if direction > 0 and top:
-                    found[top:end] -= work[:top, top:end].T @ found[:top]
+                    solution[top:end] -= work[:top, top:end].T @ solution[:top]
                 elif direction < 0 and end < side:
-                    found[top:end] -= work[top:end, end:side] @ found[end:]
-                self._substitute(top, end, found[top:end], direction)
-        return found[:size, :count]
+                    solution[top:end] -= work[top:end, end:side] @ solution[end:]
+                self._substitute(top, end, solution[top:end], direction)
+        return solution[:size, :count]
 
     def _substitute(self, top: int, end: int, rows: Floats, direction: int) -> None:
         block, pitch = self._work[top:end, top:end], self._work.shape[1]
@@ -83,7 +83,7 @@ class Root:
 
 
 def _padded(rows: int, columns: int) -> Floats:
-    """Zeros from the start of a cache line. Rows of an odd number of lines share no cache set."""
+    """Return zeros that start a cache line. Rows of an odd number of lines share no cache set."""
     side, pitch = -(-rows // _VECTOR) * _VECTOR, (-(-columns // _VECTOR) | 1) * _VECTOR
     memory = np.zeros(side * pitch + _VECTOR)
     start = -address(memory) // 8 % _VECTOR
