@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import cache, reduce
 from operator import add, mul, or_
-from typing import Any
 
 import numpy as np
+from onnx import ModelProto
 
-from lineal._deploy.onnx_functions import OnnxExpression, positions_of
+from lineal._deploy.onnx_functions import OnnxExpression, missing_in, positions_of
 from lineal._deploy.onnx_graph import Graph, Value
 from lineal._design.design import Factor, Term, categories_of, numerics_of, term_name
 from lineal._design.impute import inputs_of
@@ -16,6 +16,7 @@ from lineal._errors import InputError, require_choice
 from lineal._fitted import Fit
 from lineal._formula.arithmetic import raised
 from lineal._formula.bases import basis_of
+from lineal._native.doubledouble import Mask
 from lineal._native.peeling import PRIME
 from lineal._prediction.absorbed import Absorbed
 from lineal._prediction.predictor import Predictor
@@ -23,32 +24,27 @@ from lineal._sources.batch import MISSING_LEVEL, Field, Level
 from lineal._text import quote
 
 
-def graph_of(fitted: Fit, unseen: str, output: str = "prediction") -> Any:
+def graph_of(fitted: Fit, unseen: str, output: str = "prediction") -> ModelProto:
     require_choice("For ONNX, unseen", unseen, ("blank", "average"))
     design, predictor = fitted.design, Predictor(fitted, unseen)
-    fields = (
-        [Field(name, "number") for name in design.matrix_columns]
-        if design.whole_width
-        else design.predictor_fields
-    )
+    if design.whole_width:
+        fields: Sequence[Field] = [Field(name, "number") for name in design.matrix_columns]
+    else:
+        fields = design.predictor_fields
     if not fields:
         raise InputError("The model reads no column, so an ONNX graph could not count the rows.")
     for name in (field.name for field in fields if field.name in ("", output)):
         raise InputError(f"{quote(name)} cannot name an input of the graph. Rename the column.")
     terms = _Terms(fitted, fields, output)
     dense = terms.columns.values() if design.whole_width else map(terms.product, design.dense_terms)
-    addends = [
-        value * slope for value, slope in zip(dense, predictor.dense_slopes.tolist(), strict=True)
-    ]
-    addends += [
-        terms.graph.constant(fitted.intercept),
-        *(terms.product((own,)) for own in design.offsets),
-    ]
+    slopes = predictor.dense_slopes.tolist()
+    addends = [value * slope for value, slope in zip(dense, slopes, strict=True)]
+    addends.append(terms.graph.constant(fitted.intercept))
+    addends += [terms.product((offset,)) for offset in design.offsets]
     for term in design.coded_terms:
         table = predictor.known_effects(term)
-        effect = _cell(list(map(terms.level, categories_of(term))), table.shape).picks(
-            table.ravel()
-        )
+        positions = list(map(terms.level, categories_of(term)))
+        effect = _cell(positions, table.shape).picks(table.ravel())
         addends.append(effect * terms.product(term) if numerics_of(term) else effect)
     if design.absorbed:
         addends += terms.absorbed(Absorbed(fitted), unseen == "average")
@@ -56,12 +52,11 @@ def graph_of(fitted: Fit, unseen: str, output: str = "prediction") -> Any:
 
 
 def _cell(positions: Sequence[Value], shape: Sequence[int]) -> Value:
-    """The place in a flattened table."""
-    return reduce(
-        lambda cell, axis: cell * axis[1] + axis[0],
-        zip(positions[1:], shape[1:], strict=True),
-        positions[0],
-    )
+    """Return the index into a flattened table of that shape."""
+    cell = positions[0]
+    for position, side in zip(positions[1:], shape[1:], strict=True):
+        cell = cell * side + position
+    return cell
 
 
 class _Terms:
@@ -79,13 +74,7 @@ class _Terms:
 
     def _is_missing(self, fields: Sequence[Field]) -> Value:
         columns = ((self.columns[field.name], field.name in self._texts) for field in fields)
-        return reduce(
-            or_,
-            (
-                positions_of(own, [], True).equals(1) if is_text else own.is_nan
-                for own, is_text in columns
-            ),
-        )
+        return reduce(or_, (missing_in(column, is_text) for column, is_text in columns))
 
     def _value_of(self, factor: Factor) -> Value:
         if factor.expression is None:
@@ -111,50 +100,34 @@ class _Terms:
         return positions_of(self._value(factor), levels, factor.field.kind == "text")
 
     def _level_of(self, factor: Factor) -> Value:
-        """Its place on an axis of a `Predictor`'s table."""
+        """Return each row's position on the factor's axis of a `Predictor`'s table."""
         levels = list(self._fitted.levels[factor])
         if self._fitted.design.missing != "impute" or levels[-1] != MISSING_LEVEL:
             return self._positions(factor, levels)
         count = len(levels) - 1
         return self._positions(factor, levels[:-1]).picks([*range(count), count + 1, count])
 
+    def _place(self, term: Term, labels: Sequence[Sequence[Level]], is_known: Mask) -> Value:
+        """Return a row's level of an absorbed effect. One past the last is new; two, missing."""
+        known, size = np.flatnonzero(is_known).tolist(), len(is_known)
+        positions, shape, indices = [], [], []
+        for factor, column in zip(term, labels, strict=True):
+            known_labels = [column[at] for at in known]
+            order = {level: at for at, level in enumerate(dict.fromkeys(known_labels))}
+            positions.append(self._positions(factor, list(order)))
+            shape.append(len(order) + 2)
+            indices.append([order[label] for label in known_labels])
+        cells = dict(zip(np.ravel_multi_index(indices, shape).tolist(), known, strict=True))
+        gaps = (at.equals(side - 1) for at, side in zip(positions, shape, strict=True))
+        return reduce(or_, gaps).either(size + 1, _cell(positions, shape).looked_up(cells, size))
+
     def absorbed(self, absorbed: Absorbed, is_averaged: bool) -> list[Value]:
-        places = []
-        for term, effect in zip(absorbed.terms, absorbed.effects, strict=True):
-            known, size = np.flatnonzero(effect.is_known).tolist(), len(effect.is_known)
-            own = [[labels[at] for at in known] for labels in effect.labels]
-            orders = [
-                {level: at for at, level in enumerate(dict.fromkeys(labels))} for labels in own
-            ]
-            positions = [
-                self._positions(factor, list(order))
-                for factor, order in zip(term, orders, strict=True)
-            ]
-            shape = [len(order) + 2 for order in orders]
-            cells = np.ravel_multi_index(
-                [
-                    list(map(order.__getitem__, labels))
-                    for order, labels in zip(orders, own, strict=True)
-                ],
-                shape,
-            )
-            is_missing = reduce(
-                or_, (at.equals(side - 1) for at, side in zip(positions, shape, strict=True))
-            )
-            found = _cell(positions, shape).looked_up(
-                dict(zip(cells.tolist(), known, strict=True)), size
-            )
-            places.append(is_missing.either(size + 1, found))
-        addends = [
-            at.picks(table) for at, table in zip(places, absorbed.tables(is_averaged), strict=True)
-        ]
-        if blinds := absorbed.blinds:
-            links = reduce(
-                add,
-                (
-                    at.picks(np.append(own, [np.nan] * 2))
-                    for at, own in zip(places, blinds, strict=True)
-                ),
-            )
+        effects = zip(absorbed.terms, absorbed.effects, strict=True)
+        places = [self._place(term, effect.labels, effect.is_known) for term, effect in effects]
+        tables = absorbed.tables(is_averaged)
+        addends = [at.picks(table) for at, table in zip(places, tables, strict=True)]
+        if null_vector := absorbed.blinds:
+            parts = zip(places, null_vector, strict=True)
+            links = reduce(add, (at.picks(np.append(part, [np.nan] * 2)) for at, part in parts))
             addends.append(((links % PRIME).equals(0) | links.is_nan).either(0, math.nan))
         return addends

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add, or_
-from typing import Any
 
 import numpy as np
 
@@ -23,17 +22,20 @@ _ORDERS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqu
 
 
 def positions_of(value: Value, levels: Sequence[Level], is_text: bool) -> Value:
-    """Among the levels. One past them is a new level, and two past them a missing one."""
+    """Return each value's position in `levels`. One past the last is new; two past, missing."""
     count = len(levels)
     if not is_text:
-        known: dict[Any, int] = {float(level): at for at, level in enumerate(levels)}
+        known = {float(level): at for at, level in enumerate(levels)}
         # −0 is the level 0.
-        return value.is_nan.either(
-            count + 1, value.equals(0).either(0, value).looked_up(known or {math.inf: count}, count)
-        )
+        is_missing, unsigned = value.is_nan, value.equals(0).either(0, value)
+        return is_missing.either(count + 1, unsigned.looked_up(known or {math.inf: count}, count))
     forms = {form: at for at, level in enumerate(levels) for form in spellings_of(level)}
     forms |= {str(level): at for at, level in enumerate(levels)}
     return value.looked_up(forms | {"": count + 1}, count)
+
+
+def missing_in(value: Value, is_text: bool) -> Value:
+    return positions_of(value, [], is_text=True).equals(1) if is_text else value.is_nan
 
 
 class OnnxExpression:
@@ -42,9 +44,8 @@ class OnnxExpression:
         self._kinds = {field.name: field.kind for field in fields}
 
     def _is_text(self, node: Node) -> bool:
-        return (
-            self._kinds[node.text] == "text" if isinstance(node, Name) else kind_of(node) == "text"
-        )
+        kind = self._kinds[node.text] if isinstance(node, Name) else kind_of(node)
+        return kind == "text"
 
     def value(self, node: Node) -> Value:
         match node:
@@ -61,10 +62,7 @@ class OnnxExpression:
                 yes, no = (blank if side == MISSING else self.value(side) for side in sides)
                 return truth.is_nan.either(blank, truth.equals(0).either(no, yes))
             case Call("is.na", (inside,)):
-                own = self.value(inside)
-                return (
-                    positions_of(own, [], True).equals(1) if self._is_text(inside) else own.is_nan
-                ).as_number
+                return missing_in(self.value(inside), self._is_text(inside)).as_number
             case Chain(first, (("%in%", listed),)):
                 return self._among(first, constants(listed)).equals(1).as_number
             case Chain(first, ((sign, second),)) if sign in COMPARISONS:
@@ -72,11 +70,10 @@ class OnnxExpression:
                     first, second, sign = second, first, sign.translate(str.maketrans("<>", "><"))
                 return self._compared(first, sign, second)
             case Chain(first, rest):
-                return reduce(
-                    lambda a, step: _joined(a, step[0], self.value(step[1])),
-                    rest,
-                    self.value(first),
-                )
+                total = self.value(first)
+                for sign, operand in rest:
+                    total = _joined(total, sign, self.value(operand))
+                return total
         assert isinstance(node, Call)
         return self._call(node, self.value(node.arguments[0]))
 
@@ -86,26 +83,24 @@ class OnnxExpression:
         if sign == "==" and isinstance(right, Constant):
             return self._among(left, [right.value])
         a = self.value(left)
-        b = (
-            self._graph.constant(days_of(str(constants(right)[0])))
-            if is_text(right)
-            else self.value(right)
-        )
+        if is_text(right):
+            b = self._graph.constant(days_of(str(constants(right)[0])))
+        else:
+            b = self.value(right)
         return (a.is_nan | b.is_nan).either(math.nan, a.then(_ORDERS[sign], b).as_number)
 
-    def _among(self, node: Node, values: Sequence[Any]) -> Value:
+    def _among(self, node: Node, values: Sequence[Level]) -> Value:
         is_words = self._is_text(node)
-        kind = (
-            "text" if is_words else self._kinds[node.text] if isinstance(node, Name) else "number"
-        )
-        found = (
+        kind = "text" if is_words else "number"
+        if isinstance(node, Name):
+            kind = self._kinds[node.text]
+        parsed = (
             days_of(v) if kind == "date" and isinstance(v, str) else as_level(v, kind)
             for v in values
         )
-        levels = [level for level in dict.fromkeys(found) if level is not None]
-        return positions_of(self.value(node), levels, is_words).picks(
-            [*[1] * len(levels), 0, math.nan]
-        )
+        levels = [level for level in dict.fromkeys(parsed) if level is not None]
+        positions = positions_of(self.value(node), levels, is_words)
+        return positions.picks([*[1] * len(levels), 0, math.nan])
 
     def _call(self, call: Call, x: Value) -> Value:
         match call:
@@ -120,27 +115,23 @@ class OnnxExpression:
             case Call("^", (_, power)):
                 return x.then("Pow", self.value(power))
             case Call("scale"):
-                centre, spread = Scale.of(call)
-                return (x - (centre or 0)) / (spread or 1)
+                centre, sd = Scale.of(call)
+                return (x - (centre or 0)) / (sd or 1)
             case Call("pmin" | "pmax" as name, (_, *others)):
                 test = "Less" if name == "pmin" else "Greater"
-                return reduce(
-                    lambda a, b: (a.then(test, b) | a.is_nan).either(a, b),
-                    map(self.value, others),
-                    x,
-                )
+                for other in map(self.value, others):
+                    x = (x.then(test, other) | x.is_nan).either(x, other)
+                return x
             case Call("cut"):
                 cut = Cut.of(call)
-                passed = [
-                    x.then("Greater" if cut.right else "GreaterOrEqual", edge)
-                    for edge in cut.breaks
-                ]
+                inner, outer = "Greater", "GreaterOrEqual"
+                if not cut.right:
+                    inner, outer = outer, inner
+                passed = [x.then(inner, edge) for edge in cut.breaks]
                 if cut.is_closed:
                     end = 0 if cut.right else -1
-                    passed[end] = x.then(
-                        "GreaterOrEqual" if cut.right else "Greater", cut.breaks[end]
-                    )
-                return reduce(add, (own.as_number for own in passed)).picks(["", *cut.labels, ""])
+                    passed[end] = x.then(outer, cut.breaks[end])
+                return reduce(add, (edge.as_number for edge in passed)).picks(["", *cut.labels, ""])
             case Call(part) if part in DATE_PARTS:
                 return _date_part(part, x)
         return x.then(_UNARY[call.function])
@@ -150,25 +141,20 @@ class OnnxExpression:
         if isinstance(basis, Polynomial):
             return basis.columns(x)[at]  # type: ignore[no-any-return]
         pieces = basis.pieces
-        piece = reduce(
-            add, (x.then("GreaterOrEqual", edge).as_number for edge in (*pieces.edges, math.inf))
-        )
-        share = (x - piece.picks(np.array(pieces.origins, float))) / piece.picks(
-            np.array(pieces.widths, float)
-        )
-        weights = [piece.picks(own) for own in np.array(pieces.table)[:, at].T[::-1]]
+        edges = *pieces.edges, math.inf
+        piece = reduce(add, (x.then("GreaterOrEqual", edge).as_number for edge in edges))
+        offset = x - piece.picks(np.array(pieces.origins, float))
+        share = offset / piece.picks(np.array(pieces.widths, float))
+        weights = [piece.picks(by_piece) for by_piece in np.array(pieces.table)[:, at].T[::-1]]
         return reduce(lambda total, weight: total * share + weight, weights)
 
 
 def _joined(a: Value, sign: str, b: Value) -> Value:
     if sign in _BINARY:
         return a.then(_BINARY[sign], b)
-    settled = [
-        own.equals(0) if sign == "&" else own.then("Abs").then("Greater", 0) for own in (a, b)
-    ]
-    return reduce(or_, settled).either(
-        sign == "|", (a.is_nan | b.is_nan).either(math.nan, sign == "&")
-    )
+    settled = [x.equals(0) if sign == "&" else x.then("Abs").then("Greater", 0) for x in (a, b)]
+    is_settled, is_missing = reduce(or_, settled), a.is_nan | b.is_nan
+    return is_settled.either(sign == "|", is_missing.either(math.nan, sign == "&"))
 
 
 def _date_part(part: str, days: Value) -> Value:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from numpy.typing import ArrayLike
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from lineal._version import __version__
 
 # The first sets whose LabelEncoder takes float64, and the format that came with them.
 _OPERATORS, _FORMAT = {"": 20, "ai.onnx.ml": 4}, 9
+_Key = TypeVar("_Key", str, float)
+_Operand: TypeAlias = "Value | ArrayLike"
 
 
 class Graph:
     def __init__(self, taken: Sequence[str]) -> None:
-        """Inner values get no name that is `taken`."""
-        self._prefix = "_" * (
-            1 + max((len(name) - len(name.lstrip("_")) for name in taken), default=0)
-        )
-        self._inputs: list[Any] = []
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        # Inner values begin with more underscores than any name that is taken.
+        underscores = max((len(name) - len(name.lstrip("_")) for name in taken), default=0)
+        self._prefix = "_" * (underscores + 1)
+        self._inputs: list[ValueInfoProto] = []
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
 
     def _new(self) -> Value:
         return Value(self, f"{self._prefix}{len(self._nodes) + len(self._constants)}")
@@ -33,24 +35,23 @@ class Graph:
         self._inputs.append(helper.make_tensor_value_info(name, kind, ["rows"]))
         return Value(self, name)
 
-    def constant(self, values: Any) -> Value:
-        """A Python number is a float64."""
-        found = self._new()
-        self._constants.append(numpy_helper.from_array(_array(values), found.name))
-        return found
+    def constant(self, values: ArrayLike) -> Value:
+        """Add a constant to the graph. A Python number becomes a float64."""
+        value = self._new()
+        self._constants.append(numpy_helper.from_array(_array(values), value.name))
+        return value
 
-    def apply(self, operator: str, *operands: Any, **attributes: Any) -> Value:
-        names = [(own if isinstance(own, Value) else self.constant(own)).name for own in operands]
-        found = self._new()
-        self._nodes.append(helper.make_node(operator, names, [found.name], **attributes))
-        return found
+    def apply(self, operator: str, *operands: _Operand, **attributes: object) -> Value:
+        names = [(one if isinstance(one, Value) else self.constant(one)).name for one in operands]
+        value = self._new()
+        self._nodes.append(helper.make_node(operator, names, [value.name], **attributes))
+        return value
 
-    def finished(self, value: Value, name: str, description: str) -> Any:
+    def finished(self, value: Value, name: str, description: str) -> ModelProto:
         last = helper.make_node("Identity", [value.name], [name])
         output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"])
-        graph = helper.make_graph(
-            [*self._nodes, last], "lineal", self._inputs, [output], self._constants
-        )
+        nodes = [*self._nodes, last]
+        graph = helper.make_graph(nodes, "lineal", self._inputs, [output], self._constants)
         return helper.make_model(
             graph,
             ir_version=_FORMAT,
@@ -61,7 +62,7 @@ class Graph:
         )
 
 
-def _array(values: Any) -> Any:
+def _array(values: ArrayLike) -> np.ndarray:
     if isinstance(values, np.ndarray | np.generic):
         return np.asarray(values)
     return np.array(values, object if np.array(values).dtype.kind == "U" else np.float64)
@@ -72,34 +73,34 @@ class Value:
     graph: Graph
     name: str
 
-    def then(self, operator: str, *others: Any, **attributes: Any) -> Value:
+    def then(self, operator: str, *others: _Operand, **attributes: object) -> Value:
         return self.graph.apply(operator, self, *others, **attributes)
 
-    def __add__(self, other: Any) -> Value:
+    def __add__(self, other: _Operand) -> Value:
         return self.then("Add", other)
 
-    def __sub__(self, other: Any) -> Value:
+    def __sub__(self, other: _Operand) -> Value:
         return self.then("Sub", other)
 
-    def __mul__(self, other: Any) -> Value:
+    def __mul__(self, other: _Operand) -> Value:
         return self.then("Mul", other)
 
     # NumPy's scalars then leave a product to this class.
     __array_ufunc__, __rmul__ = None, __mul__
 
-    def __truediv__(self, other: Any) -> Value:
+    def __truediv__(self, other: _Operand) -> Value:
         return self.then("Div", other)
 
-    def __floordiv__(self, other: Any) -> Value:
+    def __floordiv__(self, other: _Operand) -> Value:
         return self.then("Div", other).then("Floor")
 
-    def __mod__(self, other: Any) -> Value:
+    def __mod__(self, other: _Operand) -> Value:
         return self.then("Sub", self.__floordiv__(other).then("Mul", other))
 
     def __or__(self, other: Value) -> Value:
         return self.then("Or", other)
 
-    def equals(self, other: Any) -> Value:
+    def equals(self, other: _Operand) -> Value:
         return self.then("Equal", other)
 
     @property
@@ -110,19 +111,19 @@ class Value:
     def as_number(self) -> Value:
         return self.then("Cast", to=TensorProto.DOUBLE)
 
-    def either(self, yes: Any, no: Any) -> Value:
+    def either(self, yes: _Operand, no: _Operand) -> Value:
         return self.then("Where", yes, no)
 
-    def picks(self, table: Any) -> Value:
-        """It holds positions in the table."""
+    def picks(self, table: ArrayLike) -> Value:
+        """Return the entries of `table` at the positions that this value holds."""
         return self.graph.apply("Gather", table, self.then("Cast", to=TensorProto.INT64))
 
-    def looked_up(self, positions: Mapping[Any, int], default: int) -> Value:
-        found = self.then(
+    def looked_up(self, positions: Mapping[_Key, int], default: int) -> Value:
+        codes = self.then(
             "LabelEncoder",
             domain="ai.onnx.ml",
             keys_tensor=numpy_helper.from_array(_array(list(positions))),
             values_tensor=numpy_helper.from_array(np.array(list(positions.values()), np.int64)),
             default_tensor=numpy_helper.from_array(np.array([default], np.int64)),
         )
-        return found.as_number
+        return codes.as_number

@@ -6,7 +6,6 @@ Where float64 gives NaN, PostgreSQL and DuckDB raise errors, so functions are gu
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from lineal._deploy.sql_values import Dialect
 from lineal._errors import InputError
@@ -50,7 +49,7 @@ class SqlExpression:
     is_among: Callable[[str, Sequence[Level]], str | None]
 
     def number(self, node: Node) -> str:
-        """Or text, where the node gives that. A truth is 1 or 0."""
+        """Return SQL for the node's number or text. A truth is 1 or 0."""
         if len(sql := self._value(node)) > _LONGEST:
             raise InputError("The formula's functions are nested too deeply to write in SQL.")
         return sql
@@ -59,32 +58,25 @@ class SqlExpression:
         x = self.number(basis.argument)
         if isinstance(basis, Polynomial):
             # By its roots, since the recurrence would repeat itself and powers would cancel.
-            factors = " * ".join(
-                f"({x} - {self.dialect.double(root)})" for root in basis.roots(at + 1)
-            )
+            roots = map(self.dialect.double, basis.roots(at + 1))
+            factors = " * ".join(f"({x} - {root})" for root in roots)
             return f"({factors} / {self.dialect.double(math.sqrt(basis.norm2[at + 2]))})"
-        pieces, found = basis.pieces, []
+        pieces, polynomials = basis.pieces, []
         for origin, width, table in zip(pieces.origins, pieces.widths, pieces.table, strict=True):
-            share, sql = (
-                f"(({x} - {self.dialect.double(origin)}) / {self.dialect.double(width)})",
-                self.dialect.double(table[at, -1]),
-            )
+            share = f"(({x} - {self.dialect.double(origin)}) / {self.dialect.double(width)})"
+            sql = self.dialect.double(table[at, -1])
             for weight in table[at, -2::-1] if table[at].any() else ():
                 sql = f"({sql} * {share} + {self.dialect.double(weight)})"
-            found.append(sql)
+            polynomials.append(sql)
         edges = (f"< {self.dialect.double(edge)}" for edge in pieces.edges)
-        return _case([f"{x} {edge}" for edge in (*edges, "IS NOT NULL")], found)
+        return _case([f"{x} {edge}" for edge in (*edges, "IS NOT NULL")], polynomials)
 
     def _value(self, node: Node) -> str:
         match node:
             case Name(text):
                 return self.column(text)
             case Constant(value):
-                return (
-                    self.dialect.text(value)
-                    if isinstance(value, str)
-                    else self.dialect.double(float(value))
-                )
+                return self.dialect.literal(value)
             case Call("NA", ()):
                 return "NULL"
             case Call("ifelse", (test, yes, no)):
@@ -106,8 +98,8 @@ class SqlExpression:
         double = self.dialect.double
         match call:
             case Call("scale"):
-                centre, spread = Scale.of(call)
-                return f"(({x} - {double(centre or 0)}) / {double(spread or 1)})"
+                centre, sd = Scale.of(call)
+                return f"(({x} - {double(centre or 0)}) / {double(sd or 1)})"
             case Call("cut"):
                 return self._cut(Cut.of(call), x)
             case Call("pmin" | "pmax", arguments):
@@ -145,23 +137,22 @@ class SqlExpression:
                     first, second, sign = second, first, sign.translate(str.maketrans("<>", "><"))
                 if isinstance(second, Constant) and sign in ("==", "!="):
                     return f"({'NOT ' * (sign == '!=')}{self._among(first, [second.value])})"
-                right = (
-                    self._beside(first, constants(second)[0])
-                    if is_text(second)
-                    else self.number(second)
-                )
+                if is_text(second):
+                    right = self._beside(first, constants(second)[0])
+                else:
+                    right = self.number(second)
                 return f"({self.number(first)} {_SIGNS.get(sign, sign)} {right})"
         return f"({self.number(node)} <> 0)"
 
-    def _among(self, node: Node, values: Sequence[Any]) -> str:
-        found = self.is_among(node.text, values) if isinstance(node, Name) else None
-        if found is None:
+    def _among(self, node: Node, values: Sequence[Level]) -> str:
+        test = self.is_among(node.text, values) if isinstance(node, Name) else None
+        if test is None:
             is_flag = isinstance(values[0], bool) and isinstance(node, Name)
             left = self.flag(next(names_in(node))) if is_flag else self.number(node)
-            found = f"{left} IN ({', '.join(self._beside(node, v) for v in values)})"
-        return f"({found})"
+            test = f"{left} IN ({', '.join(self._beside(node, v) for v in values)})"
+        return f"({test})"
 
-    def _beside(self, node: Node, value: Any) -> str:
+    def _beside(self, node: Node, value: Level) -> str:
         if kind_of(node) == "text":
             return self.dialect.text(str(value))
         return self.dialect.double(days_of(value) if isinstance(value, str) else value)
@@ -172,10 +163,9 @@ class SqlExpression:
             low = ">=" if not cut.right or (cut.is_closed and not at) else ">"
             high = "<=" if cut.right or (cut.is_closed and at == last) else "<"
             ends = zip((low, high), cut.breaks[at : at + 2], strict=True)
-            own = [
-                f"{x} {sign} {self.dialect.double(end)}" for sign, end in ends if math.isfinite(end)
-            ]
-            tests.append(" AND ".join(own) or f"{x} IS NOT NULL")
+            finite_ends = ((sign, end) for sign, end in ends if math.isfinite(end))
+            bounds = (f"{x} {sign} {self.dialect.double(end)}" for sign, end in finite_ends)
+            tests.append(" AND ".join(bounds) or f"{x} IS NOT NULL")
         return _case(tests, list(map(self.dialect.text, cut.labels)))
 
 

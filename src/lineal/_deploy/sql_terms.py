@@ -38,7 +38,7 @@ class Query:
         self._fills = {fill.name: fill.mean for fill in coding.design.fills}
 
     def _column(self, field: Field) -> str:
-        """Qualified, or SQLite would take the name of a missing column for text."""
+        """Name a column with its table, or SQLite would take a missing one's name for text."""
         return f"t.{self.dialect.identifier(field.name)}"
 
     def value(self, field: Field) -> str:
@@ -55,20 +55,15 @@ class Query:
         return [f"CASE WHEN {gaps} THEN {self.dialect.double(mean)} ELSE {' * '.join(factors)} END"]
 
     def effect(self, factors: Term, effects: Floats) -> str:
-        """`effects` are a `Predictor`'s, with averages for unseen levels."""
+        """Look up a row's effect in a `Predictor`'s table, which has averages for new levels."""
         matched = list(map(self.matching_level, factors))
         if math.prod(side - 2 for side in effects.shape) <= _CASE_CELLS:
             return self._case(factors, matched, effects, "\n        ")
         if self.unseen != "blank":
             matched = list(map(self._by_position, factors, matched, effects.shape))
         keys, spellings = zip(*matched, strict=True)
-        rows = (
-            [
-                *(literal for literal, _ in cell),
-                self.dialect.double(effects[tuple(at for _, at in cell)]),
-            ]
-            for cell in product(*spellings)
-        )
+        cells = (zip(*cell, strict=True) for cell in product(*spellings))
+        rows = ([*literals, self.dialect.double(effects[at])] for literals, at in cells)
         return f"{self._joined(keys, ['effect'], rows)}.effect"
 
     def _case(
@@ -82,20 +77,17 @@ class Query:
             for literal, at in spellings
         )
         average = self._case(*later, effects[-2], indent) if self.unseen == "average" else ""
-        return self.or_unseen(
-            f"CASE {key}{''.join(branches)} END", {factors[0]: key}, average, spellings
-        )
+        case = f"CASE {key}{''.join(branches)} END"
+        return self.or_unseen(case, {factors[0]: key}, average, spellings)
 
     def _by_position(self, factor: Factor, matched: _Matching, size: int) -> _Matching:
-        """Through a list of its own, so that a new level has a place too."""
+        """Match by position, through one more joined list, so that a new level has a place."""
         key, spellings = matched
-        name = self._joined(
-            [key], ["place"], ([literal, str(at % size)] for literal, at in spellings)
-        )
+        rows = ([literal, str(at % size)] for literal, at in spellings)
+        name = self._joined([key], ["place"], rows)
+        place = self.or_unseen(f"{name}.place", {factor: key}, str(size - 2))
         places = {size - 2, *(at % size for _, at in spellings)}
-        return self.or_unseen(f"{name}.place", {factor: key}, str(size - 2)), [
-            (str(at), at) for at in sorted(places)
-        ]
+        return place, [(str(at), at) for at in sorted(places)]
 
     def or_unseen(
         self,
@@ -104,7 +96,7 @@ class Query:
         average: str,
         known: Sequence[tuple[str, int]] = (),
     ) -> str:
-        """The `value`, unless it is NULL for a new level, and more than that is wanted."""
+        """Return `value`, falling back on the average or an error where a level is new."""
         if self.unseen == "blank":
             return value
         tests = [
@@ -113,10 +105,8 @@ class Query:
         ]
         factor, key = next(iter(keys.items()))
         tests += [f"{key} NOT IN ({', '.join(literal for literal, _ in known)})"] * bool(known)
-        failure = self.dialect.failure(
-            f"{factor.field.name} has a level not seen in training: ", key
-        )
-        other = average if self.unseen == "average" else failure
+        message = f"{factor.field.name} has a level not seen in training: "
+        other = average if self.unseen == "average" else self.dialect.failure(message, key)
         return f"COALESCE({value}, CASE WHEN {' AND '.join(tests)} THEN {other} END)"
 
     def by_labels(
@@ -126,15 +116,15 @@ class Query:
         known: Sequence[int],
         cells: Mapping[str, Sequence[str]],
     ) -> tuple[str, dict[Factor, str]]:
-        """A new list, with the `cells` of each known combination of labels, and its keys."""
+        """Join a list with the `cells` of each known set of labels. Return its name and keys."""
         keys, literals = {}, []
         for factor, column in zip(factors, labels, strict=True):
             levels = list(dict.fromkeys(map(column.__getitem__, known)))
             keys[factor], spellings = self._matching(factor, levels)
-            own: dict[Level, list[str]] = {level: [] for level in levels}
+            by_level: dict[Level, list[str]] = {level: [] for level in levels}
             for literal, position in spellings:
-                own[levels[position]].append(literal)
-            literals.append([own[column[at]] for at in known])
+                by_level[levels[position]].append(literal)
+            literals.append([by_level[column[at]] for at in known])
         rows = (
             [*spelled, *(column[at] for column in cells.values())]
             for at, *choices in zip(known, *literals, strict=True)
@@ -143,7 +133,7 @@ class Query:
         return self._joined(list(keys.values()), list(cells), rows), keys
 
     def _joined(self, keys: Sequence[str], others: list[str], rows: Iterable[list[str]]) -> str:
-        """The name of a new list, whose rows begin with a value for each key."""
+        """Join a new list, whose rows begin with a value for each key, and return its name."""
         name = f"lineal_effects_{len(self.lists) + 1}"
         columns = [f"level_{axis}" for axis in range(len(keys))]
         self.lists.append(self.dialect.listed(name, columns + others, rows))
@@ -170,7 +160,7 @@ class Query:
         )
 
     def _is_among(self, field: Field, values: Sequence[Level]) -> str | None:
-        """None for a column of numbers or dates."""
+        """Return the test that a category is among `values`. None for numbers or dates."""
         if field.kind not in CATEGORY_KINDS:
             return None
         levels = [level for value in values if (level := as_level(value, field.kind)) is not None]
@@ -180,7 +170,7 @@ class Query:
         return f"{key} IN ({literals})" if literals else f"{key} <> {key}"
 
     def matching_level(self, factor: Factor) -> _Matching:
-        """Under imputation, NULL becomes a value that stands for the missing level."""
+        """Match a factor's levels. Under imputation, NULL matches the missing level."""
         levels = list(self._levels[factor])
         if not self._imputes:
             return self._matching(factor, levels)
@@ -189,20 +179,14 @@ class Query:
         is_text = _is_text(factor)
         mark = self.dialect.text(MISSING_LEVEL) if is_text else _NO_CODE
         key = f"NULLIF({key}, '')" if is_text else key
-        return f"COALESCE({key}, {mark})", [
-            *spellings,
-            (mark, len(levels) - 1 if has_level else -1),
-        ]
+        position = len(levels) - 1 if has_level else -1
+        return f"COALESCE({key}, {mark})", [*spellings, (mark, position)]
 
     def _matching(self, factor: Factor, levels: Sequence[Level]) -> _Matching:
         if factor.expression is None:
             return self._spelled(factor.field, levels)
-        literals = (
-            self.dialect.text(v) if isinstance(v, str) else self.dialect.double(float(v))
-            for v in levels
-        )
         key = self._expression(factor).number(factor.expression)
-        return f"({key})", [(literal, at) for at, literal in enumerate(literals)]
+        return f"({key})", [(self.dialect.literal(level), at) for at, level in enumerate(levels)]
 
     def _spelled(self, field: Field, levels: Sequence[Level]) -> _Matching:
         dialect, column = self.dialect, self._column(field)
@@ -210,9 +194,8 @@ class Query:
             # Long identifiers differ in digits that a float cannot hold.
             if any(abs(float(level)) >= 2**53 for level in levels):
                 return column, [(repr(level), at) for at, level in enumerate(levels)]
-            return dialect.number(column), [
-                (dialect.double(float(v)), at) for at, v in enumerate(levels)
-            ]
+            literals = [(dialect.double(float(level)), at) for at, level in enumerate(levels)]
+            return dialect.number(column), literals
         words, truths = dialect.words(column), _truths(levels)
         return f"LOWER({words})" if field.kind == "boolean" else words, [
             (dialect.text(spelling), at)
@@ -223,12 +206,12 @@ class Query:
 
 
 def _is_text(factor: Factor) -> bool:
-    """Whether it is compared as text."""
+    """Tell whether the factor is compared as text."""
     return factor.field.kind == "text" or (factor.field.kind == "boolean" and not factor.expression)
 
 
 def _truths(levels: Sequence[Level]) -> Sequence[str]:
-    """How the levels read once a database has taken them for booleans, as it does T and F."""
+    """Spell the levels as a database does once it takes them for booleans, as it does T and F."""
     words = [str(level).lower() for level in levels]
     if sorted(words) not in (["f", "t"], ["n", "y"], ["no", "yes"], ["false", "true"]):
         return ()

@@ -13,7 +13,7 @@ _HAS_OFFSET = "'.*:.*[-+Z].*'"
 
 
 class Dialect:
-    """DuckDB's, from which the others differ."""
+    """DuckDB's dialect of SQL, and the base of the others."""
 
     name: ClassVar[str] = "duckdb"
     # The names of three types.
@@ -34,17 +34,22 @@ class Dialect:
         return '"' + name.replace('"', '""') + '"'
 
     def double(self, value: float) -> str:
-        """With an exponent, since other literals may be read as decimals and rounded twice."""
+        """Write a float with an exponent, or it may be read as a decimal and rounded twice."""
         digits = repr(float(value))
         return f"CAST({digits}{'' if 'e' in digits else 'e0'} AS {self.real})"
 
     def text(self, value: str) -> str:
-        """Special characters are written by their codes."""
+        """Write a string literal, with special characters by their codes."""
         pieces: list[str] = []
         for is_plain, run in groupby(value, self._is_plain):
-            own = "".join(run)
-            pieces += ["'" + own.replace("'", "''") + "'"] if is_plain else map(self._coded, own)
+            if is_plain:
+                pieces.append("'" + "".join(run).replace("'", "''") + "'")
+            else:
+                pieces += map(self._coded, run)
         return " || ".join(pieces) or "''"
+
+    def literal(self, value: str | float) -> str:
+        return self.text(value) if isinstance(value, str) else self.double(value)
 
     def _is_plain(self, char: str) -> bool:
         return char == printable(char) and not re.match(self._special, char)
@@ -62,14 +67,14 @@ class Dialect:
         return f"NULLIF(CAST({column} AS {self.real}), CAST('NaN' AS {self.real}))"
 
     def flag(self, column: str) -> str:
-        """As a number. PostgreSQL casts no boolean to a float."""
+        """Read a boolean column as 1 or 0. PostgreSQL casts no boolean to a float."""
         words = f"LOWER({self.words(column)})"
         return self.number(
             f"(CASE {words} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {words} END)"
         )
 
     def days(self, column: str) -> str:
-        """Since 1970. A moment without an offset is in UTC, whatever the server's zone."""
+        """Read days since 1970. A time without an offset is in UTC, whatever the server's zone."""
         return f"(CAST({self._seconds(column)} AS {self.real}) / 86400)"
 
     def _seconds(self, column: str) -> str:
@@ -79,7 +84,7 @@ class Dialect:
         return f"CASE WHEN CAST({column} AS TEXT) ~ {_HAS_OFFSET} THEN {zoned} ELSE {plain} END"
 
     def date_part(self, part: str, days: str) -> str:
-        """Monday is weekday 1."""
+        """Extract a part of a date from its days since 1970. Monday is weekday 1."""
         seconds = f"FLOOR({days} * 86400 + 0.0005)"
         hours, whole = (f"FLOOR({seconds} / {self.double(size)})" for size in (3600, 86400))
         if part == "hour":
@@ -95,14 +100,14 @@ class Dialect:
         return f"DATE '1970-01-01' + CAST({day} AS INTEGER)"
 
     def listed(self, name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-        """One entry of a WITH."""
+        """Write a table of literal rows as one entry of a WITH."""
         return f"{name} ({', '.join(columns)}) AS ({self._values(rows)}\n)"
 
     def _values(self, rows: Iterable[Sequence[str]]) -> str:
         return "VALUES" + ",".join(f"\n    ({', '.join(row)})" for row in rows)
 
     def failure(self, message: str, key: str) -> str:
-        """A number that stops the query. It depends on the row, or it might be worked out early."""
+        """Write a number that stops the query. It reads the row, or it might be evaluated early."""
         return f"CAST({self._about(message, key)} AS {self.real})"
 
     def _about(self, message: str, key: str) -> str:
@@ -124,9 +129,8 @@ class _SQLite(Dialect):
 
     def number(self, column: str) -> str:
         # It would cast '' and 'NA' to 0.
-        return (
-            f"CASE WHEN {column} = CAST({column} AS NUMERIC) THEN CAST({column} AS {self.real}) END"
-        )
+        is_number = f"{column} = CAST({column} AS NUMERIC)"
+        return f"CASE WHEN {is_number} THEN CAST({column} AS {self.real}) END"
 
     def _seconds(self, column: str) -> str:
         whole, fraction = f"STRFTIME('%s', {column})", f"SUBSTR(STRFTIME('%f', {column}), 3)"
@@ -134,8 +138,8 @@ class _SQLite(Dialect):
 
     def _of_day(self, part: str, day: str) -> str:
         form = "%Y" if part == "year" else "%m"
-        found = f"CAST(STRFTIME('{form}', {day} * 86400, 'unixepoch') AS INTEGER)"
-        return f"({found} + 2) / 3" if part == "quarter" else found
+        number = f"CAST(STRFTIME('{form}', {day} * 86400, 'unixepoch') AS INTEGER)"
+        return f"({number} + 2) / 3" if part == "quarter" else number
 
     def failure(self, message: str, key: str) -> str:
         return f"JSON_EXTRACT('0', {self._about(message, key)})"
@@ -175,7 +179,7 @@ class _Spark(Dialect):
 
 
 class _MySQL(Dialect):
-    """And MariaDB's."""
+    """The dialect of MySQL and MariaDB."""
 
     name, real, string, integer = "mysql", "DOUBLE", "CHAR", "SIGNED"
 
@@ -183,13 +187,13 @@ class _MySQL(Dialect):
         return "`" + name.replace("`", "``") + "`"
 
     def text(self, value: str) -> str:
-        """Whatever the connection's character set. Here || means OR."""
+        """Write a literal that suits any connection's character set. Here || means OR."""
         if value.isascii() and all(map(self._is_plain, value)):
             return f"_utf8mb4{super().text(value)}"
         return f"_utf8mb4 X'{value.encode(errors='replace').hex()}'"
 
     def words(self, column: str) -> str:
-        """The usual collations ignore case and accents."""
+        """Read trimmed text in a binary collation, as the usual ones ignore case and accents."""
         ends = self.text(f"^[{_SPACES}]+|[{_SPACES}]+$")
         return f"(REGEXP_REPLACE(CONVERT({column} USING utf8mb4), {ends}, '') COLLATE utf8mb4_bin)"
 
@@ -205,7 +209,7 @@ class _MySQL(Dialect):
         return f"DATE_ADD('1970-01-01', INTERVAL {day} DAY)"
 
     def _values(self, rows: Iterable[Sequence[str]]) -> str:
-        """The two write VALUES differently."""
+        """Write the rows as a UNION, since MySQL and MariaDB write VALUES differently."""
         return " UNION ALL".join(f"\n    SELECT {', '.join(row)}" for row in rows)
 
     def failure(self, message: str, key: str) -> str:
