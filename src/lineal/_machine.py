@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from lineal._errors import InputError
+from lineal._message import option
 from lineal._text import in_bytes
 
 _CGROUP, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -24,8 +25,8 @@ def usable_cores() -> int:
 
 @cache
 def usable_memory() -> float:
-    found = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    limits = [math.inf, *(limit[0] for limit in found)]
+    of_groups = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    limits = [math.inf, *(limit[0] for limit in of_groups)]
     if sys.platform == "win32":
         return _windows_memory()
     import resource
@@ -37,23 +38,23 @@ def usable_memory() -> float:
 
 
 def _windows_memory() -> float:
-    """The second word of MEMORYSTATUSEX, whose first begins with its own length."""
+    """Return the second word of MEMORYSTATUSEX, whose first begins with the struct's length."""
     status = (ctypes.c_uint64 * 8)(64)
     kernel = vars(ctypes)["windll"].kernel32
     return float(status[1]) if kernel.GlobalMemoryStatusEx(status) else math.inf
 
 
 def _limits(controller: str, name: str) -> Iterator[list[int]]:
-    """The numbers in that file of this process's control group, and of each group above it."""
+    """Yield the numbers in that file of this process's control group, and of each above it."""
     groups = [Path("/")]
     with suppress(OSError, ValueError):
         for line in _OWN_GROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
             if controller in controllers.split(","):
                 groups = [Path(group), *Path(group).parents]
-    for own in groups:
+    for ancestor in groups:
         with suppress(OSError, ValueError):
-            text = (_CGROUP / controller / own.relative_to("/") / name).read_text()
+            text = (_CGROUP / controller / ancestor.relative_to("/") / name).read_text()
             yield list(map(int, text.split()))
 
 
@@ -64,6 +65,6 @@ def require_room_for(terms: int, cause: str, matrices: int) -> None:
     if needed > usable_memory():
         raise InputError(
             f"The model has at least {terms:,} terms{cause}. An exact fit of that many needs "
-            f"{in_bytes(needed)} of memory, and there is "
-            f"{in_bytes(usable_memory())}. Use fewer terms, or --solver cg."
+            f"{in_bytes(needed)} of memory, and there is {in_bytes(usable_memory())}. "
+            "Use fewer terms, or " + option("solver", "cg") + "."
         )

@@ -1,4 +1,4 @@
-"""The same predictions, about other baselines."""
+"""Moving a descent's parameters so that each category's baseline level is 0."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _Cell: TypeAlias = tuple[frozenset[Factor], frozenset[tuple[Factor, Level]]]
 def baseline_change(
     design: Design, levels: Levels, keys: Sequence[LevelKey]
 ) -> Callable[[Floats], Floats] | None:
-    """A function that makes the parameter of each baseline 0, and changes no prediction.
+    """Return a function that makes the parameter of each baseline 0, and changes no prediction.
 
     The amount leaves the other levels too, and joins the rest of the term. None if the rest of
     some term is no term itself.
@@ -40,11 +40,13 @@ def baseline_change(
             for at, pairs in members[number] if levels[factor][0] not in kept else ():
                 level = dict(pairs)[factor]
                 siblings[frozenset(terms[number]) - {factor}, pairs - {(factor, level)}][level] = at
-            for rest, own in siblings.items():
+            for rest, by_level in siblings.items():
                 if rest not in homes:
                     return None
-                if levels[factor][0] in own:
-                    moves.append((own[levels[factor][0]], list(own.values()), homes[rest]))
+                if levels[factor][0] in by_level:
+                    moves.append(
+                        (by_level[levels[factor][0]], list(by_level.values()), homes[rest])
+                    )
 
     def change(beta: Floats) -> Floats:
         beta = beta.copy()

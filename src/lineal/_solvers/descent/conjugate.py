@@ -26,42 +26,39 @@ USUAL_TOLERANCE = 1e-10
 def solve_by_conjugates(
     problem: Resident,
     objective: Objective,
-    wanted: float,
-    most: int,
+    tolerance: float,
+    max_steps: int,
     report: Callable[[Epoch], None],
     start: Floats | None,
     is_dual: bool,
 ) -> Conjugate:
-    """From zero, it ends at the best slopes of least norm on standardised columns.
+    """Minimise the loss. From zero, it ends at the slopes of least standardised norm.
 
-    `wanted` is the tolerance and `most` the iterations.
     `is_dual` says that `start` solves the dual system, and so is right where the rows are flat.
     """
-    centred, moments = Centred(problem, objective, most), problem.moments
+    centred, moments = Centred(problem, objective, max_steps), problem.moments
     coordinates = centred.coordinates
     theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
     history: list[Epoch] = []
-    tol, previous = wanted, math.inf
+    tol, previous = tolerance, math.inf
     while True:
         # Updated along lines, the loss and gradient drift. Only measured ones can end the descent.
         loss, gradient = centred.evaluate(theta)
-        beta, square = (
-            coordinates.to_beta(centred.with_intercept(theta)),
-            float(gradient @ gradient),
-        )
+        beta = coordinates.to_beta(centred.with_intercept(theta))
+        square = float(gradient @ gradient)
         history[-1:] = [epoch._replace(loss=loss) for epoch in history[-1:]]
-        is_reached = centred.is_small(theta, gradient, loss, wanted)
-        allowed = min(math.sqrt(max(wanted, USUAL_TOLERANCE)), TOLERANCE) * loss
+        is_reached = centred.is_small(theta, gradient, loss, tolerance)
+        allowed = min(math.sqrt(max(tolerance, USUAL_TOLERANCE)), TOLERANCE) * loss
         converged = is_reached and (is_dual or _flat_gap(coordinates, theta, gradient) <= allowed)
         if converged and len(beta) <= _CHECKED_COLUMNS:
             converged = _is_near_best(problem, objective, beta)
         elif converged and not is_dual:
             excess = TOLERANCE * max(loss, 1e-12 * moments.variance[-1])
             converged = centred.gains_at_most(excess, loss, gradient)
-        if converged or len(history) >= most or not 0 < square < previous / 4:
+        if converged or len(history) >= max_steps or not 0 < square < previous / 4:
             break
         previous, tol = square, tol * (1e-3 if is_reached else 1)
-        for reached in centred.descend(theta, gradient, loss, tol, most - len(history)):
+        for reached in centred.descend(theta, gradient, loss, tol, max_steps - len(history)):
             history.append(Epoch(len(history) + 1, max(reached, 0.0), None))
             report(history[-1])
     return Conjugate(
@@ -69,7 +66,7 @@ def solve_by_conjugates(
         spread=np.sqrt(moments.variance),
         history=tuple(history),
         converged=converged,
-        tol=wanted,
+        tol=tolerance,
         loss=loss,
         squared_error=max(2 * loss - float(coordinates.penalty @ theta**2), 0.0),
         total_square=centred.total_square,
@@ -79,7 +76,7 @@ def solve_by_conjugates(
 
 
 def _flat_gap(coordinates: Coordinates, theta: Floats, gradient: Floats) -> float:
-    """What may still be gained where only the penalty curves, as with more terms than rows.
+    """Bound what may still be gained where only the penalty curves, as with few rows.
 
     A weak penalty makes the gradient small there, however far the slopes are from the best.
     """
@@ -89,7 +86,7 @@ def _flat_gap(coordinates: Coordinates, theta: Floats, gradient: Floats) -> floa
 
 
 def _is_near_best(problem: Resident, objective: Objective, beta: Floats) -> bool:
-    """A small gradient can hide a large gap, where columns are very nearly dependent."""
+    """Check the gap to the best loss, which a small gradient hides if columns are collinear."""
     roles = replace(problem.roles, dense=problem.dense)
     coordinates = Coordinates.standard(problem.moments, roles, objective)
     surface = Loss.on(problem, coordinates)

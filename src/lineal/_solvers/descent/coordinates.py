@@ -17,7 +17,10 @@ _LARGEST_SQUARE = 40
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """y − centre[-1] ≈ Σ θⱼ·(xⱼ − centre[j])·scale[j], with the penalty Σ penalty[j]·θⱼ²/2."""
+    """The parameters θ of y − centre[-1] ≈ Σ θⱼ·(xⱼ − centre[j])·scale[j].
+
+    Their penalty is Σ penalty[j]·θⱼ²/2.
+    """
 
     centre: Floats
     scale: Floats
@@ -51,7 +54,7 @@ class Coordinates:
     def unit_diagonal(
         moments: Moments, roles: Roles, objective: Objective, dense: int
     ) -> Coordinates:
-        """For a Hessian with ones on its diagonal, once the intercept is eliminated."""
+        """Scale so that the Hessian has ones on its diagonal, once the intercept is eliminated."""
         centre, mean, square = np.zeros(len(moments.mean)), moments.mean[:-1], moments.variance[:-1]
         if roles.is_free[0]:
             centre[1 : dense + 1], centre[-1] = mean[1 : dense + 1], moments.mean[-1]

@@ -20,6 +20,6 @@ def loading_work(shape: Shape) -> Work:
 
 
 def resident_memory(shape: Shape) -> float:
-    """A table's rows wait on disk where memory is short, but for a few windows of them."""
+    """Estimate the bytes held. All but a few windows of a table's rows can wait on disk."""
     rows = min(48 * shape.nonzeros, 2**28) if shape.is_table else 0.0
     return rows + shape.terms * (1500.0 if shape.is_coded else 300.0)

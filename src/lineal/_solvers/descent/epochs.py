@@ -1,4 +1,4 @@
-"""The two ways down, each as an endless run of epochs."""
+"""Plain and accelerated gradient descent, each as an endless run of epochs."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ _TRUSTED_FALL = 1e-5
 
 
 class Point(NamedTuple):
-    """In standardised coordinates, with `beta` the same point in the data's units."""
+    """An iterate in standardised coordinates, with `beta` the same point in the data's units."""
 
     theta: Floats
     beta: Floats
@@ -25,11 +25,7 @@ class Point(NamedTuple):
 
 
 def plain_epochs(
-    raw: Loss,
-    standard: Loss,
-    order: Callable[[], Iterable[Packed]],
-    step: Step,
-    beta: Floats,
+    raw: Loss, standard: Loss, order: Callable[[], Iterable[Packed]], step: Step, beta: Floats
 ) -> Iterator[Point]:
     while True:
         beta = beta.copy()
@@ -41,7 +37,7 @@ def plain_epochs(
 def accelerated_epochs(
     surface: Loss, order: Callable[[], Iterable[Packed]], step: Step, theta: Floats
 ) -> Iterator[Point]:
-    """Averaged SGD for one epoch, then SVRG as the preconditioner of conjugate directions.
+    """Run averaged SGD for one epoch, then SVRG as the preconditioner of conjugate directions.
 
     SGD alone crawls along small eigenvalues, such as that of a year beside its square. So each
     epoch only proposes a direction. That is made conjugate to the earlier ones, and followed

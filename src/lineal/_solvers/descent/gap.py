@@ -26,7 +26,7 @@ _TILE_ROWS = 4096
 
 
 class GapBound:
-    """The gap is gᵀH⁻¹g/2. Any subset S of the rows has SᵀWS/W ≤ H, which bounds it from above.
+    """The gap is gᵀH⁻¹g/2. Every subset S of the rows has SᵀWS/W ≤ H, which bounds it above.
 
     With too many columns for that, the penalty bounds H from below, or else conjugate gradients
     on `problem` look for what is left to gain.
@@ -48,10 +48,8 @@ class GapBound:
         if np.sum(gradient**2 / self._penalty_floor(ALIASED_CURVATURE)) <= 2 * allowed:
             return True
         if len(gradient) > _MAX_COLUMNS:
-            seems_within = (
-                np.sum(gradient**2 / self._penalty_floor(_LEAST_CURVATURE)) <= 2 * allowed
-            )
-            return bool(seems_within) and self._hides_no_gain(point, allowed)
+            estimate = np.sum(gradient**2 / self._penalty_floor(_LEAST_CURVATURE))
+            return bool(estimate <= 2 * allowed) and self._hides_no_gain(point, allowed)
         # No curvature exceeds H's trace, which is at most the number of columns.
         if gradient @ gradient > 2 * allowed * len(gradient):
             return False
@@ -79,7 +77,7 @@ class GapBound:
         return False
 
     def _penalty_floor(self, least: float) -> Floats:
-        """A diagonal below H. Half of each penalty pays for the intercept's coupling."""
+        """Return a diagonal below H. Half of each penalty pays for the intercept's coupling."""
         moments, coordinates = self._surface.moments, self._surface.coordinates
         floor = coordinates.penalty / 2 + least
         means = ((moments.mean - coordinates.centre)[:-1] * coordinates.scale)[1:]
@@ -88,7 +86,7 @@ class GapBound:
         return floor
 
     def _whiten(self) -> list[Floats]:
-        """B with BᵀB ≥ H⁻¹. Directions too flat to measure at once get a second, closer look."""
+        """Return B with BᵀB ≥ H⁻¹, and a finer one if some directions are too flat for it."""
         values, coarse = _inverse_root(self._curvature(None), _LEAST_CURVATURE)
         if (values < 1e-13).sum() <= (self._surface.coordinates.scale == 0).sum():
             return [coarse]

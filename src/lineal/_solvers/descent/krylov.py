@@ -63,7 +63,7 @@ class Centred:
     def descend(
         self, theta: Floats, gradient: Floats, loss: float, tolerance: float, most: int
     ) -> Iterator[float]:
-        """The loss after each step, until the gradient is small. Both vectors follow in place."""
+        """Yield each step's loss until the gradient is small. Both vectors follow in place."""
         if rows := self._sparse:
             sizes = self._surface.moments.weight, tolerance, math.sqrt(self.total_square)
             problem = Krylov(self.coordinates.scale, self._means, self.coordinates.penalty, *sizes)
@@ -80,7 +80,7 @@ class Centred:
                 return
 
     def steps(self, gradient: Floats) -> Iterator[tuple[Floats, float, float]]:
-        """Each move, the loss that it gains, and its curvature. `gradient` follows in place."""
+        """Yield each move, its gain in loss, and its curvature. `gradient` follows in place."""
         basis, direction, square, kept = self._basis, -gradient, float(gradient @ gradient), 0
         while square:
             if kept < len(basis):
@@ -98,11 +98,11 @@ class Centred:
             direction = square / before * direction - gradient
 
     def gains_at_most(self, allowed: float, loss: float, gradient: Floats) -> bool:
-        """Whether no more than `allowed` can be gained from a point with that loss and gradient.
+        """Tell whether at most `allowed` can be gained from a point with that loss and gradient.
 
         Two columns that differ by 1e-10 hide any gain behind a gradient of 1e-10. So the steps go
         on, without moving the point, until the gradient is too small to hide one in any direction
-        that the exact solver would keep, or is no more than its own rounding.
+        that the exact solver would keep, or is no more than its rounding error.
         """
         gradient, floor = gradient.copy(), self.coordinates.penalty + ALIASED_CURVATURE
         rounding = 4 * UNIT * math.sqrt(2 * loss * len(gradient))

@@ -10,6 +10,7 @@ import numpy as np
 
 from lineal._engines.threads import Engine
 from lineal._errors import LinealError
+from lineal._message import Message, solver_option
 from lineal._native.descent import Pace, add_gradient, descend, sum_norms
 from lineal._native.doubledouble import Floats
 from lineal._rows.moments import Moments
@@ -39,11 +40,14 @@ class Step(NamedTuple):
     is_capped: bool
 
     def diverged(self, epoch: int) -> DivergenceError:
-        lower = min(self.safe_rate, self.rate / 10)
-        automatic = "" if self.rate == self.safe_rate else "auto, or "
+        lower = f"{min(self.safe_rate, self.rate / 10):.2g}"
+        if self.rate == self.safe_rate:
+            advice = Message(f"lineal.SGD(learning_rate={lower})", f"--learning-rate {lower}")
+        else:
+            advice = solver_option("SGD", "learning_rate", "auto") + f", or {lower}"
         return DivergenceError(
             f"SGD diverged in epoch {epoch:,} (learning rate {self.rate:g}, batch size "
-            f"{self.batch:,}). Try --learning-rate {automatic}{lower:.2g}."
+            f"{self.batch:,}). Try " + advice + "."
         )
 
 
@@ -59,19 +63,19 @@ class Loss:
         return Loss(rows.windows, rows.moments, coordinates, rows.engine)
 
     def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
-        """L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
+        """Return L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
         centre, scale, penalty = vars(self.coordinates).values()
         total = self.mean_of(partial(_sums, centre, theta * scale, target_share))
         return float(total[-1] + penalty @ theta**2) / 2, total[:-1] * scale + penalty * theta
 
     def mean_of(self, work: Callable[[Packed], Floats]) -> Floats:
-        """The sum of `work` over all the rows, divided by their weight."""
+        """Return the sum of `work` over all the rows, divided by their weight."""
         size = len(self.coordinates.scale)
         sums = (self.engine.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
         return np.asarray(sum(part for part in sums if part is not None) / self.moments.weight)
 
     def choose_step(self, solver: Steps, rows: Packed) -> Step:
-        """η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ the top eigenvalue of H."""
+        """Choose η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ H's top eigenvalue."""
         sample = rows.sampled(_SAMPLE_ROWS)
         per_weight = self.moments.rows / self.moments.weight
         centre, scale = self.coordinates.centre, self.coordinates.scale
@@ -93,7 +97,7 @@ class Loss:
         return Step(solver.learning_rate, batch, safe_rate, is_capped=False)
 
     def _batch(self, solver: Steps, critical: float) -> int:
-        """Beyond R²/λ rows a batch allows no longer step, so only ample rows can afford more."""
+        """Choose the batch size. Past R²/λ rows it allows no longer step, so needs ample rows."""
         rows = self.moments.rows
         if solver.batch_size != "auto":
             return rows if solver.batch_size == "full" else min(solver.batch_size, rows)
@@ -109,31 +113,30 @@ class Loss:
         seen: int = 0,
         anchor_gradient: Floats | None = None,
     ) -> None:
-        """One pass, which moves `theta` and `average` in place.
+        """Make one pass, which moves `theta` and `average` in place.
 
         With `anchor_gradient` it is SVRG: θ is then a displacement d from the anchor, and a batch's
-        gradient is its own H·d plus the anchor's full gradient, so its noise shrinks with d.
+        gradient is H·d on its rows plus the anchor's full gradient, so its noise shrinks with d.
         """
         if step.batch == self.moments.rows > _SAMPLE_ROWS:
             # The one batch may span windows.
             gradient = self.evaluate(theta, float(anchor_gradient is None))[1]
-            theta -= step.rate * (
-                gradient if anchor_gradient is None else gradient + anchor_gradient
-            )
+            if anchor_gradient is not None:
+                gradient = gradient + anchor_gradient
+            theta -= step.rate * gradient
             average[:] = theta
             return
         for rows in windows:
             chains = _chains(rows) if step.is_capped else [rows]
-            run = partial(
-                _descend, self, step, anchor_gradient, seen // len(chains), theta, average
-            )
+            seen_by_each = seen // len(chains)
+            run = partial(_descend, self, step, anchor_gradient, seen_by_each, theta, average)
             ends = list(self.engine.map(chains, run))
             theta[:], average[:] = np.mean(ends, axis=0) if len(ends) > 1 else ends[0]
             seen += rows.size
 
 
 def _chains(rows: Packed) -> list[Packed]:
-    """Two descents on alternate rows, averaged, are as good as one on all when rows are plenty."""
+    """Split plentiful rows in two: descents on alternate rows, averaged, are as good as one."""
     if rows.size < max(MANY_ROWS, 1000 * rows.dense.shape[1]):
         return [rows]
     return [rows.using(rows.used[0::2]), rows.using(rows.used[1::2])]
@@ -151,29 +154,23 @@ def _descend(
     centre, scale, penalty = vars(surface.coordinates).values()
     theta, average, edge = theta.copy(), average.copy(), rows.dense.shape[1] + 1
     # Averaging sweeps all the columns, so it waits until more entries than that have gone by.
-    period = 8 * len(theta) / (step.batch * (edge + rows.entries_per_row))
-    steps = Pace(
-        step.rate,
-        step.batch,
-        max(int(period), 1),
-        seen,
-        float(anchor_gradient is None),
-        surface.moments.rows / surface.moments.weight,
-        step.is_capped,
-    )
+    period = max(int(8 * len(theta) / (step.batch * (edge + rows.entries_per_row))), 1)
+    target_share = float(anchor_gradient is None)
+    per_weight = surface.moments.rows / surface.moments.weight
+    steps = Pace(step.rate, step.batch, period, seen, target_share, per_weight, step.is_capped)
     drift = np.zeros(len(theta)) if anchor_gradient is None else anchor_gradient
     descend(rows.arrays, rows.used, centre, scale, steps, penalty, drift, theta, average)
     return theta, average
 
 
 def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Packed) -> Floats:
-    """Σw·r·(x − centre), followed by Σw·r²."""
+    """Return Σw·r·(x − centre), followed by Σw·r²."""
     sums = np.zeros(len(slopes) + 1)
     add_gradient(rows.arrays, rows.used, centre, slopes, target_share, sums)
     return sums
 
 
 def _radius(coordinates: Coordinates, rows: Packed) -> float:
-    """Σ(w‖z‖²)² / Σw‖z‖²"""
+    """Return Σ(w‖z‖²)² / Σw‖z‖²."""
     norms, squares = sum_norms(rows.arrays, rows.used, coordinates.centre, coordinates.scale)
     return squares / (norms or 1)

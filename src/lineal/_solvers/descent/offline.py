@@ -45,9 +45,8 @@ def solve_by_descent(
 
     def order() -> Iterator[Packed]:
         repeats = 1 if solver.plain else -(-_EPOCH_ROWS // moments.rows)
-        passes = [
-            windows(rng if solver.shuffle else None, not solver.plain) for _ in range(repeats)
-        ]
+        shuffler = rng if solver.shuffle else None
+        passes = [windows(shuffler, not solver.plain) for _ in range(repeats)]
         if repeats == 1 or windows.whole is None:
             return chain.from_iterable(passes)
         return iter([windows.whole.using(np.concatenate([next(p).used for p in passes]))])
@@ -57,9 +56,8 @@ def solve_by_descent(
         scale = standard.evaluate(standard.coordinates.to_theta(start))[0]
     else:
         points, scale = accelerated_epochs(standard, order, step, start), 0.0
-    wild = WILD * max(
-        scale, moments.variance[-1] + (moments.mean[-1] - standard.coordinates.centre[-1]) ** 2
-    )
+    off_centre = moments.mean[-1] - standard.coordinates.centre[-1]
+    wild = WILD * max(scale, moments.variance[-1] + off_centre**2)
 
     evidence = GapBound(standard, (data, objective))
     tolerance = TOLERANCE if solver.tol == "auto" else solver.tol
@@ -87,9 +85,8 @@ def solve_by_descent(
     assert best is not None
     # A loose tolerance is a reason to stop, but not the promise that `converged` makes.
     is_last = best_epoch == len(history)
-    converged = (stopped == "tol" and is_last and tolerance <= TOLERANCE) or has_converged(
-        best, TOLERANCE
-    )
+    is_proven = stopped == "tol" and is_last and tolerance <= TOLERANCE
+    converged = is_proven or has_converged(best, TOLERANCE)
     cause = stopped if is_last else "validation"
     if solver.plain and best.loss > 2 * scale > 0:
         cause = "rising"
@@ -117,8 +114,8 @@ def starting_point(
     size = len(coordinates.scale)
     if solver.init == "zeros":
         return np.zeros(size)
-    spread = 1.0 if solver.plain else np.sqrt(moments.variance[-1] / size)
-    return rng.normal(0, 0.01, size) * spread * (coordinates.scale > 0)
+    sd = 1.0 if solver.plain else np.sqrt(moments.variance[-1] / size)
+    return rng.normal(0, 0.01, size) * sd * (coordinates.scale > 0)
 
 
 def _most_epochs(solver: Steps, data: Resident) -> int:
@@ -128,7 +125,7 @@ def _most_epochs(solver: Steps, data: Resident) -> int:
 
 
 def _validation_loss(data: Resident, standard: Loss, beta: Floats) -> float | None:
-    """Without the penalty, so that strengths of ridge can be compared."""
+    """Return the held-out loss without the penalty, so that ridges can be compared."""
     if data.held_out is None:
         return None
     coordinates = replace(standard.coordinates, penalty=np.zeros(len(beta)))

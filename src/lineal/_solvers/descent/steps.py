@@ -12,7 +12,7 @@ _LARGEST = 2**63
 
 @dataclass(frozen=True)
 class Steps:
-    """`SGD` says what each means."""
+    """The checked settings of gradient descent, which `SGD` documents."""
 
     learning_rate: float | Literal["auto"] = "auto"
     batch_size: int | Literal["auto", "full"] = "auto"
