@@ -1,13 +1,15 @@
 """A table as a workbook or a Word document."""
 
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from lineal._errors import optional
 from lineal._text import printable
 
 
-def write_workbook(stream: BinaryIO, rows: Sequence[Sequence[Any]], notes: Sequence[str]) -> None:
+def write_workbook(
+    stream: BinaryIO, rows: Sequence[Sequence[object]], notes: Sequence[str]
+) -> None:
     library = optional("openpyxl", "Writing .xlsx")
     sheet = (book := library.Workbook()).active
     for row in (*rows, *([note] for note in notes)):
@@ -29,7 +31,7 @@ def write_document(
     rules: Sequence[int],
     around: tuple[Sequence[str], Sequence[str]],
 ) -> None:
-    """`rules` are the rows with a line below them, and `around` the text before and after."""
+    """Write a Word table. `rules` are rows with a line below; `around`, the caption and notes."""
     library = optional("docx", "Writing .docx", "python-docx")
     document, (caption, notes) = library.Document(), around
     document.core_properties.author = document.core_properties.comments = ""

@@ -3,52 +3,61 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lineal._errors import optional, require_choice
 from lineal._office import write_document, write_workbook
 from lineal._output import replacing
 from lineal._text import aligned, printable
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {"*": "{*}", "²": r"\textsuperscript{2}", "`": r"\`{}", '"': r'\texttt{"}'}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
-
-
 _SHOWN_ROWS, _END_ROWS = 200, 10
+_DATE_UNITS: tuple[Literal["D", "s", "us"], ...] = ("D", "s", "us")
+
+T = TypeVar("T")
+_Values: TypeAlias = list[object] | np.ndarray
+_Deferred: TypeAlias = Callable[[], np.ndarray]
 
 
 class Table:
     """Named columns of equal length. What does not apply is None, or NaN among numbers."""
 
-    def __init__(self, columns: Mapping[str, Any], caption: Sequence[str] = ()) -> None:
-        """A long table's columns are arrays, or functions that make one when it is first read."""
-        self._stored: dict[str, Any] = {
-            name: own if isinstance(own, np.ndarray) or callable(own) else list(own)
-            for name, own in columns.items()
+    def __init__(
+        self, columns: Mapping[str, Iterable[object] | _Deferred], caption: Sequence[str] = ()
+    ) -> None:
+        """Take each column as values, or as a function that makes an array when first read."""
+        self._stored: dict[str, _Values | _Deferred] = {
+            name: values if isinstance(values, np.ndarray) or callable(values) else list(values)
+            for name, values in columns.items()
         }
         self._caption = tuple(caption)
         # For a paper's table: the rows above its measures of fit, and a line below it.
         self._body = 0
         self._notes: tuple[str, ...] = ()
 
-    def _column(self, name: str) -> Any:
-        if callable(self._stored[name]):
-            self._stored[name] = self._stored[name]()
-        return self._stored[name]
+    def _column(self, name: str) -> _Values:
+        if callable(values := self._stored[name]):
+            values = self._stored[name] = values()
+        return values
 
     @property
-    def _columns(self) -> dict[str, list[Any]]:
+    def _columns(self) -> dict[str, list[object]]:
         return {name: _as_list(self._column(name)) for name in self._stored}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_stored": {name: self._column(name) for name in self._stored}}
 
     def _captioned(self, line: str) -> "Table":
@@ -65,14 +74,14 @@ class Table:
 
     @property
     def caption(self) -> list[str]:
-        """The lines that are printed above it."""
+        """The lines that are printed above the table."""
         return list(self._caption)
 
     def __len__(self) -> int:
-        made = (own for own in self._stored.values() if not callable(own))
+        made = (values for values in self._stored.values() if not callable(values))
         return len(next(chain(made, map(self._column, self._stored)), ()))
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._stored:
             raise KeyError(f"No column {name!r}. There are {', '.join(self._stored)}.")
         if isinstance(values := self._column(name), np.ndarray):
@@ -82,17 +91,18 @@ class Table:
         return np.array(values, float if None in values else None)
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """A dict for each row."""
+        """Return a dict for each row."""
         rows = zip(*self._columns.values(), strict=True)
         return [dict(zip(self._stored, row, strict=True)) for row in rows]
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pd.DataFrame":
         return self._to_arrow().to_pandas()
 
-    def to_polars(self) -> Any:
-        return optional("polars", "to_polars").from_arrow(self._to_arrow())
+    def to_polars(self) -> "pl.DataFrame":
+        frame: pl.DataFrame = optional("polars", "to_polars").from_arrow(self._to_arrow())
+        return frame
 
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_markdown(self) -> str:
@@ -125,7 +135,7 @@ class Table:
         return f"<table>{caption}\n{body}</table>\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As .csv, .parquet, .xlsx, .md, .tex, .html or .docx."""
+        """Write the table as .csv, .parquet, .xlsx, .md, .tex, .html or .docx."""
         from lineal._sources.writers import write_csv, write_parquet
 
         texts = {".md": self.to_markdown, ".tex": self.to_latex, ".html": self.to_html}
@@ -146,16 +156,17 @@ class Table:
                 stream.write(texts[suffix]().encode())
 
     def _shortened(self) -> "Table":
-        """A long table of arrays is shown by its ends."""
-        if len(self) <= _SHOWN_ROWS or all(isinstance(own, list) for own in self._stored.values()):
+        """Return only the ends of a long table of arrays, and any other table whole."""
+        if len(self) <= _SHOWN_ROWS or all(
+            isinstance(values, list) for values in self._stored.values()
+        ):
             return self
         rows = [*range(_END_ROWS), *range(-_END_ROWS, 0)]
         columns = {name: _as_list(np.asarray(self._column(name))[rows]) for name in self._stored}
-        for own in columns.values():
-            own.insert(_END_ROWS, None)
-        return Table(
-            columns, [*self._caption, f"The first and last {_END_ROWS} of {len(self):,} rows"]
-        )
+        for values in columns.values():
+            values.insert(_END_ROWS, None)
+        line = f"The first and last {_END_ROWS} of {len(self):,} rows"
+        return Table(columns, [*self._caption, line])
 
     def __repr__(self) -> str:
         if (short := self._shortened()) is not self:
@@ -171,64 +182,65 @@ class Table:
     def _repr_html_(self) -> str:
         return self._shortened().to_html()
 
-    def _to_arrow(self) -> Any:
+    def _to_arrow(self) -> "pa.Table":
         import pyarrow as pa
 
-        def array(own: Any) -> Any:
-            if isinstance(own, np.ndarray) and own.dtype.kind == "f":
-                return pa.array(own, mask=~np.isfinite(own))
-            is_empty = getattr(own, "dtype", object) == np.dtype(object) and all(
-                v is None for v in own
-            )
-            return pa.array(own, pa.float64() if is_empty else None)
+        def array(values: _Values) -> pa.Array:
+            if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+                return pa.array(values, mask=~np.isfinite(values))
+            is_untyped = not isinstance(values, np.ndarray) or values.dtype == object
+            is_empty = is_untyped and all(value is None for value in values)
+            return pa.array(values, pa.float64() if is_empty else None)
 
         return pa.table({name: array(self._column(name)) for name in self._stored})
 
     def _sides(self) -> str:
-        """How each column is aligned, in LaTeX's letters."""
+        """Return each column's alignment, in LaTeX's letters."""
         if self._notes:
             return "l".ljust(len(self._stored), "c")
         columns = self._columns.values()
-        return "".join("l" if any(isinstance(v, str) for v in own) else "r" for own in columns)
+        return "".join(
+            "l" if any(isinstance(v, str) for v in values) else "r" for values in columns
+        )
 
     def _rules(self) -> list[int]:
-        """The rows with a line below them, of which the names are row 0."""
+        """Return the rows with a line below them, of which the names are row 0."""
         return [0, self._body, len(self)]
 
     def _cells(self) -> list[list[str]]:
-        """The names, and then the rows rounded for reading."""
+        """Return the names, and then the rows rounded for reading."""
         rows = self._stored, *zip(*self._columns.values(), strict=True)
         return [list(map(_shown, row)) for row in rows]
 
 
-def _as_list(values: Any) -> list[Any]:
+def _as_list(values: _Values) -> list[object]:
     if not isinstance(values, np.ndarray):
-        return values  # type: ignore[no-any-return]
+        return values
     if values.dtype.kind == "M":
         # In the coarsest unit that holds them all.
         known = values[~np.isnat(values)]
-        unit: Any = next(u for u in ("D", "s", "us") if (known.astype(f"M8[{u}]") == known).all())
-        return [
-            None if own == "NaT" else own for own in np.datetime_as_string(values, unit).tolist()
-        ]
+        unit = next(u for u in _DATE_UNITS if (known.astype(f"M8[{u}]") == known).all())
+        dates = np.datetime_as_string(values, unit).tolist()
+        return [None if date == "NaT" else date for date in dates]
     if values.dtype.kind == "f":
-        return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload, no-any-return]
-    return values.tolist()  # type: ignore[no-any-return]
+        values = np.where(np.isfinite(values), values, np.array(None))
+    cells: list[object] = values.tolist()
+    return cells
 
 
-def table_of(columns: Mapping[str, Iterable[Any]], caption: Sequence[str] = ()) -> Table:
-    """With None for each number that is not finite."""
+def table_of(columns: Mapping[str, Iterable[object]], caption: Sequence[str] = ()) -> Table:
+    """Return a table with None for each number that is not finite."""
     return Table({name: list(map(finite, values)) for name, values in columns.items()}, caption)
 
 
 def table_of_rows(
-    names: Sequence[str], rows: Sequence[Sequence[Any]], caption: Sequence[str] = ()
+    names: Sequence[str], rows: Sequence[Sequence[object]], caption: Sequence[str] = ()
 ) -> Table:
     return table_of(dict(zip(names, zip(*rows, strict=True), strict=True)), caption)
 
 
-def finite(value: Any) -> Any:
-    """What strict JSON can hold."""
+def finite(value: T) -> T | float | None:
+    """Replace NaN and infinity by None, since strict JSON cannot hold them."""
     if not isinstance(value, float):
         return value
     return float(value) if math.isfinite(value) else None
@@ -243,7 +255,7 @@ def _in_latex(text: str) -> str:
     return re.sub(r"^-(?=\d)", "$-$", escaped)
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
     return "" if value is None else printable(str(value))

@@ -22,7 +22,7 @@ def printable(text: str) -> str:
 
 
 def without_secrets(url: str) -> str:
-    """A password, which may hold any mark, and the query."""
+    """Remove a URL's query, and its password, which may hold any mark."""
     return re.sub(r"(?<=://)[^/@]*:.*@|(?<=:/)[^/@]+:.*@|\?.*|(?<=password=).*", "", url)
 
 
@@ -58,13 +58,13 @@ def in_bytes(size: float) -> str:
 
 
 def reason(error: BaseException) -> str:
-    """What another library said, on one line."""
+    """Return what another library's error says, on one line."""
     said = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return printable(shorten(said.strip().rstrip("."), 200))
 
 
 def aligned(rows: Sequence[Sequence[str]], to_left: Sequence[bool] = (True,)) -> Iterator[str]:
-    """Padded by the width that text takes on a terminal, where Chinese takes two cells."""
+    """Yield the rows padded by their width on a terminal, where Chinese takes two cells."""
     from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

@@ -7,13 +7,13 @@ _STIRLING_FROM = 100.0
 
 
 def t_tails(t: float, df: float) -> float:
-    """P(|T| > |t|)."""
+    """Return the two-sided p-value P(|T| > |t|)."""
     return f_tail(t * t, 1.0, df) if abs(t) < 1e150 else 0.0 if abs(t) > 0 and df > 0 else math.nan
 
 
 @lru_cache(maxsize=64)
 def t_beyond(tails: float, df: float) -> float:
-    """The t whose two tails hold that much, by bisection."""
+    """Return the critical value of t whose two tails hold that probability, by bisection."""
     if not df > 0:
         return math.nan
     low, high = 1e-150, 1e150
@@ -23,7 +23,7 @@ def t_beyond(tails: float, df: float) -> float:
 
 
 def f_tail(f: float, df_model: float, df_resid: float) -> float:
-    """P(F > f), which is the incomplete beta function Iₓ(a, b)."""
+    """Return P(F > f), which is the incomplete beta function Iₓ(a, b)."""
     if not (f >= 0 and df_model > 0 and df_resid > 0):
         return math.nan
     # Far beyond the other, a count of degrees no longer matters, and its powers would overflow.
@@ -36,7 +36,7 @@ def f_tail(f: float, df_model: float, df_resid: float) -> float:
 
 
 def _beta_below(a: float, b: float, odds: float) -> float:
-    """Iₓ(a, b) for x = 1 / (1 + odds), by the even part of its continued fraction.
+    """Return Iₓ(a, b) for x = 1 / (1 + odds), by the even part of its continued fraction.
 
     In this form (DiDonato and Morris, 1992) nothing cancels when x is within 1e-10 of 1, as it is
     for ten billion rows.

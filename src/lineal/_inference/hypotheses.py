@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -42,25 +41,25 @@ def test(model: Coefficients, hypothesis: object) -> Table:
         if covariance.sigma > 0:
             cause = "the robust variance of some of it is zero by construction"
         raise InputError(f"{quote(reader.text)} cannot be tested: {cause}.")
-    found = reader.text, f, len(values), covariance.df, model.p_of(f, len(values))
-    return table_of_rows(("hypothesis", "f", "df", "df_resid", "p"), [found])
+    result = reader.text, f, len(values), covariance.df, model.p_of(f, len(values))
+    return table_of_rows(("hypothesis", "f", "df", "df_resid", "p"), [result])
 
 
 def estimate(model: Coefficients, expressions: object, level: float) -> Table:
-    reader, names, found = _Reader(model, expressions), [], []
+    reader, names, results = _Reader(model, expressions), [], []
     for text, (node, *others) in reader.clauses():
         if others:
             raise OptionError(f'{quote(text)} is an equation. Leave out its "=", or test it.')
         names.append(text)
-        found.append(reader.with_gradient(node, text))
-    values, gradients = map(np.array, zip(*found, strict=True))
+        results.append(reader.with_gradient(node, text))
+    values, gradients = map(np.array, zip(*results, strict=True))
     return table_of({"term": names} | model.table(values, gradients, level))
 
 
 class _Reader:
-    """Names may hold any sign, so they are found first, the longest at each place."""
+    """A parser of arithmetic on coefficients. Names may hold any sign, so the longest is taken."""
 
-    def __init__(self, model: Coefficients, text: Any) -> None:
+    def __init__(self, model: Coefficients, text: object) -> None:
         if isinstance(text, list | tuple) and all(isinstance(one, str) for one in text):
             text = ", ".join(text)
         if not isinstance(text, str) or not text.strip():
@@ -73,7 +72,7 @@ class _Reader:
         self._lengths = sorted(set(map(len, self._known)) - {0}, reverse=True)
 
     def clauses(self) -> Iterator[tuple[str, list[Node]]]:
-        """What commas separate, and the sides of its equals signs."""
+        """Yield each clause between commas, with the sides of its equals signs."""
         start, sides = 0, [""]
         for at, token in [*self._tokens(), (len(self.text), ",")]:
             if token == ",":
@@ -84,9 +83,8 @@ class _Reader:
                         f"{quote(self.text)} is not arithmetic of coefficients, as in "
                         '"2 * a - b = 1, c = 0".'
                     ) from None
-                if not (clause := self.text[start:at].strip()) or not [
-                    *chain(*map(names_in, nodes))
-                ]:
+                clause = self.text[start:at].strip()
+                if not clause or not list(chain(*map(names_in, nodes))):
                     raise OptionError(
                         f"{quote(clause)} names no coefficient. A comma starts a new clause, so "
                         "write numbers without one."
@@ -99,16 +97,16 @@ class _Reader:
                 sides[-1] += token
 
     def restrictions(self, sides: Sequence[Node]) -> Iterator[Floats]:
-        """Each has a weight for every coefficient and, last, for 1. Its sum is to be zero."""
+        """Yield rows that weight every coefficient and, last, 1. Each sum is to be zero."""
         first, *others = sides
-        found = self._known[first.text] if isinstance(first, Name) else None
-        if isinstance(found, Span) and others in ([], [Constant(0.0)]):
-            own = [at for at in found.positions if not self._model.aliased[at]]
-            if not own:
+        span = self._known[first.text] if isinstance(first, Name) else None
+        if isinstance(span, Span) and others in ([], [Constant(0.0)]):
+            estimated = [at for at in span.positions if not self._model.aliased[at]]
+            if not estimated:
                 raise InputError(
-                    f"{quote(found.name)} is aliased, so it has no coefficient to test."
+                    f"{quote(span.name)} is aliased, so it has no coefficient to test."
                 )
-            yield from map(self._unit, own)
+            yield from map(self._unit, estimated)
             return
         with np.errstate(all="ignore"):
             rows = [self._linear(side) for side in (first, *(others or [Constant(0.0)]))]
@@ -117,7 +115,7 @@ class _Reader:
         yield from (a - b for a, b in pairwise(rows))
 
     def with_gradient(self, node: Node, text: str) -> tuple[float, Floats]:
-        """An imaginary step gives a derivative without the cancellation of a difference."""
+        """Return the value and its gradient, by a complex step, in which nothing cancels."""
         used = {name: self._position(name) for name in names_in(node)}
         if not used or kind_of(node) != "derived":
             raise OptionError(f"{quote(text)} is not arithmetic of coefficients.")
@@ -138,9 +136,8 @@ class _Reader:
         while at < len(text):
             plain = match[0] if (match := _SYNTAX.match(text, at)) else ""
             candidates = (text[at : at + n] for n in self._lengths if n > len(plain))
-            name = next(
-                (n for n in candidates if n in self._known and _ends(text, at + len(n))), ""
-            )
+            names = (n for n in candidates if n in self._known and _ends(text, at + len(n)))
+            name = next(names, "")
             if not name and plain:
                 yield at, plain
                 at += len(plain)
@@ -158,12 +155,12 @@ class _Reader:
 
     def _position(self, name: str) -> int:
         names = self._model.names
-        if isinstance(found := self._known[name], Span):
-            own = quoted_listing(names[at] for at in found.positions)
-            raise OptionError(f"{quote(name)} is a term. In arithmetic, name one of {own}.")
-        if self._model.aliased[found]:
+        if isinstance(place := self._known[name], Span):
+            choices = quoted_listing(names[at] for at in place.positions)
+            raise OptionError(f"{quote(name)} is a term. In arithmetic, name one of {choices}.")
+        if self._model.aliased[place]:
             raise InputError(f"{quote(name)} is aliased, so it has no estimate.")
-        return found
+        return place
 
     def _unit(self, at: int) -> Floats:
         row = np.zeros(len(self._model.names) + 1)
@@ -199,12 +196,12 @@ class _Reader:
 
 
 def _ends(text: str, at: int) -> bool:
-    """Whether a name may end there, and not in the middle of a longer one."""
+    """Tell whether a name may end there, and not in the middle of a longer one."""
     return not re.match(r"[\w.\[(:]", text[at : at + 1])
 
 
 def _independent(rows: Floats, text: str) -> tuple[Floats, Floats]:
-    """The restrictions that follow from no earlier one, as combinations and their values."""
+    """Return the restrictions that follow from no earlier one, as combinations and values."""
     sizes = np.abs(rows).max(axis=0)
     scaled, kept = rows[:, sizes > 0] / sizes[sizes > 0], []
     weights = slice(np.count_nonzero(sizes[:-1]))

@@ -21,35 +21,37 @@ class Span(NamedTuple):
 def spans_of(fitted: Fit) -> list[Span]:
     design = fitted.design
     if design.whole_width:
-        terms = [(number_factor(name),) for name in design.matrix_columns]
+        terms: list[Term] = [(number_factor(name),) for name in design.matrix_columns]
         counts = [1] * len(terms)
     else:
-        terms, counts = list(design.terms), column_counts(design, fitted.levels)  # type: ignore[arg-type]
+        terms, counts = list(design.terms), column_counts(design, fitted.levels)
     edges = pairwise(accumulate(counts, initial=int(design.intercept)))
     return [Span(term_name(t), t, range(*ends)) for t, ends in zip(terms, edges, strict=True)]
 
 
 def spellings_of(spans: Collection[Span]) -> dict[str, Span]:
-    """As printed or without spaces; a pair in either order; a category or spline by its column."""
-    found: dict[str, list[Span]] = {}
+    """Map each name that a user may write for a term to the term's coefficients.
+
+    Spaces are optional, a pair goes in either order, and a column names its category or spline.
+    """
+    by_name: dict[str, list[Span]] = {}
     for span in spans:
         first, *others = span.term
         names = {span.name, term_name(span.term[::-1])}
         if not others and (first.is_category or first.degree) and len(first.columns) == 1:
             names.add(first.columns[0].name)
         for name in names | {name.replace(" ", "") for name in names}:
-            found.setdefault(name, []).append(span)
-    return {name: own[0] for name, own in found.items() if len(own) == 1} | {
-        s.name: s for s in spans
-    }
+            by_name.setdefault(name, []).append(span)
+    unambiguous = {name: matches[0] for name, matches in by_name.items() if len(matches) == 1}
+    return unambiguous | {span.name: span for span in spans}
 
 
-def unknown(kind: str, wanted: object, names: Iterable[str]) -> OptionError:
+def unknown(kind: str, name: object, names: Iterable[str]) -> OptionError:
     from difflib import get_close_matches
 
-    known = {name.lower(): name for name in names}
-    text = str(wanted).lower()
+    known = {one.lower(): one for one in names}
+    text = str(name).lower()
     close = [key for key in known if key.startswith(f"{text}[")] or get_close_matches(text, known)
     advice = "Nearest:" if close else "It has"
     listed = quoted_listing([known[key] for key in close or known]) or "none"
-    return OptionError(f"The model has no {kind} {quote(wanted)}. {advice} {listed}.")
+    return OptionError(f"The model has no {kind} {quote(name)}. {advice} {listed}.")
