@@ -175,6 +175,8 @@ def test_sheets(tmp_path):
     assert 'read the sheet "Draft" of "Draft", "Final"' in warned(lineal.fit(file, "price"))
     with pytest.raises(lineal.InputError, match='no sheet "3"'):
         lineal.fit(lineal.scan(file, sheet=3), "price")
+    with pytest.raises(lineal.InputError, match=r'book\.xlsx \(sheet "Final"\)'):
+        lineal.fit(lineal.scan(file, sheet=2), "cost")
 
 
 REFUSED = {

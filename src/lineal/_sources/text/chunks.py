@@ -6,13 +6,13 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
 
 from lineal._errors import InputError
+from lineal._message import scan_option
 from lineal._native.csv import Contents, survey_text
 from lineal._text import reason
 
@@ -42,9 +42,9 @@ class Chunk:
     def contents(self) -> Contents:
         return self.within or survey_text(self.data)
 
-    def estimate_rows(self, own_rows: int, file_size: int | None) -> int | None:
-        """The rows of the file that this chunk begins."""
-        return own_rows if self.is_last else file_size and file_size * own_rows // len(self.data)
+    def estimate_rows(self, rows: int, file_size: int | None) -> int | None:
+        """Estimate the rows of a file from the `rows` of this chunk, which is its first."""
+        return rows if self.is_last else file_size and file_size * rows // len(self.data)
 
 
 class Reader:
@@ -52,7 +52,7 @@ class Reader:
 
     def __init__(
         self,
-        stream: Any,
+        stream: pa.NativeFile,
         name: str,
         encoding: str,
         first_line: int = 1,
@@ -66,7 +66,7 @@ class Reader:
         self._last_line = last_line
 
     def _peek(self, size: int) -> bytearray:
-        """At least `size` bytes, unless the stream ends first."""
+        """Return at least `size` unread bytes, unless the stream ends first."""
         while len(self._waiting) < size and not self._ended:
             held = len(self._waiting)
             buffer = _uncleared(None, size)
@@ -95,7 +95,7 @@ class Reader:
         self._waiting = self._waiting[size:]
 
     def head(self, lines: int, separator: str | None) -> Chunk:
-        """Whole rows from the start: `lines` lines or more, if they fit in 16 MB."""
+        """Return whole rows from the start: `lines` lines or more, if they fit in 16 MB."""
         size = 2**16
         while count_lines(self._peek(size)) <= lines and not self._ended and size < 2**24:
             size *= 2
@@ -104,7 +104,7 @@ class Reader:
         return Chunk(data, self._line, count_lines(data), is_last)
 
     def chunks(self, separator: str | None) -> Iterator[Chunk]:
-        """`separator` is None for a format whose rows never hold a line break."""
+        """Yield the unread rows. `separator` is None if no row can hold a line break."""
         try:
             while self._peek(1):
                 cut, is_last, contents = self._next_cut(CHUNK_BYTES, separator)
@@ -119,7 +119,7 @@ class Reader:
             self._stream.close()
 
     def _next_cut(self, size: int, separator: str | None) -> tuple[int, bool, Contents]:
-        """The length of the next chunk, whether it is the last, and what waits in all."""
+        """Return the next chunk's length, whether it is the last, and a survey of the buffer."""
         while True:
             data = self._peek(size + _TAIL_BYTES)
             stop = len(data) if self._ended else len(data) - _TAIL_BYTES
@@ -158,7 +158,9 @@ def require_text(data: Bytes, name: str, first_line: int, contents: Contents | N
 def wrong_encoding(place: str, encoding: str) -> InputError:
     return InputError(
         f"{place}: this is not {encoding} text. "
-        "Name the file's encoding, such as cp1252, gbk or utf-16, with --encoding."
+        "Name the file's encoding, such as cp1252, gbk or utf-16, with "
+        + scan_option("encoding")
+        + "."
     )
 
 
@@ -167,11 +169,11 @@ def count_lines(data: Bytes) -> int:
 
 
 def _last_row_end(data: Bytes, stop: int, separator: str | None) -> tuple[int, int | None]:
-    """Where the last whole row before `stop` ends (0 if none), and any quote left open."""
+    """Find where the last whole row before `stop` ends (0 if none), and any quote left open."""
     if separator is None or data.find(b'"', 0, stop) < 0:
         return _after_line_break(data, 0, stop), None
     edge = re.escape(separator.encode()) + rb"\r\n"
-    # Counting quotes would be misled by one in an unquoted cell, as in 5'10". But a lone quote
+    # Counting quotes would be misled by one in an unquoted cell, as in 5'10". But one quote
     # at the end of a cell leaves any parser outside quotes, so the scan can start from there.
     anchor = re.compile(rb'[^"%b]"(?=[%b])' % (edge, edge)).search(data, max(stop - 2**16, 0), stop)
     for start in (anchor.end(), 0) if anchor else (0,):
@@ -186,7 +188,7 @@ def _last_row_end(data: Bytes, stop: int, separator: str | None) -> tuple[int, i
 
 
 def quoted_cells(separator: str) -> re.Pattern[bytes]:
-    """Its group is the closing quote."""
+    """Return a pattern for a quoted cell, whose group is the closing quote if there is one."""
     return re.compile(rb'"(?<![^%b\r\n]")(?:[^"]++|"")*+(")?' % re.escape(separator.encode()))
 
 

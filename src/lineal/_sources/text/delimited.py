@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+
+import pyarrow as pa
 
 from lineal._cached import cached_property
+from lineal._diagnosis import Diagnosis
 from lineal._errors import InputError
+from lineal._message import Message
 from lineal._native.doubledouble import Mask
-from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Part, RowPlace
 from lineal._sources.formats import kind_by_content
 from lineal._sources.names import Names
@@ -23,7 +25,7 @@ from lineal._sources.text.footer import require_one_table
 from lineal._sources.text.layout import Layout
 from lineal._sources.text.parser import Columns, Parser
 from lineal._sources.text.readings import find_layout
-from lineal._sources.text.style import Style, told_notation, with_remembered_marks
+from lineal._sources.text.style import Style, notation_of, with_remembered_marks
 
 # Arrow spends 10 kB on a column, so a wide file's first rows are parsed only as far as needed.
 _COLUMNS_AT_ONCE = 1000
@@ -33,17 +35,17 @@ class Delimited(Source):
     def __init__(
         self,
         name: str,
-        open_stream: Callable[[], Any],
+        open_stream: Callable[[], pa.NativeFile],
         options: Scan,
         expected: Expected,
         size: int | None,
         repeatable: bool,
-        notes: tuple[str, ...] = (),
+        notes: tuple[Diagnosis, ...] = (),
     ) -> None:
         self.name, self.repeatable, self.size = name, repeatable, size
         self._notes, self._options, self._remembered = notes, options, expected.read_options
         self._open_reader: Callable[[], Reader] = lambda: Reader(
-            open_stream(), name, options.encoding, 1, options.last_line
+            open_stream(), name, options.encoding, last_line=options.last_line
         )
         reader = self._open_reader()
         top = bytes(reader.head(HEAD_ROWS + (options.skip_rows or 0), separator=None).data)
@@ -52,60 +54,49 @@ class Delimited(Source):
                 f"{name} is not plain text, but {kind}, which lineal cannot read here."
             )
         chunks.require_text(top, name, 1)
-        layout = find_layout(
-            top, name, options, expected.names, told_notation(options, expected.read_options)
-        )
+        notation = notation_of(options, self._remembered)
+        layout = find_layout(top, name, options, expected.names, notation)
         self.names, self._index = layout.names, Names(layout.names, name)
         reader.skip(layout.data_offset)
         self._unread: Reader | None = reader
         self._parser = Parser(name, layout, options.keep_totals)
         head = reader.head(HEAD_ROWS, layout.quoting)
         self._head, self._footer = self._parser.trim(head)
-        self._slabs: dict[int, Arrow] = {}
+        self._head_tables: dict[int, pa.Table] = {}
         self._styles: dict[int, Style] = {}
-        self.rows = head.estimate_rows(self._slab(0).num_rows, size)
-        if re.search(
-            rb'\n[%b" \t\r]*\n' % re.escape(layout.delimiter.encode()), self._head.data.rstrip()
-        ):
+        self.rows = head.estimate_rows(self._head_table(0).num_rows, size)
+        empty_row = rb'\n[%b" \t\r]*\n' % re.escape(layout.delimiter.encode())
+        if re.search(empty_row, self._head.data.rstrip()):
             require_one_table(self._head, layout, name)
         if layout.notation.decimal is None:
-            slabs = (
-                self._slab(at).slice(0, HEAD_ROWS)
-                for at in range(0, len(self.names), _COLUMNS_AT_ONCE)
-            )
+            tables = map(self._head_table, range(0, len(self.names), _COLUMNS_AT_ONCE))
+            shown = layout.notation.shown_by(table.slice(0, HEAD_ROWS) for table in tables)
             has_bare_commas = layout.separator == "," and b'"' not in self._head.data
-            notation = with_remembered_marks(
-                layout.notation.shown_by(slabs), expected.read_options, has_bare_commas
-            )
+            notation = with_remembered_marks(shown, self._remembered, has_bare_commas)
             self._parser = replace(self._parser, layout=replace(layout, notation=notation))
 
     @property
     def layout(self) -> Layout:
         return self._parser.layout
 
-    def description(self) -> list[str]:
-        return [
-            *self._notes,
-            *self.layout.description(),
-            *(f"{self.name}: {note}." for note in self._footer),
-        ]
+    def description(self) -> list[str | Message]:
+        later = (note.message for note in (*self.layout.notes, *self._footer))
+        return [*(note.message for note in self._notes), *self.layout.description(), *later]
 
     def profile(self, name: str) -> Profile:
         return self._style(name).profile
 
     def read_options(self, fields: Sequence[Field]) -> ReadOptions:
-        notation, own = (
-            self.layout.notation,
-            {f.name: n for f, (_, n) in self._columns(fields).items()},
-        )
+        notation = self.layout.notation
+        by_column = {f.name: n for f, (_, n) in self._columns(fields).items()}
         is_telling = notation.is_telling or self._options.decimal or self._options.thousands
         return ReadOptions(
             notation.decimal if is_telling else None,
             notation.thousands,
             notation.extra_markers,
             notation.default_markers,
-            tuple((name, n.date_format) for name, n in own.items() if n.date_format),
-            tuple((name, n.sign) for name, n in own.items() if n.sign),
+            tuple((name, n.date_format) for name, n in by_column.items() if n.date_format),
+            tuple((name, n.sign) for name, n in by_column.items() if n.sign),
         )
 
     def head(self, fields: Sequence[Field]) -> Batch:
@@ -113,7 +104,7 @@ class Delimited(Source):
             field: self._parser.read(self._head, self._cells(at), field, at, notation)
             for field, (at, notation) in self._columns(fields).items()
         }
-        rows = min(self._slab(0).num_rows, HEAD_ROWS)
+        rows = min(self._head_table(0).num_rows, HEAD_ROWS)
         return Batch(rows, columns, RowPlace(self.name, 0, 1), blank=self._blank)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
@@ -132,8 +123,8 @@ class Delimited(Source):
             notes = ()
 
     def _columns(self, fields: Sequence[Field]) -> Columns:
-        found = self._index.positions(field.name for field in fields)
-        return {f: (found[f.name], self._style(f.name).notation_for(f)) for f in fields}
+        positions = self._index.positions(field.name for field in fields)
+        return {f: (positions[f.name], self._style(f.name).notation_for(f)) for f in fields}
 
     def _style(self, name: str) -> Style:
         if (at := self._index.position(name)) not in self._styles:
@@ -143,16 +134,17 @@ class Delimited(Source):
             )
         return self._styles[at]
 
-    def _cells(self, at: int) -> Arrow:
-        return self._slab(at).column(at % _COLUMNS_AT_ONCE)[:HEAD_ROWS]
+    def _cells(self, at: int) -> pa.ChunkedArray:
+        return self._head_table(at).column(at % _COLUMNS_AT_ONCE)[:HEAD_ROWS]
 
-    def _slab(self, at: int) -> Arrow:
-        if (start := at - at % _COLUMNS_AT_ONCE) not in self._slabs:
+    def _head_table(self, at: int) -> pa.Table:
+        """Return the first rows, as text, of the run of columns that holds column `at`."""
+        if (start := at - at % _COLUMNS_AT_ONCE) not in self._head_tables:
             columns = range(start, min(start + _COLUMNS_AT_ONCE, len(self.names)))
-            self._slabs[start] = self._parser.text(self._head, columns)
-        return self._slabs[start]
+            self._head_tables[start] = self._parser.text(self._head, columns)
+        return self._head_tables[start]
 
     @cached_property
     def _blank(self) -> Mask | None:
-        blank = self._parser.blank_rows(self._head, self._slab(0))
+        blank = self._parser.blank_rows(self._head, self._head_table(0))
         return None if blank is None else blank[:HEAD_ROWS]

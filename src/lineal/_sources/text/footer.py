@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import scan_option
 from lineal._sources.text.chunks import Bytes, Chunk
 from lineal._sources.text.layout import Layout, is_comment
 from lineal._sources.text.records import RawRecord, records
-from lineal._sources.text.totals import TOTAL_LABEL
+from lineal._sources.text.totals import KEEP_TOTALS, TOTAL_LABEL
 from lineal._text import quote
 
 _FOOTER_LINES = (20, 200)
@@ -22,40 +24,39 @@ _SHORT_SUMMARY = re.compile(
 )
 
 
-def without_footer(data: bytes, layout: Layout, keep_totals: bool) -> tuple[bytes, list[str]]:
-    """A file's last chunk without its summaries and closing remarks, and what they were."""
+def without_footer(
+    data: bytes, layout: Layout, name: str, keep_totals: bool
+) -> tuple[bytes, list[Diagnosis]]:
+    """Return a file's last chunk without its summaries and closing remarks, and notes on those."""
     lines = data.removesuffix(b"\x1a").splitlines(keepends=True)
     for length in _FOOTER_LINES:
         first = max(len(lines) - length, 0)
         rows = list(records(lines, layout.delimiter, first))
-        if (
-            sum(line.count(b'"') for line in lines[first:]) % 2
-            or not rows
-            or rows[-1].stop < len(lines)
-        ):
+        has_open_quote = sum(line.count(b'"') for line in lines[first:]) % 2
+        if has_open_quote or not rows or rows[-1].stop < len(lines):
             return b"".join(lines), []
-        end, removed = _end_of_table(rows, data, layout, keep_totals)
+        end, notes = _end_of_table(rows, data, layout, name, keep_totals)
         if end or not first:
             break
-    if not removed:
-        return b"".join(lines), []
-    if len(removed) > 6:
-        removed[3:] = [f"skipped {len(removed) - 3:,} more closing lines"]
-    return b"".join(lines[: rows[end].start]), removed
+    if len(notes) > 6:
+        rest = f"{name}: skipped {len(notes) - 3:,} more closing lines."
+        notes[3:] = [Code.SKIPPED_LINES.saying(rest)]
+    return b"".join(lines[: rows[end].start] if notes else lines), notes
 
 
 def _end_of_table(
-    rows: Sequence[RawRecord], data: bytes, layout: Layout, keep_totals: bool
-) -> tuple[int, list[str]]:
-    end, at, removed, doubtful = len(rows), len(rows), list[str](), []
-    while at:
-        row, at = rows[at - 1], at - 1
-        left_out = f"left out the row labelled {quote(row.label)} (--keep-totals keeps it)"
+    rows: Sequence[RawRecord], data: bytes, layout: Layout, name: str, keep_totals: bool
+) -> tuple[int, list[Diagnosis]]:
+    end, notes, doubtful = len(rows), list[Diagnosis](), []
+    for at, row in reversed(list(enumerate(rows))):
+        left_out = Code.TOTALS_ROW.saying(
+            f"{name}: left out the row labelled {quote(row.label)} (" + KEEP_TOTALS + " keeps it)."
+        )
         is_labelled = not keep_totals and row.numbers and _is_alone(row.label, data, layout)
         if not row.filled:
-            found = []
+            new = []
         elif is_labelled and (TOTAL_LABEL.fullmatch(row.label) or _SUMMARY.fullmatch(row.label)):
-            found = [left_out]
+            new = [left_out]
         elif is_labelled and _SHORT_SUMMARY.fullmatch(row.label):
             doubtful.append(left_out)
             labels = {other.label.lower().strip(".:") for other in rows[at:end]}
@@ -63,17 +64,18 @@ def _end_of_table(
             is_count = row.label.lower() in ("n", "obs") and len(values) == 1 < len(row.numbers)
             if not ((is_count and values != {"0"}) or {"min", "max"} <= labels):
                 continue
-            found = []
+            new = []
         elif len(layout.names) > 1 and not doubtful and _is_remark(rows[: at + 1], layout):
-            found = [f"skipped a closing line, {quote(' '.join(filter(None, row.cells)))}"]
+            remark = quote(" ".join(filter(None, row.cells)))
+            new = [Code.SKIPPED_LINES.saying(f"{name}: skipped a closing line, {remark}.")]
         else:
             break
-        end, removed, doubtful = at, [*removed, *doubtful, *found], []
-    return end, removed[::-1]
+        end, notes, doubtful = at, [*notes, *doubtful, *new], []
+    return end, notes[::-1]
 
 
 def _is_alone(label: str, data: bytes, layout: Layout) -> bool:
-    """A label that also stands on other rows is a level of the data."""
+    """Tell whether a summary's label occurs once. One that comes again is a level of the data."""
     if not any(one.fullmatch(label) for one in (TOTAL_LABEL, _SUMMARY, _SHORT_SUMMARY)):
         return False
     edge = re.escape(layout.delimiter.encode()) + rb'"\r\n'
@@ -82,62 +84,52 @@ def _is_alone(label: str, data: bytes, layout: Layout) -> bool:
 
 
 def _is_remark(rows: Sequence[RawRecord], layout: Layout) -> bool:
-    """Whether the last row is a comment, words under numbers, or prose after an empty row."""
+    """Tell whether the last row is a comment, words under numbers, or prose after an empty row."""
     last, is_spaced = rows[-1], layout.quoting is None
-    if (
-        last.is_rule
-        or (
-            last.cells[0].startswith(("# ", "```"))
-            and is_comment(b"#", last, layout.width, layout.numeric)
-        )
-        or (last.filled == 1 and ": " in last.cells[0])
-    ):
+
+    def is_prose(row: RawRecord) -> bool:
+        return is_spaced and len(row.cells) != layout.width and len(row.words) > len(row.numbers)
+
+    is_marked = last.cells[0].startswith(("# ", "```"))
+    if is_marked and is_comment(b"#", last, layout.width, layout.numeric):
+        return True
+    if last.is_rule or (last.filled == 1 and ": " in last.cells[0]):
         return True
     words, numbers = last.words & layout.numeric, last.numbers & layout.numeric
-    is_prose = is_spaced and len(last.cells) != layout.width and len(last.words) > len(last.numbers)
-    if (
-        is_prose
-        and len(last.numbers) >= max(len(layout.numeric), 2)
-        and last.extent - 1 in last.numbers
-    ):
+    has_all_numbers = len(last.numbers) >= max(len(layout.numeric), 2)
+    if is_prose(last) and has_all_numbers and last.extent - 1 in last.numbers:
         return False
     is_partial = not last.numbers and (is_spaced or last.filled < len(layout.names))
-    if words and (is_partial or (is_prose and len(words) > len(numbers))):
+    if words and (is_partial or (is_prose(last) and len(words) > len(numbers))):
         return True
     for row in reversed(rows):
         if not row.filled or row.is_rule:
             return True
         is_short = row.filled == 1 or 2 * len(row.cells) <= layout.width
-        is_prose = (
-            is_spaced and len(row.cells) != layout.width and len(row.words) > len(row.numbers)
-        )
-        if not is_prose and (not is_short or not row.cells[0] or 0 in row.numbers):
+        if not is_prose(row) and (not is_short or not row.cells[0] or 0 in row.numbers):
             return False
     return False
 
 
 def inner_total(data: Bytes, separator: str) -> str | None:
-    """The label of a row of totals or subtotals among the data, if there seems to be one."""
+    """Return the label of a row of totals or subtotals among the data, if there seems to be one."""
     if not any(word[1] in data and word in data for word in (b"otal", b"OTAL")):
         return None
     edge = re.escape(separator.encode()) + rb'"\r\n'
-    for found in islice(re.finditer(rb"(?:otal|OTAL)[sS]?:? *(?![^%b])" % edge, data), 100):
-        cell = re.split(rb"[%b]" % edge, data[max(found.start() - 60, 0) : found.end()])[-1]
+    for match in islice(re.finditer(rb"(?:otal|OTAL)[sS]?:? *(?![^%b])" % edge, data), 100):
+        cell = re.split(rb"[%b]" % edge, data[max(match.start() - 60, 0) : match.end()])[-1]
         if re.fullmatch(rb"(?i)(?:.* |sub-?)?totals?:? *", cell):
             return cell.decode(errors="replace").strip()
     return None
 
 
 def require_one_table(chunk: Chunk, layout: Layout, name: str) -> None:
-    """Another begins at a row of names over numbers, after an empty row or a title."""
+    """Refuse a second table: a row of names over numbers, after an empty row or a title."""
     last: RawRecord | None = None
     between: list[RawRecord] = []
     for row in records(bytes(chunk.data).splitlines(keepends=True), layout.delimiter):
-        if not row.numbers or (
-            row.filled > 1
-            and len(row.words) > len(row.numbers)
-            and not row.numbers & layout.numeric
-        ):
+        is_mostly_words = row.filled > 1 and len(row.words) > len(row.numbers)
+        if not row.numbers or (is_mostly_words and not row.numbers & layout.numeric):
             between.append(row)
             continue
         header = next((one for one in reversed(between) if _names_columns(one, layout)), None)
@@ -149,10 +141,9 @@ def require_one_table(chunk: Chunk, layout: Layout, name: str) -> None:
                 )
             if between[0].filled <= 1 or len(header.cells) != layout.width:
                 line = chunk.first_line + next(one for one in between if one.filled).start
-                raise InputError(
-                    f"{name}, line {line:,}: a second table begins. To read only the first, give "
-                    f"--last-line {chunk.first_line + last.stop - 1}."
-                )
+                finding = f"{name}, line {line:,}: a second table begins."
+                last_line = scan_option("last_line", chunk.first_line + last.stop - 1)
+                raise InputError(f"{finding} To read only the first, give " + last_line + ".")
         last, between = row, []
 
 

@@ -16,20 +16,23 @@ def header_of(
     others: list[RawRecord],
     comments: Collection[int],
     separator: str,
-    wanted: Collection[str],
+    expected: Collection[str],
     options: Scan,
 ) -> tuple[RawRecord, int]:
-    """Of the rows, and the `others` that are made of comments and labelled lines."""
+    """Return the likeliest header, and how many of the `expected` names it holds.
+
+    `others` are further candidates, made from comments and labelled lines.
+    """
     candidates = sorted([*rows, *others], key=lambda row: row.start)
     if options.skip_rows is not None:
         top = rows[0].start if rows else math.inf
         candidates = [row for row in candidates if row.start <= top]
     usual, starts = commonest(row.filled for row in rows), [row.start for row in rows]
-    is_numeric = any(NUMBER.fullmatch(name) for name in wanted)
+    is_numeric = any(NUMBER.fullmatch(name) for name in expected)
 
     def hits(row: RawRecord) -> int:
         cells = (cell for at, cell in enumerate(row.cells) if is_numeric or at not in row.numbers)
-        return len(set(map(loosely, cells)).intersection(wanted))
+        return len(set(map(loosely, cells)).intersection(expected))
 
     def below(row: RawRecord) -> list[RawRecord]:
         return rows[bisect(starts, row.start) :][:12]
@@ -37,14 +40,14 @@ def header_of(
     def merit(row: RawRecord) -> tuple[int, ...]:
         # A line of export details may name a column too, but it has fewer cells.
         fits, is_plain = is_header_of(row, below(row), separator), row.start not in comments
-        named = {at for at, cell in enumerate(row.cells) if loosely(cell) in wanted}
-        first = [own for own in below(row)[:3] if len(own.cells) == len(row.cells)]
+        named = {at for at, cell in enumerate(row.cells) if loosely(cell) in expected}
+        first = [later for later in below(row)[:3] if len(later.cells) == len(row.cells)]
         # Of several tables, the first is meant.
-        if len(first) == 3 and all(own.numbers & named for own in first) and row.filled > 1:
+        if len(first) == 3 and all(later.numbers & named for later in first) and row.filled > 1:
             return True, hits(row), 1
         return fits, hits(row), 0, min(row.filled, usual), any_numbers(below(row)[:3]), is_plain
 
-    if named := [row for row in candidates if wanted and hits(row)]:
+    if named := [row for row in candidates if expected and hits(row)]:
         return (header := max(named, key=merit)), hits(header)
     first = rows[first_row(rows)] if rows else candidates[-1]
     fitting = [
@@ -64,7 +67,7 @@ def header_of(
 
 
 def first_row(rows: Sequence[RawRecord]) -> int:
-    """The first that has the usual cells, with numbers in most of the usual places."""
+    """Find the first row of the usual width that has numbers in most of the usual places."""
     numbered = [row for row in rows if row.numbers]
     width = commonest(len(row.cells) for row in numbered)
     numeric = numeric_columns([row for row in numbered if len(row.cells) == width])
@@ -82,14 +85,12 @@ def first_row(rows: Sequence[RawRecord]) -> int:
 
 
 def is_header_of(header: RawRecord, below: Sequence[RawRecord], separator: str) -> bool:
-    """Whether it has a name for each column below, or for all but their row names."""
+    """Tell whether a row has a name for each column below, or for all but the row names."""
     if not below:
         return True
     below = [row for row in below if row.numbers] or below
-    width, extent = (
-        commonest(len(row.cells) for row in below),
-        commonest(row.extent for row in below),
-    )
+    width = commonest(len(row.cells) for row in below)
+    extent = commonest(row.extent for row in below)
     # Under one name, "1 200" and "New York" are one cell.
     if header.filled == 1 and separator in (*BLANKS, " "):
         return False
@@ -114,7 +115,7 @@ def commonest(values: Iterable[int]) -> int:
 
 
 def is_measurements(header: RawRecord, rows: Sequence[RawRecord]) -> bool:
-    """Years, wavelengths and positions make headers too, but they rise evenly."""
+    """Tell whether a header's numbers look like data, unlike years or evenly rising labels."""
     if not rows or not header.numbers or not numeric_columns(rows) <= header.numbers:
         return False
     try:
@@ -123,7 +124,6 @@ def is_measurements(header: RawRecord, rows: Sequence[RawRecord]) -> bool:
         return True
     steps = [later - earlier for earlier, later in pairwise(values)]
     are_years = all(value in range(1500, 2101) for value in values)
-    is_even = all(0 < step <= 1.1 * min(steps) for step in steps) and (
-        len(steps) > 1 or steps == [1]
-    )
+    has_steps = len(steps) > 1 or steps == [1]
+    is_even = has_steps and all(0 < step <= 1.1 * min(steps) for step in steps)
     return not (are_years or is_even or values == [0])

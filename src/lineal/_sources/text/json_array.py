@@ -4,7 +4,6 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -16,7 +15,7 @@ _BLOCK = 2**18
 _GAP = re.compile(r"[\s\ufeff]*([\[\],]?)\s*")
 
 
-def as_lines(open_stream: Callable[[], Any], name: str, encoding: str) -> Any:
+def as_lines(open_stream: Callable[[], pa.NativeFile], name: str, encoding: str) -> pa.NativeFile:
     return pa.PythonFile(_Joined(_lines(io.TextIOWrapper(open_stream(), encoding), name)), "r")
 
 
@@ -36,7 +35,7 @@ class _Joined(io.RawIOBase):
 
 
 def _lines(file: io.TextIOBase, name: str) -> Iterator[str]:
-    """Of an array of arrays, the first holds the names."""
+    """Yield each row as one line of JSON. In an array of arrays, the first holds the names."""
     names = None
     for number, (row, text) in enumerate(_elements(file, name), start=1):
         if number == 1 and isinstance(row, list):
@@ -49,7 +48,7 @@ def _lines(file: io.TextIOBase, name: str) -> Iterator[str]:
             raise InputError(f"{name}: element {number:,} of its array is no row like the others.")
 
 
-def _elements(file: io.TextIOBase, name: str) -> Iterator[tuple[Any, str]]:
+def _elements(file: io.TextIOBase, name: str) -> Iterator[tuple[object, str]]:
     decode, text, at, count = json.JSONDecoder().raw_decode, "", 0, 0
     while True:
         gap = _GAP.match(text, at)
@@ -63,10 +62,8 @@ def _elements(file: io.TextIOBase, name: str) -> Iterator[tuple[Any, str]]:
         except (ValueError, RecursionError):
             more = file.read(max(_BLOCK, len(text) - at))
             if not more or len(text) - at > MAX_LINE_BYTES:
-                whole = counted(count, "element")
-                raise InputError(
-                    f"{name} is no whole JSON array: it breaks after {whole}."
-                ) from None
+                cause = f"it breaks after {counted(count, 'element')}"
+                raise InputError(f"{name} is no whole JSON array: {cause}.") from None
             text, at = text[at:] + more, 0
             continue
         yield row, text[gap.end() : end]

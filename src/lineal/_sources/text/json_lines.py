@@ -5,14 +5,12 @@ import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
 from lineal._errors import InputError
-from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column, read_column
@@ -26,7 +24,7 @@ from lineal._text import printable
 
 
 class JsonLines(Source):
-    """Its columns are the keys of the first rows. A key that a row lacks is missing there.
+    """A file whose columns are the keys of its first rows. A key that a row lacks is missing there.
 
     With a `notation`, its strings are read like the cells of a CSV.
     """
@@ -34,7 +32,7 @@ class JsonLines(Source):
     def __init__(
         self,
         name: str,
-        open_stream: Callable[[], Any],
+        open_stream: Callable[[], pa.NativeFile],
         encoding: str,
         size: int | None,
         notation: Notation | None = None,
@@ -56,16 +54,15 @@ class JsonLines(Source):
         self._index = Names(self.names, name)
 
     def profile(self, name: str) -> Profile:
-        return profile_column(
-            self._head.column(self._index.position(name))[:HEAD_ROWS], self._notation
-        )
+        column = self._head.column(self._index.position(name))
+        return profile_column(column[:HEAD_ROWS], self._notation)
 
     def watch_columns(self) -> None:
         self._known = set(self.names)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        found, names = self._index.positions(field.name for field in fields), self.names
-        keys = {field: names[found[field.name]] for field in fields}
+        positions, names = self._index.positions(field.name for field in fields), self.names
+        keys = {field: names[positions[field.name]] for field in fields}
         for chunk in self._open_reader().chunks(separator=None):
             read = partial(_batches, self.name, keys, self._known, self._notation, chunk)
             yield Part(read, len(chunk.data))
@@ -92,8 +89,8 @@ def _batches(
     yield Batch(table.num_rows, columns, place, notes=notes)
 
 
-def _parse(name: str, chunk: Chunk, exact: Sequence[str] | None) -> Arrow:
-    """Whole numbers under the `exact` keys, or under all, keep every digit."""
+def _parse(name: str, chunk: Chunk, exact: Sequence[str] | None) -> pa.Table:
+    """Parse a chunk, keeping every digit of whole numbers under the `exact` keys (None for all)."""
     chunks.require_text(chunk.data, name, chunk.first_line)
     options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1)
     # Arrow names no line, refuses a key of mixed types even if no term uses it, and rounds.
@@ -108,7 +105,7 @@ def _parse(name: str, chunk: Chunk, exact: Sequence[str] | None) -> Arrow:
     return pa.Table.from_arrays(list(columns), list(map(printable, keys)))
 
 
-def _may_be_rounded(column: Arrow) -> bool:
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
@@ -117,7 +114,7 @@ def _lines(chunk: Chunk) -> list[tuple[int, bytes]]:
     return [(number, line) for number, line in enumerate(lines, chunk.first_line) if line.strip()]
 
 
-def _row(line: bytes, place: str) -> dict[str, Any]:
+def _row(line: bytes, place: str) -> dict[str, object]:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lineal._diagnosis import Diagnosis
 from lineal._sources.cells import Notation
 from lineal._sources.scan import ALIGNED, GAPS, WHITESPACE
 from lineal._sources.text.chunks import Bytes
@@ -28,7 +29,7 @@ class Layout:
     names: list[str]
     # Cells in a row of data. A trailing separator makes that one more than there are names.
     width: int
-    # Those that the header has no cell for, which must stay empty.
+    # The columns that the header has no cell for, which must stay empty.
     spare: range
     # The columns that mostly hold numbers.
     numeric: frozenset[int]
@@ -41,7 +42,7 @@ class Layout:
     # Whether the mark was named, so that no line that begins with it can be a row.
     is_comment_sure: bool
     notation: Notation
-    notes: tuple[str, ...]
+    notes: tuple[Diagnosis, ...]
 
     @property
     def delimiter(self) -> str:
@@ -53,7 +54,7 @@ class Layout:
         return self.separator if self.separator == self.delimiter else None
 
     def tidied(self, data: Bytes) -> Bytes:
-        """The same lines, with one character between cells and with comments left empty."""
+        """Return the same lines, with one character between cells and with comments left empty."""
         mark = (self.comment or "").encode()
         if mark and mark in data:
             pieces, start = [], 0
@@ -74,26 +75,23 @@ class Layout:
         yield f"Separated by {separator}; {header}; {rows}{skipped}"
         marks = [f"Decimal mark {quote(notation.decimal or '.')}"]
         marks += [f"thousands mark {quote(notation.thousands)}"] * bool(notation.thousands)
-        yield "; ".join(
-            [*marks, f"missing: empty cells, {quoted_listing(notation.markers[1:], 6)}"]
-        ).removesuffix(", ")
-        yield from self.notes
+        marks.append(f"missing: empty cells, {quoted_listing(notation.markers[1:], 6)}")
+        yield "; ".join(marks).removesuffix(", ")
 
     def _is_comment(self, line: bytes) -> bool:
-        row = next(
-            records([bytes(with_tabs(line, self.separator, self.gutters))], self.delimiter), None
-        )
+        split = bytes(with_tabs(line, self.separator, self.gutters))
+        row = next(records([split], self.delimiter), None)
         return self.is_comment_sure or not row or is_comment(line, row, self.width, self.numeric)
 
 
 def is_comment(line: bytes, row: RawRecord, width: int, numeric: frozenset[int]) -> bool:
-    """Of a line that begins with the mark. So may a row, with "#1", "#N/A" or "% fat"."""
+    """Tell whether a marked line is a comment, and not a row such as "#1", "#N/A" or "% fat"."""
     has_numbers = bool(row.numbers - {0})
     if len(row.cells) == width:
-        return bool(row.words & numeric) or (is_set_off(line) and not has_numbers)
-    return is_set_off(line) or not has_numbers
+        return bool(row.words & numeric) or (_is_set_off(line) and not has_numbers)
+    return _is_set_off(line) or not has_numbers
 
 
-def is_set_off(line: bytes) -> bool:
-    """Whether it begins as most comments do: with a mark, and then a space or more marks."""
+def _is_set_off(line: bytes) -> bool:
+    """Tell whether a line begins as most comments do: a mark, then a space or more marks."""
     return bool(re.match(rb"[ \t]*(?:#(?:[ #]|\s*$)|%(?:[ %]|\s*$)|//)", line))

@@ -6,28 +6,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import Message, scan_option
 from lineal._native.csv import Words, parse_columns
 from lineal._native.doubledouble import Mask
 from lineal._sources import arrow
-from lineal._sources.arrow import Arrow
-from lineal._sources.batch import Batch, Coded, Field
+from lineal._sources.batch import Batch, Coded, Field, Numbers
 from lineal._sources.cells import Notation, trimmed
 from lineal._sources.columns import BadCellError, read_column
-from lineal._sources.scan import GAPS, WHITESPACE
+from lineal._sources.scan import ALIGNED, GAPS, WHITESPACE
 from lineal._sources.text import chunks
 from lineal._sources.text.chunks import Chunk
 from lineal._sources.text.footer import inner_total, require_one_table, without_footer
 from lineal._sources.text.layout import Layout
 from lineal._sources.text.quotes import swallowed_rows
 from lineal._sources.text.records import RawRecord, records
+from lineal._sources.text.totals import KEEP_TOTALS
 from lineal._text import counted, printable, quote, reason, shorten
 
 # For each field, its column and how that is written.
@@ -41,19 +43,20 @@ class Parser:
     layout: Layout
     keep_totals: bool
 
-    def batches(self, chunk: Chunk, columns: Columns, notes: tuple[str, ...]) -> Iterator[Batch]:
+    def batches(
+        self, chunk: Chunk, columns: Columns, notes: tuple[Diagnosis, ...]
+    ) -> Iterator[Batch]:
         chunk, footer = self.trim(chunk)
         has_total = not self.keep_totals and chunk.contents.may_have_total
         if has_total and (label := inner_total(chunk.data, self.layout.delimiter)):
-            footer.append(
-                f"a row labelled {quote(label)} was used as data. If it adds up others, delete "
-                "such rows; if not, --keep-totals silences this"
-            )
+            finding = f"{self.name}: a row labelled {quote(label)} was used as data. "
+            remedy = "If it adds up others, delete such rows; if not, " + KEEP_TOTALS
+            footer.append(Code.TOTALS_ROW.saying(finding + remedy + " silences this."))
         rows, blank, read = chunk.line_ends, None, self._compiled(chunk, columns)
         if read is None:
             table = self._typed(chunk, columns)
             if (rows := table.num_rows) < chunk.line_ends + (chunk.data[-1:] not in b"\r\n"):
-                footer += swallowed_rows(chunk, self.layout, rows)
+                footer += swallowed_rows(chunk, self.layout, self.name, rows)
             read = {
                 field: self.read(chunk, table[str(at)], field, at, notation)
                 for field, (at, notation) in columns.items()
@@ -69,57 +72,59 @@ class Parser:
             partial(self._place, chunk),
             blank=blank,
             sheet=None if self.keep_totals else self.name,
-            notes=(*notes, *(f"{self.name}: {note}." for note in footer)),
+            notes=(*notes, *footer),
             notation=self.layout.notation,
         )
 
     def _compiled(
         self, chunk: Chunk, columns: Columns, codes_are_text: bool = False
-    ) -> dict[Field, Any] | None:
-        """All but the raw fields. None leaves the chunk to Arrow."""
+    ) -> dict[Field, Numbers | Coded] | None:
+        """Read all but the raw fields with the compiled parser, or return None if it declines."""
         layout, notation = self.layout, self.layout.notation
-        own = {field: place for field, place in columns.items() if field.kind != "raw"}
-        if not own or notation.numeric_markers or layout.spare or layout.width < 2:
+        parsed = {field: place for field, place in columns.items() if field.kind != "raw"}
+        if not parsed or notation.numeric_markers or layout.spare or layout.width < 2:
             return None
         # Codes are read as numbers, unless they are too long for float64 to tell apart.
         kinds = ("number",) if codes_are_text else ("number", "code")
-        wanted = [(at, f.kind not in kinds or bool(style.sign)) for f, (at, style) in own.items()]
+        requests = [(at, f.kind not in kinds or bool(n.sign)) for f, (at, n) in parsed.items()]
         marks = layout.delimiter, self._decimal, notation.markers
-        if not (found := parse_columns(chunk.data, chunk.line_ends, layout.width, wanted, *marks)):
-            has_codes = not codes_are_text and any(field.kind == "code" for field in own)
-            return self._compiled(chunk, columns, True) if has_codes else None
+        results = parse_columns(chunk.data, chunk.line_ends, layout.width, requests, *marks)
+        if not results:
+            has_codes = not codes_are_text and any(field.kind == "code" for field in parsed)
+            return self._compiled(chunk, columns, codes_are_text=True) if has_codes else None
         read = {}
-        for field, cells in zip(own, found, strict=True):
+        for field, cells in zip(parsed, results, strict=True):
             if isinstance(cells, Words):
                 cells = self._dictionary(chunk, cells)
             elif field.kind == "code" and (np.abs(cells) >= 2**53).any():
-                return self._compiled(chunk, columns, True)
-            read[field] = self.read(chunk, cells, field, *own[field])
+                return self._compiled(chunk, columns, codes_are_text=True)
+            read[field] = self.read(chunk, cells, field, *parsed[field])
         return None if _may_have_blank_row(read.values()) else read
 
-    def _dictionary(self, chunk: Chunk, words: Words) -> Arrow:
+    def _dictionary(self, chunk: Chunk, words: Words) -> pa.DictionaryArray:
         cells = arrow.from_spans(chunk.data, words.spans)
         is_marker = pc.is_in(cells, arrow.from_strings(self.layout.notation.markers))
         if is_marker.true_count:
             cells = pc.if_else(is_marker, pa.nulls(len(cells), cells.type), cells)
         return pa.DictionaryArray.from_arrays(arrow.from_numpy(words.codes), cells, safe=False)
 
-    def read(self, chunk: Chunk, cells: Arrow, field: Field, at: int, notation: Notation) -> Any:
+    def read(
+        self, chunk: Chunk, cells: Numbers | pa.Array, field: Field, at: int, notation: Notation
+    ) -> Numbers | Coded:
+        place = partial(self._place, chunk)
         try:
-            return read_column(cells, field, partial(self._place, chunk), notation)
+            values: Numbers | Coded = read_column(cells, field, place, notation)
         except BadCellError as error:
             require_one_table(chunk, self.layout, self.name)
-            if error.cell is None or not self._may_mean_missing(error.cell, chunk, at):
-                raise InputError(str(error)) from None
-            word = (
-                quote(error.cell)
-                if re.fullmatch(r"[\w .,:;?*/<>=+#-]+", error.cell)
-                else shlex.quote(error.cell)
-            )
-            raise InputError(f"{error} If it means missing, add --na {word}.") from None
+            if (cell := error.cell) is None or not self._may_mean_missing(cell, chunk, at):
+                raise InputError(error.message) from None
+            word = quote(cell) if re.fullmatch(r"[\w .,:;?*/<>=+#-]+", cell) else shlex.quote(cell)
+            na = Message(scan_option("na", cell).python, f"--na {word}")
+            raise InputError(error.message + " If it means missing, add " + na + ".") from None
+        return values
 
     def _may_mean_missing(self, cell: str, chunk: Chunk, at: int) -> bool:
-        """--na holds for all columns, so it must be no value and no level of any."""
+        """Tell whether a cell can be a missing marker: no column has it as a value or a level."""
         is_value = re.search(r"\d", cell) or cell.lower() in _TRUTHS or cell in self.layout.names
         if is_value or printable(shorten(cell, 80)) != cell:
             return False
@@ -127,30 +132,28 @@ class Parser:
         columns = self.text(chunk, others).columns if others and re.search(r"\w", cell) else ()
         return not any(cell in trimmed(arrow.contiguous(c)).unique().to_pylist() for c in columns)
 
-    def _typed(self, chunk: Chunk, columns: Columns) -> Arrow:
-        """Plain numbers are converted as they are parsed. Other spellings are left to `cells`."""
+    def _typed(self, chunk: Chunk, columns: Columns) -> pa.Table:
+        """Parse the columns with Arrow: plain numbers as floats, and other spellings as text."""
         notation = self.layout.notation
-        textual = {at for f, (at, own) in columns.items() if f.kind != "number" or own.sign}
+        textual = {at for f, (at, n) in columns.items() if f.kind != "number" or n.sign}
         used = sorted({at for at, _ in columns.values()}) or [0]
         if not columns or notation.numeric_markers:
             return self.text(chunk, used)
+        types = {at: pa.string() if at in textual else pa.float64() for at in used}
         try:
-            return self._parse(
-                chunk, {at: pa.string() if at in textual else pa.float64() for at in used}
-            )
+            return self._parse(chunk, types)
         except pa.ArrowInvalid:
             return self.text(chunk, used)
 
     @property
     def _decimal(self) -> str:
-        """While 1.234 is in doubt no character is the decimal mark, so only whole numbers pass."""
-        mark = self.layout.notation.decimal or (
-            "\x01" if self.layout.notation.doubts_point else "."
-        )
+        """The decimal mark. While 1.234 is in doubt there is none, so only whole numbers pass."""
+        notation = self.layout.notation
+        mark = notation.decimal or ("\x01" if notation.doubts_point else ".")
         return "\x01" if mark == self.layout.delimiter else mark
 
     def plain_rows(self, chunk: Chunk) -> int | None:
-        """The rows of a chunk in which each line is plainly one."""
+        """Count a chunk's rows without parsing it, or return None unless each line is one row."""
         text = np.frombuffer(chunk.data, np.uint8)
         ends = np.flatnonzero(text == ord("\n"))
         if chunk.is_last or not len(ends) or self.layout.comment or not self.layout.quoting:
@@ -163,17 +166,17 @@ class Parser:
         quotes = np.flatnonzero(text == ord('"')) if b'"' in chunk.data else ends[:0]
         return None if (np.searchsorted(quotes, ends) % 2).any() else len(ends)
 
-    def trim(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
+    def trim(self, chunk: Chunk) -> tuple[Chunk, list[Diagnosis]]:
         chunks.require_text(chunk.data, self.name, chunk.first_line, chunk.contents)
         if (tidied := self.layout.tidied(chunk.data)) is not chunk.data:
             chunk = replace(chunk, data=tidied)
         if not chunk.is_last:
             return chunk, []
-        data, footer = without_footer(bytes(chunk.data), self.layout, self.keep_totals)
+        data, footer = without_footer(bytes(chunk.data), self.layout, self.name, self.keep_totals)
         return replace(chunk, data=data), footer
 
-    def text(self, chunk: Chunk, columns: Sequence[int]) -> Arrow:
-        """The columns as strings, with null for a missing value."""
+    def text(self, chunk: Chunk, columns: Sequence[int]) -> pa.Table:
+        """Return the columns as strings, with null for a missing value."""
         try:
             return self._parse(chunk, dict.fromkeys(columns, pa.string()))
         except pa.ArrowInvalid as error:
@@ -182,12 +185,12 @@ class Parser:
                     raise self._ragged(chunk, record) from None
             raise InputError(f"{self.name} cannot be parsed: {reason(error)}.") from None
 
-    def _verbatim(self, chunk: Chunk, columns: Sequence[int]) -> Arrow:
-        """The columns as written, "NA" and all."""
+    def _verbatim(self, chunk: Chunk, columns: Sequence[int]) -> pa.Table:
+        """Return the columns as written, "NA" and all."""
         layout = replace(self.layout, notation=Notation(default_markers=False))
         return replace(self, layout=layout).text(chunk, columns)
 
-    def _parse(self, chunk: Chunk, types: Mapping[int, Any]) -> Arrow:
+    def _parse(self, chunk: Chunk, types: Mapping[int, pa.DataType]) -> pa.Table:
         layout, notation = self.layout, self.layout.notation
         # Cells after the named ones come from a trailing separator, and must stay empty.
         spare = [str(at) for at in layout.spare]
@@ -221,11 +224,11 @@ class Parser:
                     raise self._ragged(chunk, record)
         return table.drop_columns(spare)
 
-    def _judge_row(self, row: Any) -> str:
+    def _judge_row(self, row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.replace(self.layout.delimiter, "").strip() else "skip"
 
     def _records(self, chunk: Chunk) -> Iterator[RawRecord]:
-        """The rows that Arrow keeps, found again slowly for the sake of their line numbers."""
+        """Yield the rows that Arrow keeps, parsed again slowly for their line numbers."""
         width = self.layout.width
         for record in records(bytes(chunk.data).splitlines(keepends=True), self.layout.delimiter):
             if record.filled or len(record.cells) == width or width == 1:
@@ -238,33 +241,37 @@ class Parser:
 
     def _ragged(self, chunk: Chunk, record: RawRecord) -> InputError:
         require_one_table(chunk, self.layout, self.name)
-        remedy = "Fix the row, or give --separator."
+        remedy = "Fix the row, or give " + scan_option("separator")
         if self.layout.separator in (WHITESPACE, GAPS):
-            remedy = "Fix the row or, if cells stand in fixed columns, give --separator aligned."
+            aligned = scan_option("separator", ALIGNED)
+            remedy = "Fix the row or, if cells stand in fixed columns, give " + aligned
         if mark := re.match(r"(#|%|//|\*|!|;|--)(?: |$|[A-Za-z])", record.cells[0]):
-            remedy = f"If lines that begin so are comments, give --comment '{mark[1]}'."
+            comment = Message(scan_option("comment", mark[1]).python, f"--comment '{mark[1]}'")
+            remedy = "If lines that begin so are comments, give " + comment
         return InputError(
             f"{self.name}, line {chunk.first_line + record.start:,}: the row has "
             f"{counted(len(record.cells), 'cell')}, but the table has "
             f"{counted(len(self.layout.names), 'column')}: "
-            f"{quote((self.layout.quoting or ' ').join(record.cells))}. {remedy}"
+            f"{quote((self.layout.quoting or ' ').join(record.cells))}. " + remedy + "."
         )
 
-    def blank_rows(self, chunk: Chunk, table: Arrow) -> Mask | None:
-        """The rows of separators alone, which spreadsheets write for an empty row."""
+    def blank_rows(self, chunk: Chunk, table: pa.Table) -> Mask | None:
+        """Find the rows of separators alone, which spreadsheets write for an empty row."""
         if self.layout.width == 1 or not all(column.null_count for column in table.columns):
             return None
-        nulls = [arrow.mask(pc.is_null(arrow.contiguous(column))) for column in table.columns]
-        if not np.logical_and.reduce(nulls).any():
+        if not _null_rows(table).any():
             return None
-        whole = self._verbatim(chunk, range(len(self.layout.names)))
-        empty = [arrow.mask(pc.is_null(arrow.contiguous(column))) for column in whole.columns]
-        return np.array(np.logical_and.reduce(empty))
+        return _null_rows(self._verbatim(chunk, range(len(self.layout.names))))
 
 
-def _may_have_blank_row(columns: Iterable[Any]) -> bool:
-    """Whether some row lacks all of them."""
-    lacking: Any = True
+def _null_rows(table: pa.Table) -> Mask:
+    nulls = [arrow.mask(pc.is_null(arrow.contiguous(column))) for column in table.columns]
+    return np.array(np.logical_and.reduce(nulls))
+
+
+def _may_have_blank_row(columns: Iterable[Numbers | Coded]) -> bool:
+    """Tell whether some row is missing in all the columns."""
+    lacking: Mask | np.bool_ = np.True_
     for values in sorted(columns, key=lambda values: not isinstance(values, Coded)):
         lacking = lacking & (values.codes < 0 if isinstance(values, Coded) else np.isnan(values))
         if not lacking.any():

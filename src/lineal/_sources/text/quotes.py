@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._sources.text.chunks import Chunk, quoted_cells
 from lineal._sources.text.layout import Layout
 from lineal._sources.text.records import RawRecord
 
 
-def swallowed_rows(chunk: Chunk, layout: Layout, rows: int) -> Iterator[str]:
-    """Of cells over several lines, each of which would pass for a row. The chunk gave `rows`."""
+def swallowed_rows(chunk: Chunk, layout: Layout, name: str, rows: int) -> Iterator[Diagnosis]:
+    """Warn of quoted cells whose lines would pass for rows. Parsing the chunk gave `rows`."""
     data, separator = chunk.data, layout.delimiter.encode()
     if b'"' not in data:
         return
@@ -30,11 +31,10 @@ def swallowed_rows(chunk: Chunk, layout: Layout, rows: int) -> Iterator[str]:
     spans = [cell.span() for cell in quoted_cells(layout.delimiter).finditer(data)]
     lines = np.searchsorted(ends, spans).reshape(-1, 2)
     for first, last in lines[lines[:, 0] < lines[:, 1]].tolist():
-        if is_row(first) and 2 * sum(map(is_row, range(first + 1, last + 1)[:20])) > min(
-            last - first, 20
-        ):
-            yield (
-                f"a quote opens on line {chunk.first_line + first:,} and closes on line "
+        later = range(first + 1, last + 1)[:20]
+        if is_row(first) and 2 * sum(map(is_row, later)) > len(later):
+            yield Code.FILE_LAYOUT.saying(
+                f"{name}: a quote opens on line {chunk.first_line + first:,} and closes on line "
                 f"{chunk.first_line + last:,}, so lines that look like rows were read as one cell. "
-                "If a quote is stray, delete it"
+                "If a quote is stray, delete it."
             )

@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, takewhile
 
 from lineal._cached import cached_property
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import scan_option
 from lineal._sources.cells import MARKERS, Notation
 from lineal._sources.memory.arrays import matrix_names
 from lineal._sources.names import loosely
@@ -43,6 +45,8 @@ _SAMPLE_LINES, _SAMPLE_BYTES, _LEAST_LINES = 120, 2**18, 6
 # How many lines a sample takes in above the place where a table seems to begin.
 _MARGIN = 30
 _MARK = re.compile(rb"[ \t]*(#|%|//)")
+_ROW_NAMES = scan_option("row_names", value=True)
+_NO_ROW_NAMES = scan_option("row_names", value=False)
 
 
 @dataclass(frozen=True)
@@ -75,13 +79,12 @@ class _Reading:
     @property
     def is_settled(self) -> bool:
         """Whether no other sample need be looked at. Prose may pass for a table of words."""
-        return self.is_numeric_table or (
-            self.is_table and self.hits > 0 and self.separator in _MARKS
-        )
+        has_names = self.hits > 0 and self.separator in _MARKS
+        return self.is_numeric_table or (self.is_table and has_names)
 
     @property
     def names_every_column(self) -> bool:
-        """Under blanks, a header that is one cell short may mean that a cell was cut in two."""
+        """Whether the header is wide enough. Under blanks, a short one suggests a cell was cut."""
         is_short = self.header is not None and len(self.header.cells) < self.width
         return not is_short or self.separator in _MARKS
 
@@ -99,11 +102,10 @@ class _Reading:
 
     @property
     def score(self) -> tuple[float, ...]:
-        """The right separator finds the expected names, over equally long rows of numbers."""
+        """A rank that is highest for the expected names over equally long rows of numbers."""
         # Spaces are in all sorts of text, so they separate only with full evidence.
-        if self.separator in (*BLANKS, " ") and not (
-            self.is_table if self.hits else self.is_numeric_table
-        ):
+        is_evident = self.is_table if self.hits else self.is_numeric_table
+        if self.separator in (*BLANKS, " ") and not is_evident:
             return (-1,)
         numbers = sum(len(row.numbers) for row in self.fitting[:10]) / (self.width or 1)
         rows = len(self.fitting) * (self.width > 1)
@@ -120,21 +122,21 @@ class _Reading:
 def find_layout(
     head: bytes, name: str, options: Scan, expected: Collection[str], notation: Notation
 ) -> Layout:
-    """`expected` are names that the header should hold: the surest sign of which line it is."""
+    """Work out the layout from a file's first bytes. The `expected` names point to its header."""
     lines = head.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
     offsets = list(accumulate(map(len, lines), initial=len(head) - sum(map(len, lines))))
     declared = re.fullmatch(rb'(?i)"?sep=([^\w"])"?\W*', lines[0] if lines else b"")
     first = min(options.skip_rows or int(bool(declared)), len(lines))
     separator = options.separator or (declared[1].decode("latin-1") if declared else None)
-    wanted = set(map(loosely, expected)) if options.header else set()
+    expected = set(map(loosely, expected)) if options.header else set()
     best = None
-    for start in [first] if options.skip_rows is not None else _starts(lines, first, wanted):
+    for start in [first] if options.skip_rows is not None else _starts(lines, first, expected):
         # A few very long rows show as much as many short ones.
         stop = max(bisect(offsets, offsets[start] + _SAMPLE_BYTES), start + _LEAST_LINES)
         sample = lines[start : min(stop, start + _SAMPLE_LINES)]
-        found = _best(sample, start, name, replace(options, separator=separator), wanted)
-        is_settled = found and found.is_settled and (found.hits or not wanted)
-        best = found if is_settled else best or found
+        reading = _best(sample, start, name, replace(options, separator=separator), expected)
+        is_settled = reading and reading.is_settled and (reading.hits or not expected)
+        best = reading if is_settled else best or reading
         if is_settled:
             break
     if best is None:
@@ -142,16 +144,16 @@ def find_layout(
     return _layout_of(best, lines, offsets, first, name, options, notation)
 
 
-def _starts(lines: Sequence[bytes], first: int, wanted: Collection[str]) -> Iterator[int]:
-    """Where to sample: the top; or else by a line with an expected name, or by rows of numbers."""
+def _starts(lines: Sequence[bytes], first: int, expected: Collection[str]) -> Iterator[int]:
+    """Yield lines to sample from: the top, one with an expected name, one near rows of numbers."""
     remarks = takewhile(
         lambda at: _MARK.match(lines[at]) or lines[at].isspace(), range(first, len(lines))
     )
     yield (top := max(first + len(list(remarks)) - _MARGIN, first))
     later = range(top + _SAMPLE_LINES - _MARGIN, len(lines))
-    if wanted and later:
+    if expected and later:
         texts = ((at, loosely(lines[at][:2000].decode(errors="replace"))) for at in later)
-        names = list(wanted)[:20]
+        names = list(expected)[:20]
         count, at = max((sum(name in text for name in names), -at) for at, text in texts)
         yield from [-at] * bool(count)
     runs = (at for at in later if all(_is_numeric(line) for line in lines[at : at + 5]))
@@ -164,14 +166,13 @@ def _is_numeric(line: bytes) -> bool:
 
 
 def _best(
-    sample: list[bytes], start: int, name: str, options: Scan, wanted: Collection[str]
+    sample: list[bytes], start: int, name: str, options: Scan, expected: Collection[str]
 ) -> _Reading | None:
     def under(*separators: str) -> list[_Reading]:
-        found = (_read(sample, start, one, options, wanted) for one in separators)
-        return list(filter(None, found))
+        return list(filter(None, (_read(sample, start, s, options, expected) for s in separators)))
 
     def is_flawless(reading: _Reading) -> bool:
-        has_names = reading.hits >= sum("," not in name for name in wanted)
+        has_names = reading.hits >= sum("," not in name for name in expected)
         return has_names and reading.is_even and reading.names_every_column
 
     text = b"".join(sample)
@@ -194,13 +195,13 @@ def _best(
         if rival is not best and rival.score == best.score and not are_blanks:
             raise InputError(
                 f"{name} is a table whether {quote(best.separator)} or {quote(rival.separator)} "
-                "separates its cells. Give --separator."
+                "separates its cells. Give " + scan_option("separator") + "."
             )
     return best
 
 
 def _read(
-    sample: list[bytes], start: int, separator: str, options: Scan, wanted: Collection[str]
+    sample: list[bytes], start: int, separator: str, options: Scan, expected: Collection[str]
 ) -> _Reading | None:
     def split(lines: Iterable[bytes], first: int) -> list[RawRecord]:
         text = bytes(with_tabs(b"".join(lines), separator, gutters)).splitlines(keepends=True)
@@ -210,29 +211,21 @@ def _read(
         ]
 
     gutters = gutters_of(sample) if separator == ALIGNED else ()
-    told = (options.comment or "").encode()
-    marks = {
-        start + at: told or found[1]
-        for at, line in enumerate(sample)
-        if (
-            found := (
-                re.match(rb"[ \t]*(%b)" % re.escape(told), line) if told else _MARK.match(line)
-            )
-        )
-    }
+    named_mark = (options.comment or "").encode()
+    pattern = re.compile(rb"[ \t]*(%b)" % re.escape(named_mark)) if named_mark else _MARK
+    marks = {at: m[1] for at, line in enumerate(sample, start) if (m := pattern.match(line))}
     # A comment is split alone, since a quote in it need not close.
     marked = [row for at in marks for row in split([sample[at - start]], at)]
     rows = split((b"\n" if at in marks else line for at, line in enumerate(sample, start)), start)
-    marked = [row for row in marked if not any(own.start < row.start < own.stop for own in rows)]
+    marked = [row for row in marked if not any(r.start < row.start < r.stop for r in rows)]
     numbered = [row for row in rows if row.numbers] or [row for row in marked if row.numbers - {0}]
     width = commonest(len(row.cells) for row in numbered or rows)
-    numeric = (
-        numeric_columns([row for row in numbered if len(row.cells) == width])
-        if marked
-        else frozenset()
-    )
+    fitting = [row for row in numbered if len(row.cells) == width]
+    numeric = numeric_columns(fitting) if marked else frozenset()
     sure = {
-        r.start for r in marked if told or is_comment(sample[r.start - start], r, width, numeric)
+        row.start
+        for row in marked
+        if named_mark or is_comment(sample[row.start - start], row, width, numeric)
     }
     rows = sorted([*rows, *(r for r in marked if r.start not in sure)], key=lambda row: row.start)
     # A header may stand in a comment, or after a label such as "Data:".
@@ -252,7 +245,7 @@ def _read(
     if not (rows or others):
         return None
     if options.header:
-        header, hits = header_of(rows, others, sure, separator, wanted, options)
+        header, hits = header_of(rows, others, sure, separator, expected, options)
         body = [row for row in rows if row.start >= header.stop]
     else:
         header, hits = None, 0
@@ -260,16 +253,8 @@ def _read(
     top = header.start if header else body[0].start
     comment = next((marks[at].decode() for at in sorted(marks) if at in sure or at == top), None)
     above = [row for row in rows if row.start < top]
-    return _Reading(
-        separator,
-        header,
-        above,
-        body,
-        hits,
-        options.comment or (comment if sure or header else None),
-        gutters,
-        start,
-    )
+    comment = options.comment or (comment if sure or header else None)
+    return _Reading(separator, header, above, body, hits, comment, gutters, start)
 
 
 def _layout_of(
@@ -282,22 +267,20 @@ def _layout_of(
     notation: Notation,
 ) -> Layout:
     header, body, notes = reading.header, list(reading.body), []
-    unseen = [
-        line for line in lines[first : reading.start] if line.strip() and not _MARK.match(line)
-    ]
+    top = lines[first : reading.start]
+    unseen = [line for line in top if line.strip() and not _MARK.match(line)]
     if unseen or reading.above:
-        title = quote(
-            unseen[0].decode(errors="replace").strip() if unseen else reading.above[0].label
-        )
+        title = unseen[0].decode(errors="replace").strip() if unseen else reading.above[0].label
         skipped = counted(len(unseen) + len(reading.above), "line")
-        notes.append(f"{name}: skipped {skipped} above the table, from {title}.")
+        note = f"{name}: skipped {skipped} above the table, from {quote(title)}."
+        notes.append(Code.SKIPPED_LINES.saying(note))
     start = header.stop if header else body[0].start
     while header and _is_units(body, reading, options):
-        start, shown = (
-            body[0].stop,
-            quote(delimiter_of(reading.separator).join(body[0].cells).replace("\t", " ")),
-        )
-        notes.append(f"{name}: skipped line {body.pop(0).start + 1:,}, a row of units: {shown}.")
+        units = body.pop(0)
+        start = units.stop
+        shown = quote(delimiter_of(reading.separator).join(units.cells).replace("\t", " "))
+        note = f"{name}: skipped line {units.start + 1:,}, a row of units: {shown}."
+        notes.append(Code.SKIPPED_LINES.saying(note))
     reading = replace(reading, body=body)
     width = reading.width
     if header is None:
@@ -312,10 +295,9 @@ def _layout_of(
         used = max([len(names) - len(header.cells) + header.extent, *(row.extent for row in body)])
         named, names = len(names), names[: min(used, width)]
         if is_measurements(header, reading.fitting):
-            notes.append(
-                f"{name}: line {header.start + 1:,} was taken as the header, but it holds numbers "
-                "like those below. If it is a row of data, give --no-header."
-            )
+            note = f"{name}: line {header.start + 1:,} was taken as the header, but it holds "
+            note += "numbers like those below. If it is a row of data, give "
+            notes.append(Code.FILE_LAYOUT.saying(note + scan_option("header", value=False) + "."))
     return Layout(
         separator=reading.separator,
         gutters=reading.gutters,
@@ -340,50 +322,43 @@ def _has_row_names(
     lines: Sequence[bytes],
     options: Scan,
     name: str,
-    notes: list[str],
+    notes: list[Diagnosis],
 ) -> bool:
-    """As R writes them: under a header that is one cell short."""
+    """Tell whether rows begin with a name, as R writes them under a header one cell short."""
     rows = reading.fitting
     if options.row_names is not None or reading.width != len(header.cells) + 1:
         return bool(options.row_names)
     firsts = [row.cells[0] for row in rows]
-    if len(set(firsts)) < len(firsts) or any(
-        0 in row.numbers and not row.cells[0].isdecimal() for row in rows
-    ):
+    are_measured = any(0 in row.numbers and not row.cells[0].isdecimal() for row in rows)
+    if are_measured or len(set(firsts)) < len(firsts):
         return False
-    is_counted = all(map(str.isdecimal, firsts)) and all(
-        int(a) < int(b) for a, b in pairwise(firsts)
-    )
+    are_whole = all(map(str.isdecimal, firsts))
+    is_counted = are_whole and all(int(a) < int(b) for a, b in pairwise(firsts))
     raw = lines[rows[0].start].strip()
     is_quoted = raw.startswith(b'"') and any(
         b'"%b"' % rows[0].cells[at].encode() not in raw for at in rows[0].numbers
     )
     if any(row.cells[-1] for row in rows):
         # Between commas, the cell too many may be a number's decimals.
-        if not is_quoted and (
-            (is_counted and reading.separator != ",") or not any(map(str.isdecimal, firsts))
-        ):
-            notes.append(
-                f"{name}: the header is one cell short, so the first column was taken as row "
-                "names. --row-names confirms that, and --no-row-names denies it."
-            )
-            return True
-        return is_quoted
+        are_names = (is_counted and reading.separator != ",") or not any(map(str.isdecimal, firsts))
+        if are_names and not is_quoted:
+            finding = "the header is one cell short, so the first column was taken as row names. "
+            remedy = _ROW_NAMES + " confirms that, and " + _NO_ROW_NAMES + " denies it."
+            notes.append(Code.FILE_LAYOUT.saying(f"{name}: {finding}" + remedy))
+        return are_names or is_quoted
     # The last cells are empty: a separator may end each row, or its last column may be empty.
-    if is_quoted and (raw.endswith(b'""') or all(map(str.isdecimal, firsts))):
+    if is_quoted and (raw.endswith(b'""') or are_whole):
         return True
-    if firsts == [str(at) for at in range(1, len(rows) + 1)] and not re.search(
-        r"(?i)id$|^(no|nr|n|#|row|obs|index|rank)\b", header.cells[0]
-    ):
-        notes.append(
-            f"{name}: each row was taken to end in a separator. If it begins with a row name "
-            "instead, and its last cell is empty, give --row-names. --no-row-names silences this."
-        )
+    is_named_id = re.search(r"(?i)id$|^(no|nr|n|#|row|obs|index|rank)\b", header.cells[0])
+    if firsts == [str(at) for at in range(1, len(rows) + 1)] and not is_named_id:
+        finding = f"{name}: each row was taken to end in a separator. If it begins with a row name "
+        remedy = "instead, and its last cell is empty, give " + _ROW_NAMES + ". " + _NO_ROW_NAMES
+        notes.append(Code.FILE_LAYOUT.saying(finding + remedy + " silences this."))
     return False
 
 
 def _is_units(body: Sequence[RawRecord], reading: _Reading, options: Scan) -> bool:
-    """Whether the first row has words, and no numbers, where the others have numbers."""
+    """Tell whether the first row has words, and no numbers, where the others have numbers."""
     if len(body) < 3 or body[0].numbers:
         return False
     if body[0].is_rule or (reading.separator in BLANKS and len(body[0].cells) != reading.width):

@@ -19,6 +19,7 @@ NUMBER = re.compile(
     rf"[-+−(]?(?:(?:{SIGN})\s?)?[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:{SIGN})?\)?"
 )
 _BLANK, _TWO_NUMBERS = re.compile(" +"), re.compile(r"\d +[-+.]?\d")
+_RULE = re.compile(r"[-=_+:*]{2,}|")
 _NO_WORD = re.compile(rf"(?i)[\W_]*|{'|'.join(map(re.escape, NUMBER_MARKERS))}|true|false|-?inf")
 
 
@@ -48,18 +49,16 @@ class RawRecord:
 
     @property
     def is_rule(self) -> bool:
-        return bool(self.filled) and all(
-            re.fullmatch(r"[-=_+:*]{2,}|", cell) for cell in self.cells
-        )
+        return bool(self.filled) and all(map(_RULE.fullmatch, self.cells))
 
     @cached_property
     def numbers(self) -> set[int]:
-        """The positions of the cells that look like one."""
+        """The positions of the cells that look like numbers."""
         return {at for at, cell in enumerate(self.cells) if NUMBER.fullmatch(cell)}
 
     @cached_property
     def words(self) -> set[int]:
-        """The same for those that hold neither a number nor a mark of a missing one."""
+        """The positions of the cells that hold neither a number nor a mark of a missing one."""
         others = (at for at in range(len(self.cells)) if at not in self.numbers)
         return {at for at in others if not _NO_WORD.fullmatch(self.cells[at])}
 
@@ -76,12 +75,12 @@ def records(lines: Sequence[bytes], separator: str, first: int = 0) -> Iterator[
 
 
 def delimiter_of(separator: str) -> str:
-    """The character between cells, once runs of blanks have become tabs."""
+    """Return the character between cells, once runs of blanks have become tabs."""
     return "\t" if separator in BLANKS else separator
 
 
 def with_tabs(data: Bytes, separator: str, gutters: Gutters = ()) -> Bytes:
-    """One tab for each run of blanks that separates cells. Quotes hold within a line."""
+    """Put one tab for each run of blanks that separates cells. Quotes hold within a line."""
     if separator not in BLANKS:
         return data
     if separator == ALIGNED:
@@ -93,9 +92,9 @@ def with_tabs(data: Bytes, separator: str, gutters: Gutters = ()) -> Bytes:
         quotes, ends = np.flatnonzero(text == 34), np.flatnonzero(is_end)
         lines = np.searchsorted(ends, quotes)
         is_paired = np.bincount(lines)[lines] % 2 == 0
-        # A lone quote that opens a cell would take the next lines along.
-        lone = quotes[~is_paired]
-        text[lone[is_blank[lone - 1] | is_end[lone - 1]]] = ord("'")
+        # An unpaired quote that opens a cell would take the next lines along.
+        unpaired = quotes[~is_paired]
+        text[unpaired[is_blank[unpaired - 1] | is_end[unpaired - 1]]] = ord("'")
         toggles = np.zeros(len(text), bool)
         toggles[quotes[is_paired]] = True
         is_blank &= ~np.logical_xor.accumulate(toggles)
@@ -109,34 +108,28 @@ def with_tabs(data: Bytes, separator: str, gutters: Gutters = ()) -> Bytes:
 
 
 def gutters_of(lines: Sequence[bytes]) -> Gutters:
-    """Where all the lines of the longest run of rows with numbers are blank."""
+    """Find the stretches that are blank on every line of the longest run of rows with numbers."""
 
     def is_row(line: str) -> bool:
         cells = line.split()
         return 3 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= len(cells) > 1
 
     texts = (line.decode(errors="replace").expandtabs().rstrip() for line in lines)
-    rows = max(
-        (list(run) for are_rows, run in groupby(texts, is_row) if are_rows), key=len, default=[]
-    )
-    used = "".join(
-        "x" if "".join(column).strip() else " " for column in zip_longest(*rows, fillvalue=" ")
-    )
+    runs = (list(run) for are_rows, run in groupby(texts, is_row) if are_rows)
+    rows = max(runs, key=len, default=[])
+    columns = zip_longest(*rows, fillvalue=" ")
+    used = "".join("x" if "".join(column).strip() else " " for column in columns)
     return tuple(gap.span() for gap in re.finditer("(?<=x) +", used)) if len(rows) > 3 else ()
 
 
 def _cut(line: bytes, gutters: Gutters) -> bytes:
-    """A line that does not keep to the columns, as a title does not, is cut at all its blanks."""
-    text, ending = (
-        line.decode(errors="replace").expandtabs().rstrip(),
-        line[len(line.rstrip(b"\r\n")) :],
-    )
+    """Put tabs at a line's gutters, or at all its blanks if it ignores them, as a title does."""
+    text = line.decode(errors="replace").expandtabs().rstrip()
+    ending = line[len(line.rstrip(b"\r\n")) :]
     edges, padded = [0], text.ljust(gutters[-1][1] if gutters else 0)
     for start, stop in gutters:
-        gaps = _BLANK.finditer(padded, start, stop)
-        edges += (
-            [max(gaps, key=lambda gap: len(gap[0])).start()] if " " in padded[start:stop] else []
-        )
+        if gaps := list(_BLANK.finditer(padded, start, stop)):
+            edges.append(max(gaps, key=lambda gap: len(gap[0])).start())
     cells = [text[start:stop].strip() for start, stop in pairwise([*edges, len(padded)])]
     if not text or len(edges) <= len(gutters) or any(map(_TWO_NUMBERS.search, cells)):
         cells = text.split()

@@ -24,7 +24,7 @@ def require_filled(name: str, rows: int, columns: int, filled: int) -> None:
 
 
 def require_compact(archive: ZipFile, sheet: str, name: str) -> None:
-    """For .xlsx, before the reader has allocated anything."""
+    """Refuse a mostly empty .xlsx sheet from its XML, before the reader allocates its cells."""
     if not (member := _member_of(archive, sheet)):
         return
     rows = filled = 0
@@ -48,12 +48,10 @@ def _member_of(archive: ZipFile, sheet: str) -> str | None:
     if not {book, links} <= set(archive.namelist()):
         return None
     sheets = ElementTree.fromstring(archive.read(book)).iterfind(".//{*}sheet")
-    own = next(element for element in sheets if element.get("name") == sheet)
-    key = next(value for attribute, value in own.items() if attribute.endswith("}id"))
-    targets = {
-        link.get("Id"): link.get("Target", "")
-        for link in ElementTree.fromstring(archive.read(links))
-    }
+    entry = next(element for element in sheets if element.get("name") == sheet)
+    key = next(value for attribute, value in entry.items() if attribute.endswith("}id"))
+    relations = ElementTree.fromstring(archive.read(links))
+    targets = {link.get("Id"): link.get("Target", "") for link in relations}
     member = targets[key][1:] if targets[key].startswith("/") else f"xl/{targets[key]}"
     return member if member in archive.namelist() else None
 

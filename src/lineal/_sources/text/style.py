@@ -1,22 +1,21 @@
 """How one column of a text file is written: its sign, its dates, and what looks amiss in it."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lineal._cached import cached_property
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import CATEGORICAL, Message, joined_messages, scan_option
 from lineal._sources import arrow
-from lineal._sources.arrow import Arrow
-from lineal._sources.batch import Field
+from lineal._sources.batch import Field, Numbers
 from lineal._sources.cells import ISO_DATE, ODD_DATE, SIGN, CellError, Notation, trimmed
 from lineal._sources.columns import profile_column
 from lineal._sources.dates import fits, spellings_of
@@ -37,8 +36,8 @@ _DATES_IN_DISGUISE = {
 _FIRST_CELLS = 16
 
 
-def told_notation(options: Scan, remembered: ReadOptions) -> Notation:
-    """A model's spellings of a missing value stay beside new ones, unless one of those is empty."""
+def notation_of(options: Scan, remembered: ReadOptions) -> Notation:
+    """Return the options' notation, with a model's missing markers unless `na` has an empty one."""
     na = options.na if "" in options.na else tuple(dict.fromkeys(options.na + remembered.na))
     default_na = options.default_na and (remembered.default_na or "" in options.na)
     return Notation(options.decimal, options.thousands, na, default_na)
@@ -47,7 +46,7 @@ def told_notation(options: Scan, remembered: ReadOptions) -> Notation:
 def with_remembered_marks(
     shown: Notation, remembered: ReadOptions, has_bare_commas: bool
 ) -> Notation:
-    """A model's marks hold, unless the file has shown others."""
+    """Apply a model's decimal and thousands marks, unless the file has shown others."""
     if not remembered.decimal or shown.decimal not in (None, remembered.decimal):
         return shown
     if remembered.decimal == "," and has_bare_commas:
@@ -59,11 +58,11 @@ def with_remembered_marks(
 
 @dataclass(frozen=True)
 class Style:
-    """Going by the column's first rows, which `cells` gives."""
+    """How a column is written, judged by its first rows, which `cells` gives."""
 
     file: str
     name: str
-    cells: Callable[[], Arrow]
+    cells: Callable[[], pa.ChunkedArray]
     notation: Notation
     options: Scan
     remembered: ReadOptions
@@ -72,7 +71,7 @@ class Style:
     def profile(self) -> Profile:
         profile = profile_column(self.cells(), replace(self.notation, sign=self._sign))
         # Whether a spelling has only one reading is asked once the column is used.
-        if profile.content == "odd date" or self._told_format:
+        if profile.content == "odd date" or self._named_format:
             return Profile(profile.rows, +Counter[Content]({"date": profile.cells.total()}))
         return replace(profile, hints=tuple(self._hints(profile)))
 
@@ -87,19 +86,19 @@ class Style:
             )
         return replace(self.notation, sign=self._sign)
 
-    def notes(self, field: Field) -> Iterator[str]:
+    def notes(self, field: Field) -> Iterator[Diagnosis]:
         known, is_number = dict(self.remembered.signs).get(field.name), field.kind == "number"
+        has_short_years = field.kind == "date" and "%y" in (self._date_format or "")
         if is_number and self._sign and not known:
             rule = "12% counts as 0.12" if self._sign == "%" else "the sign is dropped"
-            yield f"{self._title} is in {self._sign}: {rule}."
-        if is_number and known == "%" and not self._sign and self._first:
-            yield f"{self._title} was in % for the fit, and has no sign here: 0.12 counts as 12%."
-        if (
-            field.kind == "date"
-            and "%y" in (self._date_format or "")
-            and not self.remembered.date_formats
-        ):
-            yield f"{self._title} has years of two digits, which count as 1969 to 2068."
+            finding = f"is in {self._sign}: {rule}"
+        elif is_number and known == "%" and not self._sign and self._first:
+            finding = "was in % for the fit, and has no sign here: 0.12 counts as 12%"
+        elif has_short_years and not self.remembered.date_formats:
+            finding = "has years of two digits, which count as 1969 to 2068"
+        else:
+            return
+        yield Code.CELL_FORMAT.saying(f"{self._title} {finding}.")
 
     @property
     def _title(self) -> str:
@@ -108,12 +107,8 @@ class Style:
     @cached_property
     def _first(self) -> list[str]:
         cells = self.cells()
-        return [
-            cell.strip()
-            for cell in (cells.drop_null() if cells.null_count else cells)[
-                :_FIRST_CELLS
-            ].to_pylist()
-        ]
+        filled = cells.drop_null() if cells.null_count else cells
+        return [cell.strip() for cell in filled[:_FIRST_CELLS].to_pylist()]
 
     @cached_property
     def _distinct(self) -> list[str]:
@@ -122,81 +117,72 @@ class Style:
 
     @cached_property
     def _sign(self) -> str | None:
-        signs = Counter(
-            found[1] or found[2] for found in map(_SIGNED.fullmatch, self._first) if found
-        )
+        signs = Counter(m[1] or m[2] for m in map(_SIGNED.fullmatch, self._first) if m)
         return signs.most_common(1)[0][0] if 2 * signs.total() > len(self._first) else None
 
     @cached_property
-    def _told_format(self) -> str | None:
-        """One for all columns goes to those that it fits, or that hold dates."""
-        told = [text.rpartition("=") for text in self.options.date_format]
-        for column, _, spelling in told:
+    def _named_format(self) -> str | None:
+        """The user's date format for this column, or a general one if it fits or is needed."""
+        formats = [text.rpartition("=") for text in self.options.date_format]
+        for column, _, spelling in formats:
             if column and loosely(column) == loosely(self.name):
                 return spelling
-        general = [spelling for column, _, spelling in told if not column]
+        general = [spelling for column, _, spelling in formats if not column]
         if not general or not self._distinct:
             return None
         fitting = next((one for one in general if fits(self._distinct, one)), None)
-        is_odd = (
-            arrow.matching(arrow.from_strings(self._distinct[:1]), ODD_DATE).all()
-            and not self._is_iso
-        )
-        return fitting or (general[0] if is_odd else None)
+        is_odd = arrow.matching(arrow.from_strings(self._distinct[:1]), ODD_DATE).all()
+        return fitting or (general[0] if is_odd and not self._is_iso else None)
 
     @property
     def _is_iso(self) -> bool:
-        return 2 * sum(bool(re.fullmatch(ISO_DATE, cell)) for cell in self._distinct[:100]) >= len(
-            self._distinct[:100]
-        )
+        cells = self._distinct[:100]
+        return 2 * sum(bool(re.fullmatch(ISO_DATE, cell)) for cell in cells) >= len(cells)
 
     @cached_property
     def _date_format(self) -> str | None:
         known = dict(self.remembered.date_formats).get(self.name)
-        if self._told_format or (known and fits(self._distinct, known)):
-            return self._told_format or known
+        if self._named_format or (known and fits(self._distinct, known)):
+            return self._named_format or known
         if self._is_iso:
             return None
-        spellings = spellings_of(
-            [cell for cell in self._distinct if re.search(r"\d", cell)] or [""]
-        )
+        spellings = spellings_of([c for c in self._distinct if re.search(r"\d", c)] or [""])
         if len(spellings) == 1 or (known and not spellings):
             return next(iter(spellings), known)
         example = quote(self._distinct[0])
         if spellings:
+            first, *others = spellings
+            fix = Message(scan_option("date_format", first).python, f"--date-format {quote(first)}")
             raise InputError(
                 f"{self._title} holds dates such as {example}, which can be read in more than one "
-                f"way. Give --date-format {' or '.join(map(quote, spellings))}."
+                "way. Give " + joined_messages([fix, *map(quote, others)], " or ") + "."
             )
+        remedy = "Give " + scan_option("date_format") + ", or name the column in " + CATEGORICAL
         raise InputError(
             f"{self._title} holds {example}, a spelling of dates or times that lineal does not "
-            "know. Give --date-format, or name the column in --categorical."
+            "know. " + remedy + "."
         )
 
-    def _hints(self, profile: Profile) -> Iterator[str]:
-        for spelling, pattern in _DATES_IN_DISGUISE.items():
-            if (
-                self._first
-                and all(map(pattern.fullmatch, self._first))
-                and fits(self._distinct, spelling)
-            ):
+    def _hints(self, profile: Profile) -> Iterator[Message]:
+        for spelling, pattern in _DATES_IN_DISGUISE.items() if self._first else ():
+            if all(map(pattern.fullmatch, self._first)) and fits(self._distinct, spelling):
                 kind = "a number" if profile.content == "number" else "a category"
-                option = shlex.quote(printable(f"{self.name}={spelling}"))
-                yield f"looks like dates, but is {kind}. For days, give --date-format {option}."
+                remedy = scan_option("date_format", printable(f"{self.name}={spelling}"))
+                yield f"looks like dates, but is {kind}. For days, give " + remedy + "."
         if profile.content == "number" and (code := self._sentinel()):
             yield (
                 f"holds {code}, far from its other values. If that means missing, in every column "
-                f"that has it, give --na {code}."
+                "that has it, give " + scan_option("na", code) + "."
             )
 
-    def _numbers(self, text: Arrow) -> Any:
+    def _numbers(self, text: pa.Array) -> Numbers:
         if self.notation.decimal != "," and not self.notation.numeric_markers:
             with suppress(pa.ArrowInvalid):
                 return arrow.numbers(text.cast(pa.float64()))
         return replace(self.notation, sign=self._sign).numbers(trimmed(text))
 
     def _sentinel(self) -> str | None:
-        """A row of nines that lies far beyond the other numbers."""
+        """Return a code such as -999 that lies far beyond the other numbers, if there is one."""
         text = arrow.contiguous(self.cells())
         try:
             values = np.unique(self._numbers(text))

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import scan_option
 from lineal._native.doubledouble import Floats
 from lineal._sources.batch import Batch, Field
 from lineal._text import quoted_listing
@@ -17,6 +19,7 @@ TOTAL_LABEL = re.compile(
     r"(?i)\W*(?:(?:grand |sub-?|overall )?totals?(?: \(.*\))?|sum|average|mean|summe|gesamt\w*"
     r"|totale|totaal|合计|总计|合計|總計|итого)\W*"
 )
+KEEP_TOTALS = scan_option("keep_totals", value=True)
 _COLUMNS_CHECKED = 6
 # A spreadsheet adds up more digits than it saves.
 _TOLERANCE = 1e-3
@@ -53,7 +56,7 @@ class Ending:
             later.last,
         )
 
-    def judge(self, file: str) -> list[str]:
+    def judge(self, file: str) -> list[Diagnosis]:
         """Refuse a last row that is plainly the totals, and warn of one that may be."""
         adds_up = np.abs(self.last - self.above) <= _TOLERANCE * np.abs(self.last)
         # A column of zeros, or one with a single value that comes again, adds up by accident.
@@ -61,12 +64,12 @@ class Ending:
         columns = [name for name, matches in zip(self.names, adds_up, strict=True) if matches]
         if not columns or np.isnan(self.last).any() or (self.rows < 6 and not adds_up.all()):
             return []
-        finding = (
-            f"{file}: the last row holds the sum of the rows above in {quoted_listing(columns)}."
-        )
+        names = quoted_listing(columns)
+        finding = f"{file}: the last row holds the sum of the rows above in {names}."
         if len(columns) > 1 and self.rows >= 6:
-            raise InputError(f"{finding} Delete it or, if it is data, give --keep-totals.")
-        return [f"{finding} It was fitted as data: delete it if it is a row of totals."]
+            raise InputError(f"{finding} Delete it or, if it is data, give " + KEEP_TOTALS + ".")
+        note = f"{finding} It was fitted as data: delete it if it is a row of totals."
+        return [Code.TOTALS_ROW.saying(note)]
 
 
 def _sum_and_largest(values: Floats) -> tuple[float, float]:

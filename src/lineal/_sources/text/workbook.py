@@ -2,16 +2,18 @@
 
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, LinealError
+from lineal._message import scan_option
 from lineal._sources.batch import level_name
 from lineal._sources.locations import File
 from lineal._sources.names import loosely
@@ -22,7 +24,7 @@ from lineal._sources.text.records import NUMBER
 from lineal._sources.text.sheet_size import FREE_AREA, require_compact, require_filled
 from lineal._text import quote, quoted_listing, reason
 
-_Rows: TypeAlias = list[list[Any]]
+_Rows: TypeAlias = Sequence[Sequence[object]]
 
 
 def open_workbook(file: File, options: Scan, expected: Expected) -> Source:
@@ -44,14 +46,10 @@ def open_workbook(file: File, options: Scan, expected: Expected) -> Source:
                 return _rows(workbook.get_sheet_by_name(sheet), name)
 
             if options.sheet is None:
-                shown = [
-                    s.name
-                    for s in workbook.sheets_metadata
-                    if s.visible == SheetVisibleEnum.Visible
-                ]
-                sheet, rows = _holding(
-                    shown or sheets, read, expected if options.header else Expected(), name
-                )
+                visible = SheetVisibleEnum.Visible
+                shown = [s.name for s in workbook.sheets_metadata if s.visible == visible]
+                sought = expected if options.header else Expected()
+                sheet, rows = _best_sheet(shown or sheets, read, sought, name)
             else:
                 rows = read(sheet := _choose(sheets, options.sheet, name))
     except PasswordError:
@@ -61,18 +59,17 @@ def open_workbook(file: File, options: Scan, expected: Expected) -> Source:
     # Where the reader's Rust panics, its error is no `Exception`.
     except BaseException as error:
         raise InputError(f"{name} is not a whole workbook: {reason(error)}.") from None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Diagnosis, ...] = ()
     if options.sheet is None and len(sheets) > 1:
-        notes = (
-            f"{name}: read the sheet {quote(sheet)} of {quoted_listing(sheets)}. See --sheet.",
-        )
+        choice = f"{name}: read the sheet {quote(sheet)} of {quoted_listing(sheets)}."
+        notes = (Code.FILE_LAYOUT.saying(f"{choice} See " + scan_option("sheet") + "."),)
     # Its numbers are typed, so a model's marks say nothing of them.
-    expected = expected._replace(
-        read_options=expected.read_options._replace(decimal=None, thousands=None)
-    )
-    data, options = _as_text(rows, options), replace(options, separator="\t", encoding="utf-8")
-    label = f"{name} (--sheet {quote(sheet)})" if len(sheets) > 1 else name
-    return Delimited(label, partial(pa.BufferReader, data), options, expected, None, True, notes)
+    unmarked = expected.read_options._replace(decimal=None, thousands=None)
+    expected = expected._replace(read_options=unmarked)
+    stream = partial(pa.BufferReader, _as_text(rows, options))
+    options = replace(options, separator="\t", encoding="utf-8")
+    label = f"{name} (sheet {quote(sheet)})" if len(sheets) > 1 else name
+    return Delimited(label, stream, options, expected, size=None, repeatable=True, notes=notes)
 
 
 def _as_text(rows: _Rows, options: Scan) -> bytes:
@@ -88,38 +85,39 @@ def _as_text(rows: _Rows, options: Scan) -> bytes:
     return text.getvalue().encode()
 
 
-def _holding(
+def _best_sheet(
     sheets: list[str], read: Callable[[str], _Rows], expected: Expected, name: str
 ) -> tuple[str, _Rows]:
-    """The first sheet with data if it has the expected columns, or else the one that does."""
-    wanted = set(map(loosely, expected.names)) - set(map(loosely, expected.optional))
+    """Choose the first sheet with data if it has the expected columns, or the one that does."""
+    columns = set(map(loosely, expected.names)) - set(map(loosely, expected.optional))
     # "a,b" from the shell is listed beside "a" and "b".
-    needed = sum("," not in column for column in wanted)
+    needed = sum("," not in column for column in columns)
     filled = ((sheet, rows) for sheet in sheets if (rows := read(sheet)))
     best = next(filled, (sheets[0], []))
-    most, rivals = _hits(best[1], wanted), list[str]()
+    most, rivals = _hits(best[1], columns), list[str]()
     for sheet, rows in filled if most < needed else ():
-        if (hits := _hits(rows, wanted)) > most:
+        if (hits := _hits(rows, columns)) > most:
             best, most, rivals = (sheet, rows), hits, [sheet]
         elif rivals and hits == most:
             rivals.append(sheet)
     if len(rivals) > 1:
-        raise InputError(f"{name} has those columns in {quoted_listing(rivals)}. Give --sheet.")
+        remedy = "Give " + scan_option("sheet") + "."
+        raise InputError(f"{name} has those columns in {quoted_listing(rivals)}. " + remedy)
     return best
 
 
-def _hits(rows: _Rows, wanted: set[str]) -> int:
-    """The most of the names in one row that stands over numbers."""
+def _hits(rows: _Rows, names: set[str]) -> int:
+    """Count the names in the row that holds most of them and stands over numbers."""
     counts = [0]
     for at, row in enumerate(rows[:200]):
-        if hits := len(wanted.intersection(loosely(level_name(cell)) for cell in row)):
+        if hits := len(names.intersection(loosely(level_name(cell)) for cell in row)):
             cells = (cell for below in rows[at + 1 : at + 9] for cell in below)
             counts.append(hits * any(NUMBER.fullmatch(str(cell)) for cell in cells))
     return max(counts)
 
 
 def _rows(sheet: CalamineSheet, name: str) -> _Rows:
-    """A cell merged down over several rows is on each of them."""
+    """Return a sheet's cells. A cell merged down over several rows is on each of them."""
     if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > FREE_AREA:
         filled = sum(len(row) - row.count("") for row in sheet.iter_rows())
         require_filled(name, sheet.end[0] + 1, sheet.end[1] + 1, filled)
@@ -131,14 +129,12 @@ def _rows(sheet: CalamineSheet, name: str) -> _Rows:
     return rows
 
 
-def _choose(sheets: list[str], wanted: str | int, name: str) -> str:
-    """By name, or else by number from 1."""
-    label = str(wanted)
-    by_name = [s for s in sheets if s == label] or [
-        s for s in sheets if loosely(s) == loosely(label)
-    ]
-    if isinstance(wanted, str) and by_name:
-        return by_name[0]
+def _choose(sheets: list[str], choice: str | int, name: str) -> str:
+    """Find a sheet by its name, or else by its number from 1."""
+    label = str(choice)
+    alike = [sheet for sheet in sheets if loosely(sheet) == loosely(label)]
+    if isinstance(choice, str) and alike:
+        return label if label in alike else alike[0]
     if label.isdecimal() and 1 <= int(label) <= len(sheets):
         return sheets[int(label) - 1]
     raise InputError(f"{name} has no sheet {quote(label)}. It has {quoted_listing(sheets, 20)}.")
