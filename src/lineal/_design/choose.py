@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from lineal._design.design import Design, Factor, Term
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import CATEGORICAL, FEATURES, Message, joined_messages
 from lineal._sources.batch import Field, Kind
 from lineal._sources.names import CommaSeparated, Names
 from lineal._sources.profile import Content, Profile
@@ -12,11 +14,7 @@ from lineal._text import listing, quote, quoted_listing
 
 _INDEX_NAMES = ("", "Unnamed: 0", "...1")
 _TIMES: dict[Content, Kind] = {"date": "date", "duration": "duration"}
-_KINDS: dict[Content, Kind] = _TIMES | {
-    "boolean": "boolean",
-    "text": "text",
-    "bytes": "text",
-}
+_KINDS: dict[Content, Kind] = _TIMES | {"boolean": "boolean", "text": "text", "bytes": "text"}
 
 
 class Chooser:
@@ -29,17 +27,17 @@ class Chooser:
         self._names = Names(source.names, source.name)
         self._categorical = set(self._names.expand(categorical))
         self._profiles: dict[str, Profile] = {}
-        self.notes: list[str] = []
+        self.notes: list[Diagnosis] = []
         self.left_out: list[str] = []
         # The orders of levels that the source declares and the model does not follow.
         self.unfollowed: dict[Field, tuple[str, ...]] = {}
 
-    def resolve(self, wanted: str) -> str:
-        return self._names.resolve(wanted)
+    def resolve(self, column: str) -> str:
+        return self._names.resolve(column)
 
-    def number(self, wanted: str, role: str) -> Factor:
-        """A column that must be numeric."""
-        name = self._names.resolve(wanted)
+    def number(self, column: str, role: str) -> Factor:
+        """Return the factor of a column that must be numeric for its `role`."""
+        name = self._names.resolve(column)
         if name in self._categorical:
             raise InputError(f"{quote(name)} is the {role}, so it cannot be a category.")
         profile = self._profile(name)
@@ -49,22 +47,22 @@ class Chooser:
         self._hint(name)
         return Factor(name, Field(name, _TIMES.get(profile.content, "number")))
 
-    def targets(self, wanted: Sequence[str]) -> list[Factor]:
-        return [self.number(name, "target") for name in self._names.expand(wanted)]
+    def targets(self, columns: Sequence[str]) -> list[Factor]:
+        return [self.number(name, "target") for name in self._names.expand(columns)]
 
     def holds_text(self, name: str) -> bool:
         profile = self._profile(name)
         return profile.content == "text" and not profile.cells["numeric text"]
 
     def compared(self, name: str) -> Field:
-        """A column that a formula compares with text."""
+        """Return the field of a column that a formula compares with text."""
         is_date = self._profile(name).content == "date"
         return self.factor(name, as_category=not is_date).field
 
     def terms(
         self, features: Sequence[str] | None, taken: Sequence[str], targets: int
     ) -> tuple[Term, ...]:
-        """The named columns, or all the usable ones that are not `taken`, first by the targets."""
+        """Return the features, or all usable columns but the `taken`, which begin with targets."""
         names = self.usable(taken) if features is None else self._names.expand(features)
         for name in (name for name in taken[:targets] if features is not None and name in names):
             raise InputError(f"{quote(name)} is the target, so it cannot be a feature too.")
@@ -81,26 +79,24 @@ class Chooser:
             for position, name in enumerate(names)
             if name not in taken
         }
-        found = {names[at]: objection for at, objection in objections.items() if objection}
-        if found:
-            self.left_out = list(found)
-            reasons = listing((f"{quote(name)} ({why})" for name, why in found.items()), 40)
-            self.notes.append(f"Left out: {reasons}. Name a column in -x to use it.")
+        left_out = {names[at]: objection for at, objection in objections.items() if objection}
+        if left_out:
+            self.left_out = list(left_out)
+            reasons = listing((f"{quote(name)} ({why})" for name, why in left_out.items()), 40)
+            note = f"Left out: {reasons}. Name a column in " + FEATURES + " to use it."
+            self.notes.append(Code.LEFT_OUT.saying(note))
         usable = [names[at] for at, objection in objections.items() if not objection]
         if not usable:
-            raise InputError(
-                " ".join([f"{self._source.name} has no usable features.", *self.notes])
-            )
+            refusal = f"{self._source.name} has no usable features."
+            raise InputError(joined_messages([refusal, *(note.message for note in self.notes)]))
         for name in usable:
             if self._profile(name).counts_rows:
-                self.notes.append(
-                    f"{quote(name)} counts the rows, and is used as a feature. "
-                    "If it is only an identifier, choose the features with -x."
-                )
+                remedy = "If it is only an identifier, choose the features with " + FEATURES + "."
+                self._doubt(name, "counts the rows, and is used as a feature. " + remedy)
         return usable
 
-    def factor(self, wanted: str, as_category: bool = False) -> Factor:
-        name = self._names.resolve(wanted)
+    def factor(self, column: str, as_category: bool = False) -> Factor:
+        name = self._names.resolve(column)
         content = self._profile(name).content
         if content == "empty":
             content = self._later_content(name)
@@ -111,15 +107,11 @@ class Chooser:
             kind: Kind = "boolean" if content == "boolean" else "text"
             is_numeric = profile.cells["number"] == profile.cells.total() > 0
             if profile.is_rounded:
-                self.notes.append(
-                    f"{quote(name)} holds codes as floats too large to tell neighbours apart, so "
-                    "some may have become one. Keep them as text or whole numbers."
-                )
+                finding = "holds codes as floats too large to tell neighbours apart, so some may "
+                self._doubt(name, finding + "have become one. Keep them as text or whole numbers.")
             if profile.spelling_matters:
-                self.notes.append(
-                    f"{quote(name)} has codes such as 1.1 and 1.10 that are equal as numbers. "
-                    "They are kept apart, as text."
-                )
+                finding = "has codes such as 1.1 and 1.10 that are equal as numbers."
+                self._doubt(name, f"{finding} They are kept apart, as text.")
             elif is_numeric:
                 kind = "code"
             is_wrapped = kind == "code" and not profile.declared
@@ -130,44 +122,37 @@ class Chooser:
         if content == "odd date":
             raise InputError(
                 f"{quote(name)} holds dates or times whose spelling can be read in more than one "
-                "way. Write dates as YYYY-MM-DD, or name the column in --categorical."
+                "way. Write dates as YYYY-MM-DD, or name the column in " + CATEGORICAL + "."
             )
-        if content == "text" and profile.cells["numeric text"] == profile.cells.total():
-            self.notes.append(
-                f"{quote(name)} holds numbers as text, so it is a category. Convert it to fit a "
-                "slope, or name it in --categorical to confirm."
-            )
-        elif (
-            content == "text"
-            and 2 * profile.cells["text"] <= profile.cells.total()
-            and len(profile.numbers) > 1
-        ):
-            self.notes.append(
-                f"{quote(name)} has numbers and {quoted_listing(profile.words, 3)}, so it is a "
-                "category. Name it in --categorical to confirm."
-            )
+        cells, confirm = profile.cells, CATEGORICAL + " to confirm."
+        if content == "text" and cells["numeric text"] == cells.total():
+            remedy = "Convert it to fit a slope, or name it in " + confirm
+            self._doubt(name, "holds numbers as text, so it is a category. " + remedy)
+        elif content == "text" and 2 * cells["text"] <= cells.total() and len(profile.numbers) > 1:
+            finding = f"has numbers and {quoted_listing(profile.words, 3)}, so it is a category."
+            self._doubt(name, f"{finding} Name it in " + confirm)
         self._hint(name)
         return Factor(name, Field(name, _KINDS.get(content, "number")))
 
-    def groupings(self, wanted: Sequence[str]) -> tuple[Field, ...]:
-        for name in (name for name in wanted if "^" in name and not self._names.matches(name)):
+    def groupings(self, columns: Sequence[str]) -> tuple[Field, ...]:
+        for name in (name for name in columns if "^" in name and not self._names.matches(name)):
             raise InputError(f"Only effects are crossed by ^. For {quote(name)}, make a column.")
-        names = dict.fromkeys(self._names.expand(wanted))
+        names = dict.fromkeys(self._names.expand(columns))
         return tuple(self.factor(name, as_category=True).field for name in names)
 
-    def effects(self, wanted: Sequence[str]) -> list[Term]:
-        """Each is a column's name, or several joined by ^."""
+    def effects(self, columns: Sequence[str]) -> list[Term]:
+        """Return the effects to absorb, each written as a column's name or several joined by ^."""
 
         def split(text: str, sign: str) -> list[str]:
             return [text] if self._names.matches(text) else list(map(str.strip, text.split(sign)))
 
-        listed = (split(one, ",") if isinstance(one, CommaSeparated) else [one] for one in wanted)
+        listed = (split(one, ",") if isinstance(one, CommaSeparated) else [one] for one in columns)
         listed = (split(name, "+") for names in listed for name in names)
         return [tuple(map(self.effect, split(name, "^"))) for names in listed for name in names]
 
-    def effect(self, wanted: str) -> Factor:
-        """A category that is absorbed, so that the order of its levels means nothing."""
-        unfollowed, field = dict(self.unfollowed), self.factor(wanted, as_category=True).field
+    def effect(self, column: str) -> Factor:
+        """Return the factor of an absorbed category, whose order of levels means nothing."""
+        unfollowed, field = dict(self.unfollowed), self.factor(column, as_category=True).field
         self.unfollowed = unfollowed
         return Factor(field.name, field)
 
@@ -175,11 +160,15 @@ class Chooser:
         if self._categorical and (
             unused := sorted(self._categorical.difference(f.name for f in design.fields))
         ):
-            self.notes.append(f"Named as categorical, but not a feature: {quoted_listing(unused)}.")
+            note = f"Named as categorical, but not a feature: {quoted_listing(unused)}."
+            self.notes.append(Code.UNUSED_OPTION.saying(note))
+
+    def _doubt(self, name: str, finding: str | Message) -> None:
+        self.notes.append(_about_column(name, finding))
 
     def _hint(self, name: str) -> None:
         for hint in self._profile(name).hints:
-            if (note := f"{quote(name)} {hint}") not in self.notes:
+            if (note := _about_column(name, hint)) not in self.notes:
                 self.notes.append(note)
 
     def _profile(self, name: str) -> Profile:
@@ -194,7 +183,7 @@ class Chooser:
         return self._profile(name).content
 
     def objection(self, name: str, position: int) -> str | None:
-        """Why a column is no feature by default."""
+        """Say why a column is no feature by default, or return None if it is one."""
         if name in self._categorical:
             return None
         if (position == 0 and name in _INDEX_NAMES) or name.startswith("__index_level_"):
@@ -215,3 +204,7 @@ class Chooser:
             case "text" if profile.is_identifier:
                 return "numbers as text" if profile.cells["numeric text"] else "an identifier"
         return None
+
+
+def _about_column(name: str, finding: str | Message) -> Diagnosis:
+    return Code.DOUBTFUL_COLUMN.saying(f"{quote(name)} " + finding)

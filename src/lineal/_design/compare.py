@@ -3,13 +3,14 @@
 from itertools import chain
 
 from lineal._design.design import Design, Term, term_name
+from lineal._message import FEATURES, Message
 from lineal._text import quote, quoted_listing
 
 _KIND_NAMES = {"code": "a category of numbers", "boolean": "TRUE or FALSE", "text": "a category"}
 
 
-def difference(first: Design, second: Design) -> str | None:
-    """What keeps their summaries from adding up."""
+def difference(first: Design, second: Design) -> str | Message | None:
+    """Say what keeps the summaries of two designs from adding up, if anything does."""
     made = {factor.name: factor.expression for factor in _variables(first)}
     for factor in _variables(second):
         if factor.expression and made.get(factor.name, factor.expression) != factor.expression:
@@ -45,11 +46,11 @@ def difference(first: Design, second: Design) -> str | None:
             both = (_KIND_NAMES.get(kind, f"a {kind}") for kind in (field.kind, kinds[field.name]))
             return f"{quote(field.name)} is {' in one and '.join(both)} in the other"
     names, other_names = _term_names(first), _term_names(second)
-    for own, other, which in ((names, other_names, "first"), (other_names, names, "second")):
-        if extra := sorted(set(own) - set(other)):
+    for terms, other, which in ((names, other_names, "first"), (other_names, names, "second")):
+        if extra := sorted(set(terms) - set(other)):
             return f"only the {which} has {quoted_listing(extra)}"
     if names != other_names:
-        return "they have their terms in different orders. Name them with -x"
+        return "they have their terms in different orders. Name them with " + FEATURES
     if first.terms != second.terms and not (first.whole_width or second.whole_width):
         return "they have different baselines, or orders of levels"
     return None

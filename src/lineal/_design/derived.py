@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from lineal._design.design import Factor
+from lineal._diagnosis import Code
 from lineal._formula.arithmetic import evaluate, raised
 from lineal._formula.bases import Spline, basis_of
 from lineal._formula.syntax import Node
-from lineal._sources.batch import Batch, Coded, Field
+from lineal._sources.batch import Batch, Coded, Field, Numbers
 from lineal._text import quote
 
 
 def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:
-    derived: dict[Field, Any] = {}
+    derived: dict[Field, Numbers | Coded] = {}
     # The columns of a polynomial or a spline are made together.
     shared: dict[Node, Any] = {}
     for factor in factors:
@@ -28,18 +29,18 @@ def with_derived(factors: Iterable[Factor], batch: Batch) -> Batch:
             shared[expression] = basis.columns(values) if basis else values
             if isinstance(basis, Spline) and not basis.is_natural:
                 batch = _noting_extrapolation(batch, factor, basis, values.real)
-        found = shared[expression]
+        values = shared[expression]
         if factor.is_category:
-            derived[factor.field] = _coded(found, factor.field)
+            derived[factor.field] = _coded(values, factor.field)
+        elif basis:
+            derived[factor.field] = values[factor.power - 1]
         else:
-            derived[factor.field] = (
-                found[factor.power - 1] if basis else raised(found, factor.power)
-            )
+            derived[factor.field] = raised(values, factor.power)
     return batch.with_columns(derived) if derived else batch
 
 
 def values_of(expression: Node, factor: Factor, batch: Batch) -> Any:
-    """Of an expression in the factor's inputs."""
+    """Compute an expression in a factor's inputs. It is missing where a needed input is bad."""
     inputs = {field.name: _widened(batch[field]) for field in factor.inputs}
     values = evaluate(expression, inputs.__getitem__)
     # Arithmetic can hide a bad input: exp(-inf) is 0, and NaN^0 is 1.
@@ -51,12 +52,12 @@ def values_of(expression: Node, factor: Factor, batch: Batch) -> Any:
     return np.where(sound, values, np.nan)
 
 
-def _widened(column: Any) -> Any:
+def _widened(column: Numbers | Coded) -> Numbers | Coded:
     is_ready = isinstance(column, Coded) or np.iscomplexobj(column)
     return column if is_ready else np.asarray(column, np.float64)
 
 
-def _coded(values: Any, field: Field) -> Coded:
+def _coded(values: Numbers | Coded, field: Field) -> Coded:
     if isinstance(values, Coded):
         return values
     is_known, codes = np.isfinite(values), np.full(len(values), -1, np.int32)
@@ -66,7 +67,7 @@ def _coded(values: Any, field: Field) -> Coded:
     return Coded(codes, [int(v) if v.is_integer() else v for v in numbers.tolist()])
 
 
-def _noting_extrapolation(batch: Batch, factor: Factor, basis: Spline, values: Any) -> Batch:
+def _noting_extrapolation(batch: Batch, factor: Factor, basis: Spline, values: Numbers) -> Batch:
     low, high = basis.ends or ()
     if not ((values < low) | (values > high)).any():
         return batch
@@ -74,4 +75,4 @@ def _noting_extrapolation(batch: Batch, factor: Factor, basis: Spline, values: A
         f"Some rows lie beyond the ends of {quote(factor.name[: factor.name.rindex(')') + 1])}, "
         f"{low:g} and {high:g}, where its last polynomial goes on and may swing far."
     )
-    return replace(batch, notes=(*batch.notes, note))
+    return replace(batch, notes=(*batch.notes, Code.UNDEFINED_VALUES.saying(note)))

@@ -73,7 +73,7 @@ class Formula:
         return [name for part in filter(None, self.parts) for name in names_in(part)]
 
     def bind(self, chooser: Chooser, taken: Sequence[str]) -> BoundFormula:
-        """A "." skips what is `taken`, and what the formula's other parts name."""
+        """Match the formula to the data. A "." skips the `taken` and what other parts name."""
         parts = (part and renamed(part, chooser.resolve) for part in self.parts)
         left, right, absorbed, *stages = parts
         assert left is not None and right is not None
@@ -83,27 +83,23 @@ class Formula:
             else _derived(spell(one), one, chooser)
             for one in _targets(left)
         }
-        named = [
-            name for part in filter(None, (left, absorbed, *stages)) for name in names_in(part)
-        ]
+        named = list(chain.from_iterable(map(names_in, filter(None, (left, absorbed, *stages)))))
         others = cache(lambda: chooser.usable([*named, *taken]))
         factor = cache(lambda variable: _factor(variable, chooser))
 
         def terms_of(part: Node) -> tuple[list[Term], bool]:
             terms, intercept = expand(part, others, chooser.notes)
-            for target in (
-                own for one, own in targets.items() if any(one in term for term in terms)
-            ):
-                raise InputError(f"{quote(target.name)} is the target, so it cannot be a term too.")
+            for name in (targets[one].name for one in targets if any(one in t for t in terms)):
+                raise InputError(f"{quote(name)} is the target, so it cannot be a term too.")
             bound = (tuple(dict.fromkeys(map(factor, term))) for term in terms)
             return list(dict.fromkeys(bound)), intercept
 
         bound, intercept = terms_of(right)
         instrumented, instruments = (terms_of(part)[0] if part else [] for part in stages)
         forms: dict[str, Factor] = {}
-        for found in chain(*bound, *instrumented, *instruments):
-            if forms.setdefault(found.name, found) != found:
-                raise OptionError(f"The formula has {quote(found.name)} in two different forms.")
+        for form in chain(*bound, *instrumented, *instruments):
+            if forms.setdefault(form.name, form) != form:
+                raise OptionError(f"The formula has {quote(form.name)} in two different forms.")
         offsets = list(filter(_has_offset, bound))
         if any(len(term) > 1 for term in offsets):
             raise OptionError("An offset has no slope, so it cannot be part of an interaction.")
@@ -121,7 +117,7 @@ class Formula:
 
 
 def _targets(left: Node) -> Sequence[Node]:
-    """R writes several as cbind(a, b), and fixest as c(a, b)."""
+    """Return the targets. R writes several as cbind(a, b), and fixest as c(a, b)."""
     is_several = isinstance(left, Call) and left.function in ("cbind", "c") and left.arguments
     return children(left) if is_several else [left]
 
@@ -171,8 +167,8 @@ def _crossed(node: Node, chooser: Chooser) -> Iterator[Factor]:
 
 def _variables(node: Node) -> Iterator[Node]:
     match node:
-        case Chain(first, rest):
-            for operand in (first, *(operand for _, operand in rest)):
+        case Chain():
+            for operand in children(node):
                 yield from _variables(operand)
         case Call("(" | "+" | "-" | "^", (inside, *_)):
             yield from _variables(inside)
@@ -181,7 +177,7 @@ def _variables(node: Node) -> Iterator[Node]:
 
 
 def _argument(variable: Node) -> Node:
-    """The arithmetic within a variable, once the rest of it is found to be in order."""
+    """Return the arithmetic within a variable, after checking the rest of it."""
     if isinstance(variable, Call) and variable.function in CATEGORY_FUNCTIONS:
         _baseline(variable)
         return variable.arguments[0]
@@ -221,7 +217,7 @@ def _factor(variable: Node, chooser: Chooser) -> Factor:
 
 
 def _category(factor: Factor, otherwise: Kind) -> Factor:
-    """As a category, if its expression gives truths or text."""
+    """Make the factor a category if its expression gives booleans or text."""
     expression = factor.expression
     assert expression is not None
     kind = otherwise if kind_of(expression) == "derived" else kind_of(expression)
@@ -255,15 +251,15 @@ def _date_parts(node: Node) -> Iterator[Node]:
 
 
 def _baseline(call: Call) -> Level | None:
-    """Of C(x), C(x, base = "b") or C(x, Treatment("b"))."""
-    given = [*call.arguments[1:], *(node for _, node in call.keywords)]
+    """Return the baseline level of C(x), C(x, base = "b") or C(x, Treatment("b"))."""
+    settings = [*call.arguments[1:], *(node for _, node in call.keywords)]
     keys = [key for key, _ in call.keywords]
-    match given:
+    match settings:
         case [Call(function, arguments, keywords)] if function in _TREATMENTS:
-            given = [*arguments, *(node for _, node in keywords)]
+            settings = [*arguments, *(node for _, node in keywords)]
             keys += [key for key, _ in keywords]
     if call.arguments and {*keys} <= {*_BASELINE_KEYWORDS}:
-        match given:
+        match settings:
             case []:
                 return None
             case [Constant(value)]:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import OptionError
-from lineal._formula.syntax import Call, Chain, Constant, Dot, Name, Node, spell
+from lineal._formula.syntax import Call, Chain, Constant, Dot, Name, Node, children, spell
 from lineal._text import printable, quote
 
 MAX_TERMS = 20_000
@@ -16,9 +17,9 @@ _Terms = dict[int, None]
 
 
 def expand(
-    right: Node, others: Callable[[], Sequence[str]], notes: list[str]
+    right: Node, others: Callable[[], Sequence[str]], notes: list[Diagnosis]
 ) -> tuple[list[tuple[Node, ...]], bool]:
-    """The terms as tuples of variables, and whether there is an intercept."""
+    """Return the terms as tuples of variables, and whether there is an intercept."""
     expansion = _Expansion(others, notes)
     terms = sorted(expansion.terms(right), key=int.bit_count)
     variables = list(expansion.bits)
@@ -32,7 +33,7 @@ def expand(
 
 
 class _Expansion:
-    def __init__(self, others: Callable[[], Sequence[str]], notes: list[str]) -> None:
+    def __init__(self, others: Callable[[], Sequence[str]], notes: list[Diagnosis]) -> None:
         self._others, self._notes = others, notes
         self.bits: dict[Node, int] = {}
         self.intercept = True
@@ -56,31 +57,31 @@ class _Expansion:
             case Call("-", (inside,)):
                 return self._combine({}, "-", inside)
             case Call("^", (base, power)):
-                crossed = self._crossed(own := self.terms(base), power)
-                if len(own) == 1 == max(own).bit_count() and power != Constant(1.0):
+                crossed = self._crossed(inner := self.terms(base), power)
+                if len(inner) == 1 == max(inner).bit_count() and power != Constant(1.0):
                     self._note_no_power(node)
                 return crossed
             case Chain(first, rest) if rest[0][0] not in "+-" and any(
-                isinstance(operand, Constant) for operand in (first, *(n for _, n in rest))
+                isinstance(operand, Constant) for operand in children(node)
             ):
                 raise OptionError(
                     f"For arithmetic, write I({spell(node)}): a number is not a term."
                 )
             case Chain(first, rest):
-                operands = [first, *(operand for _, operand in rest)]
+                operands = children(node)
                 if all(sign in "*:" for sign, _ in rest) and len(set(operands)) < len(operands):
                     self._note_no_power(node)
-                return reduce(
-                    lambda left, step: self._combine(left, *step), rest, self.terms(first)
-                )
+                terms = self.terms(first)
+                return reduce(lambda left, step: self._combine(left, *step), rest, terms)
         return {self._bit(node): None}
 
     def _note_no_power(self, node: Node) -> None:
         power = spell(node).replace(":", " * ")
-        self._notes.append(
+        note = (
             f"As in R, {printable(spell(node))} crosses terms, and a term crossed with itself is "
             f"only that term. For a power, write I({printable(power)})."
         )
+        self._notes.append(Code.FORMULA_TERMS.saying(note))
 
     def _bit(self, variable: Node) -> int:
         return self.bits.setdefault(variable, 1 << len(self.bits))
@@ -124,12 +125,12 @@ class _Expansion:
 
 
 def _limited(terms: Iterable[int]) -> _Terms:
-    found: _Terms = {}
+    distinct: _Terms = {}
     for term in terms:
-        found[term] = None
-        if len(found) > MAX_TERMS:
+        distinct[term] = None
+        if len(distinct) > MAX_TERMS:
             raise _too_many()
-    return found
+    return distinct
 
 
 def _too_many() -> OptionError:

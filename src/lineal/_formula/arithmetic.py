@@ -26,10 +26,10 @@ from lineal._formula.syntax import (
     children,
     spell,
 )
-from lineal._sources.batch import TRUTHS, Coded, Level, level_name, recode
+from lineal._sources.batch import TRUTHS, Coded, Level, Numbers, level_name, recode
 from lineal._text import quote
 
-_UNARY: dict[str, Callable[[Any], Any]] = {
+_UNARY: dict[str, Callable[[Numbers], Numbers]] = {
     "log": np.log,
     "log2": np.log2,
     "log10": np.log10,
@@ -43,7 +43,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     **{part: partial(date_part, part) for part in DATE_PARTS},
 }
 _TESTS = (np.equal, np.not_equal, np.less_equal, np.greater_equal, np.less, np.greater)
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+_BINARY: dict[str, Callable[[Numbers, Numbers], Numbers]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -58,10 +58,11 @@ _FORGIVING = ("ifelse", "is.na", "&", "|", "%in%")
 
 
 def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
-    """The value of a tree, given the values of each name. All else is refused."""
+    """Compute an expression from the values that `column` gives for each name."""
 
-    def number(operand: Node) -> Any:
-        if isinstance(value := evaluate(operand, column), Coded):
+    def number(operand: Node) -> Numbers:
+        value: Numbers | Coded = evaluate(operand, column)
+        if isinstance(value, Coded):
             raise OptionError(f"In {quote(spell(node))}, {quote(spell(operand))} is no number.")
         return value
 
@@ -74,8 +75,8 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
             return np.float64(value)
         case Chain(first, (("%in%", listed),)):
             left = evaluate(first, column)
-            found = (_related("==", left, option, node) == 1 for option in constants(listed))
-            return reduce(np.logical_or, found).astype(float)
+            matches = (_related("==", left, option, node) == 1 for option in constants(listed))
+            return reduce(np.logical_or, matches).astype(float)
         case Chain(first, ((sign, second),)) if sign in COMPARISONS:
             if is_text(first):
                 first, second, sign = second, first, sign.translate(str.maketrans("<>", "><"))
@@ -104,8 +105,8 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
             usage = "ifelse(test, yes, no)" if node.function == "ifelse" else "pmin(a, b, ...)"
             raise OptionError(f"{quote(spell(node))} must be written as {usage} is.")
         case Call("scale", (argument, *_)):
-            centre, spread = Scale.of(node)
-            return (number(argument) - (centre or 0.0)) / (spread or 1.0)
+            centre, sd = Scale.of(node)
+            return (number(argument) - (centre or 0.0)) / (sd or 1.0)
         case Call("cut", (argument, *_)):
             return Cut.of(node).coded(np.real(number(argument)))
         case Call(function) if function not in (*_OTHERS, *CATEGORY_FUNCTIONS, "c"):
@@ -116,14 +117,13 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
 
 def require_arithmetic(node: Node) -> None:
     text = {*names_beside_text(node), *_text_branches(node)}
+    stand_in = _TextOrDates(np.zeros(1, int), [""])
     with np.errstate(all="ignore"):
-        evaluate(
-            node, lambda name: _AnyText(np.zeros(1, int), [""]) if name in text else np.ones(1)
-        )
+        evaluate(node, lambda name: stand_in if name in text else np.ones(1))
 
 
 def kind_of(node: Node) -> Literal["derived", "boolean", "text"]:
-    """Of its result. As in R, a truth is a category."""
+    """Return the kind of an expression's result. As in R, a boolean is a category."""
     match node:
         case Chain(_, ((sign, _), *_)) if sign in (*COMPARISONS, "&", "|", "%in%"):
             return "boolean"
@@ -144,7 +144,7 @@ def is_text(node: Node) -> bool:
 
 
 def names_beside_text(node: Node) -> Iterator[str]:
-    """The columns that are compared with text, and so are categories or dates."""
+    """Yield the columns that are compared with text, and so are categories or dates."""
     match node:
         case Chain(left, ((sign, right),)) if sign in (*COMPARISONS, "%in%"):
             listed = children(right) if sign == "%in%" else ()
@@ -155,7 +155,7 @@ def names_beside_text(node: Node) -> Iterator[str]:
 
 
 def names_of_any_kind(node: Node) -> Iterator[str]:
-    """The columns that may hold text where they stand."""
+    """Yield the columns that may hold text where they stand."""
     yield from _text_branches(node)
     match node:
         case Call("is.na", (Name(text),)) | Chain(Name(text), (("==" | "!=", Constant()),)):
@@ -174,7 +174,7 @@ def _text_branches(node: Node) -> Iterator[str]:
 
 
 def as_level(constant: Level, kind: str) -> Level | None:
-    """What a column of that kind would have read it as: "02134" is the code 2134."""
+    """Read a constant as a column of that kind would: "02134" is the code 2134."""
     if kind == "text":
         return unicodedata.normalize("NFC", level_name(constant))
     if kind == "boolean":
@@ -186,7 +186,7 @@ def as_level(constant: Level, kind: str) -> Level | None:
 
 
 def needed_names(node: Node) -> Iterator[str]:
-    """The columns without which it has no value."""
+    """Yield the columns without which an expression has no value."""
     match node:
         case Name(text):
             yield text
@@ -196,44 +196,46 @@ def needed_names(node: Node) -> Iterator[str]:
 
 
 def raised(values: Any, power: int) -> Any:
-    """By repeated multiplication, whose rounding is the same on every machine."""
+    """Raise to a power by multiplying, so that the rounding is the same on every machine."""
     result = values
     for _ in range(power - 1):
         result = result * values
     return result
 
 
-class _AnyText(Coded):
-    """In a trial, a column that may yet prove to hold dates."""
+class _TextOrDates(Coded):
+    """A stand-in for a column that is compared with text, and may yet prove to hold dates."""
 
 
-def _compared(test: Any, left: Any, right: Any, *sources: Any) -> Any:
+def _compared(test: np.ufunc, left: Numbers, right: Numbers | float, *sources: Numbers) -> Numbers:
     is_missing = reduce(np.logical_or, map(np.isnan, (left, right, *sources)))
     return np.where(is_missing, np.nan, test(np.real(left), np.real(right)))
 
 
-def _related(sign: str, left: Any, right: Any, whole: Node) -> Any:
+def _related(sign: str, left: Numbers | Coded, right: Any, whole: Node) -> Numbers:
     test = _TESTS[COMPARISONS.index(sign)]
     if not isinstance(left, Coded):
         return _compared(test, left, days_of(right) if isinstance(right, str) else right)
-    if np.ndim(right) or not (sign in ("==", "!=") or isinstance(left, _AnyText)):
+    if np.ndim(right) or not (sign in ("==", "!=") or isinstance(left, _TextOrDates)):
         raise OptionError(f'In {quote(spell(whole))}, text takes only == "a", != "a" and %in%.')
     kind = {str: "text", bool: "boolean"}.get(type(next(iter(left.levels), "")), "code")
-    wanted = as_level(right.item() if isinstance(right, np.generic) else right, kind)
-    is_same = np.array([level == wanted for level in left.levels], bool)
+    sought = as_level(right.item() if isinstance(right, np.generic) else right, kind)
+    is_same = np.array([level == sought for level in left.levels], bool)
     return np.append(is_same if sign == "==" else ~is_same, np.nan)[left.codes]
 
 
-def _either(test: Any, yes: Any, no: Any, whole: Node) -> Any:
+def _either(
+    test: Numbers, yes: Numbers | Coded, no: Numbers | Coded, whole: Node
+) -> Numbers | Coded:
     if kind_of(whole) == "text":
         sides = zip((yes, no), children(whole)[1:], strict=True)
         yes, no = (Coded(np.full(1, -1), []) if side == MISSING else value for value, side in sides)
-    if isinstance(yes, Coded) != isinstance(no, Coded):
+    if not isinstance(yes, Coded) and not isinstance(no, Coded):
+        return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+    if not isinstance(yes, Coded) or not isinstance(no, Coded):
         raise OptionError(
             f"{quote(spell(whole))} gives text on one side and a number on the other."
         )
-    if not isinstance(yes, Coded):
-        return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
     known: dict[Level, int] = {}
     first, second = (
         recode(side.codes, list(map(level_name, side.levels)), known) for side in (yes, no)

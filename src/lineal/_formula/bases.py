@@ -14,6 +14,7 @@ from lineal._formula.settings import BASES, MAX_DEGREE, Settings, constants, wri
 from lineal._formula.syntax import Call, Constant, Node
 from lineal._native.doubledouble import Floats
 from lineal._native.pieces import Pieces
+from lineal._sources.batch import Numbers
 
 
 @lru_cache(maxsize=256)
@@ -25,7 +26,7 @@ def basis_of(node: Node | None) -> Polynomial | Spline | None:
 
 @dataclass(frozen=True)
 class Polynomial:
-    """pₖ₊₁ = (x − alpha[k])·pₖ − norm2[k + 1]/norm2[k]·pₖ₋₁, each over its norm."""
+    """R's poly: pₖ₊₁ = (x − alpha[k])·pₖ − norm2[k + 1]/norm2[k]·pₖ₋₁, each over its norm."""
 
     argument: Node
     width: int
@@ -36,19 +37,15 @@ class Polynomial:
     @staticmethod
     def of(call: Call) -> Polynomial:
         settings = Settings(call, "degree", "coefs", "raw")
-        found = (
-            call.arguments[0],
-            (degree := settings.count("degree", 1)),
-            settings.flag("raw", False),
-        )
-        match settings.given.get("coefs"):
+        degree, is_raw = settings.count("degree", 1), settings.flag("raw", default=False)
+        match settings.arguments.get("coefs"):
             case None:
-                return Polynomial(*found)
+                return Polynomial(call.arguments[0], degree, is_raw)
             case Call("list", (), (("alpha", first), ("norm2", second))):
                 alpha, norm2 = tuple(constants(first)), tuple(constants(second))
                 are_numbers = {*map(type, alpha + norm2)} == {float}
                 if are_numbers and len(alpha) == degree == len(norm2) - 2 and min(norm2) > 0:
-                    return Polynomial(*found, alpha, norm2)
+                    return Polynomial(call.arguments[0], degree, is_raw, alpha, norm2)
         raise settings.refusal(
             "coefs must be list(alpha = c(...), norm2 = c(...)), as R gives them"
         )
@@ -63,11 +60,11 @@ class Polynomial:
 
     def columns(self, values: Any) -> Sequence[Any]:
         norms = np.sqrt(self.norm2)
-        found = [0.0, 1 / norms[1]]
+        terms = [0.0, 1 / norms[1]]
         for k, centre in enumerate(self.alpha):
             rise, fall = norms[k + 2] / norms[k + 1], norms[k + 1] / norms[k]
-            found.append(((values - centre) * found[-1] - fall * found[-2]) / rise)
-        return found[2:]
+            terms.append(((values - centre) * terms[-1] - fall * terms[-2]) / rise)
+        return terms[2:]
 
     def roots(self, degree: int) -> Floats:
         beside = np.sqrt(np.divide(self.norm2[2 : degree + 1], self.norm2[1:degree]))
@@ -81,23 +78,22 @@ class Spline:
     degree: int
     has_intercept: bool
     inner_count: int
-    # None until the rows have told.
+    # The knots, which are None until they are learned from the rows.
     inner: tuple[float, ...] | None
     ends: tuple[float, ...] | None
 
     @staticmethod
     def of(call: Call) -> Spline:
         is_natural = call.function == "ns"
-        own = () if is_natural else ("degree",)
-        settings = Settings(call, "df", "knots", *own, "intercept", "Boundary.knots")
-        degree, has_intercept = settings.count("degree", 3), settings.flag("intercept", False)
+        of_bs = () if is_natural else ("degree",)
+        settings = Settings(call, "df", "knots", *of_bs, "intercept", "Boundary.knots")
+        degree = settings.count("degree", 3)
+        has_intercept = settings.flag("intercept", default=False)
         least = (1 if is_natural else degree) + has_intercept
         inner, ends = settings.numbers("knots"), settings.numbers("Boundary.knots")
         count = settings.count("df", least, least) - least if inner is None else len(inner)
-        inner, ends = (
-            (tuple(sorted(inner or ())) if inner or not count else None),
-            ends and tuple(sorted(ends)),
-        )
+        inner = tuple(sorted(inner or ())) if inner or not count else None
+        ends = ends and tuple(sorted(ends))
         if count > MAX_DEGREE:
             raise settings.refusal(f"it takes up to {MAX_DEGREE} knots")
         if ends and (len(ends) != 2 or ends[0] == ends[1]):
@@ -120,11 +116,11 @@ class Spline:
         keywords |= {"intercept": Constant(self.has_intercept), "Boundary.knots": written(ends)}
         return Call("ns" if self.is_natural else "bs", (self.argument,), tuple(keywords.items()))
 
-    def columns(self, values: Any) -> Sequence[Any]:
-        found = self.pieces.at(values.real)
+    def columns(self, values: Numbers) -> Sequence[Numbers]:
+        splines = self.pieces.at(values.real)
         if np.iscomplexobj(values):
-            return list(found + 1j * values.imag * self.pieces.derivative().at(values.real))
-        return list(found)
+            return list(splines + 1j * values.imag * self.pieces.derivative().at(values.real))
+        return list(splines)
 
     @cached_property
     def pieces(self) -> Pieces:
@@ -149,14 +145,14 @@ class Spline:
 
 
 def _b_splines(knots: Floats, order: int, span: int) -> Floats:
-    """Each spline's polynomial in the share of the way through one span, by Cox and de Boor."""
+    """Return each B-spline's polynomial on one span scaled to [0, 1], by Cox and de Boor."""
     knots = (knots - knots[span]) / (knots[span + 1] - knots[span])
-    found = np.zeros((len(knots) - 1, order))
-    found[span, 0] = 1.0
+    splines = np.zeros((len(knots) - 1, order))
+    splines[span, 0] = 1.0
     for degree in range(1, order):
         lengths = (knots[degree:] - knots[:-degree])[:, None]
-        scaled = np.divide(found, lengths, np.zeros(found.shape), where=lengths > 0)
+        scaled = np.divide(splines, lengths, np.zeros(splines.shape), where=lengths > 0)
         rising = np.roll(scaled, 1, axis=1) - knots[:-degree, None] * scaled
         falling = knots[degree:, None] * scaled - np.roll(scaled, 1, axis=1)
-        found = rising[:-1] + falling[1:]
-    return found
+        splines = rising[:-1] + falling[1:]
+    return splines

@@ -1,28 +1,28 @@
 """The parts of a date, which is read as days since 1970."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
 
 from lineal._errors import OptionError
+from lineal._sources.batch import Numbers
 from lineal._text import quote
 
 DATE_PARTS = ("year", "quarter", "month", "weekday", "hour")
 
 
-def date_part(part: str, days: Any) -> Any:
-    """Monday is weekday 1."""
+def date_part(part: str, days: Numbers) -> Numbers:
+    """Return one of the `DATE_PARTS` of each date. Monday is weekday 1."""
     is_known = np.isfinite(days := np.real(days))
     # In days, a full hour may have been rounded to just below itself.
     hours = np.rint(np.where(is_known, days, 0) * 86_400_000).astype(np.int64) // 3_600_000
     if part in ("hour", "weekday"):
-        found = hours % 24 if part == "hour" else (hours // 24 + 3) % 7 + 1
+        values = hours % 24 if part == "hour" else (hours // 24 + 3) % 7 + 1
     else:
         months = (hours // 24).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
         step = 3 if part == "quarter" else 1
-        found = months // 12 + 1970 if part == "year" else months % 12 // step + 1
-    return np.where(is_known, found, np.nan)
+        values = months // 12 + 1970 if part == "year" else months % 12 // step + 1
+    return np.where(is_known, values, np.nan)
 
 
 def days_of(text: str) -> float:

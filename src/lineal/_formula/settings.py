@@ -11,7 +11,7 @@ import numpy as np
 
 from lineal._errors import OptionError
 from lineal._formula.syntax import Call, Constant, Name, Node, spell
-from lineal._sources.batch import Coded, level_name
+from lineal._sources.batch import Coded, Numbers, level_name
 from lineal._text import quote
 
 MAX_DEGREE = 100
@@ -21,7 +21,7 @@ _WORDS = {"Inf": math.inf, "T": True, "True": True, "F": False, "False": False}
 
 
 def constants(node: Node) -> list[Any]:
-    """Of one constant, or of c(...)."""
+    """Return the value of one constant, or the values of c(...)."""
     match node:
         case Call("c", listed, ()):
             return [value for one in listed for value in constants(one)]
@@ -37,7 +37,7 @@ def constants(node: Node) -> list[Any]:
 
 
 def written(values: Sequence[float]) -> Node:
-    """As the parser would give them."""
+    """Return the tree that the parser would give for those numbers."""
     nodes = tuple(
         Call("-", (Constant(-v),)) if v < 0 else Constant(v + 0.0) for v in map(float, values)
     )
@@ -48,57 +48,53 @@ class Settings:
     """A call's arguments after the first, by position or by name."""
 
     def __init__(self, call: Call, *names: str) -> None:
-        self._call, self._usage = call, f"{call.function}(x, {', '.join(names)})"
-        self.given = dict(zip(names, call.arguments[1:], strict=False)) | dict(call.keywords)
-        is_whole = call.arguments and len(self.given) + 1 == len(call.arguments) + len(
-            call.keywords
-        )
-        if not is_whole or not self.given.keys() <= set(names):
-            raise self.refusal(f"it is written {self._usage}")
+        self._call = call
+        self.arguments = dict(zip(names, call.arguments[1:], strict=False)) | dict(call.keywords)
+        count = len(call.arguments) + len(call.keywords)
+        is_whole = call.arguments and len(self.arguments) + 1 == count
+        if not is_whole or not self.arguments.keys() <= set(names):
+            raise self.refusal(f"it is written {call.function}(x, {', '.join(names)})")
 
     def refusal(self, cause: str) -> OptionError:
         return OptionError(f"{quote(spell(self._call))} cannot be used: {cause}.")
 
     def flag(self, name: str, default: bool) -> bool:
-        found = constants(self.given[name]) if name in self.given else [default]
-        if list(map(type, found)) != [bool]:
+        values = constants(self.arguments[name]) if name in self.arguments else [default]
+        if list(map(type, values)) != [bool]:
             raise self.refusal(f"{name} must be TRUE or FALSE")
-        return bool(found[0])
+        return bool(values[0])
 
     def numbers(self, name: str, are_finite: bool = True) -> tuple[float, ...] | None:
-        if name not in self.given:
+        if name not in self.arguments:
             return None
-        found = constants(self.given[name])
-        if not all(type(v) is float and (math.isfinite(v) or not are_finite) for v in found):
+        values = constants(self.arguments[name])
+        if not all(type(v) is float and (math.isfinite(v) or not are_finite) for v in values):
             raise self.refusal(f"{name} must be numbers")
-        return tuple(found)
+        return tuple(values)
 
     def count(self, name: str, default: int, least: int = 1) -> int:
-        found = self.numbers(name) or (default,)
-        if len(found) > 1 or found[0] not in range(least, MAX_DEGREE + 1):
+        values = self.numbers(name) or (default,)
+        if len(values) > 1 or values[0] not in range(least, MAX_DEGREE + 1):
             raise self.refusal(f"{name} must be a whole number from {least} to {MAX_DEGREE}")
-        return int(found[0])
+        return int(values[0])
 
 
 class Scale(NamedTuple):
-    """None for what the rows must tell."""
+    """The arguments of scale(...), each None if it is to be learned from the rows."""
 
     centre: float | None
-    spread: float | None
+    sd: float | None
 
     @staticmethod
     def of(call: Call) -> Scale:
-        settings, found = Settings(call, "center", "scale"), []
+        settings, values = Settings(call, "center", "scale"), []
         for name, neutral in (("center", 0.0), ("scale", 1.0)):
-            value, *more = constants(settings.given.get(name, Constant(True)))
-            if (
-                more
-                or isinstance(value, str)
-                or not (neutral - 1 < value or value is False or not neutral)
-            ):
+            value, *more = constants(settings.arguments.get(name, Constant(True)))
+            is_number = not more and not isinstance(value, str)
+            if not (is_number and (neutral - 1 < value or value is False or not neutral)):
                 raise settings.refusal(f"{name} must be TRUE, FALSE or one fitting number")
-            found.append(None if value is True else neutral if value is False else value)
-        return Scale(*found)
+            values.append(None if value is True else neutral if value is False else value)
+        return Scale(*values)
 
 
 class Cut(NamedTuple):
@@ -114,23 +110,23 @@ class Cut(NamedTuple):
         breaks = sorted(settings.numbers("breaks", are_finite=False) or ())
         if len(set(breaks)) < max(len(breaks), 2):
             raise settings.refusal("give two or more different breaks, as in cut(x, c(0, 18, Inf))")
-        right, is_closed = settings.flag("right", True), settings.flag("include.lowest", False)
+        right = settings.flag("right", default=True)
+        is_closed = settings.flag("include.lowest", default=False)
         for digits in range(settings.count("dig.lab", 3), MAX_DEGREE + 1):
-            if len(set(ends := [f"{v:.{digits}g}".replace("inf", "Inf") for v in breaks])) == len(
-                ends
-            ):
+            ends = [f"{v:.{digits}g}".replace("inf", "Inf") for v in breaks]
+            if len(set(ends)) == len(ends):
                 break
         ends[-1] = ends[-1].replace("Inf", " Inf")
         labels = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(ends)]
         if is_closed:
             labels[0 if right else -1] = f"[{labels[0 if right else -1][1:-1]}]"
-        if "labels" in settings.given:
-            labels = list(map(level_name, constants(settings.given["labels"])))
+        if "labels" in settings.arguments:
+            labels = list(map(level_name, constants(settings.arguments["labels"])))
         if not len(labels) == len(set(labels)) == len(breaks) - 1:
             raise settings.refusal("labels must be c(...), with a different one for each interval")
         return Cut(tuple(breaks), tuple(labels), right, is_closed)
 
-    def coded(self, values: Any) -> Coded:
+    def coded(self, values: Numbers) -> Coded:
         values, count = np.atleast_1d(values), len(self.labels)
         codes = np.searchsorted(self.breaks, values, "left" if self.right else "right") - 1
         if self.is_closed:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from lineal._errors import OptionError
+from lineal._message import FEATURES, option
 from lineal._sources.batch import level_name
 from lineal._text import quote
 
@@ -69,7 +70,7 @@ MISSING = Call("NA", ())
 
 
 class Parts(NamedTuple):
-    """target ~ terms | absorbed | instrumented ~ instruments"""
+    """A formula's parts: target ~ terms | absorbed | instrumented ~ instruments"""
 
     target: Node
     terms: Node
@@ -94,7 +95,7 @@ def parse_formula(text: str) -> Parts:
     if sign == "|" or len(later) > 1:
         raise OptionError(
             'The parts of a formula are "target ~ terms | effects | instrumented ~ instruments", '
-            "in that order. Clusters go in --cluster."
+            "in that order. Clusters go in " + option("cluster") + "."
         )
     absorbed = later[0] if later and later[0] != Constant(0.0) else None
     return Parts(target, terms, absorbed, instrumented, instruments)
@@ -108,7 +109,7 @@ def parse_expression(text: str) -> Node:
 
 
 def spell(node: Node) -> str:
-    """As R prints it. Parsing the result gives the same tree."""
+    """Write a tree as R prints it. Parsing the result gives the same tree."""
     match node:
         case Name(text):
             is_bare = re.fullmatch(_NAME, text) and text not in (".", *_TRUTHS)
@@ -131,14 +132,14 @@ def spell(node: Node) -> str:
 
 
 def children(node: Node) -> tuple[Node, ...]:
-    """Without keywords, which hold only constants."""
+    """Return a node's operands and positional arguments. Keywords hold only constants."""
     if isinstance(node, Chain):
         return (node.first, *(operand for _, operand in node.rest))
     return node.arguments if isinstance(node, Call) else ()
 
 
 def names_in(node: Node) -> Iterator[str]:
-    """The columns that it reads."""
+    """Yield the columns that an expression reads."""
     if isinstance(node, Name):
         yield node.text
     for child in children(node)[: _columns_end(node)]:
@@ -146,7 +147,7 @@ def names_in(node: Node) -> Iterator[str]:
 
 
 def rewritten(node: Node, change: Callable[[Node], Node | None]) -> Node:
-    """With each part replaced for which `change` gives another."""
+    """Return the tree with each part replaced for which `change` gives another."""
     if (changed := change(node)) is not None:
         return changed
     parts, end = list(children(node)), _columns_end(node)
@@ -161,7 +162,7 @@ def renamed(node: Node, rename: Callable[[str], str]) -> Node:
 
 
 def _columns_end(node: Node) -> int | None:
-    """After how many arguments only constants follow, among which Inf and T are no columns."""
+    """Return how many arguments may name columns (None for all). Later, Inf and T are constants."""
     return {"c": 0, "scale": 1}.get(node.function) if isinstance(node, Call) else None
 
 
@@ -180,7 +181,7 @@ class _Parser:
         if len(text) > MAX_LENGTH:
             raise OptionError(
                 f"The formula has {len(text):,} characters, above the limit of {MAX_LENGTH:,}. "
-                'Write "." for all columns, or use -x.'
+                'Write "." for all columns, or use ' + FEATURES + "."
             )
         self.tokens = [
             _Token(m[0].replace("**", "^") if m["sign"] else str(m.lastgroup), m[0], m.start())
@@ -216,15 +217,11 @@ class _Parser:
             raise OptionError("The formula ends too soon: a term or a closing bracket is missing.")
         if token.kind in "&|" and self.tokens[self._next - 1].kind == token.kind:
             raise OptionError(f'In a formula, write "{token.text}" for "{token.text * 2}".')
+        remedy = "Put a column's name in backticks if it holds spaces or signs: `body mass`."
         if token.kind in (*COMPARISONS, "&", "!") and not self._calls:
-            raise OptionError(
-                f"The formula has an unexpected {quote(token.text)} at character "
-                f"{token.start + 1:,}. A comparison goes inside a function, as in I(age > 40)."
-            )
-        raise OptionError(
-            f"The formula has an unexpected {quote(token.text)} at character {token.start + 1:,}. "
-            "Put a column's name in backticks if it holds spaces or signs: `body mass`."
-        )
+            remedy = "A comparison goes inside a function, as in I(age > 40)."
+        place = f"{quote(token.text)} at character {token.start + 1:,}"
+        raise OptionError(f"The formula has an unexpected {place}. {remedy}")
 
     def _accept(self, *kinds: str) -> _Token | None:
         if self.tokens[self._next].kind not in kinds:
