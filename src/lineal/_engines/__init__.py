@@ -1,1 +1,1 @@
-"""Running a function over the parts of a source: on threads, or on Dask."""
+"""Engines run a function over the parts of a source: on threads, on Dask or on Spark."""

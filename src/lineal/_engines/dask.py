@@ -1,12 +1,13 @@
 """The engine on Dask: a task for each part, and a tree of tasks that adds up their results."""
 
-import io
+from __future__ import annotations
+
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import dask
@@ -14,15 +15,19 @@ import numpy as np
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 
+from lineal._engines.pickling import GapFiller, dumps_without
 from lineal._engines.progress import Progress
-from lineal._engines.threads import P, R, blas_threads, reduce_pairwise
+from lineal._engines.threads import P, R, Sized, blas_threads, reduce_pairwise
 from lineal._errors import LinealError
 from lineal._text import reason
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
 class Dask:
-    """Parts may hold Dask's promises, or be one: a worker finds the values in their place.
+    """An engine whose parts may be or hold Dask's promises, which a worker gets as values.
 
     Dask runs a lost task again, and each task has one place in the tree, so no part counts twice.
     """
@@ -31,7 +36,7 @@ class Dask:
     threads: int
     progress: Progress
     # None for Dask's default scheduler.
-    client: Any
+    client: Client | None
 
     def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
         client, remaining = self._client(), iter(parts)
@@ -56,16 +61,17 @@ class Dask:
             advance(0)
             if client is None:
                 with Callback(posttask=lambda key, *_: advance(sizes.get(key, 0))):
-                    found: R = root.compute(optimize_graph=False)
-                return found
-            return _watch(client, root, [task for task in tasks if sizes[task.key]], sizes, advance)  # type: ignore[no-any-return]
+                    total: R = root.compute(optimize_graph=False)
+            else:
+                total = _watch(client, root, [t for t in tasks if sizes[t.key]], sizes, advance)
+        return total
 
-    def keep(self, parts: Iterable[P], function: Callable[[P], Any]) -> list[Any]:
-        """Promises of results that stay with the workers."""
+    def keep(self, parts: Iterable[P], function: Callable[[P], object]) -> list[Delayed]:
+        """Return promises of the results, which stay with the workers."""
         with _explained():
             return list(dask.persist(*_tasks(list(parts), function), scheduler=self._client()))
 
-    def _client(self) -> Any:
+    def _client(self) -> Client | None:
         with suppress(ImportError, ValueError):
             from distributed import default_client
 
@@ -73,58 +79,39 @@ class Dask:
         return self.client
 
 
-def _tasks(parts: Sequence[Any], function: Callable[[Any], Any]) -> list[Delayed]:
-    shared, tasks = _shared(function), []
-    for part in parts:
-        stream = io.BytesIO()
-        pickler = _Pickler(stream)
-        pickler.promises = []
-        pickler.dump(part)
-        tasks.append(delayed(_work)(shared, stream.getvalue(), *pickler.promises))
-    return tasks
+def _tasks(parts: Sequence[P], function: Callable[[P], object]) -> list[Delayed]:
+    shared = _shared(function)
+    pickles = (dumps_without(part, Delayed, cloudpickle.Pickler) for part in parts)
+    return [delayed(_work)(shared, pickled, *promises) for pickled, promises in pickles]
 
 
-def _shared(function: Callable[..., Any]) -> Delayed:
-    """Sent once, as bytes: Dask would take a dataclass or a tuple apart."""
+def _shared(function: Callable[..., object]) -> Delayed:
+    """Send a function once, as bytes: Dask would take a dataclass or a tuple apart."""
     return delayed(pickle.loads)(cloudpickle.dumps(function))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    promises: list[Delayed]
-
-    def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, Delayed):
-            return None
-        self.promises.append(value)
-        return len(self.promises) - 1
-
-
-class _Unpickler(pickle.Unpickler):
-    values: Sequence[Any]
-
-    def persistent_load(self, position: int) -> Any:
-        return self.values[position]
-
-
-def _work(function: Callable[[Any], Any], part: bytes, *values: Any) -> Any:
-    unpickler = _Unpickler(io.BytesIO(part))
-    unpickler.values = values
+def _work(function: Callable[[P], R], pickled: bytes, *values: object) -> R:
     with np.errstate(all="ignore"), blas_threads(1):
-        return function(unpickler.load())
+        return function(GapFiller(pickled, values.__getitem__).load())
 
 
-def _combine(combine: Callable[[Any, Any], Any], first: Any, later: Any) -> Any:
+def _combine(combine: Callable[[R, R], R], first: R, later: R) -> R:
     with np.errstate(all="ignore"):
         return combine(first, later)
 
 
-def _size(part: Any) -> int:
+def _size(part: Sized) -> int:
     return 0 if isinstance(part, Delayed) else int(part.size)
 
 
 def _watch(
-    client: Any, root: Delayed, tasks: list[Delayed], sizes: dict[Any, int], advance: Any
+    client: Client,
+    root: Delayed,
+    tasks: list[Delayed],
+    sizes: dict[Hashable, int],
+    advance: Callable[[int], None],
 ) -> Any:
+    """Compute `root`, and advance the progress bar as each of the tasks ends."""
     from distributed import as_completed
 
     # Waiting on the tasks themselves would keep all their results in the workers' memory.
@@ -142,7 +129,7 @@ def _watch(
             future.release()
 
 
-def _mark(result: Any) -> None:
+def _mark(result: object) -> None:
     return None
 
 

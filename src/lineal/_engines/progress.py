@@ -17,7 +17,7 @@ class Progress(NamedTuple):
     wanted: bool | None
 
     def bar(self) -> AbstractContextManager[Callable[..., None]]:
-        """For one pass. It gives the function to tell each finished part's size to."""
+        """Open a bar for one pass. Call the function that it gives with each part's size."""
         if self.wanted or (self.wanted is None and sys.stderr is not None and sys.stderr.isatty()):
             return _bar(self.label, self.total, 0.0 if self.wanted else _PATIENCE_SECONDS)
         return nullcontext(lambda *_: None)

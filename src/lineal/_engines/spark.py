@@ -1,6 +1,5 @@
 """The engine on Spark: the executors work on each partition, and add up the results."""
 
-import io
 import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,36 +7,39 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext, cloudpickle
 from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame
 
+from lineal._engines.pickling import GapFiller, dumps_without
 from lineal._engines.progress import Progress
 from lineal._engines.threads import P, R, blas_threads, reduce_pairwise
 from lineal._errors import LinealError
 from lineal._text import reason
 
+Batches: TypeAlias = Iterator[pa.RecordBatch]
 _RESULTS = "number int, result binary"
 
 
 @dataclass(frozen=True)
 class Slot:
-    """In a part, it stands for a partition of this frame. An executor finds a `Partition` there."""
+    """A part's placeholder for a partition of this frame. An executor gets a `Partition`."""
 
-    frame: Any
+    frame: DataFrame
 
 
 class Partition(NamedTuple):
     number: int
-    batches: Iterator[Any]
+    batches: Batches
 
 
 @dataclass(frozen=True)
 class Spark:
-    """Parts go with the partitions by number, and the last serves all later ones.
+    """An engine that pairs parts with partitions by number. The last serves all later ones.
 
     Spark keeps the output of only one attempt of each task, so no partition counts twice.
     """
@@ -48,79 +50,55 @@ class Spark:
 
     def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
         with explained():
-            for row in _results(list(parts), function).toLocalIterator():
+            for row in _results(parts, function).toLocalIterator():
                 yield _opened(row.result)
 
     def map_reduce(
         self, parts: Iterable[P], function: Callable[[P], R], combine: Callable[[R, R], R]
     ) -> R | None:
         with explained():
-            lined = _results(list(parts), function).repartition(1).sortWithinPartitions("number")
-            rows = lined.mapInArrow(partial(_added, combine), _RESULTS).collect()
+            ordered = _results(parts, function).repartition(1).sortWithinPartitions("number")
+            rows = ordered.mapInArrow(partial(_added, combine), _RESULTS).collect()
         return _opened(rows[0].result) if rows else None
 
 
 def partition_number() -> int:
-    """On an executor."""
+    """Return the number of the partition that this executor is working on."""
     return int(TaskContext.get().partitionId())
 
 
-def _results(parts: Sequence[Any], function: Callable[[Any], Any]) -> Any:
-    packed = []
-    for part in parts:
-        pickler = _PartPickler(stream := io.BytesIO())
-        pickler.dump(part)
-        packed.append(stream.getvalue())
-    return pickler.frame.mapInArrow(partial(_work, packed, function), _RESULTS)
+def _results(parts: Iterable[P], function: Callable[[P], object]) -> DataFrame:
+    pickles, slots = zip(*(dumps_without(p, Slot, cloudpickle.Pickler) for p in parts), strict=True)
+    return slots[-1][-1].frame.mapInArrow(partial(_work, pickles, function), _RESULTS)
 
 
-class _PartPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    frame: Any
-
-    def persistent_id(self, value: Any) -> str | None:
-        if not isinstance(value, Slot):
-            return None
-        self.frame = value.frame
-        return "partition"
-
-
-class _PartUnpickler(pickle.Unpickler):
-    partition: Partition
-
-    def persistent_load(self, name: str) -> Partition:
-        return self.partition
-
-
-def _work(
-    parts: Sequence[bytes], function: Callable[[Any], Any], batches: Iterator[Any]
-) -> Iterator[Any]:
-    number = partition_number()
-    unpickler = _PartUnpickler(io.BytesIO(parts[min(number, len(parts) - 1)]))
-    unpickler.partition = Partition(number, batches)
+def _work(parts: Sequence[bytes], function: Callable[[P], object], batches: Batches) -> Batches:
+    partition = Partition(number := partition_number(), batches)
+    unpickler = GapFiller(parts[min(number, len(parts) - 1)], lambda _: partition)
     yield _packed(number, lambda: function(unpickler.load()))
 
 
-def _added(combine: Callable[[Any, Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
-    results = chain.from_iterable(batch["result"] for batch in batches)
-    yield _packed(0, lambda: reduce_pairwise((_opened(own.as_py()) for own in results), combine))
+def _added(combine: Callable[[R, R], R], batches: Batches) -> Batches:
+    cells = chain.from_iterable(batch["result"] for batch in batches)
+    yield _packed(0, lambda: reduce_pairwise((_opened(cell.as_py()) for cell in cells), combine))
 
 
-def _packed(number: int, work: Callable[[], Any]) -> Any:
-    """An error about the data travels as a result, since another attempt would not mend it."""
+def _packed(number: int, work: Callable[[], object]) -> pa.RecordBatch:
+    """Return the work's result as a row. So is a LinealError, which no retry would mend."""
     try:
         with np.errstate(all="ignore"), blas_threads(1):
-            found = work()
+            result = work()
     except LinealError as error:
-        found = error
+        result = error
     return pa.record_batch(
-        {"number": pa.array([number], pa.int32()), "result": [cloudpickle.dumps(found)]}
+        {"number": pa.array([number], pa.int32()), "result": [cloudpickle.dumps(result)]}
     )
 
 
-def _opened(result: bytes) -> Any:
-    if isinstance(found := pickle.loads(result), LinealError):
-        raise found
-    return found
+def _opened(pickled: bytes) -> Any:
+    if isinstance(result := pickle.loads(pickled), LinealError):
+        raise result
+    return result
 
 
 @contextmanager
@@ -128,9 +106,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, PySparkException) and not type(error).__module__.startswith(
-            "py4j"
-        ):
+        is_javas = type(error).__module__.startswith("py4j")
+        if not is_javas and not isinstance(error, PySparkException):
             raise
         causes = re.findall(r"\w+Error: .*|\[[A-Z_.]+\] .*", text := str(error))
         advice = (

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import chain, islice
 from numbers import Integral
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from lineal._engines.progress import QUIET, Progress
 from lineal._errors import OptionError
@@ -28,6 +28,7 @@ class Sized(Protocol):
 
 P = TypeVar("P", bound=Sized)
 R = TypeVar("R")
+T = TypeVar("T")
 
 # BLAS uses one thread on smaller matrices by itself.
 _SERIAL_SIDE = 64
@@ -41,12 +42,12 @@ class Engine(Protocol):
     def progress(self) -> Progress: ...
 
     def map(self, parts: Iterable[P], function: Callable[[P], R]) -> Iterator[R]:
-        """Results in the order of the parts, with only a few parts in memory at a time."""
+        """Yield results in the order of the parts, with only a few parts in memory at a time."""
 
     def map_reduce(
         self, parts: Iterable[P], function: Callable[[P], R], combine: Callable[[R, R], R]
     ) -> R | None:
-        """Results combined in an order that timing cannot change; None without parts."""
+        """Combine the results in an order that timing cannot change. No parts give None."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,8 @@ class Threads:
                 wait(running)
 
 
-def side_by_side(function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
-    """A thread for each item, this one among them; or in turn, if this is already a worker."""
+def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map with a thread for each item, this one among them. A worker takes the items in turn."""
     if threading.current_thread().name.startswith("lineal_"):
         return list(map(function, items))
     pool = _pool(len(items), os.getpid()) if len(items) > 1 else None
@@ -105,7 +106,7 @@ def side_by_side(function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
 
 @lru_cache(maxsize=4)
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Kept, since new threads share one core for their first milliseconds. A fork gets its own."""
+    """Return a lasting pool for this process: new threads share one core for some milliseconds."""
     return ThreadPoolExecutor(threads, "lineal")
 
 
@@ -122,12 +123,12 @@ def reduce_pairwise(items: Iterable[R], combine: Callable[[R, R], R]) -> R | Non
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _blas() -> list[LibController]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 _limit_lock = threading.Lock()
-_limits: list[Any] = []
+_limits: list[list[int]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_limit_lock.acquire,
@@ -144,8 +145,8 @@ def blas_threads(count: int) -> Iterator[None]:
     first one found.
     """
     with _limit_lock:
-        _limits.append(found := [library.get_num_threads() for library in _blas()])
-        for library, before in zip(_blas(), found, strict=True):
+        _limits.append(counts := [library.get_num_threads() for library in _blas()])
+        for library, before in zip(_blas(), counts, strict=True):
             if before != count:
                 library.set_num_threads(count)
     try:
@@ -157,11 +158,11 @@ def blas_threads(count: int) -> Iterator[None]:
 
 
 def blas_threads_for(size: int, threads: int) -> AbstractContextManager[None]:
-    """For size × size matrices. BLAS threads spin after each call, which only large ones repay."""
+    """Limit BLAS for size × size matrices. Its threads spin after a call: only large ones gain."""
     return nullcontext() if size < _SERIAL_SIDE else blas_threads(threads if size > 500 else 1)
 
 
-def thread_count(wanted: int | None) -> int:
-    if wanted is not None and (not isinstance(wanted, Integral) or wanted < 1):
-        raise OptionError(f"threads must be a whole number from 1 up, not {wanted!r}.")
-    return int(wanted or usable_cores())
+def thread_count(requested: int | None) -> int:
+    if requested is not None and (not isinstance(requested, Integral) or requested < 1):
+        raise OptionError(f"threads must be a whole number from 1 up, not {requested!r}.")
+    return int(requested or usable_cores())
