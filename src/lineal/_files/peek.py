@@ -7,14 +7,16 @@ import numpy as np
 
 from lineal._design.choose import Chooser
 from lineal._errors import InputError
+from lineal._message import Message, joined_messages
 from lineal._sources import arrow
-from lineal._sources.batch import CATEGORY_KINDS, Field, level_name
+from lineal._sources.batch import Coded, Field, Numbers, level_name
 from lineal._sources.inputs import open_source
 from lineal._sources.names import Names, spellings
 from lineal._sources.scan import Scan
 from lineal._sources.source import Expected, Source
 from lineal._table import Table
 from lineal._text import counted, listing, shorten
+from lineal._wording import in_callers_words
 
 _KINDS = {"text": "category", "code": "category"}
 _COLUMNS = ("column", "kind", "missing", "min", "max", "levels", "first", "note")
@@ -25,7 +27,7 @@ def peek(files: Scan, columns: Sequence[str]) -> Table:
     source = open_source(files, Expected(spellings(columns)))
     names = Names(source.names, source.name).expand(columns) if columns else source.names
     rows = [_describe(source, name) for name in names]
-    count = max((row.pop("rows", 0) for row in rows), default=0)
+    count = max((row.get("rows", 0) for row in rows), default=0)
     extent = f"{'the first ' * (count != source.rows)}{counted(count, 'row')}"
     caption = [
         f"{source.name}: {counted(len(source.names), 'column')}, {extent}",
@@ -35,39 +37,37 @@ def peek(files: Scan, columns: Sequence[str]) -> Table:
 
 
 def _describe(source: Source, name: str) -> dict[str, Any]:
-    """An error is no reason to stop: it is what the user has come to see."""
-    row: dict[str, Any] = {"column": name}
-    chooser, notes = Chooser(source, ()), []
+    """Return a column's row of the table. An error becomes a note: the user has come to see it."""
+    row: dict[str, object] = {"column": name}
+    chooser, notes = Chooser(source, ()), list[str | Message]()
     try:
         if raw := source.head([Field(name, "raw")]):
             cells = arrow.contiguous(raw[Field(name, "raw")][:_FIRST_ROWS]).to_pylist()
             shown = (shorten("" if cell is None else str(cell).strip(), 24) for cell in cells)
             row |= {"first": " | ".join(shown), "rows": raw.rows}
         if objection := chooser.objection(name, source.names.index(name)):
-            notes.append(f"Left out unless named: {objection}.")
+            notes.append("Left out unless named: " + objection + ".")
         field = chooser.factor(name).field
         row["kind"] = _KINDS.get(field.kind, field.kind)
         if batch := source.head([field]):
             filled = slice(None) if batch.blank is None else ~batch.blank
             row |= _extent(field, batch[field][filled]) | {"rows": batch.rows}
     except (InputError, OverflowError) as error:
-        notes.append(str(error))
-    return row | {"note": " ".join([*notes, *chooser.notes]) or None}
+        notes.append(error.message if isinstance(error, InputError) else str(error))
+    return row | {"note": in_callers_words(joined_messages([*notes, *chooser.notes])) or None}
 
 
-def _extent(field: Field, values: Any) -> dict[str, Any]:
-    if field.kind in CATEGORY_KINDS:
+def _extent(field: Field, values: Coded | Numbers) -> dict[str, object]:
+    if isinstance(values, Coded):
         used = np.unique(values.codes[values.codes >= 0]).tolist()
         levels = [shorten(level_name(v), 24) for v in sorted(values.levels[at] for at in used)]
         return {"missing": int((values.codes < 0).sum()), "levels": listing(levels, 4)}
     present = values[values == values]
-    found: dict[str, Any] = {"missing": len(values) - len(present)}
-    if len(present) and np.isfinite(present).all():
-        low, high = float(present.min()), float(present.max())
-        days = (np.datetime64(int(day // 1), "D") for day in (low, high))
-        found |= (
-            {"levels": " to ".join(map(str, days))}
-            if field.kind == "date"
-            else {"min": low, "max": high}
-        )
-    return found
+    missing = len(values) - len(present)
+    if not len(present) or not np.isfinite(present).all():
+        return {"missing": missing}
+    low, high = float(present.min()), float(present.max())
+    if field.kind != "date":
+        return {"missing": missing, "min": low, "max": high}
+    days = (np.datetime64(int(day // 1), "D") for day in (low, high))
+    return {"missing": missing, "levels": " to ".join(map(str, days))}

@@ -15,7 +15,7 @@ class Files(Scan):
     """Files with their reading options. Make one with `lineal.scan`."""
 
     def peek(self, *columns: str) -> Table:
-        """How each column is read, going by the first rows. Names help to find the header."""
+        """Return how each column is read, going by the first rows. Names help find the header."""
         from lineal._files.peek import peek
 
         return peek(self, columns)
@@ -47,7 +47,7 @@ def scan(
             runs of two or more, or "aligned" for fixed columns. Found by default.
         decimal: "." or ",". Found from the first rows by default.
         thousands: The mark between groups of digits.
-        encoding: Any text encoding that Python knows.
+        encoding: The name of a text encoding that Python knows.
         na: More spellings of a missing value.
         default_na: False makes "NA", "null" and the like ordinary text.
         skip_rows: The number of lines above the header. Found by default.
@@ -65,12 +65,8 @@ def scan(
     if not paths:
         raise OptionError("No files were given.")
     separator = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator)
-    is_run = separator in BLANKS
-    if (
-        separator is not None
-        and not is_run
-        and (len(separator.encode()) != 1 or separator in '"\r\n\0')
-    ):
+    character = None if separator in BLANKS else separator
+    if character is not None and (len(character.encode()) != 1 or character in '"\r\n\0'):
         raise OptionError(
             f"separator must be one ASCII character, tab, {', '.join(BLANKS)}; not {separator!r}."
         )
@@ -110,11 +106,11 @@ def scan(
     )
 
 
-def _date_formats(given: str | Sequence[str] | Mapping[str, str]) -> tuple[str, ...]:
-    pairs = (
-        [f"{name}={own}" for name, own in given.items()] if isinstance(given, Mapping) else given
-    )
-    formats = (pairs,) if isinstance(pairs, str) else tuple(pairs)
+def _date_formats(value: str | Sequence[str] | Mapping[str, str]) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        formats = tuple(f"{name}={spelling}" for name, spelling in value.items())
+    else:
+        formats = (value,) if isinstance(value, str) else tuple(value)
     for spelling in (str(text).rpartition("=")[2] for text in formats):
         try:
             datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(spelling), spelling)
@@ -122,6 +118,6 @@ def _date_formats(given: str | Sequence[str] | Mapping[str, str]) -> tuple[str, 
             spelling = ""
         if "%" not in spelling:
             raise OptionError(
-                f"date_format is spelled as for strptime, like %d/%m/%Y, not {given!r}."
+                f"date_format is spelled as for strptime, like %d/%m/%Y, not {value!r}."
             )
     return formats

@@ -1,10 +1,11 @@
-"""Between Arrow and NumPy, through buffers.
+"""Conversions between Arrow and NumPy, made through buffers.
 
-PyArrow's own `array`, `scalar` and `to_numpy` import pandas where it is installed, which takes
-longer than fitting a million rows.
+PyArrow's `array`, `scalar` and `to_numpy` import pandas where it is installed, which takes longer
+than fitting a million rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,13 +13,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lineal._native.doubledouble import Mask
+from lineal._errors import InputError
+from lineal._native.doubledouble import Integers, Mask
+from lineal._text import reason
 
-Arrow: TypeAlias = Any
+Arrow: TypeAlias = pa.Array | pa.ChunkedArray
+READ_ERRORS = (OSError, pa.ArrowException)
 
 
-def contiguous(column: Arrow) -> Arrow:
-    """One array of an ordinary type."""
+@contextmanager
+def refusing(fault: str, errors: tuple[type[Exception], ...] = READ_ERRORS) -> Iterator[None]:
+    """Turn a library's errors into an InputError that gives `fault`, and then their reason."""
+    try:
+        yield
+    except errors as error:
+        raise InputError(f"{fault}: {reason(error)}.") from None
+
+
+def contiguous(column: Arrow) -> pa.Array:
+    """Return the column as one array of an ordinary type."""
     if isinstance(column, pa.ChunkedArray):
         if column.num_chunks == 1:
             column = column.chunk(0)
@@ -27,13 +40,9 @@ def contiguous(column: Arrow) -> Arrow:
         else:
             column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
-        return pa.DictionaryArray.from_arrays(
-            column.indices
-            if column.type.index_type == pa.int32()
-            else pc.cast(column.indices, pa.int32()),
-            contiguous(column.dictionary),
-            safe=False,
-        )
+        is_int32 = column.type.index_type == pa.int32()
+        indices = column.indices if is_int32 else pc.cast(column.indices, pa.int32())
+        return pa.DictionaryArray.from_arrays(indices, contiguous(column.dictionary), safe=False)
     if isinstance(column.type, pa.BaseExtensionType):
         return contiguous(_unwrapped(column))
     if pa.types.is_binary_view(column.type):
@@ -45,8 +54,8 @@ def contiguous(column: Arrow) -> Arrow:
     return column
 
 
-def _unwrapped(column: Arrow) -> Arrow:
-    """A period counts from its start, and an interval is a label."""
+def _unwrapped(column: pa.Array) -> pa.Array:
+    """Convert an extension type. A period becomes its start, and an interval a label."""
     name = column.type.extension_name
     if name not in ("pandas.period", "pandas.interval"):
         return pc.cast(column.storage, pa.bool_()) if name == "arrow.bool8" else column.storage
@@ -56,17 +65,17 @@ def _unwrapped(column: Arrow) -> Arrow:
     return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(values.isna()))
 
 
-def is_bytes(arrow_type: Any) -> bool:
+def is_bytes(arrow_type: pa.DataType) -> bool:
     tests = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
     return any(test(arrow_type) for test in tests)
 
 
-def is_text(arrow_type: Any) -> bool:
+def is_text(arrow_type: pa.DataType) -> bool:
     return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
 
 
-def numbers(array: Arrow, missing: float = np.nan) -> NDArray[Any]:
-    """Integers or floats, as a view unless there are nulls to fill."""
+def numbers(array: pa.Array, missing: float = np.nan) -> NDArray[Any]:
+    """Return integers or floats for NumPy, as a view unless there are nulls to fill."""
     kind = "f" if pa.types.is_floating(array.type) else "i"
     kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
     dtype = np.dtype(f"{kind}{array.type.bit_width // 8}")
@@ -80,19 +89,19 @@ def numbers(array: Arrow, missing: float = np.nan) -> NDArray[Any]:
     return values
 
 
-def mask(array: Arrow) -> Mask:
-    """Booleans, with null as False."""
+def mask(array: pa.Array) -> Mask:
+    """Return booleans for NumPy, with null as False."""
     if not len(array):
         return np.empty(0, bool)
     return _bits(array, 1) & _bits(array, 0) if array.null_count else _bits(array, 1)
 
 
-def matching(text: Arrow, pattern: str) -> Mask:
+def matching(text: pa.Array, pattern: str) -> Mask:
     return mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def hashes(array: Arrow) -> NDArray[np.uint64]:
-    """Of each value's text: its bytes, each times a number that follows from its place."""
+def hashes(array: pa.Array) -> NDArray[np.uint64]:
+    """Hash each value's text: the sum of its bytes, each times a random weight for its place."""
     text = pc.cast(array, pa.large_binary() if is_bytes(array.type) else pa.large_string())
     edges = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, 8 * text.offset)
     data = np.frombuffer(text.buffers()[2] or b"", np.uint8)[edges[0] : edges[-1]]
@@ -102,8 +111,8 @@ def hashes(array: Arrow) -> NDArray[np.uint64]:
     return np.asarray(np.diff(sums[edges - edges[0]]))
 
 
-def from_numpy(values: NDArray[Any]) -> Arrow:
-    """An Arrow array of integers or floats, with NaN as null."""
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """Return an Arrow array of integers or floats, with NaN as null."""
     values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
     has_nan = len(values) and values.dtype.kind == "f" and np.isnan(values.min())
     valid = pa.py_buffer(np.packbits(values == values, bitorder="little")) if has_nan else None
@@ -111,21 +120,21 @@ def from_numpy(values: NDArray[Any]) -> Arrow:
     return pa.Array.from_buffers(arrow_type, len(values), [valid, pa.py_buffer(values)])
 
 
-def from_strings(strings: Sequence[str]) -> Arrow:
+def from_strings(strings: Sequence[str]) -> pa.Array:
     encoded = [text.encode(errors="replace") for text in strings]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
 
 
-def from_spans(text: bytes | bytearray, spans: NDArray[Any]) -> Arrow:
-    """The strings between rising pairs of places."""
+def from_spans(text: bytes | bytearray, spans: Integers) -> pa.Array:
+    """Return the strings that lie between rising pairs of offsets."""
     buffers = [None, pa.py_buffer(spans), pa.py_buffer(text)]
     with_gaps = pa.Array.from_buffers(pa.large_string(), spans.size - 1, buffers)
     return with_gaps.take(from_numpy(np.arange(0, spans.size, 2)))
 
 
-def _bits(array: Arrow, buffer: int) -> Mask:
+def _bits(array: pa.Array, buffer: int) -> Mask:
     skipped, first = divmod(array.offset, 8)
     packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped)
     return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)

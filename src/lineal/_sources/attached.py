@@ -1,9 +1,12 @@
 """A source with vectors beside it: a target, weights or clusters that are not among its columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import filterfalse
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +18,12 @@ from lineal._sources.source import HEAD_ROWS, Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
 
+if TYPE_CHECKING:
+    from lineal._sources.arrow import Arrow
+
 
 class Attached(Wrapped):
-    def __init__(self, source: Source, vectors: Mapping[str, Any]) -> None:
+    def __init__(self, source: Source, vectors: Mapping[str, Numbers | Arrow]) -> None:
         super().__init__(source)
         self._vectors = vectors
         del self.names
@@ -41,11 +47,11 @@ class Attached(Wrapped):
         if batch is None:
             return None
         require_lengths(self.name, batch.rows, self._vectors)
-        own = [field for field in fields if field.name in self._vectors]
-        return self._beside(batch, own, 0)
+        attached = [field for field in fields if field.name in self._vectors]
+        return self._beside(batch, attached, 0)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        own = [field for field in fields if field.name in self._vectors]
+        attached = [field for field in fields if field.name in self._vectors]
         rest = [field for field in fields if field.name not in self._vectors]
         shortest = min(map(len, self._vectors.values()))
         start = 0
@@ -53,7 +59,7 @@ class Attached(Wrapped):
             rows = sum(batch.rows for batch in part.batches()) if part.rows is None else part.rows
             # Once a vector has run out, only count the rows, for the message.
             if start + rows <= shortest:
-                yield Part(partial(self._read, part, own, start), part.size, part.rows, part.count)
+                yield replace(part, batches=partial(self._read, part, attached, start))
             start += rows
         require_lengths(self.name, start, self._vectors)
 
@@ -76,7 +82,11 @@ class WithTargets(Attached):
     """A matrix beside a matrix of targets, which stays whole when the first one does."""
 
     def __init__(
-        self, source: Source, names: tuple[str, ...], targets: Numbers, others: Mapping[str, Any]
+        self,
+        source: Source,
+        names: tuple[str, ...],
+        targets: Numbers,
+        others: Mapping[str, Numbers | Arrow],
     ) -> None:
         super().__init__(source, {**dict(zip(names, targets.T, strict=True)), **others})
         self._targets, self._columns = targets, _positions(names)
@@ -85,10 +95,8 @@ class WithTargets(Attached):
         count = len(self._columns)
         if batch.matrix is not None or count == 1 or list(self._columns) != fields[:count]:
             return super()._beside(batch, fields, start)
-        batch, rows = (
-            super()._beside(batch, fields[count:], start),
-            slice(start, start + batch.rows),
-        )
+        rows = slice(start, start + batch.rows)
+        batch = super()._beside(batch, fields[count:], start)
         return Batch(batch.rows, batch.columns, batch.place, self._targets[rows], self._columns)
 
 
@@ -97,7 +105,7 @@ def _positions(names: tuple[str, ...]) -> dict[Field, int]:
     return {Field(name, "number"): at for at, name in enumerate(names)}
 
 
-def require_lengths(source: str, rows: int, vectors: Mapping[str, Any]) -> None:
+def require_lengths(source: str, rows: int, vectors: Mapping[str, Sized]) -> None:
     for name, vector in vectors.items():
         if len(vector) != rows:
             raise InputError(

@@ -46,16 +46,16 @@ WHOLE_MATRIX = Field("X", "matrix")
 
 @dataclass(frozen=True)
 class Coded:
-    """Positions in `levels`, -1 where missing. Some levels may be unused."""
+    """A category's rows as positions in `levels`, -1 where missing. Some levels may be unused."""
 
     codes: Integers
     levels: Sequence[Level]
 
-    def __getitem__(self, rows: Any) -> Coded:
+    def __getitem__(self, rows: slice | Integers | Mask) -> Coded:
         return Coded(self.codes[rows], self.levels)
 
     def compacted(self) -> Coded:
-        """With each level once, and without the unused levels of a long range."""
+        """Return it with each level once, and without the unused levels of a long range."""
         if not isinstance(self.levels, range | list):
             known: dict[Level, int] = {}
             if len(set(self.levels)) == len(self.levels):
@@ -71,13 +71,13 @@ class Coded:
 def recode(
     positions: Integers, levels: Sequence[Level | None], codes: dict[Level, int]
 ) -> Integers:
-    """Positions in `levels` as codes from `codes`, which gains the new levels. None is missing."""
+    """Turn positions in `levels` into `codes`, which gains the new levels. None is missing."""
     lookup = [-1 if level is None else codes.setdefault(level, len(codes)) for level in levels]
     return np.array([*lookup, -1], dtype=np.int32)[positions]
 
 
 class Place(Protocol):
-    """Names a row of a batch for a message."""
+    """A function that names a row of a batch, for a message."""
 
     def __call__(self, row: int, /) -> str: ...
 
@@ -114,7 +114,7 @@ class Batch:
             return self.matrix[:, self.matrix_columns[column]]
         return self.columns[column]
 
-    def with_columns(self, more: Mapping[Field, Any]) -> Batch:
+    def with_columns(self, more: Mapping[Field, object]) -> Batch:
         # Twice as quick as `replace`.
         parts: dict[str, Any] = vars(self) | {"columns": {**self.columns, **more}}
         return Batch(**parts)
@@ -138,23 +138,22 @@ class Batch:
             yield self.take(slice(start, start + rows))
 
 
-def _taken(columns: Mapping[Field, Any], rows: slice | Integers) -> dict[Field, Any]:
+def _taken(columns: Mapping[Field, Any], rows: slice | Integers) -> dict[Field, object]:
     if isinstance(rows, slice):
         return {column: values[rows] for column, values in columns.items()}
     arrays = {
         c: values.codes if isinstance(values, Coded) else values for c, values in columns.items()
     }
     vectors = {c: a for c, a in arrays.items() if isinstance(a, np.ndarray) and a.ndim == 1}
-    is_long = bool(vectors) and len(rows) > _FEW_ROWS
-    found = (
-        dict(zip(vectors, gathered(list(vectors.values()), rows), strict=True)) if is_long else {}
-    )
+    taken = {}
+    if vectors and len(rows) > _FEW_ROWS:
+        taken = dict(zip(vectors, gathered(list(vectors.values()), rows), strict=True))
     for column, values in columns.items():
-        if column not in found:
-            found[column] = values.take(rows) if hasattr(values, "null_count") else values[rows]
+        if column not in taken:
+            taken[column] = values.take(rows) if hasattr(values, "null_count") else values[rows]
         elif isinstance(values, Coded):
-            found[column] = Coded(found[column], values.levels)
-    return found
+            taken[column] = Coded(taken[column], values.levels)
+    return taken
 
 
 @dataclass(frozen=True)
@@ -184,22 +183,22 @@ def level_name(level: object) -> str:
 def joined_notes(
     first: tuple[Diagnosis, ...], later: tuple[Diagnosis, ...]
 ) -> tuple[Diagnosis, ...]:
-    """Each note once, and no more of them than anyone would read."""
+    """Return each note once, and no more of them than anyone would read."""
     return tuple(dict.fromkeys(first + later))[:100]
 
 
 def row_ranges(rows: int, longest: int, shortest: int, threads: int) -> list[range]:
-    """Equal ranges, the same number for each thread unless that makes them too short."""
+    """Cut rows into equal ranges, as many for each thread unless that makes them too short."""
     count = -(-rows // longest)
     count = max(count, min(-(-count // threads) * threads, rows // shortest))
     return [range(rows * at // count, rows * (at + 1) // count) for at in range(count)]
 
 
 def batch_rows(width: int) -> int:
-    """Rows for a copied batch: about 8 MB, but enough to outweigh merging m × m sums."""
+    """Return the rows of a copied batch: about 8 MB, but enough to outweigh merging m × m sums."""
     return max(4096, min(2**17, 2**20 // max(width, 1)))
 
 
 def longest_view(width: int) -> int:
-    """Rows for a batch that is not copied: so many that merging its sums costs nothing."""
+    """Return the rows of an uncopied batch: so many that merging its sums costs nothing."""
     return min(2**23, max(2**26 // width, 64 * width))

@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 
 from lineal._native.doubledouble import Floats, Mask
 from lineal._sources import arrow
-from lineal._sources.arrow import Arrow
 from lineal._sources.dates import parsed
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
@@ -50,7 +49,7 @@ class CellError(Exception):
 
 @dataclass(frozen=True)
 class Notation:
-    """How one file writes its numbers and missing values."""
+    """The way that one file writes its numbers and missing values."""
 
     # None where the file has not shown which it uses.
     decimal: str | None = "."
@@ -70,18 +69,18 @@ class Notation:
         return ("", *self.extra_markers, *(MARKERS if self.default_markers else ()))
 
     def without_markers(self, words: Collection[str]) -> Notation:
-        """Those that the user named stay."""
+        """Return a notation in which `words` are not missing, unless the user said they are."""
         usual = [marker for marker in MARKERS if self.default_markers and marker not in words]
         return replace(self, extra_markers=(*self.extra_markers, *usual), default_markers=False)
 
-    def is_missing_number(self, text: Arrow) -> Mask:
+    def is_missing_number(self, text: pa.Array) -> Mask:
         return arrow.matching(text, self._missing_number) | arrow.mask(pc.is_null(text))
 
-    def is_number(self, text: Arrow) -> Mask:
+    def is_number(self, text: pa.Array) -> Mask:
         marks = [self.decimal] if self.decimal else ".,"
         return arrow.matching(self._unsigned(text), "|".join(map(self._number, marks)))
 
-    def numbers(self, text: Arrow) -> Floats:
+    def numbers(self, text: pa.Array) -> Floats:
         """Read trimmed cells, or raise CellError at the first that is no number."""
         missing = self.is_missing_number(text)
         _refuse(text, ~(missing | self.is_number(text)))
@@ -104,8 +103,8 @@ class Notation:
         values[np.isin(values, self.numeric_markers)] = np.nan
         return values / 100 if self.sign == "%" else values
 
-    def days(self, text: Arrow) -> Floats:
-        """Trimmed dates and times as days since 1970."""
+    def days(self, text: pa.Array) -> Floats:
+        """Read trimmed dates and times as days since 1970."""
         if self.date_format:
             return self._formatted_days(text, self.date_format)
         with suppress(pa.ArrowInvalid):
@@ -126,7 +125,7 @@ class Notation:
                 values[row] = moment.timestamp() / _SECONDS_PER_DAY
         return values
 
-    def shown_by(self, tables: Iterable[Arrow]) -> Notation:
+    def shown_by(self, tables: Iterable[pa.Table]) -> Notation:
         """Settle the decimal mark by the cells that only one mark explains: 1,5 or 1,234.5."""
         usual = "," if self.doubts_point else "."
         votes, has_doubtful_column = {".": 0, ",": 0}, False
@@ -163,24 +162,22 @@ class Notation:
 
     @property
     def numeric_markers(self) -> list[float]:
-        """Markers such as -999, which a file may also write as -999.0."""
+        """The markers that are numbers, such as -999, which a file may also write as -999.0."""
         pattern = r"[-+]?\d+(?:[.,]\d*)?"
         return [float(m.replace(",", ".")) for m in self.extra_markers if re.fullmatch(pattern, m)]
 
-    def _unsigned(self, text: Arrow) -> Arrow:
-        """Accountants write −$5 as ($5)."""
+    def _unsigned(self, text: pa.Array) -> pa.Array:
+        """Remove the currency or per cent sign. Accountants write −$5 as ($5)."""
         if not self.sign:
             return text
         sign, space = _literal(self.sign), rf"[\s{_literal(_SPACERS[3:])}]*"
         text = pc.replace_substring_regex(text, rf"^({sign})?{space}\((.*)\)$", r"-\1\2")
         return pc.replace_substring_regex(text, rf"^([-+−]?){sign}{space}|{space}{sign}$", r"\1")
 
-    def _formatted_days(self, text: Arrow, spelling: str) -> Floats:
+    def _formatted_days(self, text: pa.Array, spelling: str) -> Floats:
         coded = text.dictionary_encode()
-        positions, missing = (
-            arrow.numbers(coded.indices, -1),
-            self.is_missing_number(coded.dictionary),
-        )
+        positions = arrow.numbers(coded.indices, -1)
+        missing = self.is_missing_number(coded.dictionary)
         days = np.full(len(missing) + 1, np.nan)
         for at, cell in enumerate(coded.dictionary.to_pylist()):
             if not missing[at]:
@@ -191,9 +188,9 @@ class Notation:
 
     @property
     def _missing_number(self) -> str:
-        given = "|".join(map(_literal, ("", *self.extra_markers)))
+        extra = "|".join(map(_literal, ("", *self.extra_markers)))
         usual = "|".join(map(_literal, NUMBER_MARKERS))
-        return f"{given}|(?i:{usual})" if self.default_markers else given
+        return f"{extra}|(?i:{usual})" if self.default_markers else extra
 
     def _grouping(self, decimal: str) -> str:
         marks = self.thousands or _SPACERS + (".,".replace(decimal, ""))
@@ -207,20 +204,20 @@ class Notation:
         return rf"[-+−]?(?:{plain}|(?:{grouped})(?:{point}\d*)?|(?i:inf|infinity))"
 
 
-def _few_columns(table: Arrow) -> Iterator[list[Arrow]]:
+def _few_columns(table: pa.Table) -> Iterator[list[pa.Array]]:
     step = max(_CELLS_AT_ONCE // max(table.num_rows, 1), 1)
     for start in range(0, table.num_columns if table.num_rows else 0, step):
         some = range(start, min(start + step, table.num_columns))
         yield [arrow.contiguous(table.column(at)) for at in some]
 
 
-def trimmed(text: Arrow) -> Arrow:
-    """Without surrounding spaces, or the quotes that a leading space kept the parser from."""
+def trimmed(text: pa.Array) -> pa.Array:
+    """Remove surrounding spaces, and the quotes that a leading space hid from the parser."""
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r'^ +"(.*)" *$', r"\1"))
 
 
-def days_of(moments: Arrow) -> Floats:
-    """Durations, or dates and times since 1970. Databases store infinity as the largest count."""
+def days_of(moments: pa.Array) -> Floats:
+    """Return durations, or moments since 1970, in days. The largest count stands for infinity."""
     if pa.types.is_interval(moments.type):
         parts = np.frombuffer(moments.buffers()[1], "i4,i4,i8", len(moments), 16 * moments.offset)
         whole = parts["f0"] * _DAYS_PER_MONTH + parts["f1"] + parts["f2"] / (1e9 * _SECONDS_PER_DAY)
@@ -240,7 +237,7 @@ def _literal(text: str) -> str:
     return "".join(rf"\x{{{ord(char):x}}}" for char in text)
 
 
-def _refuse(text: Arrow, bad: Mask, ambiguous: bool = False) -> None:
+def _refuse(text: pa.Array, bad: Mask, ambiguous: bool = False) -> None:
     if bad.any():
         row = int(bad.argmax())
         raise CellError(row, text[row].as_py(), ambiguous)

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lineal._errors import InputError
-from lineal._native.doubledouble import Integers
+from lineal._message import CATEGORICAL, Message, scan_option
+from lineal._native.doubledouble import Integers, Mask
 from lineal._sources import arrow, cells
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import (
@@ -51,16 +52,18 @@ class BadCellError(InputError):
     cell: str | None = None
 
 
-def read_column(column: Any, field: Field, place: Place, notation: Notation | None = None) -> Any:
-    """`notation` is given where the source is text, and its cells have no type of their own."""
+def read_column(
+    column: Numbers | Arrow, field: Field, place: Place, notation: Notation | None = None
+) -> Any:
+    """Return a column as Numbers, Coded or Arrow data, as the field's kind asks.
+
+    `notation` is for a source that is text, whose cells have no type.
+    """
     if isinstance(column, np.ndarray):
         if field.kind == "number":
             return column
-        if (
-            field.kind == "code"
-            and column.dtype.kind in "fiu"
-            and (coded := _coded_numbers(column))
-        ):
+        is_numeric_code = field.kind == "code" and column.dtype.kind in "fiu"
+        if is_numeric_code and (coded := _coded_numbers(column)):
             return coded
         is_boolean = column.dtype == bool
         column = arrow.from_numpy(column.view(np.uint8) if is_boolean else column)
@@ -73,12 +76,12 @@ def read_column(column: Any, field: Field, place: Place, notation: Notation | No
             return _categories(array, field.kind, notation or _TYPED)
         return _numbers(array, field.kind, notation or Notation(decimal=None))
     except CellError as error:
-        refusal = BadCellError(f"{place(error.row)}: {_explain(error, field, notation)}")
+        refusal = BadCellError(f"{place(error.row)}: " + _explain(error, field, notation))
         refusal.cell = None if error.ambiguous else str(error.value)
         raise refusal from None
 
 
-def profile_column(column: Any, notation: Notation | None = None) -> Profile:
+def profile_column(column: Numbers | Arrow, notation: Notation | None = None) -> Profile:
     if isinstance(column, np.ndarray):
         return _profile_numbers(column)
     array = arrow.contiguous(column)
@@ -89,21 +92,21 @@ def profile_column(column: Any, notation: Notation | None = None) -> Profile:
     return replace(profile, order=level_names(levels))
 
 
-def level_names(levels: Iterable[Any]) -> tuple[str, ...]:
-    """As they are once they have been read."""
+def level_names(levels: Iterable[object]) -> tuple[str, ...]:
+    """Return the names that the levels have once they are read."""
     return tuple(_canonical(level_name(level).strip()) for level in levels)
 
 
-def _profile_array(array: Arrow, notation: Notation | None, declared: bool) -> Profile:
+def _profile_array(array: pa.Array, notation: Notation | None, *, declared: bool) -> Profile:
     rows, present = len(array), len(array) - array.null_count
     spelled = array
     if arrow.is_text(array.type):
         if notation is None or notation.decimal == "," or notation.sign:
-            return _profile_text(array, notation, declared)
+            return _profile_text(array, notation, declared=declared)
         try:
             array = pc.cast(array, pa.float64())
         except pa.ArrowInvalid:
-            return _profile_text(array, notation, declared)
+            return _profile_text(array, notation, declared=declared)
     content = _content_of_type(array.type)
     if content != "number":
         return Profile(rows, +Counter[Content]({content: present}), declared=declared)
@@ -128,24 +131,22 @@ def _profile_numbers(values: Numbers) -> Profile:
     )
 
 
-def _content_of_type(arrow_type: Any) -> Content:
+def _content_of_type(dtype: pa.DataType) -> Content:
     types = pa.types
-    if types.is_integer(arrow_type) or types.is_floating(arrow_type):
+    if types.is_integer(dtype) or types.is_floating(dtype) or types.is_decimal(dtype):
         return "number"
-    if types.is_decimal(arrow_type):
-        return "number"
-    if types.is_boolean(arrow_type):
+    if types.is_boolean(dtype):
         return "boolean"
-    if types.is_duration(arrow_type) or types.is_interval(arrow_type):
+    if types.is_duration(dtype) or types.is_interval(dtype):
         return "duration"
-    if arrow.is_bytes(arrow_type):
+    if arrow.is_bytes(dtype):
         return "bytes"
-    return "date" if types.is_date(arrow_type) or types.is_timestamp(arrow_type) else "unusable"
+    return "date" if types.is_date(dtype) or types.is_timestamp(dtype) else "unusable"
 
 
-def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Profile:
+def _profile_text(array: pa.Array, notation: Notation | None, *, declared: bool) -> Profile:
+    markers = {None, *(notation or _TYPED).markers}
     if (counted := _bare_words(array)) is not None:
-        markers = {None, *(notation or _TYPED).markers}
         known = Counter({word: count for word, count in counted.items() if word not in markers})
         return Profile(
             len(array), +Counter[Content]({"text": known.total()}), known, declared=declared
@@ -154,16 +155,15 @@ def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Pr
     reading = notation or Notation(decimal=None)
     doubtful = reading.is_missing_number(text)
     is_number = reading.is_number(text) & ~doubtful
-    found: dict[Content, Any] = {"number" if notation else "numeric text": is_number}
+    holds: dict[Content, Mask] = {"number" if notation else "numeric text": is_number}
     if notation:
-        found["boolean"] = arrow.matching(text, cells.BOOLEAN)
-    found["date"] = arrow.matching(text, cells.ISO_DATE)
-    found["odd date"] = arrow.matching(text, cells.ODD_DATE) & ~found["date"] & ~is_number
-    counts = Counter({content: int(rows.sum()) for content, rows in found.items()})
-    is_word = ~np.logical_or.reduce(list(found.values()))
+        holds["boolean"] = arrow.matching(text, cells.BOOLEAN)
+    holds["date"] = arrow.matching(text, cells.ISO_DATE)
+    holds["odd date"] = arrow.matching(text, cells.ODD_DATE) & ~holds["date"] & ~is_number
+    counts = Counter({content: int(rows.sum()) for content, rows in holds.items()})
+    is_word = ~np.logical_or.reduce(list(holds.values()))
     if notation and counts.total():
         is_word &= ~doubtful
-    markers = {None, *(notation or _TYPED).markers}
     values = text.take(arrow.from_numpy(np.flatnonzero(is_word))).to_pylist()
     words = Counter(value for value in values if value not in markers)
     counts["text"] = words.total()
@@ -174,11 +174,13 @@ def _profile_text(array: Arrow, notation: Notation | None, declared: bool) -> Pr
     elif not notation and counts["numeric text"] == counts.total():
         words = Counter(value for value in text.to_pylist() if value)
     numerals = (text.take(arrow.from_numpy(np.flatnonzero(is_number))),)
-    return Profile(len(array), +counts, words, False, counts_rows, declared, numerals)
+    return Profile(
+        len(array), +counts, words, counts_rows=counts_rows, declared=declared, numerals=numerals
+    )
 
 
-def _bare_words(array: Arrow) -> dict[str, int] | None:
-    """How often each cell comes, if none could be more than a word."""
+def _bare_words(array: pa.Array) -> dict[str, int] | None:
+    """Count each distinct cell, if none could be more than a word."""
     counted = array.value_counts()
     cells = counted.field(0).to_pylist()
     if any(cell and _MORE_THAN_WORD.search(cell) for cell in cells):
@@ -190,7 +192,7 @@ def _counts_rows(values: Numbers) -> bool:
     return len(values) >= 5 and values[0] in (0, 1) and bool((values[1:] == values[:-1] + 1).all())
 
 
-def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
+def _numbers(array: pa.Array, kind: Kind, notation: Notation) -> Numbers:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if array.null_count == len(array):
@@ -219,7 +221,7 @@ def _numbers(array: Arrow, kind: Kind, notation: Notation) -> Numbers:
     return arrow.numbers(pc.cast(array, pa.uint8()) if content == "boolean" else array)
 
 
-def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
+def _categories(array: pa.Array, kind: Kind, notation: Notation) -> Coded:
     if array.null_count == len(array):
         return Coded(np.full(len(array), -1), [])
     is_number = pa.types.is_integer(array.type) or pa.types.is_float64(array.type)
@@ -234,11 +236,8 @@ def _categories(array: Arrow, kind: Kind, notation: Notation) -> Coded:
     if len(values) > len(array):
         # A slice of a frame carries the whole frame's dictionary.
         return _categories(array.dictionary_decode(), kind, notation)
-    if (
-        kind == "text"
-        and len(values) > _FEW_LEVELS
-        and (coded := _coded_words(positions, values, notation))
-    ):
+    has_many_words = kind == "text" and len(values) > _FEW_LEVELS
+    if has_many_words and (coded := _coded_words(positions, values, notation)):
         return coded
     try:
         levels = _levels(values, kind, notation)
@@ -264,13 +263,12 @@ def _coded_numbers(numbers: Numbers) -> Coded | None:
     return Coded(codes, coded.levels)
 
 
-def _coded_words(positions: Integers, words: Arrow, notation: Notation) -> Coded | None:
-    """If each word has one spelling."""
+def _coded_words(positions: Integers, words: pa.Array, notation: Notation) -> Coded | None:
+    """Return the words as levels that stay in Arrow, if each has one spelling."""
     if not arrow.is_text(words.type):
         return None
-    is_level = arrow.mask(pc.is_valid(words)) & ~arrow.mask(
-        pc.is_in(words, arrow.from_strings(notation.markers))
-    )
+    is_marker = arrow.mask(pc.is_in(words, arrow.from_strings(notation.markers)))
+    is_level = arrow.mask(pc.is_valid(words)) & ~is_marker
     if not is_level.all():
         words = words.take(arrow.from_numpy(np.flatnonzero(is_level)))
         lookup = np.append(np.where(is_level, np.cumsum(is_level) - 1, -1), -1).astype(np.int32)
@@ -283,17 +281,19 @@ def _coded_words(positions: Integers, words: Arrow, notation: Notation) -> Coded
     return Coded(positions, Listed(words)) if is_plain else None
 
 
-def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]:
+def _levels(values: pa.Array, kind: Kind, notation: Notation) -> list[Level | None]:
     from_text = arrow.is_text(values.type)
-    if from_text and (plain := _plain_levels(values.to_pylist(), kind, notation)) is not None:
-        return plain
+    markers = {None, *notation.markers}
+    if from_text and kind == "text":
+        listed = values.to_pylist()
+        if all(cell is None or re.fullmatch(_PLAIN_WORD, cell) for cell in listed):
+            return [None if cell in markers else cell for cell in listed]
     if from_text:
         values = cells.trimmed(values)
     spelled = _listed(values)
     if kind == "code":
         numbers = _numbers(values, "number", notation).tolist()
         return [_code(row, *pair) for row, pair in enumerate(zip(spelled, numbers, strict=True))]
-    markers = {None, *notation.markers}
     words = [None if v in markers or v != v else level_name(v) for v in spelled]
     if kind == "text":
         return [word and _canonical(word) for word in words]
@@ -304,15 +304,7 @@ def _levels(values: Arrow, kind: Kind, notation: Notation) -> list[Level | None]
     return [TRUTHS.get(word.lower()) if word else None for word in words]
 
 
-def _plain_levels(cells: list[str | None], kind: Kind, notation: Notation) -> list[Any] | None:
-    """If each cell has one reading and one spelling."""
-    if kind != "text" or not all(cell is None or re.fullmatch(_PLAIN_WORD, cell) for cell in cells):
-        return None
-    markers = {None, *notation.markers}
-    return [None if cell in markers else cell for cell in cells]
-
-
-def _listed(values: Arrow) -> list[Any]:
+def _listed(values: pa.Array) -> list[object]:
     if arrow.is_bytes(values.type):
         is_uuid = values.type == pa.binary(16)
         return [
@@ -328,7 +320,7 @@ def _listed(values: Arrow) -> list[Any]:
 
 
 def _canonical(word: str) -> str:
-    """One spelling for a level, whether a format gives it as text, a date or a timestamp."""
+    """Return one spelling for a level, whether a format gives it as text, a date or a timestamp."""
     if moment := _MOMENT.fullmatch(word):
         return f"{moment[1]} {moment[2]}".removesuffix(" 00:00:00")
     return unicodedata.normalize("NFC", word)
@@ -346,26 +338,26 @@ def _code(row: int, spelled: object, number: float) -> Level | None:
     return int(number) if number == int(number) else number
 
 
-def _explain(error: CellError, field: Field, notation: Notation | None) -> str:
-    name, value = quote(field.name), quote(error.value)
+def _explain(error: CellError, field: Field, notation: Notation | None) -> str | Message:
+    name, value, cell = quote(field.name), quote(error.value), str(error.value)
     if error.ambiguous:
-        return (
-            f"{name} holds {value}, where the mark could be a decimal mark or a thousands mark. "
-            'Give --decimal "." or --decimal ",".'
-        )
-    remedy, cell = "Fix the cell.", str(error.value)
+        point, comma = (Message(scan_option("decimal", m).python, f'--decimal "{m}"') for m in ".,")
+        doubt = f"{name} holds {value}, where the mark could be a decimal mark or a thousands mark."
+        return doubt + " Give " + point + " or " + comma + "."
     if field.kind == "date":
         spelling = (notation and notation.date_format) or "YYYY-MM-DD"
-        remedy = remedy if notation is None else "Fix the cell, or give --date-format."
-        return f"{name} holds dates, but {value} is not a date written {spelling}. {remedy}"
+        fault = f"{name} holds dates, but {value} is not a date written {spelling}. Fix the cell"
+        return fault + (", or give " + scan_option("date_format") if notation else "") + "."
     if field.kind == "text":
-        return f"{name} holds {value}, which cannot be a level. {remedy}"
+        return f"{name} holds {value}, which cannot be a level. Fix the cell."
     if field.kind == "boolean":
-        return f"{name} is TRUE or FALSE but holds {value}. {remedy}"
+        return f"{name} is TRUE or FALSE but holds {value}. Fix the cell."
     if notation and notation.sign and re.search(r"\d", cell):
         return f"{name} is in {notation.sign} but holds {value}. Give all its cells one unit."
+    fault = f"{name} is numeric but holds {value}. Fix the cell."
     if notation and re.fullmatch(r"[-\d ]*\d[.,][\d., ]*", cell):
-        remedy += " If the file writes numbers so, give --decimal and --thousands."
-    elif field.kind == "number" and not re.search(r"\d[.,]\d", cell):
-        remedy += " If the column is a category, name it in --categorical."
-    return f"{name} is numeric but holds {value}. {remedy}"
+        marks = scan_option("decimal") + " and " + scan_option("thousands")
+        return fault + " If the file writes numbers so, give " + marks + "."
+    if field.kind == "number" and not re.search(r"\d[.,]\d", cell):
+        return fault + " If the column is a category, name it in " + CATEGORICAL + "."
+    return fault

@@ -16,10 +16,9 @@ _ORDERS = ("dmY", "mdY", "Ymd", "dmy", "mdy", "ymd", "dbY", "bdY", "Ybd", "dby",
 
 
 def parsed(cell: str, spelling: str) -> datetime | None:
-    """In UTC, unless it has a zone. Months may be long or short, and a weekday may lead."""
-    for text in (
-        dict.fromkeys((cell, _plain(cell))) if "%b" in spelling or cell[:1].isalpha() else [cell]
-    ):
+    """Parse a date, in UTC unless it has a zone. Months may be long, and a weekday may lead."""
+    has_words = "%b" in spelling or cell[:1].isalpha()
+    for text in dict.fromkeys((cell, _plain(cell))) if has_words else [cell]:
         with suppress(ValueError, OverflowError):
             moment = datetime.strptime(text, spelling)
             # strptime would take 2023111 for a day in January.
@@ -33,7 +32,7 @@ def fits(cells: Collection[str], spelling: str) -> bool:
 
 
 def spellings_of(cells: list[str]) -> list[str]:
-    """Those that fit the most of the cells. Of any that read them all alike, only the first."""
+    """Return the formats that fit the most cells. Of any that read them alike, only the first."""
     readings = {one: tuple(parsed(cell, one) for cell in cells) for one in _candidates(cells[0])}
     fitting = {one: sum(map(bool, moments)) for one, moments in readings.items()}
     best = [one for one in readings if 0 < fitting[one] == max(fitting.values())]

@@ -8,13 +8,14 @@ from functools import partial
 from urllib.parse import unquote
 
 from lineal._errors import InputError, LinealError, OptionError
+from lineal._message import scan_option
 from lineal._sources import arrow
 from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column
 from lineal._sources.formats import TEXT
 from lineal._sources.locations import File, about_named, find_files
 from lineal._sources.names import Names, loosely
-from lineal._sources.packed import Packed, contents_of
+from lineal._sources.packed import FileContent, contents_of
 from lineal._sources.profile import Profile
 from lineal._sources.scan import Scan
 from lineal._sources.source import Expected, Source
@@ -51,7 +52,7 @@ def open_files(options: Scan, expected: Expected) -> Source:
         in_bytes = regular and all(content.is_divisible for content in contents)
         size = sum(file.size or 0 for file in files) if in_bytes else None
         name = f"{files[0].name} (first of {len(files):,} files)"
-        source = Concatenated(name, opened, regular, size=size)
+        source = Concatenated(name, opened, repeatable=regular, size=size)
     source.files, source.is_text = files, kinds <= {TEXT, "JSON Lines"}
     if len(files) > 1 and (notes := list(about_named(files))):
         source = Noted(source, notes)
@@ -60,13 +61,13 @@ def open_files(options: Scan, expected: Expected) -> Source:
     return source
 
 
-def content_of(file: File, options: Scan, expected: Expected) -> Packed:
-    """Of an archive of several files, the one that has the expected columns."""
+def content_of(file: File, options: Scan, expected: Expected) -> FileContent:
+    """Return the file's content. Of an archive's files, that is the one with the columns."""
     first, *others = contents = contents_of(file, options.encoding)
     if not others:
         return first
 
-    def hits(content: Packed) -> int:
+    def hits(content: FileContent) -> int:
         with suppress(LinealError):
             names = open_content(options, expected, {}, content).names
             return len(set(map(loosely, names)) & set(map(loosely, expected.names)))
@@ -80,23 +81,19 @@ def content_of(file: File, options: Scan, expected: Expected) -> Packed:
 
 
 def _partition_of(file: File, expected: Collection[str]) -> dict[str, str | None]:
-    """The columns that folders such as year=2024 stand for.
+    """Return the columns that folders such as year=2024 stand for.
 
-    Those above what the user named hold one value, so they are columns only if asked for.
+    Folders above what the user named hold one value, so they are columns only if asked for.
     """
-    above, wanted = (
-        file.path.parent.parts[: -len(file.folders) or None],
-        set(map(loosely, expected)),
-    )
-    asked = [
-        part for part in above if "=" in part and loosely(unquote(part.split("=")[0])) in wanted
-    ]
+    above = file.path.parent.parts[: -len(file.folders) or None]
+    names = set(map(loosely, expected))
+    asked = [up for up in above if "=" in up and loosely(unquote(up.split("=")[0])) in names]
     pairs = (part.split("=", 1) for part in (*asked, *file.folders) if "=" in part)
     return {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
 
 
 def _profiles(files: Sequence[File], expected: Collection[str]) -> dict[str, Profile]:
-    """Of the partitions over all the files. "NA" is missing among numbers, or else a level."""
+    """Profile the partitions over all the files. "NA" is missing among numbers, or else a level."""
     values: defaultdict[str, set[str]] = defaultdict(set)
     for file in (file for file in files if "=" in str(file.path)):
         for key, text in _partition_of(file, expected).items():
@@ -121,7 +118,7 @@ def _require_use_for(options: Scan, formats: Collection[str]) -> None:
 
 
 def open_content(
-    options: Scan, expected: Expected, profiles: Mapping[str, Profile], content: Packed
+    options: Scan, expected: Expected, profiles: Mapping[str, Profile], content: FileContent
 ) -> Source:
     name, kind, regular = content.name, content.kind, content.file.size is not None
     if kind == TEXT:
@@ -143,17 +140,13 @@ def open_content(
         if kind == "JSON Lines":
             return JsonLines(name, content.stream, options.encoding, content.size)
         lines = partial(as_lines, content.stream, name, options.encoding)
-        return JsonLines(
-            f"{name} (an object to a line)",
-            lines,
-            "utf-8",
-            None,
-            Notation(None, default_markers=False),
-        )
+        notation = Notation(None, default_markers=False)
+        return JsonLines(f"{name} (an object to a line)", lines, "utf-8", None, notation)
     if kind in READERS:
         return Labelled(content.unpacked(is_local=True), kind)
     if kind == "Arrow":
         return open_arrow_file(content.unpacked())
     if kind == "a database":
-        raise OptionError(f"{name} is a database, so it needs --query to say which rows.")
+        query = scan_option("query")
+        raise OptionError(f"{name} is a database, so it needs " + query + " to say which rows.")
     raise InputError(f"{name} is {kind}, which lineal does not read. Save its table as CSV.")

@@ -21,7 +21,7 @@ _SIGNATURES = {
     "JSON array": rb'(?:\xef\xbb\xbf)?\s*\[\s*[{\[]\s*"',
     "JSON Lines": rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:',
     "a web page or XML": rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|table|\?xml))",
-    "in R's own format": rb"RD[XA]\d\n|X\n\x00\x00\x00",
+    "in R's native format": rb"RD[XA]\d\n|X\n\x00\x00\x00",
     "a database": rb"SQLite format 3\x00|.{8}DUCK",
     "a PDF": rb"%PDF-\d",
 }
@@ -46,16 +46,16 @@ _SIGNATURE = re.compile(b"|".join(b"(%b)" % pattern for pattern in _SIGNATURES.v
 
 
 def kind_by_content(top: bytes) -> str | None:
-    found = _SIGNATURE.match(top)
-    return list(_SIGNATURES)[found.lastindex - 1] if found and found.lastindex else None
+    match = _SIGNATURE.match(top)
+    return list(_SIGNATURES)[match.lastindex - 1] if match and match.lastindex else None
 
 
 def kind_by_name(path: PurePath) -> str:
-    return next((kind for kind, own in _SUFFIXES.items() if path.suffix.lower() in own), TEXT)
+    return next((kind for kind, ends in _SUFFIXES.items() if path.suffix.lower() in ends), TEXT)
 
 
 def kind_of(top: bytes, path: PurePath, is_utf8: bool) -> str:
-    """A file whose name promises bytes, and that holds plain lines, is text."""
+    """Return a file's format. One that holds plain lines is text, whatever its name promises."""
     named = kind_by_name(path)
     is_lines = b"\n" in top.replace(b"\r", b"\n") and (b"\0" not in top or not is_utf8)
     may_be_lines = named == "SPSS portable" or (named == "JSON Lines" and b"{" in top)
@@ -63,5 +63,5 @@ def kind_of(top: bytes, path: PurePath, is_utf8: bool) -> str:
 
 
 def could_be_csv(path: PurePath) -> bool:
-    """Whether its name promises no other format."""
+    """Return whether the name promises no other format."""
     return kind_by_name(path) == TEXT and path.suffix.lower() != ".tsv"

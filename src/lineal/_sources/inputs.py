@@ -1,11 +1,13 @@
 """Telling what a user passed as `data`. Arrays never import PyArrow."""
 
+from __future__ import annotations
+
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,9 +18,13 @@ from lineal._sources.memory.arrays import Matrix, as_matrix, as_numbers, as_vect
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.scan import Scan
 from lineal._sources.source import Expected, Source
-from lineal._sources.streams import Stream, owned
+from lineal._sources.streams import Stream, copied
 from lineal._sources.wrapped import Noted
 from lineal._text import counted, quoted_listing
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from deltalake import DeltaTable
 
 
 def open_source(data: Any, expected: Expected) -> Source:
@@ -33,7 +39,7 @@ def open_source(data: Any, expected: Expected) -> Source:
     if is_dask(data):
         from lineal._sources.memory.collections import DaskCollection
 
-        return DaskCollection(data, partial(_in_memory_as, expected))
+        return DaskCollection(data, partial(_in_memory, expected))
     if hasattr(data, "collect_schema") and hasattr(data, "collect_batches"):  # lazy Polars
         return _query(data.collect_batches, expected)
     if hasattr(data, "sql_query"):  # a DuckDB relation
@@ -62,21 +68,18 @@ def open_source(data: Any, expected: Expected) -> Source:
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__len__"):
         import pyarrow as pa
 
-        data = (
-            data
-            if isinstance(data, pa.RecordBatchReader)
-            else pa.RecordBatchReader.from_stream(data)
-        )
+        if not isinstance(data, pa.RecordBatchReader):
+            data = pa.RecordBatchReader.from_stream(data)
     # A loader of tensors may shuffle or change its rows, so it is read once.
     if isinstance(data, Iterator) or (
         isinstance(data, Iterable) and not isinstance(data, Collection) and not _is_held(data)
     ):
         return _stream(
-            "The iterator", lambda: map(owned, map(_as_arrays, data)), expected, repeatable=False
+            "The iterator", lambda: map(copied, map(_as_arrays, data)), expected, repeatable=False
         )
-    if _is_list_of(data, lambda item: _is_table(item) or _is_pair(item)):
+    if isinstance(data, list | tuple) and data and all(_is_table(v) or _is_pair(v) for v in data):
         return _stream("The list", lambda: map(_as_arrays, data), expected, repeatable=True)
-    return _in_memory(data, expected)
+    return _in_memory(expected, data)
 
 
 def _of_scan(files: Scan, expected: Expected) -> Source:
@@ -97,63 +100,55 @@ def _of_scan(files: Scan, expected: Expected) -> Source:
         return _of_delta(delta_table(files.paths[0], error.cause))
 
 
-def _of_delta(table: Any) -> Source:
+def _of_delta(table: DeltaTable) -> Source:
     from lineal._sources.tables.delta import tables_of_delta
 
     # Its rows come in no fixed order, which a second pass may rely on.
     return _tables("The Delta table", partial(tables_of_delta, table))
 
 
-def _is_held(data: Any) -> bool:
+def _is_held(data: object) -> bool:
     return any(hasattr(data, name) for name in ("__array__", "tocsr", "__arrow_c_stream__"))
 
 
-def _as_arrays(item: Any) -> Any:
-    """PyTorch's loaders give a pair as a list, and its tensors may lie on a GPU."""
+def _as_arrays(item: Any) -> object:
+    """Turn PyTorch's tensors, which may lie on a GPU, into arrays, and its pairs into tuples."""
     if isinstance(item, list | tuple) and len(item) == 2 and getattr(item[0], "ndim", 0) > 0:
         return tuple(map(_as_arrays, item))
     if isinstance(item, dict):
-        return {name: _as_arrays(own) for name, own in item.items()}
+        return {name: _as_arrays(column) for name, column in item.items()}
     if hasattr(type(item), "detach"):
-        return (
-            item.detach().cpu().float().numpy()
-            if item.element_size() == 2
-            else item.detach().cpu().numpy()
-        )
+        tensor = item.detach().cpu()
+        return (tensor.float() if tensor.element_size() == 2 else tensor).numpy()
     return item
 
 
-def as_scan(data: Any) -> Scan | None:
-    if isinstance(data, str | os.PathLike) or _is_list_of(data, _is_path):
-        return Scan(tuple(map(os.fspath, data if isinstance(data, list | tuple) else [data])))
+def as_scan(data: object) -> Scan | None:
+    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return Scan(tuple(map(os.fspath, paths)))
     return data if isinstance(data, Scan) else None
 
 
-def is_series(value: Any) -> bool:
+def is_series(value: object) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "name") and hasattr(value, "to_frame")
 
 
-def _query(run: Callable[[], Iterable[Any]], expected: Expected) -> Source:
+def _query(run: Callable[[], Iterable[object]], expected: Expected) -> Source:
     source = _stream("The query", run, expected, repeatable=True)
     source.is_recomputed = True
     return source
 
 
-def _tables(name: str, tables: Callable[[], Iterable[Any]]) -> Source:
-    """Arrow data that can be read once. Messages count its rows through, from 0."""
-    from lineal._sources.memory.frames import Frame
+def _tables(name: str, tables: Callable[[], Iterable[pa.Table | pa.RecordBatch]]) -> Source:
+    """Return a source of Arrow data that can be read once. Messages number its rows from 0."""
+    from lineal._sources.memory.frames import frames_of
 
-    def pieces() -> Iterator[Source]:
-        start = 0
-        for table in tables():
-            yield Frame(table, name, start)
-            start += len(table)
-
-    return Stream(name, pieces, repeatable=False)
+    return Stream(name, lambda: frames_of(tables(), name), repeatable=False)
 
 
 def _stream(
-    name: str, items: Callable[[], Iterable[Any]], expected: Expected, repeatable: bool
+    name: str, items: Callable[[], Iterable[Any]], expected: Expected, *, repeatable: bool
 ) -> Source:
     def pieces() -> Iterator[Source]:
         first: Source | None = None
@@ -164,7 +159,7 @@ def _stream(
                 raise InputError(
                     f"{label} has {len(item)} parts. Give (X, y), or a dict of columns."
                 )
-            piece = _in_memory(table, expected, label)
+            piece = _in_memory(expected, table, label)
             if is_pair:
                 if expected.target in piece.names:
                     raise InputError(
@@ -179,10 +174,10 @@ def _stream(
                 raise InputError(f"{label} does not have as many columns as the first batch.")
             yield piece
 
-    return Stream(name, pieces, repeatable)
+    return Stream(name, pieces, repeatable=repeatable)
 
 
-def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source:
+def _in_memory(expected: Expected, data: object, name: str | None = None) -> Source:
     names = expected.matrix_columns
     if is_series(data):
         data = _series_as_data(data, names)
@@ -205,18 +200,14 @@ def _in_memory(data: Any, expected: Expected, name: str | None = None) -> Source
     return source
 
 
-def _in_memory_as(expected: Expected, data: Any, name: str) -> Source:
-    return _in_memory(data, expected, name)
-
-
-def _series_as_data(series: Any, names: Sequence[str] | None) -> Any:
-    """One row where its labels are the model's columns, and otherwise one column."""
+def _series_as_data(series: Any, names: Sequence[str] | None) -> object:
+    """Return one row if the series' labels are the model's columns, and otherwise one column."""
     if names and hasattr(series, "iloc") and (len(names) > 1 or names[0] in series.index):
         return series.to_dict()
     return series.to_frame() if isinstance(series.name, str) and series.name else series
 
 
-def _is_table(data: Any) -> bool:
+def _is_table(data: object) -> bool:
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     if hasattr(data, "tocsr") or is_series(data):
@@ -224,13 +215,5 @@ def _is_table(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
 
 
-def _is_path(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike)
-
-
-def _is_pair(item: Any) -> bool:
+def _is_pair(item: object) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and getattr(item[0], "ndim", 0) > 0
-
-
-def _is_list_of(data: Any, test: Callable[[Any], bool]) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and all(map(test, data))

@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from lineal._cached import cached_property
 from lineal._sources import arrow
-from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Coded, Level, Numbers, recode
 
 
 class Listed(Sequence[Level]):
     """Whole numbers or words in an Arrow array. A dictionary from elsewhere may repeat some."""
 
-    def __init__(self, array: Arrow) -> None:
+    def __init__(self, array: pa.Array) -> None:
         self.array = array
 
     @cached_property
@@ -31,18 +30,18 @@ class Listed(Sequence[Level]):
     def __iter__(self) -> Iterator[Level]:
         return iter(self._levels)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Listed, (self.array,)
 
 
 def coded_integers(numbers: Numbers) -> Coded | None:
-    """None unless there are some, and all are whole and exact in float64."""
+    """Code the numbers as a category, if there are some and all are whole and exact in float64."""
     if not len(numbers) or not -(2**53) < (low := numbers.min()) <= (high := numbers.max()) < 2**53:
         return None
     if numbers.dtype.kind == "f" and not (numbers == np.rint(numbers)).all():
         return None
     low, high = int(low), int(high)
-    # Numbers that lie close together are their own codes.
+    # Numbers that lie close together serve as codes.
     if high - low < 2 * len(numbers) and -(2**31) < low <= high < 2**31:
         low = 0 if 0 <= low <= max(high // 16, 1) else low
         codes = numbers.astype(np.int32)
@@ -59,39 +58,36 @@ def taken(levels: Sequence[Level], positions: Numbers) -> Sequence[Level]:
 
 
 def whole_numbers(levels: Sequence[Level]) -> Numbers | None:
-    """The levels as int64, if they are whole."""
+    """Return the levels as int64, if they are whole."""
     array = _as_array(levels)
     return None if array is None or arrow.is_text(array.type) else arrow.numbers(array)
 
 
 def united(lists: Sequence[Sequence[Level]], keeps_order: bool = False) -> Coded:
-    """The levels of several lists, end to end, coded as one category.
+    """Code the levels of several lists, end to end, as one category.
 
     With `keeps_order`, levels are numbered as they first appear.
     """
     arrays = [_as_array(levels) for levels in lists if len(levels)]
     if len({getattr(array, "type", None) for array in arrays} - {None}) != 1 or not all(arrays):
         codes: dict[Level, int] = {}
-        found = [recode(np.arange(len(levels)), levels, codes) for levels in lists]
-        return Coded(np.concatenate(found), list(codes))
+        recoded = [recode(np.arange(len(levels)), levels, codes) for levels in lists]
+        return Coded(np.concatenate(recoded), list(codes))
     whole = pa.concat_arrays(arrays)
     if keeps_order or arrow.is_text(whole.type):
         return _encoded(whole)
     return coded_integers(arrow.numbers(whole)) or _encoded(whole)
 
 
-def _encoded(array: Arrow) -> Coded:
+def _encoded(array: pa.Array) -> Coded:
     encoded = array.dictionary_encode()
     return Coded(arrow.numbers(encoded.indices), Listed(encoded.dictionary))
 
 
-def _as_array(levels: Sequence[Any]) -> Arrow | None:
+def _as_array(levels: Sequence[Any]) -> pa.Array | None:
     if isinstance(levels, Listed):
-        return (
-            levels.array.cast(pa.large_string())
-            if arrow.is_text(levels.array.type)
-            else levels.array
-        )
+        array = levels.array
+        return array.cast(pa.large_string()) if arrow.is_text(array.type) else array
     if isinstance(levels, range):
         return arrow.from_numpy(np.arange(levels.start, levels.stop, dtype=np.int64))
     if (kinds := set(map(type, levels))) == {str}:

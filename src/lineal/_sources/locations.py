@@ -1,5 +1,7 @@
 """From paths, globs and object-store URLs to files."""
 
+from __future__ import annotations
+
 import glob
 import hashlib
 import os
@@ -11,17 +13,25 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath, PurePosixPath
 from stat import S_ISREG
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 
 from lineal._cached import cached_property
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
+from lineal._sources.arrow import READ_ERRORS, refusing
 from lineal._sources.scan import Fingerprint, Scan
 from lineal._sources.table_logs import removed_files
 from lineal._text import URL, listing, printable, reason, without_secrets
 
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
+    from pyarrow.fs import FileInfo, FileSystem
+
+PathT = TypeVar("PathT", bound=PurePath)
 _STANDARD_INPUT = Path("-")
 # What Hadoop, Spark and Delta keep beside the data.
 _BOOKKEEPING = re.compile(
@@ -38,8 +48,8 @@ class File:
     path: PurePath
     # None for a pipe.
     size: int | None
-    # A PyArrow file system; None for this machine's.
-    store: Any = None
+    # None for the local file system.
+    store: FileSystem | None = None
     # The folders below what the user named, which may be partitions.
     folders: tuple[str, ...] = ()
     # The folder that the user named, if the file was found in it.
@@ -48,39 +58,37 @@ class File:
     # When it was last written, as it was found.
     written: int | None = None
     # The temporary folder that it lies in, which lasts as long as this does.
-    keeper: Any = None
+    keeper: TemporaryDirectory[str] | None = None
 
-    def open(self) -> Any:
-        """With random access, unless it is a pipe."""
-        try:
+    def open(self) -> pa.NativeFile:
+        """Open it, with random access unless it is a pipe."""
+        with refusing(f"{self.name} cannot be read"):
             if self.store is not None:
                 return self.store.open_input_file(str(self.path))
             if self.size is not None:
                 return pa.OSFile(str(self.path))
             is_standard = self.path == _STANDARD_INPUT
             return pa.input_stream(sys.stdin.buffer if is_standard else Path(self.path).open("rb"))
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"{self.name} cannot be read: {reason(error)}.") from None
 
     @cached_property
     def identity(self) -> Fingerprint | None:
-        """Its fingerprint when that was first asked for."""
+        """The fingerprint that it had when this was first asked for."""
         return self.fingerprint()
 
     def has_changed(self, may_grow: bool) -> bool:
-        """Since it was found. Growing is to gain bytes at the end, as a log does."""
+        """Return whether it differs from when it was listed. A log `may_grow` at its end."""
         if self.size is None:
             return False
         try:
             size, written = _stamp(self.store, self.path)
-        except (OSError, pa.ArrowException):
+        except READ_ERRORS:
             return True
         if may_grow and size and size > self.size:
             return self.fingerprint() != self.identity
         return (size, written) != (self.size, self.written)
 
     def fingerprint(self, size: int | None = None) -> Fingerprint | None:
-        """Of the file, or of its first `size` bytes. A pipe has none."""
+        """Return the fingerprint of the file, or of its first `size` bytes. A pipe has none."""
         if self.size is None:
             return None
         size = self.size if size is None else size
@@ -93,16 +101,16 @@ class File:
         return Fingerprint(size, digest.hexdigest()[:32])
 
 
-def _stamp(store: Any, path: PurePath) -> tuple[int | None, int | None]:
-    """A file's size, and when it was written."""
+def _stamp(store: FileSystem | None, path: PurePath) -> tuple[int | None, int | None]:
+    """Return a file's size, and when it was written."""
     if store is not None:
         return _stamp_in_store(store.get_file_info(str(path)))
     status = Path(path).stat()
     return status.st_size if S_ISREG(status.st_mode) else None, status.st_mtime_ns
 
 
-def _stamp_in_store(info: Any) -> tuple[int | None, int | None]:
-    """In whole seconds: a listing may give more digits than a look at the one object."""
+def _stamp_in_store(info: FileInfo) -> tuple[int | None, int | None]:
+    """Return the stamp in whole seconds: a listing may give more digits than a single look-up."""
     return info.size, info.mtime_ns and info.mtime_ns // 10**9
 
 
@@ -111,15 +119,17 @@ def find_files(options: Scan) -> list[File]:
         raise OptionError("Standard input can be read only once.")
     matches = []
     for pattern in options.paths:
-        found = _in_store(pattern) if URL.match(pattern) else _on_disk(pattern)
-        listed = [file for _, files in found for file in files]
+        folders = _in_store(pattern) if URL.match(pattern) else _on_disk(pattern)
+        listed = [file for _, files in folders for file in files]
         # A file that is named by itself is read, with a warning if it is no part of its table.
         if listed and (listed[0].found_in or glob.has_magic(without_secrets(pattern))):
             gone = removed_files(listed[0].store, [file.path for file in listed])
-            found = [(folder, [f for f in files if f.path not in gone]) for folder, files in found]
-        if not any(files for _, files in found):
+            folders = [
+                (folder, [f for f in files if f.path not in gone]) for folder, files in folders
+            ]
+        if not any(files for _, files in folders):
             raise _no_match(without_secrets(pattern) if URL.match(pattern) else pattern)
-        matches += found
+        matches += folders
     named = [folder.parts for folder, _ in matches]
     depth = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*named, strict=False))))
     return [
@@ -129,33 +139,31 @@ def find_files(options: Scan) -> list[File]:
     ]
 
 
-def about_named(files: Sequence[File]) -> Iterator[str]:
-    """Of a list of files, which a shell's glob may have made."""
+def about_named(files: Sequence[File]) -> Iterator[Diagnosis]:
+    """Yield warnings about a list of files, which a shell's glob may have made."""
     if len({file.path if file.store else Path(file.path).resolve() for file in files}) < len(files):
-        yield "A file is named more than once, so its rows count again."
+        yield Code.MIXED_FILES.saying("A file is named more than once, so its rows count again.")
     named = [file for file in files if not file.found_in]
     strays = [file for file in named if any(map(_BOOKKEEPING.fullmatch, file.folders))]
     try:
         gone = removed_files(files[0].store, [f.path for f in named if f.store is files[0].store])
         strays += [file for file in named if file.path in gone]
     except InputError as error:
-        yield str(error)
+        yield Code.MIXED_FILES.saying(error.message)
     if strays:
-        yield (
+        yield Code.MIXED_FILES.saying(
             f"Read as named, though removed from their table or never committed to it: "
             f"{listing((file.name for file in strays), 3)}. Name the table's folder instead."
         )
 
 
 def _on_disk(pattern: str) -> list[tuple[PurePath, list[File]]]:
-    """For each match, the folder that it is or lies in, and its files."""
+    """Return, for each match, the folder that it is or lies in, and its files."""
     path = Path(pattern).expanduser()
     if path == _STANDARD_INPUT:
         return [(Path.cwd(), [File("standard input", path, None)])]
-    try:
+    with refusing(printable(pattern[:200]), (OSError, ValueError)):
         exists = bool(pattern) and path.exists()
-    except (OSError, ValueError) as error:
-        raise InputError(f"{printable(pattern[:200])}: {reason(error)}.") from None
     # pathlib's glob takes no absolute pattern.
     names = [str(path)] if exists else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
     if not names or not pattern:
@@ -165,23 +173,23 @@ def _on_disk(pattern: str) -> list[tuple[PurePath, list[File]]]:
         size, written = _stamp(None, path)
         return File(printable(str(path)), path.absolute(), size, written=written)
 
-    found: list[tuple[PurePath, list[File]]] = []
+    folders: list[tuple[PurePath, list[File]]] = []
     matches = list(map(Path, names))
     try:
         for match in matches if exists else _outermost(matches, path):
             if match.is_dir():
                 inside = list(map(file_at, sorted(_files_below(match, {match.resolve()}))))
-                found.append((match.absolute(), _data_in(match.absolute(), str(match), inside)))
+                folders.append((match.absolute(), _data_in(match.absolute(), str(match), inside)))
             else:
-                found.append((match.absolute().parent, [file_at(match)]))
+                folders.append((match.absolute().parent, [file_at(match)]))
     except OSError as error:
         name = printable(str(error.filename or pattern))
         raise InputError(f"{name} cannot be read: {reason(error)}.") from None
-    return found
+    return folders
 
 
 def _files_below(folder: Path, roots: set[Path]) -> Iterator[Path]:
-    """Links are followed, unless they lead into one of the `roots` that are being read anyway."""
+    """Yield the files, following links unless they lead into `roots` that are read anyway."""
     for path in folder.iterdir():
         if _is_hidden(path.name):
             continue
@@ -222,22 +230,21 @@ def _in_store(url: str) -> list[tuple[PurePath, list[File]]]:
         path: File(printable(f"{scheme}://{path}"), path, size, store, written=written)
         for path, (size, written) in stamps.items()
     }
-    found: list[tuple[PurePath, list[File]]] = []
-    for match in _outermost(
-        [p for p in sorted(paths) if _matches(p.parts, pattern.parts)], pattern
-    ):
+    folders: list[tuple[PurePath, list[File]]] = []
+    matches = [path for path in sorted(paths) if _matches(path.parts, pattern.parts)]
+    for match in _outermost(matches, pattern):
         if match in files:
-            found.append((match.parent, [files[match]]))
+            folders.append((match.parent, [files[match]]))
         else:
             inside = [file for path, file in files.items() if path.is_relative_to(match)]
-            found.append((match, _data_in(match, f"{scheme}://{match}", inside)))
-    if not found:
+            folders.append((match, _data_in(match, f"{scheme}://{match}", inside)))
+    if not folders:
         raise _no_match(shown)
-    return found
+    return folders
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As on disk, a wildcard does not match the dot that hides a name."""
+    """Match a path to a glob. As on disk, a wildcard does not match a leading dot."""
     is_hidden = bool(parts) and parts[0].startswith(".")
     if pattern and pattern[0] == "**":
         goes_deeper = bool(parts) and not is_hidden and _matches(parts[1:], pattern)
@@ -249,21 +256,18 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _outermost(paths: list[Any], pattern: PurePath) -> list[Any]:
-    """A folder brings its files along, so what "**" finds inside it is not read again.
-
-    No wildcard matches bookkeeping.
-    """
-    found = dict.fromkeys(
+def _outermost(paths: list[PathT], pattern: PurePath) -> list[PathT]:
+    """Drop bookkeeping files, and the paths inside another, whose folder brings them along."""
+    kept = dict.fromkeys(
         path
         for path in paths
         if not any(_BOOKKEEPING.fullmatch(p) for p in path.parts if p not in pattern.parts)
     )
-    return [path for path in found if not any(up in found for up in path.parents)]
+    return [path for path in kept if not any(up in kept for up in path.parents)]
 
 
 def _is_hidden(name: str) -> bool:
-    """In a table's folder, Hive and Spark begin all but the data with "_" or "."."""
+    """Return whether it is no data: Hive and Spark begin such names with "_" or "."."""
     return (name[0] in "_." and "=" not in name) or bool(_BOOKKEEPING.fullmatch(name))
 
 

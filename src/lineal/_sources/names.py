@@ -6,28 +6,22 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from lineal._errors import InputError
+from lineal._message import Message, scan_option
 from lineal._text import quote, quoted_listing
 
 
 def loosely(name: str) -> str:
-    """A name without the differences of case, spacing, underscores and Unicode form."""
+    """Return a name without the differences of case, spacing, underscores and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 class CommaSeparated(str):
-    """From the shell: several names, unless the whole of it is a column's name."""
+    """A shell argument that holds several names, unless the whole of it is a column's name."""
 
 
 def spellings(values: Iterable[str]) -> list[str]:
-    """Every name that `values` might mean."""
+    """Return every name that `values` might mean."""
     return [name for value in values for name in {value, *value.split(",")}]
-
-
-def _positions_by_name(names: Sequence[str]) -> defaultdict[str, list[int]]:
-    positions = defaultdict(list)
-    for position, name in enumerate(names):
-        positions[name].append(position)
-    return positions
 
 
 class Names:
@@ -37,35 +31,39 @@ class Names:
         self._exact: defaultdict[str, list[int]] = defaultdict(list)
         self._searches = 0
 
-    def matches(self, wanted: str) -> list[int]:
+    def matches(self, sought: str) -> list[int]:
         self._searches += 1
         # A sparse matrix has a great many names, and is asked only for its target and weights.
-        if self._searches <= 2 and self._names.count(wanted) == 1:
-            return [self._names.index(wanted)]
+        if self._searches <= 2 and self._names.count(sought) == 1:
+            return [self._names.index(sought)]
         if not self._exact:
-            self._exact = _positions_by_name(self._names)
-        if wanted in self._exact:
-            return self._exact[wanted]
-        key = loosely(wanted)
+            exact = defaultdict(list)
+            for position, name in enumerate(self._names):
+                exact[name].append(position)
+            # Assigned whole, since threads share this object.
+            self._exact = exact
+        if sought in self._exact:
+            return self._exact[sought]
+        key = loosely(sought)
         return [position for position, name in enumerate(self._names) if loosely(name) == key]
 
-    def position(self, wanted: str) -> int:
-        found = self.matches(wanted)
-        if len(found) == 1:
-            return found[0]
-        if found:
+    def position(self, sought: str) -> int:
+        matches = self.matches(sought)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
             raise InputError(
-                f"{self._source} has {len(found)} columns that match {quote(wanted)}: "
-                f"{quoted_listing(self._names[position] for position in found)}. "
+                f"{self._source} has {len(matches)} columns that match {quote(sought)}: "
+                f"{quoted_listing(self._names[position] for position in matches)}. "
                 "Give the exact name, or rename all but one, in a query by AS."
             )
-        raise InputError(f"{self._source} has no column {quote(wanted)}. {self._advice(wanted)}")
+        raise InputError(f"{self._source} has no column {quote(sought)}. " + self._advice(sought))
 
-    def resolve(self, wanted: str) -> str:
-        return self._names[self.position(wanted)]
+    def resolve(self, sought: str) -> str:
+        return self._names[self.position(sought)]
 
     def expand(self, values: Iterable[str]) -> list[str]:
-        """The columns that `values` name."""
+        """Return the columns that `values` name."""
         names = []
         for value in values:
             is_list = isinstance(value, CommaSeparated) and not self.matches(value)
@@ -73,29 +71,34 @@ class Names:
             names += listed or [value]
         return [self.resolve(name) for name in names]
 
-    def positions(self, wanted: Iterable[str]) -> dict[str, int]:
-        """Each name's column. A loose match may not take the column of another name."""
+    def positions(self, names: Iterable[str]) -> dict[str, int]:
+        """Return each name's position. A loose match may not take the column of another name."""
         exact = dict(zip(self._names, count()))
         if len(exact) < len(self._names):
             exact = {}
-        found = {name: exact[name] if name in exact else self.position(name) for name in wanted}
-        for name, position in found.items():
-            if self._names[position] != name and self._names[position] in found:
+        columns = {name: exact[name] if name in exact else self.position(name) for name in names}
+        for name, position in columns.items():
+            if self._names[position] != name and self._names[position] in columns:
                 raise InputError(f"{self._source} has no column {quote(name)}.")
-        return found
+        return columns
 
-    def _advice(self, wanted: str) -> str:
+    def sorted_positions(self, names: Iterable[str]) -> list[int]:
+        return sorted(set(self.positions(names).values()))
+
+    def _advice(self, sought: str) -> str | Message:
         from difflib import get_close_matches
 
-        if "~" in wanted:
-            return f"If that is a formula, give --formula {quote(wanted)}."
+        if "~" in sought:
+            formula = Message("formula=", "--formula ") + quote(sought)
+            return "If that is a formula, give " + formula + "."
         spelled = {loosely(name): name for name in self._names}
-        nearest = [spelled[key] for key in get_close_matches(loosely(wanted), spelled)]
+        nearest = [spelled[key] for key in get_close_matches(loosely(sought), spelled)]
         if nearest:
             return f"Nearest: {quoted_listing(nearest)}."
         advice = f"Its columns are {quoted_listing(self._names, 12) or 'none'}."
         if len(self._names) == 1 and len(self._names[0].split()) > 1:
-            return f"{advice} If that is several, give --separator."
+            return f"{advice} If that is several, give " + scan_option("separator") + "."
         if any(name.lstrip("-")[:1].isdigit() for name in self._names):
-            return f"{advice} If that is a row of data, give --no-header."
+            no_header = scan_option("header", value=False)
+            return f"{advice} If that is a row of data, give " + no_header + "."
         return advice

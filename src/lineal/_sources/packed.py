@@ -4,20 +4,20 @@ import lzma
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any
 from zipfile import ZipFile
 
 import pyarrow as pa
 
 from lineal._errors import InputError
 from lineal._output import temporary_folder
+from lineal._sources.arrow import refusing
 from lineal._sources.formats import COMPRESSIONS, TEXT, kind_by_name, kind_of
 from lineal._sources.locations import File, not_parquet
 from lineal._sources.text.chunks import UNPACKING_ERRORS
-from lineal._text import printable, reason
+from lineal._text import printable
 
 _TOP_BYTES = 1024
 # What an archive holds beside its data.
@@ -28,7 +28,7 @@ _WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype", "xl/workbook.xml"}
 
 
 @dataclass(frozen=True)
-class Packed:
+class FileContent:
     file: File
     kind: str
     compression: str | None = None
@@ -48,7 +48,7 @@ class Packed:
         """Whether a share of its bytes is a share of its rows."""
         return self.kind in (TEXT, "Parquet") and not self.compression
 
-    def stream(self) -> Any:
+    def stream(self) -> pa.NativeFile:
         raw = self.file.open()
         if self.member:
             return pa.PythonFile(ZipFile(raw).open(self.member), "r")
@@ -57,7 +57,7 @@ class Packed:
         return pa.input_stream(raw, self.compression)
 
     def unpacked(self, is_local: bool = False) -> File:
-        """For a format that needs random access. A temporary copy goes with the result."""
+        """Return a file with random access. A temporary copy lasts as long as the result."""
         if not self.compression and not (is_local and self.file.store):
             return self.file
         folder = temporary_folder()
@@ -67,52 +67,48 @@ class Packed:
         return File(self.name, path, path.stat().st_size, keeper=folder)
 
 
-def contents_of(file: File, encoding: str) -> list[Packed]:
-    """One, unless it is an archive of several files."""
-    content = Packed(file, kind_by_name(file.path))
+def contents_of(file: File, encoding: str) -> list[FileContent]:
+    """Return the file's contents: one, unless it is an archive of several files."""
+    content = FileContent(file, kind_by_name(file.path))
     # A pipe cannot be looked into, and in a store each look is a request.
     if file.size is None or (file.store and content.kind == "Parquet"):
         is_packed = content.kind in COMPRESSIONS
-        return [Packed(file, TEXT, content.kind) if is_packed else content]
+        return [FileContent(file, TEXT, content.kind) if is_packed else content]
     kind = _look(content, file.path, encoding)
     if kind in COMPRESSIONS:
-        content = Packed(file, TEXT, kind)
+        content = FileContent(file, TEXT, kind)
         inner = file.path.with_suffix("") if kind_by_name(file.path) in COMPRESSIONS else file.path
-        found = [replace(content, kind=_look(content, inner, encoding))]
+        contents = [replace(content, kind=_look(content, inner, encoding))]
     elif kind == "zip":
-        found = list(_members(file, encoding))
+        contents = list(_members(file, encoding))
     else:
-        found = [Packed(file, kind)]
-    if file.found_in and found[0].kind != "Parquet":
+        contents = [FileContent(file, kind)]
+    if file.found_in and contents[0].kind != "Parquet":
         raise not_parquet(file.found_in, f"holds {printable(file.path.name)}")
-    return [replace(one, kind="workbook") if one.kind == "zip" else one for one in found]
+    return [replace(one, kind="workbook") if one.kind == "zip" else one for one in contents]
 
 
-def _look(content: Packed, path: PurePath, encoding: str) -> str:
+def _look(content: FileContent, path: PurePath, encoding: str) -> str:
     with _unpacking(content.name), content.stream() as stream:
         return kind_of(stream.read(_TOP_BYTES), path, encoding == "utf-8")
 
 
-def _members(file: File, encoding: str) -> Iterator[Packed]:
+def _members(file: File, encoding: str) -> Iterator[FileContent]:
     if kind_by_name(file.path) == "workbook":
-        yield Packed(file, "workbook")
+        yield FileContent(file, "workbook")
         return
     with _unpacking(file.name), file.open() as stream, ZipFile(stream) as archive:
         names = [info.filename for info in archive.infolist() if not info.is_dir()]
     if _WORKBOOK_MEMBERS.intersection(names):
-        yield Packed(file, "workbook")
+        yield FileContent(file, "workbook")
         return
     if not names:
         raise InputError(f"{file.name} is an empty archive.")
     for name in [name for name in names if not _NO_DATA.fullmatch(name)] or names:
-        content = Packed(file, TEXT, "zip", name)
+        content = FileContent(file, TEXT, "zip", name)
         yield replace(content, kind=_look(content, PurePosixPath(name), encoding))
 
 
-@contextmanager
-def _unpacking(name: str) -> Iterator[None]:
-    try:
-        yield
+def _unpacking(name: str) -> AbstractContextManager[None]:
     # zipfile has a RuntimeError for a password, and for a method that it lacks.
-    except (*UNPACKING_ERRORS, RuntimeError) as error:
-        raise InputError(f"{name} cannot be read: {reason(error)}.") from None
+    return refusing(f"{name} cannot be read", (*UNPACKING_ERRORS, RuntimeError))

@@ -10,6 +10,8 @@ from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from lineal._cached import cached_property
+from lineal._message import Message
+from lineal._sources.batch import Level, Numbers
 
 Content: TypeAlias = Literal[
     "empty",
@@ -47,7 +49,7 @@ class Profile:
     # The cells that hold numbers, as they came: NumPy or Arrow arrays.
     numerals: tuple[Any, ...] = ()
     # What to tell a user who takes it as it is, each to follow the column's name.
-    hints: tuple[str, ...] = ()
+    hints: tuple[str | Message, ...] = ()
     # The names of the levels, in the order that the source declares.
     order: tuple[str, ...] = ()
 
@@ -66,7 +68,7 @@ class Profile:
 
     @property
     def content(self) -> Content:
-        """What most cells hold. Reading then refuses the cells that disagree."""
+        """The content of most cells. Reading then refuses the cells that disagree."""
         cells, total = self.cells, self.cells.total()
         if not total:
             return "empty"
@@ -93,7 +95,7 @@ class Profile:
         return not self.declared and len(self.words) > max(2, 0.9 * self.cells.total())
 
     @cached_property
-    def numbers(self) -> set[Any]:
+    def numbers(self) -> set[Level]:
         """The different numbers, each as it is spelled if it came as text."""
         listed = (a.tolist() if hasattr(a, "dtype") else a.to_pylist() for a in self.numerals)
         return {value for values in listed for value in values if value == value} - {None}
@@ -118,7 +120,7 @@ class Profile:
         return any(isinstance(v, float) and limit <= abs(v) < math.inf for v in self.numbers)
 
     def _has_few_codes(self) -> bool:
-        """As the drive trains 4, f and r are. A stray word, or one that means missing, is none."""
+        """Tell codes, like the drive trains 4, f and r, from numbers with stray words or gaps."""
         words, total = self.words, self.cells.total()
         if not 0 < len(words) <= _FEW_CODES or self.cells["text"] < max(2, total / 20):
             return False
@@ -130,17 +132,17 @@ class Profile:
         return is_varied and is_whole and codes <= min(_FEW_CODES, total / 2)
 
     def _quantities(self) -> int:
-        """Cells such as "12 km" or "$5". In "1st", "2nd" or "3A", "3B" the letters vary too."""
-        found = [(m, n) for word, n in self.words.items() if (m := _QUANTITY.fullmatch(word))]
-        amounts, units = ({match[group] for match, _ in found} for group in (1, 2))
+        """Count cells such as "12 km" or "$5", but not "1st" or "3A", whose letters vary too."""
+        matches = [(m, n) for word, n in self.words.items() if (m := _QUANTITY.fullmatch(word))]
+        amounts, units = ({match[group] for match, _ in matches} for group in (1, 2))
         if len(amounts) > 1 and (len(units) == 1 or len(amounts) > 2 * len(units)):
-            return sum(count for _, count in found)
+            return sum(count for _, count in matches)
         return 0
 
 
 _ONE_NUMBER, _NO_WORDS = Counter[Content](["number"]), Counter[str]()
 
 
-def profile_of_numbers(rows: int, dtype: Any, *numerals: Any) -> Profile:
-    """Without looking at them."""
+def profile_of_numbers(rows: int, dtype: object, *numerals: Numbers) -> Profile:
+    """Return the profile of a numeric column, without looking at its values."""
     return Profile(rows, _ONE_NUMBER, _NO_WORDS, dtype == "float32", numerals=numerals)

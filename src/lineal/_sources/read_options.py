@@ -21,12 +21,12 @@ class ReadOptions(NamedTuple):
     signs: ByColumn = ()
 
     def joined(self, later: ReadOptions) -> ReadOptions:
-        """Of the rows of both. A mark that they disagree on is forgotten."""
+        """Return the options for the rows of both. A mark that they disagree on is forgotten."""
         marks = {one.decimal for one in (self, later)} - {None}
-        own = self if self.decimal else later
+        marked = self if self.decimal else later
         return ReadOptions(
-            own.decimal if len(marks) == 1 else None,
-            own.thousands if len(marks) == 1 else None,
+            marked.decimal if len(marks) == 1 else None,
+            marked.thousands if len(marks) == 1 else None,
             tuple(dict.fromkeys(self.na + later.na)),
             self.default_na and later.default_na,
             tuple(dict(later.date_formats + self.date_formats).items()),
@@ -34,11 +34,11 @@ class ReadOptions(NamedTuple):
         )
 
     def clash(self, other: ReadOptions) -> str | None:
-        """How a column has another sign in `other`, if one does."""
-        own = dict(self.signs)
+        """Describe a column that has another currency sign or % in `other`, if there is one."""
+        signs = dict(self.signs)
         for name, sign in other.signs:
-            if own.get(name, sign) != sign:
-                return f"{quote(name)} is in {own[name]} in one and in {sign} in the other"
+            if signs.get(name, sign) != sign:
+                return f"{quote(name)} is in {signs[name]} in one and in {sign} in the other"
         return None
 
 

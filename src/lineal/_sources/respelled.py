@@ -17,7 +17,7 @@ _WHOLE = re.compile(r"(-?\d+)(?:\.0+)?")
 
 
 class Respelled(Wrapped):
-    """2.0 is the level 2, PostgreSQL's t is TRUE, and NA is a level if the model has it."""
+    """A source in a model's levels: 2.0 is 2, t is TRUE, and NA is a level if the model has it."""
 
     def __init__(self, source: Source, levels: Mapping[Field, Sequence[Level]]) -> None:
         super().__init__(source)
@@ -33,14 +33,14 @@ class Respelled(Wrapped):
         return Respelled(source, doubtful) if doubtful else source
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        own = {field: self._spellings[field] for field in fields if field in self._spellings}
-        wanted = dict.fromkeys(_as_read(f, own[f]) if f in own else f for f in fields)
-        for part in self._source.parts(list(wanted), threads):
-            yield replace(part, batches=partial(_respelled, own, part))
+        spellings = {field: self._spellings[field] for field in fields if field in self._spellings}
+        read = dict.fromkeys(_as_read(f, spellings[f]) if f in spellings else f for f in fields)
+        for part in self._source.parts(list(read), threads):
+            yield replace(part, batches=partial(_respelled, spellings, part))
 
 
 def _meaning(level: Level) -> str | None:
-    """What a level has in common with its other spellings, if it can have any."""
+    """Return what a level has in common with its other spellings, if it can have any."""
     word = str(level)
     if whole := _WHOLE.fullmatch(word):
         return whole[1]
@@ -60,10 +60,10 @@ def _as_read(field: Field, spellings: Mapping[str, Level]) -> Field:
     return field if spellings.keys().isdisjoint(MARKERS) else Field(field.name, "raw")
 
 
-def _respelled(own: Mapping[Field, Mapping[str, Level]], part: Part) -> Iterator[Batch]:
+def _respelled(by_field: Mapping[Field, Mapping[str, Level]], part: Part) -> Iterator[Batch]:
     for batch in part.batches():
         columns = {}
-        for field, spellings in own.items():
+        for field, spellings in by_field.items():
             coded = batch[read := _as_read(field, spellings)]
             if read != field:
                 notation = batch.notation and batch.notation.without_markers(spellings)

@@ -40,9 +40,7 @@ class Scan:
     query: str | None = None
 
     def __repr__(self) -> str:
-        paths = [
-            without_secrets(path) if URL.match(path) or self.query else path for path in self.paths
-        ]
+        paths = [without_secrets(p) if URL.match(p) or self.query else p for p in self.paths]
         return f"lineal.scan({', '.join([repr(paths), *changed_settings(self)[1:]])})"
 
     @property
@@ -51,13 +49,13 @@ class Scan:
 
 
 def changed_settings(settings: Any) -> list[str]:
-    """The fields of a dataclass that differ from their defaults, as arguments."""
+    """Return the fields of a dataclass that differ from their defaults, as arguments."""
     values = ((field, getattr(settings, field.name)) for field in fields(settings))
     return [f"{field.name}={value!r}" for field, value in values if value != field.default]
 
 
 class Fingerprint(NamedTuple):
-    """Enough to know a file again, under any name."""
+    """A size and a hash, enough to know a file again under any name."""
 
     size: int
     digest: str

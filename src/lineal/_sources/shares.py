@@ -1,12 +1,15 @@
 """Files in shares that a cluster's workers open and read for themselves."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lineal._cached import cached_property
+from lineal._diagnosis import Diagnosis
 from lineal._engines.threads import Engine
 from lineal._errors import InputError
 from lineal._sources.batch import Batch, Field, Part
@@ -17,6 +20,10 @@ from lineal._sources.source import Expected, Source, unused_columns
 from lineal._sources.text.chunks import MAX_LINE_BYTES, Chunk, Reader, count_lines
 from lineal._sources.text.delimited import Delimited
 from lineal._sources.wrapped import Wrapped, noted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from distributed import Client
 
 SHARE_BYTES = 2**28
 
@@ -47,7 +54,7 @@ class _Share:
         return iter(parts[start:stop])
 
     def batches(self, fields: Sequence[Field]) -> Iterator[Batch]:
-        source, notes = self.opened(), tuple[str, ...]()
+        source, notes = self.opened(), tuple[Diagnosis, ...]()
         if self.known:
             source.watch_columns()
             notes = unused_columns(source.name, source.names, self.known)
@@ -65,12 +72,7 @@ class _Share:
 
 class Distributed(Wrapped):
     def __init__(
-        self,
-        source: Source,
-        options: Scan,
-        expected: Expected,
-        engine: Engine,
-        client: Any,
+        self, source: Source, options: Scan, expected: Expected, engine: Engine, client: Client
     ) -> None:
         super().__init__(source)
         # Every share carries the options, so they go without the list of all files.
@@ -94,9 +96,8 @@ class Distributed(Wrapped):
         shares = []
         for file in self.files:
             content, size = content_of(file, self._options, self._expected), file.size or 0
-            whole = _Share(
-                partial(open_content, self._options, self._expected, {}, content), file, size
-            )
+            opened = partial(open_content, self._options, self._expected, {}, content)
+            whole = _Share(opened, file, size)
             count = -(-size // SHARE_BYTES) if content.is_divisible else 1
             if count > 1 and content.kind == "Parquet":
                 shares += [
@@ -116,17 +117,16 @@ class Distributed(Wrapped):
         with whole.file.open() as stream:
             line = 1 + count_lines(stream.read_at(start, 0))
             guesses = (start + (whole.size - start) * k // count for k in range(1, count))
-            cuts = sorted(
-                {start, *filter(None, (_next_line(stream, at) for at in guesses)), whole.size}
-            )
+            line_starts = filter(None, (_next_line(stream, at) for at in guesses))
+            cuts = sorted({start, *line_starts, whole.size})
         lines: dict[tuple[int, int], int | None] = {}
         while True:
             shares = {
                 span: replace(whole, size=span[1] - span[0], span=span) for span in pairwise(cuts)
             }
             new = [span for span in shares if span not in lines]
-            found = self._engine.map([shares[span] for span in new], partial(_lines, separator))
-            lines |= dict(zip(new, found, strict=True))
+            counts = self._engine.map([shares[span] for span in new], partial(_lines, separator))
+            lines |= dict(zip(new, counts, strict=True))
             # A verdict counts only if the share before it ended outside quotes.
             is_open = [False, *(lines[span] is None for span in shares)]
             wrong = {cuts[k] for k in range(1, len(shares)) if is_open[k] and not is_open[k - 1]}
@@ -140,7 +140,7 @@ class Distributed(Wrapped):
         return placed
 
 
-def _next_line(stream: Any, offset: int) -> int | None:
+def _next_line(stream: pa.NativeFile, offset: int) -> int | None:
     for start in range(offset, offset + MAX_LINE_BYTES, 2**16):
         if start >= stream.size():
             break
@@ -150,7 +150,7 @@ def _next_line(stream: Any, offset: int) -> int | None:
 
 
 def _lines(separator: str | None, share: _Share) -> int | None:
-    """None if it ends within quotes."""
+    """Count a share's lines, or return None if it ends within quotes."""
     try:
         return sum(chunk.line_ends for chunk in share.chunks(separator))
     except InputError:
@@ -158,6 +158,5 @@ def _lines(separator: str | None, share: _Share) -> int | None:
 
 
 def _counted(share: _Share) -> _Share:
-    return replace(
-        share, filled=sum(part.filled_rows() for part in share.parts(share.opened(), []))
-    )
+    parts = share.parts(share.opened(), [])
+    return replace(share, filled=sum(part.filled_rows() for part in parts))

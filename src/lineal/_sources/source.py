@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.names import loosely
 from lineal._sources.profile import Profile
@@ -14,6 +15,8 @@ from lineal._sources.scan import Fingerprint
 from lineal._text import quoted_listing
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from lineal._sources.locations import File
 
 # Columns are judged on this many rows.
@@ -21,7 +24,7 @@ HEAD_ROWS = 10_000
 
 
 class Expected(NamedTuple):
-    """What the caller will ask of the data."""
+    """The columns and options that the caller will ask of the data."""
 
     # Names that show which line of a file is its header.
     names: Collection[str] = ()
@@ -43,7 +46,7 @@ class Source(ABC):
     size: int | None = None
     # Whether `parts` may be called again.
     repeatable: bool = True
-    # Whether the rows came as (X, y) pairs, which bring their own target.
+    # Whether the rows came as (X, y) pairs, which bring the target.
     pairs: bool = False
     # The number of columns, if they came as a matrix without names.
     matrix_width: int | None = None
@@ -52,7 +55,7 @@ class Source(ABC):
     row_entries: float = 0.0
     # Whether its parts are for a cluster's workers, and any Dask client but the default.
     is_distributed: bool = False
-    client: Any = None
+    client: Client | None = None
     is_on_spark: bool = False
     files: Sequence[File] = ()
     is_text: bool = False
@@ -63,32 +66,32 @@ class Source(ABC):
 
     @abstractmethod
     def profile(self, name: str) -> Profile:
-        """What the first rows of a column hold."""
+        """Return what the first rows of a column hold."""
 
     @abstractmethod
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]: ...
 
     def count_rows(self) -> None:  # noqa: B027
-        """From now on, parts know their rows, even if that costs a reading."""
+        """Make later parts know their number of rows, even if that costs a reading."""
 
     def watch_columns(self) -> None:  # noqa: B027
-        """From now on, batches have a note for columns that `names` lacks."""
+        """Make later batches carry a note for columns that `names` lacks."""
 
     def read_options(self, fields: Sequence[Field]) -> ReadOptions:
-        """How those columns are written, if they are text."""
+        """Return how those columns are written, if they are text."""
         return DEFAULT_READ_OPTIONS
 
     def description(self) -> list[str]:
-        """Lines on how the rows were found."""
+        """Return lines that say how the rows were found."""
         return []
 
     def head(self, fields: Sequence[Field]) -> Batch | None:
-        """The first rows."""
+        """Return the first rows."""
         batch = next((batch for part in self.parts(fields, 1) for batch in part.batches()), None)
         return batch and batch.take(slice(HEAD_ROWS))
 
     def changed_file(self) -> str | None:
-        """The name of a file that is no longer what it was. Only text can merely grow."""
+        """Return the name of a file that has changed. Only text may merely grow."""
         changed = (f for f in self.files if f.has_changed(may_grow=self.is_text))
         return next((file.name for file in changed), None)
 
@@ -96,11 +99,11 @@ class Source(ABC):
         return tuple(filter(None, (file.identity for file in self.files)))
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
-        """Every row as one batch, if they already lie in one matrix."""
+        """Return every row as one batch, if they already lie in one matrix."""
         return None
 
     def profile_first_values(self, name: str) -> Profile:
-        """The profile of the first batch in which a column is not empty. Costs a reading."""
+        """Profile the first batch in which a column is not empty. This costs a reading."""
         from lineal._sources.columns import profile_column
 
         raw = Field(name, "raw")
@@ -113,7 +116,7 @@ class Source(ABC):
 
 
 class Nothing(Source):
-    """For rows that are known only by their summaries."""
+    """An empty source, which stands for rows that are known only by their summaries."""
 
     name, names, rows, repeatable = "The models", (), 0, False
 
@@ -124,9 +127,12 @@ class Nothing(Source):
         return iter(())
 
 
-def unused_columns(place: str, names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+def unused_columns(
+    place: str, names: Iterable[str], known: Collection[str]
+) -> tuple[Diagnosis, ...]:
     new = [name for name in names if name not in known]
     alike = set(map(loosely, known)) if new else ()
     if not (new := [name for name in new if loosely(name) not in alike]):
         return ()
-    return (f"Not used, since the first rows lack them: {quoted_listing(new)} in {place}.",)
+    note = f"Not used, since the first rows lack them: {quoted_listing(new)} in {place}."
+    return (Code.UNUSED_COLUMNS.saying(note),)

@@ -20,21 +20,21 @@ from lineal._text import quote
 
 
 class Concatenated(Source):
-    """Sources end to end. Their columns are matched by name, each on its own."""
+    """Sources end to end. The columns of each are matched by name."""
 
     def __init__(
         self,
         name: str,
         open_pieces: Callable[[], Iterator[Source]],
+        *,
         repeatable: bool,
-        rows: int | None = None,
         size: int | None = None,
     ) -> None:
         self.name, self._open_pieces = name, open_pieces
         self._head: list[Source] = []
         self._known: Collection[str] = ()
         self._rest: Iterator[Source] | None = open_pieces()
-        seen = 0
+        seen, rows = 0, None
         for piece in self._rest:
             self._head.append(piece)
             seen += HEAD_ROWS if piece.rows is None else piece.rows
@@ -86,10 +86,10 @@ class Concatenated(Source):
 def _require_same_signs(first: Source, later: Source, fields: Sequence[Field]) -> None:
     signs = [dict(piece.read_options(fields).signs) for piece in (first, later)]
     for name in signs[0].keys() | signs[1].keys():
-        own, other = (known.get(name, "plain numbers") for known in signs)
-        if own != other and ("%" in (own, other) or all(name in known for known in signs)):
+        sign, other = (known.get(name, "plain numbers") for known in signs)
+        if sign != other and ("%" in (sign, other) or all(name in known for known in signs)):
             raise InputError(
-                f"{quote(name)} is in {own} in {first.name}, but in {other} in {later.name}."
+                f"{quote(name)} is in {sign} in {first.name}, but in {other} in {later.name}."
             )
 
 
@@ -114,10 +114,10 @@ class Stream(Concatenated):
             yield Part(partial(joined, waiting), rows, rows)
 
 
-def owned(piece: Any) -> Any:
-    """A copy, since a generator may refill the same buffer while threads still read it."""
+def copied(piece: object) -> object:
+    """Return a copy, since a generator may refill the same buffer while threads still read it."""
     if isinstance(piece, tuple):
-        return tuple(map(owned, piece))
+        return tuple(map(copied, piece))
     is_mutable = isinstance(piece, np.ndarray | dict) or hasattr(piece, "iloc")
     return deepcopy(piece) if is_mutable or hasattr(piece, "tocsr") else piece
 
@@ -132,18 +132,16 @@ def joined(batches: Sequence[Batch]) -> Iterator[Batch]:
     first = batches[0]
     matrices = [batch.matrix for batch in batches if batch.matrix is not None]
     fields: Iterable[Field] = [*first.matrix_columns, *first.columns]
-    whole = Batch(
-        int(starts[-1]), {}, place, notes=reduce(joined_notes, (b.notes for b in batches))
-    )
-    if len(matrices) == len(batches) and all(
-        batch.matrix_columns == first.matrix_columns for batch in batches
-    ):
+    notes = reduce(joined_notes, (batch.notes for batch in batches))
+    whole = Batch(int(starts[-1]), {}, place, notes=notes)
+    is_alike = (batch.matrix_columns == first.matrix_columns for batch in batches)
+    if len(matrices) == len(batches) and all(is_alike):
         fields = first.columns
         whole = replace(whole, matrix=np.concatenate(matrices), matrix_columns=first.matrix_columns)
     yield replace(whole, columns={f: _concatenate([batch[f] for batch in batches]) for f in fields})
 
 
-def _concatenate(columns: Sequence[Any]) -> Any:
+def _concatenate(columns: Sequence[Any]) -> object:
     if any(hasattr(column, "tocsr") for column in columns):
         from scipy.sparse import csr_array, vstack
 

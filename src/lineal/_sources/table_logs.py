@@ -1,12 +1,14 @@
 """Folders whose files are not all data: a log beside them says which are."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import dropwhile
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -14,12 +16,15 @@ import pyarrow as pa
 from lineal._errors import InputError
 from lineal._text import printable, reason
 
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
 _DELTA = "_delta_log"
 _OTHER_LOGS = {".hoodie": "Hudi", "metadata": "Iceberg"}
 
 
 class ComplexDeltaError(InputError):
-    """Its log does more than list its files."""
+    """A Delta table's log does more than list its files."""
 
     def __init__(self, root: PurePath, features: str) -> None:
         self.root, self.cause = root, f"{printable(str(root))} is a Delta table with {features}"
@@ -28,19 +33,19 @@ class ComplexDeltaError(InputError):
         )
 
 
-def removed_files(store: Any, paths: Sequence[PurePath]) -> set[PurePath]:
-    """Those of the files that lie in a Delta table and are no part of its latest version."""
+def removed_files(store: FileSystem | None, paths: Sequence[PurePath]) -> set[PurePath]:
+    """Return the files that lie in a Delta table and are no part of its latest version."""
     # A link to one of its folders leads into the table too.
     real = cache(lambda folder: folder if store else Path(folder).resolve())
-    given = {real(p.parent) / p.name: p for p in paths if p.suffix == ".parquet"}
-    if not given:
+    named = {real(p.parent) / p.name: p for p in paths if p.suffix == ".parquet"}
+    if not named:
         return set()
     from pyarrow import fs
 
     store, gone = store or fs.LocalFileSystem(), set()
-    parents = {path.parent for path in given}
+    parents = {path.parent for path in named}
     # A table's root lies above its partitions, or above a folder named "data" there.
-    roots = {next(dropwhile(lambda up: "=" in up.name, [own, *own.parents])) for own in parents}
+    roots = {next(dropwhile(lambda up: "=" in up.name, [at, *at.parents])) for at in parents}
     roots |= {root.parent for root in roots if root.name == "data" or len(root.name) <= 2}
     for root in (root for root in roots if root.name):
         try:
@@ -55,14 +60,12 @@ def removed_files(store: Any, paths: Sequence[PurePath]) -> set[PurePath]:
             raise _unreadable(root, f"is an Apache {_OTHER_LOGS[log]} table")
         if logs[_DELTA]:
             live = _live_files(store, root, sorted(info.path for info in logs[_DELTA]))
-            gone |= {
-                given[path] for path in given if path.is_relative_to(root) and path not in live
-            }
+            gone |= {named[p] for p in named if p.is_relative_to(root) and p not in live}
     return gone
 
 
-def _live_files(store: Any, root: PurePath, log: list[str]) -> set[PurePath]:
-    live: dict[str, Any] = {}
+def _live_files(store: FileSystem, root: PurePath, log: list[str]) -> set[PurePath]:
+    live: dict[str, object] = {}
     try:
         for action in _actions(store, log):
             settings = dict((action.get("metaData") or {}).get("configuration") or ())
@@ -82,13 +85,13 @@ def _live_files(store: Any, root: PurePath, log: list[str]) -> set[PurePath]:
     return paths
 
 
-def _actions(store: Any, log: list[str]) -> Iterator[dict[str, Any]]:
-    """Those of the last checkpoint, and of each commit after it, whose removals come first."""
+def _actions(store: FileSystem, log: list[str]) -> Iterator[dict[str, Any]]:
+    """Yield the actions of the last checkpoint and of each later commit, removals first."""
     import pyarrow.parquet as pq
 
     def versions(pattern: str) -> dict[str, int]:
-        found = (re.search(rf"/(\d{{20}})\.{pattern}$", path) for path in log)
-        return {match.string: int(match[1]) for match in found if match}
+        matches = (re.search(rf"/(\d{{20}})\.{pattern}$", path) for path in log)
+        return {match.string: int(match[1]) for match in matches if match}
 
     checkpoints = versions(r"checkpoint[.\w-]*\.parquet")
     last = max(checkpoints.values(), default=-1)
@@ -108,5 +111,5 @@ def _actions(store: Any, log: list[str]) -> Iterator[dict[str, Any]]:
 def _unreadable(root: PurePath, cause: str) -> InputError:
     return InputError(
         f"{printable(str(root))} {cause}, so its Parquet files alone are not its rows. "
-        "Read it with its own library, or DuckDB or Polars, and pass the result."
+        "Read it with its format's library, or DuckDB or Polars, and pass the result."
     )

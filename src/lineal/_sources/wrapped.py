@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from lineal._diagnosis import Diagnosis
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
@@ -29,10 +30,8 @@ class Wrapped(Source):
         self.rows = self._source.rows
 
     def read_options(self, fields: Sequence[Field]) -> ReadOptions:
-        own = Names(self._source.names, self.name)
-        return self._source.read_options(
-            [field for field in fields if len(own.matches(field.name)) == 1]
-        )
+        names = Names(self._source.names, self.name)
+        return self._source.read_options([f for f in fields if len(names.matches(f.name)) == 1])
 
     def description(self) -> list[str]:
         return self._source.description()
@@ -47,7 +46,7 @@ class Wrapped(Source):
 class Noted(Wrapped):
     """A source with something that its user should be told."""
 
-    def __init__(self, source: Source, notes: Sequence[str]) -> None:
+    def __init__(self, source: Source, notes: Sequence[Diagnosis]) -> None:
         super().__init__(source)
         self.pairs, self._notes = source.pairs, tuple(notes)
 
@@ -60,7 +59,7 @@ class Noted(Wrapped):
             yield replace(part, batches=partial(noted, self._notes, part.batches))
 
 
-def noted(notes: tuple[str, ...], batches: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
+def noted(notes: tuple[Diagnosis, ...], batches: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
     return (replace(batch, notes=batch.notes + notes) for batch in batches())
 
 

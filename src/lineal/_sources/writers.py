@@ -3,18 +3,18 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lineal._errors import InputError
 from lineal._native.csv import write_numbers
 from lineal._sources import arrow
-from lineal._sources.arrow import Arrow
-from lineal._text import reason
+from lineal._sources.batch import Numbers
+
+Columns: TypeAlias = Sequence[Numbers | pa.Array]
 
 # A spreadsheet runs a cell that begins so, unless it is a plain number.
 _FORMULA = r"\s*[-=+@\t\r](?s:.*)"
@@ -22,7 +22,7 @@ _PLAIN_NUMBER = r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?"
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 
 
-def write_csv(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[Any]]) -> None:
+def write_csv(stream: BinaryIO, names: Sequence[str], batches: Iterable[Columns]) -> None:
     write_lines(stream, names, (as_csv(stream.isatty(), columns) for columns in batches))
 
 
@@ -35,18 +35,16 @@ def write_lines(stream: BinaryIO, names: Sequence[str], texts: Iterable[bytes]) 
         stream.write(text)
 
 
-def as_csv(is_terminal: bool, columns: Sequence[Any]) -> bytes:
-    """A batch's lines. This takes as long as reading them, so each worker does its own."""
+def as_csv(is_terminal: bool, columns: Columns) -> bytes:
+    """Return a batch's lines. Writing takes as long as reading, so the workers do it."""
     are_floats = all(getattr(column, "dtype", None) == np.float64 for column in columns)
     if are_floats and (lines := write_numbers(columns)) is not None:
         return lines
     buffer, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False)
-    try:
+    with arrow.refusing("A kept column cannot be written as CSV", (pa.ArrowException,)):
         arrays = [_inert(_as_arrow(column), is_terminal) for column in columns]
         table = pa.Table.from_arrays(arrays, list(map(str, range(len(arrays)))))
         pyarrow.csv.write_csv(table, buffer, options)
-    except pa.ArrowException as error:
-        raise InputError(f"A kept column cannot be written as CSV: {reason(error)}.") from None
     text: bytes = buffer.getvalue().to_pybytes()
     # A line with nothing on it would be skipped by most readers, and shift every later row.
     if len(arrays) == 1 and arrays[0].null_count:
@@ -54,7 +52,7 @@ def as_csv(is_terminal: bool, columns: Sequence[Any]) -> bytes:
     return text
 
 
-def write_parquet(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[Any]]) -> None:
+def write_parquet(stream: BinaryIO, names: Sequence[str], batches: Iterable[Columns]) -> None:
     import pyarrow.parquet as pq
 
     tables = (
@@ -63,13 +61,11 @@ def write_parquet(stream: BinaryIO, names: Sequence[str], batches: Iterable[Sequ
     first = next(tables, pa.Table.from_batches([], pa.schema((n, pa.float64()) for n in names)))
     with pq.ParquetWriter(stream, first.schema) as writer:
         for table in chain([first], tables):
-            try:
+            with arrow.refusing("A kept column changes its type", (pa.ArrowException,)):
                 writer.write_table(table.cast(first.schema))
-            except pa.ArrowException as error:
-                raise InputError(f"A kept column changes its type: {reason(error)}.") from None
 
 
-def _as_arrow(column: Any) -> Arrow:
+def _as_arrow(column: Numbers | pa.Array) -> pa.Array:
     return arrow.from_numpy(column) if isinstance(column, np.ndarray) else column
 
 
@@ -78,8 +74,8 @@ def _heading(name: str) -> str:
     return '"{}"'.format(inert.replace('"', '""')) if set(inert) & set(',"\r\n') else str(inert)
 
 
-def _inert(column: Arrow, is_terminal: bool) -> Arrow:
-    """Text that stays text in a spreadsheet and on a terminal."""
+def _inert(column: pa.Array, is_terminal: bool) -> pa.Array:
+    """Escape text so that it stays text in a spreadsheet and on a terminal."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if not arrow.is_text(column.type):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -24,8 +23,8 @@ from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import quote, reason
 
 
-def as_numbers(values: Any, name: str) -> Numbers:
-    """An array of real numbers, with NaN for missing ones. Numeric arrays are not copied."""
+def as_numbers(values: object, name: str) -> Numbers:
+    """Return an array of real numbers, with NaN for missing ones. Numeric arrays are not copied."""
     if hasattr(values, "tocsr"):
         raise InputError(f"{name} is sparse, which only X may be. Use .toarray().")
     try:
@@ -35,17 +34,16 @@ def as_numbers(values: Any, name: str) -> Numbers:
     if array.dtype.kind in "OUS" and array.ndim:
         array = _from_objects(array, name)
     if array.dtype.kind not in "fiub" or not array.ndim:
-        held = (
-            f"{array.dtype} values" if array.ndim else f"a single value ({type(values).__name__})"
-        )
+        single = f"a single value ({type(values).__name__})"
+        held = f"{array.dtype} values" if array.ndim else single
         raise InputError(f"{name} must be an array of real numbers, but it is {held}.")
     if isinstance(values, np.ma.MaskedArray) and np.ma.getmaskarray(values).any():
         return np.where(np.ma.getmaskarray(values), np.nan, array)
     return array
 
 
-def in_days(values: Any) -> Any:
-    """NumPy's dates, since 1970, and its durations. Anything else stays as it is."""
+def in_days(values: object) -> object:
+    """Convert NumPy's dates, since 1970, and durations to days. Anything else stays as it is."""
     dtype = getattr(values, "dtype", None)
     if not isinstance(dtype, np.dtype) or dtype.kind not in "mM":
         return values
@@ -54,7 +52,7 @@ def in_days(values: Any) -> Any:
 
 
 def in_fixed_units(moments: Numbers) -> Numbers:
-    """NumPy's dates or durations, in one of the units that Arrow has too."""
+    """Convert NumPy's dates or durations to one of the units that Arrow has too."""
     unit = np.datetime_data(moments.dtype)[0]
     if unit not in ("ms", "us", "ns"):
         unit = "ns" if unit in ("ps", "fs", "as") else "s"
@@ -81,14 +79,14 @@ def is_missing_object(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType") or str(value) == "nan"
 
 
-def as_vector(values: Any, name: str) -> Numbers:
+def as_vector(values: object, name: str) -> Numbers:
     array = as_numbers([values] if np.isscalar(values) else in_days(values), name)
     if array.ndim > 2 or array.size != len(array):
         raise InputError(f"{name} must be one column, but its shape is {array.shape}.")
     return array.reshape(len(array))
 
 
-def as_matrix(values: Any) -> Numbers:
+def as_matrix(values: object) -> Numbers:
     array = as_numbers(values, "X")
     if array.ndim > 2:
         raise InputError(f"X must have rows and columns, but its shape is {array.shape}.")
@@ -125,9 +123,8 @@ class Matrix(Source):
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         read = self._reader(fields)
         width = 2 if self.is_sparse else len(self.names) + 2
-        for rows in row_ranges(
-            self.rows, longest_view(width), max(2**19 // width, 4 * width), threads
-        ):
+        shortest = max(2**19 // width, 4 * width)
+        for rows in row_ranges(self.rows, longest_view(width), shortest, threads):
             yield Part(partial(read, rows), len(rows), len(rows))
 
     def _reader(self, fields: Sequence[Field]) -> Callable[[range], Iterator[Batch]]:

@@ -1,8 +1,10 @@
 """Dask arrays and frames. A part is one partition, with its share of the vectors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.array as da
@@ -14,6 +16,8 @@ from lineal._sources.attached import Attached, require_lengths
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.columns import profile_column
 from lineal._sources.memory.alignment import (
+    DaskData,
+    Slices,
     Vector,
     by_chance,
     column_of,
@@ -27,14 +31,19 @@ from lineal._sources.source import HEAD_ROWS, Source
 from lineal._sources.wrapped import Noted
 from lineal._text import quote
 
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
+    from dask.delayed import Delayed
+
 
 class DaskCollection(Source):
-    """`open_piece` makes a source of a partition, under a name."""
+    """A Dask array or frame. `open_piece` makes a source of a partition, under a name."""
 
     def __init__(
         self,
-        data: Any,
-        open_piece: Callable[[Any, str], Source],
+        data: DaskData,
+        open_piece: Callable[[object, str], Source],
         vectors: Mapping[str, Vector] | None = None,
     ) -> None:
         self._data, self._open_piece, self._vectors = as_rows(data), open_piece, dict(vectors or {})
@@ -52,23 +61,19 @@ class DaskCollection(Source):
         self.matrix_width, self.is_sparse = self._empty.matrix_width, self._empty.is_sparse
         self.names = [*self._empty.names, *self._vectors]
 
-    def with_vectors(self, vectors: Mapping[str, Any]) -> Source:
-        """A series of the same frame joins it: computed apart, it may come in another order."""
+    def with_vectors(self, vectors: Mapping[str, object]) -> Source:
+        """Attach vectors. A series of this frame joins it: apart, it may come in another order."""
         joining = {name: v for name, v in vectors.items() if is_part_of(v, self._data)}
         data = self._data.assign(**joining) if joining else self._data
         beside = {name: Vector(name, v) for name, v in vectors.items() if name not in joining}
-        source, own = (
-            DaskCollection(data, self._open_piece, beside),
-            shuffles_of(data) if beside else (),
-        )
+        source = DaskCollection(data, self._open_piece, beside)
+        shuffles = shuffles_of(data) if beside else ()
         # Slices of one array are computed from the same partitions.
-        is_joint = self._is_array and all(
-            isinstance(vector, da.Array) for vector in vectors.values()
-        )
+        is_joint = self._is_array and all(isinstance(v, da.Array) for v in vectors.values())
         notes = [
             by_chance(quote(name))
             for name, vector in beside.items()
-            if (own or vector.shuffles) and not (is_joint and vector.shuffles == own)
+            if (shuffles or vector.shuffles) and not (is_joint and vector.shuffles == shuffles)
         ]
         return Noted(source, notes) if notes else source
 
@@ -84,10 +89,8 @@ class DaskCollection(Source):
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         data, columns = self._data, tuple[int, ...]()
         if not self._is_array:
-            own = [field.name for field in fields if field.name not in self._vectors]
-            columns = tuple(
-                sorted(set(Names(self._empty.names, self.name).positions(own).values()))
-            )
+            names = [field.name for field in fields if field.name not in self._vectors]
+            columns = tuple(Names(self._empty.names, self.name).sorted_positions(names))
             data = data.iloc[:, list(columns)]
         pieces, start = partitions(data), 0
         if self._counts_rows and columns not in self._lengths:
@@ -106,8 +109,8 @@ class DaskCollection(Source):
         return self._empty if self._is_array else self._open_piece(_head(self._data), self.name)
 
 
-def as_rows(data: Any) -> Any:
-    """A frame, or a matrix whose partitions hold whole rows."""
+def as_rows(data: DaskData) -> da.Array | dd.DataFrame:
+    """Return a frame, or a matrix whose partitions hold whole rows."""
     if not isinstance(data, da.Array):
         return data.to_frame() if data.ndim == 1 else data
     if data.ndim not in (1, 2):
@@ -115,7 +118,7 @@ def as_rows(data: Any) -> Any:
     return data[:, None] if data.ndim == 1 else data.rechunk({1: -1})
 
 
-def empty_like(data: Any) -> Any:
+def empty_like(data: DaskData) -> Any:
     if not isinstance(data, da.Array):
         return data._meta
     if hasattr(data._meta, "tocsr"):
@@ -123,15 +126,15 @@ def empty_like(data: Any) -> Any:
     return np.empty((0, data.shape[1]), data.dtype)
 
 
-def partitions(data: Any) -> list[Any]:
+def partitions(data: DaskData) -> list[Delayed]:
     return list(data.to_delayed().ravel()) if isinstance(data, da.Array) else data.to_delayed()
 
 
-def _head(frame: Any) -> Any:
-    """The first rows, from as few partitions as hold them."""
+def _head(frame: dd.DataFrame) -> pd.DataFrame:
+    """Return the first rows, from as few partitions as hold them."""
     import pandas as pd
 
-    heads: list[Any] = []
+    heads: list[pd.DataFrame] = []
     for partition in frame.partitions:
         heads.append(partition.map_partitions(_first, HEAD_ROWS, meta=frame._meta).compute())
         if sum(map(len, heads)) >= HEAD_ROWS:
@@ -139,18 +142,18 @@ def _head(frame: Any) -> Any:
     return pd.concat(heads).iloc[:HEAD_ROWS]
 
 
-def _first(frame: Any, rows: int) -> Any:
+def _first(frame: pd.DataFrame, rows: int) -> pd.DataFrame:
     return frame.iloc[:rows]
 
 
 def _read(
-    open_piece: Callable[[Any, str], Source],
+    open_piece: Callable[[object, str], Source],
     label: str,
-    piece: Any,
-    vectors: dict[str, Any],
+    piece: object,
+    vectors: dict[str, Slices],
     fields: Sequence[Field],
 ) -> Iterator[Batch]:
-    """On a worker, the engine has put each partition in the place of its promise."""
+    """Read a partition. On a worker, the engine has put it in the place of its promise."""
     if dask.is_dask_collection(piece):
         piece, vectors = dask.compute(piece, vectors)
     source = open_piece(piece, label)

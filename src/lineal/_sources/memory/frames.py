@@ -1,18 +1,21 @@
 """Tables in memory: pandas, Polars, Arrow, and dicts of columns."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from lineal._errors import InputError
 from lineal._sources import arrow
-from lineal._sources.batch import Batch, Field, Part, RowPlace, longest_view, row_ranges
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Batch, Field, Numbers, Part, RowPlace, longest_view, row_ranges
 from lineal._sources.columns import profile_column, read_column
 from lineal._sources.memory.arrays import in_fixed_units, is_missing_object
 from lineal._sources.names import Names
@@ -20,24 +23,26 @@ from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
 from lineal._text import counted, quote, reason
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # Codes are a copy, of four bytes a row.
 _CODED_ROWS = 2**21
 
 
 class Frame(Source):
-    """Columns are converted when first asked for, so an unused one can hold anything."""
+    """A table whose columns are converted when first read, so an unused one can hold anything."""
 
     rows: int
 
-    def __init__(self, table: Any, name: str = "The frame", first_row: int = 0) -> None:
+    def __init__(self, table: object, name: str = "The frame", first_row: int = 0) -> None:
         self.name, self._first_row = name, first_row
         self.names, self.rows, self._fetch = _take_apart(table)
         self.size = self.rows
         self._index = Names(self.names, name)
-        self._columns: dict[int, Any] = {}
+        self._columns: dict[int, Numbers | Arrow] = {}
 
-    def column(self, name: str) -> Any:
-        """A NumPy array of numbers, or Arrow data."""
+    def column(self, name: str) -> Numbers | Arrow:
         position = self._index.position(name)
         if position not in self._columns:
             try:
@@ -64,7 +69,7 @@ class Frame(Source):
         for rows in row_ranges(self.rows, longest, max(2**17 // width, 4 * width), threads):
             yield Part(partial(self._read, columns, rows), len(rows), len(rows))
 
-    def _read(self, columns: Mapping[Field, Any], rows: range) -> Iterator[Batch]:
+    def _read(self, columns: Mapping[Field, Numbers | Arrow], rows: range) -> Iterator[Batch]:
         place = RowPlace(self.name, self._first_row + rows.start)
         read = {
             field: read_column(column[rows.start : rows.stop], field, place)
@@ -73,16 +78,23 @@ class Frame(Source):
         yield Batch(len(rows), read, place)
 
 
-def _has_views(column: Any) -> bool:
-    """Whether reading some of its rows as numbers copies nothing."""
+def frames_of(tables: Iterable[pa.Table], name: str, first_row: int = 0) -> Iterator[Frame]:
+    """Yield a frame for each of the Arrow tables, with their rows numbered through."""
+    for table in tables:
+        yield Frame(table, name, first_row)
+        first_row += len(table)
+
+
+def _has_views(column: Numbers | Arrow) -> bool:
+    """Return whether reading some of its rows as numbers copies nothing."""
     if isinstance(column, np.ndarray):
         return True
     is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
     return is_number and not column.null_count and getattr(column, "num_chunks", 1) == 1
 
 
-def as_column(values: Any) -> Any:
-    """A NumPy array of numbers, or Arrow data."""
+def as_column(values: Any) -> Numbers | Arrow:
+    """Return the values as a NumPy array of numbers, or as Arrow data."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     dtype = getattr(values, "dtype", None)
@@ -102,7 +114,7 @@ def as_column(values: Any) -> Any:
         return _from_mixed(values)
 
 
-def _from_mixed(values: Iterable[Any]) -> Any:
+def _from_mixed(values: Iterable[object]) -> Numbers | Arrow:
     cells = ["" if is_missing_object(value) else str(value) for value in values]
     if any(isinstance(value, Real) and not is_missing_object(value) for value in values):
         with suppress(ValueError, pa.ArrowException):
@@ -115,36 +127,36 @@ def _from_mixed(values: Iterable[Any]) -> Any:
     return arrow.from_strings(cells)
 
 
-def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], Any]]:
-    """The names, the number of rows, and a way to get a column by its position."""
+def _take_apart(table: Any) -> tuple[list[str], int, Callable[[int], object]]:
+    """Return the names, the number of rows, and a function that gets a column by position."""
     if isinstance(table, np.ndarray):
         table = {name: table[name] for name in table.dtype.names or ()}
     if isinstance(table, Mapping):
         columns = [_listed(name, values) for name, values in table.items()]
         lengths = {len(column): name for name, column in zip(table, columns, strict=True)}
         if len(lengths) > 1:
-            found = ", ".join(f"{quote(name)} {counted(n, 'value')}" for n, name in lengths.items())
-            raise InputError(f"The lengths of the columns differ: {found}.")
+            sizes = ", ".join(f"{quote(name)} {counted(n, 'value')}" for n, name in lengths.items())
+            raise InputError(f"The lengths of the columns differ: {sizes}.")
         return list(map(str, table)), min(lengths, default=0), columns.__getitem__
     if hasattr(table, "iloc"):
         return list(map(str, table.columns)), len(table), partial(_pandas_column, table)
     if hasattr(table, "to_series"):
         return table.columns, len(table), table.to_series
-    try:
-        table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(f"A {type(table).__name__} is no table: {reason(error)}.") from None
+    if not isinstance(table, pa.Table | pa.RecordBatch):
+        fault = f"A {type(table).__name__} is no table"
+        with arrow.refusing(fault, (pa.ArrowException, TypeError, ValueError)):
+            table = pa.table(table)
     return table.schema.names, table.num_rows, table.column
 
 
-def _pandas_column(frame: Any, position: int) -> Any:
-    """By name where that is safe, which takes half the time."""
+def _pandas_column(frame: pd.DataFrame, position: int) -> pd.Series:
+    """Get a column, by name where that is safe, which takes half the time."""
     by_name = frame.columns.is_unique and isinstance(name := frame.columns[position], str)
     return frame[name] if by_name else frame.iloc[:, position]
 
 
 def _listed(name: object, values: Any) -> Any:
-    """A dict of single values is one row."""
+    """Return a dict's entry as a column. A single value is one row."""
     if isinstance(values, str) or not hasattr(values, "__len__"):
         return [values]
     if getattr(values, "ndim", 1) != 1:

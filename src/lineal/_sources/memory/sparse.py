@@ -1,20 +1,25 @@
 """SciPy sparse matrices."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lineal._errors import InputError
 from lineal._native.sparse import has_distinct_columns
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace, row_ranges
 from lineal._sources.memory.arrays import Matrix
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
+
 
 class Sparse(Matrix):
-    """Read whole, it stays sparse. Read by columns, each batch is made dense on its own."""
+    """A matrix that stays sparse if read whole. Read by columns, each batch is made dense."""
 
-    def __init__(self, matrix: Any, names: Sequence[str] | None = None) -> None:
+    def __init__(self, matrix: sparray, names: Sequence[str] | None = None) -> None:
         if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
             raise InputError("A sparse X must have rows and columns of real numbers.")
         matrix = matrix.tocsr()
@@ -36,7 +41,7 @@ class Sparse(Matrix):
             yield Part(partial(self._read_dense, rows, fields), len(rows), len(rows))
 
     def _read_dense(self, rows: range, fields: Sequence[Field]) -> Iterator[Batch]:
-        matrix: Any = self._matrix
+        matrix: csr_array = self._matrix
         batch = Matrix(matrix[rows.start : rows.stop].toarray(), self.names).whole(fields)
         assert batch is not None
         yield replace(batch, place=RowPlace(self.name, rows.start))

@@ -1,24 +1,23 @@
-"""A PyArrow dataset, of which only the wanted columns are read."""
+"""A PyArrow dataset, of which only the needed columns are read."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
 
-import pyarrow as pa
+import pyarrow.dataset as ds
 
-from lineal._errors import InputError
+from lineal._sources.arrow import refusing
 from lineal._sources.batch import Field, Part
-from lineal._sources.memory.frames import Frame
+from lineal._sources.memory.frames import Frame, frames_of
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
 from lineal._sources.streams import Stream
-from lineal._text import reason
 
 
 class Dataset(Source):
     name, is_recomputed = "The dataset", True
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: ds.Dataset) -> None:
         self._dataset, self.names = dataset, dataset.schema.names
         self._head = Frame(dataset.head(HEAD_ROWS), self.name)
 
@@ -26,18 +25,14 @@ class Dataset(Source):
         return self._head.profile(name)
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        found = Names(self.names, self.name).positions(field.name for field in fields)
-        columns = [self.names[at] for at in sorted(set(found.values()))]
-        return Stream(self.name, lambda: self._frames(columns), True).parts(fields, threads)
+        positions = Names(self.names, self.name).sorted_positions(field.name for field in fields)
+        frames = partial(self._frames, [self.names[at] for at in positions])
+        return Stream(self.name, frames, repeatable=True).parts(fields, threads)
 
     def _frames(self, columns: list[str]) -> Iterator[Source]:
-        start = 0
-        try:
+        with refusing(f"{self.name} cannot be read"):
             # By default Arrow reads far ahead, and memory grows with the files.
-            for batch in self._dataset.to_batches(
+            batches = self._dataset.to_batches(
                 columns=columns, batch_readahead=2, fragment_readahead=1
-            ):
-                yield Frame(batch, self.name, start)
-                start += len(batch)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"{self.name} cannot be read: {reason(error)}.") from None
+            )
+            yield from frames_of(batches, self.name)

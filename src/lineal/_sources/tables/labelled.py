@@ -1,4 +1,4 @@
-"""Stata, SPSS and SAS files, whose numbers may have labels."""
+"""Stata, SPSS and SAS files, whose numbers may have labels. Each missing code is missing."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,14 +9,15 @@ from typing import Any
 from lineal._cached import cached_property
 from lineal._errors import InputError, optional
 from lineal._sources import arrow
-from lineal._sources.batch import Batch, Field, Part, RowPlace, level_name
+from lineal._sources.arrow import Arrow
+from lineal._sources.batch import Batch, Field, Level, Part, RowPlace, level_name
 from lineal._sources.columns import level_names, profile_column, read_column
 from lineal._sources.locations import File
 from lineal._sources.memory.frames import as_column
 from lineal._sources.names import Names
 from lineal._sources.profile import Content, Profile
 from lineal._sources.source import HEAD_ROWS, Source
-from lineal._text import listing, quote, reason
+from lineal._text import listing, quote
 
 READERS = {
     "Stata": "read_dta",
@@ -30,7 +31,7 @@ _BATCH_VALUES = 2**20
 
 
 class Labelled(Source):
-    """Each kind of missing code is missing. A column with a label for every value is a category."""
+    """A Stata, SPSS or SAS file. A column with a label for every value is a category."""
 
     def __init__(self, file: File, kind: str) -> None:
         self.name, self._file, self._kind = file.name, file, kind
@@ -56,20 +57,16 @@ class Labelled(Source):
             return replace(profile, hints=(f"was read as numbers, of which {shown}.",))
         # As a target or in arithmetic, it gives its numbers.
         cells = Counter[Content]({"numeric text": profile.cells.total()})
-        order = level_names(
-            map(
-                partial(_name, labels, Counter(labels.values())),
-                sorted(k for k in labels if not isinstance(k, str)),
-            )
-        )
+        numbers = sorted(value for value in labels if not isinstance(value, str))
+        order = level_names(map(partial(_name, labels, Counter(labels.values())), numbers))
         return Profile(profile.rows, cells, declared=True, order=order)
 
     def head(self, fields: Sequence[Field]) -> Batch:
         return next(self._batches(fields, self._head, 0))
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        found = self._index.positions(field.name for field in fields)
-        names = [self.names[at] for at in sorted(set(found.values()))] or list(self.names[:1])
+        positions = self._index.sorted_positions(field.name for field in fields)
+        names = [self.names[at] for at in positions] or list(self.names[:1])
         length, start = max(_BATCH_VALUES // len(names), 1), 0
         while True:
             columns = self._columns(usecols=names, row_offset=start, row_limit=length)
@@ -82,11 +79,11 @@ class Labelled(Source):
             raise InputError(f"{self.name} is cut short: it has {start:,} of {self.rows:,} rows.")
 
     @cached_property
-    def _head(self) -> dict[str, Any]:
+    def _head(self) -> dict[str, Arrow]:
         return self._columns(row_limit=min(HEAD_ROWS, max(_BATCH_VALUES // len(self.names), 100)))
 
     def _batches(
-        self, fields: Sequence[Field], columns: Mapping[str, Any], start: int
+        self, fields: Sequence[Field], columns: Mapping[str, Arrow], start: int
     ) -> Iterator[Batch]:
         place, read = RowPlace(self.name, start, origin=1), {}
         for field in fields:
@@ -96,28 +93,25 @@ class Labelled(Source):
             read[field] = read_column(values, field, place)
         yield Batch(len(next(iter(columns.values()))), read, place)
 
-    def _columns(self, **options: Any) -> dict[str, Any]:
+    def _columns(self, **options: object) -> dict[str, Arrow]:
         return {name: as_column(values) for name, values in self._read(**options)[0].items()}
 
-    def _read(self, **options: Any) -> Any:
+    def _read(self, **options: object) -> Any:
         library = optional("pyreadstat", f"Reading {self._kind} files")
-        try:
+        errors = library.ReadstatError, library.PyreadstatError, ValueError, OverflowError
+        with arrow.refusing(f"{self.name} is not a whole {self._kind} file", errors):
             read = getattr(library, READERS[self._kind])
             return read(str(self._file.path), output_format="dict", **options)
-        except (library.ReadstatError, library.PyreadstatError, ValueError, OverflowError) as error:
-            raise InputError(
-                f"{self.name} is not a whole {self._kind} file: {reason(error)}."
-            ) from None
 
 
-def _labelled(values: Any, labels: Mapping[Any, str]) -> Any:
+def _labelled(values: Arrow, labels: Mapping[Level, str]) -> Arrow:
     if values.null_count == len(values):
         return values
     name, coded = partial(_name, labels, Counter(labels.values())), values.dictionary_encode()
     return arrow.from_strings(list(map(name, coded.dictionary.to_pylist()))).take(coded.indices)
 
 
-def _name(labels: Mapping[Any, str], counts: Counter[str], value: Any) -> str:
-    """A value that has no label to itself shows its number too."""
+def _name(labels: Mapping[Level, str], counts: Counter[str], value: Level) -> str:
+    """Return a value's label. A value that has no label to itself shows its number too."""
     label = labels.get(value, "")
     return label if label and counts[label] == 1 else f"{label} {level_name(value)}".strip()

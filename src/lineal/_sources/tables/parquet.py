@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +10,6 @@ import pyarrow.parquet as pq
 from lineal._cached import cached_property
 from lineal._errors import InputError
 from lineal._sources import arrow
-from lineal._sources.arrow import Arrow
 from lineal._sources.batch import CATEGORY_KINDS, Batch, Field, Part, RowPlace, batch_rows
 from lineal._sources.cells import Notation
 from lineal._sources.columns import profile_column, read_column
@@ -19,16 +17,16 @@ from lineal._sources.locations import File
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
 from lineal._sources.source import HEAD_ROWS, Source
-from lineal._text import reason
 
 # Small row groups are read together, up to this many rows.
 _PART_ROWS = 2**17
 
 
 class Parquet(Source):
-    """`partition` has the columns that the file's folders give: one text each, or None.
+    """One Parquet file, with the columns that its folders stand for.
 
-    `profiles` are theirs over all the files.
+    `partition` has one text, or None, for each such column. `profiles` are theirs over all the
+    files.
     """
 
     rows: int
@@ -39,7 +37,7 @@ class Parquet(Source):
     ) -> None:
         self._profiles = profiles
         self._location, self.name = location, location.name
-        self._metadata: Any = None
+        self._metadata: pq.FileMetaData = None
         with self._open() as file:
             self._metadata, self.names = file.metadata, file.schema_arrow.names
             self._texts = {field.name for field in file.schema_arrow if arrow.is_text(field.type)}
@@ -59,8 +57,8 @@ class Parquet(Source):
         return profile_column(self._head.column(position))
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
-        found = self._index.positions(field.name for field in fields)
-        columns = {field: self.names[found[field.name]] for field in fields}
+        positions = self._index.positions(field.name for field in fields)
+        columns = {field: self.names[positions[field.name]] for field in fields}
         count = self._metadata.num_row_groups
         size, groups, start, rows = self.size, [], 0, 0
         for group in range(count):
@@ -69,17 +67,17 @@ class Parquet(Source):
             if rows >= _PART_ROWS or (rows and group == count - 1):
                 # Where row groups are too few to go round, Arrow's threads share the columns.
                 is_odd = rows >= _PART_ROWS and group >= count - count % threads
-                read = partial(self._read, columns, groups, start, is_odd)
+                read = partial(self._read, columns, groups, start, use_threads=is_odd)
                 yield Part(read, size * rows // self.rows, rows)
                 groups, start, rows = [], start + rows, 0
 
     @cached_property
-    def _head(self) -> Arrow | None:
+    def _head(self) -> pa.RecordBatch | None:
         with self._open() as file:
             return next(file.iter_batches(HEAD_ROWS), None)
 
     def _read(
-        self, columns: Mapping[Field, str], groups: list[int], start: int, use_threads: bool
+        self, columns: Mapping[Field, str], groups: list[int], start: int, *, use_threads: bool
     ) -> Iterator[Batch]:
         names = [name for name in dict.fromkeys(columns.values()) if name not in self._partition]
         # Text that is stored as codes is read as codes, unless it is to be passed on as it is.
@@ -87,51 +85,40 @@ class Parquet(Source):
         coded = [name for name in names if name in self._texts and name not in raw]
         with self._open(coded) as file:
             for table in file.iter_batches(batch_rows(len(names)), groups, names, use_threads):
-                place = RowPlace(self.name, start, origin=1)
-                read = {
-                    field: read_column(
-                        self._constant(name, len(table)),
-                        field,
-                        place,
-                        Notation(default_markers=field.kind != "text"),
-                    )
-                    if name in self._partition
-                    else read_column(table[name], field, place)
-                    for field, name in columns.items()
-                }
+                place, read = RowPlace(self.name, start, origin=1), {}
+                for field, name in columns.items():
+                    if name in self._partition:
+                        text = arrow.from_strings([self._partition[name] or ""])[0]
+                        notation = Notation(default_markers=field.kind != "text")
+                        column = pa.repeat(text, table.num_rows)
+                        read[field] = read_column(column, field, place, notation)
+                    else:
+                        read[field] = read_column(table[name], field, place)
                 yield Batch(table.num_rows, read, place)
                 start += table.num_rows
 
-    def _constant(self, key: str, rows: int) -> Arrow:
-        return pa.repeat(arrow.from_strings([self._partition[key] or ""])[0], rows)
-
     @contextmanager
-    def _open(self, coded: list[str] | None = None) -> Iterator[Any]:
-        try:
-            # Without these two, Arrow holds whole row groups, and memory grows with the file.
-            options = {"pre_buffer": False, "buffer_size": 2**16}
-            if self._location.store is not None:
-                # There a read is a request, and few long ones are worth a row group's memory.
-                options = {"pre_buffer": True}
-            with self._location.open() as stream:
-                yield pq.ParquetFile(
-                    stream,
-                    metadata=self._metadata,
-                    read_dictionary=coded,
-                    # In nanoseconds, the year 9999 wraps round.
-                    coerce_int96_timestamp_unit="us",
-                    page_checksum_verification=True,
-                    **options,
-                )
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"{self.name} is not a whole Parquet file; it may be truncated or damaged: "
-                f"{reason(error)}."
-            ) from None
+    def _open(self, coded: list[str] | None = None) -> Iterator[pq.ParquetFile]:
+        # Without these two, Arrow holds whole row groups, and memory grows with the file.
+        options = {"pre_buffer": False, "buffer_size": 2**16}
+        if self._location.store is not None:
+            # There a read is a request, and few long ones are worth a row group's memory.
+            options = {"pre_buffer": True}
+        fault = f"{self.name} is not a whole Parquet file; it may be truncated or damaged"
+        with arrow.refusing(fault), self._location.open() as stream:
+            yield pq.ParquetFile(
+                stream,
+                metadata=self._metadata,
+                read_dictionary=coded,
+                # In nanoseconds, the year 9999 wraps round.
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+                **options,
+            )
 
 
 def _learn_periods(name: str) -> None:
-    """Until pandas has taught Arrow their type, periods are read as bare numbers."""
+    """Have pandas teach Arrow its type of periods, which are otherwise read as bare numbers."""
     try:
         import pandas as pd
     except ImportError:
