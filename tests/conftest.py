@@ -1,15 +1,14 @@
 import os
 
-from lineal import _wording
-
 # The tests already run on every core, and idle BLAS threads would spin beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pyarrow as pa
 import pytest
 
+from lineal._message import Message
 from lineal._native import library
-from lineal._problem import problem as data
+from lineal._problem import summing
 from lineal._sources.text import chunks
 
 pytest_plugins = ["servers"]
@@ -19,7 +18,7 @@ pytest_plugins = ["servers"]
 def path(request, monkeypatch):
     """Send a small input down each of the paths that inputs of different sizes take."""
     if request.param == "large":
-        monkeypatch.setattr(data, "_SMALL_VALUES", 0)
+        monkeypatch.setattr(summing, "_SMALL_VALUES", 0)
     return request.param
 
 
@@ -35,7 +34,8 @@ def level(request, monkeypatch):
 @pytest.fixture
 def flags(monkeypatch):
     """Have messages name the shell's flags."""
-    monkeypatch.setattr(_wording, "is_shell", True)
+    monkeypatch.setattr(Message, "__str__", lambda message: message.shell)
+    monkeypatch.setattr(Message, "spelled", lambda message, is_shell: message.shell)
 
 
 @pytest.fixture

@@ -1,27 +1,33 @@
 """The public functions."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal, Never
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
+
+import numpy as np
 
 from lineal._diagnosis import warn_caller
 from lineal._errors import OptionError
 from lineal._files.scan import scan
 from lineal._flow.plan import Plan, plan_fit
-from lineal._flow.prepare import prepare_targets
-from lineal._flow.solve import fit_prepared
-from lineal._flow.update import merge_models
+from lineal._flow.prepare import Batching, open_rows
 from lineal._model import Model
-from lineal._models.models import Models, load_any
+from lineal._models.models import Models, fit_any, load_any, merge_any
+from lineal._rows.inputs import listed_groupings
 from lineal._solvers.cg import CG
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
-from lineal._spec.spec import FitOptions, require_known
+from lineal._spec.spec import ColumnOrVector, DataOptions, FitOptions, Spec
+from lineal._spec.unknown import require_known
 from lineal._table import Table
 
 if TYPE_CHECKING:
     from lineal._models.of_windows import RollingTable
+
+_PLAIN = Spec.of({})
+_Searched: TypeAlias = float | str | Iterable[float | str]
 
 __all__ = [
     "CG",
@@ -44,47 +50,20 @@ __all__ = [
 ]
 
 
-def fit(
-    data: Any,
-    target: Any = None,
-    *,
-    features: Iterable[str | int] | None = None,
-    formula: str | None = None,
-    categorical: Iterable[str | int] = (),
-    weights: Any = None,
-    weight_kind: Literal["precision", "frequency"] = "precision",
-    intercept: bool = True,
-    ridge: float | Literal["cv"] | Collection[float] = 0.0,
-    lasso: float | Literal["cv"] | Collection[float] = 0.0,
-    l1_ratio: float | None = None,
-    bounds: Any = None,
-    standardize: bool = False,
-    folds: int = 5,
-    cv_by: Any = None,
-    cv_order: Any = None,
-    cv_rule: Literal["min", "1se"] = "min",
-    cv_targets: Literal["each", "all"] = "each",
-    solver: Literal["auto", "exact", "cg", "sgd", "cd"] | Exact | CG | SGD = "auto",
-    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"] = "auto",
-    lags: int | None = None,
-    cluster: Any = None,
-    absorb: Any = None,
-    level_order: Literal["sorted", "declared"] = "sorted",
-    seed: int = 0,
-    validation: Any = None,
-    missing: Literal["drop", "error", "impute"] = "drop",
-    client: Any = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    **unknown: Never,
-) -> Any:
-    """Fit y = Xw + b by least squares. Gives a `Model`, or `Models` for several targets.
+@overload
+def fit(data: object, target: list[str], **options: Unpack[FitOptions]) -> Models: ...  # type: ignore[overload-overlap]
+@overload
+def fit(data: object, target: ColumnOrVector = None, **options: Unpack[FitOptions]) -> Model: ...
+def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> Model | Models:
+    """Fit y = Xw + b by least squares. It gives a `Model`, or `Models` for several targets.
 
     Args:
         data: A matrix, or a table: a path, a glob, a list of paths, `lineal.scan(...)`, a frame,
             a dict of columns, or an iterator of frames or of (X, y) pairs. Dask arrays and frames,
             and object-store URLs, work too.
         target: A column's name, or a vector. For several: a list of names, a matrix or a frame.
+
+    Keyword Args:
         features: The columns to use, in this order. By default, all but text identifiers, dates,
             empty columns and an unnamed index.
         formula: In R's syntax, instead of `target` and `features`: "log(y) ~ a * b + C(year)".
@@ -99,12 +78,12 @@ def fit(
         l1_ratio: While the lasso is cross-validated, the share of lasso + ridge that it has.
         bounds: `(low, high)` for every slope, or a dict of them by name. None is no bound.
         standardize: Penalise each numeric slope times its column's standard deviation.
-        folds: The number of seeded folds to cross-validate on.
+        folds: The number of seeded folds to cross-validate on, by default 5.
         cv_by: A column's name, or a vector, whose values are the folds instead.
         cv_order: A column's name, or a vector, along which the folds follow each other. Each is
             scored by a fit of the earlier ones only.
         cv_rule: "1se" takes the strongest penalty within one standard error of the best.
-        cv_targets: "all" chooses one ridge for several targets, by their mean error.
+        cv_targets: "all" chooses one strength for several targets, by their mean error.
         solver: "auto", "exact", "cg", "sgd" or, for a lasso or bounds, "cd". `lineal.Exact`, `CG`
             and `SGD` take settings.
         se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
@@ -127,75 +106,38 @@ def fit(
     Raises:
         LinealError: With the cause, if the data or an option cannot be used.
     """
-    if unknown:
-        _require_known("fit", unknown)
-    options = FitOptions(
-        features=features,
-        formula=formula,
-        categorical=categorical,
-        weights=weights,
-        weight_kind=weight_kind,
-        intercept=intercept,
-        ridge=ridge,
-        lasso=lasso,
-        l1_ratio=l1_ratio,
-        bounds=bounds,
-        standardize=standardize,
-        folds=folds,
-        cv_by=cv_by,
-        cv_order=cv_order,
-        cv_rule=cv_rule,
-        cv_targets=cv_targets,
-        solver=solver,
-        se=se,
-        lags=lags,
-        cluster=cluster,
-        absorb=absorb,
-        level_order=level_order,
-        seed=seed,
-        validation=validation,
-        missing=missing,
-        client=client,
-        threads=threads,
-        progress=progress,
-    )
-    rows, remarks = prepare_targets(data, target, options)
-    if len(rows.design.targets) == 1:
-        draft = fit_prepared(rows, remarks, options)
-        warn_caller(draft.warnings)
-        return Model(draft)
-    from lineal._batched.by_target import fit_targets
-    from lineal._models.of_targets import OfTargets
-
-    models = Models(OfTargets.of_drafts(fit_targets(rows, remarks, options)))
-    warn_caller(models._held.warnings)
-    return models
+    spec = Spec.of(options) if options else _PLAIN
+    fitted = fit_any(open_rows(data, target, spec), spec)
+    warn_caller(fitted._diagnoses)
+    return fitted
 
 
-def fit_by(data: Any, target: Any = None, by: Any = None, **options: Any) -> Models:
-    """A model for each value of the column `by`, or of a list of them, from one pass.
+def fit_by(
+    data: object, target: object = None, by: ColumnOrVector = None, **options: Unpack[FitOptions]
+) -> Models:
+    """Fit a model for each value of the column `by`, or of a list of them, from one pass.
 
     `by` may be a vector too, and `options` are those of `fit`.
     """
-    from lineal._batched.by_group import fit_groups
-    from lineal._models.of_groups import OfGroups
-
-    _require_known("fit_by", options)
-    models = Models(OfGroups(fit_groups(data, target, FitOptions(**options, by=by))))
-    warn_caller(models._held.warnings)
+    spec, by = Spec.of(options, "fit_by"), list(by) if isinstance(by, Iterator) else by
+    if not listed_groupings(by, data):
+        raise OptionError("by names the columns whose values each get a model.")
+    models = fit_any(open_rows(data, target, spec, Batching(by)), spec)
+    assert isinstance(models, Models)
+    warn_caller(models._diagnoses)
     return models
 
 
 def rolling(
-    data: Any,
-    target: Any = None,
-    window: Any = 252,
-    on: Any = None,
-    by: Any = None,
+    data: object,
+    target: object = None,
+    window: int | str | timedelta | np.timedelta64 = 252,
+    on: ColumnOrVector = None,
+    by: ColumnOrVector = None,
     min_rows: int | None = None,
     *,
     stderr: bool = False,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> "RollingTable":
     """For each row: the fit of the window that ends with it, and a forecast from the one before.
 
@@ -208,16 +150,16 @@ def rolling(
             else one more than the coefficients.
         stderr: Whether to add a column `stderr(term)` for each term.
     """
-    from lineal._batched.rolling import roll
+    from lineal._batched.rolling import Rolling, roll
     from lineal._models.of_windows import RollingTable
 
-    _require_known("rolling", options)
-    rolled = roll(data, target, FitOptions(**options, by=by, on=on), window, min_rows, stderr)
-    warn_caller(rolled.warnings)
+    spec, by = Spec.of(options, "rolling"), list(by) if isinstance(by, Iterator) else by
+    rolled = roll(data, target, spec, Batching(by, on), Rolling(window, min_rows, stderr))
+    warn_caller(rolled.diagnoses)
     return RollingTable(rolled)
 
 
-def cross_validate(data: Any, target: Any = None, **options: Any) -> Table:
+def cross_validate(data: object, target: object = None, **options: Unpack[FitOptions]) -> Table:
     """The held-out `mse`, `rmse` and `r2` of each fold, and of all of them.
 
     `options` are those of `fit`, and `folds="loo"` leaves out each row. A penalty of "cv" is chosen
@@ -225,7 +167,6 @@ def cross_validate(data: Any, target: Any = None, **options: Any) -> Table:
     """
     from lineal._selection import cross_validate
 
-    _require_known("cross_validate", options)
     table, warnings = cross_validate.cross_validate(data, target, options)
     warn_caller(warnings)
     return table
@@ -245,16 +186,16 @@ class Tuning:
 
 
 def tune(
-    data: Any,
-    target: Any = None,
+    data: object,
+    target: object = None,
     *,
-    learning_rate: Any = None,
-    batch_size: Any = (32, 128),
-    epochs: Any = (10, 1000),
-    ridge: Any = 0.0,
+    learning_rate: _Searched | None = None,
+    batch_size: _Searched = (32, 128),
+    epochs: _Searched = (10, 1000),
+    ridge: _Searched = 0.0,
     plain: bool = False,
-    validation: Any = 0.2,
-    **options: Any,
+    validation: object = 0.2,
+    **options: Unpack[DataOptions],
 ) -> Tuning:
     """Search SGD's settings on held-out rows, and refit the best on all rows.
 
@@ -264,12 +205,12 @@ def tune(
     """
     from lineal._selection.tune import Space, tune_model
 
-    _require_known("tune", options, "solver")
-    chosen = FitOptions(**options, solver=SGD(plain=plain), validation=validation)
+    require_known("tune", options, FitOptions.__annotations__.keys() - {"solver"})
+    spec = Spec.of({**options, "solver": SGD(plain=plain), "validation": validation})
     space = Space(learning_rate, batch_size, epochs, ridge)
-    fitted = tune_model(data, target, chosen, space)
-    warn_caller(fitted.warnings)
-    return Tuning(Model(fitted), list(map(dict, fitted.trials)))
+    fitted = tune_model(data, target, spec, space)
+    warn_caller(fitted.diagnoses)
+    return Tuning(Model(fitted), list(map(dict, fitted.provenance.trials)))
 
 
 class Planned(Plan):
@@ -284,33 +225,22 @@ class Planned(Plan):
 
 
 def plan(
-    data: Any = None,
-    target: Any = None,
+    data: object = None,
+    target: object = None,
     *,
     rows: float | None = None,
     terms: int | None = None,
     nonzeros: float | None = None,
     memory: float | None = None,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> Planned:
     """The solver that `fit` would use and what each would cost, without fitting.
 
     Give data as to `fit`, or a shape: `rows`, `terms` and, for a sparse matrix, all its `nonzeros`.
     `memory` is a budget in bytes, by default this machine's. `options` are those of `fit`.
     """
-    _require_known("plan", options)
-    return Planned(
-        **vars(plan_fit(data, target, (rows, terms, nonzeros), memory, FitOptions(**options)))
-    )
-
-
-def _require_known(function: str, options: Iterable[str], *excluded: str) -> None:
-    names = (field.name for field in fields(FitOptions))
-    require_known(
-        function,
-        options,
-        [n for n in names if n not in (*excluded, "keeps_rows", "validates", "by", "on")],
-    )
+    spec = Spec.of(options, "plan")
+    return Planned(**vars(plan_fit(data, target, (rows, terms, nonzeros), memory, spec)))
 
 
 def anova(*models: Model) -> Table:
@@ -356,29 +286,33 @@ def compare(
     return side_by_side(fits, stars, keep, drop, rename or {})
 
 
-def _models(function: str, models: Any) -> list[Model]:
+def _models(function: str, models: object) -> list[Model]:
     listed = list(models) if isinstance(models, Iterable) else []
     if not listed or not all(isinstance(model, Model) for model in listed):
         raise OptionError(f"{function} takes several models. Open saved ones with lineal.load.")
     return listed
 
 
-def merge(models: Iterable[Any]) -> Any:
-    """The exact fit of all the models' rows. They must have the same design and penalty.
+@overload
+def merge(models: Iterable[Model]) -> Model: ...
+@overload
+def merge(models: Iterable[Models]) -> Models: ...
+@overload
+def merge(models: Iterable[Model | Models]) -> Model | Models: ...
+def merge(models: Iterable[Model | Models]) -> Model | Models:
+    """Return the exact fit of all the models' rows. They must have the same design and penalty.
 
     Several `Models` give `Models`.
     """
     listed = list(models) if isinstance(models, Iterable) else None
-    if listed and isinstance(listed[0], Models):
-        return listed[0].merge(listed[1:])
-    if listed is None or not all(isinstance(model, Model) for model in listed):
+    if listed is None or not all(isinstance(model, Model | Models) for model in listed):
         raise OptionError("merge takes a list of models. Open saved ones with lineal.load.")
-    names = [f"model {number}" for number in range(len(listed))]
-    fitted = merge_models([model._fitted for model in listed], names)
-    warn_caller(fitted.warnings)
-    return Model(fitted)
+    noun = "models" if listed and isinstance(listed[0], Models) else "model"
+    merged = merge_any(listed, [f"{noun} {number}" for number in range(len(listed))])
+    warn_caller(merged._diagnoses)
+    return merged
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `Model` or `Models` that `save` or `lineal fit -o` wrote."""
+def load(path: str | os.PathLike[str]) -> Model | Models:
+    """Read what `save` or `lineal fit -o` wrote. `Model.load` and `Models.load` take one kind."""
     return load_any(path)

@@ -9,7 +9,6 @@ from enum import Enum, unique
 
 from lineal._errors import require_choice
 from lineal._message import Message
-from lineal._wording import in_callers_words
 
 
 @unique
@@ -31,6 +30,7 @@ class Code(Enum):
     UNUSED_OPTION = "An option has no effect."
     FORMULA_TERMS = "The formula's terms may not be those that were meant."
     UNDEFINED_VALUES = "A function in the formula is undefined on some rows."
+    EXTRAPOLATION = "Some rows lie beyond the ends of a spline."
     SHARED_KNOTS = "The formula's centres and knots were found on all the rows together."
     LEVEL_ORDER = "A category's declared order of levels was not followed."
     # The rows of a fit.
@@ -46,7 +46,7 @@ class Code(Enum):
     OLD_MEANS = "Gaps still take the means of the earlier rows."
     # The solution.
     SATURATED = "No degrees of freedom are left for standard errors."
-    ALIASED = "Some terms are aliased, and are given no slope."
+    ALIASED = "There are aliased terms, which are given no slope."
     COLLINEAR = "Some terms are nearly collinear, so their slopes are uncertain."
     FLOAT32_ROUNDING = "Some slopes fit the rounding of float32 data."
     CONSTANT_TARGET = "The target is constant, or the absorbed effects explain all of it."
@@ -64,7 +64,7 @@ class Code(Enum):
     REPAIRED_VARIANCE = "The clustered variance was not positive, and was repaired."
     NESTED_DUMMIES = "Many dummies that are nested in the clusters widen the errors."
     LONE_TERMS = "Only one cluster or row tells a term's effect, so its error is too small."
-    FEW_CLUSTERS = "With under 10 clusters, clustered errors tend to be too small."
+    FEW_CLUSTERS = "With under 10 clusters, the errors tend to be too small."
     CLASSICAL_ERRORS = "Robust errors need the old rows, so the errors are now classical."
     # Many models.
     NO_MODEL = "The rows of a group or a window cannot be fitted."
@@ -128,7 +128,4 @@ _CATEGORIES = {code.label: _category(code) for code in Code}
 def warn_caller(diagnoses: Iterable[Diagnosis], depth: int = 1) -> None:
     """Warn at the user's line, which is `depth` calls above the function that calls this."""
     for diagnosis in diagnoses:
-        if isinstance(diagnosis, str):
-            diagnosis = Code.UNCODED.saying(diagnosis)
-        text = in_callers_words(diagnosis)
-        warnings.warn(text, _CATEGORIES[diagnosis.code.label], stacklevel=2 + depth)
+        warnings.warn(str(diagnosis), _CATEGORIES[diagnosis.code.label], stacklevel=2 + depth)

@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import Any
 
 from lineal._message import PEEK, Message
-from lineal._wording import in_callers_words
 
 
 class LinealError(Exception):
@@ -13,9 +12,6 @@ class LinealError(Exception):
     def __init__(self, message: str | Message = "") -> None:
         self.message = Message.of(message)
         super().__init__(str(self.message))
-
-    def __str__(self) -> str:
-        return in_callers_words(self.message)
 
 
 class InputError(LinealError, ValueError):

@@ -1,8 +1,10 @@
 """A fitted model as plain, immutable data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,8 +12,11 @@ from lineal._design.coding import Coding, Column, LevelKey, Levels
 from lineal._design.design import Design
 from lineal._design.objective import Objective
 from lineal._design.tally import Tally
+from lineal._diagnosis import Diagnosis
 from lineal._errors import LinealError
-from lineal._native.doubledouble import Floats
+from lineal._message import Message, option
+from lineal._native.doubledouble import Floats, Integers
+from lineal._problem.problem import Problem
 from lineal._rows.total import Total
 from lineal._sources.scan import Fingerprint
 from lineal._summary.cholesky import Cholesky
@@ -30,18 +35,57 @@ class Epoch(NamedTuple):
     validation_loss: float | None
 
 
-@dataclass(frozen=True)
+class Findings(NamedTuple):
+    """The facts about a solution that the rules of `_diagnostics` turn into warnings."""
+
+    # The coefficients, if they leave no degrees of freedom.
+    saturating: int = 0
+    aliased: tuple[str, ...] = ()
+    # Variance inflation factors, by term.
+    collinear: Mapping[str, float] = {}
+    # Terms that depend on earlier ones to within float32's rounding.
+    float32_terms: tuple[str, ...] = ()
+    constant_target: str | None = None
+    is_perfect: bool = False
+    # The slopes' digits, if the terms' dependence costs too many.
+    few_digits: float | None = None
+    # For sums whose rows are gone: the terms that may be aliased, or else the digits, if few.
+    doubtful: tuple[str, ...] = ()
+    stored_digits: float | None = None
+    # Of absorbed effects: the rows that were dropped, and the terms that some effects explain.
+    singletons: int = 0
+    explained: Mapping[tuple[str, ...], Sequence[str]] = {}
+    has_unconverged_effects: bool = False
+    # For each instrumented term, the first stage's F with the model's errors and with classical.
+    strengths: Mapping[str, tuple[float | None, float | None]] = {}
+    # Of robust errors.
+    clusters: int | None = None
+    has_zero_errors: bool = False
+    lone_terms: tuple[str, ...] = ()
+    nested_levels: Mapping[str, int] = {}
+    # What only one solver, estimator or covariance can know of.
+    notes: tuple[Diagnosis, ...] = ()
+
+
+NO_FINDINGS = Findings()
+
+
+@dataclass(frozen=True, eq=False)
 class Evidence:
-    """What a solver says of its answer."""
+    """What a solver, and any steps before it, say of an answer."""
 
     # For the table's heading, and for lines below it.
     outcome: str
-    remarks: tuple[str, ...] = ()
+    remarks: tuple[Message, ...] = ()
     converged: bool = True
-    # The entries of `to_dict` that only the solver knows.
+    # Entries of `to_dict` that do not follow from the summary.
     measures: Mapping[str, Any] = field(default_factory=dict)
     history: tuple[Epoch, ...] | None = None
     seed: int = 0
+    # Without a solution: the standard deviation of each slope's column and of the target; and
+    # the columns' means, if they are known.
+    sds: Floats | None = None
+    means: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -75,29 +119,67 @@ class Curve:
         return self.strengths[self.chosen]
 
 
+class Applied(Protocol):
+    """A step, as a fit remembers it for `update`, `merge` and `refit`."""
+
+    def applies(self, design: Design) -> bool: ...
+
+    def __call__(self, problem: Problem) -> Problem: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Structure:
-    """What a model with absorbed effects or instruments has besides its own summary."""
+class StoredSums:
+    """The sums that stand in for a fit's rows, from which its steps can be taken again."""
 
-    # The rows as they were read: with the instruments among the terms, and with singletons.
-    read: Coding
+    # With the instruments among the terms, and with the singletons.
+    coding: Coding
     swept: Swept
-    # Its column of the swept summary. A first stage's is not the target's.
+    # The fit's target among the columns. A first stage's is not the last dense one.
     target: int
-    # The target's norm about its mean, and what the effects leave of it.
-    total_norm: float
-    within_norm: float
-    first_stages: Mapping[str, "Fit"] = field(default_factory=dict)
-    # For `to_dict`.
-    tests: Mapping[str, Any] = field(default_factory=dict)
 
-    def require_whole(self, action: str) -> None:
-        if self.target != self.swept.summary.dense - 1:
-            raise LinealError(f"A first stage cannot be {action} by itself. Use its model.")
+    @staticmethod
+    def of(coding: Coding, swept: Swept) -> StoredSums:
+        return StoredSums(coding, swept, swept.summary.dense - 1)
+
+    @property
+    def total(self) -> Total[Swept | Summary]:
+        """The sums as a problem takes up its earlier rows."""
+        return Total(self.swept if self.swept.effects else self.swept.summary, self.coding.tally)
+
+    def slope_columns(self, coding: Coding) -> Integers:
+        """Return the column of each slope of a model, or -1."""
+        return coding.positions(self.swept.summary.keys, 1, self.coding.design)
+
+    def columns_of(self, design: Design) -> tuple[Integers, tuple[LevelKey, ...]]:
+        """Return where the summary of a design with fewer terms has its columns; and its keys."""
+        whole, summary = self.coding.design, self.swept.summary
+        dense = {term: at for at, term in enumerate(whole.dense_terms, start=1)}
+        coded = {term: at for at, term in enumerate(design.coded_terms)}
+        keys = {
+            at: (coded[whole.coded_terms[term]], levels)
+            for (term, levels), at in summary.position.items()
+            if whole.coded_terms[term] in coded
+        }
+        columns = [0, *(dense[term] for term in design.dense_terms), self.target, *keys]
+        return np.array(columns), tuple(keys.values())
+
+
+class Provenance(NamedTuple):
+    """Where a model came from."""
+
+    # The columns that were left out by default.
+    left_out: tuple[str, ...] = ()
+    files: tuple[Fingerprint, ...] = ()
+    # How its terms were selected from those of a larger model.
+    selection: str | None = None
+    # The search that chose SGD's settings, from the best trial to the worst.
+    trials: tuple[dict[str, Any], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """The estimates of a model, and the evidence for them."""
+
     coding: Coding
     objective: Objective
     # The `Solver` that would fit it again.
@@ -107,27 +189,20 @@ class Fit:
     evidence: Evidence
     # The combinations of levels that the rows had.
     keys: tuple[LevelKey, ...]
-    # From the normal equations.
+    # From the normal equations, after any steps.
     summary: Summary | None = None
     solution: Solution | None = None
     covariance: Vcov | None = None
-    # From passes over the rows: where they ended, which only the solver and the model file read;
-    # and the standard deviation of each slope's column and of the target.
+    # Where an iteration ended. Only its solver and the model file read it.
     state: Any = None
-    spreads: Floats | None = None
-    # The mean of each slope's column, where the state has it.
-    means: Floats | None = None
     curve: Curve | None = None
-    # The search that chose SGD's settings, from the best trial to the worst.
-    trials: tuple[dict[str, Any], ...] = ()
-    left_out: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    # The files that the rows came from.
-    seen: tuple[Fingerprint, ...] = ()
-    # How its terms were selected from those of a larger model.
-    selection: str | None = None
-    # With one, `summary` has a dense column for the ones, for each slope, and for the target.
-    structure: Structure | None = None
+    steps: tuple[Applied, ...] = ()
+    # The sums before the steps, if those have changed them.
+    before_steps: StoredSums | None = None
+    first_stages: Mapping[str, Fit] = field(default_factory=dict)
+    provenance: Provenance = Provenance()  # noqa: RUF009
+    findings: Findings = NO_FINDINGS
+    diagnoses: tuple[Diagnosis, ...] = ()
 
     @property
     def design(self) -> Design:
@@ -167,47 +242,46 @@ class Fit:
         return self.covariance.kind if self.covariance else "none"
 
     @property
-    def remembered(self) -> Total[Any]:
-        """What stands in for its rows in an update."""
-        return Total(self.summary or self.state, self.tally)
+    def read(self) -> Coding:
+        """The coding of the rows as they were read, before any step."""
+        return self.before_steps.coding if self.before_steps else self.coding
 
-    def require_solution(self, wanted: str) -> Solution:
-        if not self.objective.is_smooth:
-            raise LinealError(f"A model with {self.objective.penalty_name} has no {wanted}.")
-        if self.solution is None:
-            raise LinealError(
-                f"A model fitted by {self.solver.title} has no {wanted}. "
-                "That takes the normal equations: see --solver exact."
-            )
-        return self.solution
+    @property
+    def digits(self) -> tuple[float | None, float | None]:
+        """Bounds for the slopes and for the summary. An iteration gives only estimates."""
+        if not self.solution or (self.before_steps and not self.before_steps.swept.is_proven):
+            return None, None
+        return self.solution.digits, self.solution.summary_digits
 
-    def require_summary(self, action: str) -> None:
+    def with_findings(self, **facts: Any) -> Fit:
+        return replace(self, findings=self.findings._replace(**facts))
+
+    def stored_sums(self, action: str) -> StoredSums:
+        """Return the sums that stand in for the rows, or refuse the action by name."""
         if self.summary is None:
             raise LinealError(
                 f"A model fitted by {self.solver.title} keeps no summary of its rows, so it cannot "
                 f"be {action}. Fit all the rows again."
             )
+        sums = self.before_steps or StoredSums.of(self.coding, Swept.of(self.summary))
+        if sums.target != sums.swept.summary.dense - 1:
+            raise LinealError(f"A first stage cannot be {action} by itself. Use its model.")
+        return sums
 
-    def require_plain(self, wanted: str) -> None:
-        if self.structure:
-            has = self.structure.read.design.structure_name
-            raise LinealError(f"A model with {has} has no {wanted}.")
-
-    @property
-    def digits(self) -> tuple[float | None, float | None]:
-        """Bounds for the slopes and for the summary. An iteration gives only estimates."""
-        if not self.solution or (self.structure and not self.structure.swept.is_proven):
-            return None, None
-        return self.solution.digits, self.solution.summary_digits
+    def require_solution(self, result: str) -> Solution:
+        if not self.objective.is_smooth:
+            raise LinealError(f"A model with {self.objective.penalty_name} has no {result}.")
+        if self.solution is None:
+            raise LinealError(
+                f"A model fitted by {self.solver.title} has no {result}. "
+                "That takes the normal equations: see " + option("solver", "exact") + "."
+            )
+        return self.solution
 
     def system(self) -> System:
         assert self.summary is not None
-        if self.structure:
-            return system_of(
-                self.summary, Selection.whole(self.summary, self.design), self.objective
-            )
         return system_of(self.summary, Selection.of(self.summary, self.coding), self.objective)
 
     def factorise(self) -> Cholesky:
-        """The result is as large as the summary and follows from it, so it is not stored."""
+        """Factorise the summary again. The result is as large as it, and so is not stored."""
         return Cholesky(self.system(), self.require_solution("factorisation").precise)

@@ -27,6 +27,9 @@ class Message:
     def __radd__(self, earlier: str) -> Message:
         return Message(earlier + self.python, earlier + self.shell)
 
+    def spelled(self, *, is_shell: bool) -> str:
+        return self.shell if is_shell else self.python
+
     def __str__(self) -> str:
         return self.python
 

@@ -7,23 +7,27 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._diagnosis import warn_caller
-from lineal._errors import OptionError, optional, require_choice
+from lineal._diagnosis import Diagnosis, warn_caller
+from lineal._errors import InputError, OptionError, optional, require_choice
 from lineal._fitted import Fit
 from lineal._flow.update import update_model
 from lineal._inference import statistics
+from lineal._inference.records import Coefficient, Stats
 from lineal._inference.wald import Coefficients
 from lineal._prediction.absorbed import effects_table
-from lineal._prediction.predict import Extras, Predictions, about_scale, score_model
+from lineal._prediction.predict import Extras, Predictions, about_scale, scores_of
 from lineal._prediction.predictor import Predictor, of_matrix
 from lineal._prediction.row_statistics import Interval, RowStatistics
-from lineal._record import Record
+from lineal._refusals import Feature, require_suitable
 from lineal._rows.inputs import NewData, require_other_file
 from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
 from lineal._sources.labels import is_dask, is_spark
-from lineal._storage import model_file as storage
+from lineal._storage import model_file
+from lineal._storage.encoding import Json
+from lineal._storage.fits import fit_from_json, fit_to_json
 from lineal._table import Table
+from lineal._text import printable
 
 Unseen = Literal["blank", "average", "error"]
 Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", "snowflake"]
@@ -125,21 +129,30 @@ class Model:
     @property
     def first_stage(self) -> dict[str, "Model"]:
         """For each instrumented term, its regression on the instruments and the other terms."""
-        stages = self._fitted.structure.first_stages if self._fitted.structure else {}
-        return {name: Model(fitted) for name, fitted in stages.items()}
+        return {name: Model(fitted) for name, fitted in self._fitted.first_stages.items()}
+
+    @property
+    def diagnoses(self) -> Table:
+        """The `code` and the `message` of each warning that the fit gave."""
+        return statistics.diagnoses_table(self._diagnoses)
+
+    @property
+    def _diagnoses(self) -> Sequence[Diagnosis]:
+        found = self._found
+        return found.diagnoses[self._target] if isinstance(found, Draft) else found.diagnoses
 
     def cov(self) -> NDArray[np.float64]:
         """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
         return statistics.covariance_matrix(self._fitted)
 
     @property
-    def stats(self) -> Record:
+    def stats(self) -> Stats:
         """The measures of `to_dict`, as attributes: `model.stats.r2`."""
-        return Record(statistics.measures_of(self._fitted))
+        return Stats(statistics.measures_of(self._fitted))
 
-    def __getitem__(self, name: str) -> Record:
+    def __getitem__(self, name: str) -> Coefficient:
         """A row of `tidy`, as attributes: `model["educ"].p`."""
-        return Record(statistics.row_named(self._fitted, name))
+        return Coefficient(statistics.row_named(self._fitted, name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._coefficients.names
@@ -261,7 +274,7 @@ class Model:
 
         `weights` is a column or a vector. It defaults to the fitted column, or else to 1.
         """
-        extras = Extras(self._row_statistics(), Interval(level, kind))
+        extras = Extras(self._row_statistics(Feature.INTERVALS), Interval(level, kind))
         columns = self._columns(NewData(data, weights=weights), "blank", extras)
         return columns["low"], columns["high"]
 
@@ -275,7 +288,7 @@ class Model:
 
         from lineal._sources.arrow import from_numpy
 
-        extras = Extras(self._row_statistics(), diagnostics=True)
+        extras = Extras(self._row_statistics(Feature.RESIDUAL_CHECKS), diagnostics=True)
         columns = self._columns(NewData(data, target, weights), "blank", extras)
         return pa.Table.from_arrays(list(map(from_numpy, columns.values())), list(columns))
 
@@ -286,7 +299,7 @@ class Model:
 
         `target` and `weights` are columns or vectors. They default to the columns of the fit.
         """
-        scores, warnings = score_model(self._predictor(unseen), NewData(data, target, weights))
+        scores, warnings = self._scores(NewData(data, target, weights), unseen)
         warn_caller(warnings)
         return scores
 
@@ -305,9 +318,9 @@ class Model:
         The weights of the earlier rows are first multiplied by `forget`.
         """
         new = NewData(data, target, weights, client=client)
-        fitted, warnings = update_model(self._fitted, new, forget=forget)
+        model, warnings = self._updated(new, forget)
         warn_caller(warnings)
-        return Model(fitted)
+        return model
 
     def report(
         self,
@@ -374,7 +387,7 @@ class Model:
         if data is None:
             raise OptionError(f"The plot {kind!r} needs data, since a model holds no rows.")
         survey = survey_rows(self._fitted, NewData(data, target, weights))
-        warn_caller(survey.warnings)
+        warn_caller(survey.diagnoses)
         return figure_of(kind, self._fitted, numbered(survey, bool(as_scan(data))))
 
     def to_sql(
@@ -390,7 +403,7 @@ class Model:
         from lineal._deploy.sql import Select, select_for
 
         select = select_for([self._fitted], Select(table, dialect, schema, column, unseen))
-        warn_caller(about_scale(self._fitted, "Predictions"))
+        warn_caller(about_scale(self._fitted.design, "Predictions"))
         return select
 
     def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> Any:
@@ -403,7 +416,7 @@ class Model:
         from lineal._deploy.onnx import graph_of
 
         graph = graph_of(self._fitted, unseen)
-        warn_caller(about_scale(self._fitted, "Predictions"))
+        warn_caller(about_scale(self._fitted.design, "Predictions"))
         return graph
 
     def to_dict(self) -> dict[str, Any]:
@@ -412,12 +425,21 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. If that fails, a file already at `path` stays whole."""
-        storage.save(self._fitted, path)
+        model_file.write(fit_to_json(self._fitted), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Model":
         """Read a model that `save` or `lineal fit -o` wrote."""
-        return Model(storage.load(path))
+
+        def converted(body: Json) -> Model | None:
+            return Model(fit_from_json(body)) if "terms" in body else None
+
+        if model := model_file.read(path, converted):
+            return model
+        raise InputError(
+            f"{printable(os.fspath(path))} holds many models, and this takes one. "
+            "Save one of them: lineal show FILE --key KEY -o ONE.json, or lineal.load(path)[key]."
+        )
 
     def __repr__(self) -> str:
         from lineal._report.table import format_table
@@ -434,11 +456,24 @@ class Model:
     ) -> dict[str, NDArray[np.float64]]:
         predictions = Predictions(self._predictor(unseen), new, extras=extras)
         batches = list(predictions) or [[np.empty(0)] * len(predictions.names)]
-        warn_caller(predictions.warnings, depth=2)
+        warn_caller(predictions.diagnoses, depth=2)
         columns = (
             batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
         )
         return dict(zip(predictions.names, columns, strict=True))
+
+    def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, Any], list[Diagnosis]]:
+        return scores_of(self._predictor(unseen), new)[0]
+
+    def _updated(
+        self, new: NewData, forget: float, *, refuses_seen: bool = False
+    ) -> tuple["Model", list[Diagnosis]]:
+        fitted, news = update_model(self._fitted, new, refuses_seen, forget)
+        return Model(fitted), news
+
+    @property
+    def _fits(self) -> list[Fit]:
+        return [self._fitted]
 
     def _plain_slopes(self, unseen: str) -> NDArray[np.float64] | None:
         """If a prediction is a matrix times them, with nothing to look out for."""
@@ -446,7 +481,8 @@ class Model:
         is_plain = isinstance(found, Draft) and unseen == "blank" and found.is_plain
         return self.coef if is_plain else self._predictor(unseen).plain_slopes
 
-    def _row_statistics(self) -> RowStatistics:
+    def _row_statistics(self, question: Feature) -> RowStatistics:
+        require_suitable(question, self._fitted.design, self._fitted.objective)
         self._statistics = self._statistics or RowStatistics(self._fitted)
         return self._statistics
 

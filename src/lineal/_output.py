@@ -12,7 +12,6 @@ from weakref import WeakSet
 
 from lineal._errors import LinealError, OptionError
 from lineal._text import URL, printable, reason, without_secrets
-from lineal._wording import in_callers_words
 
 _drafts: set[Path] = set()
 _folders: WeakSet[TemporaryDirectory[str]] = WeakSet()
@@ -68,7 +67,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def say(label: str, message: str) -> None:
     """A line on standard error. That no one listens there is no reason to lose a result."""
     try:
-        print(f"{label}: {printable(in_callers_words(message))}", file=sys.stderr, flush=True)
+        print(f"{label}: {printable(message)}", file=sys.stderr, flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 

@@ -53,6 +53,6 @@ def test_rows_added_to_a_refined_model_are_summed_precisely(monkeypatch):
     X = RNG.normal(size=(200_000, 3))
     y = X[:, 0] + 1e-8 * RNG.normal(size=len(X))
     model = lineal.fit(X[:100_000], y[:100_000])
-    monkeypatch.delattr("lineal._problem.problem.summarise_fast")
+    monkeypatch.delattr("lineal._problem.summing.summarise_fast")
     model = model.update(X[100_000:], y[100_000:])
     np.testing.assert_allclose(column(model, "stderr"), rational.solve(X, y).stderr, rtol=1e-6)

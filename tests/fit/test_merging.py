@@ -53,7 +53,7 @@ def grown(rng, X, y, folder, **options):
 @pytest.mark.parametrize("name", INPUTS)
 def test_any_grouping_gives_the_one_shot_fit(name, seed, size, tmp_path, monkeypatch):
     if size != "small":
-        monkeypatch.setattr("lineal._problem.problem._SMALL_VALUES", 0)
+        monkeypatch.setattr("lineal._problem.summing._SMALL_VALUES", 0)
     rng = np.random.default_rng(seed)
     X = INPUTS[name](rng, 200)
     y = (X - X.mean(axis=0)) / X.std(axis=0) @ rng.normal(size=X.shape[1])

@@ -12,7 +12,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 from support import column, conditioned, warned
 
 import lineal
-from lineal._inference import robust
+from lineal._covariance import scores
 from lineal._sources.text.delimited import Delimited
 
 N = 400
@@ -67,9 +67,9 @@ LABELS = {
 @pytest.mark.parametrize("source", ["frame", "csv", "parquet", "iterator"])
 @pytest.mark.parametrize("labels", LABELS)
 def test_a_table_of_cluster_scores(labels, source, small_chunks, tmp_path, monkeypatch):
-    monkeypatch.setattr(robust, "_MANY_ROWS", 0)
-    monkeypatch.delattr(robust, "_cluster_meat")
-    monkeypatch.setattr("lineal._inference.clusters._WAITING_VALUES", 500)
+    monkeypatch.setattr(scores, "_MANY_ROWS", 0)
+    monkeypatch.delattr(scores.RowScores, "_by_coded_clusters")
+    monkeypatch.setattr("lineal._covariance.cluster_sums._WAITING_VALUES", 500)
     monkeypatch.setattr("lineal._sources.columns._FEW_LEVELS", 20)
     codes = pd.Series(np.random.default_rng(0).integers(0, 150, N))
     frame = FRAME.assign(firm=LABELS[labels](codes), x=FRAME.x.mask(codes == 9))
@@ -86,7 +86,7 @@ def test_a_table_of_cluster_scores(labels, source, small_chunks, tmp_path, monke
 
 
 def test_a_table_of_scores_notices_a_lone_cluster(monkeypatch):
-    monkeypatch.setattr(robust, "_MANY_ROWS", 0)
+    monkeypatch.setattr(scores, "_MANY_ROWS", 0)
     frame = FRAME.assign(treated=1.0 * (FRAME.firm == "f3"))
     model = lineal.fit(frame, formula="y ~ treated + z", cluster="firm")
     assert 'Only one cluster tells the effect of "treated"' in warned(model)
@@ -98,7 +98,7 @@ def test_rows_that_come_once_wait_in_a_file(options, monkeypatch):
         return lineal.fit(iter([FRAME[:99], FRAME[99:]]), formula=FORMULA, weights="w", **options)
 
     np.testing.assert_allclose(fit().cov(), statsmodels_fit(options, True).cov_params(), 1e-8)
-    monkeypatch.setattr("lineal._sources.spooled.TemporaryFile", partial(open, "/dev/full", "w+b"))
+    monkeypatch.setattr("lineal._store.TemporaryFile", partial(open, "/dev/full", "w+b"))
     with pytest.raises(lineal.LinealError, match=r"read only once.*TMPDIR"):
         fit()
 
@@ -110,9 +110,7 @@ def test_a_text_file_is_parsed_again_only_for_want_of_room(room, small_chunks, w
     if room == "little":
         monkeypatch.setattr("lineal._sources.spooled.MOST_BYTES", 3000)
     elif room == "none":
-        monkeypatch.setattr(
-            "lineal._sources.spooled.TemporaryFile", partial(open, "/dev/full", "w+b")
-        )
+        monkeypatch.setattr("lineal._store.TemporaryFile", partial(open, "/dev/full", "w+b"))
     model = lineal.fit(write(FRAME.to_csv()), formula=FORMULA, se="hc3")
     np.testing.assert_allclose(
         model.cov(), statsmodels_fit({"se": "hc3"}, False).cov_params(), 1e-8

@@ -12,7 +12,6 @@ import numpy as np
 from lineal._absorb.links import Links
 from lineal._absorb.schur import Schur
 from lineal._absorb.singletons import sizes_of
-from lineal._design.block import Block
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
 from lineal._native.doubledouble import Floats
@@ -80,7 +79,7 @@ class Sweeper:
             self._step(*left, _AIM * norms, is_first=not done)
             del sums, left
             is_checked = not is_alone or self._sizes[0].max() > _SMALL_GROUP
-            summary, sums = self._summarise(precise, is_checked)
+            summary, sums = swept_summary(self.panel, self.tables, precise, wants_sums=is_checked)
             found = Swept(summary, self.panel.shift, self._effects(), self._rank, spreads=spreads)
             if not is_checked:
                 return found
@@ -112,7 +111,7 @@ class Sweeper:
         return _listed(np.sqrt(variation), last)
 
     def precisely(self, swept: Swept) -> Swept:
-        return replace(swept, summary=self._summarise(True, False)[0])
+        return replace(swept, summary=swept_summary(self.panel, self.tables, precise=True)[0])
 
     def _effects(self) -> tuple[Effect, ...]:
         labels, last = (ids.labels for ids in self.panel.effects), self.panel.width - 1
@@ -132,21 +131,6 @@ class Sweeper:
 
         *sums, squares = added_tables(self.panel.shared(work, sum(t.nbytes for t in self.tables)))
         return sums, squares
-
-    def _summarise(self, precise: bool, wants_sums: bool) -> tuple[Summary, list[Floats]]:
-        def work(chunks: range) -> tuple[Summary | None, list[Floats]]:
-            sums = self._new_sums() if wants_sums else []
-            runs = self.panel.swept(chunks, self.tables, sums)
-            return reduce_pairwise((_summary_of(run, precise) for run in runs), add), sums
-
-        shares = self.panel.shared(work, wants_sums * sum(t.nbytes for t in self.tables))
-        total = reduce_pairwise(filter(None, (summary for summary, _ in shares)), add)
-        assert total is not None
-        summary = keyed(total.uncentred(), self.panel.keys)
-        powers = summary.exponent[summary.diagonal > 0]
-        if np.abs(powers).max() > 450:
-            raise _beyond_range()
-        return summary, added_tables([sums for _, sums in shares])
 
     def _reduced(self, sums: list[Floats]) -> tuple[Floats, Floats | None]:
         """Less the groups' means, in place of their sums; and what that leaves to the others."""
@@ -181,14 +165,32 @@ class Sweeper:
             self.tables[first] += means
 
 
+def swept_summary(
+    panel: Panel, tables: Sequence[Floats], precise: bool, wants_sums: bool = False
+) -> tuple[Summary, list[Floats]]:
+    """Return the summary of the rows less those effects; and, if wanted, their sums by level."""
+
+    def work(chunks: range) -> tuple[Summary | None, list[Floats]]:
+        sums = [new_table(*table.shape) for table in tables if wants_sums]
+        runs = panel.swept(chunks, tables, sums)
+        return reduce_pairwise((_summary_of(run, precise) for run in runs), add), sums
+
+    shares = panel.shared(work, wants_sums * sum(table.nbytes for table in tables))
+    total = reduce_pairwise(filter(None, (summary for summary, _ in shares)), add)
+    assert total is not None
+    summary = keyed(total.uncentred(), panel.keys)
+    if np.abs(summary.exponent[summary.diagonal > 0]).max() > 450:
+        raise _beyond_range()
+    return summary, added_tables([sums for _, sums in shares])
+
+
 def _listed(values: Floats, last: int) -> Floats:
     """From a table's order of columns to a summary's."""
     return np.append(0.0, values[:last])
 
 
 def _summary_of(run: Run, precise: bool) -> Summary:
-    values = run.values
-    block = Block(values[:, :-2], [], [values[:, -2]], [], run.weights, None, None)
+    block = run.block
     if summary := (None if precise else summarise_fast(block)) or summarise_high(block):
         return summary
     raise _beyond_range()

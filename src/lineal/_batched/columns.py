@@ -71,7 +71,19 @@ class SharedColumns:
         }
 
     def allowed(self, present: Mapping[Factor, Mask], count: int) -> Mask:
-        """Which columns of the equations each model has, given which levels it has."""
+        """Return which columns of the equations each model has, given which levels it has."""
+        return np.pad(
+            self._has(self.columns, present, count), ((0, 0), (1, 1)), constant_values=True
+        )
+
+    def coefficient_counts(self, present: Mapping[Factor, Mask], count: int) -> Integers:
+        """Return each model's coefficients, with those of cells that no row has."""
+        slopes = np.full(count, len(self.coding.columns))
+        if present:
+            slopes = self._has(self.coding.columns, present, count).sum(axis=1)
+        return np.asarray(slopes + self.coding.design.intercept)
+
+    def _has(self, columns: Sequence[Column], present: Mapping[Factor, Mask], count: int) -> Mask:
         levels, kept = self.coding.levels, coded_levels(self.coding.design, self.coding.levels)
         later = {factor: own & (own.cumsum(axis=1) > 1) for factor, own in present.items()}
         place = {
@@ -85,8 +97,8 @@ class SharedColumns:
             for term, choices in kept.items()
             for product in replace(self.coding.design, terms=(term,)).products
         }
-        found = np.ones((count, len(self.columns) + 2), bool)
-        for at, (_, term, own) in enumerate(self.columns, start=1):
+        found = np.ones((count, len(columns)), bool)
+        for at, (_, term, own) in enumerate(columns):
             for factor, level, has_baseline in zip(
                 categories_of(term), own, drops[term], strict=True
             ):

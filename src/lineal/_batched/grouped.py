@@ -22,43 +22,34 @@ from lineal._batched.stack import (
     Stacking,
 )
 from lineal._cached import cached_property
+from lineal._covariance.covariance import Covariance, Meat
+from lineal._covariance.sandwich import labelled, with_meat
 from lineal._design.coding import Coding, Levels
 from lineal._design.design import Design, Factor
 from lineal._design.objective import Objective
 from lineal._design.tally import Tally
+from lineal._diagnosis import Diagnosis
+from lineal._diagnostics.rules import diagnose_rows, diagnose_solution
 from lineal._engines.threads import side_by_side
 from lineal._errors import InputError
 from lineal._fitted import Fit
-from lineal._inference.cautions import about_data
-from lineal._inference.robust import with_meat
 from lineal._machine import usable_cores
+from lineal._message import Message
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.stacks import Solutions, solve_stack
 from lineal._problem.problem import Problem
 from lineal._rows.total import Total
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.on_sums import OnSums
-from lineal._solvers.lasso.scaled import bounds_of
 from lineal._sources.batch import Level, level_name
 from lineal._sources.levels import taken, whole_numbers
 from lineal._sources.scan import Fingerprint
 from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Summary
 from lineal._summary.swept import keyed
-from lineal._summary.vcov import Vcov
 from lineal._text import quote
 
 # Positions and residuals are taken in float64.
 _ROBUST_DIGITS = 9
-
-
-@dataclass(frozen=True, eq=False)
-class Robust:
-    """Arrays run over the groups, and then over the ones and the columns."""
-
-    kind: str
-    # As a `Vcov`'s. NaN where it is undefined.
-    meats: Floats
-    clusters: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +60,13 @@ class Grouped:
     coding: Coding
     objective: Objective
     stack: Stack
-    has_errors: bool = True
-    robust: Robust | None = None
-    warnings: tuple[str, ...] = ()
-    seen: tuple[Fingerprint, ...] = ()
+    covariance: Covariance
+    # For robust errors. Its matrices run over the ones and the columns.
+    meat: Meat | None = None
+    # What holds for all the groups alike.
+    notes: tuple[Diagnosis, ...] = ()
+    files: tuple[Fingerprint, ...] = ()
+    float32_columns: frozenset[str] = frozenset()
     threads: int = 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,31 +122,43 @@ class Grouped:
         }
 
     @cached_property
+    def present(self) -> dict[Factor, Mask]:
+        return {factor: weights > 0 for factor, weights in self.level_weights.items()}
+
+    @cached_property
     def allowed(self) -> Mask:
         """For the ones, the columns and the target."""
-        present = {factor: weights > 0 for factor, weights in self.level_weights.items()}
-        return self.layout.allowed(present, len(self.order))
+        return self.layout.allowed(self.present, len(self.order))
 
-    def solve(self, wants_root: bool) -> Solutions:
-        given = self.stack.records, self.order, self.counts[:, ROWS]
-        allowed, sharing = (
-            self.allowed if self.stack.keys else None,
+    def solve(self, chosen: Mask | slice = slice(None), *, wants_root: bool = True) -> Solutions:
+        records = self.stack.records, self.order[chosen], self.counts[chosen, ROWS]
+        allowed = self.allowed[chosen] if self.stack.keys else None
+        equations, sharing = (
+            self.layout.equations(self.objective),
             (self.threads or usable_cores(), side_by_side),
         )
-        return solve_stack(
-            self.layout.equations(self.objective), *given, allowed, wants_root, sharing
-        )
+        return solve_stack(equations, *records, allowed, wants_root, sharing)
 
     @cached_property
     def solved(self) -> Solutions:
         """With NaN for a group that is refused."""
         with np.errstate(all="ignore"):
-            found = self.solve(wants_root=self.robust is not None)
+            solved = self.solve(wants_root=self.covariance.needs_rows)
         for at in [] if self.objective.is_smooth else np.flatnonzero(~self._is_unfit).tolist():
-            self._descend(at, found)
-        for own in found[:-1]:
-            own[..., self._is_unfit | np.isnan(found.residual_squares)] = np.nan
-        return found
+            self._descend(at, solved)
+        if (is_refused := self._is_unfit | np.isnan(solved.residual_squares)).any():
+            for values in solved[:-2]:
+                values[..., is_refused] = np.nan
+        return solved
+
+    @property
+    def df_resid(self) -> Floats:
+        return np.asarray((self.n - self.solved.rank).clip(0))
+
+    @property
+    def sigma(self) -> Floats:
+        df = self.df_resid
+        return np.asarray(np.sqrt(self.solved.residual_squares / np.where(df > 0, df, np.nan)))
 
     def _descend(self, at: int, found: Solutions) -> None:
         """One group under a lasso or bounds, in place of its least squares."""
@@ -198,58 +204,47 @@ class Grouped:
         return self._refusals | {"Its squares lie beyond float64.": is_beyond}
 
     def fitted(self, at: int) -> Fit:
+        """Return one group's whole fit, as the one way makes it of that group's sums."""
         for cause in (cause for cause, groups in self.refusals.items() if groups[at]):
-            key = ", ".join(level_name(own[at]) for own in self.labels)
-            raise InputError(f"The group {quote(key)} has no model. {cause}")
-        fitted = self._solved_alone(at)
-        fitted = replace(fitted, warnings=(*about_data(fitted.coding), *fitted.warnings))
-        if self.robust and fitted.covariance:
-            return self._with_robust(fitted, at, self.robust)
-        return fitted if self.has_errors else replace(fitted, covariance=None)
+            raise no_model(tuple(labels[at] for labels in self.labels), cause)
+        fitted = labelled(self._solved_alone(at), self.covariance)
+        if self.meat and fitted.covariance and fitted.covariance.sigma > 0:
+            with np.errstate(all="ignore"):
+                fitted = self._with_meat(fitted, at, self.meat)
+        coding, findings = fitted.coding, fitted.findings
+        diagnoses = (*self.notes, *diagnose_rows(coding), *diagnose_solution(coding, findings))
+        return replace(fitted, diagnoses=diagnoses)
 
-    def _with_robust(self, fitted: Fit, at: int, robust: Robust) -> Fit:
-        clusters = None if robust.clusters is None else int(robust.clusters[at])
-        covariance = Vcov(robust.kind, fitted.require_solution("errors"), fitted.n, None, clusters)
-        if not covariance.sigma > 0:
-            return replace(fitted, covariance=covariance)
-        cholesky, place = (
-            fitted.factorise(),
-            {name: at for at, name in enumerate(self.layout.names)},
-        )
-        own = [place[name] for name in compress(fitted.coefficient_names, cholesky.system.present)]
-        if not np.isfinite(meat := robust.meats[at][np.ix_(own, own)]).all():
-            return replace(fitted, covariance=replace(covariance, is_defined=False))
-        with np.errstate(all="ignore"):
-            return with_meat(fitted, cholesky, replace(covariance, meat=meat), _ROBUST_DIGITS, ())
+    def _with_meat(self, fitted: Fit, at: int, meats: Meat) -> Fit:
+        cholesky, place = fitted.factorise(), {name: j for j, name in enumerate(self.layout.names)}
+        kept = [place[name] for name in compress(fitted.coefficient_names, cholesky.system.present)]
+        matrix = meats.matrix[at][np.ix_(kept, kept)]
+        clusters = None if meats.clusters is None else np.asarray(meats.clusters)[at]
+        meat = Meat(matrix, clusters, digits=_ROBUST_DIGITS)
+        return with_meat(fitted, cholesky, meat, self.covariance)
 
     def _solved_alone(self, at: int) -> Fit:
         design, counts = replace(self.design, by=()), self.counts[at].tolist()
         levels = {
-            factor.name: +Counter(
-                dict(zip(self.coding.levels[factor], own[at].tolist(), strict=True))
-            )
-            for factor, own in self.level_weights.items()
+            factor.name: +Counter(dict(zip(self.levels[factor], weights[at].tolist(), strict=True)))
+            for factor, weights in self.level_weights.items()
         }
         tally = Tally(
             int(counts[ROWS]),
             int(counts[MISSING]),
             int(counts[WEIGHTLESS]),
-            weight=float(self.stack.entries(self.order[at : at + 1], 0, 0)[0]),
-            log_weight=counts[LOG_WEIGHT],
-            levels=levels,
-            forgotten=counts[FORGOTTEN],
+            +Counter({name: int(rows[self.order[at]]) for name, rows in self.stack.gaps.items()}),
+            float(self.stack.entries(self.order[at : at + 1], 0, 0)[0]),
+            counts[LOG_WEIGHT],
+            levels,
+            counts[FORGOTTEN],
         )
-        objective = self.objective
-        if any(bound.name for bound in objective.bounds):
-            # A bound on a level that this group lacks is no error.
-            own = {column.name for column in Coding(design, tally).columns}
-            others = {column.name for column in self.coding.columns} - own
-            objective = replace(
-                objective, bounds=tuple(b for b in objective.bounds if b.name not in others)
-            )
         with np.errstate(all="ignore"):
-            data = Problem.of_summaries(design, [Total(self._summary(at), tally)])
-            return (Exact() if objective.is_smooth else OnSums()).solve(data, objective)
+            problem = Problem.of_sums(design, [Total(self._summary(at), tally)])
+            problem.earlier_float32 = self.float32_columns
+            return (Exact() if self.objective.is_smooth else OnSums()).solve(
+                problem, self.objective
+            )
 
     def _summary(self, at: int) -> Summary:
         stack, terms = self.stack, self.design.coded_terms
@@ -277,8 +272,10 @@ class Grouped:
         panel = summary.panel * (varies[:, None] * varies[: stack.dense])
         return replace(summary, panel=panel, error=summary.error * varies).normalised()
 
-    def require_bounds(self) -> None:
-        bounds_of(self.coding, self.objective, len(self.coding.columns))
+
+def no_model(key: tuple[Level, ...], cause: str | Message) -> InputError:
+    name = quote(", ".join(map(level_name, key)))
+    return InputError(f"The group {name} has no model. " + cause)
 
 
 def _ranks(levels: Sequence[Level]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lineal._batched.columns import SharedColumns
-from lineal._batched.predictor import wide_rows, without_target
+from lineal._batched.predictor import without_target
 from lineal._design.block import Block
 from lineal._errors import InputError
 from lineal._machine import usable_memory
@@ -14,6 +14,7 @@ from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.effects import VECTOR, new_table
 from lineal._rows.screen import Piece, any_of, gaps_in
 from lineal._rows.total import Total
+from lineal._rows.wide import wide_rows
 from lineal._sources.batch import Coded, Field
 from lineal._sources.levels import united
 from lineal._text import in_bytes, quote
@@ -49,7 +50,7 @@ def read_rows(piece: Piece) -> Read:
     )
 
 
-class Lined:
+class OrderedRows:
     """A blank line, or a row without a key, is in no group."""
 
     def __init__(self, reads: Sequence[Read], on: Field | None) -> None:
@@ -79,7 +80,7 @@ class Lined:
         rows = rows + self._firsts[piece]
         return np.asarray(rows if self.order is None else self._places[rows])
 
-    def _lined(self, values: Any) -> Any:
+    def in_order(self, values: Any) -> Any:
         return values if self.order is None else values[self.order]
 
     def as_given(self, values: Any) -> Any:
@@ -90,7 +91,7 @@ class Lined:
     def checked_moments(self) -> Floats | None:
         if self.on is None:
             return None
-        moments, name = self._lined(self.moments), quote(self.on.name)
+        moments, name = self.in_order(self.moments), quote(self.on.name)
         falls = np.append(False, moments[1:] < moments[:-1])
         falls[self.edges[:-1]] = False
         within = " of its group" * bool(self.keys)
@@ -102,7 +103,7 @@ class Lined:
             (falls, f"is out of order: less than in the previous row{within}. Sort the rows by it"),
         ):
             if is_wrong.any():
-                row = int(self._lined(np.arange(self.count))[is_wrong].min())
+                row = int(self.in_order(np.arange(self.count))[is_wrong].min())
                 at = int(np.searchsorted(self._firsts, row, "right")) - 1
                 raise InputError(
                     f"{self.batches[at].place(row - int(self._firsts[at]))}: {name} {cause}."

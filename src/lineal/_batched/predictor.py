@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -13,28 +12,18 @@ import numpy as np
 from lineal._batched.columns import SharedColumns
 from lineal._batched.grouped import Grouped
 from lineal._design.block import Block, block_of, offset_of
-from lineal._design.coding import LevelKey
 from lineal._design.design import Design
 from lineal._design.objective import Objective
+from lineal._diagnosis import Code
 from lineal._errors import require_choice
 from lineal._native.doubledouble import Floats, Integers
-from lineal._native.effects import new_table, sweep_rows
 from lineal._prediction.predictor import Gaps
 from lineal._rows.lookup import looked_up, positions_among
 from lineal._rows.screen import any_of, gaps_in
-from lineal._rows.wide import key_places, keys_of, wide_columns
+from lineal._rows.wide import wide_rows
 from lineal._sources.batch import Batch, Coded, batch_rows
 
-
-def wide_rows(keys: Sequence[LevelKey], block: Block, out: Floats | None = None) -> Floats:
-    """The dense terms, the target, the keys and the ones. Other levels have no column."""
-    is_known = set(keys_of(block)).issubset(keys)
-    places = key_places(block, keys, absent=len(keys) * (not is_known))
-    columns = wide_columns(block, places, len(keys) + (not is_known))
-    found = out if is_known and out is not None else new_table(block.rows, columns.width, np.empty)
-    sweep_rows(columns, np.zeros(columns.width), [], out=found)
-    found = found[:, : columns.width]
-    return found if is_known else np.delete(found, -2, axis=1)
+UNFIT_GROUP = Code.NO_MODEL.saying("Rows of a group that has no model are left blank.")
 
 
 def equation_rows(layout: SharedColumns, block: Block) -> Floats:
@@ -59,7 +48,7 @@ class GroupPredictor:
 
     def __init__(self, grouped: Grouped, unseen: str) -> None:
         require_choice("unseen", unseen, ("blank", "average", "error"))
-        self.fitted, self.unseen = grouped, unseen
+        self.fitted, self.coding, self.unseen = grouped, grouped.coding, unseen
         solved = grouped.solved
         self._weights, is_averaged = np.nan_to_num(solved.weight), unseen == "average"
         # The last two rows are for a new group, and for a missing key.
@@ -97,7 +86,7 @@ class GroupPredictor:
         is_unfit = (groups >= 0) & np.isnan(self._estimates[groups, 0])
         notes = (
             *batch.notes,
-            *["Rows of a group that has no model are left blank."] * bool(is_unfit.any()),
+            *[UNFIT_GROUP] * bool(is_unfit.any()),
         )
         return values, Gaps(int(np.count_nonzero(is_missing)), by_column, unseen, 0, notes, blind)
 

@@ -1,52 +1,43 @@
 """The tables of a model for each group, and what a user should be told about the groups."""
 
-from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from lineal._batched.flags import (
+    FLOAT32_INFLATION,
+    Flags,
+    digits_of,
+    gist,
+    has_lone_terms,
+    of_levels,
+    of_robust_errors,
+    of_solutions,
+    robust_variances,
+    summarised,
+)
 from lineal._batched.grouped import Grouped
+from lineal._batched.keys import key_column
+from lineal._batched.scores import TILE_VALUES, centred_equations, centred_products
 from lineal._batched.stack import MISSING
-from lineal._inference.wald import NO_VARIANCE, PER_TERM, require_level
-from lineal._native.doubledouble import UNIT, Floats, Mask
-from lineal._native.stacks import Solutions
+from lineal._covariance.covariance import NoErrors
+from lineal._diagnosis import Code, Diagnosis
+from lineal._diagnostics.rules import diagnose_rows
+from lineal._inference.wald import PER_TERM, require_level
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._rows.lookup import label_of
-from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
-from lineal._sources.batch import Level, level_name
-from lineal._sources.levels import taken, whole_numbers
+from lineal._sources.levels import taken
 from lineal._table import Table
-from lineal._text import counted, quote, quoted_listing
-
-_FEW_CLUSTERS = 10
-
-
-def digits_of(solved: Solutions) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.asarray(
-            (np.floor(-10 * np.log10(4 / 3 * solved.error + 5 * UNIT)) / 10).clip(0, 15)
-        )
-
-
-def degrees_left(grouped: Grouped) -> Floats:
-    return np.asarray((grouped.n - grouped.solved.rank).clip(0))
-
-
-def noise_of(grouped: Grouped) -> Floats:
-    left = degrees_left(grouped)
-    return np.asarray(np.sqrt(grouped.solved.residual_squares / np.where(left > 0, left, np.nan)))
+from lineal._text import quoted_listing
 
 
 def errors_of(grouped: Grouped) -> Floats:
-    """A row for the ones and for each column."""
-    solved, robust = grouped.solved, grouped.robust
-    variances = np.where(solved.variances > 0, solved.variances, np.nan)
-    if not (grouped.has_errors and grouped.objective.is_unpenalised):
-        return variances * np.nan
-    if robust:
-        own = np.einsum("ijg,gik,kjg->jg", solved.root, robust.meats, solved.root)
-        variances = own * (own > NO_VARIANCE * variances) + 0 * variances
-    return np.asarray(np.sqrt(variances) * noise_of(grouped))
+    """Return the standard errors, with a row for the ones and for each column."""
+    solved = grouped.solved
+    variances = robust_variances(solved, grouped.meat) if grouped.meat else solved.variances
+    has_errors = grouped.objective.is_unpenalised and not isinstance(grouped.covariance, NoErrors)
+    return np.where((solved.variances > 0) & has_errors, np.sqrt(variances) * grouped.sigma, np.nan)
 
 
 def tidy(grouped: Grouped, level: float) -> Table:
@@ -62,8 +53,8 @@ def tidy(grouped: Grouped, level: float) -> Table:
         np.where(solved.variances > 0, solved.estimates, np.nan).T[has],
         errors_of(grouped).T[has],
     )
-    clusters = grouped.robust.clusters if grouped.robust else None
-    df = degrees_left(grouped) if clusters is None else clusters - 1
+    clusters = grouped.meat.clusters if grouped.meat else None
+    df = grouped.df_resid if clusters is None else np.asarray(clusters) - 1
 
     def t() -> Floats:
         return np.asarray(estimate / np.where(stderr > 0, stderr, np.nan))
@@ -81,8 +72,8 @@ def tidy(grouped: Grouped, level: float) -> Table:
     return led_by_keys(grouped, groups, columns | dict(zip(PER_TERM, numbers, strict=True)))
 
 
-def stats(grouped: Grouped) -> Table:
-    solved, n, left = grouped.solved, grouped.n, degrees_left(grouped)
+def stats(grouped: Grouped, flags: Flags) -> Table:
+    solved, n, left = grouped.solved, grouped.n, grouped.df_resid
     is_plain = 1.0 if grouped.objective.is_unpenalised else np.nan
     with np.errstate(all="ignore"):
         unexplained = solved.residual_squares / np.where(
@@ -96,11 +87,11 @@ def stats(grouped: Grouped) -> Table:
         "n_missing": grouped.counts[:, MISSING].astype(int),
         "rank": solved.rank,
         "df_resid": left,
-        "sigma": noise_of(grouped),
+        "sigma": grouped.sigma,
         "r2": 1 - unexplained,
         "adj_r2": adjusted * is_plain,
         "digits": digits_of(solved) if grouped.objective.is_smooth else n * np.nan,
-        "note": partial(_notes, grouped),
+        "note": partial(_notes, flags),
     }
     return led_by_keys(grouped, np.arange(len(n)), columns)
 
@@ -114,61 +105,65 @@ def led_by_keys(grouped: Grouped, groups: Any, columns: dict[str, Any]) -> Table
     return Table(keys | columns)
 
 
-def key_column(levels: Sequence[Level], positions: Any) -> Any:
-    if (own := whole_numbers(levels)) is None:
-        # Numbers that no one type holds exactly are given as text.
-        is_text = any(isinstance(level, str) or abs(level) >= 2**53 for level in levels)
-        own = np.array(list(map(level_name, levels)), object) if is_text else np.array(levels)
-    is_missing = positions < 0
-    return np.where(is_missing, None, own[positions]) if is_missing.any() else own[positions]
+def flags_of(grouped: Grouped) -> Flags:
+    """Return why groups have no model, and what the rules find in the others."""
+    layout, solved, count = grouped.layout, grouped.solved, len(grouped.order)
+    sizes = grouped.n, layout.coefficient_counts(grouped.present, count)
+    with np.errstate(all="ignore"):
+        flags = {gist(Code.MISSING_ROWS): grouped.counts[:, MISSING] > 0}
+        flags |= of_levels(layout, grouped.present)
+        flags |= of_solutions(layout, grouped.objective, solved, sizes, grouped.solve)
+        if grouped.meat:
+            is_lone = _has_lone_terms(grouped, grouped.meat.matrix)
+            flags |= of_robust_errors(solved, grouped.meat, is_lone, grouped.sigma > 0)
+    if grouped.float32_columns and grouped.objective.is_unpenalised:
+        is_rounding = solved.inflation > FLOAT32_INFLATION
+        suspects = (grouped.fitted(at) for at in np.flatnonzero(is_rounding).tolist())
+        is_rounding[is_rounding] = [bool(fitted.findings.float32_terms) for fitted in suspects]
+        flags[gist(Code.FLOAT32_ROUNDING)] = is_rounding
+    has_model = np.isfinite(solved.residual_squares)
+    refusals = {Code.NO_MODEL.saying(cause): groups for cause, groups in grouped.refusals.items()}
+    return refusals | {diagnosis: groups & has_model for diagnosis, groups in flags.items()}
 
 
-def _cautions(grouped: Grouped) -> dict[str, Mask]:
-    solved, robust, first = grouped.solved, grouped.robust, int(not grouped.design.intercept)
-    is_plain, left = grouped.objective.is_unpenalised, degrees_left(grouped)
-    found = {
-        "It has aliased terms, which are given no slope.": (
-            (solved.variances == 0) & grouped.allowed[:, :-1].T
-        )[first:].any(axis=0),
-        "No degrees of freedom are left for standard errors.": (left == 0) & is_plain,
-        "Its target is constant, or is fitted perfectly.": (left > 0)
-        & (solved.residual_squares == 0),
-        f"Its slopes are known to fewer than {WANTED_SUMMARY_DIGITS} digits.": (
-            (digits_of(solved) < WANTED_SUMMARY_DIGITS) & np.isfinite(solved.error)
-        ),
-        "Coordinate descent has not converged.": np.isinf(solved.error)
-        & (not grouped.objective.is_smooth),
-    }
-    if robust:
-        is_undefined = np.isnan(robust.meats).any(axis=(1, 2)) & (noise_of(grouped) > 0)
-        cause = "a row has leverage 1" if robust.clusters is None else "it has one cluster"
-        found[f"Its robust errors are undefined, since {cause}."] = is_undefined
-        if robust.clusters is not None:
-            is_few = (robust.clusters > 1) & (robust.clusters < _FEW_CLUSTERS)
-            found[f"With under {_FEW_CLUSTERS} clusters, its errors tend to be too small."] = is_few
-    for factor, weights in grouped.level_weights.items():
-        lacks = (weights[:, 0] == 0) & np.isfinite(solved.weight)
-        found[f"It lacks the first level of {quote(factor.name)}, and has its own baseline."] = (
-            lacks
-        )
-    return found
+def _has_lone_terms(grouped: Grouped, meats: Floats) -> Mask:
+    roots, _ = centred_equations(grouped.solved, grouped.sigma, grouped.design.intercept)
+    step = max(TILE_VALUES // 8 // grouped.stack.width**2, 1)
+    tiles = (slice(start, start + step) for start in range(0, len(meats), step))
+    return np.concatenate(
+        [
+            has_lone_terms(
+                grouped.layout, roots[tile], meats[tile], centred_products(grouped, tile)
+            )
+            for tile in tiles
+        ]
+    )
 
 
-def _notes(grouped: Grouped) -> Any:
-    notes = np.full(len(grouped.order), "", object)
-    for text, groups in (grouped.refusals | _cautions(grouped)).items():
-        notes[groups] += f" {text}"
+def _notes(flags: Flags) -> np.ndarray:
+    notes = np.full(len(next(iter(flags.values()))), "", object)
+    for diagnosis, groups in flags.items():
+        if diagnosis.code is not Code.MISSING_ROWS:
+            notes[groups] += f" {diagnosis}"
     return np.array([note.strip() or None for note in notes], object)
 
 
-def about_groups(grouped: Grouped) -> Iterator[str]:
-    """Each kind of trouble once, with the groups that have it."""
-    for text, groups in (grouped.refusals | _cautions(grouped)).items():
-        if len(places := np.flatnonzero(groups)):
-            first = (taken(own, places[:3]) for own in grouped.labels)
-            named = quoted_listing(map(label_of, zip(*first, strict=True))) + ", …" * (
-                len(places) > 3
-            )
-            outcome = "No model for" if text in grouped.refusals else "Take care with"
-            share = f"{len(places):,} of {counted(len(groups), 'group')}"
-            yield f"{outcome} {share} ({named}). {text}"
+def diagnoses_table(grouped: Grouped, flags: Flags) -> Table:
+    flags = dict.fromkeys(grouped.notes, np.isfinite(grouped.solved.residual_squares)) | flags
+    groups, kinds = np.nonzero(np.column_stack(list(flags.values())))
+    codes, messages = np.array([(one.code.label, str(one)) for one in flags], object).T
+    return led_by_keys(grouped, groups, {"code": codes[kinds], "message": messages[kinds]})
+
+
+def about_groups(grouped: Grouped, flags: Flags) -> list[Diagnosis]:
+    """Return each kind of trouble once. What all the rows together show is said of them."""
+
+    def name(places: Integers) -> str:
+        first = (taken(labels, places[:3]) for labels in grouped.labels)
+        shown = quoted_listing(map(label_of, zip(*first, strict=True)))
+        return f" ({shown}{', …' * (len(places) > 3)})"
+
+    together = diagnose_rows(grouped.coding)
+    said = {diagnosis.code for diagnosis in together} - {Code.ONE_LEVEL}
+    apart = {diagnosis: groups for diagnosis, groups in flags.items() if diagnosis.code not in said}
+    return [*together, *summarised(apart, "group", name)]

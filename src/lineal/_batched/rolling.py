@@ -1,7 +1,6 @@
-"""From data and options to the results of a moving window."""
+"""From data and a spec to the results of a moving window."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from numbers import Integral
@@ -9,123 +8,192 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._batched.by_group import prepare_small
+from lineal._batched.by_group import is_stackable
 from lineal._batched.columns import SharedColumns, with_main_effects
-from lineal._batched.ordered_rows import Lined, read_rows
-from lineal._batched.results import key_column
+from lineal._batched.flags import FLOAT32_INFLATION, once_each, summarised
+from lineal._batched.keys import key_column
+from lineal._batched.ordered_rows import read_rows
+from lineal._batched.separate_windows import WindowResults, fit_each_window, in_groups
 from lineal._batched.spans import Window, microseconds_of
+from lineal._batched.window_scores import robust_errors
 from lineal._batched.windows import Windows
+from lineal._covariance.covariance import NoErrors
 from lineal._design.block import offset_of
 from lineal._design.coding import Coding
+from lineal._diagnosis import Code, Diagnosis
+from lineal._diagnostics.rules import diagnose_rows, level_order
 from lineal._errors import InputError, OptionError
-from lineal._inference.cautions import about_data, about_order
-from lineal._rows.total import Total
+from lineal._flow.prepare import Batching, Opened, open_rows
+from lineal._message import option
+from lineal._native.doubledouble import Floats
+from lineal._problem.problem import Problem
+from lineal._refusals import Feature, require_compatible
 from lineal._rows.wide import keys_of
-from lineal._spec.spec import FitOptions, refuse
+from lineal._solvers.lasso.scaled import require_bounded_terms
+from lineal._spec.spec import Spec
 from lineal._text import quote
 
 _RESULTS = ("n", "r2", "forecast")
+_TOO_SHORT = Code.NO_MODEL.saying(
+    "No window has enough complete rows, so all results are null. See " + option("min_rows") + "."
+)
+
+
+class Rolling(NamedTuple):
+    """The options of `rolling` that are none of a fit."""
+
+    window: object
+    min_rows: object = None
+    stderr: bool = False
 
 
 class Rolled(NamedTuple):
-    # For a `Table`, with a value for each row as it was given.
+    # For a `Table`, with a value for each row as it was given, target after target.
     columns: dict[str, Any]
     # Those of them that hold the keys, and `on`.
     by: list[str]
     on: str | None
-    warnings: list[str]
+    diagnoses: list[Diagnosis]
 
 
-def roll(
-    data: Any, target: Any, options: FitOptions, window: Any, min_rows: Any, stderr: bool
-) -> Rolled:
-    span, objective = Window.of(window), options.objective
-    refused = {
-        objective.penalty_name: not objective.is_smooth,
-        "--cluster": options.cluster is not None,
-        f"--se {options.se}": options.robust_kind,
-    }
-    refuse(refused, "rolling windows")
-    refuse({"--stderr": stderr and objective.ridge}, "ridge, whose slopes are biased")
-    _require_min_rows(min_rows, span)
-    if span.microseconds and options.on is None:
-        raise OptionError("A span of time needs --on to name the column of the rows' dates.")
-    given = replace(options, by=() if options.by is None else options.by)
-    rows, remarks = prepare_small(data, target, given, "rolling windows")
-    if span.microseconds and remarks.order and remarks.order.kind == "number":
-        raise InputError(f"{quote(remarks.order.name)} holds no dates, so give the window in rows.")
-    design, rows.design = rows.design, with_main_effects(rows.design)
-    fields = dict.fromkeys([*design.fields, *filter(None, [remarks.order])])
-    with np.errstate(all="ignore"):
-        reads = [own for own in rows.mapped(read_rows, list(fields)) if own.piece.batch.rows]
-        total = sum((own.total for own in reads), Total[Any]()).judged()
-        if not total.tally.rows:
-            raise rows.no_rows(total.tally)
-        keys = dict.fromkeys(chain.from_iterable(keys_of(own.block) for own in reads if own.block))
-        layout, lined = (
-            SharedColumns(Coding(design, total.tally), tuple(keys)),
-            Lined(reads, remarks.order),
-        )
-        places = (
-            span.starts(lined.edges, lined.checked_moments()),
-            lined.edges,
-            lined.unfitted(layout),
-        )
-        windows = Windows(
-            layout,
-            objective,
-            *lined.filled(layout),
-            *places,
-            min_rows or span.rows,
-            rows.engine.threads,
-        )
-        notes = [*remarks.notes, *total.notes, *about_data(layout.coding), *windows.warnings()]
-        return _tabled(
-            windows, lined, stderr, [*notes, *about_order(layout.coding, remarks.unfollowed)]
-        )
-
-
-def _require_min_rows(min_rows: Any, span: Window) -> None:
+def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: Rolling) -> Rolled:
+    span, objective, min_rows = Window.of(rolling.window), spec.objective, rolling.min_rows
+    penalty = not objective.is_unpenalised and objective.penalty_name
+    require_compatible(
+        {Feature.ERRORS: rolling.stderr and option("stderr"), Feature.PENALTY: penalty}
+    )
     if min_rows is not None and (not isinstance(min_rows, Integral) or int(min_rows) < 1):
-        raise OptionError(f"--min-rows must be a whole number from 1 up, not {min_rows!r}.")
-    if int(min_rows or 0) > (span.rows or math.inf):
-        raise OptionError(f"--min-rows {min_rows} is more than the window's {span.rows:,} rows.")
-
-
-def _tabled(windows: Windows, lined: Lined, stderr: bool, warnings: list[str]) -> Rolled:
-    design, names = lined.design, list(enumerate(windows.layout.names))
-    terms = {
-        name + " (term)" * (name in _RESULTS): at for at, name in names[not design.intercept :]
-    }
-    work: dict[str, Any] = {
-        **{name: partial(windows.estimates, at) for name, at in terms.items()},
-        **{f"stderr({name})": partial(windows.errors, at) for name, at in terms.items() if stderr},
-        "r2": windows.r2,
-        "forecast": windows.forecast,
-    }
-
-    def made(name: str) -> Any:
-        with np.errstate(all="ignore"):
-            return lined.as_given(work[name]())
-
-    found = {"n": lined.as_given(windows.n), **{name: made(name) for name in work}}
-    if design.offsets:
-        found["forecast"] += np.concatenate([offset_of(design, batch) for batch in lined.batches])
-    leading: dict[str, Any] = {
-        field.name + " (key)" * (field.name in found): partial(
-            key_column, coded.levels, coded.codes
+        raise OptionError(
+            option("min_rows") + f" must be a whole number from 1 up, not {min_rows!r}."
         )
-        for field, coded in zip(design.by, lined.keys, strict=True)
+    if (least := int(min_rows) if isinstance(min_rows, Integral) else 0) > (span.rows or math.inf):
+        raise OptionError(
+            option("min_rows", least) + f" is more than the window's {span.rows:,} rows."
+        )
+    if span.microseconds and batching.on is None:
+        raise OptionError(
+            "A span of time needs " + option("on") + " to name the column of the rows' dates."
+        )
+    opened = open_rows(data, target, spec, batching)
+    if span.microseconds and opened.on and opened.on.kind == "number":
+        raise InputError(f"{quote(opened.on.name)} holds no dates, so give the window in rows.")
+    has_errors = spec.covariance.needs_rows or (
+        rolling.stderr and not isinstance(spec.covariance, NoErrors)
+    )
+    if len(targets := opened.rows.design.targets) == 1:
+        return _roll_one(opened, spec, span, least or span.rows, has_errors)
+    opened = opened.stored()
+    each = [
+        _roll_one(opened.of_targets([one]), spec, span, least or span.rows, has_errors)
+        for one in targets
+    ]
+    return _stacked([one.name for one in targets], each)
+
+
+def _roll_one(
+    opened: Opened, spec: Spec, span: Window, min_rows: int | None, has_errors: bool
+) -> Rolled:
+    design, results = opened.rows.design, None
+    with np.errstate(all="ignore"):
+        if is_stackable(design, spec) and spec.objective.is_smooth and not design.clusters:
+            results = _compiled(opened, spec, span, min_rows)
+        results = results or fit_each_window(opened, spec, span, min_rows)
+        coding = Coding(design, results.reading.tally)
+        require_bounded_terms(spec.objective, coding)
+        diagnoses = [*opened.remarks.notes, *results.reading.notes, *diagnose_rows(coding)]
+        said = {diagnosis.code for diagnosis in diagnoses} - {Code.ONE_LEVEL}
+        flags = {one: windows for one, windows in results.flags.items() if one.code not in said}
+        diagnoses += [
+            *summarised(flags, "window", lambda _: ""),
+            *[_TOO_SHORT] * (not results.has_enough_rows),
+        ]
+        diagnoses += level_order(coding, opened.remarks.unfollowed)
+        return _tabled(results, has_errors, diagnoses)
+
+
+def _compiled(
+    opened: Opened, spec: Spec, span: Window, min_rows: int | None
+) -> WindowResults | None:
+    """Return None if the rows turn out to need the one way."""
+    rows, design, covariance = opened.rows, opened.rows.design, spec.covariance
+    ordered, reads, reading = in_groups(
+        opened, rows.under(with_main_effects(design)).mapped(read_rows, opened.fields)
+    )
+    keys = dict.fromkeys(chain.from_iterable(keys_of(read.block) for read in reads if read.block))
+    layout = SharedColumns(Coding(design, reading.tally), tuple(keys))
+    places = (
+        span.starts(ordered.edges, ordered.checked_moments()),
+        ordered.edges,
+        ordered.unfitted(layout),
+    )
+    windows = Windows(
+        layout,
+        spec.objective,
+        *ordered.filled(layout),
+        *places,
+        min_rows,
+        rows.engine.threads,
+        covariance.needs_rows,
+    )
+    may_fit_rounding = rows.source.repeatable and Problem(rows).float32_columns
+    if (
+        may_fit_rounding
+        and (windows.is_fitted & (windows.solved.inflation > FLOAT32_INFLATION)).any()
+    ):
+        return None
+    variances, flags = robust_errors(windows, covariance) if covariance.needs_rows else (None, {})
+    terms, forecast = list(enumerate(layout.names))[not design.intercept :], windows.forecast()
+    if design.offsets:
+        forecast += ordered.in_order(
+            np.concatenate([offset_of(design, b) for b in ordered.batches])
+        )
+    return WindowResults(
+        ordered,
+        reading,
+        windows.n,
+        {name: partial(windows.estimates, at) for at, name in terms},
+        {name: partial(windows.errors, at, variances) for at, name in terms},
+        windows.r2(),
+        forecast,
+        windows.flags() | flags,
+        bool(windows.has_enough_rows.any()),
+    )
+
+
+def _tabled(results: WindowResults, has_errors: bool, diagnoses: list[Diagnosis]) -> Rolled:
+    ordered = results.ordered
+    names = {term: term + " (term)" * (term in _RESULTS) for term in results.estimates}
+    columns = {"n": ordered.as_given(results.n)}
+    columns |= {name: ordered.as_given(results.estimates[term]()) for term, name in names.items()}
+    for term, name in names.items() if has_errors else ():
+        columns[f"stderr({name})"] = ordered.as_given(results.errors[term]())
+    columns |= {"r2": ordered.as_given(results.r2), "forecast": ordered.as_given(results.forecast)}
+    leading: dict[str, Any] = {
+        field.name + " (key)" * (field.name in columns): partial(key_column, key.levels, key.codes)
+        for field, key in zip(ordered.design.by, ordered.keys, strict=True)
     }
     by, on = list(leading), None
-    if lined.on:
-        on = lined.on.name + " (key)" * (lined.on.name in found | leading)
-        leading[on] = (
-            partial(_as_dates, lined.moments) if lined.on.kind == "date" else lined.moments
-        )
-    return Rolled(leading | found, by, on, warnings)
+    if ordered.on and ordered.moments is not None:
+        on = ordered.on.name + " (key)" * (ordered.on.name in columns | leading)
+        is_date = ordered.on.kind == "date"
+        leading[on] = partial(_as_dates, ordered.moments) if is_date else ordered.moments
+    return Rolled(leading | columns, by, on, diagnoses)
 
 
-def _as_dates(days: Any) -> Any:
+def _stacked(targets: list[str], each: list[Rolled]) -> Rolled:
+    """Return the targets' tables one below the other."""
+    tables = [{k: v() if callable(v) else v for k, v in one.columns.items()} for one in each]
+    count, names = len(tables[0]["n"]), dict.fromkeys(chain.from_iterable(tables))
+    columns = {
+        name: np.concatenate([t.get(name, np.full(count, np.nan)) for t in tables])
+        for name in names
+    }
+    key = "target" + " (key)" * ("target" in columns)
+    diagnoses = once_each({name: one.diagnoses for name, one in zip(targets, each, strict=True)})
+    columns = {key: np.repeat(np.array(targets, object), count)} | columns
+    return Rolled(columns, [key, *each[0].by], each[0].on, diagnoses)
+
+
+def _as_dates(days: Floats) -> np.ndarray:
     ticks = microseconds_of(np.nan_to_num(days)).astype(np.int64).view("M8[us]")
     return np.where(np.isnan(days), np.datetime64("NaT", "us"), ticks)

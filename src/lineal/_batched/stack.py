@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from lineal._native.codes import count_codes
 from lineal._native.doubledouble import DD, Floats, Integers, Mask
 from lineal._native.stacks import add_stacks, new_stack, record_half, record_places, stack_rows
 from lineal._rows.ids import Ids, crossing
-from lineal._rows.screen import Piece, any_of
+from lineal._rows.screen import Piece, any_of, gaps_in
 from lineal._rows.total import Total
 from lineal._rows.wide import is_finite, key_places, keys_of, wide_columns
 from lineal._sources.batch import Coded, Level, batch_rows
@@ -41,6 +43,8 @@ class Stack:
     keys: tuple[LevelKey, ...]
     records: Floats
     counts: Floats
+    # For each column that has gaps, each group's rows that were dropped for them.
+    gaps: Mapping[str, Floats] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -86,6 +90,7 @@ class _Unused(NamedTuple):
 
     ids: Sequence[Coded]
     counts: Floats
+    gaps: Mapping[str, Mask]
 
 
 @dataclass(frozen=True)
@@ -136,10 +141,12 @@ class Stacking:
             _new_records(ids.size, self.dense + len(keys)),
             np.zeros((ids.size, len(COUNTS))),
         )
-        codes = iter(ids.codes)
+        codes, gaps = iter(ids.codes), defaultdict[str, Floats](partial(np.zeros, ids.size))
         for stack, rows, own in zip(self.stacks, used, codes, strict=False):
             add_stacks(records, own, stack.with_keys(keys), rows)
             counts[own] += stack.counts[rows]
+            for name, dropped in stack.gaps.items():
+                gaps[name][own] += dropped[rows]
         for block, own in zip(self.blocks, codes, strict=False):
             add_block(records, block, own, keys)
             counts[:, ROWS] += count_codes(own, ids.size) if chunks[1:] else ids.counts
@@ -147,7 +154,9 @@ class Stacking:
                 counts[:, LOG_WEIGHT] += np.bincount(own, np.log(block.weights), ids.size)
         for unused, own in zip(self.unused, codes, strict=True):
             np.add.at(counts, own, unused.counts)
-        return Stack(ids.labels, self.dense, keys, records, counts)
+            for name, is_missing in unused.gaps.items():
+                np.add.at(gaps[name], own[is_missing], 1)
+        return Stack(ids.labels, self.dense, keys, records, counts, dict(gaps))
 
 
 def add_block(records: Floats, block: Block, codes: Integers, keys: Sequence[LevelKey]) -> None:
@@ -169,7 +178,7 @@ def stacking_of(piece: Piece) -> Total[Stacking]:
     if len(rows):
         value = Stacking(dense, blocks=(_block(complete),))
         value = Stacking(dense, (value.stacked(),)) if _is_dense(value.blocks[0]) else value
-    ids = [piece.batch[field] for field in piece.design.by]
+    ids = [piece.batch[column] for column in piece.design.by]
     is_unused = ~any_of((own.codes < 0 for own in ids), piece.batch.rows)
     is_unused[sound[rows]] = False
     if len(unused := np.flatnonzero(is_unused)):
@@ -177,7 +186,15 @@ def stacking_of(piece: Piece) -> Total[Stacking]:
         is_weightless = piece.batch[weights][unused] == 0 if weights else False
         counts[:, FAULTY], counts[:, WEIGHTLESS] = is_faulty[unused], is_weightless
         counts[:, MISSING] = ~counts.any(axis=1)
-        value = replace(value, unused=(_Unused([own[unused] for own in ids], counts),))
+        design, factors = piece.design, [*piece.design.targets, *piece.design.derived]
+        missing = piece.batch.take(unused[is_missing := counts[:, MISSING] > 0])
+        gaps = {}
+        for name, rows_with in gaps_in(
+            missing, design.needed(design.fields), factors, np.ones(missing.rows, bool)
+        ).items():
+            gaps[name] = np.zeros(len(unused), bool)
+            gaps[name][is_missing] = rows_with
+        value = replace(value, unused=(_Unused([own[unused] for own in ids], counts, gaps),))
     tally = dropped + (complete.tally() if len(rows) else Tally())
     is_empty = not (value.stacks or value.blocks or value.unused)
     return piece.remarks() + Total(None if is_empty else value, tally)
@@ -188,7 +205,7 @@ def without_faults(piece: Piece) -> tuple[Integers, Mask]:
     design, batch = piece.design, piece.batch
     made = (factor.field for factor in (*design.targets, *design.derived) if factor.expression)
     read, derived = (
-        [batch[field] for field in fields if not isinstance(batch[field], Coded)]
+        [batch[column] for column in fields if not isinstance(batch[column], Coded)]
         for fields in (design.fields, made)
     )
     has_gap = any_of((own != own for own in read), batch.rows)
@@ -203,7 +220,9 @@ def without_faults(piece: Piece) -> tuple[Integers, Mask]:
 
 def _block(piece: Piece) -> Block:
     block = piece.block
-    return replace(block, clusters=None, ids={field: block.ids[field] for field in piece.design.by})
+    return replace(
+        block, clusters=None, ids={column: block.ids[column] for column in piece.design.by}
+    )
 
 
 def _is_dense(block: Block) -> bool:

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lineal._batched.columns import SharedColumns
+from lineal._batched.flags import (
+    Flags,
+    gist,
+    of_levels,
+    of_solutions,
+)
 from lineal._cached import cached_property
 from lineal._design.design import Factor
 from lineal._design.objective import Objective
+from lineal._diagnosis import Code
 from lineal._engines.threads import side_by_side
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.stacks import Solutions, solve_windows
-from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
-from lineal._text import counted, quote
 
 _TILE_ROWS = 4096
+LEANING_FORECAST = Code.NOT_ESTIMABLE.saying(
+    "The forecast is made as if an aliased term had no effect."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +45,7 @@ class Windows:
     unfitted: tuple[Integers, Floats]
     min_rows: int | None
     threads: int
+    wants_root: bool
 
     def _within(self, has: Mask) -> Integers:
         """How many of those rows each window has."""
@@ -63,24 +71,29 @@ class Windows:
         return self.layout.allowed(self._present, len(self.starts)) if self.layout.keys else None
 
     @cached_property
-    def _coefficients(self) -> Any:
-        slopes = (
-            len(self.layout.columns)
-            if self._allowed is None
-            else self._allowed[:, 1:-1].sum(axis=1)
-        )
-        return slopes + self.layout.coding.design.intercept
+    def _coefficients(self) -> Integers:
+        return self.layout.coefficient_counts(self._present, len(self.starts))
+
+    def _solve(self, *, wants_root: bool) -> Solutions:
+        rows = self.table, self.weights, self.starts, self.rows, self._allowed
+        equations = self.layout.equations(self.objective)
+        return solve_windows(equations, *rows, wants_root, (self.threads, side_by_side))
 
     @cached_property
     def solved(self) -> Solutions:
-        equations, sharing = self.layout.equations(self.objective), (self.threads, side_by_side)
-        return solve_windows(
-            equations, self.table, self.weights, self.starts, self.rows, self._allowed, sharing
-        )
+        return self._solve(wants_root=self.wants_root)
+
+    @property
+    def names(self) -> list[str]:
+        return self.layout.names
+
+    @cached_property
+    def has_enough_rows(self) -> Mask:
+        return np.asarray(self.rows >= (self.min_rows or self._coefficients + 1))
 
     @cached_property
     def is_fitted(self) -> Mask:
-        found = self.rows >= (self.min_rows or self._coefficients + 1)
+        found = self.has_enough_rows.copy()
         for factor in (factor for factor in self._present if factor.baseline is not None):
             found &= self._present[factor][:, 0]
         return np.asarray(found & np.isfinite(self.solved.residual_squares))
@@ -102,9 +115,15 @@ class Windows:
         left = self.n - self.solved.rank
         return np.where(self.is_fitted & (left > 0), left, np.nan)
 
-    def errors(self, term: int) -> Floats:
-        variances = np.where(self.solved.variances[term] > 0, self.solved.variances[term], np.nan)
-        return np.asarray(np.sqrt(variances * self.solved.residual_squares / self.degrees_left))
+    @cached_property
+    def sigma(self) -> Floats:
+        return np.asarray(np.sqrt(self.solved.residual_squares / self.degrees_left))
+
+    def errors(self, term: int, variances: Floats | None = None) -> Floats:
+        """`variances` are robust ones, over σ²."""
+        classical = self.solved.variances[term]
+        roots = np.sqrt(classical if variances is None else variances[term])
+        return np.where(classical > 0, roots * self.sigma, np.nan)
 
     def r2(self) -> Floats:
         total = np.where(
@@ -139,26 +158,19 @@ class Windows:
         found[~self._is_forecast] = np.nan
         return found
 
-    def warnings(self) -> Iterator[str]:
-        solved, is_fitted = self.solved, self.is_fitted
-        is_aliased = is_fitted & (solved.rank < self._coefficients)
-        found = {
-            "with aliased terms, which are null": is_aliased,
-            f"whose slopes are known to fewer than {WANTED_SUMMARY_DIGITS} digits": (
-                is_fitted & (solved.error > 10**-WANTED_SUMMARY_DIGITS) & (solved.error < np.inf)
-            ),
-            "whose squares lie beyond float64: left null": np.isnan(solved.residual_squares)
-            & (self.rows > 0),
-        }
-        for factor, present in self._present.items():
-            text = f"without the first level of {quote(factor.name)}, and so with another baseline"
-            found[text] = is_fitted & ~present[:, 0]
-        for text, windows in found.items():
-            if count := int(np.count_nonzero(windows)):
-                yield f"{counted(count, 'window')} {text}."
-        if is_aliased.any():
-            is_blind = self._is_forecast & (abs(self._by_earlier(solved.blind)) > 1)
-            if count := int(np.count_nonzero(is_blind)):
-                yield f"{counted(count, 'forecast')} made as if an aliased term had no effect."
-        if not (self.rows >= (self.min_rows or self._coefficients + 1)).any():
-            yield "No window has enough complete rows, so all results are null. See --min-rows."
+    def flags(self) -> Flags:
+        """Return what the rules find in the windows that have enough rows."""
+
+        def with_roots(chosen: Mask) -> Solutions:
+            solved = self.solved if self.solved.root.size else self._solve(wants_root=True)
+            return Solutions._make(values[..., chosen] for values in solved)
+
+        solved, sizes = self.solved, (self.n, self._coefficients)
+        flags = of_levels(self.layout, self._present)
+        flags |= of_solutions(self.layout, self.objective, solved, sizes, with_roots)
+        flags = {diagnosis: windows & self.is_fitted for diagnosis, windows in flags.items()}
+        beyond = Code.NO_MODEL.saying("Their squares lie beyond float64.")
+        flags[beyond] = np.isnan(solved.residual_squares) & (self.rows > 0)
+        if flags[gist(Code.ALIASED)].any():
+            flags[LEANING_FORECAST] = self._is_forecast & (abs(self._by_earlier(solved.blind)) > 1)
+        return flags

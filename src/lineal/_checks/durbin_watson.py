@@ -12,12 +12,12 @@ from lineal._inference.neighbours import Banded
 from lineal._native.doubledouble import Floats
 
 # With fewer rows than this, p is exact.
-_EXACT_ROWS = 100
+EXACT_ROWS = 100
 
 
 def differences_of(rows: Floats) -> Banded:
     """Each row is a position, or nothing, and then a residual."""
-    return Banded.of(_products, _EXACT_ROWS, rows)
+    return Banded.of(_products, EXACT_ROWS, rows)
 
 
 def _products(rows: Floats) -> Floats:
@@ -29,24 +29,30 @@ def _products(rows: Floats) -> Floats:
     return np.append(steps.T @ steps, bends)
 
 
-def durbin_watson(found: Banded, squares: float, rows: int, rank: int) -> tuple[float, float]:
-    size, free = found.head.shape[1], rows - rank
-    products = found.total[:-1].reshape(size, size)
-    statistic, own = float(products[-1, -1] / squares), products[:-1, :-1]
-    if free < 2:
-        return statistic, math.nan
-    if rows < _EXACT_ROWS:
-        positions = found.head[:, :-1]
-        steps = np.diff(np.eye(rows) - positions @ positions.T, axis=0)
-        values = np.linalg.eigvalsh(steps.T @ steps)[-free:]
-        return statistic, _chance_of_negative(values - statistic)
-    # Without positions, the traces are those of rows in random order.
-    trace, bends, squared = map(float, (own.trace(), found.total[-1], np.sum(own**2)))
+def durbin_watson(sums: Banded, squares: float, rows: int, rank: int) -> tuple[float, float]:
+    size = sums.head.shape[1]
+    products = sums.total[:-1].reshape(size, size)
+    statistic, steps = float(products[-1, -1] / squares), products[:-1, :-1]
+    traces = float(steps.trace()), float(sums.total[-1]), float(np.sum(steps**2))
     if size == 1:
-        trace, bends, squared = 2 * (rank - 1), 6 * (rank - 1), 4 * (rank - 1)
+        # Without positions, the traces are those of rows in random order.
+        traces = 2 * (rank - 1), 6 * (rank - 1), 4 * (rank - 1)
+    return statistic, p_value(statistic, rows, rank, sums.head[:, :-1], traces)
+
+
+def p_value(
+    statistic: float, rows: int, rank: int, positions: Floats, traces: tuple[float, float, float]
+) -> float:
+    """For few rows it takes U. For more, it takes tr(UᵀAU), ‖AU‖² and ‖UᵀAU‖²."""
+    if (free := rows - rank) < 2:
+        return math.nan
+    if rows < EXACT_ROWS:
+        steps = np.diff(np.eye(rows) - positions @ positions.T, axis=0)
+        return _chance_of_negative(np.linalg.eigvalsh(steps.T @ steps)[-free:] - statistic)
+    trace, bends, squared = traces
     mean = (first := 2 * (rows - 1) - trace) / free
     variance = 2 * (2 * (3 * rows - 4) - 2 * bends + squared - first * mean) / (free * (free + 2))
-    return statistic, math.erfc((mean - statistic) / math.sqrt(2 * variance)) / 2
+    return math.erfc((mean - statistic) / math.sqrt(2 * variance)) / 2
 
 
 def _chance_of_negative(weights: Floats) -> float:

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from lineal import _wording
 from lineal._cli.arguments import attached, build_parser
 from lineal._errors import LinealError, OptionError
 from lineal._output import discard_unfinished, say
@@ -29,7 +28,6 @@ def main() -> None:
     # Idle, OpenBLAS's threads would spin on the cores that read the file.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     _keep_freed_memory()
-    _wording.is_shell = True
     has_output = sys.stdout is not None
     _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -84,7 +82,7 @@ def _run(given: Namespace) -> int:
         (COMMANDS | QUESTIONS)[given.command](given)
         sys.stdout.flush()
     except LinealError as error:
-        _complain(str(error))
+        _complain(error.message.shell)
         return 2 if isinstance(error, OptionError) else 1
     except MemoryError as error:
         _complain(f"Out of memory: {reason(error)}.")

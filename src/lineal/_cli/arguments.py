@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from lineal._diagnosis import Code
 from lineal._sources.names import CommaSeparated
 from lineal._version import __version__
 
@@ -37,7 +38,7 @@ def build_parser() -> ArgumentParser:
             "rolling",
             "Fit a moving window, with a result for each row.",
             "DATA... (-y COLUMN | --formula TEXT) --window SIZE",
-            [partial(_fitting, saves=False), _grouping, _rolling, _table, _data],
+            [partial(_fitting, saves=False), _grouping, _rolling, _solving, _table, _data],
         ),
         (
             "plan",
@@ -116,7 +117,7 @@ def build_parser() -> ArgumentParser:
             usage=f"%(prog)s {usage} [options]",
             **_SETTINGS,
         )
-        for add_arguments in steps:
+        for add_arguments in (*steps, _ignoring):
             add_arguments(command)
     return parser
 
@@ -152,7 +153,7 @@ def _fitting(parser: ArgumentParser, fits: bool = True, saves: bool = True) -> N
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
-    add("--standardize", action="store_true", help="penalise slopes times their column's spread")
+    add("--standardize", action="store_true", help="penalise slopes times their column's SD")
     add("--seed", type=int, default=0, help="for folds and SGD (default: 0)")
     _choice(
         parser, "--missing", "drop error impute", "what to do with a row that has a missing value"
@@ -169,7 +170,6 @@ def _rolling(parser: ArgumentParser) -> None:
     add("--on", metavar="COLUMN", help="the column that the rows are sorted by")
     add("--min-rows", type=int, metavar="N", help="the fewest complete rows to give results for")
     add("--stderr", action="store_true", help="add each term's standard error")
-    add("--ridge", type=_strengths, default=0.0, help="the penalty")
 
 
 def _solving(parser: ArgumentParser) -> None:
@@ -181,17 +181,11 @@ def _solving(parser: ArgumentParser) -> None:
     add("--folds", type=_setting, default=5, metavar="K", help="to cross-validate on (default: 5)")
     add("--cv-order", metavar="COLUMN", help="score each fold along it by the earlier ones only")
     _choice(parser, "--cv-rule", "min 1se", "1se takes the strongest penalty near the best")
-    _choice(parser, "--cv-targets", "each all", "all chooses one ridge for several targets")
+    _choice(parser, "--cv-targets", "each all", "all chooses one strength for several targets")
     add("--cv-by", metavar="COLUMN", help="make a fold of each of this column's values")
     add("--solver", default="auto", metavar="NAME", help="exact, cg, sgd or cd (default: auto)")
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
-    _choice(
-        parser,
-        "--se",
-        "auto classical hc0 hc1 hc2 hc3 hac none",
-        "the kind of standard error",
-        type=str.lower,
-    )
+    add("--se", default="auto", metavar="KIND", help="classical, hc0 to hc3, hac, none or auto")
     add("--lags", type=int, metavar="L", help="for --se hac (default: grows with the rows)")
     add("--cluster", **_COLUMNS, help="cluster the standard errors by up to three columns")
     add("--absorb", **_COLUMNS, help="sweep out an effect for each level; A^B crosses columns")
@@ -433,6 +427,20 @@ def _roles(parser: ArgumentParser) -> None:
 
 def _model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file that `lineal fit -o` wrote")
+
+
+def _ignoring(parser: ArgumentParser) -> None:
+    meaning = "hide the warnings with these codes"
+    parser.add_argument(
+        "--ignore", type=_codes, action="extend", default=[], metavar="CODE", help=meaning
+    )
+
+
+def _codes(text: str) -> list[str]:
+    known, codes = [code.label for code in Code], text.replace(",", " ").split()
+    if unknown := [code for code in codes if code not in known]:
+        raise ArgumentTypeError(f"{unknown[0]!r} is none of {', '.join(known)}")
+    return codes
 
 
 def _json(parser: ArgumentParser) -> None:

@@ -3,26 +3,26 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import LinealError, OptionError, optional
 from lineal._files.scan import Files, scan
-from lineal._fitted import Fit
 from lineal._flow.plan import plan_fit
-from lineal._flow.prepare import prepare
-from lineal._flow.solve import fit_prepared
-from lineal._flow.update import merge_models, update_model
+from lineal._flow.prepare import Batching, open_targets
 from lineal._inference.statistics import results
+from lineal._message import option
 from lineal._model import Model
-from lineal._models.models import Models, load_any, merged
+from lineal._models.models import Models, fit_any, load_any, merge_any
 from lineal._output import replacing, rewriting, say
-from lineal._prediction.predict import Extras, Predictions, about_scales, score_model
-from lineal._prediction.row_statistics import Interval, RowStatistics
+from lineal._prediction.predict import Extras, Predictions, about_scale
+from lineal._prediction.row_statistics import Interval
+from lineal._refusals import Feature, require_compatible
 from lineal._report.descent import format_check, format_trials
 from lineal._report.plan import format_plan
 from lineal._report.table import format_scores, format_table
@@ -32,75 +32,62 @@ from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
 from lineal._sources.scan import Scan
 from lineal._sources.source import Source
-from lineal._spec.spec import FitOptions, refuse
-from lineal._storage import model_file as storage
+from lineal._spec.spec import FitOptions, Spec
 from lineal._table import Table
 from lineal._text import printable, quote, reason
 
 
 def fit(given: Namespace) -> None:
     data = _training_data(given)
-    options = _options(given, data, solver_of(given))
     if given.check and ("-" in data.paths or data.is_database):
         raise OptionError("--check reads the data twice, so it cannot come from a pipe or a query.")
+    spec, kept = Spec.of(given_options(given, data, solver_of(given))), None
+    singular = {Feature.BESIDE_EXACT: given.check, Feature.REPORT: given.report}
+    require_compatible({**singular, Feature.MANY_MODELS: given.by and option("by")})
     with connected(given.scheduler) as client:
-        options = replace(options, client=client)
-        kept = None
-        if given.by:
-            from lineal._batched.by_group import fit_groups
-            from lineal._models.of_groups import OfGroups
-
-            refuse({"--check": given.check, "--report": given.report}, "--by")
-            return finish_many(Models(OfGroups(fit_groups(data, given.target, options))), given)
+        spec = spec.changed(client=client) if client else spec
         if given.check:
             from lineal._selection.beside_exact import fit_and_check
 
-            fitted, check = fit_and_check(data, given.target, options)
-            finish(fitted, given, {"check": check}, format_check(check))
-        else:
-            options = replace(options, keeps_rows=given.report is not None and client is None)
-            rows, remarks = prepare(data, [given.target], options)
-            if rows.design.targets[1:]:
-                from lineal._batched.by_target import fit_targets
-                from lineal._models.of_targets import OfTargets
-
-                refuse({"--report": given.report}, "several targets")
-                return finish_many(
-                    Models(OfTargets.of_drafts(fit_targets(rows, remarks, options))), given
-                )
-            finish(fitted := fit_prepared(rows, remarks, options).finish(0), given)
-            kept = rows.source if options.keeps_rows and rows.source.is_kept else None
-        return _report(fitted, given, data, client, kept)
+            fitted, check = fit_and_check(data, given.target, spec)
+            finish(model := Model(fitted), given, {"check": check}, format_check(check))
+            return _report(model, given, data, client)
+        keeps_rows, batching = given.report is not None and client is None, Batching(given.by)
+        opened = open_targets(
+            data, [given.target], spec, batching if given.by else None, keeps_rows=keeps_rows
+        )
+        has_several = len(opened.rows.design.targets) > 1
+        require_compatible({**singular, Feature.MANY_MODELS: has_several and "several targets"})
+        finish(models := fit_any(opened, spec), given)
+        kept = opened.rows.source if keeps_rows and opened.rows.source.is_kept else None
+        return _report(models, given, data, client, kept)
 
 
 def update(given: Namespace) -> None:
     with rewriting(given.output, [given.model]):
-        data, found = _training_data(given), load_any(given.model)
+        data, model = _training_data(given), load_any(given.model)
         with connected(given.scheduler) as client:
             new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
-            if isinstance(found, Models):
-                held, warnings = found._held.updated(new, not given.force, given.forget)
-                return finish_many(Models(held), given, warnings)
-            fitted, warnings = update_model(found._fitted, new, not given.force, given.forget)
-        return finish(fitted, given, warnings=warnings)
+            updated, news = model._updated(new, given.forget, refuses_seen=not given.force)
+        finish(updated, given, diagnoses=news)
 
 
 def merge(given: Namespace) -> None:
     with rewriting(given.output, given.models):
-        found, names = list(map(load_any, given.models)), list(map(printable, given.models))
-        if any(isinstance(own, Models) for own in found):
-            finish_many(merged(found, names), given)
-        else:
-            finish(
-                merge_models([own._fitted for own in found if isinstance(own, Model)], names), given
-            )
+        finish(
+            merge_any(list(map(load_any, given.models)), list(map(printable, given.models))), given
+        )
 
 
 def plan(given: Namespace) -> None:
     data = files_of(given) if given.data else None
     sizes = given.rows, given.terms, given.nonzeros
     found = plan_fit(
-        data, given.target, sizes, given.memory, _options(given, data, solver_of(given))
+        data,
+        given.target,
+        sizes,
+        given.memory,
+        Spec.of(given_options(given, data, solver_of(given))),
     )
     print(_json(asdict(found)) if given.json else format_plan(found))
 
@@ -111,9 +98,12 @@ def tune(given: Namespace) -> None:
     data = _training_data(given)
     space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
     given.ridge = 0.0
-    fitted = tune_model(data, given.target, _options(given, data, SGD(plain=given.plain)), space)
-    finish(fitted, given, {"trials": fitted.trials}, format_trials(fitted.trials))
-    _report(fitted, given, data)
+    fitted = tune_model(
+        data, given.target, Spec.of(given_options(given, data, SGD(plain=given.plain))), space
+    )
+    model, trials = Model(fitted), fitted.provenance.trials
+    finish(model, given, {"trials": trials}, format_trials(trials))
+    _report(model, given, data)
 
 
 def predict(given: Namespace) -> None:
@@ -129,14 +119,15 @@ def predict(given: Namespace) -> None:
         raise OptionError("--kind needs --interval.")
     found, extras = load_any(given.model), None
     require_other_file(output, data, given.model)
-    if isinstance(found, Models):
-        refuse(
-            {"--interval": given.interval is not None, "--diagnostics": given.diagnostics},
-            "many models",
+    if given.interval is not None or given.diagnostics:
+        flag = "--diagnostics" if given.diagnostics else "--interval"
+        require_compatible(
+            {Feature.INTERVALS: flag, Feature.MANY_MODELS: isinstance(found, Models)}
         )
-    elif given.interval is not None or given.diagnostics:
+        assert isinstance(found, Model)
         interval = None if given.interval is None else Interval(given.interval, given.kind)
-        extras = Extras(RowStatistics(found._fitted), interval, given.diagnostics)
+        question = Feature.RESIDUAL_CHECKS if given.diagnostics else Feature.INTERVALS
+        extras = Extras(found._row_statistics(question), interval, given.diagnostics)
     new = NewData(data, given.target, given.weights, given.threads, given.progress)
     predictions = Predictions(found._predictor(given.unseen), new, given.keep, extras)
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
@@ -146,17 +137,14 @@ def predict(given: Namespace) -> None:
             write_lines(
                 stream, predictions.names, predictions.each(partial(as_csv, stream.isatty()))
             )
-    warn(predictions.warnings)
+    warn(given, predictions.diagnoses)
 
 
 def score(given: Namespace) -> None:
     found = load_any(given.model)
     new = NewData(files_of(given), given.target, given.weights, given.threads, given.progress)
-    if isinstance(found, Models):
-        scores, warnings = found._held.scores(new, given.unseen)
-    else:
-        scores, warnings = score_model(found._predictor(given.unseen), new)
-    warn(warnings)
+    scores, diagnoses = found._scores(new, given.unseen)
+    warn(given, diagnoses)
     if isinstance(scores, Table):
         print(_json(scores.to_dicts()) if given.json else scores)
     else:
@@ -167,15 +155,14 @@ def export(given: Namespace) -> None:
     from lineal._deploy.sql import Select, select_for
 
     found = load_any(given.model)
-    fits = found._held.fits if isinstance(found, Models) else [found._fitted]
     require_other_file(given.output, None, given.model)
-    warn(about_scales(fits))
+    warn(given, about_scale(found._predictor("blank").coding.design, "Predictions"))
     if given.onnx is not None:
         return _export_onnx(found, given)
     if given.table is None:
         raise OptionError("--sql needs --table to name the table that it scores.")
     select = select_for(
-        fits, Select(given.table, given.sql, given.schema, given.column, given.unseen)
+        found._fits, Select(given.table, given.sql, given.schema, given.column, given.unseen)
     )
     if given.output is not None:
         with replacing(given.output) as stream:
@@ -189,8 +176,8 @@ def export(given: Namespace) -> None:
 
 def _export_onnx(found: Model | Models, given: Namespace) -> None:
     refuse({"--table": given.table, "--schema": given.schema}, "--onnx")
-    if isinstance(found, Models):
-        raise OptionError("--onnx does not go with many models. Save one by lineal show --key.")
+    require_compatible({Feature.ONNX: True, Feature.MANY_MODELS: isinstance(found, Models)})
+    assert isinstance(found, Model)
     if not (output := given.onnx or given.output):
         raise OptionError("--onnx needs a file to write, named by -o.")
     require_other_file(output, None, given.model)
@@ -209,23 +196,31 @@ COMMANDS = {
 
 
 def _report(
-    fitted: Fit, given: Namespace, data: Scan, client: Any = None, kept: Source | None = None
+    model: Model | Models,
+    given: Namespace,
+    data: Scan,
+    client: Any = None,
+    kept: Source | None = None,
 ) -> None:
-    if given.report is None:
+    if given.report is None or isinstance(model, Models):
         return
     from lineal._report.page import write_page
     from lineal._report.recipe import command_of
     from lineal._report.survey import survey_rows
     from lineal._sources.locations import find_files
 
-    survey, notes = None, []
+    fitted, survey, notes = model._fitted, None, []
     if not kept and (data.is_database or any(file.size is None for file in find_files(data))):
-        notes = ["A pipe cannot be read again, so the report has no plots of the rows."]
+        notes = [
+            Code.NOT_SHOWN.saying(
+                "A pipe cannot be read again, so the report has no plots of the rows."
+            )
+        ]
     else:
         new = NewData(kept or data, threads=given.threads, progress=given.progress, client=client)
-        survey = survey_rows(fitted, new, with_checks=True)
-    warn(notes)
-    write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes)
+        survey = survey_rows(fitted, new, with_checks=True, is_shell=True)
+    warn(given, notes)
+    write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes, is_shell=True)
 
 
 def connected(address: str | None) -> AbstractContextManager[Any]:
@@ -242,7 +237,7 @@ def connected(address: str | None) -> AbstractContextManager[Any]:
             f"No Dask scheduler answers at {quote(address)}: {reason(error)}."
         ) from None
     if not client.nthreads():
-        warn([f"The cluster at {quote(address)} has no workers yet. Waiting for one."])
+        say("warning", f"The cluster at {quote(address)} has no workers yet. Waiting for one.")
     return client  # type: ignore[no-any-return]
 
 
@@ -284,49 +279,45 @@ def solver_of(given: Namespace) -> str | Solver:
     return kinds[name](**settings) if name in kinds and fields(kinds[name]) else str(name)
 
 
-def _options(given: Namespace, data: Scan | None, solver: str | Solver) -> FitOptions:
-    return FitOptions(**given_options(given, data, solver))
-
-
 def given_options(given: Namespace, data: Scan | None, solver: str | Solver) -> dict[str, Any]:
-    options = {f.name: vars(given)[f.name] for f in fields(FitOptions) if f.name in given}
+    options = {name: vars(given)[name] for name in FitOptions.__annotations__ if name in given}
     if data and isinstance(options.get("validation"), str):
         options["validation"] = replace(data, paths=(given.validation,))
     return options | {"solver": solver}
 
 
 def finish(
-    fitted: Fit,
+    model: Model | Models,
     given: Namespace,
-    more: dict[str, Any] | None = None,
+    more: dict[str, object] | None = None,
     more_text: str = "",
-    warnings: Iterable[str] | None = None,
+    diagnoses: Iterable[Diagnosis] | None = None,
 ) -> None:
     try:
         if getattr(given, "output", None) is not None:
-            storage.save(fitted, given.output)
+            model.save(given.output)
     finally:
         # A long fit is not lost because its file could not be written.
-        warn(fitted.warnings if warnings is None else warnings)
-        if given.json:
-            print(_json(results(fitted) | (more or {})))
+        warn(given, model._diagnoses if diagnoses is None else diagnoses)
+        if isinstance(model, Models):
+            print(_json(model.tidy().to_dicts()) if given.json else model)
+        elif given.json:
+            print(_json(results(model._fitted, is_shell=True) | (more or {})))
         else:
-            print(f"{format_table(fitted)}\n\n{more_text}".rstrip())
-
-
-def finish_many(models: Models, given: Namespace, warnings: Iterable[str] | None = None) -> None:
-    try:
-        if given.output is not None:
-            models.save(given.output)
-    finally:
-        warn(models._held.warnings if warnings is None else warnings)
-        print(_json(models.tidy().to_dicts()) if given.json else models)
+            print(f"{format_table(model._fitted, is_shell=True)}\n\n{more_text}".rstrip())
 
 
 def _json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False)
 
 
-def warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        say("warning", message)
+def warn(given: Namespace, diagnoses: Iterable[Diagnosis]) -> None:
+    for diagnosis in diagnoses:
+        if diagnosis.code.label not in given.ignore:
+            say("warning", diagnosis.message.shell)
+
+
+def refuse(options: Mapping[str, object], beside: str) -> None:
+    """Refuse the first of those flags that was given, which has no meaning beside that."""
+    if flag := next(filter(options.get, options), None):
+        raise OptionError(f"{flag} does not go with {beside}.")

@@ -5,8 +5,19 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lineal._cli.commands import connected, files_of, finish, given_options, solver_of, warn
+from lineal._cli.commands import (
+    connected,
+    files_of,
+    finish,
+    given_options,
+    refuse,
+    solver_of,
+    warn,
+)
+from lineal._diagnosis import Diagnosis
 from lineal._errors import OptionError
+from lineal._fitted import Fit
+from lineal._flow.prepare import Batching
 from lineal._formula.arithmetic import as_level
 from lineal._inference.path import path_table
 from lineal._inference.statistics import tidy
@@ -18,8 +29,7 @@ from lineal._output import rewriting
 from lineal._prediction.absorbed import effects_table
 from lineal._rows.inputs import NewData, require_other_file
 from lineal._sources.batch import level_name
-from lineal._spec.spec import FitOptions, refuse
-from lineal._storage import model_file as storage
+from lineal._spec.spec import Spec
 from lineal._table import Table
 from lineal._text import printable, quote
 
@@ -32,7 +42,7 @@ def show(given: Namespace) -> None:
     refuse({"--stats": given.stats, "--key": given.key and isinstance(found, Model)}, "one model")
     fitted = (_chosen(found, given.key) if isinstance(found, Models) else found)._fitted
     if (name := given.first_stage) is not None:
-        stages = fitted.structure.first_stages if fitted.structure else {}
+        stages = fitted.first_stages
         if name not in stages:
             raise unknown("instrumented term", name, stages)
         fitted = stages[name]
@@ -41,9 +51,9 @@ def show(given: Namespace) -> None:
     elif given.level is None and (
         given.output is None or (given.key and given.output.endswith(".json"))
     ):
-        finish(fitted, given)
+        finish(Model(fitted), given)
     else:
-        _answer(given, tidy(fitted, 0.95 if given.level is None else given.level), fitted.warnings)
+        _answer(given, tidy(fitted, 0.95 if given.level is None else given.level), fitted.diagnoses)
     return None
 
 
@@ -51,9 +61,11 @@ def _show_many(models: Models, given: Namespace) -> None:
     asked = {"--path": given.path, "--effects": given.effects, "--first-stage": given.first_stage}
     refuse(asked, "many models. Choose one by --key")
     table = (
-        models.stats if given.stats else models.tidy(0.95 if given.level is None else given.level)
+        models._held.stats(is_shell=True)
+        if given.stats
+        else models.tidy(0.95 if given.level is None else given.level)
     )
-    _answer(given, table._captioned(models._held.heading), models._held.warnings)
+    _answer(given, table._captioned(models._held.heading), models._diagnoses)
 
 
 def _chosen(models: Models, words: list[str]) -> Model:
@@ -71,17 +83,24 @@ def _chosen(models: Models, words: list[str]) -> Model:
 
 
 def rolling(given: Namespace) -> None:
-    from lineal._batched.rolling import roll
+    from lineal._batched.rolling import Rolling, roll
 
     require_other_file(given.output, data := files_of(given))
-    options = FitOptions(**given_options(given, data, "auto"))
-    rolled = roll(data, given.target, options, given.window, given.min_rows, given.stderr)
-    _answer(given, Table(rolled.columns), rolled.warnings)
+    spec, batching = (
+        Spec.of(given_options(given, data, solver_of(given))),
+        Batching(given.by, given.on),
+    )
+    rolled = roll(
+        data, given.target, spec, batching, Rolling(given.window, given.min_rows, given.stderr)
+    )
+    _answer(given, Table(rolled.columns), rolled.diagnoses)
 
 
 def peek(given: Namespace) -> None:
+    from lineal._files.peek import peek
+
     require_other_file(given.output, data := files_of(given))
-    _answer(given, data.peek(*given.features))
+    _answer(given, peek(data, given.features, is_shell=True))
 
 
 def test(given: Namespace) -> None:
@@ -100,7 +119,7 @@ def anova(given: Namespace) -> None:
     from lineal._inference.anova import of_models, of_terms
 
     require_other_file(given.output, None, *given.models)
-    models = [Coefficients(storage.load(path)) for path in given.models]
+    models = [Coefficients(_loaded(path)) for path in given.models]
     if len(models) == 1:
         _answer(given, of_terms(models[0], given.type or 1))
     elif given.type:
@@ -123,14 +142,14 @@ def margins(given: Namespace) -> None:
 def check(given: Namespace) -> None:
     from lineal._checks.fitted_rows import check_rows
 
-    _answer(given, check_rows(_opened(given), _rows(given)))
+    _answer(given, check_rows(_opened(given), _rows(given), is_shell=True))
 
 
 def refit(given: Namespace) -> None:
     from lineal._selection.refit import refit_model
 
     with rewriting(given.output, [given.model]):
-        model = Coefficients(storage.load(given.model))
+        model = Coefficients(_loaded(given.model))
         names = [span.name for span in model.spans]
         terms, drop = _split(given.terms, names) or None, _split(given.drop, names)
         penalties = {
@@ -138,7 +157,7 @@ def refit(given: Namespace) -> None:
             for k in ("ridge", "lasso", "bounds", "standardize")
             if vars(given)[k] is not None
         }
-        finish(refit_model(model.fitted, terms, drop, penalties)[0], given)
+        finish(Model(refit_model(model.fitted, terms, drop, penalties)[0]), given)
 
 
 def select(given: Namespace) -> None:
@@ -146,7 +165,7 @@ def select(given: Namespace) -> None:
 
     with rewriting(given.output, [given.model]):
         settings = given.method, given.criterion, given.max_terms
-        finish(select_model(storage.load(given.model), *settings)[0], given)
+        finish(Model(select_model(_loaded(given.model), *settings)[0]), given)
 
 
 def cv(given: Namespace) -> None:
@@ -167,7 +186,7 @@ def compare(given: Namespace) -> None:
         labels = [f"({number})" for number in range(1, len(labels) + 1)]
     if not len(set(labels)) == len(labels) == len(given.models):
         raise OptionError("--names needs a different name for each model.")
-    models = dict(zip(labels, map(storage.load, given.models), strict=True))
+    models = dict(zip(labels, map(_loaded, given.models), strict=True))
     names = [name for fitted in models.values() for name in fitted.coefficient_names]
     keep, drop = _split(given.keep, names) or None, _split(given.drop, names)
     _answer(
@@ -194,9 +213,13 @@ QUESTIONS = {
 }
 
 
+def _loaded(path: str) -> Fit:
+    return Model.load(path)._fitted
+
+
 def _opened(given: Namespace) -> Coefficients:
     require_other_file(given.output, files_of(given) if "data" in given else None, given.model)
-    return Coefficients(storage.load(given.model))
+    return Coefficients(_loaded(given.model))
 
 
 def _rows(given: Namespace) -> NewData:
@@ -222,8 +245,8 @@ def _pairs(flag: str, values: Iterable[str]) -> list[tuple[str, str]]:
     return [(name.strip(), text) for name, _, text in (value.rpartition("=") for value in values)]
 
 
-def _answer(given: Namespace, table: Table, warnings: Iterable[str] = ()) -> None:
-    warn(warnings)
+def _answer(given: Namespace, table: Table, diagnoses: Iterable[Diagnosis] = ()) -> None:
+    warn(given, diagnoses)
     if given.output:
         table.save(given.output)
     if given.json or not given.output:

@@ -18,7 +18,7 @@ from lineal._formula.arithmetic import raised
 from lineal._formula.bases import basis_of
 from lineal._native.doubledouble import Mask
 from lineal._native.peeling import PRIME
-from lineal._prediction.absorbed import Absorbed
+from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.predictor import Predictor
 from lineal._sources.batch import MISSING_LEVEL, Field, Level
 from lineal._text import quote
@@ -47,7 +47,7 @@ def graph_of(fitted: Fit, unseen: str, output: str = "prediction") -> ModelProto
         effect = _cell(positions, table.shape).picks(table.ravel())
         addends.append(effect * terms.product(term) if numerics_of(term) else effect)
     if design.absorbed:
-        addends += terms.absorbed(Absorbed(fitted), unseen == "average")
+        addends += terms.absorbed(EffectEstimates(fitted), unseen == "average")
     return terms.graph.finished(reduce(add, addends), output, f"Predicts {design.target.name}")
 
 
@@ -121,7 +121,7 @@ class _Terms:
         gaps = (at.equals(side - 1) for at, side in zip(positions, shape, strict=True))
         return reduce(or_, gaps).either(size + 1, _cell(positions, shape).looked_up(cells, size))
 
-    def absorbed(self, absorbed: Absorbed, is_averaged: bool) -> list[Value]:
+    def absorbed(self, absorbed: EffectEstimates, is_averaged: bool) -> list[Value]:
         effects = zip(absorbed.terms, absorbed.effects, strict=True)
         places = [self._place(term, effect.labels, effect.is_known) for term, effect in effects]
         tables = absorbed.tables(is_averaged)

@@ -11,8 +11,9 @@ from lineal._deploy.sql_values import DIALECTS
 from lineal._design.design import Factor, categories_of
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._fitted import Fit
+from lineal._message import option
 from lineal._native.peeling import PRIME
-from lineal._prediction.absorbed import Absorbed
+from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.predictor import Predictor
 from lineal._sources.batch import Field
 from lineal._text import quote
@@ -41,7 +42,11 @@ def select_for(fits: Sequence[Fit | Grouped], wanted: Select) -> str:
     form = "{}_{}" if dialect.name == "bigquery" else "{}({})"
     names = [form.format(column, own.design.target.name) for own in fits] if fits[1:] else [column]
     if set(map(str.lower, names)) & {field.name.lower() for field in design.fields}:
-        raise InputError(f"The model has a column {quote(column)}. Name the new one with --column.")
+        raise InputError(
+            f"The model has a column {quote(column)}. Name the new one with "
+            + option("column")
+            + "."
+        )
     if dialect.ignores_case:
         _require_distinct([*design.predictor_names, *names], dialect.name)
     query = Query(dialect, unseen)
@@ -73,10 +78,10 @@ def of_model(query: Query, fitted: Fit) -> list[str]:
     for term in design.coded_terms:
         effect = query.effect(categories_of(term), predictor.known_effects(term))
         addends.append(" * ".join([*query.numerics(term), effect]))
-    return addends + (_of_absorbed(query, Absorbed(fitted)) if design.absorbed else [])
+    return addends + (_of_absorbed(query, EffectEstimates(fitted)) if design.absorbed else [])
 
 
-def _of_absorbed(query: Query, absorbed: Absorbed) -> list[str]:
+def _of_absorbed(query: Query, absorbed: EffectEstimates) -> list[str]:
     """NULL where the effects do not identify the row."""
     addends, links, blinds, dialect = [], [], absorbed.blinds, query.dialect
     for at, values in enumerate(absorbed.tables(is_averaged=True)):
@@ -102,7 +107,9 @@ def of_groups(query: Query, grouped: Grouped) -> list[str]:
         raise InputError("No group has a model.")
     if query.unseen == "average" and design.categories:
         raise OptionError(
-            "In SQL, --unseen average does not go with categories in models by group."
+            "In SQL, "
+            + option("unseen", "average")
+            + " does not go with categories in models by group."
         )
     flags = [own > 0 for weights in grouped.level_weights.values() for own in weights.T]
     cells = {f"b{at}": list(map(double, own.tolist())) for at, own in enumerate(estimates)}

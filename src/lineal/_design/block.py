@@ -45,6 +45,8 @@ class Block:
     folds: Coded | None
     # Those of the design's `id_fields`.
     ids: Mapping[Field, Coded] = field(default_factory=dict)
+    # For swept rows, their level in each absorbed effect. A dropped singleton has -1, and zeros.
+    effects: Sequence[Integers] = ()
 
     @property
     def rows(self) -> int:
@@ -87,6 +89,7 @@ class Block:
             self.clusters and self.clusters[rows],
             self.folds and self.folds[rows],
             {column: coded[rows] for column, coded in self.ids.items()},
+            [codes[rows] for codes in self.effects],
         )
 
     def column(self, index: int) -> Numbers:

@@ -75,4 +75,4 @@ def _noting_extrapolation(batch: Batch, factor: Factor, basis: Spline, values: N
         f"Some rows lie beyond the ends of {quote(factor.name[: factor.name.rindex(')') + 1])}, "
         f"{low:g} and {high:g}, where its last polynomial goes on and may swing far."
     )
-    return replace(batch, notes=(*batch.notes, Code.UNDEFINED_VALUES.saying(note)))
+    return replace(batch, notes=(*batch.notes, Code.EXTRAPOLATION.saying(note)))

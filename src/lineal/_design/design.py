@@ -157,11 +157,12 @@ class Design:
     def has_constant(self) -> bool:
         return self.intercept or bool(self.absorbed)
 
-    @property
-    def structure_name(self) -> str:
-        """What it has beyond a plain regression, for a refusal. Empty if nothing."""
-        named = {"absorbed effects": self.absorbed, "instruments": self.instrumented}
-        return " and ".join(name for name, own in named.items() if own)
+    @cached_property
+    def without_instruments(self) -> Design:
+        """The design of the fitted model, whose predictions need no instruments."""
+        if not self.instruments:
+            return self
+        return replace(self, terms=self.terms[: -self.instruments], instruments=0)
 
     @cached_property
     def id_factors(self) -> Term:

@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 
 from lineal._design.block import filled_field, numeric_product
-from lineal._design.design import Design, Factor, Fill, Term, categories_of, numerics_of, term_name
+from lineal._design.design import (
+    Design,
+    Factor,
+    Fill,
+    Term,
+    categories_of,
+    numerics_of,
+    pooled,
+    term_name,
+)
 from lineal._formula.syntax import Call, Chain, Name, Node
 from lineal._native.doubledouble import Mask
 from lineal._sources.batch import MISSING_LEVEL, Batch, Coded, Field, recode
@@ -46,12 +55,22 @@ def without_flags(design: Design) -> Design:
 
 
 def with_fills(design: Design, fills: Sequence[Fill]) -> Design:
-    """And after its terms, a flag for each that has gaps."""
+    """Return the design with those fills, and a flag among the controls for each that has gaps."""
     bare, gaps = without_flags(design), {fill.name for fill in fills if fill.has_gaps}
     flags = (flag_term(term) for term in bare.products if term_name(numerics_of(term)) in gaps)
-    return replace(
-        bare, terms=(*bare.terms, *sorted(dict.fromkeys(flags), key=len)), fills=tuple(fills)
-    )
+    edge = len(bare.terms) - bare.instrumented - bare.instruments
+    terms = (*bare.terms[:edge], *sorted(dict.fromkeys(flags), key=len), *bare.terms[edge:])
+    return replace(bare, terms=terms, fills=tuple(fills))
+
+
+def with_means_of(design: Design, batch: Batch) -> Batch:
+    """Return a batch that was imputed for several models, with the means of one of them."""
+    means, columns = {fill.name: fill.mean for fill in design.fills}, {}
+    for name, part in numeric_parts(design).items() if means else ():
+        if batch.has(gaps := gaps_field(name)):
+            filled = filled_field(part)
+            columns[filled] = np.where(batch[gaps], means[name], batch[filled])
+    return batch.with_columns(columns) if columns else batch
 
 
 def gaps_of(batch: Batch, fields: Iterable[Field]) -> Mask:
@@ -69,7 +88,7 @@ def imputed(design: Design, batch: Batch) -> Batch:
     """With the filled products. The cells themselves get any value, for screening to pass."""
     columns: dict[Field, Any] = {}
     parts, means = numeric_parts(design), {fill.name: fill.mean for fill in design.fills}
-    required = {*design.target_fields, design.weights, *design.groupings}
+    required = {*design.target_fields, design.weights, *design.groupings, *design.id_fields}
     required.update(field for factor in design.offsets for field in factor.columns)
     for name, part in parts.items():
         if (gaps := gaps_of(batch, inputs_of(part))).any():
@@ -105,3 +124,22 @@ def _without_gaps(column: Any, gaps: Mask) -> Any:
         np.where(gaps, len(column.levels), column.codes), [*column.levels, MISSING_LEVEL], known
     )
     return Coded(codes, list(known))
+
+
+def pooled_fills(design: Design, parts: Sequence[Sequence[Fill]]) -> list[Fill]:
+    by_name = [{fill.name: fill for fill in fills} for fills in parts]
+    return [
+        pooled([Fill(name, 0.0, 0.0, False), *(fills[name] for fills in by_name)])
+        for name in numeric_parts(design)
+    ]
+
+
+def joint_design(designs: Sequence[Design]) -> Design:
+    """Return the design by which new rows are read for several models of the same terms."""
+    design, targets = designs[0], dict.fromkeys(one.target for one in designs)
+    if any(one.fills != design.fills for one in designs):
+        terms = dict.fromkeys(term for one in designs for term in one.terms if is_flag(term))
+        flags = [term for term in terms if term not in design.terms]
+        edge = len(design.terms) - design.instrumented - design.instruments
+        design = replace(design, terms=(*design.terms[:edge], *flags, *design.terms[edge:]))
+    return replace(design, targets=tuple(targets))

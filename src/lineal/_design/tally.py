@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from lineal._sources.batch import Level
-from lineal._text import counted, listing, quote
+from lineal._text import listing, quote
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,16 @@ class Tally:
             forgotten=self.rows - share * (self.rows - self.forgotten),
         )
 
-    def warnings(self) -> list[str]:
-        if not self.missing_rows:
-            return []
-        rows, columns = counted(self.missing_rows, "row"), count_by_column(self.missing_by_column)
-        return [f"Dropped {rows} with missing values ({columns})."]
+    def without(self, gone: Tally) -> Tally:
+        """Return the tally of the rows that are left, of which as large a share is forgotten."""
+        rows = self.rows - gone.rows
+        return replace(
+            self,
+            rows=rows,
+            weight=self.weight - gone.weight,
+            log_weight=self.log_weight - gone.log_weight,
+            forgotten=self.forgotten * rows / self.rows,
+        )
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(

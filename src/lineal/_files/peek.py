@@ -16,27 +16,26 @@ from lineal._sources.scan import Scan
 from lineal._sources.source import Expected, Source
 from lineal._table import Table
 from lineal._text import counted, listing, shorten
-from lineal._wording import in_callers_words
 
 _KINDS = {"text": "category", "code": "category"}
 _COLUMNS = ("column", "kind", "missing", "min", "max", "levels", "first", "note")
 _FIRST_ROWS = 3
 
 
-def peek(files: Scan, columns: Sequence[str]) -> Table:
+def peek(files: Scan, columns: Sequence[str], *, is_shell: bool = False) -> Table:
     source = open_source(files, Expected(spellings(columns)))
     names = Names(source.names, source.name).expand(columns) if columns else source.names
-    rows = [_describe(source, name) for name in names]
+    rows = [_describe(source, name, is_shell) for name in names]
     count = max((row.get("rows", 0) for row in rows), default=0)
     extent = f"{'the first ' * (count != source.rows)}{counted(count, 'row')}"
     caption = [
         f"{source.name}: {counted(len(source.names), 'column')}, {extent}",
-        *source.description(),
+        *(Message.of(line).spelled(is_shell=is_shell) for line in source.description()),
     ]
     return Table({key: [row.get(key) for row in rows] for key in _COLUMNS}, caption)
 
 
-def _describe(source: Source, name: str) -> dict[str, Any]:
+def _describe(source: Source, name: str, is_shell: bool) -> dict[str, Any]:
     """Return a column's row of the table. An error becomes a note: the user has come to see it."""
     row: dict[str, object] = {"column": name}
     chooser, notes = Chooser(source, ()), list[str | Message]()
@@ -54,7 +53,8 @@ def _describe(source: Source, name: str) -> dict[str, Any]:
             row |= _extent(field, batch[field][filled]) | {"rows": batch.rows}
     except (InputError, OverflowError) as error:
         notes.append(error.message if isinstance(error, InputError) else str(error))
-    return row | {"note": in_callers_words(joined_messages([*notes, *chooser.notes])) or None}
+    note = joined_messages([*notes, *(diagnosis.message for diagnosis in chooser.notes)])
+    return row | {"note": note.spelled(is_shell=is_shell) or None}
 
 
 def _extent(field: Field, values: Coded | Numbers) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""A model for more rows, without the old ones."""
+"""A model for more rows, without the old ones: the one way again, from stored sums."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,116 +6,176 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from numbers import Real
-from typing import Any
-
-import numpy as np
 
 from lineal._design.coding import Coding
 from lineal._design.compare import difference
-from lineal._design.design import Design
-from lineal._design.impute import with_fills, without_flags
+from lineal._design.design import Design, Fill
+from lineal._design.impute import pooled_fills, with_fills, without_flags
 from lineal._design.objective import Objective
+from lineal._diagnosis import Code, Diagnosis
+from lineal._diagnostics.rules import diagnose_rows, diagnose_solution, missing_rows
 from lineal._errors import InputError, OptionError, TooWideError
-from lineal._fitted import Fit
-from lineal._inference.cautions import about_data
+from lineal._estimators.method import Method
+from lineal._fitted import Fit, StoredSums
+from lineal._flow.solve import solve
 from lineal._machine import usable_memory
+from lineal._message import option
 from lineal._problem.problem import Problem
-from lineal._rows.fills import fills_by_fold, has_its_flags, pooled_fills, refilled_model
+from lineal._refusals import Feature, require_suitable
+from lineal._rows.fills import fills_by_fold, has_its_flags
 from lineal._rows.inputs import NewData, open_for
+from lineal._rows.rows import Rows
+from lineal._rows.total import T, Total
 from lineal._solvers.exact import Exact
 from lineal._solvers.solver import Solver
 from lineal._sources.read_options import ReadOptions
 from lineal._sources.scan import Fingerprint
 from lineal._sources.source import Source
+from lineal._spec.spec import Spec
+from lineal._summary.refill import with_other_fills
 from lineal._text import listing, printable
+
+_WITH_ERRORS, _WITHOUT_ERRORS = Spec.of({}), Spec.of({"se": "none"})
+_OLD_MEANS = Code.OLD_MEANS.saying(
+    "The model has lost terms or their flags, so gaps still take the old means."
+)
 
 
 def update_model(
-    fitted: Fit, new: NewData, refuse_seen: bool = False, forget: Any = 1.0
-) -> tuple[Fit, list[str]]:
-    """The new model, and the warnings that are news to the caller."""
-    fitted = faded(fitted, forget)
-    read = _as_read(fitted, "updated")
-    data = open_for(read.design, read.levels, replace(new, missing=read.design.missing), "Updating")
-    repeats = about_repeats(fitted.seen, data.source, refuse_seen)
-    updated, news = with_rows(fitted, data)
+    fitted: Fit, new: NewData, refuses_seen: bool = False, forget: object = 1.0
+) -> tuple[Fit, list[Diagnosis]]:
+    """Return the new model, and the diagnoses that are news to the caller."""
+    share = require_updatable(fitted, forget)
+    rows = open_update(fitted.read, new)
+    repeats = about_repeats(fitted.provenance.files, rows.source, refuses_seen)
+    updated, news = with_rows(fitted, Problem(rows), share)
     return updated, repeats + news
 
 
-def about_repeats(seen: Sequence[Fingerprint], source: Source, refuses: bool) -> list[str]:
-    if (repeats := list(_repeats(seen, source))) and refuses:
-        raise InputError(f"{listing(repeats, 3)}. To count those rows again, add --force.")
-    return [f"{listing(repeats, 3)}. Those rows now count twice."] if repeats else []
+def require_updatable(fitted: Fit, forget: object) -> float:
+    """Return the share that the earlier rows are to count for."""
+    if fitted.summary or not fitted.solver.updates:
+        fitted.stored_sums("updated")
+    require_suitable(Feature.MORE_ROWS, fitted.design, fitted.objective)
+    if (share := require_share(forget)) < 1 and not fitted.summary:
+        raise OptionError(f"forget needs a summary of the rows, which {fitted.solver.title} lacks.")
+    return share
 
 
-def about_new_rows(design: Design, data: Problem) -> Iterator[str]:
-    yield from (*data.reading.notes, *data.reading.tally.warnings())
-    if not data.reading.tally.rows:
-        yield f"{data.source.name} has no rows to fit."
-    if design.weights and not data.design.weights:
-        yield "The model was fitted with weights. The new rows have none, so each is 1."
+def require_share(forget: object) -> float:
+    if not isinstance(forget, Real) or not 0 < float(forget) <= 1:
+        raise OptionError(f"forget must be above 0 and up to 1, as 0.9, not {forget!r}.")
+    return float(forget)
 
 
-def joined_design(design: Design, data: Problem) -> Design:
-    return replace(
-        design,
-        weights=design.weights or data.design.weights,
-        clusters=(),
-        read_options=design.read_options.joined(data.source.read_options(data.design.fields)),
-    )
+def open_update(read: Coding, new: NewData) -> Rows:
+    return open_for(read.design, read.levels, replace(new, missing=read.design.missing), "Updating")
 
 
-def with_rows(fitted: Fit, data: Problem) -> tuple[Fit, list[str]]:
-    read = _as_read(fitted, "updated")
-    keeps_means = fitted.design.missing == "impute" and not has_its_flags(fitted.design)
-    if fitted.design.missing == "impute" and fitted.summary and not keeps_means:
-        fitted = _refilled_for(data, fitted)
-        read = fitted.coding
-    data.earlier, data.most_terms = (fitted.remembered,), (usable_memory() / 64) ** 0.5
-    design = joined_design(read.design, data)
+def with_rows(fitted: Fit, new: Problem, share: float) -> tuple[Fit, list[Diagnosis]]:
+    """Return the model of more rows, after the earlier ones' weights are multiplied by `share`."""
+    rows, design, earlier = new.rows, fitted.design, Total(fitted.state, fitted.tally)
+    keeps_means = design.missing == "impute" and not has_its_flags(fitted.read.design)
+    if fitted.summary:
+        sums = faded(fitted.stored_sums("updated"), share)
+        if design.missing == "impute" and not keeps_means:
+            # Both take the means of all the rows, which costs a pass.
+            rows, design = rows.kept(), sums.coding.design
+            fills = pooled_fills(design, [design.fills, *fills_by_fold(rows).values()])
+            sums = _refilled(sums, fills)
+        design, earlier = sums.coding.design, sums.total
+    if design.fills:
+        rows = rows.under(replace(rows.design, terms=design.terms, fills=design.fills))
+    problem = replace(new, rows=rows, earlier=(earlier,), model_design=joined_design(design, rows))
+    problem = problem.within((usable_memory() / 64) ** 0.5)
     try:
-        updated, warnings = solve_again([fitted], fitted.solver, data, design, fitted.objective)
+        updated, news = solve_again([fitted], problem, fitted.solver, fitted.objective)
     except TooWideError as error:
         raise InputError(
             f"The new levels make at least {error.args[0]:,} terms, too many for the exact "
-            "solver's memory. Fit all the rows with --solver cg."
+            "solver's memory. Fit all the rows with " + option("solver", "cg") + "."
         ) from None
     # That one pass proves no convergence is no news.
-    news = [*about_new_rows(fitted.design, data), *warnings * updated.evidence.converged]
-    news += [
-        "The model has lost terms or their flags, so gaps still take the old means."
-    ] * keeps_means
-    seen = tuple(dict.fromkeys((*fitted.seen, *data.source.fingerprints())))
-    return replace(updated, seen=seen, trials=fitted.trials), news
+    news = news if updated.evidence.converged else []
+    news = [*about_new_rows(design, rows, problem.reading), *news, *[_OLD_MEANS] * keeps_means]
+    files = tuple(dict.fromkeys((*fitted.provenance.files, *rows.source.fingerprints())))
+    return replace(updated, provenance=fitted.provenance._replace(files=files)), news
 
 
 def merge_models(models: Sequence[Fit], names: Sequence[str]) -> Fit:
     if not models:
         raise InputError("There are no models to merge.")
-    for model in models:
-        model.require_summary("merged")
-    (first, *others), designs = models, [_as_read(model, "merged").design for model in models]
-    for other, design, name in zip(others, designs[1:], names[1:], strict=True):
-        require_alike((designs[0], first.objective), (design, other.objective), names[0], name)
+    each, first = [model.stored_sums("merged") for model in models], models[0]
+    for model, name in zip(models, names, strict=True):
+        require_suitable(Feature.MORE_ROWS, model.design, model.objective)
+        pair = (first.read.design, first.objective), (model.read.design, model.objective)
+        require_alike(*pair, names[0], name)
+        if model.steps != first.steps:
+            raise InputError(f"{names[0]} and {name} cannot be merged: they took different steps.")
     if first.design.missing == "impute":
-        fills = pooled_fills(first.design, [model.design.fills for model in models])
-        models = [refilled_model(model, fills) for model in models]
-        designs[0] = models[0].design
+        fills = pooled_fills(first.read.design, [model.read.design.fills for model in models])
+        each = [_refilled(sums, fills) for sums in each]
     # The strictest settings hold for the whole.
     solver = next((model.solver for model in models if model.solver == Exact("high")), first.solver)
-    missing = (
-        "error" if any(model.design.missing == "error" for model in models) else designs[0].missing
+    design = merged_design([sums.coding.design for sums in each])
+    problem = Problem.of_sums(design, (sums.total for sums in each))
+    merged, _ = solve_again(models, problem, solver, first.objective)
+    files, twice = files_of(model.provenance.files for model in models)
+    provenance = first.provenance._replace(files=files, trials=())
+    return replace(merged, provenance=provenance, diagnoses=(*merged.diagnoses, *twice))
+
+
+def solve_again(
+    parts: Sequence[Fit], problem: Problem, solver: Solver, objective: Objective
+) -> tuple[Fit, list[Diagnosis]]:
+    """Return the fit of the parts' rows, and those of its diagnoses that are not about the rows."""
+    has_errors = any(part.covariance or not part.objective.is_unpenalised for part in parts)
+    spec = _WITH_ERRORS if has_errors else _WITHOUT_ERRORS
+    spec = replace(spec, steps=parts[0].steps, method=Method(objective, solver))  # type: ignore[arg-type]
+    fitted = solve(problem, spec).finish(0)
+    news = list(diagnose_solution(fitted.coding, fitted.findings))
+    news += about_lost_errors(part.se for part in parts if fitted.covariance)
+    diagnoses = (*diagnose_rows(fitted.coding), *news)
+    return replace(fitted, provenance=parts[0].provenance, diagnoses=diagnoses), news
+
+
+def faded(sums: StoredSums, share: float) -> StoredSums:
+    """Return sums whose rows count for that share, in the degrees of freedom too."""
+    if share == 1:
+        return sums
+    design = sums.coding.design
+    fills = tuple(fill._replace(weight=share * fill.weight) for fill in design.fills)
+    coding = Coding(replace(design, fills=fills), sums.coding.tally.faded(share))
+    return StoredSums.of(coding, sums.swept.faded(share))
+
+
+def _refilled(sums: StoredSums, fills: Sequence[Fill]) -> StoredSums:
+    if not has_its_flags(design := sums.coding.design):
+        raise InputError(
+            "A model that has lost a term or its flag missing(...) cannot move to the means of "
+            "more rows. Merge the full models, and then drop terms."
+        )
+    wider = with_fills(design, fills)
+    return StoredSums.of(
+        Coding(wider, sums.coding.tally), with_other_fills(sums.swept, design, wider)
     )
-    design = replace(
+
+
+def joined_design(design: Design, rows: Rows) -> Design:
+    """Return a model's design once it has those rows too."""
+    read_options = design.read_options.joined(rows.source.read_options(rows.design.fields))
+    weights = design.weights or rows.design.weights
+    return replace(design, weights=weights, clusters=(), read_options=read_options)
+
+
+def merged_design(designs: Sequence[Design]) -> Design:
+    is_strict = any(design.missing == "error" for design in designs)
+    return replace(
         designs[0],
         clusters=(),
-        missing=missing,
-        read_options=reduce(ReadOptions.joined, (model.design.read_options for model in models)),
+        missing="error" if is_strict else designs[0].missing,
+        read_options=reduce(ReadOptions.joined, (design.read_options for design in designs)),
     )
-    data = Problem.of_summaries(design, (model.remembered for model in models))
-    merged, _ = solve_again(models, solver, data, design, first.objective)
-    seen, twice = seen_by(model.seen for model in models)
-    return replace(merged, seen=seen, warnings=(*merged.warnings, *twice))
 
 
 def require_alike(
@@ -123,94 +183,42 @@ def require_alike(
 ) -> None:
     cause = difference(without_flags(first[0]), without_flags(second[0]))
     if cause := cause or _other_penalty(first[1], second[1]):
-        raise InputError(f"{' and '.join(names)} cannot be merged: {cause}.")
+        raise InputError(f"{' and '.join(names)} cannot be merged: " + cause + ".")
 
 
-def seen_by(each: Iterable[Sequence[Fingerprint]]) -> tuple[tuple[Fingerprint, ...], list[str]]:
-    """All their files, and any warning."""
-    seen = Counter(chain.from_iterable(each))
-    twice = "Some of the models have seen the same file, whose rows now count twice."
-    return tuple(seen), [twice] * any(count > 1 for count in seen.values())
-
-
-def solve_again(
-    parts: Sequence[Fit], solver: Solver, data: Problem, design: Design, objective: Objective
-) -> tuple[Fit, list[str]]:
-    """The model under `design`, and those of its warnings that are not about the rows."""
-    with np.errstate(all="ignore"):
-        if design.structure_name:
-            from lineal._flow.structured import solved_again
-
-            fitted = solved_again(parts, solver, data, design)
-        else:
-            fitted = solver.solve(data, objective)
-            fitted = replace(fitted, coding=Coding(design, fitted.tally))
-    warnings = list(fitted.warnings)
-    if fitted.covariance and (
-        robust := sorted({part.se for part in parts} - {"classical", "none"})
-    ):
-        warnings.append(
+def about_lost_errors(kinds: Iterable[str]) -> Iterator[Diagnosis]:
+    if robust := sorted(set(kinds) - {"classical", "none"}):
+        yield Code.CLASSICAL_ERRORS.saying(
             f"Robust errors ({listing(robust)}) need the old rows, so the standard errors are now "
             "classical. Fit all the rows to get them back."
         )
-    covariance = (
-        fitted.covariance
-        if any(part.covariance or not part.objective.is_unpenalised for part in parts)
-        else None
-    )
-    said = (*about_data(fitted.coding), *warnings)
-    return replace(
-        fitted,
-        covariance=covariance,
-        left_out=parts[0].left_out,
-        warnings=said,
-        selection=parts[0].selection,
-    ), warnings
 
 
-def require_share(forget: Any) -> float:
-    if not isinstance(forget, Real) or not 0 < float(forget) <= 1:
-        raise OptionError(f"forget must be above 0 and up to 1, as 0.9, not {forget!r}.")
-    return float(forget)
-
-
-def faded(fitted: Fit, forget: Any) -> Fit:
-    """For updating. Its rows count for less in the degrees of freedom too."""
-    if not fitted.solver.updates:
-        fitted.require_summary("updated")
-    if (share := require_share(forget)) == 1:
-        return fitted
-    if fitted.structure or fitted.summary is None:
-        cause = (
-            fitted.structure.read.design.structure_name if fitted.structure else fitted.solver.title
+def about_new_rows(design: Design, rows: Rows, reading: Total[T]) -> Iterator[Diagnosis]:
+    yield from (*reading.notes, *missing_rows(reading.tally))
+    if not reading.tally.rows:
+        yield Code.NO_ROWS.saying(f"{rows.source.name} has no rows to fit.")
+    if design.weights and not rows.design.weights:
+        yield Code.NO_WEIGHTS.saying(
+            "The model was fitted with weights. The new rows have none, so each is 1."
         )
-        raise OptionError(f"forget does not go with {cause}.")
-    fills = tuple(fill._replace(weight=share * fill.weight) for fill in fitted.design.fills)
-    coding = Coding(replace(fitted.design, fills=fills), fitted.tally.faded(share))
-    return replace(fitted, coding=coding, summary=fitted.summary.faded(share))
 
 
-def _refilled_for(data: Problem, fitted: Fit) -> Fit:
-    """Both it and the data take the means of all the rows, which costs a pass."""
-    if not data.source.repeatable:
-        from lineal._sources.spooled import Spooled
-
-        data.source = Spooled(data.source, data.design.fields, is_needed=True)
-    fills = pooled_fills(fitted.design, [fitted.design.fills, *fills_by_fold(data).values()])
-    data.design = with_fills(data.design, fills)
-    return refilled_model(fitted, fills)
+def about_repeats(seen: Sequence[Fingerprint], source: Source, refuses: bool) -> list[Diagnosis]:
+    if not (repeats := listing(_repeats(seen, source), 3)):
+        return []
+    if refuses:
+        raise InputError(f"{repeats}. To count those rows again, add --force.")
+    return [Code.SEEN_BEFORE.saying(f"{repeats}. Those rows now count twice.")]
 
 
-def _as_read(fitted: Fit, action: str) -> Coding:
-    if not fitted.structure:
-        return fitted.coding
-    fitted.structure.require_whole(action)
-    if len(fitted.design.absorbed) > 1:
-        raise InputError(
-            f"A model with several absorbed effects cannot be {action}: new rows change how the "
-            "levels are linked. Fit all the rows again."
-        )
-    return fitted.structure.read
+def files_of(
+    each: Iterable[Sequence[Fingerprint]],
+) -> tuple[tuple[Fingerprint, ...], list[Diagnosis]]:
+    """Return all the files of some models, and a diagnosis if they share one."""
+    seen = Counter(chain.from_iterable(each))
+    twice = "Some of the models have seen the same file, whose rows now count twice."
+    return tuple(seen), [Code.SEEN_BEFORE.saying(twice)] * any(count > 1 for count in seen.values())
 
 
 def _other_penalty(a: Objective, b: Objective) -> str | None:
@@ -230,11 +238,13 @@ def _other_penalty(a: Objective, b: Objective) -> str | None:
 def _repeats(seen: Sequence[Fingerprint], source: Source) -> Iterator[str]:
     known = dict.fromkeys(seen)
     for file in source.files:
-        own, name = file.identity, printable(file.name)
-        if own in known:
+        identity, name = file.identity, printable(file.name)
+        if identity in known:
             yield f"The model has already seen {name}"
         # A log that has grown is the likeliest, and it was among the last to be read.
-        elif own and any(file.fingerprint(old.size) == old for old in seen[-20:] if old < own):
+        elif identity and any(
+            file.fingerprint(old.size) == old for old in seen[-20:] if old < identity
+        ):
             yield f"{name} begins with a file that the model has already seen"
-        if own:
-            known[own] = None
+        if identity:
+            known[identity] = None

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
 from lineal._fitted import Fit
 from lineal._inference.statistics import errors_name
 from lineal._inference.wald import Coefficients
 from lineal._native.doubledouble import Floats
+from lineal._refusals import Feature, require_suitable
+from lineal._summary.system import target_moments
 from lineal._table import Table, table_of_rows
 from lineal._text import listing, quote
 
@@ -20,7 +23,7 @@ def of_terms(model: Coefficients, kind: object) -> Table:
     """Type 1 adds each term to those before it, and type 2 to all that do not contain it."""
     if kind not in (1, 2):
         raise OptionError(f"The type of an ANOVA is 1 or 2, not {kind!r}.")
-    _require_one_stage(model)
+    _require_one_stage(model.fitted)
     _, rows = model.covariance, []
     products = [(set(span.term), span) for span in model.spans if len(span.term) > 1]
     for span in model.spans:
@@ -35,10 +38,12 @@ def of_terms(model: Coefficients, kind: object) -> Table:
     return _closed(model, rows, f"each term {how}")
 
 
-def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Table, list[str]]:
+def of_models(
+    models: Sequence[Coefficients], labels: Sequence[str]
+) -> tuple[Table, list[Diagnosis]]:
     """A row for what each adds to the next smaller one, and any warnings."""
     for model in models:
-        _require_one_stage(model)
+        _require_one_stage(model.fitted)
     order = sorted(range(len(models)), key=lambda at: models[at].covariance.solution.rank)
     largest, rows, warnings = models[order[-1]], [], []
     for pair in pairwise(order):
@@ -63,8 +68,10 @@ def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Ta
             raise InputError(f"{both} are not nested: each has terms that the other lacks.")
         else:
             warnings.append(
-                f"{both} write their terms differently, so the test holds only if the larger can "
-                "fit all that the smaller can, as a cubic can a line."
+                Code.NESTING_ASSUMED.saying(
+                    f"{both} write their terms differently, so the test holds only if the larger "
+                    "can fit all that the smaller can, as a cubic can a line."
+                )
             )
         if not df:
             raise InputError(f"{both} fit the same terms, so there is nothing to test.")
@@ -84,9 +91,8 @@ def of_models(models: Sequence[Coefficients], labels: Sequence[str]) -> tuple[Ta
     return _closed(largest, rows, "what each model adds to the next smaller"), warnings
 
 
-def _require_one_stage(model: Coefficients) -> None:
-    if model.fitted.design.instrumented:
-        raise InputError("Sums of squares do not add up with instruments: use test, not anova.")
+def _require_one_stage(fitted: Fit) -> None:
+    require_suitable(Feature.ANOVA, fitted.design, fitted.objective)
 
 
 def _squares(model: Coefficients, basis: Floats, df: int) -> float:
@@ -125,16 +131,9 @@ def _other_rows(first: Fit, second: Fit) -> str | None:
         )
     if first.n != second.n or not math.isclose(first.tally.weight, second.tally.weight):
         return "their weights differ"
-    (mean, spread), (other_mean, other_spread) = map(target_moments, (first, second))
+    assert first.summary and second.summary
+    (mean, spread), (other_mean, other_spread) = map(
+        target_moments, (first.summary, second.summary)
+    )
     is_same = np.isclose([mean, spread], [other_mean, other_spread], 1e-12, 1e-9 * spread).all()
     return None if is_same else "the values of their targets differ"
-
-
-def target_moments(fitted: Fit) -> tuple[float, float]:
-    """The weighted mean and standard deviation of the target, less any offset."""
-    summary = fitted.summary
-    assert summary is not None
-    at, sums = summary.dense - 1, summary.panel.hi
-    mean, power = sums[at, 0] / sums[0, 0], summary.exponent[at] - summary.exponent[0]
-    spread = math.sqrt(max(sums[at, at] / sums[0, 0] - mean * mean, 0))
-    return float(summary.shift[at] + np.ldexp(mean, power)), float(np.ldexp(spread, power))

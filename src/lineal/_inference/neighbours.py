@@ -29,10 +29,3 @@ class Banded:
         across = form(np.vstack([self.tail, later.head])) - form(self.tail) - form(later.head)
         head, tail = np.vstack([self.head, later.head]), np.vstack([self.tail, later.tail])
         return Banded(form, reach, self.total + later.total + across, head[:reach], tail[-reach:])
-
-
-def bartlett(lags: int, rows: Floats) -> Floats:
-    """Σ (1 − |s − t| / (lags + 1))₊ · rowₛ rowₜᵀ, which is the Gram matrix of their moving sums."""
-    sums = np.cumsum(np.pad(rows, ((lags + 1, lags), (0, 0))), axis=0)
-    moving = sums[lags + 1 :] - sums[: -lags - 1]
-    return moving.T @ moving / (lags + 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lineal._errors import LinealError
 from lineal._fitted import Curve, Fit
+from lineal._message import option
 from lineal._native.doubledouble import Floats
 from lineal._solvers.products import Products
 from lineal._solvers.validation import estimates_along
@@ -21,8 +22,11 @@ def slopes_along(fitted: Fit) -> tuple[Curve, list[str], Floats]:
     curve, names = fitted.curve, [column.name for column in fitted.columns]
     if not curve or not has_path(fitted):
         raise LinealError(
-            "The model has no path. Only the first result of a fit with --lasso cv, or of an "
-            "exact one with --ridge cv, has one."
+            "The model has no path. Only the first result of a fit with "
+            + option("lasso", "cv")
+            + ", or of an exact one with "
+            + option("ridge", "cv")
+            + ", has one."
         )
     if fitted.summary is None:
         return curve, [names[at] for at in curve.terms or ()], np.array(curve.slopes)
@@ -30,7 +34,7 @@ def slopes_along(fitted: Fit) -> tuple[Curve, list[str], Floats]:
     if curve.lasso and curve.ridge[0] != curve.ridge[-1]:
         objective = replace(objective, l1_ratio=curve.lasso[0] / (curve.lasso[0] + curve.ridge[0]))
     with np.errstate(all="ignore"):
-        sums = Products.of(fitted.summary, fitted.coding, ())
+        sums = Products.of(fitted.summary, fitted.coding)
         slopes = estimates_along(fitted.solver, sums, objective, np.array(curve.strengths))[1:].T
     slopes[curve.chosen] = fitted.slopes
     return curve, names, slopes

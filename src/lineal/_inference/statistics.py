@@ -1,28 +1,20 @@
 """Tests, intervals and measures of fit, by R's conventions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lineal._design.design import Design, effect_name
+from lineal._diagnosis import Diagnosis
 from lineal._errors import OptionError
-from lineal._fitted import Fit, Structure
+from lineal._fitted import Fit
 from lineal._inference.distributions import f_tail
+from lineal._inference.records import Stats
 from lineal._inference.terms import unknown
 from lineal._inference.wald import overall_test, require_covariance, with_tests
 from lineal._native.doubledouble import Floats
 from lineal._summary.solution import Solution
 from lineal._table import Table, finite, table_of
-from lineal._text import counted
-from lineal._wording import all_in_callers_words
-
-# Null for a solver that has none.
-_OPTIONAL = (
-    *("rank", "df_resid", "loss", "sigma", "sigma2_mle", "r2", "adj_r2", "f", "f_p"),
-    *("wald_f", "wald_p", "loglik", "aic", "bic", "n_clusters", "vif", "digits", "summary_digits"),
-    *("within_r2", "absorbed", "n_singletons", "first_stage_f", "wu_hausman_p", "sargan_p"),
-    *("duality_gap", "epochs", "learning_rate", "batch_size", "iterations"),
-)
 
 
 class UnknownNameError(OptionError, KeyError):
@@ -60,12 +52,12 @@ def cross_validation(fitted: Fit) -> list[dict[str, float]] | None:
 
 
 def errors_name(fitted: Fit) -> str:
-    covariance, clusters = fitted.covariance, fitted.design.clusters
-    if clusters and fitted.se == "cluster":
-        return f"clustered by {' and '.join(field.name for field in clusters)}"
-    if covariance and covariance.lags is not None:
-        return f"Newey-West, {counted(covariance.lags, 'lag')}"
-    return f"robust ({fitted.se.upper()})" if fitted.se.startswith("hc") else fitted.se
+    return fitted.covariance.title if fitted.covariance else "none"
+
+
+def diagnoses_table(diagnoses: Sequence[Diagnosis]) -> Table:
+    codes = [diagnosis.code.label for diagnosis in diagnoses]
+    return Table({"code": codes, "message": list(map(str, diagnoses))})
 
 
 def tidy(fitted: Fit, level: float, rows: Any = slice(None)) -> Table:
@@ -84,34 +76,42 @@ def tidy(fitted: Fit, level: float, rows: Any = slice(None)) -> Table:
 def row_named(fitted: Fit, name: str) -> dict[str, Any]:
     names = fitted.coefficient_names
     if name not in names:
-        raise UnknownNameError(*unknown("coefficient", name, names).args)
+        raise UnknownNameError(unknown("coefficient", name, names).message)
     return tidy(fitted, 0.95, [names.index(name)]).to_dicts()[0]
 
 
-def results(fitted: Fit) -> dict[str, Any]:
+def results(fitted: Fit, *, is_shell: bool = False) -> dict[str, Any]:
     """What `to_dict` gives: only values that strict JSON can hold."""
-    return {"coefficients": tidy(fitted, 0.95).to_dicts()} | measures_of(fitted)
+    return {"coefficients": tidy(fitted, 0.95).to_dicts()} | measures_of(fitted, is_shell=is_shell)
 
 
-def measures_of(fitted: Fit) -> dict[str, Any]:
+def measures_of(fitted: Fit, *, is_shell: bool = False) -> dict[str, Any]:
     measures = dict(fitted.evidence.measures)
     if fitted.solution:
         with np.errstate(all="ignore"):
-            measures |= _measures(fitted, fitted.solution)
+            measures = _measures(fitted, fitted.solution) | measures
     return {
+        **dict.fromkeys(Stats.__annotations__),
         "n": fitted.n,
         "n_missing": fitted.tally.missing_rows,
-        **dict.fromkeys(_OPTIONAL),
         **{key: finite(value) for key, value in measures.items()},
         "solver": fitted.solver.name,
         "converged": fitted.evidence.converged,
         "se": fitted.se,
         "ridge": fitted.objective.ridge,
         "lasso": fitted.objective.lasso,
-        "selection": fitted.selection,
+        "selection": fitted.provenance.selection,
         "cv": cross_validation(fitted),
-        "warnings": all_in_callers_words(fitted.warnings),
+        "warnings": [one.message.spelled(is_shell=is_shell) for one in fitted.diagnoses],
+        "warning_codes": [one.code.label for one in fitted.diagnoses],
     }
+
+
+def r_squared(fitted: Fit) -> float:
+    if "r2" in fitted.evidence.measures or not (solution := fitted.solution):
+        return float(fitted.evidence.measures.get("r2", np.nan))
+    explained = np.float64(solution.explained_norm)
+    return float((explained / np.hypot(solution.residual_norm, explained)) ** 2)
 
 
 def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
@@ -119,17 +119,14 @@ def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
     n, df_resid = np.float64(fitted.n), np.float64(solution.df_resid(fitted.n))
     df_model = np.float64(solution.rank - design.intercept)
     residual, explained = np.float64(solution.residual_norm), np.float64(solution.explained_norm)
-    structure = fitted.structure
-    total = np.float64(structure.total_norm) if structure else np.hypot(residual, explained)
+    total = np.hypot(residual, explained)
     f = (explained / residual) ** 2 * df_resid / df_model if df_resid else np.nan
     log_weight = fitted.tally.log_weight if design.weight_kind == "precision" else 0.0
     loglik = (log_weight - n * (np.log(2 * np.pi / n) + 1 + 2 * np.log(residual))) / 2
     # Two stages maximise no likelihood.
     loglik = np.nan if design.instrumented else loglik
     # The variance counts as a parameter. A penalised fit has no whole number of them.
-    parameters = (
-        solution.rank + solution.absorbed + 1 if fitted.objective.is_unpenalised else np.nan
-    )
+    parameters = solution.rank + solution.spent + 1 if fitted.objective.is_unpenalised else np.nan
     if fitted.covariance is None:
         f = np.nan
     wald = f, f_tail(float(f), float(df_model), float(df_resid))
@@ -145,10 +142,8 @@ def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
         "loss": (np.hypot(residual, solution.penalty_norm) / np.sqrt(fitted.tally.weight)) ** 2 / 2,
         "sigma": solution.sigma(fitted.n),
         "sigma2_mle": (residual / np.sqrt(n)) ** 2,
-        "r2": 1 - (residual / total) ** 2 if structure else (explained / total) ** 2,
+        "r2": r_squared(fitted),
         "adj_r2": 1 - (residual / total) ** 2 * (n - design.has_constant) / free,
-        **(structure.tests if structure else {}),
-        **(_of_effects(design, structure, residual) if structure and design.absorbed else {}),
         **dict(zip(("f", "f_p"), wald, strict=True)),
         **dict(
             zip(
@@ -160,13 +155,4 @@ def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
         "loglik": loglik,
         "aic": -2 * loglik + 2 * parameters,
         "bic": -2 * loglik + np.log(n) * parameters,
-    }
-
-
-def _of_effects(design: Design, structure: Structure, residual: np.float64) -> dict[str, Any]:
-    counts = (effect.count for effect in structure.swept.effects)
-    return {
-        "within_r2": 1 - (residual / structure.within_norm) ** 2,
-        "absorbed": dict(zip(map(effect_name, design.absorbed), counts, strict=True)),
-        "n_singletons": structure.swept.singletons.rows,
     }

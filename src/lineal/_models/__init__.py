@@ -1,1 +1,1 @@
-"""The public faces of many models at once."""
+"""The public faces of one model and of many."""

@@ -1,27 +1,42 @@
 """The public face of the models of groups, or of targets."""
 
 import os
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._diagnosis import warn_caller
+from lineal._diagnosis import Diagnosis, warn_caller
 from lineal._errors import InputError, OptionError
+from lineal._fitted import Fit
+from lineal._flow.prepare import Opened
+from lineal._flow.targets import fit_targets
+from lineal._flow.update import merge_models
 from lineal._inference.terms import unknown
+from lineal._message import option
 from lineal._model import Dialect, Model, Unseen
-from lineal._prediction.predict import Predicting, Predictions, about_scales
+from lineal._prediction.predict import (
+    JointPredictor,
+    Predicting,
+    Predictions,
+    about_scale,
+    scores_of,
+)
 from lineal._rows.inputs import NewData
 from lineal._sources.batch import level_name
 from lineal._sources.labels import is_dask, is_spark
-from lineal._storage import model_file as storage
+from lineal._spec.spec import Spec
+from lineal._storage import model_file
+from lineal._storage.encoding import Json
+from lineal._storage.fits import fit_from_json
 from lineal._table import Table
 
 if TYPE_CHECKING:
-    from lineal._models.of_groups import OfGroups
-    from lineal._models.of_targets import OfTargets
+    from lineal._batched.grouped import Grouped
+    from lineal._batched.separate import Separate
+    from lineal._models.model_set import ModelSet
 
 
 class Models(Mapping[Any, Model]):
@@ -31,7 +46,7 @@ class Models(Mapping[Any, Model]):
     refuse has null results and a note in `stats`; `items` and `values` skip it.
     """
 
-    def __init__(self, held: "OfGroups | OfTargets", /) -> None:
+    def __init__(self, held: "ModelSet", /) -> None:
         self._held = held
 
     def __len__(self) -> int:
@@ -52,10 +67,10 @@ class Models(Mapping[Any, Model]):
     __hash__ = object.__hash__
 
     def items(self) -> ItemsView[Any, Model]:
-        return self._held.fitted_ones().items()
+        return _Chosen(self._held).items()
 
     def values(self) -> ValuesView[Model]:
-        return self._held.fitted_ones().values()
+        return _Chosen(self._held).values()
 
     def tidy(self, level: float = 0.95) -> Table:
         """The keys, and each coefficient's estimate, stderr, t, p, conf_low and conf_high."""
@@ -64,7 +79,12 @@ class Models(Mapping[Any, Model]):
     @property
     def stats(self) -> Table:
         """The keys, n, n_missing, rank, df_resid, sigma, r2, adj_r2, digits and any note."""
-        return self._held.stats
+        return self._held.stats(is_shell=False)
+
+    @property
+    def diagnoses(self) -> Table:
+        """The keys, and the `code` and `message` of each model's warnings."""
+        return self._held.diagnoses_table()
 
     def predict(
         self, data: Any, unseen: Unseen = "blank", *, by: Any = None
@@ -88,7 +108,7 @@ class Models(Mapping[Any, Model]):
             return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
         predictions = Predictions(predictor, NewData(data, by=by))
         values = np.vstack([np.empty((0, outputs)), *map(np.column_stack, predictions)])
-        warn_caller(predictions.warnings)
+        warn_caller(predictions.diagnoses)
         return values if outputs > 1 else values[:, 0]
 
     def score(
@@ -101,7 +121,7 @@ class Models(Mapping[Any, Model]):
         by: Any = None,
     ) -> Any:
         """As `Model.score`: over all the groups' rows, or as a table with a row for each target."""
-        scores, warnings = self._held.scores(NewData(data, target, weights, by=by), unseen)
+        scores, warnings = self._scores(NewData(data, target, weights, by=by), unseen)
         warn_caller(warnings)
         return scores
 
@@ -119,11 +139,11 @@ class Models(Mapping[Any, Model]):
 
         The weights of all the earlier rows are first multiplied by `forget`.
         """
-        held, warnings = self._held.updated(
-            NewData(data, target, weights, client=client, by=by), False, forget
+        models, warnings = self._updated(
+            NewData(data, target, weights, client=client, by=by), forget
         )
         warn_caller(warnings)
-        return Models(held)
+        return models
 
     def merge(self, *others: "Models | Iterable[Models]") -> "Models":
         """The exact fits of these models' rows and of the others'."""
@@ -131,8 +151,9 @@ class Models(Mapping[Any, Model]):
             self,
             *(one for own in others for one in ([own] if isinstance(own, Models | Model) else own)),
         ]
-        models = merged(listed, [f"models {number}" for number in range(len(listed))])
-        warn_caller(models._held.warnings)
+        models = merge_any(listed, [f"models {number}" for number in range(len(listed))])
+        assert isinstance(models, Models)
+        warn_caller(models._diagnoses)
         return models
 
     def plot(self, term: str, level: float = 0.95) -> Any:
@@ -166,12 +187,12 @@ class Models(Mapping[Any, Model]):
         from lineal._deploy.sql import Select, select_for
 
         select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
-        warn_caller(about_scales(self._held.fits))
+        warn_caller(about_scale(self._predictor("blank").coding.design, "Predictions"))
         return select
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write them all to one file. If that fails, a file already at `path` stays whole."""
-        storage.write(self._held.as_json(), path)
+        model_file.write(self._held.as_json(), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Models":
@@ -192,27 +213,96 @@ class Models(Mapping[Any, Model]):
     def _predictor(self, unseen: str) -> Predicting:
         return self._held.predictor(unseen)
 
+    @property
+    def _diagnoses(self) -> Sequence[Diagnosis]:
+        return self._held.diagnoses
 
-def merged(parts: Sequence[Any], names: Sequence[str]) -> Models:
-    held: list[Any] = [own._held if isinstance(own, Models) else own for own in parts]
-    if len(set(map(type, held))) > 1:
+    @property
+    def _fits(self) -> "Sequence[Fit | Grouped | Separate]":
+        return self._held.fits
+
+    def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, Any] | Table, list[Diagnosis]]:
+        from lineal._batched.flags import once_each
+        from lineal._models.of_targets import by_target
+
+        each = scores_of(predictor := self._predictor(unseen), new)
+        if not isinstance(predictor, JointPredictor):
+            return each[0]
+        named = dict(zip((y.name for y in predictor.coding.design.targets), each, strict=True))
+        table = by_target({name: [scores] for name, (scores, _) in named.items()})
+        return table, once_each({name: said for name, (_, said) in named.items()})
+
+    def _updated(
+        self, new: NewData, forget: float, *, refuses_seen: bool = False
+    ) -> tuple["Models", list[Diagnosis]]:
+        held, news = self._held.updated(new, refuses_seen, forget)
+        return Models(held), news
+
+
+class _Chosen(Mapping[Any, Model]):
+    """The models that exist, which are still made on demand."""
+
+    def __init__(self, models: "ModelSet") -> None:
+        self._models, self._keys = models, list(models.keys_with_models())
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._keys)
+
+    def __getitem__(self, key: Hashable) -> Model:
+        return self._models[key]
+
+
+def fit_any(opened: Opened, spec: Spec) -> Model | Models:
+    """Return the model of each of the rows' groups and targets."""
+    if not (design := opened.rows.design).by:
+        each = fit_targets(opened, spec)
+        if len(each) == 1:
+            return Model(*each[0])
+        from lineal._models.of_targets import OfTargets
+
+        return Models(OfTargets({one.name: Model(*one) for one in each}))
+    from lineal._models.of_groups import OfGroups
+    from lineal._models.of_groups_and_targets import OfGroupsAndTargets
+
+    if len(design.targets) == 1:
+        return Models(OfGroups.fit(opened, spec))
+    if spec.folding and spec.folding.cv_targets == "all":
+        raise OptionError(option("cv_targets", "all") + " pools targets that have one model each.")
+    opened = opened.stored()
+    return Models(
+        OfGroupsAndTargets(OfGroups.fit(opened.of_targets([y]), spec) for y in design.targets)
+    )
+
+
+def merge_any(parts: Sequence[Model | Models], names: Sequence[str]) -> Model | Models:
+    held = [part._held for part in parts if isinstance(part, Models)]
+    if not held:
+        return Model(
+            merge_models([part._fits[0] for part in parts if isinstance(part, Model)], names)
+        )
+    kinds = {(len(one.fits) > 1, bool(one.fits[0].coding.design.by)) for one in held}
+    if len(held) < len(parts) or len(kinds) > 1:
         raise OptionError("Models by group merge only with each other, as do models by target.")
-    return Models(held[0].joined(held, names))
+    return Models(held[0].merged(held, names))
 
 
 def load_any(path: str | os.PathLike[str]) -> Model | Models:
-    return storage.read(path, _converted)
+    return model_file.read(path, _converted)
 
 
-def _converted(body: dict[str, Any]) -> Model | Models:
-    if not storage.holds_many(body):
-        return Model(storage.model_from_json(body))
+def _converted(body: Json) -> Model | Models:
+    if "terms" in body:
+        return Model(fit_from_json(body))
     from lineal._models.of_groups import OfGroups
+    from lineal._models.of_groups_and_targets import OfGroupsAndTargets
     from lineal._models.of_targets import OfTargets
-    from lineal._storage.many import groups_from_json, targets_from_json
+    from lineal._storage.many import targets_from_json
 
-    return Models(
-        OfGroups(groups_from_json(body))
-        if "groups" in body
-        else OfTargets.of_fits(targets_from_json(body))
-    )
+    if "targets" in body:
+        return Models(OfTargets.of_fits(targets_from_json(body)))
+    if "groups_by_target" in body:
+        return Models(OfGroupsAndTargets(map(OfGroups.from_json, body["groups_by_target"])))
+    return Models(OfGroups.from_json(body))

@@ -1,56 +1,40 @@
-"""What `Models` holds for targets."""
+"""What `Models` holds for several targets."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lineal._batched.by_target import Drafted, update_targets
+from lineal._batched.flags import once_each
+from lineal._diagnosis import Diagnosis
 from lineal._errors import InputError
 from lineal._fitted import Fit
+from lineal._flow.targets import update_targets
 from lineal._flow.update import merge_models
-from lineal._inference.statistics import measures_of
 from lineal._model import Model
-from lineal._prediction.predict import scores_of
-from lineal._prediction.predictor import JointPredictor
-from lineal._rows.inputs import NewData, open_for
+from lineal._models.model_set import ModelSet, keyed_table, stats_row
+from lineal._native.doubledouble import Floats
+from lineal._prediction.predict import JointPredictor
+from lineal._rows.inputs import NewData
+from lineal._storage.encoding import Json
 from lineal._storage.many import targets_to_json
 from lineal._table import Table
-from lineal._text import counted, quote, quoted_listing
-from lineal._wording import all_in_callers_words
-
-_PARTICULARS = re.compile(r"\(.*?\)|\d[-+\d.,e]*|s\b")
-_MEASURES = (
-    "n",
-    "n_missing",
-    "rank",
-    "df_resid",
-    "sigma",
-    "r2",
-    "adj_r2",
-    "digits",
-    "ridge",
-    "lasso",
-)
+from lineal._text import counted, quoted_listing
 
 
-class OfTargets(Mapping[Any, Model]):
-    def __init__(self, models: dict[str, Model], warnings: Sequence[str]) -> None:
-        self._models, self._said = models, warnings
+class OfTargets(ModelSet):
+    def __init__(self, models: dict[str, Model]) -> None:
+        self._models, self.heading = (
+            models,
+            f"Linear regressions of {counted(len(models), 'target')}",
+        )
+        self.diagnoses = once_each({name: model._diagnoses for name, model in models.items()})
 
-    @classmethod
-    def of_drafts(cls, found: Sequence[Drafted]) -> Self:
-        models = {own.name: Model(own.draft, own.at) for own in found}
-        return cls(models, _counted({own.name: own.warnings for own in found}))
-
-    @classmethod
-    def of_fits(cls, fits: Iterable[Fit]) -> Self:
-        named = {fitted.design.target.name: fitted for fitted in fits}
-        warnings = _counted({name: fitted.warnings for name, fitted in named.items()})
-        return cls({name: Model(fitted) for name, fitted in named.items()}, warnings)
+    @staticmethod
+    def of_fits(fits: Iterable[Fit]) -> OfTargets:
+        return OfTargets({fitted.design.target.name: Model(fitted) for fitted in fits})
 
     def __len__(self) -> int:
         return len(self._models)
@@ -58,96 +42,63 @@ class OfTargets(Mapping[Any, Model]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._models)
 
-    def __getitem__(self, key: Any) -> Model:
-        """By name, or by position."""
-        is_position = isinstance(key, Integral) and -len(self) <= int(key) < len(self)
-        return self._models[list(self)[key] if is_position else key]
-
-    def fitted_ones(self) -> Mapping[Any, Model]:
-        return self
-
-    def tidy(self, level: float = 0.95) -> Table:
-        return _stacked({name: model.tidy(level).to_dicts() for name, model in self.items()})
+    def __getitem__(self, key: Hashable) -> Model:
+        """Return a model by its target's name, or by its position."""
+        if isinstance(key, Integral) and -len(self) <= int(key) < len(self):
+            return list(self._models.values())[int(key)]
+        return self._models[key]  # type: ignore[index]
 
     @property
-    def stats(self) -> Table:
-        rows = {}
-        for name, model in self.items():
-            note, measures = (
-                " ".join(all_in_callers_words(model._fitted.warnings)),
-                measures_of(model._fitted),
-            )
-            rows[name] = [{key: measures.get(key) for key in _MEASURES} | {"note": note or None}]
-        return _stacked(rows)
-
-    @property
-    def fits(self) -> list[Fit]:
+    def fits(self) -> list[Fit]:  # type: ignore[override]
         return [model._fitted for model in self.values()]
 
-    @property
-    def heading(self) -> str:
-        return f"Linear regressions of {counted(len(self), 'target')}"
+    def tidy(self, level: float) -> Table:
+        return by_target({name: model.tidy(level).to_dicts() for name, model in self.items()})
 
-    @property
-    def warnings(self) -> Sequence[str]:
-        return self._said
+    def stats(self, *, is_shell: bool) -> Table:
+        return by_target({name: [stats_row(m, is_shell=is_shell)] for name, m in self.items()})
 
-    def of_matrix(self, data: Any, unseen: str) -> NDArray[np.float64] | None:
+    def diagnoses_table(self) -> Table:
+        rows = {name: model.diagnoses.to_dicts() for name, model in self.items()}
+        return by_target(rows, ("code", "message"))
+
+    def of_matrix(self, data: object, unseen: str) -> Floats | None:
         if type(data) is not np.ndarray or data.dtype not in (np.float32, np.float64):
             return None
         slopes = [model._plain_slopes(unseen) for model in self.values()]
-        if any(own is None or own.shape != data.shape[1:] for own in slopes):
+        if any(row is None or row.shape != data.shape[1:] for row in slopes):
             return None
         with np.errstate(all="ignore"):
-            values: NDArray[np.float64] = data @ np.array(slopes).T
+            values: Floats = data @ np.array(slopes).T
             values += [model.intercept for model in self.values()]
             return values if np.isfinite(values.sum()) else None
 
     def predictor(self, unseen: str) -> JointPredictor:
         return JointPredictor([model._predictor(unseen) for model in self.values()])
 
-    def scores(self, new: NewData, unseen: str) -> tuple[Any, list[str]]:
-        joint = self.predictor(unseen)
-        data = open_for(joint.fitted.design, joint.fitted.levels, new, "Scoring")
-        scores, warnings = zip(*scores_of(joint.each, data), strict=True)
-        table = _stacked({name: [own] for name, own in zip(self, scores, strict=True)})
-        return table, _counted(dict(zip(self, warnings, strict=True)))
+    def updated(
+        self, new: NewData, refuses_seen: bool, forget: object
+    ) -> tuple[OfTargets, list[Diagnosis]]:
+        fits, news = zip(*update_targets(self.fits, new, refuses_seen, forget), strict=True)
+        return self.of_fits(fits), once_each(dict(zip(self, news, strict=True)))
 
-    def updated(self, new: NewData, refuse_seen: bool, forget: Any) -> tuple[Self, list[str]]:
-        fits, news = zip(*update_targets(self.fits, new, refuse_seen, forget), strict=True)
-        return self.of_fits(fits), _counted(dict(zip(self, news, strict=True)))
+    def merged(self, parts: Sequence[OfTargets], names: Sequence[str]) -> OfTargets:
+        require_same_targets(parts, names)
+        return self.of_fits(merge_models([part[y]._fitted for part in parts], names) for y in self)
 
-    def joined(self, parts: Sequence[Self], names: Sequence[str]) -> Self:
-        for part, name in zip(parts, names, strict=True):
-            if odd := sorted(set(part) ^ set(self)):
-                raise InputError(
-                    f"{names[0]} and {name} cannot be merged: only one has {quoted_listing(odd)}."
-                )
-        fits = [merge_models([part[target]._fitted for part in parts], names) for target in self]
-        return self.of_fits(fits)
-
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Json:
         return targets_to_json(self.fits)
 
 
-def _stacked(rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> Table:
-    listed = [{"target": name, **row} for name, own in rows.items() for row in own]
-    columns = {key: [row[key] for row in listed] for key in listed[0]}
-    # With an array among its columns, a long table is shown by its ends.
-    return Table(columns | {"target": np.array(columns["target"], object)})
+def by_target(
+    rows: Mapping[str, Sequence[Mapping[str, object]]], empty: Sequence[str] = ()
+) -> Table:
+    return keyed_table(["target"], (([name], row) for name in rows for row in rows[name]), empty)
 
 
-def _counted(said: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each kind once. Warnings are of one kind if they differ only in their numbers."""
-    kinds: dict[str, tuple[str, dict[str, None]]] = {}
-    for name, warnings in said.items():
-        for warning in warnings:
-            kinds.setdefault(
-                _PARTICULARS.sub("", str(warning).replace(quote(name), "")), (warning, {})
-            )[1][name] = None
-    found = []
-    for first, names in kinds.values():
-        others = f", and likewise for {len(names) - 1:,} more" * (len(names) > 1)
-        is_general = all(first in own for own in said.values())
-        found.append(first if is_general else f"For {quote(next(iter(names)))}{others}: {first}")
-    return found
+def require_same_targets(parts: Sequence[Iterable[str]], names: Sequence[str]) -> None:
+    for part, name in zip(parts, names, strict=True):
+        if odd := sorted(set(part) ^ set(parts[0])):
+            raise InputError(
+                f"{names[0]} and {name} cannot be merged: only one has {quoted_listing(odd)}."
+            )

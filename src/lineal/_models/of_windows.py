@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lineal._batched.rolling import Rolled
-from lineal._diagnosis import warn_caller
+from lineal._diagnosis import Code, warn_caller
 from lineal._inference.terms import unknown
 from lineal._sources.batch import level_name
 from lineal._table import Table
@@ -35,7 +35,8 @@ class RollingTable(Table):
         for row, key in enumerate(zip(*(self[name].tolist() for name in self._by), strict=True)):
             if None not in key:
                 groups.setdefault(key, []).append(row)
-        warn_caller([f"Only the first {MOST_LINES} groups are drawn."] * (len(groups) > MOST_LINES))
+        if len(groups) > MOST_LINES:
+            warn_caller([Code.NOT_SHOWN.saying(f"Only the first {MOST_LINES} groups are drawn.")])
         lines = [
             (
                 ", ".join(map(level_name, key)),

@@ -89,8 +89,12 @@ class Solutions(NamedTuple):
     # A bound on the error of a slope, as a share of the largest, each times its column's spread.
     error: Floats
     weight: Floats
-    # R⁻ᵀ, if it was wanted.
+    # The largest variance inflation factor; and the residual squares that rounding alone leaves.
+    inflation: Floats
+    rounding_squares: Floats
+    # If they were wanted: R⁻ᵀ, and each term's variance inflation factor.
     root: Floats
+    vif: Floats
 
 
 _Mapper = Callable[..., Iterable[Any]]
@@ -118,6 +122,7 @@ def solve_windows(
     starts: Integers,
     rows: Integers,
     allowed: Mask | None,
+    wants_root: bool,
     sharing: tuple[int, _Mapper] = (1, map),
 ) -> Solutions:
     """For each row, on those from its start to it. The table has the ones last, and spare rows."""
@@ -131,7 +136,7 @@ def solve_windows(
     weights = None if weights is None else _filled(plain(weights))
     fields = floats(table, count, _padded(width)), floats(weights, count), width, _padded(width)
     given = (struct.pack("6q", *fields, address(starts), longest),)
-    return _solve(core().solve_windows, given, equations, rows, allowed, False, sharing)
+    return _solve(core().solve_windows, given, equations, rows, allowed, wants_root, sharing)
 
 
 def _solve(
@@ -147,7 +152,7 @@ def _solve(
     size, count, terms = len(columns), _padded(len(rows)), len(columns) - 1
     if allowed is not None and allowed.shape != (len(rows), size):
         raise ValueError("A kernel needs to know each column of each record.")
-    out = np.zeros((3 * terms + 5 + wants_root * terms**2, count))
+    out = np.zeros((3 * terms + 7 + wants_root * terms * (terms + 1), count))
     places = plain(record_places(width)[np.ix_(columns, columns)], np.int64)
     mask, counts = (
         None if allowed is None else _filled(plain(allowed, np.uint8)),
@@ -171,10 +176,8 @@ def _solve(
 
     list(sharing[1](work, range(shares)))
     found = out[:, : len(rows)]
-    sizes, root = found[3 * terms : 3 * terms + 5], found[3 * terms + 5 :]
-    return Solutions._make(
-        [*np.split(found[: 3 * terms], 3), *sizes, root.reshape(-1, terms, len(rows))]
-    )
+    by_term, sizes, root, vif = np.split(found, np.cumsum([3 * terms, 7, terms * terms]))
+    return Solutions._make([*np.split(by_term, 3), *sizes, root.reshape(-1, terms, len(rows)), vif])
 
 
 def _padded(count: int) -> int:

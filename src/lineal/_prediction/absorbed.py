@@ -15,22 +15,16 @@ from lineal._sources.batch import Batch
 from lineal._table import Table
 
 
-def columns_in_sweep(fitted: Fit) -> Integers:
-    """Each slope's column in the swept summary, or -1."""
-    assert fitted.structure is not None
-    read, keys = fitted.structure.read.design, fitted.structure.swept.summary.keys
-    return fitted.coding.positions(keys, 1, read)
-
-
-class Absorbed:
+class EffectEstimates:
     """The first effect holds the constant. Without the target, it is what slopes alone imply."""
 
     def __init__(self, fitted: Fit, has_target: bool = True) -> None:
-        assert fitted.structure is not None
-        swept, columns = fitted.structure.swept, columns_in_sweep(fitted)
+        sums = fitted.before_steps
+        assert sums is not None
+        swept, columns = sums.swept, sums.slope_columns(fitted.coding)
         vector = np.zeros(swept.summary.size)
         vector[columns[columns >= 0]] = -fitted.slopes[columns >= 0]
-        vector[fitted.structure.target] = has_target
+        vector[sums.target] = has_target
         self.terms, self.effects = fitted.design.absorbed, swept.effects
         self.values = [effect.table @ vector[1:] for effect in swept.effects]
         self.values[0] += swept.shift @ vector
@@ -75,7 +69,7 @@ class Absorbed:
 def effects_table(fitted: Fit) -> Table:
     if not fitted.design.absorbed:
         raise LinealError('The model has no absorbed effects. They follow a bar: "y ~ x | firm".')
-    return Absorbed(fitted).table()
+    return EffectEstimates(fitted).table()
 
 
 def unidentified(blinds: Sequence[Integers], positions: Sequence[Integers]) -> Mask:

@@ -4,7 +4,6 @@ import numpy as np
 
 from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats, rounded
-from lineal._prediction.absorbed import columns_in_sweep
 from lineal._summary.cholesky import RANK_TOLERANCE
 
 
@@ -37,14 +36,21 @@ def blind_direction(fitted: Fit) -> Floats:
 
 def _beside_effects(fitted: Fit) -> Floats:
     """The summary has only what the effects leave, so sizes come from the sweep."""
-    assert fitted.structure is not None
-    cholesky, swept, columns = fitted.factorise(), fitted.structure.swept, columns_in_sweep(fitted)
-    system, root, is_aliased = cholesky.system, cholesky.inverse_root, ~cholesky.kept[:-1]
+    sums, cholesky = fitted.before_steps, fitted.factorise()
+    assert sums is not None
+    swept, columns = sums.swept, sums.slope_columns(fitted.coding)
+    system, root, is_aliased = (
+        cholesky.system,
+        cholesky.inverse_root,
+        fitted.require_solution("aliased terms").aliased,
+    )
     sizes = (swept.parts + swept.norms)[columns] / np.sqrt(fitted.tally.weight)
     sizes += 1e-6 * np.abs(swept.shift[columns])
     sizes[(columns < 0) | (sizes == 0)] = 1e-3
     direction = np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes * is_aliased
-    mixture = np.ldexp(direction, system.exponent[:-1])
+    mixture = np.ldexp(direction[system.present], system.exponent[:-1])
     products = system.matrix(cholesky.precise)[:-1, :-1] @ mixture[:, None]
-    direction -= np.ldexp(rounded(root.T @ (root @ products))[:, 0], -system.exponent[:-1])
+    direction[system.present] -= np.ldexp(
+        rounded(root.T @ (root @ products))[:, 0], -system.exponent[:-1]
+    )
     return np.asarray(direction / (1e-6 * np.abs(direction) @ sizes))

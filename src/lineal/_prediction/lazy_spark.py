@@ -18,7 +18,7 @@ def predict_on_spark(predict: Callable[..., Any], predictor: Any, frame: Any) ->
     """The `predictor` only tells what `predict` reads and gives."""
     names, outputs = frame.columns, predictor.outputs
     # A missing column is refused now, not when the result is computed.
-    Names(names, "The Spark frame").positions(predictor.fitted.design.input_names)
+    Names(names, "The Spark frame").positions(predictor.coding.design.input_names)
     for name in (name for name in names if name.lower() in map(str.lower, outputs)):
         raise InputError(f"The Spark frame has a column {quote(name)} already. Rename it.")
     kinds = [*(own.dataType for own in frame.schema), *[DoubleType()] * len(outputs)]

@@ -13,6 +13,7 @@ import numpy as np
 from lineal._design.choose import Chooser
 from lineal._design.coding import Levels
 from lineal._design.design import Design, Factor
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
 from lineal._fitted import Fit
 from lineal._formula.calendar import days_of
@@ -22,8 +23,8 @@ from lineal._prediction.averages import MeanRows, Sums, set_to, sums_of
 from lineal._prediction.curves import Curves, RowSample, column_named, curves_of
 from lineal._prediction.predict import about_scale
 from lineal._prediction.predictor import has_known_levels
-from lineal._problem.problem import Problem
 from lineal._rows.inputs import NewData, open_for
+from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece, any_of, gaps_in
 from lineal._rows.total import Total
 from lineal._sources.batch import CATEGORY_KINDS, Coded, Field, Level, level_name
@@ -36,14 +37,18 @@ _Setting = dict[Field, Any]
 
 def margins(
     model: Coefficients, new: NewData, columns: Any, at: Any, by: str | None, level: float
-) -> tuple[Table, list[str]]:
+) -> tuple[Table, list[Diagnosis]]:
     fitted = model.fitted
     subjects, warnings = _subjects(fitted.design, columns)
     settings, data = _settings(fitted, at), _opened(fitted, new, by)
     if not subjects:
         raise InputError("The model has no column with a slope or a contrast.")
     if fitted.design.weight_kind == "frequency" and not data.design.weights:
-        warnings.append("The fit had frequencies and these rows have none, so each counts once.")
+        warnings.append(
+            Code.NO_WEIGHTS.saying(
+                "The fit had frequencies and these rows have none, so each counts once."
+            )
+        )
     work = partial(_sum_up, fitted.levels, subjects, settings)
     totals = data.reduce(work, lambda first, later: list(map(add, first, later)))
     left_out, *sums = totals or [0]
@@ -70,18 +75,26 @@ def margins(
         flat = dict.fromkeys(np.array(table["term"], object)[is_flat])
         numbers = {name: np.where(is_flat, np.nan, values) for name, values in numbers.items()}
         warnings.append(
-            f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in steps, "
-            "so there is no slope. Plot the effect, or read the coefficients."
+            Code.NOT_ESTIMABLE.saying(
+                f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in "
+                "steps, so there is no slope. Plot the effect, or read the coefficients."
+            )
         )
     if left_out:
-        warnings.append(f"Left out {counted(left_out, 'row')} with missing values or new levels.")
+        warnings.append(
+            Code.MISSING_ROWS.saying(
+                f"Left out {counted(left_out, 'row')} with missing values or new levels."
+            )
+        )
     if model.aliased.any() and not (is_known := model.is_estimable(gradients)).all():
         doubtful = dict.fromkeys(np.array(table["term"], object)[~is_known])
         warnings.append(
-            f"The margins of {quoted_listing(doubtful)} lean on aliased terms or empty cells, "
-            "which are taken to have no effect. They are not estimable."
+            Code.NOT_ESTIMABLE.saying(
+                f"The margins of {quoted_listing(doubtful)} lean on aliased terms or empty cells, "
+                "which are taken to have no effect. They are not estimable."
+            )
         )
-    return table_of(table | numbers), warnings + about_scale(fitted, "Margins")
+    return table_of(table | numbers), warnings + about_scale(fitted.design, "Margins")
 
 
 def effect_curves(model: Coefficients, new: NewData, column: str | None, by: str | None) -> Curves:
@@ -107,7 +120,7 @@ def _sampled(levels: Levels, piece: Piece) -> Total[RowSample]:
     return Total(RowSample.of(piece.design, batch) if batch.rows else None)
 
 
-def _subjects(design: Design, columns: Any) -> tuple[list[Field | Factor], list[str]]:
+def _subjects(design: Design, columns: Any) -> tuple[list[Field | Factor], list[Diagnosis]]:
     """A numeric column has a slope, and a category has contrasts, even one that `cut` has made."""
     if design.whole_width:
         column_named(design, None)
@@ -133,7 +146,8 @@ def _subjects(design: Design, columns: Any) -> tuple[list[Field | Factor], list[
         for name in wanted
         if len(set(named[name])) > 1
     ]
-    return list(dict.fromkeys(subject for name in wanted for subject in named[name])), warnings
+    subjects = dict.fromkeys(subject for name in wanted for subject in named[name])
+    return list(subjects), list(map(Code.PARTIAL_MARGIN.saying, warnings))
 
 
 def _settings(fitted: Fit, at: Any) -> list[_Setting]:
@@ -176,7 +190,7 @@ def _shown(field: Field, value: Any) -> Any:
     )
 
 
-def _opened(fitted: Fit, new: NewData, by: str | None) -> Problem:
+def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
     """The rows that a fit would use. They need not have the target."""
     if not isinstance(by, str | None):
         raise OptionError(f"by must be one column's name, not {by!r}.")
@@ -191,10 +205,8 @@ def _opened(fitted: Fit, new: NewData, by: str | None) -> Problem:
     if by and not groups:
         groups = Chooser(data.source, ()).factor(by, as_category=True).field
     clusters = (groups,) if groups else ()
-    data.design = replace(
-        design, targets=design.targets * has_target, clusters=clusters, missing="drop"
-    )
-    return data
+    targets = design.targets * has_target
+    return data.under(replace(design, targets=targets, clusters=clusters, missing="drop"))
 
 
 def _sum_up(

@@ -1,13 +1,18 @@
 """Running a fitted model over new rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from lineal._design.coding import Coding
+from lineal._design.design import Design
+from lineal._design.impute import joint_design
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
+from lineal._message import joined_messages
 from lineal._native.doubledouble import Floats
 from lineal._prediction.measures import ErrorMeasures
 from lineal._prediction.predictor import Gaps, has_known_levels
@@ -17,7 +22,6 @@ from lineal._prediction.row_statistics import (
     Interval,
     RowStatistics,
 )
-from lineal._problem.problem import Problem
 from lineal._rows.inputs import NewData, open_for
 from lineal._rows.screen import Piece, require_sound_weights
 from lineal._rows.total import T
@@ -39,8 +43,8 @@ class Predicting(Protocol):
     """For one model or for many. With several outputs, the values have a row for each."""
 
     @property
-    def fitted(self) -> Any:
-        """It has a `design` and `levels`."""
+    def coding(self) -> Coding:
+        """The design by which rows are read, and the levels that are known."""
 
     @property
     def unseen(self) -> str: ...
@@ -52,7 +56,7 @@ class Predicting(Protocol):
 
 
 class Predictions:
-    """A stream of batches of the columns in `names`. `warnings` is complete once it has ended."""
+    """A stream of batches of the columns in `names`. `diagnoses` is complete once it has ended."""
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class Predictions:
     ) -> None:
         self._predictor = predictor
         self._data = open_for(
-            predictor.fitted.design, predictor.fitted.levels, new, "Predicting", spellings(keep)
+            predictor.coding.design, predictor.coding.levels, new, "Predicting", spellings(keep)
         )
         source, design = self._data.source, self._data.design
         kept = list(dict.fromkeys(Names(source.names, source.name).expand(keep))) if keep else []
@@ -93,40 +97,48 @@ class Predictions:
             yield found
 
     @property
-    def warnings(self) -> list[str]:
-        found = self._gaps.warnings("left blank", self._predictor.unseen)
-        return found + about_scale(self._predictor.fitted, "Predictions")
+    def diagnoses(self) -> list[Diagnosis]:
+        gaps = self._gaps.diagnoses("left blank", self._predictor.unseen)
+        return [*gaps, *about_scale(self._predictor.coding.design, "Predictions")]
 
 
-def score_model(predictor: Predicting, new: NewData) -> tuple[dict[str, Any], list[str]]:
-    data = open_for(predictor.fitted.design, predictor.fitted.levels, new, "Scoring")
-    return scores_of([predictor], data)[0]
+class JointPredictor:
+    """The predictors of several targets, which read the same columns."""
+
+    def __init__(self, predictors: Sequence[Predicting]) -> None:
+        self.each, self.unseen, first = predictors, predictors[0].unseen, predictors[0].coding
+        self.coding = Coding(joint_design([one.coding.design for one in predictors]), first.tally)
+        self.outputs = [f"prediction({target.name})" for target in self.coding.design.targets]
+
+    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
+        values, gaps = zip(*(predictor(batch) for predictor in self.each), strict=True)
+        return np.array(values), max(gaps, key=lambda one: one.unseen.total() + one.blind_rows)
 
 
-def scores_of(
-    predictors: Sequence[Predicting], data: Problem
-) -> list[tuple[dict[str, Any], list[str]]]:
-    """For each of the data's targets, with its warnings."""
-    sums, found = [(ErrorMeasures(), Gaps())] * len(predictors), []
-    for more in data.mapped(partial(_score_each, predictors)):
+def scores_of(predictor: Predicting, new: NewData) -> list[tuple[dict[str, Any], list[Diagnosis]]]:
+    """Return the measures of error for each target, with their diagnoses."""
+    rows = open_for(predictor.coding.design, predictor.coding.levels, new, "Scoring")
+    each = predictor.each if isinstance(predictor, JointPredictor) else [predictor]
+    sums, scores = [(ErrorMeasures(), Gaps())] * len(each), []
+    for more in rows.mapped(partial(_score_each, each)):
         sums = [(a + c, b + d) for (a, b), (c, d) in zip(sums, more, strict=True)]
-    for predictor, (scores, gaps) in zip(predictors, sums, strict=True):
-        warnings = gaps.warnings("not scored", predictor.unseen)
-        if not scores.rows:
-            raise InputError(" ".join([f"{data.source.name} has no rows to score.", *warnings]))
-        warnings += about_scale(predictor.fitted, "Scores")
-        found.append((scores.as_dict(data.design.weight_kind == "frequency"), warnings))
-    return found
+    for one, (measures, gaps) in zip(each, sums, strict=True):
+        diagnoses = list(gaps.diagnoses("not scored", one.unseen))
+        if not measures.rows:
+            causes = (diagnosis.message for diagnosis in diagnoses)
+            raise InputError(
+                joined_messages([f"{rows.source.name} has no rows to score.", *causes])
+            )
+        diagnoses += about_scale(one.coding.design, "Scores")
+        scores.append((measures.as_dict(rows.design.weight_kind == "frequency"), diagnoses))
+    return scores
 
 
-def about_scale(fitted: Any, what: str) -> list[str]:
-    made = quoted_listing(target.name for target in fitted.design.targets if target.expression)
-    return [f"{what} are on the formula's scale, {made}, and not transformed back."] * bool(made)
-
-
-def about_scales(fits: Iterable[Any]) -> list[str]:
-    """Of several models' predictions, each once."""
-    return list(dict.fromkeys(note for own in fits for note in about_scale(own, "Predictions")))
+def about_scale(design: Design, results: str) -> list[Diagnosis]:
+    if not (made := quoted_listing(target.name for target in design.targets if target.expression)):
+        return []
+    scale = f"{results} are on the formula's scale, {made}, and not transformed back."
+    return [Code.FORMULA_SCALE.saying(scale)]
 
 
 def _predict(
@@ -141,7 +153,7 @@ def _predict(
     columns = [*(batch[column] for column in kept), *np.atleast_2d(values)]
     if extras:
         rows = np.flatnonzero(
-            np.isfinite(values) & has_known_levels(predictor.fitted.levels, batch)
+            np.isfinite(values) & has_known_levels(predictor.coding.levels, batch)
         )
         if design.weights:
             require_sound_weights(design.weights, batch)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,15 @@ import numpy as np
 from lineal._design.block import dense_columns, numeric_product, offset_of
 from lineal._design.coding import Levels
 from lineal._design.design import Factor, Term, categories_of
+from lineal._design.impute import with_means_of
 from lineal._design.tally import count_by_column
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats, Integers, Mask
-from lineal._prediction.absorbed import Absorbed, unidentified
+from lineal._prediction.absorbed import EffectEstimates, unidentified
 from lineal._prediction.estimable import blind_direction
+from lineal._rows.lookup import SEE_UNSEEN
 from lineal._rows.screen import any_of, gaps_in
 from lineal._sources.batch import MISSING_LEVEL, Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
@@ -37,7 +39,7 @@ class Gaps:
     unseen: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     # Rows whose levels were each seen in training, but never together.
     empty_cell_rows: int = 0
-    notes: tuple[str, ...] = ()
+    notes: tuple[Diagnosis, ...] = ()
     # Rows that break a dependency among the terms that every training row kept.
     blind_rows: int = 0
     # Rows whose absorbed levels lie in sets that no training row links.
@@ -57,10 +59,11 @@ class Gaps:
             self.unlinked_rows + later.unlinked_rows,
         )
 
-    def warnings(self, outcome: str, unseen: str) -> list[str]:
-        found = list(self.notes)
+    def diagnoses(self, outcome: str, unseen: str) -> Iterator[Diagnosis]:
+        """`outcome` is what became of a row that could not be predicted."""
+        yield from self.notes
         if self.missing_rows:
-            found.append(
+            yield Code.MISSING_ROWS.saying(
                 f"{counted(self.missing_rows, 'row')} with missing values "
                 f"({count_by_column(self.missing_by_column)}): {outcome}."
             )
@@ -71,28 +74,27 @@ class Gaps:
                 if name == factor
             ]
             shown = "; ".join(levels[:5]) + ("; and more" if len(levels) > 5 else "")
-            found.append(
+            yield Code.UNSEEN_LEVELS.saying(
                 f"{quote(factor)} has {'a level' if len(levels) == 1 else 'levels'} not seen in "
                 f"training ({shown}): "
-                f"{'given the average effect' if unseen == 'average' else outcome}. See --unseen."
+                f"{'given the average effect' if unseen == 'average' else outcome}. " + SEE_UNSEEN
             )
         if self.empty_cell_rows:
-            found.append(
+            yield Code.NOT_ESTIMABLE.saying(
                 f"{counted(self.empty_cell_rows, 'row')} with levels never seen together in "
                 "training: predicted as if their interaction were zero, which is not estimable."
             )
         if self.blind_rows:
-            found.append(
+            yield Code.NOT_ESTIMABLE.saying(
                 f"{counted(self.blind_rows, 'row')} that the fit cannot estimate: an aliased term "
                 "was constant or followed from others in training, and here it does not. "
                 "Predicted as if it had no effect, and given no interval."
             )
         if self.unlinked_rows:
-            found.append(
+            yield Code.NOT_ESTIMABLE.saying(
                 f"{counted(self.unlinked_rows, 'row')} whose absorbed levels lie in disconnected "
                 f"sets, so that the sum of their effects is not identified: {outcome}."
             )
-        return found
 
 
 def of_matrix(matrix: Any, slopes: Floats, intercept: float) -> Floats | None:
@@ -119,7 +121,7 @@ class Predictor:
     def __init__(self, fitted: Fit, unseen: str, is_direction: bool = False) -> None:
         """If the estimates are only a direction, the target has no part in absorbed effects."""
         require_choice("unseen", unseen, ("blank", "average", "error"))
-        self.fitted, self.unseen = fitted, unseen
+        self.fitted, self.coding, self.unseen = fitted, fitted.coding, unseen
         design = fitted.design
         self._position = {
             factor: {level: index for index, level in enumerate(levels)}
@@ -137,7 +139,7 @@ class Predictor:
             with np.errstate(all="ignore"):
                 blind = replace(fitted, estimates=blind_direction(fitted), solution=None)
             self._blind = Predictor(blind, "blank", is_direction=True)
-        self._absorbed = Absorbed(fitted, not is_direction) if design.absorbed else None
+        self._absorbed = EffectEstimates(fitted, not is_direction) if design.absorbed else None
         self._absorbed_tables = (
             list(self._absorbed.tables(unseen == "average")) if self._absorbed else []
         )
@@ -153,6 +155,7 @@ class Predictor:
 
     def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
         design, unseen = self.fitted.design, Counter[tuple[str, str | None]]()
+        batch = with_means_of(design, batch) if design.fills else batch
         positions = self._positions(batch, unseen)
         values, (empty, blind) = self._values(batch, positions), self._inestimable(batch, positions)
         if design.offsets:
@@ -277,23 +280,8 @@ class Predictor:
             level = level_name(coded.levels[coded.codes[rows[0]]])
             raise InputError(
                 f"{batch.place(int(rows[0]))}: {quote(factor.field.name)} has a level not seen in "
-                f"training ({quote(level)}). See --unseen."
+                f"training ({quote(level)}). " + SEE_UNSEEN
             )
         for code, count in zip(*np.unique(coded.codes[rows], return_counts=True), strict=True):
             unseen[factor.field.name, level_name(coded.levels[code])] += int(count)
         return positions
-
-
-class JointPredictor:
-    """For the models of several targets, which read the same columns."""
-
-    def __init__(self, predictors: Sequence[Predictor]) -> None:
-        self.each, self.unseen, first = predictors, predictors[0].unseen, predictors[0].fitted
-        targets = tuple(own.fitted.design.target for own in predictors)
-        self.outputs = [f"prediction({target.name})" for target in targets]
-        design = replace(first.design, targets=targets)
-        self.fitted = SimpleNamespace(design=design, levels=first.levels)
-
-    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
-        values, gaps = zip(*(own(batch) for own in self.each), strict=True)
-        return np.array(values), max(gaps, key=lambda own: own.unseen.total() + own.blind_rows)

@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lineal._absorb.leverage import EffectLeverage
+from lineal._covariance.covariance import FULL_LEVERAGE
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design
-from lineal._errors import LinealError, require_choice
+from lineal._errors import require_choice
 from lineal._fitted import Fit
 from lineal._inference.distributions import t_beyond
-from lineal._inference.robust import FULL_LEVERAGE
 from lineal._inference.wald import require_covariance, require_level
 from lineal._native.doubledouble import Floats, Integers
 from lineal._problem.geometry import Geometry
+from lineal._rows.lookup import positions_among
+from lineal._rows.wide import wide_rows
 from lineal._sources.batch import Batch
 
 INTERVAL_NAMES = ("low", "high")
@@ -33,13 +36,35 @@ class RowStatistics:
     """Each method takes the rows that could be predicted, and gives NaN for the others."""
 
     def __init__(self, fitted: Fit) -> None:
-        self._solution = fitted.require_solution("intervals or diagnostics")
-        if not fitted.objective.is_unpenalised:
-            raise LinealError("A model with ridge has no intervals or diagnostics: it is biased.")
-        fitted.require_plain("intervals for rows, or diagnostics")
-        self._fitted = fitted
+        self._fitted, self._solution = fitted, fitted.require_solution("intervals or diagnostics")
+        sums = fitted.before_steps
+        self._sums = sums if sums and sums.swept.effects else None
         with np.errstate(all="ignore"):
-            self._geometry = Geometry(fitted.factorise())
+            self._geometry = Geometry(fitted.factorise(), is_flat=self._sums is not None)
+            self._effects = self._sums and EffectLeverage(self._sums.swept)
+
+    def _block(self, design: Design, batch: Batch, rows: Integers) -> tuple[Block, Integers]:
+        """Return rows as the solver saw them, and those of them whose effects are known."""
+        if not self._sums:
+            return block_of(design, batch.take(rows)), rows
+        swept, (columns, keys) = self._sums.swept, self._sums.columns_of(self._fitted.design)
+        codes = [
+            positions_among(effect.positions, [batch[factor.field][rows] for factor in term])[0]
+            for term, effect in zip(design.absorbed, swept.effects, strict=True)
+        ]
+        is_known = np.min(codes, axis=0) >= 0
+        rows, codes = rows[is_known], [levels[is_known] for levels in codes]
+        block = block_of(design, batch.take(rows))
+        values = wide_rows(keys, block)[:, :-1] - swept.shift[columns[1:]]
+        for effect, levels in zip(swept.effects, codes, strict=True):
+            values -= effect.table[np.ix_(levels, columns[1:] - 1)]
+        flat = Block(values[:, :-1], [], [values[:, -1]], [], block.weights, None, None, {}, codes)
+        return flat, rows
+
+    def _variances(self, block: Block, meat: Floats | None = None) -> Floats:
+        """Return each fitted value's variance over σ². The effects' part is always classical."""
+        variances = self._geometry.variances(block, meat)
+        return variances + self._effects(block.effects) if self._effects else variances
 
     def interval(
         self, interval: Interval, design: Design, batch: Batch, values: Floats, rows: Integers
@@ -49,8 +74,8 @@ class RowStatistics:
         if len(rows) and covariance.is_defined:
             # No position depends on the target, which new rows need not have.
             columns = {**batch.columns, design.target.field: np.zeros(batch.rows)}
-            block = block_of(design, replace(batch, columns=columns).take(rows))
-            variance = self._geometry.variances(block, covariance.meat)
+            block, rows = self._block(design, replace(batch, columns=columns), rows)
+            variance = self._variances(block, covariance.meat)
             if interval.kind == "prediction":
                 variance += 1 / self._own_weights(block)
             quantile = t_beyond(1 - interval.level, float(covariance.df))
@@ -64,7 +89,8 @@ class RowStatistics:
         if design.weights:
             rows = rows[batch[design.weights][rows] > 0]
         if len(rows):
-            residual, leverage, standard, cooks = self.influence(block_of(design, batch.take(rows)))
+            block, rows = self._block(design, batch, rows)
+            residual, leverage, standard, cooks = self.influence(block)
             df = self._solution.df_resid(self._fitted.n)
             # Leaving a row out takes standard² · σ² off the residual sum of squares.
             rest = df - standard**2
@@ -77,7 +103,7 @@ class RowStatistics:
     def influence(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
         """Each row's residual, leverage, standardised residual and Cook's distance."""
         weights, solution = self._own_weights(block), self._solution
-        residual, leverage = self._geometry.residuals(block), self._geometry.variances(block)
+        residual, leverage = self._geometry.residuals(block), self._variances(block)
         leverage *= weights
         free = 1 - leverage
         free[leverage >= FULL_LEVERAGE] = np.nan
@@ -85,7 +111,7 @@ class RowStatistics:
         standard *= residual / solution.sigma(self._fitted.n)
         cooks = np.square(standard)
         cooks *= np.divide(leverage, free, out=free)
-        cooks /= solution.rank
+        cooks /= solution.rank + solution.spent
         return residual, leverage, standard, cooks
 
     def _own_weights(self, block: Block) -> Floats | float:

@@ -8,6 +8,8 @@ from lineal._design.block import Block
 from lineal._native.codes import positions_of
 from lineal._native.doubledouble import DD, Floats, Reals, rounded, two_sum
 from lineal._summary.cholesky import Cholesky
+from lineal._summary.mixtures import Mixtures, system_weights
+from lineal._summary.summary import Summary
 
 _TILE_VALUES, _LARGEST_EXPONENT = 2**18, 300
 # With more dense columns than this, BLAS multiplies faster than the kernel.
@@ -19,21 +21,39 @@ _CANCELLATION = 1e3
 class Geometry:
     """With A = XᵀWX = RᵀR, a row x has the position u = R⁻ᵀx, and w·‖u‖² is its leverage."""
 
-    def __init__(self, cholesky: Cholesky) -> None:
+    def __init__(
+        self,
+        cholesky: Cholesky,
+        mixing: tuple[Summary, Mixtures] | None = None,
+        *,
+        is_flat: bool = False,
+    ) -> None:
+        """With `mixing`, rows have the columns of that summary, of which the model's are mixtures.
+
+        Rows that are flat have a dense column for every level.
+        """
         system, target = cholesky.system, cholesky.target
-        self._summary = summary = system.summary
-        self._target = system.columns[-1]
-        self._exponent = np.full(summary.size + 1, summary.exponent[0])
-        self._exponent[system.columns] = system.exponent
-        # A row for each column of the summary, and a last one of zeros for levels that it lacks.
-        self._root = DD.zeros((summary.size + 1, system.size - 1))
-        self._root[system.columns[:-1]] = cholesky.inverse_root.T
-        self._vector = DD.zeros((summary.size + 1, 1))
-        self._vector[system.columns, 0] = target.vector
-        self._is_ordinary = bool(np.abs(self._exponent).max() < _LARGEST_EXPONENT)
+        self.frame = frame = mixing[0] if mixing else system.summary
+        self.shift = frame.shifts if is_flat else frame.shift
+        self._target_exponent = system.exponent[-1]
+        # Each has a row for each column of the frame, and a last one for levels that it lacks.
+        self.exponent = np.full(frame.size + 1, frame.exponent[0])
+        self.root = DD.zeros((frame.size + 1, system.size - 1))
+        self._vector = DD.zeros((frame.size + 1, 1))
+        if mixing:
+            weights, is_used = system_weights(*mixing, system), frame.diagonal > 0
+            self.exponent[:-1][is_used] = frame.exponent[is_used]
+            weights[~is_used] = 0.0
+            self.root[:-1] = weights[:, :-1] @ cholesky.inverse_root.T
+            self._vector[:-1] = weights @ target.vector[:, None]
+        else:
+            self.exponent[system.columns] = system.exponent
+            self.root[system.columns[:-1]] = cholesky.inverse_root.T
+            self._vector[system.columns, 0] = target.vector
+        self._is_ordinary = bool(np.abs(self.exponent).max() < _LARGEST_EXPONENT)
         self._is_delicate = bool(
-            np.abs(self._root.hi).max(initial=0) > _CANCELLATION
-            or np.sum(target.vector.hi**2) > _CANCELLATION**2 * target.residual_squares
+            np.abs(self.root.hi).max(initial=0) > _CANCELLATION
+            or np.sum(self._vector.hi**2) > _CANCELLATION**2 * target.residual_squares
         )
 
     def residuals(self, block: Block) -> Floats:
@@ -41,7 +61,7 @@ class Geometry:
             scaled = self._in_place(block, self._vector.hi[:, 0])
         else:
             scaled = np.concatenate([tile[:, 0] for tile in self._times(block, self._vector)])
-        return _times_power(scaled, self._exponent[self._target] - self._exponent[0])
+        return _times_power(scaled, self._target_exponent - self.exponent[0])
 
     def variances(self, block: Block, meat: Floats | None = None) -> Floats:
         """uᵀ·meat·u: the variance of each fitted value over σ². Classically, meat is I."""
@@ -49,46 +69,46 @@ class Geometry:
             meat is None
             and self.suits_float64
             and block.is_readable
-            and self._summary.dense <= _FEW_DENSE
+            and len(self.shift) <= _FEW_DENSE
         ):
-            return _times_power(self._in_place(block, self._root.hi), -2 * self._exponent[0])
+            return _times_power(self._in_place(block, self.root.hi), -2 * self.exponent[0])
         squares = [
             np.einsum("ij,ij->i", tile if meat is None else tile @ meat, tile)
-            for tile in self._times(block, self._root)
+            for tile in self._times(block, self.root)
         ]
-        return _times_power(np.concatenate(squares), -2 * self._exponent[0])
+        return _times_power(np.concatenate(squares), -2 * self.exponent[0])
 
     def positions(self, block: Block) -> Iterator[tuple[slice, Floats]]:
         """Some rows at a time."""
         start = 0
-        for tile in self._times(block, self._root):
-            yield slice(start, start := start + len(tile)), _times_power(tile, -self._exponent[0])
+        for tile in self._times(block, self.root):
+            yield slice(start, start := start + len(tile)), _times_power(tile, -self.exponent[0])
 
     @property
     def suits_float64(self) -> bool:
         return self._is_ordinary and not self._is_delicate
 
     def _in_place(self, block: Block, right: Floats) -> Floats:
-        summary, dense, terms = self._summary, self._summary.dense, []
-        scale = np.ldexp(1.0, self._exponent[0] - self._exponent)
+        summary, dense, terms = self.frame, len(self.shift), []
+        scale = np.ldexp(1.0, self.exponent[0] - self.exponent)
         for number, term in enumerate(block.coded):
             known = summary.positions(number, term.levels, -1)
             terms.append((term.codes, term.values, (right[known].T * scale[known]).T))
-        return positions_of(block.in_place(), summary.shift, scale[:dense], right[:dense], terms)
+        return positions_of(block.in_place(), self.shift, scale[:dense], right[:dense], terms)
 
     def _times(self, block: Block, matrix: DD) -> Iterator[Floats]:
         """The shifted, scaled rows times `matrix`, some rows at a time."""
-        summary, dense = self._summary, self._summary.dense
-        scale = self._exponent[0] - self._exponent
+        summary, dense = self.frame, len(self.shift)
+        scale = self.exponent[0] - self.exponent
         right: Reals = matrix if self._is_delicate else matrix.hi
         positions = [summary.positions(n, term.levels, -1) for n, term in enumerate(block.coded)]
         step = max(_TILE_VALUES // max(dense, matrix.hi.shape[1]), 64)
         for start in range(0, block.rows, step):
             rows = slice(start, start + step)
             if self._is_delicate:
-                shifted = two_sum(block.dense(rows).T, -summary.shift).ldexp(scale[:dense])
+                shifted = two_sum(block.dense(rows).T, -self.shift).ldexp(scale[:dense])
             else:
-                shifted = block.dense(rows, summary.shift).T * np.ldexp(1.0, scale[:dense])
+                shifted = block.dense(rows, self.shift).T * np.ldexp(1.0, scale[:dense])
             product = shifted @ right[:dense]
             for term, known in zip(block.coded, positions, strict=True):
                 columns = known[term.codes[rows]]

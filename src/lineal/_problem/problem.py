@@ -1,195 +1,320 @@
-"""The rows of a fit, as solvers see them: a summary, resident rows, or a stream of windows."""
+"""The least-squares problem of some rows."""
 
 from __future__ import annotations
 
-import math
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from operator import add
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lineal._design.block import Block
 from lineal._design.coding import Coding, terms_so_far
-from lineal._design.design import Design, Factor, Fill
+from lineal._design.design import Design, Fill, pooled
 from lineal._design.tally import Tally
-from lineal._engines.threads import Threads, reduce_pairwise
+from lineal._engines.threads import Engine, Threads, reduce_pairwise
 from lineal._errors import InputError
 from lineal._machine import require_room_for, usable_cores, usable_memory
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers
+from lineal._problem.geometry import Geometry
+from lineal._problem.summing import suits_float64, summed
 from lineal._rows.loader import Loader
+from lineal._rows.panel import Panel
 from lineal._rows.resident import Resident
-from lineal._rows.rows import Rows
+from lineal._rows.rows import Rows, changed
 from lineal._rows.screen import Piece
+from lineal._rows.streams import PanelStream, Reread, Stream
 from lineal._rows.total import NOTHING, Reducer, T, Total
 from lineal._sources.batch import Level
-from lineal._sources.source import Nothing
+from lineal._sources.source import Nothing, Source
 from lineal._sources.wrapped import Held
-from lineal._summary.fast import summarise_fast
-from lineal._summary.folds import Fold, FoldSummaries, require_few_folds, summarise_folds
-from lineal._summary.high import summarise_high
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.folds import Fold, FoldSummaries, training_sums
 from lineal._summary.probe import probe_in_place, probe_products
 from lineal._summary.recall import recall
+from lineal._summary.refill import refilled
 from lineal._summary.summary import Probe, Summary
 
-# Up to this many values in rows of that width, double-double takes only milliseconds.
-_SMALL_VALUES, _SMALL_WIDTH = 2**18, 32
-# Threads share the rows if each gets this many for a column, and otherwise share the products.
-_ROWS_PER_COLUMN = 32
 # The most of a table's rows that stay in memory. The rest wait in temporary files.
 _KEPT_BYTES, _KEPT_SHARE = 2**31, 0.25
 
 
-@dataclass
-class Problem(Rows):
-    """It keeps what it has read, so solving it again reads no row again."""
+class _Cache:
+    """What passes over the rows have found. It changes no answer, and saves reading again."""
 
-    # Rows that are gone, each known by its summary or by the state of a descent.
+    reading: Total[None] = NOTHING
+    sums: Total[Summary] | None = None
+    folds: FoldSummaries | None = None
+    is_precise = False
+
+    def __init__(self) -> None:
+        self.memos: dict[Hashable, Any] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"memos": {}}
+
+
+@dataclass(eq=False)
+class Problem:
+    """Cross-products, the degrees of freedom already spent, and a way to stream the rows.
+
+    Everything is worked out when it is first asked for, and then kept. A step makes a subclass.
+    """
+
+    rows: Rows
+    # Rows that are gone, each known by its sums or by the state of a descent.
     earlier: tuple[Total[Any], ...] = ()
+    # The design that a model takes, if the rows are read under other names.
+    model_design: Design | None = None
     # Rows for a descent to stop early on: a share of these, or others.
     held_out: float | Rows | None = None
     seed: int = 0
-    # The data of several targets that this is one of, and which.
-    joint: tuple[Problem, int] | None = None
     # The folds that were asked for, unless a column makes them.
     fold_count: int = 0
     # The means that each fold alone would impute.
     fold_fills: Mapping[Level, Sequence[Fill]] = field(default_factory=dict)
+    # The problem of several targets that this is one of, and which.
+    joint: tuple[Problem, int] | None = None
+    # For rows that are gone, the columns that were float32.
+    earlier_float32: frozenset[str] = frozenset()
+    # Whether `stream` will be asked for, so that a step had better keep the rows.
+    is_streamed: bool = False
+    _cache: _Cache = field(default_factory=_Cache)
+
+    # Whether a step has made it of another problem.
+    is_derived: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        self.forget()
+        self.source: Source = self.rows.source
+        self.design: Design = self.rows.design
+        self.engine: Engine = self.rows.engine
 
-    def forget(self) -> None:
-        # The tally and notes of the source's own rows, once a solver has read them.
-        self.reading = NOTHING
-        self._sums: Total[Summary] | None = None
-        self._stack: FoldSummaries | None = None
-        self._is_precise = False
-        self._resident: Resident | None = None
-        self._memos: dict[Any, Any] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what can be made again."""
-        return vars(self) | {"_memos": {}} | ({"_sums": None} if self.joint else {})
-
-    def whole(self) -> Piece | None:
-        return self.memo(id(self.design), lambda: (self.design, Rows.whole(self)))[1]
-
-    def remembers(self, *key: Any) -> bool:
-        return key in self._memos
-
-    def memo(self, key: Any, make: Callable[[], T]) -> T:
-        """What a solver has made of the rows, for the next one to ask."""
-        if key not in self._memos:
-            self._memos[key] = make()
-        return self._memos[key]  # type: ignore[no-any-return]
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the sums that follow from the joint ones."""
+        return vars(self) | ({"_cache": _Cache()} if self.joint else {})
 
     @staticmethod
-    def of_summaries(design: Design, totals: Iterable[Total[Summary]]) -> Problem:
-        return Problem(Nothing(), design, Threads(usable_cores()), earlier=tuple(totals))
+    def of_sums(design: Design, totals: Iterable[Total[Any]]) -> Problem:
+        """Return the problem of rows that are all gone."""
+        return Problem(Rows(Nothing(), design, Threads(usable_cores())), tuple(totals))
+
+    # The same problem in other forms.
+
+    def named(self) -> Self:
+        """Return the problem with a dense matrix read as the terms that its model has."""
+        is_named = self.design.deferred is None
+        return self if is_named else replace(self, rows=self.rows.under(self.design.named))
+
+    def within(self, most_terms: float) -> Self:
+        """Return a problem whose passes end with a TooWideError beyond that many terms."""
+        if not self.design.categories:
+            return self
+        joint = self.joint and (self.joint[0].within(most_terms), self.joint[1])
+        return replace(self, rows=replace(self.rows, most_terms=most_terms), joint=joint)
 
     def by_target(self) -> list[Problem]:
         return list(map(self.of_target, range(len(self.design.targets))))
 
     def of_target(self, at: int) -> Problem:
-        """The targets share one summary."""
+        """Return the problem of one target, which shares the summary of all."""
         if len(self.design.targets) == 1:
             return self
+
+        def narrowed(rows: Rows) -> Rows:
+            return rows.under(replace(rows.design, targets=(rows.design.targets[at],)))
+
         return replace(
             self,
-            design=replace(self.design, targets=(self.design.targets[at],)),
-            earlier=tuple(self._of_target(total, at) for total in self.earlier),
+            rows=narrowed(self.rows),
+            earlier=tuple(self._total_of_target(total, at) for total in self.earlier),
+            held_out=narrowed(self.held_out) if isinstance(self.held_out, Rows) else self.held_out,
             joint=(self, at),
+            _cache=_Cache(),
         )
-
-    def of_targets(self, places: Sequence[int]) -> Problem:
-        """To be read by themselves, and so on their own rows."""
-        targets = tuple(self.design.targets[at] for at in places)
-        return replace(self, design=replace(self.design, targets=targets))
-
-    def keep_rows(self) -> None:
-        """So that a pass may be left off and begun again, and text is parsed once."""
-        source = self.source
-        if (source.is_text or not source.repeatable) and not (
-            source.is_distributed or source.is_kept
-        ):
-            from lineal._sources.spooled import Spooled
-
-            self.source = Spooled(source, self.design.fields, is_needed=True)
-            deque(self.mapped(bool), maxlen=0)
-
-    def name_columns(self) -> None:
-        """From now on, a dense matrix is read as the terms that its model has."""
-        self.design = self.design.named
 
     def kept_sums(self, probes: Mapping[int, Probe]) -> Problem:
-        """Its summary as it stands, without the rows."""
-        assert self._sums and self._sums.value
-        if self.joint and not probes and self._is_precise == self.joint[0]._is_precise:
+        """Return a problem with the summary as it stands, and without the rows."""
+        sums, is_precise = self._cache.sums, self._cache.is_precise
+        assert sums and sums.value
+        if self.joint and not probes and is_precise == self.joint[0]._cache.is_precise:
             joint, at = self.joint
-            shared = joint.memo(("kept", self._is_precise), partial(joint.kept_sums, {})).of_target(
-                at
-            )
-            shared.reading = self.reading
-            return shared
-        kept = Problem(
-            Nothing(), self.coding(self._sums.tally).design, Threads(self.engine.threads)
-        )
-        summary = replace(self._sums.value, probes=probes) if probes else self._sums.value
-        kept._sums, kept._is_precise = Total(summary, self._sums.tally), True
-        kept.reading = self.reading
+            return joint.memo(("kept", is_precise), partial(joint.kept_sums, {})).of_target(at)
+        kept = self._without_source(Nothing(), self.coding(sums.tally).design)
+        summary = replace(sums.value, probes=probes) if probes else sums.value
+        kept._cache.sums, kept._cache.is_precise = Total(summary, sums.tally), True
         return kept
 
     def kept_rows(self) -> Problem:
-        """With a copy of rows that lie in one matrix."""
+        """Return a problem with a copy of rows that lie in one matrix."""
         whole = self.whole()
         assert whole is not None
-        kept = Problem(Held(whole.batch), self.design, Threads(self.engine.threads))
+        return self._without_source(Held(whole.batch), self.design)
+
+    def _without_source(self, source: Source, design: Design) -> Problem:
+        kept = Problem(Rows(source, design, Threads(self.engine.threads)))
         kept.reading = self.reading
         return kept
 
+    # What is known of the rows.
+
+    @property
+    def reading(self) -> Total[None]:
+        """The tally and notes of the source's rows, once a solver has read them."""
+        return self._cache.reading
+
+    @reading.setter
+    def reading(self, total: Total[Any]) -> None:
+        self._cache.reading = Total(None, total.tally, total.notes, checksum=total.checksum)
+        if self.joint and self.joint[0].reading is NOTHING:
+            self.joint[0].reading = total
+
+    def forget(self) -> None:
+        """Free the memory of all that was worked out."""
+        vars(self._cache).clear()
+        self._cache.memos = {}
+
+    def remembers(self, *key: Hashable) -> bool:
+        return key in self._cache.memos
+
+    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what a solver has made of the rows, making it only once."""
+        if key not in self._cache.memos:
+            self._cache.memos[key] = make()
+        made: T = self._cache.memos[key]
+        return made
+
+    def coding(self, tally: Tally) -> Coding:
+        """Return the coding of a model of these rows. Its folds are no part of it."""
+        design = self.model_design or self.design
+        if design.folds:
+            design = replace(design, folds=None, orders_folds=False)
+        return Coding(design, tally)
+
+    @property
+    def float32_columns(self) -> frozenset[str]:
+        if self.earlier:
+            return self.earlier_float32
+        factors = [factor for factor in self.design.named.factors if not factor.expression]
+        if self.design.whole_width:
+            is_float32 = self.design.deferred is not None and self._is_float32(factors[0].name)
+            return frozenset(factor.name for factor in factors if is_float32)
+        return frozenset(f.name for f in factors if self._is_float32(f.field.name))
+
+    def _is_float32(self, column: str) -> bool:
+        return self.source.profile(column).float32
+
+    # The cross-products.
+
+    @property
+    def has_earlier_rows(self) -> bool:
+        return bool(self.earlier)
+
+    @property
+    def steps_title(self) -> str:
+        """The steps that have made it, as a message names them."""
+        return ""
+
+    @property
+    def spent(self) -> int:
+        """The degrees of freedom that steps have taken."""
+        return 0
+
     @property
     def suits_float64(self) -> bool:
-        """Rows that cannot be read again get full precision at once: there is no second chance."""
-        rows, width = self.source.rows, self.design.width + 1 + len(self.design.targets)
-        # A table takes far longer to open than a matrix, which hides more arithmetic.
-        weight = max(width / _SMALL_WIDTH, 1)
-        weight *= 5 * weight if self.design.whole_width else 1
-        is_small = rows is not None and rows * width * weight <= _SMALL_VALUES
+        """Whether sums in float64 are worth a try before those in double-double."""
         # What earlier rows needed a probe for, these need double-double for.
         had_probes = any(total.value and total.value.probes for total in self.earlier)
-        return self.source.repeatable and not is_small and not had_probes
+        return suits_float64(self.rows) and not had_probes
+
+    @property
+    def is_summed_precisely(self) -> bool:
+        return self._cache.is_precise
 
     def summary(self, precise: bool) -> tuple[Summary, Coding]:
-        """Of the earlier rows too. `precise` sums the source's rows in double-double."""
-        total = own = self.own_sums(precise)
+        """Return the summary of all the rows. `precise` sums the source's in double-double."""
+        total = self.source_sums(precise)
         if self.earlier:
-            total = reduce_pairwise([*self.earlier, own], add) or own
+            total = reduce_pairwise([*self.earlier, total], add) or total
             require_room_for(terms_so_far(self.design, total.tally), "", matrices=8)
         if (summary := total.value) is None:
-            raise self.no_rows(total.tally)
+            raise self.rows.no_rows(total.tally)
         if self.earlier:
             summary = replace(summary.normalised(), probes={})
         return summary, self.coding(total.tally)
 
+    def source_sums(self, precise: bool) -> Total[Summary]:
+        """Return the sums of the source's rows alone, which may be none."""
+        cache = self._cache
+        if cache.sums is None or precise > cache.is_precise:
+            if self.joint:
+                joint, at = self.joint
+                cache.sums = joint._total_of_target(joint.source_sums(precise), at)
+            else:
+                cache.sums, cache.folds = summed(self.rows, precise)
+            cache.is_precise, self.reading = precise, cache.sums
+        return cache.sums
+
+    def _total_of_target(self, total: Total[Summary], at: int) -> Total[Summary]:
+        return replace(total, value=total.value and self._summary_of_target(total.value, at))
+
+    def _summary_of_target(self, summary: Summary, at: int) -> Summary:
+        shared = summary.dense - len(self.design.targets)
+        return summary.of_dense(np.append(np.arange(shared), shared + at))
+
+    def probe(self, whole: Summary, vectors: Mapping[int, Floats]) -> dict[int, Probe]:
+        """Return `whole` times each vector, better than `whole` knows it; or nothing."""
+        if not self.earlier and self.source.repeatable:
+            matrix = np.array(list(vectors.values()))
+            products = partial(probe_products, summary=whole, vectors=matrix)
+            in_place = partial(probe_in_place, summary=whole, vectors=matrix)
+            reducer = Reducer(products, in_place, copies_nothing=True)
+            again = self.rows.add_up_again(reducer, self.reading)
+            return {column: Probe(matrix[at], again[at]) for at, column in enumerate(vectors)}
+        totals = (*self.earlier, self._cache.sums)
+        parts = [total.value for total in totals if total and total.value]
+        if not self.earlier or not any(part.probes or part.is_precise for part in parts):
+            return {}
+        return {at: recall(parts, whole, self.design, at, v) for at, v in vectors.items()}
+
+    # Leaving a fold out.
+
     @property
     def folds(self) -> list[Fold]:
-        """Those that the last `summary` is the sum of, in the order of their names."""
+        """The folds that the last `summary` is the sum of, in the order of their names."""
         if self.joint:
             joint, at = self.joint
             return [
-                fold._replace(summary=joint._summary_of(fold.summary, at)) for fold in joint.folds
+                f._replace(summary=joint._summary_of_target(f.summary, at)) for f in joint.folds
             ]
-        if not self._stack:
-            return []
-        summaries, rows = self._stack.summaries, self._stack.rows
-        return [
-            Fold(name, summaries[name], rows[name], self.fold_fills.get(name, ()))
-            for name in sorted(summaries)
-        ]
+        summaries, rows = vars(self._cache.folds).values() if self._cache.folds else ({}, {})
+        fills = self.fold_fills
+        return [Fold(at, summaries[at], rows[at], fills.get(at, ())) for at in sorted(summaries)]
+
+    @property
+    def has_additive_folds(self) -> bool:
+        """Whether the training rows' summary is just the sum of their folds'."""
+        return not any(fill.has_gaps for fill in self.design.fills)
+
+    def splits(self, folds: Sequence[Fold]) -> Iterator[tuple[Summary, Summary]]:
+        """Yield the training and held-out rows of each fold, as a fit of the former sees them."""
+        is_ordered = self.design.orders_folds
+        sums = training_sums([fold.summary for fold in folds], is_ordered)
+        for (others, held), training in zip(self.partitions(folds), sums, strict=True):
+            yield self.refilled(training, others), self.refilled(held.summary, others)
+
+    def partitions(self, folds: Sequence[Fold]) -> Iterator[tuple[list[Fold], Fold]]:
+        """For each scored fold, yield the other folds, or the earlier ones, and itself."""
+        first = int(self.design.orders_folds)
+        for at in range(first, len(folds)):
+            yield [*folds[:at], *(() if first else folds[at + 1 :])], folds[at]
+
+    def refilled(self, summary: Summary, training: Sequence[Fold]) -> Summary:
+        """Return a summary with the means of those folds in its gaps."""
+        if not any(fill.has_gaps for fill in self.design.fills):
+            return summary
+        fills = [pooled(each) for each in zip(*(fold.fills for fold in training), strict=True)]
+        return refilled(summary, self.design, fills)
 
     def require_row_for_each_fold(self) -> None:
         if self.fold_count > (rows := self.reading.tally.rows):
@@ -197,102 +322,61 @@ class Problem(Rows):
                 f"There are more folds ({self.fold_count:,}) than rows to fit ({rows:,})."
             )
 
-    def probe(self, whole: Summary, wanted: Mapping[int, Floats]) -> dict[int, Probe]:
-        """`whole` times each vector, better than `whole` knows it: from the rows if it can be.
+    # The rows themselves.
 
-        Gives none if that cannot be had.
-        """
-        if not self.earlier and self.source.repeatable:
-            vectors = np.array(list(wanted.values()))
-            products = partial(probe_products, summary=whole, vectors=vectors)
-            in_place = partial(probe_in_place, summary=whole, vectors=vectors)
-            reducer = Reducer(products, in_place, copies_nothing=True)
-            again = self.add_up_again(reducer, self.reading)
-            return {column: Probe(vectors[at], again[at]) for at, column in enumerate(wanted)}
-        parts = [total.value for total in (*self.earlier, self._sums) if total and total.value]
-        if not self.earlier or not any(part.probes or part.is_precise for part in parts):
-            return {}
-        return {
-            column: recall(parts, whole, self.design, column, v) for column, v in wanted.items()
-        }
+    def whole(self) -> Piece | None:
+        """Return every row, if they already lie in one matrix."""
+        return self.memo(id(self.design), lambda: (self.design, self.rows.whole()))[1]
+
+    def stream(self) -> Stream:
+        """Return the rows that the summary was made of, for a covariance to pass over."""
+        if len(self.design.clusters) < 2:
+            return Reread(self.rows, self.reading)
+        # Crossing clusters takes one numbering of each over all the rows.
+        (panel, again), (summary, _) = Panel.read(self.rows), self.summary(precise=False)
+        if again.tally.rows != self.reading.tally.rows or set(panel.keys) != set(summary.keys):
+            raise changed(self.source.name)
+        unshifted = replace(panel, keys=summary.keys, shift=np.zeros(summary.size))
+        return PanelStream(unshifted, self.design.clusters)
+
+    def geometry(self, cholesky: Cholesky, is_flat: bool) -> Geometry:
+        """Return what gives a streamed row its residual and position."""
+        return Geometry(cholesky, is_flat=is_flat)
+
+    @property
+    def spent_leverage(self) -> Callable[[Sequence[Integers]], Floats] | None:
+        """What gives a streamed row's leverage in the spent dimensions, over its weight."""
+        return None
+
+    @property
+    def spent_beside_clusters(self) -> int:
+        """Those of the spent degrees of freedom that count against clustered errors."""
+        return self.spent
 
     def resident(self, shuffle: bool | None = None) -> Resident:
-        """The rows with their first target, kept for many passes.
+        """Return the rows with their first target, kept for many passes.
 
         For steps from row to row, give `shuffle`: the rows then come to this process, and only
         a window of them stays in memory.
         """
-        if self._resident is not None:
-            return self._resident
+        return self.memo(Resident, partial(self._loaded, shuffle))
+
+    def _loaded(self, shuffle: bool | None) -> Resident:
         if self.source.is_on_spark:
             raise InputError(
                 "A solver that keeps the rows, as CG and SGD do, does not go with a Spark frame. "
                 "It takes the exact solver, with few enough terms for its memory."
             )
         if len(self.design.targets) > 1:
-            self._resident, self.reading = (first := self.of_target(0)).resident(), first.reading
-            return self._resident
+            return self.of_target(0).resident()
         if self.source.is_distributed and shuffle is None:
             from lineal._rows.scattered import scatter
 
-            self._resident, self.reading = scatter(self)
-            return self._resident
+            resident, self.reading = scatter(self.rows)
+            return resident
         room = min(_KEPT_BYTES, _KEPT_SHARE * usable_memory()) if shuffle is None else 0
-        loader, is_random = Loader(self), shuffle or self.held_out
-        rng = np.random.default_rng([self.seed, 0]) if is_random else None
-        self._resident = loader.resident(rng, bool(shuffle), self.held_out, room)
+        rng = np.random.default_rng([self.seed, 0]) if shuffle or self.held_out else None
+        loader = Loader(self.rows)
+        resident = loader.resident(rng, bool(shuffle), self.held_out, room)
         self.reading = loader.total.judged()
-        return self._resident
-
-    def coding(self, tally: Tally) -> Coding:
-        """For a model of these rows. Its folds are no part of it."""
-        design = self.design
-        return Coding(
-            replace(design, folds=None, orders_folds=False) if design.folds else design, tally
-        )
-
-    def is_float32(self, factor: Factor) -> bool:
-        is_read = not self.earlier and not factor.expression
-        return is_read and self.source.profile(factor.field.name).float32
-
-    @property
-    def has_float32(self) -> bool:
-        factors = self.design.named.factors
-        if self.design.whole_width:
-            return self.design.deferred is not None and self.is_float32(factors[0])
-        return any(map(self.is_float32, factors))
-
-    def own_sums(self, precise: bool) -> Total[Summary]:
-        """Of the source's rows alone, which may be none."""
-        if self._sums is None or precise > self._is_precise:
-            self._sums = sums = self._summarise(precise)
-            self._is_precise = precise
-            self.reading = Total(None, sums.tally, sums.notes, checksum=sums.checksum)
-        return self._sums
-
-    def _summarise(self, precise: bool) -> Total[Summary]:
-        if self.joint:
-            joint, at = self.joint
-            return joint._of_target(joint.own_sums(precise), at)
-        on_small: Callable[[Block], Any] = summarise_high
-        in_place: Callable[[Block], Any] = summarise_high if precise else summarise_fast
-        width, threads, shares = self.design.width, self.engine.threads, 0
-        is_short = (self.source.rows or math.inf) < _ROWS_PER_COLUMN * width * threads
-        if is_short and not (precise or self.source.is_sparse or self.source.is_distributed):
-            in_place, shares = partial(summarise_fast, threads=threads), not self.source.files
-        if self.design.folds:
-            on_small, in_place = (partial(summarise_folds, f) for f in (on_small, in_place))
-        total = self.add_up(Reducer(on_small, in_place, copies_nothing=True), shares)
-        summary = total.value
-        if summary and self.design.folds:
-            self._stack = summary
-            require_few_folds(len(summary.summaries))
-            summary = reduce(add, summary.summaries.values())
-        return Total(summary and summary.normalised(), total.tally, total.notes, {}, total.checksum)
-
-    def _of_target(self, total: Total[Summary], at: int) -> Total[Summary]:
-        return replace(total, value=total.value and self._summary_of(total.value, at))
-
-    def _summary_of(self, summary: Summary, at: int) -> Summary:
-        shared = summary.dense - len(self.design.targets)
-        return summary.of_dense(np.append(np.arange(shared), shared + at))
+        return resident

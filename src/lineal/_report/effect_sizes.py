@@ -43,8 +43,8 @@ def largest_effects(fitted: Fit, count: int) -> list[EffectSize]:
 def spreads_of(fitted: Fit) -> tuple[Floats, Mask]:
     """Each column's standard deviation, and whether it is that of zeros and ones."""
     first = int(fitted.design.intercept)
-    if fitted.spreads is not None:
-        spreads, means = fitted.spreads[:-1], fitted.means
+    if fitted.evidence.sds is not None:
+        spreads, means = fitted.evidence.sds[:-1], fitted.evidence.means
     else:
         spreads, means = np.zeros((2, len(fitted.estimates)))
         with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._inference.anova import of_terms
@@ -26,7 +27,6 @@ from lineal._sources.batch import Field, Level, level_name
 from lineal._table import Table
 from lineal._text import printable, shorten
 from lineal._version import __version__
-from lineal._wording import all_in_callers_words
 
 # These keep the page small, whatever the model.
 _LISTED_TRIALS, _RECIPE_LENGTH, _LINE_LENGTH = 50, 100_000, 2000
@@ -50,11 +50,11 @@ _OTHER_FORMATS = [
 
 
 def table_html(fitted: Fit) -> str:
-    parts = _table_parts(fitted, results(fitted))
+    parts = _table_parts(fitted, results(fitted), is_shell=False)
     return (
         _templates()
         .get_template("table.html")
-        .render(parts, warnings=all_in_callers_words(fitted.warnings))
+        .render(parts, warnings=list(map(str, fitted.diagnoses)))
     )
 
 
@@ -72,7 +72,9 @@ def write_page(
     survey: Survey | None,
     recipe: str,
     counts_from_one: bool,
-    notes: Sequence[str] = (),
+    notes: Sequence[Diagnosis] = (),
+    *,
+    is_shell: bool = False,
 ) -> None:
     """`counts_from_one` is for files. Python counts the rows of a frame from 0."""
     from lineal._report.figures import svg_of
@@ -83,21 +85,24 @@ def write_page(
     kinds = [kind for kind in kinds_of(fitted) if survey or kind not in OF_ROWS]
     page = _templates().get_template("page.html")
     text = page.render(
-        _table_parts(fitted, found),
+        _table_parts(fitted, found, is_shell=is_shell),
         target=fitted.design.target.name,
         sentences=list(sentences(fitted, found, survey)),
-        warnings=all_in_callers_words([*fitted.warnings, *notes, *_news(fitted, survey)]),
+        warnings=[
+            one.message.spelled(is_shell=is_shell)
+            for one in (*fitted.diagnoses, *notes, *_news(fitted, survey))
+        ],
         plots={kind: svg_of(kind, fitted, survey) for kind in kinds},
         effects={c.column.name: svg_of("effect", fitted, c) for c in _curves(model, survey)},
         anova=_anova_rows(model),
         checks=survey and survey.checks and _check_rows(survey.checks),
         plotted_terms=PLOTTED_TERMS if len(fitted.slopes) > PLOTTED_TERMS else None,
         has_errors=found["se"] != "none",
-        knows_dummies=fitted.summary is not None or fitted.means is not None,
+        knows_dummies=fitted.summary is not None or fitted.evidence.means is not None,
         has_leverage=has_leverage(fitted),
         notable=survey and survey.notable and _notable_rows(fitted, survey),
         counts_from_one=counts_from_one,
-        trials=trial_rows(fitted.trials[:_LISTED_TRIALS]),
+        trials=trial_rows(fitted.provenance.trials[:_LISTED_TRIALS]),
         recipe=list(map(printable, shorten(recipe, _RECIPE_LENGTH).split("\n"))),
         version=__version__,
     )
@@ -122,9 +127,9 @@ def _templates() -> Environment:
     return templates
 
 
-def _table_parts(fitted: Fit, found: dict[str, Any]) -> dict[str, Any]:
+def _table_parts(fitted: Fit, found: dict[str, Any], *, is_shell: bool) -> dict[str, Any]:
     rows, more = table.coefficient_rows(found)
-    footing = [*more, *table.footing(fitted, found)]
+    footing = [*more, *table.footing(fitted, found, is_shell=is_shell)]
     return {"heading": list(table.heading(fitted)), "rows": rows, "footing": footing}
 
 
@@ -176,14 +181,14 @@ def _curves(model: Coefficients, survey: Survey | None) -> Iterator[Curves]:
         yield curves_of(model, sample, field, next((o for o in others if o != field), None))
 
 
-def _news(fitted: Fit, survey: Survey | None) -> list[str]:
+def _news(fitted: Fit, survey: Survey | None) -> list[Diagnosis]:
     """On the fitted rows, the fit's own warnings have said it all."""
     if not survey or is_of_fitted_rows(survey, fitted):
         return []
     others = "The rows plotted are not the rows fitted."
     if has_leverage(fitted):
         others += " Leverage and Cook's distance are worked out as if they had been."
-    return [others, *survey.warnings]
+    return [Code.OTHER_ROWS.saying(others), *survey.diagnoses]
 
 
 def _notable_rows(fitted: Fit, survey: Survey) -> list[list[str]]:

@@ -100,7 +100,7 @@ def _searched(fitted: Fit) -> str:
 
 
 def tuning(axes: Any, fitted: Fit) -> None:
-    trials = fitted.trials
+    trials = fitted.provenance.trials
     rates, batches = (
         sorted({trial[key] for trial in trials}, key=lambda value: (isinstance(value, str), value))
         for key in ("learning_rate", "batch_size")
@@ -220,7 +220,11 @@ OF_ROWS: dict[str, Callable[..., None]] = {
 
 def kinds_of(fitted: Fit) -> list[str]:
     has = {"coefficients": fitted.slopes.size, "loss": bool(fitted.evidence.history)}
-    has |= {"cv": bool(fitted.curve), "path": has_path(fitted), "tuning": bool(fitted.trials)}
+    has |= {
+        "cv": bool(fitted.curve),
+        "path": has_path(fitted),
+        "tuning": bool(fitted.provenance.trials),
+    }
     return [*(kind for kind in OF_MODEL if has[kind]), *OF_ROWS]
 
 

@@ -39,7 +39,7 @@ def sentences(fitted: Fit, found: dict[str, Any], survey: Survey | None) -> Iter
         )
     for effect in (
         largest_effects(fitted, 1)
-        if _has_separate_terms(fitted.design) and not fitted.structure
+        if _has_separate_terms(fitted.design) and not fitted.before_steps
         else ()
     ):
         if effect.slope:

@@ -18,7 +18,7 @@ def command_of(arguments: Iterable[str]) -> str:
 
 def call_of(fitted: Fit, files: Scan | None, target: Any) -> str:
     """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
-    design = fitted.structure.read.design if fitted.structure else without_flags(fitted.design)
+    design = without_flags(fitted.read.design)
     arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
@@ -27,7 +27,7 @@ def call_of(fitted: Fit, files: Scan | None, target: Any) -> str:
         len(plain) < len(design.terms)
         or design.target.expression
         or design.offsets
-        or fitted.structure
+        or fitted.before_steps
     ):
         options["formula"] = _formula(design)
     else:
@@ -96,7 +96,7 @@ def _variable(factor: Factor) -> str:
 
 def _settings(fitted: Fit) -> dict[str, Any]:
     design, objective = fitted.design, fitted.objective
-    se = fitted.se if fitted.se.startswith("h") else None
+    se = None if fitted.se in ("classical", "cluster", "none") else fitted.se
     given = {
         "weight_kind": design.weight_kind != "precision" and design.weight_kind,
         "ridge": objective.ridge,

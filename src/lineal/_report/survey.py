@@ -14,11 +14,13 @@ import numpy as np
 from lineal._checks.checker import Checked, Checker
 from lineal._design.block import block_of
 from lineal._design.design import Design
+from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError, LinealError
 from lineal._fitted import Fit
 from lineal._inference.statistics import results
 from lineal._inference.wald import Coefficients
+from lineal._message import joined_messages
 from lineal._prediction.curves import RowSample
 from lineal._prediction.measures import ErrorMeasures
 from lineal._prediction.predictor import Gaps, Predictor
@@ -79,8 +81,8 @@ class Survey:
         )
 
     @property
-    def warnings(self) -> list[str]:
-        return self.gaps.warnings("not plotted", "blank")
+    def diagnoses(self) -> list[Diagnosis]:
+        return list(self.gaps.diagnoses("not plotted", "blank"))
 
 
 def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
@@ -94,13 +96,15 @@ def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
 
 
 def has_leverage(fitted: Fit) -> bool:
-    solution = None if fitted.structure else fitted.solution
+    solution = None if fitted.before_steps else fitted.solution
     if not solution or not fitted.objective.is_unpenalised or solution.rank > _LEVERAGE_TERMS:
         return False
     return solution.sigma(fitted.n) > 0
 
 
-def survey_rows(fitted: Fit, new: NewData, with_checks: bool = False) -> Survey:
+def survey_rows(
+    fitted: Fit, new: NewData, *, with_checks: bool = False, is_shell: bool = False
+) -> Survey:
     data = open_for(fitted.design, fitted.levels, new, "Plotting")
     source, design = data.source, data.design
     statistics = RowStatistics(fitted) if has_leverage(fitted) else None
@@ -113,13 +117,17 @@ def survey_rows(fitted: Fit, new: NewData, with_checks: bool = False) -> Survey:
     survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics, checker))
     if survey is None or survey.plotted is None:
         spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
-        causes = survey.warnings if survey else spent
-        raise InputError(" ".join([f"{source.name} has no rows to plot.", *causes]))
-    if checker and (checked := survey.plotted.checked) and checker.is_of_fitted_rows(checked):
-        survey = replace(survey, checks=checker.table(checked))
+        causes = [one.message for one in survey.diagnoses] if survey else spent
+        raise InputError(joined_messages([f"{source.name} has no rows to plot.", *causes]))
+    if (
+        checker
+        and (checked := survey.plotted.checked)
+        and checker.is_of_fitted_rows(checked.powers)
+    ):
+        survey = replace(survey, checks=checker.table(checked, is_shell=is_shell))
     if fitted.design.weights and not design.weights:
         note = "The fit had weights and these rows have none, so influence is off. Give weights."
-        survey = replace(survey, gaps=survey.gaps + Gaps(notes=(note,)))
+        survey = replace(survey, gaps=survey.gaps + Gaps(notes=(Code.NO_WEIGHTS.saying(note),)))
     return survey
 
 

@@ -10,7 +10,6 @@ from lineal._fitted import Fit
 from lineal._inference.statistics import errors_name, results
 from lineal._sources.batch import level_name
 from lineal._text import aligned, counted, listing, printable, shorten
-from lineal._wording import all_in_callers_words
 
 _NAME_LENGTH = 60
 _MOST_TERMS, _FIRST_TERMS = 1001, 20
@@ -25,10 +24,14 @@ _HEADINGS = {
 }
 
 
-def format_table(fitted: Fit) -> str:
+def format_table(fitted: Fit, *, is_shell: bool = False) -> str:
     found = results(fitted)
     rows, more = coefficient_rows(found)
-    sections = [heading(fitted), chain(aligned(rows), more), footing(fitted, found)]
+    sections = [
+        heading(fitted),
+        chain(aligned(rows), more),
+        footing(fitted, found, is_shell=is_shell),
+    ]
     return "\n\n".join("\n".join(map(printable, section)) for section in sections)
 
 
@@ -58,7 +61,7 @@ def heading(fitted: Fit) -> Iterator[str]:
     rows.append(f"{tally.missing_rows:,} dropped for missing values")
     if tally.zero_weight_rows:
         rows.append(f"{tally.zero_weight_rows:,} of weight 0")
-    if fitted.structure and (singletons := fitted.structure.swept.singletons.rows):
+    if singletons := fitted.evidence.measures.get("n_singletons"):
         rows.append(counted(singletons, "singleton"))
     yield ", ".join(rows)
 
@@ -77,7 +80,7 @@ def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]
     return rows, [more] * (len(rows) <= len(entries))
 
 
-def footing(fitted: Fit, found: dict[str, Any]) -> Iterator[str]:
+def footing(fitted: Fit, found: dict[str, Any], *, is_shell: bool) -> Iterator[str]:
     bases = baselines(fitted.design, fitted.levels)
     if bases:
         named = (f"{name} = {level_name(level)}" for name, level in bases.items())
@@ -85,10 +88,10 @@ def footing(fitted: Fit, found: dict[str, Any]) -> Iterator[str]:
     if absorbed := found["absorbed"]:
         levels = (f"{name} ({counted(count, 'level')})" for name, count in absorbed.items())
         yield f"Absorbed: {', '.join(levels)}"
-    if fitted.structure and fitted.design.instrumented:
-        yield from _instruments(fitted.structure.read.design, found)
-    if fitted.left_out:
-        yield f"Left out: {listing(name or '(unnamed)' for name in fitted.left_out)}"
+    if fitted.design.instrumented:
+        yield from _instruments(fitted.read.design, found)
+    if fitted.provenance.left_out:
+        yield f"Left out: {listing(name or '(unnamed)' for name in fitted.provenance.left_out)}"
     if bounds := fitted.objective.bounds:
         every = "every other slope" if bounds[1:] else "every slope"
         shown = (
@@ -107,9 +110,10 @@ def footing(fitted: Fit, found: dict[str, Any]) -> Iterator[str]:
             f"{counted(curve.folds, 'fold')}, with a held-out mean squared error of "
             f"{number(curve.mse[curve.chosen], 4)}"
         )
-    if fitted.selection:
-        yield f"Selected {fitted.selection}. Selection flatters the p-values, intervals and R²."
-    yield from all_in_callers_words(fitted.evidence.remarks)
+    if fitted.provenance.selection:
+        how = fitted.provenance.selection
+        yield f"Selected {how}. Selection flatters the p-values, intervals and R²."
+    yield from (remark.spelled(is_shell=is_shell) for remark in fitted.evidence.remarks)
     if fitted.solution:
         yield from _inference(fitted, found)
     elif found["loss"] is not None:

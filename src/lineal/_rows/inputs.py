@@ -13,13 +13,13 @@ import numpy as np
 
 from lineal._design.coding import Levels
 from lineal._design.design import Design, Factor
+from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.progress import QUIET
 from lineal._errors import InputError, LinealError, OptionError
 from lineal._formula.syntax import renamed
 from lineal._machine import usable_cores
 from lineal._output import local_path
-from lineal._problem.problem import Problem
-from lineal._rows.rows import engine_for
+from lineal._rows.rows import Rows, engine_for
 from lineal._sources.attached import Attached
 from lineal._sources.batch import Field
 from lineal._sources.inputs import as_scan, is_series, open_source
@@ -93,7 +93,7 @@ def open_inputs(
     if source.pairs:
         targets = [expected.target if target is None else target for target in targets]
     vectors: dict[str, Any] = {}
-    origins, labelled, notes = list[str](), {}, []
+    origins, labelled, notes = list[str](), {}, list[Diagnosis]()
 
     def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
         if value is None or isinstance(value, str):
@@ -112,9 +112,8 @@ def open_inputs(
             if not isinstance(value.name, Integral):
                 origins.extend([str(value.name)] * (len(source.names) > 1 or not is_alone))
             elif value.name and str(value.name) in source.names:
-                notes.append(
-                    f"The {role} is named {value.name}, like a column that stays a feature."
-                )
+                doubt = f"The {role} is named {value.name}, like a column that stays a feature."
+                notes.append(Code.DOUBTFUL_COLUMN.saying(doubt))
             name = value.name if isinstance(value.name, str) and not is_alone else name
         while name in source.names or name in vectors:
             name += " (vector)"
@@ -244,7 +243,7 @@ class NewData:
 
 def open_for(
     design: Design, levels: Levels, new: NewData, label: str, also: Sequence[str] = ()
-) -> Problem:
+) -> Rows:
     """New rows for a model, with its target and weights as their source names them."""
     targets = [column.name for target in design.targets for column in target.columns]
     expected = Expected(
@@ -291,7 +290,7 @@ def open_for(
     }
     if any(getattr(design, role) != value for role, value in roles.items()):
         design = replace(design, **roles)
-    return Problem(source, design, engine_for(source, label, new.threads, new.progress))
+    return Rows(source, design, engine_for(source, label, new.threads, new.progress))
 
 
 def _targets_as(

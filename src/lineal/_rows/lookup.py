@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
+from lineal._message import option
 from lineal._native.doubledouble import Integers
 from lineal._sources.batch import Batch, Coded, Field, level_name
 from lineal._text import quote
+
+SEE_UNSEEN = "See " + option("unseen") + "."
 
 
 def looked_up(
@@ -27,7 +30,7 @@ def looked_up(
         level = label_of(tuple(batch[field].levels[batch[field].codes[row]] for field in fields))
         raise InputError(
             f"{batch.place(row)}: {quote(name)} has a level not seen in training "
-            f"({quote(level)}). See --unseen."
+            f"({quote(level)}). " + SEE_UNSEEN
         )
     unseen.update({(name, label_of(level)): rows for level, rows in new.items()})
     return positions

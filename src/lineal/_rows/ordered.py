@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal._design.design import Design, Factor
-from lineal._engines.threads import Engine
+from lineal._design.design import Factor
 from lineal._errors import InputError
 from lineal._native.doubledouble import Floats
 from lineal._rows.ranks import CLOSER_CELLS, FIRST_CELLS, Counts, ValueRange, at_ranks
@@ -21,13 +20,12 @@ from lineal._sources.wrapped import Wrapped
 from lineal._text import quote
 
 
-def in_order(source: Source, design: Design, engine: Engine, folds: int) -> tuple[Source, Design]:
-    """`design.folds` is that column. Folds are even, but equal values stay together."""
-    column = design.folds
-    assert column is not None
+def in_order(rows: Rows, column: Field, folds: int) -> Rows:
+    """Return the rows in folds along that column. They are even, but equal values stay together."""
+    source, design = rows.source, rows.design
     # As one more offset, it is read and screened with the rest.
     offsets = (*design.offsets, Factor(column.name, column))
-    passes = Rows(source, replace(design, folds=None, offsets=offsets), engine)
+    passes = rows.under(replace(design, offsets=offsets))
     counts = passes.reduce(
         partial(_counts, column, [ValueRange(-np.inf, np.inf)], FIRST_CELLS), _added
     )
@@ -41,7 +39,8 @@ def in_order(source: Source, design: Design, engine: Engine, folds: int) -> tupl
 
     edges = np.unique(list(at_ranks(counts[0], ranks.tolist(), closer).values()))
     field = Field(f"{column.name} (order)", "code")
-    return _Ordered(source, column, field, edges), replace(design, folds=field, orders_folds=True)
+    design = replace(design, folds=field, orders_folds=True)
+    return Rows(_Ordered(source, column, field, edges), design, rows.engine)
 
 
 def _counts(column: Field, spans: Sequence[ValueRange], cells: int, piece: Piece) -> list[Counts]:

@@ -7,7 +7,7 @@ terms, the target, and then `keys`. Swept rows and tables have the ones last ins
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -18,13 +18,14 @@ from lineal._design.coding import LevelKey
 from lineal._design.design import Design
 from lineal._engines.threads import blas_threads, side_by_side
 from lineal._machine import require_room_for, usable_memory
-from lineal._native.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.effects import new_table, sweep_rows
-from lineal._problem.problem import Problem
 from lineal._rows.ids import Ids, crossing
-from lineal._rows.total import NOTHING, Reducer
+from lineal._rows.rows import Rows
+from lineal._rows.total import NOTHING, Reducer, Total
 from lineal._rows.wide import is_finite, key_places, keys_of, wide_columns
 from lineal._sources.batch import Coded, Field
+from lineal._sources.source import Source
 from lineal._store import Store
 
 T = TypeVar("T")
@@ -45,6 +46,11 @@ class Run(NamedTuple):
     values: Floats
     weights: Floats | None
 
+    @property
+    def block(self) -> Block:
+        """The rows as a block with no coded terms, whose last column passes for the target."""
+        return Block(self.values[:, :-2], [], [self.values[:, -2]], [], self.weights, None, None)
+
 
 @dataclass(frozen=True, eq=False)
 class Panel:
@@ -62,31 +68,30 @@ class Panel:
         return len(self.shift)
 
     @staticmethod
-    def read(data: Problem) -> Panel:
-        source, total, keys = data.source, NOTHING, dict[LevelKey, None]()
-        is_held = source.size is not None and source.size == source.rows and not source.files
-        room = math.inf if is_held and not source.is_distributed else KEPT_BYTES
-        room = min(room, usable_memory() / 16) if room < math.inf else room
+    def read(rows: Rows) -> tuple[Panel, Total[None]]:
+        """Return the usable rows, and their tally."""
+        source, total, keys = rows.source, NOTHING, dict[LevelKey, None]()
+        room = room_for(source)
         blocks = Store[Block](room)
-        ids = {field: Store[Coded](room * _CODES_SHARE) for field in data.design.id_fields}
-        for more in data.each(Reducer(_if_finite, _if_finite)):
+        ids = {field: Store[Coded](room * _CODES_SHARE) for field in rows.design.id_fields}
+        for more in rows.each(Reducer(_if_finite, _if_finite)):
             total += replace(more, value=None)
             for block in more.value or ():
                 keys |= dict.fromkeys(keys_of(block))
                 require_room_for(block.width + len(keys), "", matrices=24)
                 blocks.append(replace(block, clusters=None, ids={}))
-                for field, shelf in ids.items():
-                    shelf.append(block.ids[field])
-        data.reading = total.judged()
+                for field, store in ids.items():
+                    store.append(block.ids[field])
+        total = total.judged()
         if not total.tally.rows:
-            raise data.no_rows(total.tally)
+            raise rows.no_rows(total.tally)
         if source.files:
             import pyarrow as pa
 
             pa.default_memory_pool().release_unused()
         numbered = {f: Ids.of(ids.pop(f).__iter__, room * _CODES_SHARE) for f in list(ids)}
-        panel = Panel._of(data.design, blocks, tuple(keys), numbered, total.tally.rows)
-        return replace(panel, threads=data.engine.threads, room=room)
+        panel = Panel._of(rows.design, blocks, tuple(keys), numbered, total.tally.rows)
+        return replace(panel, threads=rows.engine.threads, room=room), total
 
     @staticmethod
     def of_block(design: Design, block: Block) -> Panel | None:
@@ -111,6 +116,22 @@ class Panel:
         shift = np.pad(sample[1:, sample.shape[1] // 2], (1, len(keys)))
         effects = [crossing(ids[factor.field] for factor in term) for term in design.absorbed]
         return Panel(blocks, keys, shift, effects, [ids[f] for f in design.clusters], rows)
+
+    def where(self, masks: Iterable[Mask]) -> Panel:
+        """Return some of the rows, given a mask for each chunk. Levels keep their numbers."""
+        chosen = {at: np.flatnonzero(mask) for at, mask in enumerate(masks) if mask.any()}
+
+        def taken(ids: Ids) -> Ids:
+            codes = Store(ids.room, (ids.codes[at][rows] for at, rows in chosen.items()))
+            return Ids(ids.labels, codes, ids.room)
+
+        return replace(
+            self,
+            blocks=Store(self.room, (self.blocks[at].take(rows) for at, rows in chosen.items())),
+            effects=list(map(taken, self.effects)),
+            clusters=list(map(taken, self.clusters)),
+            rows=sum(map(len, chosen.values())),
+        )
 
     def codes(self, effects: Sequence[Ids]) -> Iterator[tuple[list[Integers], Floats | None]]:
         """For each chunk, with its weights."""
@@ -152,6 +173,16 @@ class Panel:
                 sweep_rows(columns, self.shift, own, tables, sums, some.weights, kept)
                 if wants_rows:
                     yield Run(at, rows, values[:, : self.width], some.weights)
+
+
+def is_in_memory(source: Source) -> bool:
+    is_counted = source.size is not None and source.size == source.rows
+    return is_counted and not (source.files or source.is_distributed)
+
+
+def room_for(source: Source) -> float:
+    """Return the bytes of a source's rows that may stay in memory."""
+    return math.inf if is_in_memory(source) else min(KEPT_BYTES, usable_memory() / 16)
 
 
 def added_tables(shares: Sequence[Sequence[Floats]]) -> list[Floats]:

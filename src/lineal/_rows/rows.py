@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from operator import add
+from operator import add, attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,11 +23,13 @@ from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
 from lineal._errors import InputError, TooWideError, pointing_to_peek
-from lineal._native.doubledouble import Floats
+from lineal._message import FEATURES, Message, option
+from lineal._native.doubledouble import Floats, Mask
 from lineal._rows.screen import Piece
 from lineal._rows.total import Reducer, Total
 from lineal._sources.batch import Batch, Field, Part, batch_rows
 from lineal._sources.source import Source
+from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
 
 T = TypeVar("T")
@@ -35,13 +38,49 @@ T = TypeVar("T")
 _TINY_VALUES = 2**16
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Rows:
+    """The rows of a source under a design, and the engine that passes over them."""
+
     source: Source
     design: Design
     engine: Engine
     # `add_up` ends with a TooWideError as soon as the levels found make more terms than this.
     most_terms: float = math.inf
+
+    def under(self, design: Design) -> Rows:
+        return Rows(self.source, design, self.engine, self.most_terms)
+
+    def kept(self, *also: Field, is_needed: bool = True) -> Rows:
+        """Return rows that keep their first pass on disk, if they come from a pipe or from text."""
+        source = self.source
+        if source.is_distributed or (source.repeatable and not source.is_text):
+            return self
+        from lineal._sources.spooled import Spooled
+
+        if isinstance(source, Spooled):
+            return self
+        fields = [*self.design.fields, *also]
+        return replace(self, source=Spooled(source, fields, is_needed=is_needed))
+
+    def stored(self, *also: Field) -> Rows:
+        """Return kept rows whose first pass is done, so that later ones may be left off."""
+        rows = self.kept(*also)
+        source = rows.source
+        if (source.is_text or not source.repeatable) and not (
+            source.is_kept or source.is_distributed
+        ):
+            deque(rows.raw(*also), maxlen=0)
+        return rows
+
+    def raw(self, *also: Field) -> Iterator[Batch]:
+        """Yield the design's columns, and some more, as they are read: with nothing derived."""
+        fields = list(dict.fromkeys([*self.design.fields, *also]))
+        return self.under(Design((), ())).mapped(attrgetter("batch"), fields)
+
+    def where(self, keeps: Callable[[Batch], Mask]) -> Rows:
+        """Return the rows for which a function of the columns, as they were read, is true."""
+        return replace(self, source=_Filtered(self.source, keeps))
 
     def mapped(
         self, function: Callable[[Piece], T], fields: Sequence[Field] | None = None, shares: int = 0
@@ -97,7 +136,7 @@ class Rows:
     def whole(self) -> Piece | None:
         """Every row, if they already lie in one matrix."""
         batch = self.source.whole(self.design.fields)
-        return _piece(self.design, batch) if batch else None
+        return piece_of(self.design, batch) if batch else None
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -119,11 +158,27 @@ class Rows:
             causes.append(f"{counted(tally.missing_rows, 'row')} with missing values ({columns})")
         if tally.zero_weight_rows:
             causes.append(f"{counted(tally.zero_weight_rows, 'row')} of weight 0")
-        only = f", only {' and '.join(causes)}" if causes else ""
+        only = Message.of(f", only {' and '.join(causes)}" if causes else "")
         if tally.missing_rows and len(self.design.terms) > 1:
-            only += ". Give --missing impute, or choose features with fewer gaps by -x"
-        error = InputError(f"{self.source.name} has no rows to fit{only}.")
+            only += ". Give " + option("missing", "impute")
+            only += ", or choose features with fewer gaps by " + FEATURES
+        error = InputError(f"{self.source.name} has no rows to fit" + only + ".")
         return pointing_to_peek(error) if self.source.files else error
+
+
+class _Filtered(Wrapped):
+    def __init__(self, source: Source, keeps: Callable[[Batch], Mask]) -> None:
+        super().__init__(source)
+        self._keeps = keeps
+
+    def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
+        self.repeatable = self._source.repeatable
+        for part in self._source.parts(fields, threads):
+            yield Part(partial(_kept_rows, self._keeps, part), part.size)
+
+
+def _kept_rows(keeps: Callable[[Batch], Mask], part: Part) -> Iterator[Batch]:
+    return (batch.take(np.flatnonzero(keeps(batch))) for batch in part.batches())
 
 
 def changed(name: str) -> InputError:
@@ -154,10 +209,10 @@ def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
         length = 2**21 if design.weights or design.groupings else 2**40
     for whole in part.batches():
         for batch in whole.split(length) if whole.rows > length else [whole]:
-            yield _piece(design, batch)
+            yield piece_of(design, batch)
 
 
-def _piece(design: Design, batch: Batch) -> Piece:
+def piece_of(design: Design, batch: Batch) -> Piece:
     """Rows to predict need not have the targets."""
     if not (design.makes_columns or design.folds):
         return Piece(design, batch)

@@ -16,6 +16,7 @@ from lineal._design.block import Block, block_of
 from lineal._design.design import Design, Factor
 from lineal._design.tally import Tally
 from lineal._errors import InputError, UnevenTargetsError
+from lineal._message import option
 from lineal._native.codes import count_codes
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._rows.total import Total
@@ -113,7 +114,9 @@ def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
         row = int(incomplete.argmax())
         name = next(name for name, rows in gaps.items() if rows[row])
         raise InputError(
-            f"{batch.place(row)}: {quote(name)} is missing. Fill the cell, or use --missing drop."
+            f"{batch.place(row)}: {quote(name)} is missing. Fill the cell, or use "
+            + option("missing", "drop")
+            + "."
         )
     if len(design.targets) > 1 and incomplete.any():
         _require_even_targets(design, batch, present)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from lineal._design.block import Block
 from lineal._design.tally import Tally
+from lineal._diagnosis import Diagnosis
 from lineal._engines.threads import reduce_pairwise
 from lineal._sources.batch import joined_notes
 from lineal._sources.text.totals import Ending
@@ -22,7 +23,7 @@ class Total(Generic[T]):
 
     value: T | None = None
     tally: Tally = field(default_factory=Tally)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Diagnosis, ...] = ()
     endings: Mapping[str, Ending] = field(default_factory=dict)
     # Σ|x| of some columns, by which a second pass over a query knows the same rows.
     checksum: Any = 0.0
@@ -59,3 +60,5 @@ class Reducer(Generic[T]):
     in_place: Callable[[Block], T | None] | None = None
     # Whether `in_place` makes nothing as long as its block, which may then be a whole part.
     copies_nothing: bool = False
+    # Adds a block to a sum in place. Where blocks come in turn, it saves making a sum for each.
+    into: Callable[[T, Block], T] | None = None

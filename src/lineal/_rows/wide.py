@@ -8,7 +8,8 @@ import numpy as np
 from lineal._design.block import Block
 from lineal._design.coding import LevelKey
 from lineal._native.dense import Columns
-from lineal._native.doubledouble import Integers
+from lineal._native.doubledouble import Floats, Integers
+from lineal._native.effects import new_table, sweep_rows
 
 
 def keys_of(block: Block) -> Iterator[LevelKey]:
@@ -41,3 +42,14 @@ def is_finite(block: Block) -> bool:
     arrays = block.matrix.data if block.is_sparse else block.matrix, *block.vectors, *block.targets
     values = (term.values for term in block.coded if term.values is not None)
     return all(np.isfinite(own).all() for own in (*arrays, *values) if own.dtype.kind == "f")
+
+
+def wide_rows(keys: Sequence[LevelKey], block: Block, out: Floats | None = None) -> Floats:
+    """Return the dense terms, the target, the keys and the ones. Other levels have no column."""
+    is_known = set(keys_of(block)).issubset(keys)
+    places = key_places(block, keys, absent=len(keys) * (not is_known))
+    columns = wide_columns(block, places, len(keys) + (not is_known))
+    rows = out if is_known and out is not None else new_table(block.rows, columns.width, np.empty)
+    sweep_rows(columns, np.zeros(columns.width), [], out=rows)
+    rows = rows[:, : columns.width]
+    return rows if is_known else np.delete(rows, -2, axis=1)

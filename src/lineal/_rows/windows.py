@@ -1,34 +1,31 @@
 """Holding the rows for many epochs, in memory or on disk."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from lineal._errors import LinealError
 from lineal._native.doubledouble import Floats
-from lineal._output import temporary_folder
 from lineal._rows.packed import Packed, Packer
-from lineal._text import reason
+from lineal._store import Store
 
 WINDOW_BYTES = 2**26
+# A shuffled table is stored in this many slices.
+_SLICES = 256
 
 
 class RowWindows:
     """All the rows, a memory-sized window at a time.
 
-    Beyond one window they go to temporary files, each shuffled as it is written. Window k then
-    takes the k-th slice of every file, so it is a fair sample even of a sorted table. Without
-    shuffling, the first windows stay in memory, up to `room` bytes.
+    Beyond one window they go to disk, each table shuffled as it is written. A window then takes
+    slices from all over the tables, so it is a fair sample even of sorted rows. Without shuffling,
+    the first windows stay in memory, up to `room` bytes.
     """
 
     def __init__(self, packer: Packer, rng: np.random.Generator | None, room: float = 0) -> None:
         self._packer, self._rng, self._room = packer, rng, room
         self._kept: list[Packed] = []
         self._waiting: list[Floats] = []
-        self._files: list[Path] = []
-        self._folder: TemporaryDirectory[str] | None = None
+        self._store, self._tables = Store[Floats](room=0), 0
         self.whole: Packed | None = None
 
     def add(self, table: Floats) -> None:
@@ -37,7 +34,7 @@ class RowWindows:
             self._spill()
 
     def finish(self) -> None:
-        if self._files or self._kept:
+        if self._tables or self._kept:
             self._spill()
         elif sum(map(len, self._waiting)):
             self.whole, self._waiting = self._packer.rows(np.concatenate(self._waiting)), []
@@ -45,17 +42,14 @@ class RowWindows:
     def __call__(
         self, rng: np.random.Generator | None = None, in_runs: bool = False
     ) -> Iterator[Packed]:
-        """With `rng`, the windows and the rows in each come in a new order."""
+        """Yield the windows. With `rng`, they and the rows in each come in a new order."""
         if self.whole is not None:
             yield self.whole if rng is None else self.whole.shuffled(rng, in_runs)
             return
         yield from self._kept
-        count = len(self._files)
-        for window in range(count) if rng is None else rng.permutation(count):
-            if self._rng is None:
-                table = np.load(self._files[window])
-            else:
-                table = np.concatenate([_slice(file, window, count) for file in self._files])
+        for window in range(self._tables) if rng is None else rng.permutation(self._tables):
+            slices = [self._store[at] for at in range(window, len(self._store), self._tables)]
+            table = np.concatenate(slices) if slices[1:] else slices[0]
             if len(table):
                 rows = self._packer.rows(table)
                 yield rows if rng is None else rows.shuffled(rng, in_runs)
@@ -68,17 +62,9 @@ class RowWindows:
         if self._room > 0:
             self._kept.append(self._packer.rows(table))
             return
-        try:
-            self._folder = self._folder or temporary_folder()
-            self._files.append(Path(self._folder.name, f"{len(self._files)}.npy"))
-            np.save(self._files[-1], table if self._rng is None else self._rng.permutation(table))
-        except OSError as error:
-            raise LinealError(
-                f"The rows wait in temporary files, which cannot be written: {reason(error)}. "
-                "Set TMPDIR to a folder with room, or pipe the rows to SGD for a single pass."
-            ) from None
-
-
-def _slice(file: Path, part: int, parts: int) -> Floats:
-    table = np.load(file, mmap_mode="r")
-    return np.array(table[len(table) * part // parts : len(table) * (part + 1) // parts])
+        self._tables += 1
+        if self._rng is None:
+            self._store.append(table)
+            return
+        for rows in np.array_split(self._rng.permutation(len(table)), _SLICES):
+            self._store.append(table[rows])

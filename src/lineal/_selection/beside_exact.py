@@ -1,43 +1,44 @@
 """An iterative fit beside the exact one."""
 
 import time
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from lineal._errors import OptionError
 from lineal._fitted import Fit
-from lineal._flow.solve import fit_model
+from lineal._flow.prepare import open_rows
 from lineal._inference.statistics import results
-from lineal._spec.spec import FitOptions
+from lineal._refusals import Feature, require_compatible
+from lineal._spec.spec import Spec
 
 
-def fit_and_check(data: Any, target: Any, options: FitOptions) -> tuple[Fit, dict[str, Any]]:
-    if getattr(options.solver, "name", options.solver) in ("auto", "exact"):
+def fit_and_check(data: object, target: object, spec: Spec) -> tuple[Fit, dict[str, float]]:
+    """Only the shell offers this."""
+    if spec.method.solver_name in ("auto", "exact"):
         raise OptionError("--check goes with --solver sgd or --solver cg.")
-    if not options.objective.is_smooth:
+    if not spec.objective.is_smooth:
         raise OptionError(
             "--check does not go with a lasso or bounds, whose duality gap is their check."
         )
-    if isinstance(options.validation, float):
+    if isinstance(spec.execution.validation, float):
         raise OptionError("--check compares fits of all the rows, so --validation must be a file.")
+
+    def fit(spec: Spec) -> Fit:
+        opened = open_rows(data, target, spec)
+        require_compatible(
+            {Feature.BESIDE_EXACT: True, Feature.MANY_MODELS: opened.rows.design.targets[1:]}
+        )
+        return opened.solved(spec).finish(0)
+
     start = time.perf_counter()
-    fitted = fit_model(data, target, options)
-    middle = time.perf_counter()
-    exact = fit_model(
-        data,
-        target,
-        replace(
-            options,
-            solver="exact",
-            validation=None,
-            ridge=[fitted.objective.ridge] if fitted.curve else options.ridge,
-        ),
+    fitted = fit(spec)
+    middle, ridge = time.perf_counter(), fitted.objective.ridge
+    exact = fit(
+        spec.changed(solver="exact", validation=None, ridge=[ridge] if fitted.curve else ridge)
     )
     stop = time.perf_counter()
-    assert fitted.spreads is not None
-    loss, best, spread = results(fitted)["loss"], results(exact)["loss"], fitted.spreads
+    assert fitted.evidence.sds is not None
+    loss, best, spread = results(fitted)["loss"], results(exact)["loss"], fitted.evidence.sds
     effect = spread[:-1]
     gap = np.abs((fitted.slopes - exact.slopes) * effect).max(initial=0)
     largest = np.abs(exact.slopes * effect).max(initial=0)

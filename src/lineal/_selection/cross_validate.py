@@ -1,159 +1,183 @@
-"""How well a fit predicts rows that it has not seen, from one pass over the data."""
+"""How well a fit predicts rows that it has not seen."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lineal._covariance.covariance import FULL_LEVERAGE
+from lineal._design.block import Block
+from lineal._design.formula import Formula
 from lineal._design.objective import Objective
-from lineal._errors import InputError, OptionError
-from lineal._flow.plan import planned
-from lineal._flow.prepare import prepare_one
-from lineal._inference.cautions import about_data
-from lineal._inference.robust import FULL_LEVERAGE
+from lineal._diagnosis import Code, Diagnosis
+from lineal._diagnostics.rules import diagnose_rows
+from lineal._engines.threads import Threads
+from lineal._errors import InputError
+from lineal._flow.prepare import Opened, open_rows
+from lineal._flow.solve import stepped
+from lineal._flow.targets import on_even_rows
 from lineal._native.doubledouble import Floats
 from lineal._prediction.measures import ErrorMeasures
 from lineal._problem.geometry import Geometry
 from lineal._problem.problem import Problem
+from lineal._refusals import Feature, require_compatible
 from lineal._rows.screen import Piece
-from lineal._solvers.validation import curve_of, next_of, scored_path
+from lineal._solvers.lasso.scaled import require_bounded_terms
+from lineal._solvers.validation import fold_errors, searched
 from lineal._sources.batch import level_name
-from lineal._spec.spec import FitOptions
-from lineal._summary.cholesky import Cholesky
+from lineal._spec.spec import DEFAULT_FOLDS, Spec
+from lineal._steps.absorb import Absorbed
+from lineal._summary.cholesky import CHEAP_FACTORISATION, Cholesky
 from lineal._summary.folds import MAX_FOLDS
 from lineal._summary.system import Selection, system_of
 from lineal._table import Table, table_of_rows
-from lineal._text import counted, quote
+from lineal._text import counted, quoted_listing
 
-_Row = tuple[str, ErrorMeasures]
+_MEASURES = ("n", "mse", "rmse", "r2")
+_TOO_MANY_ROWS = (
+    f'With these options, folds="loo" refits each row, and takes up to {MAX_FOLDS:,} rows. '
+    "Give a number of folds."
+)
 
 
-def cross_validate(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, list[str]]:
-    """`given` are the options of a fit, whose folds may be "loo"."""
-    is_by_row = isinstance(given.get("folds"), str) and given["folds"].lower() == "loo"
-    given = {**given, "folds": MAX_FOLDS} if is_by_row else given
-    options = FitOptions(**given, validates=True)
-    if options.cluster is not None or options.se not in ("auto", "none"):
-        raise OptionError(
-            "Cross-validation has no standard errors. To keep groups whole, see cv_by."
+class _Scored(NamedTuple):
+    """One target's held-out errors: in each fold that is listed, and in all."""
+
+    folds: list[tuple[str, ErrorMeasures]]
+    overall: ErrorMeasures
+    notes: list[Diagnosis]
+
+
+def cross_validate(
+    data: object, target: object, options: Mapping[str, Any]
+) -> tuple[Table, list[Diagnosis]]:
+    """`options` are those of a fit, whose folds may be "loo"."""
+    is_by_row = isinstance(folds := options.get("folds"), str) and folds.lower() == "loo"
+    is_ordered = options.get("cv_order") is not None
+    require_compatible({Feature.LEAVE_ONE_OUT: is_by_row, Feature.FOLDS_IN_ORDER: is_ordered})
+    options = {**options, "folds": MAX_FOLDS} if is_by_row else options
+    spec = Spec.of(options, "cross_validate", is_scored=True)
+    if uses_leverage := is_by_row and _has_short_cut(spec):
+        spec = spec.changed(folds=DEFAULT_FOLDS)
+    opened = open_rows(data, target, spec, keeps_rows=uses_leverage)
+
+    def scored(part: Opened) -> _Scored:
+        problem = stepped(replace(part.posed(spec), is_streamed=uses_leverage), spec)[0]
+        each = (
+            _by_leverage(problem, spec.objective)
+            if uses_leverage
+            else _by_folds(problem, spec, is_by_row)
         )
-    if is_by_row and (options.cv_order is not None or options.objective.search is not None):
-        raise OptionError('folds="loo" takes fixed penalties, and no cv_order.')
-    if uses_leverage := is_by_row and _has_short_cut(options):
-        options = replace(options, folds=FitOptions.folds, validates=False, keeps_rows=True)
-    rows, remarks = prepare_one(data, target, replace(options, se="none"), "cross-validation")
-    if structure := rows.design.structure_name:
-        raise OptionError(f"cross-validation does not go with {structure}.")
-    warnings: list[str] = []
+        coding = problem.coding(problem.reading.tally)
+        require_bounded_terms(spec.objective, coding)
+        return each._replace(notes=[*problem.reading.notes, *diagnose_rows(coding), *each.notes])
+
+    names = [one.name for one in opened.rows.design.targets]
     with np.errstate(all="ignore"):
-        if uses_leverage:
-            found, whole = _by_leverage(rows, options.objective, warnings)
-        else:
-            found = list(_by_folds(rows, options, is_by_row, warnings))
-            whole = sum((scores for _, scores in found), ErrorMeasures())
-    coding, is_counted = rows.coding(rows.reading.tally), options.weight_kind == "frequency"
-    keys = ("n", "mse", "rmse", "r2")
-    listed = [
-        [name, *map(own.as_dict(is_counted).get, keys)] for name, own in [*found, ("all", whole)]
+        each = list(on_even_rows(opened, scored, is_apart=True)) if names[1:] else [scored(opened)]
+    is_counted, first = spec.weighting.weight_kind == "frequency", int(len(names) == 1)
+    rows = [
+        [name, fold, *map(measures.as_dict(is_counted).get, _MEASURES)][first:]
+        for name, (folds, overall, _) in zip(names, each, strict=True)
+        for fold, measures in [*folds, ("all", overall)]
     ]
-    said = [*remarks.notes, *rows.reading.notes, *about_data(coding), *dict.fromkeys(warnings)]
-    caption = f"Held-out errors in {quote(coding.design.target.name)}"
-    return table_of_rows(("fold", *keys), listed, [caption]), said
+    caption = [f"Held-out errors in {quoted_listing(names)}"]
+    notes = dict.fromkeys([*opened.remarks.notes, *(note for one in each for note in one.notes)])
+    return table_of_rows(("target", "fold", *_MEASURES)[first:], rows, caption), list(notes)
 
 
-def _has_short_cut(options: FitOptions) -> bool:
-    """Leverage gives each row's refit, unless leaving it out would change a penalty or a mean."""
-    objective = options.objective
-    is_fixed = not objective.ridge or (options.weights is None and not objective.standardize)
-    return objective.is_smooth and is_fixed and options.missing != "impute"
+def _has_short_cut(spec: Spec) -> bool:
+    """Leverage gives each row's refit, unless leaving it out would change more than the sums."""
+    objective, formula = spec.objective, spec.terms.formula
+    is_fixed = not objective.ridge or (spec.weighting.weights is None and not objective.standardize)
+    has_stages = formula is not None and bool(Formula.parse(formula).parts.instruments)
+    is_smooth = objective.is_smooth and objective.search is None
+    return is_smooth and is_fixed and spec.terms.missing != "impute" and not has_stages
 
 
-def _by_folds(
-    data: Problem, options: FitOptions, is_by_row: bool, warnings: list[str]
-) -> Iterator[_Row]:
-    solver, objective = planned(data, replace(options, se="none")), options.objective
-    if is_by_row and (data.source.rows or 0) > 2 * MAX_FOLDS:
-        raise _too_many_rows()
-    whole = solver.sample(data)
-    if is_by_row and data.reading.tally.rows + data.reading.tally.missing_rows > MAX_FOLDS:
-        raise _too_many_rows()
+def _by_folds(problem: Problem, spec: Spec, is_by_row: bool) -> _Scored:
+    solver, objective, design = spec.method.planned(problem), spec.objective, problem.design
+    if is_by_row and (problem.source.rows or 0) > 2 * MAX_FOLDS:
+        raise InputError(_TOO_MANY_ROWS)
+    whole, tally = solver.sample(problem), problem.reading.tally
     if not is_by_row:
-        data.require_row_for_each_fold()
+        problem.require_row_for_each_fold()
+    elif tally.rows + tally.missing_rows > MAX_FOLDS:
+        raise InputError(_TOO_MANY_ROWS)
     # A penalty is chosen within the training folds, which must be two.
-    folds = whole.by_fold()[objective.search is not None and data.design.orders_folds :]
-    if objective.search is not None and len(folds) < 3 - 2 * data.design.orders_folds:
+    folds = whole.by_fold()[objective.search is not None and design.orders_folds :]
+    if objective.search is not None and len(folds) < 3 - 2 * design.orders_folds:
         raise InputError("Choosing a penalty within the training folds needs three folds or more.")
-    paths = []
-    for training, held in folds:
+    engine, listed, notes = Threads(problem.engine.threads), [], list[Diagnosis]()
+    for number, (training, held) in enumerate(folds, start=1):
         strength = objective.ridge
         if objective.search is not None:
-            strength = curve_of(solver, training, objective, data.engine)[0].best
-        paths.append(scored_path(solver, training, held, objective, np.array([strength])))
-    for number, ((_, held), ((mse,), converged)) in enumerate(
-        zip(folds, next_of(paths, 1), strict=True), start=1
-    ):
-        if not converged:
-            warnings.append(f"{solver.title} did not converge on some folds.")
+            strength = searched(solver, training, objective, engine).curve(objective).best
+        errors = fold_errors(solver, [(training, held)], objective, np.array([strength]), engine)
+        is_named = spec.folding and spec.folding.cv_by is not None
         name = (
-            level_name(held.fold)
-            if options.cv_by is not None
-            else str(number if is_by_row else int(held.fold) + 1)
+            level_name(held.fold) if is_named else str(number if is_by_row else int(held.fold) + 1)
         )
-        (mean, variance), weight = held.target_moments, held.weight
-        weight = held.rows if options.weight_kind == "frequency" else weight
-        yield (
-            name,
-            ErrorMeasures(
-                round(held.rows) or 1, weight, math.sqrt(mse), math.nan, mean, math.sqrt(variance)
-            ),
+        (mean, variance), rmse = held.target_moments, math.sqrt(errors.errors.item())
+        weight = held.rows if design.weight_kind == "frequency" else held.weight
+        rows = round(held.rows) or 1
+        listed.append(
+            (name, ErrorMeasures(rows, weight, rmse, math.nan, mean, math.sqrt(variance)))
         )
+        notes += errors.notes
+    return _Scored(listed, sum((measures for _, measures in listed), ErrorMeasures()), notes)
 
 
-def _too_many_rows() -> InputError:
-    return InputError(
-        f'With these options, folds="loo" refits each row, and takes up to {MAX_FOLDS:,} rows. '
-        "Give a number of folds."
-    )
-
-
-def _by_leverage(
-    data: Problem, objective: Objective, warnings: list[str]
-) -> tuple[list[_Row], ErrorMeasures]:
+def _by_leverage(problem: Problem, objective: Objective) -> _Scored:
     """A row's error without it is its residual over 1 − its leverage."""
-    summary, coding = data.summary(precise=True)
-    count = coding.tally.rows
-    if not data.source.repeatable:
-        raise InputError(f'{data.source.name} is too long to read twice, as folds="loo" must.')
-    system = system_of(
-        summary, Selection.of(summary, coding), objective.at(objective.ridge * (count - 1) / count)
+    summary, coding = problem.summary(precise=True)
+    count, listed, overall = coding.tally.rows, list[tuple[str, ErrorMeasures]](), ErrorMeasures()
+    if not (problem.source.repeatable or problem.is_derived):
+        raise InputError(f'{problem.source.name} is too long to read twice, as folds="loo" must.')
+    weaker = objective.at(objective.ridge * (count - 1) / count)
+    system = system_of(summary, Selection.of(summary, coding), weaker)
+    geometry = Geometry(
+        Cholesky(system, system.size <= CHEAP_FACTORISATION), is_flat=problem.is_derived
     )
-    work = partial(_left_out, Geometry(Cholesky(system, system.size <= 600)))
-    rows, whole = list[_Row](), ErrorMeasures()
-    for actual, predicted, weights in data.mapped(work):
-        whole += ErrorMeasures.of(actual, predicted, weights)
+    for actual, predicted, weights in _left_out(problem, geometry):
+        overall += ErrorMeasures.of(actual, predicted, weights)
         for at in range(len(actual) if count <= MAX_FOLDS else 0):
-            own = slice(at, at + 1)
-            rows.append(
-                (str(len(rows) + 1), ErrorMeasures.of(actual[own], predicted[own], weights[own]))
-            )
-    if whole.rows < count:
-        warnings.append(
-            f"Not scored: {counted(count - whole.rows, 'row')} that the others cannot predict, "
-            "such as one that is alone in its level."
-        )
-    if not whole.rows:
+            row = (values[at : at + 1] for values in (actual, predicted, weights))
+            listed.append((str(len(listed) + 1), ErrorMeasures.of(*row)))
+    if not overall.rows:
         raise InputError("The terms fit every row, so none can be predicted from the others.")
-    return rows, whole
+    unscored = problem.reading.tally.rows - overall.rows
+    note = Code.NOT_SCORED.saying(
+        f"Not scored: {counted(unscored, 'row')} that the others cannot predict, "
+        "such as one that is alone in its level."
+    )
+    return _Scored(listed, overall, [note] * bool(unscored))
 
 
-def _left_out(geometry: Geometry, piece: Piece) -> tuple[Floats, ...]:
+def _left_out(problem: Problem, geometry: Geometry) -> Iterator[tuple[Floats, ...]]:
+    """Yield some rows' targets, their predictions without them, and their weights."""
+    if not isinstance(problem, Absorbed):
+        yield from problem.rows.mapped(partial(_of_piece, geometry))
+        return
+    stream, target = problem.stream().without_dropped(), len(problem.design.dense_terms) + 1
+    for block in stream.blocks(range(len(stream.panel.blocks))):
+        spent = problem.spent_leverage(block.effects)
+        yield _of_block(geometry, block, stream.unswept(block, target), spent)
+
+
+def _of_piece(geometry: Geometry, piece: Piece) -> tuple[Floats, ...]:
     if not (complete := piece.screened()[0]).batch.rows:
         return (np.empty(0),) * 3
-    block = complete.block
+    return _of_block(geometry, complete.block, np.asarray(complete.block.targets[0], float), 0.0)
+
+
+def _of_block(
+    geometry: Geometry, block: Block, actual: Floats, spent: Floats | float
+) -> tuple[Floats, ...]:
     weights = np.ones(block.rows) if block.weights is None else block.weights
-    leverage, actual = weights * geometry.variances(block), np.asarray(block.targets[0], float)
+    leverage = weights * (geometry.variances(block) + spent)
     predicted = actual - geometry.residuals(block) / (1 - leverage)
-    return tuple(own[leverage < FULL_LEVERAGE] for own in (actual, predicted, weights))
+    return tuple(values[leverage < FULL_LEVERAGE] for values in (actual, predicted, weights))

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lineal._diagnosis import Diagnosis
 from lineal._engines.threads import blas_threads
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._fitted import Fit
 from lineal._inference.terms import spans_of
+from lineal._refusals import Feature, require_suitable
 from lineal._selection.refit import refit_model
 from lineal._selection.subsets import Subset, Subsets
 
@@ -25,15 +27,15 @@ _PERFECT, _LEAST_GAIN = 1e-24, 1e-7
 _Terms = frozenset[int]
 
 
-def select_model(fitted: Fit, method: Any, criterion: Any, max_terms: Any) -> tuple[Fit, list[str]]:
+def select_model(
+    fitted: Fit, method: Any, criterion: Any, max_terms: Any
+) -> tuple[Fit, list[Diagnosis]]:
     require_choice("method", method, METHODS)
     require_choice("criterion", criterion := str(criterion).lower(), ("bic", "aic"))
     if max_terms is not None and (not isinstance(max_terms, Integral) or max_terms < 0):
         raise OptionError(f"max_terms must be a whole number from 0 up, not {max_terms!r}.")
-    if not fitted.objective.is_unpenalised or fitted.design.instrumented:
-        cause = "instruments" if fitted.design.instrumented else fitted.objective.penalty_name
-        raise OptionError(f"select does not go with {cause}: AIC and BIC need least squares.")
-    fitted.require_summary("searched for terms")
+    require_suitable(Feature.SELECTION, fitted.design, fitted.objective)
+    fitted.stored_sums("searched for terms")
     most = None if max_terms is None else int(max_terms)
     with np.errstate(all="ignore"), blas_threads(1):
         search = _Search(fitted, 2.0 if criterion == "aic" else math.log(fitted.n), most)
@@ -42,7 +44,7 @@ def select_model(fitted: Fit, method: Any, criterion: Any, max_terms: Any) -> tu
     found, warnings = refit_model(fitted, [names[at] for at in sorted(chosen)], (), {})
     how = "as the best subset" if method == "best" else method
     selection = f"{len(chosen):,} of {len(names):,} terms, {how} by {criterion.upper()}"
-    return replace(found, selection=selection), warnings
+    return replace(found, provenance=found.provenance._replace(selection=selection)), warnings
 
 
 class _Search:
@@ -54,7 +56,7 @@ class _Search:
             fitted.require_solution("selection"),
             [set(s.term) for s in spans_of(fitted)],
         )
-        self._room = fitted.n - solution.absorbed - fitted.design.intercept
+        self._room = fitted.n - solution.spent - fitted.design.intercept
         self._all, self._most = (
             frozenset(range(len(terms))),
             len(terms) if max_terms is None else max_terms,

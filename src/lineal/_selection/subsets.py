@@ -83,7 +83,7 @@ def _factorised(fitted: Fit) -> tuple[Integers, Cholesky]:
     """And each column's term."""
     design, summary, spans = fitted.design, fitted.summary, spans_of(fitted)
     assert summary is not None
-    if fitted.structure or not design.categories:
+    if not design.categories:
         owners = [at for at, span in enumerate(spans) for _ in span.positions]
         return np.array(owners, int), fitted.factorise()
     term_of = {

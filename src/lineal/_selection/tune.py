@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Real
@@ -14,11 +13,11 @@ from lineal._engines.progress import Progress
 from lineal._engines.threads import Threads
 from lineal._errors import InputError, LinealError, OptionError
 from lineal._fitted import Fit
-from lineal._flow.prepare import prepare_one
-from lineal._flow.solve import fit_prepared
+from lineal._flow.prepare import open_rows
+from lineal._refusals import Feature, require_compatible
 from lineal._solvers.descent.loss import DivergenceError
 from lineal._solvers.sgd import SGD
-from lineal._spec.spec import FitOptions
+from lineal._spec.spec import Spec
 
 _SURVIVING_SHARE = 3
 
@@ -51,8 +50,8 @@ class _Trial:
         return self.validation_loss, self.epochs_run
 
 
-def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit:
-    base = options.solver
+def tune_model(data: object, target: object, spec: Spec, space: Space) -> Fit:
+    base = spec.method.solver
     assert isinstance(base, SGD)
     rates = (
         ["auto", *_values((1e-5, 1e-1), 10)]
@@ -61,7 +60,8 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     )
     trials = [
         _Trial(
-            replace(base, learning_rate=rate, batch_size=batch), replace(options, ridge=ridge).ridge
+            replace(base, learning_rate=rate, batch_size=batch),
+            spec.changed(ridge=ridge).objective.ridge,
         )
         for rate, batch, ridge in product(
             rates, _values(space.batch_size, 2), _values(space.ridge, 10)
@@ -69,20 +69,22 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     ]
     rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
     rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
-    rows, remarks = prepare_one(data, target, options, "tuning")
-    if not rows.source.repeatable:
+    opened = open_rows(data, target, spec)
+    require_compatible(
+        {Feature.TUNING: True, Feature.SEVERAL_TARGETS: opened.rows.design.targets[1:]}
+    )
+    if not (source := opened.rows.source).repeatable:
         raise InputError(
-            f"{rows.source.name} can be read only once, as a pipe can; tuning reads it twice."
+            f"{source.name} can be read only once, as a pipe can; tuning reads it twice."
         )
-    if options.validation is None:
+    if opened.held_out is None:
         raise OptionError("Tuning needs validation: a fraction, a table or an (X, y) pair.")
     with np.errstate(all="ignore"):
-        rows.resident(base.shuffle)
-    alone = copy(rows)
-    alone.engine = Threads(1)
+        (problem := opened.posed(spec)).resident(base.shuffle)
+    alone = replace(problem, rows=replace(problem.rows, engine=Threads(1)))
 
     def run(trial: _Trial) -> _Trial:
-        objective = options.objective.at(float(trial.ridge))
+        objective = spec.objective.at(float(trial.ridge))
         try:
             history = _Scored(**vars(trial.solver)).solve(alone, objective).evidence.history or ()
         except DivergenceError:
@@ -97,7 +99,8 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
     for epochs in rungs:
         waiting = [replace(trial, solver=replace(trial.solver, epochs=epochs)) for trial in trials]
         engine = Threads(
-            rows.engine.threads, Progress(f"{epochs} epochs", len(waiting), options.progress)
+            problem.engine.threads,
+            Progress(f"{epochs} epochs", len(waiting), spec.execution.progress),
         )
         ranked = sorted(engine.map(waiting, run), key=lambda trial: trial.rank)
         alive = sum(math.isfinite(trial.validation_loss) for trial in ranked)
@@ -109,14 +112,11 @@ def tune_model(data: Any, target: Any, options: FitOptions, space: Space) -> Fit
         raise LinealError('Every trial diverged. Search smaller learning rates, or "auto".')
     # More rows may need more epochs to converge, which only the plain algorithm cannot tell.
     solver = replace(best.solver, epochs=best.epochs_run if base.plain else rungs[-1])
-    alone.forget()
-    rows.forget()
-    rows.held_out, options = (
-        None,
-        replace(options, solver=solver, ridge=best.ridge, validation=None),
-    )
-    refitted = fit_prepared(rows, remarks, options).finish(0)
-    return replace(refitted, trials=tuple(map(_describe, ranking)))
+    problem.forget()
+    spec = spec.changed(solver=solver, ridge=best.ridge, validation=None)
+    refitted = opened._replace(held_out=None).solved(spec).finish(0)
+    described = tuple(map(_describe, ranking))
+    return replace(refitted, provenance=refitted.provenance._replace(trials=described))
 
 
 def _values(given: Any, ratio: float) -> Sequence[Any]:

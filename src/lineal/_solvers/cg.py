@@ -12,9 +12,11 @@ import numpy as np
 
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
+from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.threads import blas_threads
 from lineal._errors import OptionError
 from lineal._fitted import Epoch, Evidence, Fit
+from lineal._message import Message, option, solver_option
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._rows.resident import Resident
@@ -25,13 +27,18 @@ from lineal._solvers.descent.krylov import FEW_ENTRIES
 from lineal._solvers.descent.loss import Loss
 from lineal._solvers.descent.state import Conjugate, in_model_order, loss_measures, reporting
 from lineal._solvers.solver import Cost, Shape, Solver
-from lineal._solvers.validation import validate
 from lineal._sources.batch import Level
 from lineal._text import counted
 
 _PATH_TOLERANCE = 1e-7
 # Giving up early pays only if the alternative costs less than this many of the longest runs.
 _PATIENCE = 10
+_REMARKS = (
+    "CG gives no standard errors. They take the exact solver: see "
+    + option("se", "classical")
+    + ".",
+    Message.of("If terms are dependent, these slopes have the least norm on standardised columns."),
+)
 
 
 @dataclass(frozen=True)
@@ -84,50 +91,45 @@ class CG(Solver):
             passes,
         )
 
-    def solve(self, data: Problem, objective: Objective) -> Fit:
-        objective, curve, warnings = validate(self, data, objective)
-        fitted = self._from(data, objective, None)
-        return replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
+        return self._from(problem, objective, None)
 
-    def _from(self, data: Problem, objective: Objective, dual: Floats | None) -> Fit:
+    def _from(self, problem: Problem, objective: Objective, dual: Floats | None) -> Fit:
         """From zero, or from the solution of the dual system."""
-        rows = data.resident()
-        with reporting(data.engine.progress, self.step) as report:
+        rows = problem.resident()
+        with reporting(problem.engine.progress, self.step) as report:
             end = self._descend(rows, objective, dual, report, dual is not None)
-        fitted = self.model_of(data.coding(data.reading.tally), objective, end)
-        return replace(fitted, warnings=tuple(self._about(fitted, end)))
+        fitted = self.model_of(problem.coding(problem.reading.tally), objective, end)
+        return fitted.with_findings(notes=tuple(self._about(fitted, end)))
 
     def model_of(self, coding: Coding, objective: Objective, end: Conjugate) -> Fit:
         iterations = len(end.history)
         verdict = "converged" if end.converged else "not converged"
         outcome = f"CG, {verdict} to {end.tol:g} in {counted(iterations, 'iteration')}"
-        remarks = (
-            "CG gives no standard errors. They take the exact solver: see --se classical.",
-            "If terms are dependent, these slopes have the least norm on standardised columns.",
-        )
+        estimates, sds = in_model_order(coding, end.keys, end.beta, end.spread)
         measures = loss_measures(coding, end.loss, end.squared_error, end.total_square)
         evidence = Evidence(
             "exact solver (dual system)" if end.is_dual and end.converged else outcome,
-            remarks if objective.is_unpenalised else (),
+            _REMARKS if objective.is_unpenalised else (),
             end.converged,
             measures | {"iterations": iterations},
             end.history,
+            sds=sds,
         )
         most = CG.max_iterations if end.converged else max(iterations, 1)
         again = type(self)() if end.is_dual else CG(end.tol, most)
-        estimates, spreads = in_model_order(coding, end.keys, end.beta, end.spread)
-        return Fit(
-            coding, objective, again, estimates, evidence, end.keys, state=end, spreads=spreads
-        )
+        return Fit(coding, objective, again, estimates, evidence, end.keys, state=end)
 
     def within(self, passes: int) -> Self | None:
         if passes > _PATIENCE * self.max_iterations:
             return None
         return replace(self, max_iterations=min(passes, self.max_iterations))
 
-    def sample(self, data: Problem) -> _Sample:
+    def sample(self, problem: Problem) -> _Sample:
         return _Sample(
-            data.resident(), data.design.orders_folds, data.design.weight_kind == "frequency"
+            problem.resident(),
+            problem.design.orders_folds,
+            problem.design.weight_kind == "frequency",
         )
 
     def path(
@@ -154,20 +156,22 @@ class CG(Solver):
         limits = float(self.tol), self.max_iterations
         return solve_by_conjugates(rows, objective, *limits, report, start, is_dual)
 
-    def _about(self, fitted: Fit, end: Conjugate) -> Iterator[str]:
+    def _about(self, fitted: Fit, end: Conjugate) -> Iterator[Diagnosis]:
         terms, length = len(fitted.estimates), counted(len(end.history), "iteration")
         if not end.converged:
-            yield (
+            yield Code.NOT_CONVERGED.saying(
                 f"CG has not converged to {end.tol:g} after {length}: "
-                "the loss may be well above the best. Use the exact solver or a stronger --ridge, "
-                "centre the columns or drop those that repeat others. If it ended at "
-                "--max-iterations, raise that."
+                "the loss may be well above the best. Use the exact solver or a stronger "
+                + option("ridge")
+                + ", centre the columns or drop those that repeat others. If it ended at "
+                + solver_option("CG", "max_iterations")
+                + ", raise that."
             )
         if fitted.objective.is_unpenalised and terms > fitted.tally.rows:
-            yield (
+            yield Code.NOT_UNIQUE.saying(
                 f"With {counted(fitted.tally.rows, 'row')} for {counted(terms, 'term')}, the "
                 "solution is not unique. This is the one of least norm on standardised columns. "
-                "See --ridge."
+                "See " + option("ridge") + "."
             )
 
 

@@ -1,36 +1,54 @@
 """The terms behind large variance inflation factors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lineal._design.coding import Column
 from lineal._design.design import WHOLE_MATRIX_TERM
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers, Mask
 
 # At this factor, the other terms explain 99% of a term's variance.
 WARNING_VIF = 100
 
 
 def collinear_terms(columns: Sequence[Column], vif: Floats, root: Floats) -> dict[str, float]:
-    """The inflated terms with their factors, and for each the term that it depends on most.
+    """Return the inflated terms with their factors, and the term that each depends on most.
 
-    A column and its own powers, interactions or other levels are collinear by construction, so
-    they count only where the closest term comes from other columns.
-    `root` has their columns of R⁻ᵀ.
+    A column and its powers, interactions or other levels are collinear by construction, so they
+    count only where the closest term comes from other columns. `root` has their columns of R⁻ᵀ.
     """
-    inflated = np.flatnonzero(vif >= WARNING_VIF)
-    if not len(inflated):
+    if not len(inflated := np.flatnonzero(vif >= WARNING_VIF)):
         return {}
-    norms = np.linalg.norm(root, axis=0)
-    # Up to a factor for each row, these are the partial correlations.
-    closeness = np.abs(root[:, inflated].T @ root) / np.where(norms > 0, norms, 1)
-    closeness[np.arange(len(inflated)), inflated] = 0
-    named = set()
-    for own, closest in zip(inflated.tolist(), closeness.argmax(axis=1).tolist(), strict=True):
-        if _sources(columns[own]).isdisjoint(_sources(columns[closest])):
-            named |= {own, closest}
-    return {columns[index].name: float(vif[index]) for index in sorted(named)}
+    pairs = zip(inflated.tolist(), _closest(root, inflated).tolist(), strict=True)
+    named = {at for pair in pairs if _are_unrelated(*(columns[i] for i in pair)) for at in pair}
+    return {columns[at].name: float(vif[at]) for at in sorted(named)}
+
+
+def has_collinear_terms(
+    columns: Sequence[Column], details: Callable[[], tuple[Floats, Floats]]
+) -> Mask | bool:
+    """Return whether `collinear_terms` names any, for each of many models with an inflated term.
+
+    `details` gives their factors and roots. It is called only if the answer depends on them.
+    """
+    unrelated = np.array([[_are_unrelated(a, b) for b in columns] for a in columns])
+    if (pairs := np.count_nonzero(unrelated)) in (0, len(columns) * (len(columns) - 1)):
+        return bool(pairs)
+    (vif, root), every = details(), np.arange(len(columns))
+    return np.asarray(((vif >= WARNING_VIF) & unrelated[every, _closest(root, every)]).any(axis=-1))
+
+
+def _closest(root: Floats, terms: Integers) -> Integers:
+    """Return, for each of those terms, the other with which its partial correlation is largest."""
+    norms = np.linalg.norm(root, axis=-2, keepdims=True)
+    closeness = np.abs(root[..., terms].mT @ root) / np.where(norms > 0, norms, 1)
+    closeness[..., np.arange(len(terms)), terms] = 0
+    return np.asarray(closeness.argmax(axis=-1))
+
+
+def _are_unrelated(first: Column, second: Column) -> bool:
+    return _sources(first).isdisjoint(_sources(second))
 
 
 def _sources(column: Column) -> set[str]:

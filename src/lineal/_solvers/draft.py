@@ -6,14 +6,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
-from operator import getitem
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lineal._design.coding import Coding
-from lineal._fitted import Curve, Fit
+from lineal._diagnosis import Diagnosis
+from lineal._fitted import Findings, Fit
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._summary.summary import Probe
@@ -27,7 +26,7 @@ class Estimated(NamedTuple):
     """What a short way to the exact solution finds, for each target."""
 
     estimates: Floats
-    warnings: Sequence[tuple[str, ...]]
+    findings: Sequence[Findings]
     probes: Mapping[int, Probe] = {}
     # If terms are aliased.
     rank: int | None = None
@@ -41,43 +40,47 @@ class Draft(NamedTuple):
     coding: Coding
     # A row for each target: the intercept if there is one, and the slopes.
     estimates: Floats
-    # Of all the targets, each once.
-    warnings: tuple[str, ...]
+    findings: Sequence[Findings]
     # None for a solver that cannot tell.
     rank: int | None
-    # The whole model of one target, with these very estimates.
+    # Gives the whole model of one target, with these very estimates.
     finish: Callable[[int], Fit]
     # Passes over the rows for each target, if the solver counts them.
     passes: Sequence[int] = ()
+    # For each target, once the rules have been applied.
+    diagnoses: Sequence[tuple[Diagnosis, ...]] = ()
 
     @staticmethod
-    def of(fits: Sequence[Fit], data: Problem | None = None) -> Draft:
-        """Given the data of their targets, they keep its summary in place of one each."""
+    def of(fits: Sequence[Fit], problem: Problem | None = None) -> Draft:
+        """Return a draft of finished fits. Given their problem, they share its summary."""
         first = fits[0]
-        finish: Callable[[int], Any] = partial(getitem, fits)
-        if data and first.summary and not data.earlier and (data.joint or fits[1:]):
-            bare = [
-                (replace(own, summary=None), own.summary and own.summary.probes) for own in fits
-            ]
-            finish = partial(_with_summary, data.kept_sums({}), bare)
+        finish: Callable[[int], Fit] = partial(_item, fits)
+        if problem and first.summary and not problem.earlier and (problem.joint or fits[1:]):
+            bare = [(replace(f, summary=None), f.summary.probes if f.summary else {}) for f in fits]
+            finish = partial(_with_summary, problem.kept_sums({}), bare)
         return Draft(
             _of_all([fitted.coding for fitted in fits]),
             np.array([fitted.estimates for fitted in fits]),
-            tuple(dict.fromkeys(chain(*(fitted.warnings for fitted in fits)))),
+            [fitted.findings for fitted in fits],
             first.solution.rank if first.solution else None,
             finish,
             [len(fitted.evidence.history or ()) for fitted in fits],
+            [fitted.diagnoses for fitted in fits],
         )
 
     @staticmethod
     def joined(drafts: Sequence[Draft]) -> Draft:
-        """Of drafts of one target each."""
-        return drafts[0]._replace(
-            coding=_of_all([draft.coding for draft in drafts]),
-            estimates=np.vstack([draft.estimates for draft in drafts]),
-            warnings=tuple(dict.fromkeys(chain(*(draft.warnings for draft in drafts)))),
-            finish=partial(_one_of, [draft.finish for draft in drafts]),
-            passes=[sum(draft.passes) for draft in drafts],
+        """Return one draft for drafts of one target each, on the same rows."""
+        if len(drafts) == 1:
+            return drafts[0]
+        return Draft(
+            _of_all([draft.coding for draft in drafts]),
+            np.vstack([draft.estimates for draft in drafts]),
+            [draft.findings[0] for draft in drafts],
+            drafts[0].rank,
+            partial(_one_of, [draft.finish for draft in drafts]),
+            [sum(draft.passes) for draft in drafts],
+            [diagnoses for draft in drafts for diagnoses in draft.diagnoses],
         )
 
     @property
@@ -90,26 +93,27 @@ class Draft(NamedTuple):
         return bool(self.coding.design.whole_width) and not self.has_aliased
 
     def then(self, change: Callable[[Fit], Fit]) -> Draft:
-        """`change` must pickle, as all of a draft does."""
+        """Return a draft whose fits are changed as they are finished. `change` must pickle."""
         return self._replace(finish=partial(_changed, change, self.finish))
 
-    def validated(self, curve: Curve | None, warnings: Sequence[str]) -> Draft:
-        if curve is None:
-            return self
-        return self._replace(warnings=(*self.warnings, *warnings)).then(
-            partial(_with_curve, curve, warnings)
-        )
+    def noting(self, *notes: Diagnosis) -> Draft:
+        findings = [each._replace(notes=each.notes + notes) for each in self.findings]
+        return self._replace(findings=findings)
 
 
-def _of_all(each: Sequence[Coding]) -> Coding:
-    """The first, with the targets of all."""
-    first, targets = each[0], tuple(own.design.target for own in each)
-    return Coding(replace(first.design, targets=targets), first.tally) if each[1:] else first
+def _of_all(codings: Sequence[Coding]) -> Coding:
+    """Return the first coding, with the targets of all."""
+    first, targets = codings[0], tuple(coding.design.target for coding in codings)
+    return Coding(replace(first.design, targets=targets), first.tally) if codings[1:] else first
 
 
-def _with_summary(kept: Problem, bare: Sequence[tuple[Fit, Any]], at: int) -> Fit:
-    fitted, probes = bare[at]
-    return replace(fitted, summary=replace(kept.of_target(at).summary(False)[0], probes=probes))
+def _item(fits: Sequence[Fit], at: int) -> Fit:
+    return fits[at]
+
+
+def _with_summary(kept: Problem, bare: Sequence[tuple[Fit, Mapping[int, Probe]]], at: int) -> Fit:
+    (fitted, probes), (summary, _) = bare[at], kept.of_target(at).summary(precise=False)
+    return replace(fitted, summary=replace(summary, probes=probes))
 
 
 def _one_of(finishes: Sequence[Callable[[int], Fit]], at: int) -> Fit:
@@ -118,10 +122,6 @@ def _one_of(finishes: Sequence[Callable[[int], Fit]], at: int) -> Fit:
 
 def _changed(change: Callable[[Fit], Fit], finish: Callable[[int], Fit], at: int) -> Fit:
     return change(finish(at))
-
-
-def _with_curve(curve: Curve, warnings: Sequence[str], fitted: Fit) -> Fit:
-    return replace(fitted, curve=curve, warnings=(*fitted.warnings, *warnings))
 
 
 def with_estimates(fitted: Fit, estimates: Floats, proved: float) -> Fit:

@@ -7,8 +7,10 @@ import numpy as np
 
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
+from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.threads import blas_threads
-from lineal._fitted import Fit
+from lineal._fitted import NO_FINDINGS, Fit
+from lineal._message import Message, solver_option
 from lineal._problem.problem import Problem
 from lineal._solvers.cg import CG
 from lineal._solvers.descent.state import Conjugate
@@ -25,9 +27,9 @@ class Dual(CG):
     name = "exact"
     title = "the dual system"
 
-    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+    def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
         is_wide = shape.terms > max(shape.rows, EXACT_TERMS) and not objective.is_unpenalised
-        if is_wide and not (shape.folds or shape.is_precise or shape.is_distributed):
+        if is_wide and not (shape.folds or shape.is_precise or shape.is_distributed or shape.steps):
             return super().refuses(objective, shape)
         return "The dual system is for a fixed ridge on more terms than rows."
 
@@ -46,17 +48,17 @@ class Dual(CG):
         operations = n**2 * shape.dense + 2 * pairs + n**3 / 3
         return Cost("O(n²m + n³)", operations, memory + conjugate.memory, work + conjugate.once)
 
-    def solve(self, data: Problem, objective: Objective) -> Fit:
-        return self.draft(data, objective).finish(0)
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
+        return self.draft(problem, objective).finish(0)
 
-    def draft(self, data: Problem, objective: Objective) -> Draft:
-        with blas_threads(data.engine.threads):
-            kernel = Kernel.of(data, objective.standardize)
+    def draft(self, problem: Problem, objective: Objective) -> Draft:
+        with blas_threads(problem.engine.threads):
+            kernel = Kernel.of(problem, objective.standardize)
             solved = kernel.solve(objective.ridge)
-        coding = data.coding(data.reading.tally)
+        coding = problem.coding(problem.reading.tally)
         if not solved or solved.error > ALLOWED_ERROR or not kernel.is_dense:
-            starts = [None] * len(data.design.targets) if not solved else list(solved.parameters)
-            pairs = zip(data.by_target(), starts, strict=True)
+            starts = [None] * len(problem.design.targets) if not solved else list(solved.parameters)
+            pairs = zip(problem.by_target(), starts, strict=True)
             return Draft.of([self._from(one, objective, start) for one, start in pairs])
         weight, first = kernel.weight, int(not coding.design.intercept)
         penalty = np.append(0.0, objective.ridge * kernel.penalty)
@@ -80,12 +82,12 @@ class Dual(CG):
 
         if not coding.design.whole_width or len(totals) > 1:
             return Draft.of(list(map(finish, range(len(totals)))))
-        return Draft(coding, solved.parameters[:, first:], (), None, finish)
+        return Draft(coding, solved.parameters[:, first:], [NO_FINDINGS], None, finish)
 
-    def _about(self, fitted: Fit, end: Conjugate) -> Iterator[str]:
+    def _about(self, fitted: Fit, end: Conjugate) -> Iterator[Diagnosis]:
         if not end.is_dual:
-            yield (
+            yield Code.SOLVER_CHANGED.saying(
                 "The dual system is too near singular for float64, so CG took over. "
-                "For an exact fit, use --precision high."
+                "For an exact fit, use " + solver_option("Exact", "precision", "high") + "."
             )
         yield from super()._about(fitted, end)

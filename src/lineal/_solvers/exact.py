@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, takewhile
 from typing import Literal
 
 import numpy as np
@@ -16,15 +15,15 @@ from lineal._errors import InputError, require_choice
 from lineal._fitted import Evidence, Fit
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
-from lineal._solvers.cautions import about_solution
 from lineal._solvers.draft import Draft, Estimated, with_estimates
+from lineal._solvers.findings import findings_of
 from lineal._solvers.from_rows import estimate_from_rows
 from lineal._solvers.ladder import climb
 from lineal._solvers.products import Products
 from lineal._solvers.quick import solve_quickly
+from lineal._solvers.ridge_curves import ridge_errors
 from lineal._solvers.sketch import estimate
 from lineal._solvers.solver import Cost, Shape, Solver
-from lineal._solvers.validation import validate
 from lineal._solvers.work import Work
 from lineal._summary.solution import Solution, solution_of
 from lineal._summary.summary import Summary
@@ -48,7 +47,7 @@ class Exact(Solver):
 
     name = "exact"
     title = "the exact solver"
-    summarises = updates = True
+    summarises = updates = shares_folds = True
     path_length = 100
 
     def __post_init__(self) -> None:
@@ -76,90 +75,88 @@ class Exact(Solver):
         memory = 8 * m**2 * (8 + 4 * shape.folds)
         return Cost("O(nm² + m³)", n * dense**2 + 2 * pairs + m**3 / 3, memory, work)
 
-    def solve(self, data: Problem, objective: Objective) -> Fit:
-        return self.draft(data, objective).finish(0)
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
+        return self.draft(problem, objective).finish(0)
 
-    def draft(self, data: Problem, objective: Objective) -> Draft:
-        if self.precision == "high" or data.earlier:
-            return self._climbed(data, objective, is_hurried=False)
-        if found := estimate_from_rows(data, objective):
-            return self._deferred(data.kept_rows(), objective, found)
-        return self._climbed(data, objective, is_hurried=True)
+    def draft(self, problem: Problem, objective: Objective) -> Draft:
+        """Climb the ladder. Its rungs, each tried only if those before it fall short, are:
 
-    def _climbed(self, data: Problem, objective: Objective, is_hurried: bool) -> Draft:
-        suits_float64 = data.suits_float64 and self.precision == "auto"
-        draft = self._from_sums(data, objective, False, is_hurried) if suits_float64 else None
-        draft = draft or self._from_sums(data, objective, True, is_hurried)
+        a few rows themselves; then sums in float64, and sums in double-double. On either sums it
+        tries a compiled factorisation, a sketched one, and the full one with probes.
+        """
+        may_defer = self.precision == "auto" and not (problem.earlier or problem.is_derived)
+        if may_defer and (estimated := estimate_from_rows(problem, objective)):
+            return self._deferred(problem.kept_rows(), objective, estimated)
+        return self._climbed(problem, objective, may_defer=may_defer)
+
+    def _climbed(self, problem: Problem, objective: Objective, *, may_defer: bool) -> Draft:
+        draft = None
+        if self.precision == "auto" and problem.suits_float64:
+            draft = self._from_sums(problem, objective, precise=False, may_defer=may_defer)
+        draft = draft or self._from_sums(problem, objective, precise=True, may_defer=may_defer)
         assert draft is not None
         return draft
 
     def _from_sums(
-        self, data: Problem, objective: Objective, precise: bool, is_hurried: bool
+        self, problem: Problem, objective: Objective, *, precise: bool, may_defer: bool
     ) -> Draft | None:
-        """From sums in double-double; or from sums in float64, and then None if they fall short."""
-        summary, coding = data.summary(precise)
-        found = (
-            solve_quickly(data, summary, coding, objective) if self.precision == "auto" else None
-        )
-        if isinstance(found, Solution):
-            return Draft.of([self.model_of(coding, objective, summary, found)])
-        with blas_threads_for(summary.size, data.engine.threads):
-            objective, curve, warnings = validate(self, data, objective)
-            found = (found or estimate(data, summary, coding, objective)) if is_hurried else None
-        if found:
-            draft = self._deferred(data.kept_sums(found.probes), objective, found)
-        else:
-            data.name_columns()
-            fits = (self._climb(one, objective, precise) for one in data.by_target())
-            if len(good := list(takewhile(bool, fits))) < len(coding.design.targets):
+        """Return None if the sums are in float64, and fall short."""
+        (summary, coding), quick = problem.summary(precise), None
+        if self.precision == "auto" and not problem.is_derived:
+            quick = solve_quickly(problem, summary, coding, objective)
+        if isinstance(quick, Solution):
+            return Draft.of([self.model_of(coding, objective, summary, quick)])
+        if may_defer:
+            with blas_threads_for(summary.size, problem.engine.threads):
+                estimated = quick or estimate(problem, summary, coding, objective)
+            if estimated:
+                return self._deferred(problem.kept_sums(estimated.probes), objective, estimated)
+        problem, fits = problem.named(), []
+        for one in problem.by_target():
+            if not (fitted := self._factorised(one, objective, precise)):
                 return None
-            draft = Draft.of(list(filter(None, good)), data)
-        return draft.validated(curve, warnings)
+            fits.append(fitted)
+        return Draft.of(fits, problem)
 
-    def _deferred(self, kept: Problem, objective: Objective, found: Estimated) -> Draft:
-        """The ladder will finish each target, from the data that was `kept` for it."""
-        said, rank = (
-            tuple(dict.fromkeys(chain(*found.warnings))),
-            found.rank or found.estimates.shape[1],
-        )
-        finish = partial(self._finished, kept, objective, found)
-        return Draft(kept.coding(kept.reading.tally), found.estimates, said, rank, finish)
+    def _deferred(self, kept: Problem, objective: Objective, estimated: Estimated) -> Draft:
+        """Return a draft that the ladder will finish from what was `kept`."""
+        estimates, findings, _, rank, _ = estimated
+        finish = partial(self._finished, kept, objective, estimated)
+        coding = kept.coding(kept.reading.tally)
+        return Draft(coding, estimates, findings, rank or estimates.shape[1], finish)
 
-    def _finished(self, kept: Problem, objective: Objective, found: Estimated, at: int) -> Fit:
+    def _finished(self, kept: Problem, objective: Objective, estimated: Estimated, at: int) -> Fit:
         with np.errstate(all="ignore"):
-            fitted = self._climbed(kept.of_target(at), objective, is_hurried=False).finish(0)
-            fitted = with_estimates(fitted, found.estimates[at], found.digits)
-        return replace(fitted, warnings=found.warnings[at])
+            fitted = self._climbed(kept.of_target(at), objective, may_defer=False).finish(0)
+            return with_estimates(fitted, estimated.estimates[at], estimated.digits)
 
-    def _climb(self, data: Problem, objective: Objective, precise: bool) -> Fit | None:
-        is_high, (summary, coding) = self.precision == "high", data.summary(precise)
+    def _factorised(self, problem: Problem, objective: Objective, precise: bool) -> Fit | None:
+        summary, coding = problem.summary(precise)
         system = system_of(summary, Selection.of(summary, coding), objective)
-        attempt = climb(data, system, precise, is_high)
+        attempt = climb(problem, system, is_last=precise, is_high=self.precision == "high")
         if not (attempt.is_good or precise):
             return None
         summary = replace(summary, probes=attempt.cholesky.system.summary.probes)
-        solution = solution_of(attempt.cholesky, attempt.accuracy)
+        solution = solution_of(attempt.cholesky, attempt.accuracy, problem.spent)
         fitted = self.model_of(coding, objective, summary, solution)
         _require_representable(fitted, solution)
-        warnings = tuple(about_solution(fitted, attempt, data))
-        if data.earlier and attempt.cholesky.doubtful:
+        findings = findings_of(fitted, attempt, problem)
+        if findings.doubtful:
             unsure = replace(solution, digits=0.0, summary_digits=0.0)
             fitted = self.model_of(coding, objective, summary, unsure)
-        return replace(fitted, warnings=warnings)
+        return replace(fitted, findings=findings)
 
     def model_of(
         self, coding: Coding, objective: Objective, summary: Summary, solution: Solution
     ) -> Fit:
-        """With classical errors, unless a penalty biases the slopes."""
-        covariance = None
-        if objective.is_unpenalised:
-            covariance = Vcov("classical", solution, coding.observations)
+        """Return the fit, with classical errors unless a penalty biases the slopes."""
+        covariance = Vcov(solution, coding.observations) if objective.is_unpenalised else None
         shared = coding, objective, self, solution.estimates, _EVIDENCE, summary.keys
         return Fit(*shared, summary, solution, covariance)
 
-    def sample(self, data: Problem) -> Products:
-        sums = data.summary(precise=self.precision == "high" or not data.suits_float64)
-        return Products.of(*sums, data.folds, data.design.orders_folds)
+    def sample(self, problem: Problem) -> Products:
+        sums = problem.summary(precise=self.precision == "high" or not problem.suits_float64)
+        return Products.of(*sums, problem)
 
     def path(
         self, sample: Products, objective: Objective, strengths: Floats
@@ -168,6 +165,14 @@ class Exact(Solver):
             yield sample.least_squares(), True
             return
         yield sample.points(strengths.clip(1e-300), objective.standardize), True
+
+    def scored_path(
+        self, training: Products, held: Products, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Floats, bool]]:
+        if len(training.selection.responses) == 1:
+            yield from super().scored_path(training, held, objective, strengths)
+        else:
+            yield ridge_errors(training, held, strengths, objective.standardize), True
 
 
 def _require_representable(fitted: Fit, solution: Solution) -> None:

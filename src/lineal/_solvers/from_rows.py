@@ -9,11 +9,11 @@ import numpy as np
 
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
+from lineal._fitted import NO_FINDINGS, Findings
 from lineal._native.doubledouble import DD, UNIT
 from lineal._problem.problem import Problem
 from lineal._rows.moments import SquaresError
 from lineal._rows.total import Total
-from lineal._solvers.cautions import about_aliased, about_saturation
 from lineal._solvers.descent.krylov import Centred
 from lineal._solvers.draft import ALLOWED_ERROR, Estimated
 from lineal._solvers.kernel import Kernel
@@ -26,44 +26,44 @@ _FEW_TERMS, _SQUARE_SHARE, _MANY_TERMS, _WIDE_SHARE = 80, 1.3, 600, 0.8
 _FEW_SPARSE_TERMS, _MOST_STEPS = 100, 300
 
 
-def estimate_from_rows(data: Problem, objective: Objective) -> Estimated | None:
+def estimate_from_rows(problem: Problem, objective: Objective) -> Estimated | None:
     """Sizes at the ends of float64's range are left to the ladder, which refuses them by name."""
-    if not (found := _cheapest(data, objective)) or math.isinf(data.reading.tally.weight):
+    if not (found := _cheapest(problem, objective)) or math.isinf(problem.reading.tally.weight):
         return None
-    largest = np.abs(found.estimates[:, int(data.design.intercept) :]).max(axis=1)
+    largest = np.abs(found.estimates[:, int(problem.design.intercept) :]).max(axis=1)
     return found if 1e-250 < largest.min() <= largest.max() < 1e250 else None
 
 
-def _cheapest(data: Problem, objective: Objective) -> Estimated | None:
-    design, rows = data.design, data.source.rows
-    if not (design.whole_width and rows) or design.groupings or data.source.is_distributed:
+def _cheapest(problem: Problem, objective: Objective) -> Estimated | None:
+    design, rows = problem.design, problem.source.rows
+    if not (design.whole_width and rows) or design.groupings or problem.source.is_distributed:
         return None
-    if data.source.is_sparse:
-        entries = rows * data.source.row_entries
+    if problem.source.is_sparse:
+        entries = rows * problem.source.row_entries
         is_cheaper = design.width > _FEW_SPARSE_TERMS and entries < design.width**2
         return (
-            _by_descent(data, objective)
-            if is_cheaper and objective.ridge and data.whole()
+            _by_descent(problem, objective)
+            if is_cheaper and objective.ridge and problem.whole()
             else None
         )
-    width, is_known = design.width, data.remembers(Kernel, objective.standardize)
+    width, is_known = design.width, problem.remembers(Kernel, objective.standardize)
     if objective.is_unpenalised:
         is_cheaper = rows <= width + design.intercept
     else:
         share = _SQUARE_SHARE if width < _MANY_TERMS else _WIDE_SHARE
         is_cheaper = is_known or (width > _FEW_TERMS and rows < share * width)
-    if not (is_cheaper and rows > 2 and data.whole()):
+    if not (is_cheaper and rows > 2 and problem.whole()):
         return None
-    with blas_threads_for(int((rows**2 * width) ** (1 / 3)), data.engine.threads):
-        return _by_kernel(data, objective) if objective.ridge else _through_every_row(data)
+    with blas_threads_for(int((rows**2 * width) ** (1 / 3)), problem.engine.threads):
+        return _by_kernel(problem, objective) if objective.ridge else _through_every_row(problem)
 
 
-def _by_descent(data: Problem, objective: Objective) -> Estimated | None:
+def _by_descent(problem: Problem, objective: Objective) -> Estimated | None:
     """The loss curves at least as much as its penalty P, so |δθⱼ| ≤ ‖gradient/√P‖/√Pⱼ."""
-    if len(data.design.targets) > 1 or objective.standardize or not data.design.intercept:
+    if len(problem.design.targets) > 1 or objective.standardize or not problem.design.intercept:
         return None
     try:
-        rows = data.resident()
+        rows = problem.resident()
     except SquaresError:
         return None
     centred = Centred(rows, objective, 0)
@@ -87,15 +87,17 @@ def _by_descent(data: Problem, objective: Objective) -> Estimated | None:
             np.linalg.norm(doubt) * (spread / roots).max()
             < ALLOWED_ERROR * np.abs(theta * spread).max()
         ):
-            return Estimated(centred.coordinates.to_beta(centred.with_intercept(theta))[None], [()])
+            return Estimated(
+                centred.coordinates.to_beta(centred.with_intercept(theta))[None], [NO_FINDINGS]
+            )
         if steps == _MOST_STEPS:
             break
     return None
 
 
-def _by_kernel(data: Problem, objective: Objective) -> Estimated | None:
+def _by_kernel(problem: Problem, objective: Objective) -> Estimated | None:
     try:
-        kernel = Kernel.of(data, objective.standardize)
+        kernel = Kernel.of(problem, objective.standardize)
     except SquaresError:
         return None
     # A constant target, or a column without a penalty, draws a warning.
@@ -107,13 +109,17 @@ def _by_kernel(data: Problem, objective: Objective) -> Estimated | None:
     is_plain = is_plain and 2 * np.sqrt(sizes).sum() < MOST_DEPENDENCE
     if not (is_plain and (solved := kernel.solve(objective.ridge))):
         return None
-    estimates = solved.parameters[:, not data.design.intercept :]
-    return Estimated(estimates, [()] * len(estimates)) if solved.error < ALLOWED_ERROR else None
+    estimates = solved.parameters[:, not problem.design.intercept :]
+    return (
+        Estimated(estimates, [NO_FINDINGS] * len(estimates))
+        if solved.error < ALLOWED_ERROR
+        else None
+    )
 
 
-def _through_every_row(data: Problem) -> Estimated | None:
+def _through_every_row(problem: Problem) -> Estimated | None:
     """If the first n terms are independent, they fit all n rows, and every later one is aliased."""
-    whole, design = data.whole(), data.design
+    whole, design = problem.whole(), problem.design
     if not whole or not whole.looks_complete or not np.isfinite(whole.block.matrix).all():
         return None
     block, first, count = whole.block, int(design.intercept), whole.batch.rows
@@ -130,7 +136,7 @@ def _through_every_row(data: Problem) -> Estimated | None:
     dependence = np.linalg.norm(inverse, axis=1) @ np.linalg.norm(square, axis=0)
     if block.weights is not None:
         dependence *= np.sqrt(block.weights.max() / block.weights.min())
-    if dependence > MOST_FOR_FLOAT32 and data.has_float32:
+    if dependence > MOST_FOR_FLOAT32 and problem.float32_columns:
         return None
     if not dependence < MOST_DEPENDENCE or not np.ptp(targets, axis=0).all():
         return None
@@ -142,10 +148,10 @@ def _through_every_row(data: Problem) -> Estimated | None:
             break
     else:
         return None
-    data.reading = Total(None, whole.tally(), whole.batch.notes)
-    if data.coding(data.reading.tally).observations > count:
+    problem.reading = Total(None, whole.tally(), whole.batch.notes)
+    if problem.coding(problem.reading.tally).observations > count:
         return None
     estimates = np.zeros((targets.shape[1], first + design.width))
     estimates[:, :count], later = solution.T, tuple(design.matrix_columns[count - first :])
-    said = about_saturation(count, estimates.shape[1]), *map(about_aliased, filter(None, [later]))
-    return Estimated(estimates, [said] * len(estimates), rank=count)
+    findings = Findings(saturating=estimates.shape[1], aliased=later)
+    return Estimated(estimates, [findings] * len(estimates), rank=count)

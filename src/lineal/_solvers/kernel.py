@@ -34,20 +34,22 @@ class DualSolution(NamedTuple):
 class Kernel:
     """Dense columns are centred a tile at a time, and sparse ones implicitly."""
 
-    def __init__(self, data: Problem, standardize: bool) -> None:
-        self._intercept, self._buffer = data.design.intercept, np.empty((0, 0))
+    def __init__(self, problem: Problem, standardize: bool) -> None:
+        self._intercept, self._buffer = problem.design.intercept, np.empty((0, 0))
         self._sparse: Any = None
-        targets = self._take_matrix(data, standardize)
-        targets = self._take_rows(data, standardize) if targets is None else targets
+        targets = self._take_matrix(problem, standardize)
+        targets = self._take_rows(problem, standardize) if targets is None else targets
         self.matrix = self._products()
         self.targets, self._target_means = self._centred(targets)
 
-    def _take_matrix(self, data: Problem, standardize: bool) -> Floats | None:
+    def _take_matrix(self, problem: Problem, standardize: bool) -> Floats | None:
         """The short way, for a complete matrix that makes one tile. Both ways give the targets."""
-        whole = data.whole() if data.design.whole_width and not data.source.is_sparse else None
+        whole = (
+            problem.whole() if problem.design.whole_width and not problem.source.is_sparse else None
+        )
         if not whole or whole.block.matrix.size > _TILE_VALUES or not whole.looks_complete:
             return None
-        block, self._dense = whole.block, data.design.whole_width
+        block, self._dense = whole.block, problem.design.whole_width
         weights = np.ones(block.rows) if block.weights is None else block.weights
         self.weight, targets = float(weights.sum()), np.array(block.targets, np.float64).T
         # From the first row, so that a constant column becomes exactly zero.
@@ -68,11 +70,11 @@ class Kernel:
             tile[:] = block.matrix
         if standardize:
             tile *= self._scale
-        self._buffer, data.reading = tile, Total(None, whole.tally(), whole.batch.notes)
+        self._buffer, problem.reading = tile, Total(None, whole.tally(), whole.batch.notes)
         return targets
 
-    def _take_rows(self, data: Problem, standardize: bool) -> Floats:
-        rows = data.resident()
+    def _take_rows(self, problem: Problem, standardize: bool) -> Floats:
+        rows = problem.resident()
         self._windows = windows = list(rows.windows())
         self._dense, self.weight = windows[0].dense.shape[1], rows.moments.weight
         self.mean, self.variance = rows.moments.mean[1:-1], rows.moments.variance[1:-1]
@@ -87,10 +89,10 @@ class Kernel:
             self._sparse = vstack([some.sparse(width) for some in windows], "csr")
             self._sparse.data *= self._scale[self._dense :][self._sparse.indices]
             self._offset = (self._centre * self._scale)[self._dense :]
-        if len(data.design.targets) == 1:
+        if len(problem.design.targets) == 1:
             return np.concatenate([some.target[some.used] for some in windows])[:, None]
         # Several targets come only with a matrix, and are complete.
-        whole = data.whole()
+        whole = problem.whole()
         assert whole is not None
         return np.array(whole.block.targets, np.float64).T[windows[0].used]
 
@@ -103,8 +105,8 @@ class Kernel:
         return self._sparse is None
 
     @staticmethod
-    def of(data: Problem, standardize: bool = False) -> Kernel:
-        return data.memo((Kernel, standardize), lambda: Kernel(data, standardize))
+    def of(problem: Problem, standardize: bool = False) -> Kernel:
+        return problem.memo((Kernel, standardize), lambda: Kernel(problem, standardize))
 
     def root(self, strength: float) -> Root | None:
         """For a `strength` of W·ridge."""

@@ -10,15 +10,13 @@ from lineal._engines.threads import blas_threads_for
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
-from lineal._summary.cholesky import Cholesky
+from lineal._summary.cholesky import CHEAP_FACTORISATION, Cholesky
 from lineal._summary.solution import Accuracy, accuracy_of
 from lineal._summary.system import System
 
 WANTED_DIGITS = 10
 WANTED_SUMMARY_DIGITS = 8
 
-# Up to this many columns, a precise summary is factored in double-double without a first try.
-_CHEAP_FACTORISATION = 600
 # More probes than this cost as much as summing all the rows precisely.
 MAX_PROBES = 8
 
@@ -55,23 +53,25 @@ class Attempt:
         return dict(zip(system.columns[list(wanted)].tolist(), vectors, strict=True))
 
 
-def climb(data: Problem, system: System, is_last: bool, is_high: bool) -> Attempt:
+def climb(problem: Problem, system: System, is_last: bool, is_high: bool) -> Attempt:
     """`is_last` if the rows will not be summed more precisely than for `system`."""
-    summary, threads = system.summary, data.engine.threads
-    is_cheap = is_last and summary.size <= _CHEAP_FACTORISATION
-    attempt = _attempt(system, summary.is_precise and (is_high or is_cheap), threads)
+    summary, threads = system.summary, problem.engine.threads
+    is_cheap = system.size <= CHEAP_FACTORISATION
+    is_worthy = summary.is_precise and (is_high or (is_last and is_cheap))
+    # A step's rounding has used up some of the digits that float64 could spare.
+    attempt = _attempt(system, is_worthy or (problem.is_derived and is_cheap), threads)
     if not attempt.is_good and summary.is_precise and not attempt.cholesky.precise:
         # Each attempt holds several m × m matrices, so only one is kept at a time.
         del attempt
         attempt = _attempt(system, True, threads)
     # Several targets would each take a pass, where one precise pass serves them all.
-    if attempt.is_good or not (is_last or (attempt.has_good_summary and not data.joint)):
+    if attempt.is_good or not (is_last or (attempt.has_good_summary and not problem.joint)):
         return attempt
     # Iterative refinement: one O(nm) pass settles the slopes and any doubtful column.
     wanted = attempt.wanted_probes()
-    if not wanted or (len(wanted) > MAX_PROBES and not data.earlier):
+    if not wanted or (len(wanted) > MAX_PROBES and not problem.earlier):
         return attempt
-    if not (probes := data.probe(summary, wanted)):
+    if not (probes := problem.probe(summary, wanted)):
         return attempt
     probed = replace(system, summary=replace(summary, probes=probes))
     precise = attempt.cholesky.precise

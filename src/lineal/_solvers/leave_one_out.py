@@ -23,38 +23,38 @@ _SQUARE_SHARE = 1.6
 _FACTORISATIONS = 12
 
 
-def left_out_errors(data: Problem, alphas: Floats) -> Iterator[Floats]:
+def left_out_errors(problem: Problem, alphas: Floats) -> Iterator[Floats]:
     """y − ŷ by alpha, which is the ridge times the weight, by target and by row, for some rows.
 
     The design is one matrix, and every row is usable.
     """
-    rows, design = data.source.rows or 0, data.design
+    rows, design = problem.source.rows or 0, problem.design
     if 64 * min(rows, design.width) ** 2 > usable_memory():
         raise InputError("X is too large for leave-one-out in this memory. Give cv=5.")
     if rows < 2:
         raise InputError("Leave-one-out needs two rows, and n_samples=1.")
     is_wide, side = rows <= design.width + design.intercept, (rows * design.width**2) ** (1 / 3)
-    with blas_threads_for(int(2 * side), data.engine.threads):
+    with blas_threads_for(int(2 * side), problem.engine.threads):
         if not is_wide and design.width > _FEW_TERMS and rows < _SQUARE_SHARE * design.width:
             # Its null space is only as good as the ridge stands above rounding.
             with suppress(SquaresError):
-                is_wide = alphas.min() > 1e-7 * Kernel.of(data).matrix.trace()
-        yield from _by_rows(data, alphas) if is_wide else _by_columns(data, alphas)
+                is_wide = alphas.min() > 1e-7 * Kernel.of(problem).matrix.trace()
+        yield from _by_rows(problem, alphas) if is_wide else _by_columns(problem, alphas)
 
 
-def _by_columns(data: Problem, alphas: Floats) -> Iterator[Floats]:
+def _by_columns(problem: Problem, alphas: Floats) -> Iterator[Floats]:
     """The error is the residual over 1 − leverage."""
-    design, whole = data.design, data.whole()
-    summary, count = data.summary(precise=not data.suits_float64)[0], len(design.targets)
+    design, whole = problem.design, problem.whole()
+    summary, count = problem.summary(precise=not problem.suits_float64)[0], len(design.targets)
     summary = summary if design.intercept else summary.uncentred()
     sums, own = summary.panel.hi, slice(not design.intercept, -count)
     # A column here is the data's times its unit. A constant one has no scale.
     units = np.ldexp(1.0, np.where(summary.diagonal > 0, summary.exponent[0] - summary.exponent, 0))
-    share = sums[0, 0] / data.reading.tally.weight
+    share = sums[0, 0] / problem.reading.tally.weight
     roots = math.sqrt(share) * units
     roots[0], size = 0.0, len(units[own])
     # Each basis multiplies all the rows, which costs more than finding it unless they are few.
-    rows_cost = (len(alphas) - 1) * data.reading.tally.rows / size
+    rows_cost = (len(alphas) - 1) * problem.reading.tally.rows / size
     is_each = size > _FEW_TERMS and len(alphas) + rows_cost < _FACTORISATIONS
     inverses = []
     for served, basis, divisors in ridge_inverses(sums[own, own], roots[own], alphas, is_each):
@@ -86,9 +86,9 @@ def _by_columns(data: Problem, alphas: Floats) -> Iterator[Floats]:
     return (errors_of(block, slice(at, at + step)) for at in range(0, block.rows, step))
 
 
-def _by_rows(data: Problem, alphas: Floats) -> Iterator[Floats]:
+def _by_rows(problem: Problem, alphas: Floats) -> Iterator[Floats]:
     """With G = (ZZᵀ + alpha)⁻¹, the error is Gy over diag G. Here 1 − leverage would cancel."""
-    kernel, intercept = Kernel.of(data), data.design.intercept
+    kernel, intercept = Kernel.of(problem), problem.design.intercept
     unit, targets = kernel.roots / np.linalg.norm(kernel.roots) * intercept, kernel.targets
     # Centring makes √w a null vector, which the intercept fits with no penalty. G leaves it out.
     is_each = len(alphas) < _FACTORISATIONS and alphas.min() > 1e-10 * kernel.matrix.trace()

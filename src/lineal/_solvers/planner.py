@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lineal._design.objective import Objective
 from lineal._errors import InputError, OptionError
+from lineal._message import Message, option
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.solver import EXACT_TERMS, Shape, Solver
 from lineal._solvers.work import REFERENCE
@@ -47,6 +48,7 @@ def choose(asked: str | Solver, objective: Objective, shape: Shape, memory: floa
     if cost.memory <= memory:
         if not others:
             wanted = "standard errors need" if shape.errors == "wanted" else "the options need"
+            wanted = f"{shape.steps} need" if shape.steps else wanted
             return Choice(first, f"{wanted} it" if asked == "auto" else "it was asked for")
         if shape.terms <= EXACT_TERMS:
             return Choice(first, f"the model has no more than {EXACT_TERMS:,} terms")
@@ -101,16 +103,14 @@ def affordable_passes(
 
 
 def _refusal(solver: Solver, objective: Objective, shape: Shape, memory: float) -> InputError:
-    remedy, others = (
-        "Use fewer terms.",
-        able_solvers("auto", objective, shape._replace(errors="none", has_held_out=False)),
-    )
+    remedy = Message.of("Use fewer terms.")
+    others = able_solvers("auto", objective, shape._replace(errors="none", has_held_out=False))
     for other in others[::-1]:
         if other.cost(objective, shape).memory <= memory:
             lost = ", which gives no standard errors," * (shape.errors == "wanted")
-            remedy = f"Use --solver {other.name}{lost} or fewer terms."
+            remedy = "Use " + option("solver", other.name) + f"{lost} or fewer terms."
     return InputError(
         f"The model has {'at least ' * shape.is_coded}{shape.terms:,} terms. "
         f"The {solver.name} solver needs {in_bytes(solver.cost(objective, shape).memory)} of "
-        f"memory for that, and there is {in_bytes(memory)}. {remedy}"
+        f"memory for that, and there is {in_bytes(memory)}. " + remedy
     )

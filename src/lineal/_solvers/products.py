@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 
 from lineal._design.coding import Coding
-from lineal._design.design import pooled
 from lineal._errors import InputError
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import (
@@ -24,16 +24,16 @@ from lineal._native.doubledouble import (
     rounded,
 )
 from lineal._native.triangles import Root
+from lineal._problem.problem import Problem
 from lineal._sources.batch import Level
+from lineal._summary.cholesky import CHEAP_FACTORISATION
 from lineal._summary.folds import Fold, training_sums
 from lineal._summary.mixtures import Mixtures, Regressed
-from lineal._summary.refill import refilled
 from lineal._summary.summary import NO_PAIRS, Summary
-from lineal._summary.system import Selection
+from lineal._summary.system import Selection, target_moments
 
 # One eigendecomposition serves strengths within the root of this factor of its own.
 _SPAN = 1e8
-_PRECISE_COLUMNS = 600
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,14 @@ class Products:
     present: Mask
     coding: Coding
     folds: Sequence[Fold]
-    is_ordered: bool
+    # The problem that the folds are of.
+    problem: Problem | None
+    # As a summary's, for the slopes that some row has.
+    sds: Floats | None
 
     @staticmethod
-    def of(
-        whole: Summary, coding: Coding, folds: Sequence[Fold], is_ordered: bool = False
-    ) -> Products:
+    def of(whole: Summary, coding: Coding, problem: Problem | None = None) -> Products:
+        folds = problem.folds if problem else []
         whole = whole if coding.design.intercept else whole.uncentred()
         selection = Selection.of(whole, coding)
         require_room_for(
@@ -61,8 +63,9 @@ class Products:
         )
         present = (selection.predictors >= 0) & (whole.diagonal[selection.predictors] > 0)
         columns = np.concatenate([[0], selection.predictors[present], selection.responses])
-        matrix = whole.matrix(columns, columns, len(columns) <= _PRECISE_COLUMNS)
-        return Products(matrix, whole, columns, selection, present, coding, folds, is_ordered)
+        matrix = whole.matrix(columns, columns, len(columns) <= CHEAP_FACTORISATION)
+        sds = None if whole.sds is None else whole.sds[columns[1:-1]]
+        return Products(matrix, whole, columns, selection, present, coding, folds, problem, sds)
 
     @property
     def weight(self) -> float:
@@ -78,9 +81,11 @@ class Products:
     def variances(self, standardize: bool) -> Floats:
         slopes = slice(self.present.sum())
         variance = _centred(rounded(self.matrix)).diagonal()[slopes] / self.weight
-        return np.where(
-            self._by_variance(standardize), variance > 0, variance / self.units[slopes] ** 2
+        in_units = variance / self.units[slopes] ** 2
+        scaled = (
+            variance > 0 if self.sds is None else np.nan_to_num(in_units / self.sds**2, posinf=0)
         )
+        return np.where(self._by_variance(standardize), scaled, in_units)
 
     @property
     def rows(self) -> float:
@@ -94,9 +99,8 @@ class Products:
 
     @property
     def target_moments(self) -> tuple[float, float]:
-        ends = np.ix_([0, -1], [0, -1])
-        variance = _centred(self.matrix[ends])[0, 0] / self.weight / self.units[-1] ** 2
-        return float(self.column_means()[-1]), float(variance)
+        mean, sd = target_moments(self.folds[0].summary)
+        return mean, sd * sd
 
     def column_means(self) -> Floats:
         """Of all the slopes' columns, and last of the target."""
@@ -108,29 +112,33 @@ class Products:
         return means
 
     def by_fold(self) -> list[tuple[Products, Products]]:
-        folds, first = list(self.folds), int(self.is_ordered)
-        others = [folds[:at] + folds[at + 1 :] * (not first) for at in range(first, len(folds))]
-        if any(fill.has_gaps for fill in self.coding.design.fills):
-            sums = training_sums([fold.summary for fold in folds], self.is_ordered)
-            pairs = map(self._refilled, others, sums, folds[first:])
-        else:
-            own = [self._matrix_of(fold.summary) for fold in folds]
-            pairs = zip(training_sums(own, self.is_ordered), own[first:], strict=True)  # type: ignore[assignment]
-        return [
-            (replace(self, matrix=a, folds=training), replace(self, matrix=b, folds=[fold]))
-            for (a, b), training, fold in zip(pairs, others, folds[first:], strict=True)
-        ]
+        problem, pairs = self.problem, []
+        assert problem is not None
+        for (training, held), (sums, sds, held_sums) in zip(
+            problem.partitions(self.folds), self._split(problem), strict=True
+        ):
+            fitted = replace(self, matrix=sums, folds=training, sds=sds)
+            pairs.append((fitted, replace(self, matrix=held_sums, folds=[held])))
+        return pairs
+
+    def _split(self, problem: Problem) -> Iterator[tuple[Reals, Floats | None, Reals]]:
+        """For each scored fold, yield the training rows' matrix and `sds`, and its matrix."""
+        if problem.has_additive_folds:
+            matrices = [self._matrix_of(fold.summary) for fold in self.folds]
+            is_ordered = problem.design.orders_folds
+            sums = training_sums(matrices, is_ordered)
+            yield from zip(sums, repeat(None), matrices[is_ordered:], strict=False)
+            return
+        for training, held in problem.splits(self.folds):
+            sds, keys = None, self.whole.keys
+            if training.sds is not None:
+                later = (training.position.get(key, 0) for key in keys)
+                sds = training.sds[[*range(training.dense), *later]][self.columns[1:-1]]
+            yield self._matrix_of(training), sds, self._matrix_of(held)
 
     def _matrix_of(self, summary: Summary) -> Reals:
         aligned = summary.aligned(self.whole)
         return aligned.matrix(self.columns, self.columns, isinstance(self.matrix, DD))
-
-    def _refilled(self, others: list[Fold], training: Summary, held: Fold) -> tuple[Reals, Reals]:
-        """Both with the means of the training rows in their gaps."""
-        design = self.coding.design
-        fills = [pooled(own) for own in zip(*(fold.fills for fold in others), strict=True)]
-        a, b = (self._matrix_of(refilled(own, design, fills)) for own in (training, held.summary))
-        return a, b
 
     def errors(self, points: Floats) -> Floats:
         squares = (DD.of(self.matrix @ points) * points).sum().hi.clip(0) / self.weight
@@ -167,8 +175,12 @@ class Products:
     def penalty_roots(self, standardize: bool) -> Floats:
         """A slope's penalty is W·ridge·(β·unit)², or else it goes by the column's variance."""
         slopes, is_scaled = slice(self.present.sum()), self._by_variance(standardize)
-        by_variance = np.sqrt(_centred(self.matrix).diagonal()[slopes]) if is_scaled.any() else 0
-        return np.where(is_scaled, by_variance, math.sqrt(self.weight) * self.units[slopes])
+        roots: Floats = math.sqrt(self.weight) * self.units[slopes]
+        if not is_scaled.any():
+            return roots
+        if self.sds is not None:
+            return np.where(is_scaled, roots * self.sds, roots)
+        return np.where(is_scaled, np.sqrt(_centred(self.matrix).diagonal()[slopes]), roots)
 
     def points(self, strengths: Floats, standardize: bool) -> Floats:
         products, roots = self.about_intercept()[1], self.penalty_roots(standardize)

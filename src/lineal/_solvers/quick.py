@@ -7,10 +7,10 @@ import numpy as np
 
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
+from lineal._fitted import NO_FINDINGS, Findings
 from lineal._native.doubledouble import UNIT
 from lineal._native.quick import quick_solution
 from lineal._problem.problem import Problem
-from lineal._solvers.cautions import about_inflation
 from lineal._solvers.collinearity import collinear_terms
 from lineal._solvers.draft import Estimated
 from lineal._summary.solution import Solution, digits_of
@@ -25,10 +25,10 @@ _LEAST_DIGITS, _LEAST_SUMMARY_DIGITS = 15, 13
 
 
 def solve_quickly(
-    data: Problem, summary: Summary, coding: Coding, objective: Objective
+    problem: Problem, summary: Summary, coding: Coding, objective: Objective
 ) -> Solution | Estimated | None:
     """Only for one target and an intercept, on numbers of ordinary sizes."""
-    design, is_plain = coding.design, objective.search is None and not objective.standardize
+    design, is_plain = coding.design, not objective.standardize
     is_allowed = is_plain and design.intercept and len(design.targets) == 1
     if not (is_allowed and 2 < summary.size <= _MOST_COLUMNS and summary.is_precise):
         return None
@@ -63,12 +63,14 @@ def solve_quickly(
     )
     unit, estimates = 2.0 ** powers[-1], np.ldexp(found.estimates, powers[-1] - exponent[:-1])
     if objective.ridge and inflation < _MOST_INFLATION:
-        return Estimated(estimates[None] + 0.0, [()])
+        return Estimated(estimates[None] + 0.0, [NO_FINDINGS])
     if not (summary_digits >= _LEAST_SUMMARY_DIGITS and inflation < _MILD_INFLATION):
-        if not inflation < _MOST_INFLATION or (inflation >= _MILD_INFLATION and data.has_float32):
+        if not inflation < _MOST_INFLATION or (
+            inflation >= _MILD_INFLATION and problem.float32_columns
+        ):
             return None
         collinear = collinear_terms(coding.columns, found.vif[1:], found.inverse_root[:, 1:])
-        return Estimated(estimates[None], [tuple(about_inflation(collinear))], digits=digits)
+        return Estimated(estimates[None], [Findings(collinear=collinear)], digits=digits)
     return Solution(
         estimates,
         np.zeros(len(found.vif), bool),

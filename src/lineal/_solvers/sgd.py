@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._design.tally import Tally
+from lineal._diagnosis import Code
 from lineal._engines.threads import Threads
 from lineal._errors import InputError
 from lineal._fitted import Evidence, Fit
+from lineal._message import Message, solver_option
 from lineal._problem.problem import Problem
 from lineal._rows.packed import MANY_ROWS
 from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
@@ -50,8 +53,8 @@ class SGD(Steps, Solver):
     # Whether held-out rows end the descent, or only score it.
     _stops_early: ClassVar[bool] = True
 
-    def refuses(self, objective: Objective, shape: Shape) -> str | None:
-        if not objective.is_smooth:
+    def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
+        if shape.steps or not objective.is_smooth:
             return super().refuses(objective, shape)
         if shape.has_client:
             return "SGD steps one after another, so it does not run on a cluster."
@@ -75,22 +78,22 @@ class SGD(Steps, Solver):
             _USUAL_EPOCHS,
         )
 
-    def solve(self, data: Problem, objective: Objective) -> Fit:
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
         descent: Descent | None
-        if self._takes_one_pass(data):
-            descent = learn_online(self, data, objective)
+        if self._takes_one_pass(problem):
+            descent = learn_online(self, problem, objective)
         else:
-            rows = replace(data.resident(self.shuffle), engine=Threads(data.engine.threads))
+            rows = replace(problem.resident(self.shuffle), engine=Threads(problem.engine.threads))
             total = None if self.epochs == "auto" else self.epochs
-            with reporting(data.engine.progress, self.step, total) as report:
+            with reporting(problem.engine.progress, self.step, total) as report:
                 descent = solve_by_descent(
-                    self, rows, objective, data.seed, report, self._stops_early
+                    self, rows, objective, problem.seed, report, self._stops_early
                 )
-        tally = sum((total.tally for total in data.earlier), Tally()) + data.reading.tally
+        tally = sum((total.tally for total in problem.earlier), Tally()) + problem.reading.tally
         if descent is None:
-            raise data.no_rows(tally)
-        fitted = self.model_of(data.coding(tally), objective, descent)
-        return replace(fitted, warnings=tuple(_about(descent)))
+            raise problem.rows.no_rows(tally)
+        fitted = self.model_of(problem.coding(tally), objective, descent)
+        return fitted.with_findings(notes=tuple(map(Code.NOT_CONVERGED.saying, _about(descent))))
 
     def model_of(self, coding: Coding, objective: Objective, descent: Descent) -> Fit:
         moments, rate, batch = descent.moments, descent.learning_rate, descent.batch_size
@@ -101,35 +104,26 @@ class SGD(Steps, Solver):
         length = (
             "one pass" if descent.stopped == "one pass" else counted(len(descent.history), "epoch")
         )
+        in_order = partial(in_model_order, coding, descent.keys, descent.beta)
+        estimates, sds = in_order(np.sqrt(moments.variance))
         evidence = Evidence(
             f"{'plain ' * self.plain}SGD, {'not ' * (not descent.converged)}converged in {length}",
-            (f"Learning rate {rate:.3g}, batch size {batch:,}",),
+            (Message.of(f"Learning rate {rate:.3g}, batch size {batch:,}"),),
             descent.converged,
             measures,
             descent.history,
             descent.seed,
+            sds,
+            in_order(moments.mean)[1][:-1],
         )
-        estimates, spreads = in_model_order(
-            coding, descent.keys, descent.beta, np.sqrt(moments.variance)
-        )
-        return Fit(
-            coding,
-            objective,
-            self,
-            estimates,
-            evidence,
-            descent.keys,
-            state=descent,
-            spreads=spreads,
-            means=in_model_order(coding, descent.keys, descent.beta, moments.mean)[1][:-1],
-        )
+        return Fit(coding, objective, self, estimates, evidence, descent.keys, state=descent)
 
-    def _takes_one_pass(self, data: Problem) -> bool:
-        source, design = data.source, data.design
-        if data.earlier:
+    def _takes_one_pass(self, problem: Problem) -> bool:
+        source, design = problem.source, problem.design
+        if problem.earlier:
             return True
         if not source.repeatable:
-            if self.epochs not in ("auto", 1) or self.tol != "auto" or data.held_out:
+            if self.epochs not in ("auto", 1) or self.tol != "auto" or problem.held_out:
                 raise InputError(
                     f"{source.name} is a pipe or an iterator, which SGD learns from in one pass. "
                     "For epochs, tol or validation, give a file, a frame or a list."
@@ -138,13 +132,13 @@ class SGD(Steps, Solver):
         # One epoch over a large matrix is asked for to save time, which measuring it would double.
         return (
             self.epochs == 1
-            and not (self.plain or data.held_out or design.coded_terms or design.derived)
+            and not (self.plain or problem.held_out or design.coded_terms or design.derived)
             and (source.rows or 0) >= MANY_ROWS
-            and data.whole() is not None
+            and problem.whole() is not None
         )
 
 
-def _about(descent: Descent) -> Iterator[str]:
+def _about(descent: Descent) -> Iterator[str | Message]:
     epochs = counted(len(descent.history), "epoch")
     if descent.stopped == "one pass":
         yield "SGD learned in one pass, which gives no evidence that it has converged."
@@ -157,11 +151,15 @@ def _about(descent: Descent) -> Iterator[str]:
     elif descent.stopped == "rising":
         yield (
             f"SGD has not converged after {epochs}, and the loss is above where it began. "
-            f"Lower --learning-rate from {descent.learning_rate:g}."
+            "Lower " + solver_option("SGD", "learning_rate") + f" from {descent.learning_rate:g}."
         )
     elif descent.stopped:
-        remedy = {"tol": "Lower --tol", "epochs": "Raise --epochs"}[descent.stopped]
+        remedy = {"tol": "Lower ", "epochs": "Raise "}[descent.stopped]
+        advice = remedy + solver_option("SGD", descent.stopped)
+        if descent.solver.plain:
+            advice += ", drop " + solver_option("SGD", "plain", True)
         yield (
             f"SGD has not converged after {epochs}: the loss may be well above the best. "
-            f"{remedy}{', drop --plain' if descent.solver.plain else ''}, or use the exact solver."
+            + advice
+            + ", or use the exact solver."
         )

@@ -13,10 +13,10 @@ import numpy as np
 
 from lineal._design.coding import Coding
 from lineal._design.objective import Objective
+from lineal._fitted import NO_FINDINGS, Findings
 from lineal._native.doubledouble import DD, UNIT, Floats, Mask
 from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
-from lineal._solvers.cautions import PERFECT_FIT, about_inflation
 from lineal._solvers.collinearity import WARNING_VIF, collinear_terms
 from lineal._solvers.draft import ALLOWED_ERROR, Estimated
 from lineal._solvers.ladder import MAX_PROBES
@@ -34,14 +34,14 @@ MOST_DEPENDENCE, MOST_FOR_FLOAT32 = 0.01 / RANK_TOLERANCE, 2.0**22
 
 
 def estimate(
-    data: Problem, summary: Summary, coding: Coding, objective: Objective
+    problem: Problem, summary: Summary, coding: Coding, objective: Objective
 ) -> Estimated | None:
     if objective.standardize and objective.ridge and not coding.design.intercept:
         return None
     equations = _Equations(summary, coding, objective)
     if not equations.is_ordinary or not (root := Root.of(equations.matrix, equations.penalty)):
         return None
-    return equations.solved(root, data)
+    return equations.solved(root, problem)
 
 
 class _Equations:
@@ -84,13 +84,15 @@ class _Equations:
         # Squares, as in `Cholesky.error`.
         self._errors, self._target_errors = errors[own] + rounding * self.penalty, errors[targets]
 
-    def solved(self, root: Root, data: Problem) -> Estimated | None:
+    def solved(self, root: Root, problem: Problem) -> Estimated | None:
         products, errors = self._sums.hi[self._own, self._targets], self._errors
         solution, reach, variances, inverse = self._solution_and_norms(root, products)
         is_precise, spoilt = self._summary.is_precise, errors @ variances
         dependence = 2 * np.sqrt(variances) @ self._norms[self._own]
         if not (spoilt < _FIRST_ORDER and dependence < MOST_DEPENDENCE) or (
-            dependence > MOST_FOR_FLOAT32 and self._objective.is_unpenalised and data.has_float32
+            dependence > MOST_FOR_FLOAT32
+            and self._objective.is_unpenalised
+            and problem.float32_columns
         ):
             return None
         drift = np.sqrt(errors @ solution**2 + self._target_errors)
@@ -111,14 +113,14 @@ class _Equations:
         if has_residuals and not is_precise and unaided < ALLOWED_ERROR:
             if self._intercept:
                 solution[0] += self._offset[self._targets] - self._offset[self._own] @ solution
-        elif refined := self._refined(root, data, solution, reach, has_residuals):
+        elif refined := self._refined(root, problem, solution, reach, has_residuals):
             solution, is_perfect, probes = refined
         else:
             return None
         estimates = (solution * self._units[self._own, None] / self._units[self._targets]).T + 0.0
-        shared = self._about_inflation(variances, inverse)
-        warnings = [(*shared, PERFECT_FIT) if flag else shared for flag in is_perfect.tolist()]
-        return Estimated(estimates, warnings, probes) if np.isfinite(estimates).all() else None
+        shared = self._collinearity(variances, inverse)
+        findings = [shared._replace(is_perfect=True) if f else shared for f in is_perfect.tolist()]
+        return Estimated(estimates, findings, probes) if np.isfinite(estimates).all() else None
 
     def _solution_and_norms(
         self, root: Root, products: Floats
@@ -154,7 +156,7 @@ class _Equations:
         return float(worst)
 
     def _refined(
-        self, root: Root, data: Problem, solution: Floats, reach: Floats, has_residuals: bool
+        self, root: Root, problem: Problem, solution: Floats, reach: Floats, has_residuals: bool
     ) -> tuple[Floats, Mask, dict[int, Probe]] | None:
         """One Newton step, with the intercept unshifted; which fits are perfect; and the probes."""
         own, count, summary = self._own, solution.shape[1], self._summary
@@ -166,7 +168,7 @@ class _Equations:
             vectors, allowed = np.zeros((count, summary.size)), ALLOWED_ERROR
             vectors[:, self._columns] = points.T
             wanted = dict(zip(self._columns[self._targets].tolist(), vectors, strict=True))
-            if count > MAX_PROBES or not (probes := data.probe(summary, wanted)):
+            if count > MAX_PROBES or not (probes := problem.probe(summary, wanted)):
                 return None
             products = DD.concatenate([p.product[None, self._columns] for p in probes.values()]).T
         gradient = products.hi[own] - self.penalty[:, None] * solution
@@ -193,13 +195,13 @@ class _Equations:
     def _inflation(self, variances: Floats) -> Floats:
         return np.asarray(variances[int(self._intercept) :] * self._spreads[-1] ** 2)
 
-    def _about_inflation(self, variances: Floats, inverse: Floats | None) -> tuple[str, ...]:
+    def _collinearity(self, variances: Floats, inverse: Floats | None) -> Findings:
         if inverse is None or self._objective.ridge:
-            return ()
+            return NO_FINDINGS
         if (vif := self._inflation(variances)).max() < WARNING_VIF:
-            return ()
+            return NO_FINDINGS
         slopes = inverse[:, int(self._intercept) :]
-        return tuple(about_inflation(collinear_terms(self._coding.columns, vif, slopes)))
+        return Findings(collinear=collinear_terms(self._coding.columns, vif, slopes))
 
 
 @cache

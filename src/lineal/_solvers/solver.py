@@ -5,14 +5,16 @@ The constants of the costs are fitted to `make bench SUITES=planner`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._fitted import Fit
+from lineal._fitted import Curve, Fit
+from lineal._message import Message, option
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
@@ -43,6 +45,8 @@ class Shape(NamedTuple):
     is_precise: bool = False
     # Whether the rows lie with workers, so that no one of them sees them all.
     is_distributed: bool = False
+    # What the solver would have to work through: absorbed effects, say.
+    steps: str = ""
     has_client: bool = False
     has_held_out: bool = False
     # Standard errors: "wanted", "none", or "auto" for classical ones where they come cheap.
@@ -109,17 +113,25 @@ class Solver(ABC):
     summarises: ClassVar[bool] = False
     # Whether it takes up `Problem.earlier`.
     updates: ClassVar[bool] = False
+    # Whether one `sample` serves several targets.
+    shares_folds: ClassVar[bool] = False
     # Whether it takes a lasso and bounds.
     takes_kinks: ClassVar[bool] = False
     # The strengths that cross-validation tries by default.
     path_length: ClassVar[int] = 30
 
-    def refuses(self, objective: Objective, shape: Shape) -> str | None:
-        """Why it cannot do this fit, if it cannot."""
+    def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
+        """Return why it cannot do this fit, if it cannot."""
         if not (objective.is_smooth or self.takes_kinks):
-            return f"{objective.penalty_name} does not go with {self.title}. Use --solver cd."
+            refusal = f"{objective.penalty_name} does not go with {self.title}. Use "
+            return refusal + option("solver", "cd") + "."
+        if shape.steps and not self.summarises:
+            cause = f" does not go with {shape.steps}, which take a summary of the rows."
+            return option("solver", self.name) + cause
         if shape.refills_folds and not self.summarises:
-            return f"--missing impute is cross-validated on summaries, which {self.title} lacks."
+            return option("missing", "impute") + (
+                f" is cross-validated on summaries, which {self.title} lacks."
+            )
         if shape.has_held_out:
             return "validation goes with the SGD solver, which stops early on it."
         if shape.errors == "wanted" and not self.summarises:
@@ -130,19 +142,22 @@ class Solver(ABC):
     def cost(self, objective: Objective, shape: Shape) -> Cost: ...
 
     @abstractmethod
-    def solve(self, data: Problem, objective: Objective) -> Fit:
-        """With the solver's own warnings. Those about the rows are the caller's to add."""
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
+        """Return the fit of one target, under fixed penalties."""
 
-    def draft(self, data: Problem, objective: Objective) -> Draft:
+    def draft(self, problem: Problem, objective: Objective) -> Draft:
         """For each of the data's targets. A solver with a short way to the estimates takes it."""
-        data.name_columns()
-        return Draft.of([self.solve(one, objective) for one in data.by_target()])
+        return Draft.of([self.solve(one, objective) for one in problem.named().by_target()])
+
+    def draft_at_best(self, problem: Problem, searched: Objective, curve: Curve) -> Draft:
+        """Return the fits at the strength that cross-validation has chosen."""
+        return self.draft(problem, searched.at(curve.best)).then(partial(replace, curve=curve))
 
     def within(self, passes: int) -> Self | None:
         """Itself, giving up after that many passes; None if that would never happen."""
         return None
 
-    def sample(self, data: Problem) -> Sample:
+    def sample(self, problem: Problem) -> Sample:
         raise OptionError(f"{self.title} does not cross-validate.")
 
     def repays_threads(self, sample: Any) -> bool:
@@ -161,3 +176,10 @@ class Solver(ABC):
     ) -> Iterator[tuple[Floats, bool]]:
         """The points for falling strengths, some at a time, and whether those converged."""
         raise OptionError(f"{self.title} does not cross-validate.")
+
+    def scored_path(
+        self, training: Any, held: Any, objective: Objective, strengths: Floats
+    ) -> Iterator[tuple[Floats, bool]]:
+        """Yield the held rows' errors along `path`, by strength and by target."""
+        for points, converged in self.path(training, objective, strengths):
+            yield held.errors(points)[:, None], converged

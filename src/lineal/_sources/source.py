@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lineal._diagnosis import Code, Diagnosis
+from lineal._message import Message
 from lineal._sources.batch import Batch, Field, Part
 from lineal._sources.names import loosely
 from lineal._sources.profile import Profile
@@ -81,7 +82,7 @@ class Source(ABC):
         """Return how those columns are written, if they are text."""
         return DEFAULT_READ_OPTIONS
 
-    def description(self) -> list[str]:
+    def description(self) -> Sequence[str | Message]:
         """Return lines that say how the rows were found."""
         return []
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
+from lineal._message import Message
 from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, joined_notes, recode
 from lineal._sources.profile import Profile
 from lineal._sources.read_options import ReadOptions
@@ -55,7 +56,7 @@ class Concatenated(Source):
     def read_options(self, fields: Sequence[Field]) -> ReadOptions:
         return reduce(ReadOptions.joined, (piece.read_options(fields) for piece in self._head))
 
-    def description(self) -> list[str]:
+    def description(self) -> Sequence[str | Message]:
         return self._head[0].description()
 
     def head(self, fields: Sequence[Field]) -> Batch | None:

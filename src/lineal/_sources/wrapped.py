@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from lineal._diagnosis import Diagnosis
+from lineal._message import Message
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace
 from lineal._sources.names import Names
 from lineal._sources.profile import Profile
@@ -33,7 +34,7 @@ class Wrapped(Source):
         names = Names(self._source.names, self.name)
         return self._source.read_options([f for f in fields if len(names.matches(f.name)) == 1])
 
-    def description(self) -> list[str]:
+    def description(self) -> Sequence[str | Message]:
         return self._source.description()
 
     def watch_columns(self) -> None:

@@ -6,28 +6,38 @@ from numbers import Real
 from typing import Any
 
 from lineal._design.objective import Bound, Objective
-from lineal._errors import OptionError
+from lineal._errors import OptionError, require_choice
+from lineal._message import option
+from lineal._refusals import Feature, require_compatible
 from lineal._text import quote
 
 
-def objective_of(
-    ridge: Any, lasso: Any, l1_ratio: Any, bounds: Any, standardize: bool, rule: str
-) -> Objective:
-    (ridge, ridges), (lasso, lassos) = _strength("ridge", ridge), _strength("lasso", lasso)
+def objective_of(options: Mapping[str, Any]) -> Objective:
+    ridge, ridges = _strength("ridge", options.get("ridge", 0.0))
+    lasso, lassos = _strength("lasso", options.get("lasso", 0.0))
+    l1_ratio, rule = options.get("l1_ratio"), options.get("cv_rule", "min")
+    require_choice("cv_rule", rule, ("min", "1se"))
     if ridges is not None and lassos is not None:
-        raise OptionError("Only one penalty is cross-validated. Tie the ridge to it by --l1-ratio.")
+        require_compatible({Feature.RIDGE_SEARCH: True, Feature.LASSO_SEARCH: True})
     if l1_ratio is not None:
         if not isinstance(l1_ratio, Real) or not 0 < float(l1_ratio) <= 1:
-            raise OptionError(f"--l1-ratio must be above 0 and up to 1, unlike {l1_ratio!r}.")
+            raise OptionError(
+                option("l1_ratio") + f" must be above 0 and up to 1, unlike {l1_ratio!r}."
+            )
         if lassos is None or ridge:
             raise OptionError(
-                "--l1-ratio sets the ridge for --lasso cv. For a fixed elastic net, give both "
-                "--lasso and --ridge."
+                option("l1_ratio")
+                + " sets the ridge for "
+                + option("lasso", "cv")
+                + ". For a fixed elastic net, give both "
+                + option("lasso")
+                + " and "
+                + option("ridge")
+                + "."
             )
-    search, ratio = ridges if lassos is None else lassos, l1_ratio and float(l1_ratio)
-    return Objective(
-        ridge, standardize, search, lasso, _bounds(bounds), lassos is not None, ratio, rule
-    )
+    search, ratio = ridges if lassos is None else lassos, float(l1_ratio) if l1_ratio else None
+    standardize, bounds = bool(options.get("standardize")), _bounds(options.get("bounds"))
+    return Objective(ridge, standardize, search, lasso, bounds, lassos is not None, ratio, rule)
 
 
 def _strength(name: str, given: Any) -> tuple[float, tuple[float, ...] | None]:
@@ -70,3 +80,17 @@ def _bound(name: Any, ends: Any) -> Bound:
             f"{whose} are crossed: no slope is at least {low:g} and at most {high:g}."
         )
     return Bound(name, *(end if math.isfinite(end) else None for end in (low, high)))
+
+
+def options_of(objective: Objective) -> dict[str, object]:
+    """Return the options that ask for an objective, as JSON can hold them."""
+    options = {
+        "ridge": objective.ridge,
+        "lasso": objective.lasso,
+        "standardize": objective.standardize,
+        "bounds": {name: ends for name, *ends in objective.bounds},
+    }
+    if objective.search is None:
+        return options
+    searched = {"lasso" if objective.searches_lasso else "ridge": list(objective.search) or "cv"}
+    return options | searched | {"l1_ratio": objective.l1_ratio, "cv_rule": objective.rule}

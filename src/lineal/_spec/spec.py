@@ -1,223 +1,262 @@
-"""The options of a fit, checked against each other."""
+"""The options of a fit: as users type them, and as a few small values that are checked once."""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from lineal._cached import cached_property
+from lineal._covariance.clustered import Clustered
+from lineal._covariance.covariance import Covariance
+from lineal._covariance.registry import COVARIANCES
 from lineal._design.design import WeightKind
 from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
+from lineal._estimators.estimator import Estimator, LeastSquares
+from lineal._estimators.method import Method
+from lineal._estimators.registry import ESTIMATORS
+from lineal._message import Message, joined_messages, option
+from lineal._refusals import Feature, require_compatible
 from lineal._solvers.planner import able_solvers
 from lineal._solvers.registry import NAMES
-from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Shape, Solver
-from lineal._sources.scan import Scan
 from lineal._spec.penalties import objective_of
+from lineal._spec.unknown import require_known
+from lineal._steps.registry import STEPS
+from lineal._steps.step import Step
 from lineal._summary.folds import MAX_FOLDS
 
-_OF_SGD = ("learning_rate", "batch_size", "epochs", "shuffle", "init", "plain", "tol")
-# What other tools call an option.
-_HABITS = {
-    "alpha": "The penalties are ridge= and lasso=, on the mean squared error: for the alpha of "
-    "scikit-learn's Ridge, give ridge=alpha / n, and for that of its Lasso, lasso=alpha.",
-    "positive": "Write bounds=(0, None).",
-    "cv": "Write folds=.",
-    **dict.fromkeys(("by", "groupby"), "For a model of each group, call lineal.fit_by(..., by=)."),
-    "window": "For a moving window, call lineal.rolling(..., window=).",
-    **{name: f"Write solver=lineal.SGD({name}=...)." for name in _OF_SGD},
-    **dict.fromkeys(("lr", "eta0"), "Write solver=lineal.SGD(learning_rate=...)."),
-    **dict.fromkeys(("max_iter", "max_iterations"), "Write solver=lineal.CG(max_iterations=...)."),
-    "precision": "Write solver=lineal.Exact(precision=...).",
-    **dict.fromkeys(("cov_type", "vcov", "robust"), 'Write se=, as in se="hc1", or cluster=.'),
-    **{
-        field.name: f"Give lineal.scan(path, {field.name}=...) as the data."
-        for field in fields(Scan)
-    },
-    "sep": "Give lineal.scan(path, separator=...) as the data.",
-    "fit_intercept": "Write intercept=.",
-    "sample_weight": "Write weights=.",
-    "random_state": "Write seed=.",
-    "n_jobs": "Write threads=.",
-    "maxlags": "Write lags=.",
-    "X": "Write data=.",
-    "y": "Write target=.",
-}
+if TYPE_CHECKING:
+    from distributed import Client
+
+# A column's name, or a vector of any library.
+ColumnOrVector: TypeAlias = object
+Strength: TypeAlias = float | Literal["cv"] | Collection[float]
+Ends: TypeAlias = tuple[float | None, float | None]
+DEFAULT_FOLDS = 5
 
 
-class UnknownOptionError(OptionError, TypeError):
-    """A TypeError too, as Python's own refusal would be."""
+class DataOptions(TypedDict, total=False):
+    """The options that say what is fitted, and where. `lineal.fit` describes them."""
+
+    features: Iterable[str | int] | None
+    formula: str | None
+    categorical: Iterable[str | int]
+    weights: ColumnOrVector
+    weight_kind: WeightKind
+    intercept: bool
+    standardize: bool
+    absorb: ColumnOrVector
+    level_order: Literal["sorted", "declared"]
+    missing: Literal["drop", "error", "impute"]
+    seed: int
+    client: Client | None
+    threads: int | None
+    progress: bool | None
 
 
-def require_known(function: str, options: Iterable[str], known: Collection[str]) -> None:
-    for name in sorted(set(options).difference(known)):
-        from difflib import get_close_matches
+class FitOptions(DataOptions, total=False):
+    """All the options of `lineal.fit`."""
 
-        nearest = "".join(f"Did you mean {one}=?" for one in get_close_matches(name, known, 1))
-        advice = _HABITS.get(name) or nearest or f"It has {', '.join(known)}."
-        raise UnknownOptionError(f"{function} has no option {name!r}. {advice}")
+    ridge: Strength
+    lasso: Strength
+    l1_ratio: float | None
+    bounds: Ends | Mapping[str, Ends] | Mapping[int, Ends] | None
+    folds: int | Literal["loo"]
+    cv_by: ColumnOrVector
+    cv_order: ColumnOrVector
+    cv_rule: Literal["min", "1se"]
+    cv_targets: Literal["each", "all"]
+    solver: Literal["auto", "exact", "cg", "sgd", "cd"] | Solver
+    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"]
+    lags: int | None
+    cluster: ColumnOrVector
+    validation: object
 
 
-def refuse(refused: Mapping[str, object], beside: str) -> None:
-    """The first of those options that was given."""
-    if option := next(filter(refused.get, refused), None):
-        raise OptionError(f"{option} does not go with {beside}.")
+class Terms(NamedTuple):
+    """Which columns make the model, and how."""
 
-
-@dataclass(frozen=True)
-class FitOptions:
-    features: Any = None
+    features: Iterable[str | int] | None = None
     formula: str | None = None
-    categorical: Any = ()
-    weights: Any = None
-    weight_kind: WeightKind = "precision"
+    categorical: Iterable[str | int] = ()
     intercept: bool = True
-    ridge: Any = 0.0
-    lasso: Any = 0.0
-    l1_ratio: float | None = None
-    bounds: Any = None
-    standardize: bool = False
-    folds: int = 5
-    cv_by: Any = None
-    cv_order: Any = None
-    cv_rule: str = "min"
-    cv_targets: str = "each"
-    solver: str | Solver = "auto"
-    se: str = "auto"
-    lags: int | None = None
-    cluster: Any = None
-    absorb: Any = None
+    absorb: ColumnOrVector = None
     level_order: str = "sorted"
-    seed: int = 0
-    validation: Any = None
     missing: str = "drop"
-    client: Any = None
+
+
+class Weighting(NamedTuple):
+    weights: ColumnOrVector = None
+    weight_kind: WeightKind = "precision"
+
+
+class Folding(NamedTuple):
+    """How the rows are split for cross-validation."""
+
+    folds: int = DEFAULT_FOLDS
+    cv_by: ColumnOrVector = None
+    cv_order: ColumnOrVector = None
+    cv_targets: str = "each"
+
+
+class Execution(NamedTuple):
+    seed: int = 0
+    validation: object = None
+    client: Client | None = None
     threads: int | None = None
     progress: bool | None = None
-    # No options of `fit`: whether the caller will pass over the rows again, and score on folds.
-    keeps_rows: bool = False
-    validates: bool = False
-    # Nor are these: the columns that make groups, and the one along which windows move.
-    by: Any = None
-    on: Any = None
 
-    def __post_init__(self) -> None:
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """What a user asked for. Make one with `Spec.of`."""
+
+    options: Mapping[str, Any]
+    terms: Terms
+    weighting: Weighting
+    # None without cross-validation.
+    folding: Folding | None
+    execution: Execution
+    steps: tuple[Step, ...]
+    estimator: Estimator
+    method: Method
+    covariance: Covariance
+    cluster: ColumnOrVector
+
+    @staticmethod
+    def of(options: Mapping[str, Any], function: str = "fit", *, is_scored: bool = False) -> Spec:
+        """Check the options of that function. If the fit `is_scored`, it always has folds."""
+        require_known(function, options, FitOptions.__annotations__)
         # A generator can be read only once.
-        for name in ("features", "categorical", "absorb", "by"):
-            if isinstance(columns := getattr(self, name), Iterator):
-                object.__setattr__(self, name, list(columns))
-        if isinstance(self.cluster, list | tuple) and not self.cluster:
-            object.__setattr__(self, "cluster", None)
-        require_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
-        self._check_errors()
-        require_choice("level_order", self.level_order, ("sorted", "declared"))
-        require_choice("missing", self.missing, ("drop", "error", "impute"))
-        require_choice("cv_rule", self.cv_rule, ("min", "1se"))
-        if not isinstance(self.solver, Solver):
-            require_choice("solver", self.solver, ("auto", *NAMES))
-        if not isinstance(self.seed, Integral) or self.seed < 0:
-            raise OptionError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
-        if self.client is not None and not hasattr(self.client, "submit"):
-            raise OptionError("client must be a distributed.Client, as Client(address) gives.")
-        self._check_folds()
-        if self.cluster is not None and self.se not in ("auto", "hc1"):
-            raise OptionError(f"se={self.se!r} does not go with cluster, whose errors are HC1's.")
-        if not self.objective.is_unpenalised and self.shape.errors == "wanted":
-            asked = "cluster" if self.cluster is not None else f"se={self.se!r}"
-            name = self.objective.penalty_name
-            raise OptionError(f"{asked} does not go with {name}, whose slopes are biased.")
-        able_solvers(self.solver, self.objective, self.shape)
-        if self.weight_kind == "frequency" and self.weights is None:
-            raise OptionError("weight_kind is 'frequency', but no weights were given.")
-
-    def _check_errors(self) -> None:
-        if isinstance(self.se, str):
-            object.__setattr__(self, "se", self.se.lower())
-        require_choice(
-            "se", self.se, ("auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none")
-        )
-        if self.lags is not None and self.se != "hac":
-            raise OptionError("--lags goes with --se hac.")
-        if self.lags is not None and (not isinstance(self.lags, Integral) or self.lags < 0):
-            raise OptionError(f"lags must be a whole number from 0 up, not {self.lags!r}.")
-        if self.se == "hac" and self.weight_kind == "frequency":
-            raise OptionError("--se hac does not go with frequency weights: copies have no order.")
-
-    def require_fit_for(self, structure: str) -> None:
-        """Refuse what does not go with absorbed effects or instruments."""
-        name = getattr(self.solver, "name", self.solver)
-        refused = {
-            f"--solver {name}": name not in ("auto", "exact"),
-            self.objective.penalty_name: not self.objective.is_unpenalised,
-            "cross-validation": self.validates,
-            "--missing impute": self.missing == "impute",
-            f"--se {self.se}": self.se in ("hc2", "hc3"),
+        options = {
+            k: list(v) if k in _LISTS and isinstance(v, Iterator) else v for k, v in options.items()
         }
-        refuse(refused, structure)
-
-    def _check_folds(self) -> None:
-        if not isinstance(self.folds, Integral) or not 2 <= self.folds <= MAX_FOLDS:
-            raise OptionError(
-                f"folds must be from 2 to {MAX_FOLDS:,}, not {self.folds!r}. "
-                'In measuring the held-out error, it may also be "loo".'
-            )
-        is_dealt, has_column = self.folds != FitOptions.folds, self.cv_by is not None
-        if not self.has_folds and (is_dealt or has_column or self.cv_order is not None):
-            raise OptionError("--folds, --cv-by and --cv-order go with --ridge cv or --lasso cv.")
-        if self.cv_rule != "min" and self.objective.search is None:
-            raise OptionError("--cv-rule goes with --ridge cv or --lasso cv.")
-        require_choice("cv_targets", self.cv_targets, ("each", "all"))
-        if self.cv_targets == "all" and (
-            self.objective.search is None or not self.objective.is_smooth
-        ):
-            raise OptionError("--cv-targets all goes with --ridge cv, without a lasso or bounds.")
-        if has_column and (is_dealt or self.cv_order is not None):
-            other = "folds" if is_dealt else "cv_order"
-            raise OptionError(f"cv_by makes a fold of each of its values, so give no {other}.")
-
-    @property
-    def has_folds(self) -> bool:
-        return self.validates or self.objective.search is not None
-
-    @cached_property
-    def objective(self) -> Objective:
-        given = self.ridge, self.lasso, self.l1_ratio, self.bounds
-        return objective_of(*given, bool(self.standardize), self.cv_rule)
-
-    @cached_property
-    def shape(self) -> Shape:
-        """What the options alone say of it."""
-        wants_errors = self.cluster is not None or self.se not in ("auto", "none")
-        return Shape(
-            folds=int(self.folds) * self.has_folds,
-            refills_folds=self.has_folds and self.missing == "impute",
-            is_precise=getattr(self.solver, "precision", None) == "high",
-            has_client=self.client is not None,
-            has_held_out=self.validation is not None,
-            errors="wanted" if wants_errors else self.se,
+        terms, weighting = _picked(Terms, options), _picked(Weighting, options)
+        folding, execution = _picked(Folding, options), _picked(Execution, options)
+        objective = objective_of(options)
+        cluster = options.get("cluster")
+        cluster = None if isinstance(cluster, list | tuple) and not cluster else cluster
+        se = se.lower() if isinstance(se := options.get("se", "auto"), str) else se
+        covariance = _covariance(se, {**options, "cluster": cluster})
+        errors = (cluster is not None and option("cluster")) or (
+            se not in ("auto", "none") and option("se", se)
+        )
+        has_folds = is_scored or objective.search is not None
+        _check_values(terms, weighting, execution)
+        _check_folds(folding, objective, has_folds)
+        require_compatible(
+            {
+                Feature.ERRORS: errors,
+                Feature.PENALTY: not objective.is_unpenalised and objective.penalty_name,
+                Feature.HELD_OUT_ERROR: is_scored,
+                Feature.ORDERED_ERRORS: covariance.needs_order and errors,
+                Feature.FREQUENCIES: weighting.weight_kind == "frequency",
+                Feature.FOLDS: folding.folds != DEFAULT_FOLDS,
+                Feature.FOLDS_BY: folding.cv_by is not None,
+                Feature.FOLDS_IN_ORDER: folding.cv_order is not None,
+            }
+        )
+        if not isinstance(solver := options.get("solver", "auto"), Solver):
+            require_choice("solver", solver, ("auto", *NAMES))
+        shape = Shape(
+            folds=int(folding.folds) * has_folds,
+            refills_folds=has_folds and terms.missing == "impute",
+            is_precise=getattr(solver, "precision", None) == "high",
+            has_client=execution.client is not None,
+            has_held_out=execution.validation is not None,
+            errors="wanted" if errors else "none" if is_scored else se,
+        )
+        able_solvers(solver, objective, shape)
+        return Spec(
+            options,
+            terms,
+            weighting,
+            folding if has_folds else None,
+            execution,
+            tuple(filter(None, (kind.asked(options) for kind in STEPS))),
+            next(filter(None, (kind.asked(options, objective) for kind in ESTIMATORS))),
+            Method(objective, solver, shape),
+            covariance,
+            cluster,
         )
 
+    def changed(self, **options: object) -> Spec:
+        return Spec.of({**self.options, **options})
+
+    def minimising(self, objective: Objective) -> Spec:
+        """Return the spec of one fit under those fixed penalties."""
+        method = self.method._replace(objective=objective)
+        estimator = LeastSquares() if self.objective.search is not None else self.estimator
+        return replace(self, method=method, estimator=estimator)
+
     @property
+    def objective(self) -> Objective:
+        return self.method.objective
+
+    @cached_property
     def takes_all_columns(self) -> bool:
         """Whether a matrix is fitted as it is, in this process, and may be read whole."""
-        others = (
-            self.features,
-            self.formula,
-            self.cluster,
-            self.absorb,
-            self.by,
-            self.on,
-            self.validation,
-            self.client,
-        )
-        is_plain = isinstance(self.categorical, tuple) and not self.categorical
-        is_plain &= self.missing != "impute"
-        is_whole = getattr(self.solver, "name", self.solver) != SGD.name and not self.has_folds
-        return is_plain and is_whole and all(option is None for option in others)
+        features, formula, categorical, _, absorb, _, missing = self.terms
+        others = features, formula, absorb, self.cluster, self.folding
+        elsewhere = self.execution.validation, self.execution.client
+        is_plain = isinstance(categorical, tuple) and not categorical and missing != "impute"
+        is_whole = self.method.solver_name != "sgd"
+        return is_plain and is_whole and all(one is None for one in (*others, *elsewhere))
 
-    @property
-    def robust_kind(self) -> str | None:
-        if self.cluster is not None:
-            return "cluster"
-        return self.se if self.se.startswith("h") else None
+
+_LISTS = ("features", "categorical", "absorb")
+_Part = TypeVar("_Part", Terms, Weighting, Folding, Execution)
+
+
+def _picked(part: type[_Part], options: Mapping[str, Any]) -> _Part:
+    return part(**{name: options[name] for name in part._fields if name in options})
+
+
+def _covariance(se: object, options: Mapping[str, Any]) -> Covariance:
+    kinds = {name: kind for kind in COVARIANCES for name in kind.names}
+    require_choice("se", se, ("auto", *kinds))
+    name = "classical" if se == "auto" else str(se)
+    is_clustered = options["cluster"] is not None and se in ("auto", "hc1")
+    kind = Clustered if is_clustered else kinds[name]
+    for setting in ("cluster", "lags"):
+        if options.get(setting) is not None and setting not in kind.options:
+            takers = [n for n, other in kinds.items() if setting in other.options]
+            takers = ["hc1", *takers] if setting == "cluster" else takers
+            choices = joined_messages((option("se", taker) for taker in takers), " or ")
+            raise OptionError(option(setting) + " goes with " + choices + ".")
+    return kind.asked(name, options)
+
+
+def _check_values(terms: Terms, weighting: Weighting, execution: Execution) -> None:
+    require_choice("level_order", terms.level_order, ("sorted", "declared"))
+    require_choice("missing", terms.missing, ("drop", "error", "impute"))
+    require_choice("weight_kind", weighting.weight_kind, ("precision", "frequency"))
+    if weighting.weight_kind == "frequency" and weighting.weights is None:
+        raise OptionError("weight_kind is 'frequency', but no weights were given.")
+    if not isinstance(seed := execution.seed, Integral) or seed < 0:
+        raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
+    if execution.client is not None and not hasattr(execution.client, "submit"):
+        raise OptionError("client must be a distributed.Client, as Client(address) gives.")
+
+
+def _check_folds(folding: Folding, objective: Objective, has_folds: bool) -> None:
+    count, by, order, targets = folding
+    if not isinstance(count, Integral) or not 2 <= count <= MAX_FOLDS:
+        raise OptionError(
+            f"folds must be from 2 to {MAX_FOLDS:,}, not {count!r}. "
+            'In measuring the held-out error, it may also be "loo".'
+        )
+    require_choice("cv_targets", targets, ("each", "all"))
+    of_folds = {
+        "folds": count != DEFAULT_FOLDS,
+        "cv_by": by is not None,
+        "cv_order": order is not None,
+    }
+    of_search = {"cv_rule": objective.rule != "min", "cv_targets": targets != "each"}
+    unused = ({} if has_folds else of_folds) | (of_search if objective.search is None else {})
+    for name in filter(unused.get, unused):
+        searches: Message = option("ridge", "cv") + " or " + option("lasso", "cv")
+        raise OptionError(option(name) + " goes with " + searches + ".")

@@ -3,11 +3,11 @@
 from base64 import b64decode, b64encode
 from collections import Counter
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from lineal._design.coding import LevelKey
+from lineal._design.coding import Coding, LevelKey
 from lineal._design.design import Design, Factor, Fill
 from lineal._design.tally import Tally
 from lineal._formula.arithmetic import require_arithmetic
@@ -21,9 +21,12 @@ from lineal._formula.syntax import (
 from lineal._native.doubledouble import DD
 from lineal._sources.batch import Field
 from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
+from lineal._summary.level_pairs import LevelPairs
 from lineal._summary.summary import Pairs, Probe, Summary
 from lineal._summary.swept import Effect, Swept
 
+# An object of a model file. What it holds is known only by its keys.
+Json: TypeAlias = dict[str, Any]
 _EFFECT_TYPES = {"weights": "<f8", "sizes": "<i8", "table": "<f8", "blind": "<i8"}
 
 
@@ -33,7 +36,15 @@ def plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
-def design_to_json(design: Design) -> dict[str, Any]:
+def coding_to_json(coding: Coding) -> Json:
+    return {"design": design_to_json(coding.design), "tally": tally_to_json(coding.tally)}
+
+
+def coding_from_json(saved: Json) -> Coding:
+    return Coding(design_from_json(saved["design"]), tally_from_json(saved["tally"]))
+
+
+def design_to_json(design: Design) -> Json:
     factors = dict.fromkeys(factor for term in design.terms for factor in term)
     position = {factor: index for index, factor in enumerate(factors)}
     later = {
@@ -66,7 +77,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
     )
 
 
-def design_from_json(saved: dict[str, Any]) -> Design:
+def design_from_json(saved: Json) -> Design:
     factors = [_factor_from_json(factor) for factor in saved["factors"]]
     return Design(
         (_factor_from_json(saved["target"]),),
@@ -93,7 +104,7 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _factor_to_json(factor: Factor) -> dict[str, Any]:
+def _factor_to_json(factor: Factor) -> Json:
     return {
         "name": factor.name,
         "columns": factor.columns,
@@ -105,7 +116,7 @@ def _factor_to_json(factor: Factor) -> dict[str, Any]:
     }
 
 
-def _factor_from_json(saved: dict[str, Any]) -> Factor:
+def _factor_from_json(saved: Json) -> Factor:
     name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
     levels = {"baseline": saved["baseline"], "order": tuple(saved.get("order", ()))}
     if saved["expression"] is None:
@@ -123,22 +134,22 @@ def keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
     return tuple((term, tuple(levels)) for term, levels in saved)
 
 
-def tally_to_json(tally: Tally) -> dict[str, Any]:
+def tally_to_json(tally: Tally) -> Json:
     # JSON keys are text and levels need not be, so counts are lists of pairs.
     levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
-    return {k: v for k, v in vars(tally).items() if v or k != "forgotten"} | {"levels": levels}
+    return vars(tally) | {"levels": levels}
 
 
-def tally_from_json(saved: dict[str, Any]) -> Tally:
+def tally_from_json(saved: Json) -> Tally:
     levels = {name: Counter(dict(weights)) for name, weights in saved["levels"].items()}
-    counters: dict[str, Any] = {
+    counters: Json = {
         "levels": levels,
         "missing_by_column": Counter(saved["missing_by_column"]),
     }
     return Tally(**saved | counters)
 
 
-def summary_to_json(summary: Summary, like: Summary | None = None) -> dict[str, Any]:
+def summary_to_json(summary: Summary, like: Summary | None = None) -> Json:
     """If its panel is that of `like` but for the target, only the target's part is written."""
     pairs, target = summary.pairs, summary.panel[:, -1]
     is_like = like is not None and like.panel.hi.shape == summary.panel.hi.shape
@@ -148,6 +159,7 @@ def summary_to_json(summary: Summary, like: Summary | None = None) -> dict[str, 
     return {
         **plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
         "keys": summary.keys,
+        **({} if summary.sds is None else {"sds": summary.sds.tolist()}),
         **(
             {"target": _pair_of_lists(target)}
             if is_like
@@ -169,7 +181,7 @@ def _with_target(like: Summary, target: DD) -> DD:
     return panel
 
 
-def summary_from_json(saved: dict[str, Any], like: Summary | None = None) -> Summary:
+def summary_from_json(saved: Json, like: Summary | None = None) -> Summary:
     dense, pairs = len(saved["shift"]), saved["pairs"]
     size, count = dense + len(saved["keys"]), len(pairs["first"])
     return Summary(
@@ -191,39 +203,63 @@ def summary_from_json(saved: dict[str, Any], like: Summary | None = None) -> Sum
             )
             for probe in saved["probes"]
         },
+        np.array(saved["sds"], float).reshape(size) if "sds" in saved else None,
     )
 
 
-def _pair_of_lists(values: DD) -> dict[str, Any]:
+def _pair_of_lists(values: DD) -> Json:
     return {"hi": values.hi.tolist(), "lo": values.lo.tolist()}
 
 
-def _double_double(saved: dict[str, Any], *shape: int) -> DD:
+def _double_double(saved: Json, *shape: int) -> DD:
     return DD(*(np.array(saved[part], float).reshape(shape) for part in ("hi", "lo")))
 
 
-def swept_to_json(swept: Swept) -> dict[str, Any]:
-    parts = {"summary": summary_to_json(swept.summary), "dropped": tally_to_json(swept.dropped)}
-    effects = {"effects": list(map(_effect_to_json, swept.effects))}
-    return (
-        {
-            field.name: plain(getattr(swept, field.name))
-            for field in fields(Swept)
-            if field.name not in parts
-        }
-        | parts
-        | effects
-    )
+def swept_to_json(swept: Swept) -> Json:
+    parts: Json = {
+        "summary": summary_to_json(swept.summary),
+        "dropped": tally_to_json(swept.dropped),
+    }
+    parts |= {"effects": list(map(_effect_to_json, swept.effects)), "pairs": _pairs_to_json(swept)}
+    names = (field.name for field in fields(Swept) if field.name not in parts)
+    return {name: plain(getattr(swept, name)) for name in names} | parts
 
 
-def swept_from_json(saved: dict[str, Any]) -> Swept:
+def _pairs_to_json(swept: Swept) -> Json | None:
+    if swept.pairs is None:
+        return None
+    from scipy.sparse import triu
+
+    is_used = np.concatenate([effect.sizes > 0 for effect in swept.effects])
+    upper = triu(swept.pairs.matrix[is_used][:, is_used], format="coo")
+    return {
+        "first": packed(upper.row, "<i4"),
+        "second": packed(upper.col, "<i4"),
+        "weights": packed(upper.data),
+    }
+
+
+def _pairs_from_json(saved: Json, size: int) -> LevelPairs:
+    def matrix() -> object:
+        from scipy.sparse import csr_array, triu
+
+        upper = csr_array((unpacked(saved["weights"]), places), (size, size))
+        return (upper + triu(upper, 1).T).tocsr()
+
+    places = unpacked(saved["first"], "<i4"), unpacked(saved["second"], "<i4")
+    return LevelPairs(matrix)
+
+
+def swept_from_json(saved: Json) -> Swept:
     summary, arrays = summary_from_json(saved["summary"]), ("shift", "spreads", "errors")
-    restored: dict[str, Any] = {
+    restored: Json = {
         "summary": summary,
         "dropped": tally_from_json(saved["dropped"]),
         "effects": tuple(_effect_from_json(one, summary.size - 1) for one in saved["effects"]),
         **{key: saved[key] and np.array(saved[key], float).reshape(summary.size) for key in arrays},
     }
+    if pairs := saved.get("pairs"):
+        restored["pairs"] = _pairs_from_json(pairs, sum(len(e.sizes) for e in restored["effects"]))
     return Swept(**saved | restored)
 
 
@@ -236,7 +272,7 @@ def unpacked(text: str, kind: str = "<f8") -> Any:
     return np.frombuffer(b64decode(text), kind)
 
 
-def _effect_to_json(effect: Effect) -> dict[str, Any]:
+def _effect_to_json(effect: Effect) -> Json:
     from lineal._sources.levels import taken
 
     used = np.flatnonzero(effect.sizes)
@@ -247,7 +283,7 @@ def _effect_to_json(effect: Effect) -> dict[str, Any]:
     }
 
 
-def _effect_from_json(saved: dict[str, Any], width: int) -> Effect:
+def _effect_from_json(saved: Json, width: int) -> Effect:
     (count,) = set(map(len, saved["labels"]))
     arrays = {
         key: saved[key]

@@ -15,6 +15,8 @@ from lineal._native.doubledouble import DD, HIGH_ROUNDING, UNIT, Floats, Reals, 
 from lineal._summary.system import System
 
 RANK_TOLERANCE = 1e-13
+# Up to this many columns, a factorisation in double-double takes under a second.
+CHEAP_FACTORISATION = 600
 # A pivot counts as measured once it is this many times its error bound.
 _TRUSTED_PIVOT = 100
 # This many rows are tried at once, in the hope that the rank rule keeps them all.

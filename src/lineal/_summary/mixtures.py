@@ -10,14 +10,11 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._design.design import Design
 from lineal._design.objective import Objective
-from lineal._native.doubledouble import DD, Floats, Integers, rounded
-from lineal._summary.cholesky import Cholesky
+from lineal._native.doubledouble import DD, Floats, Integers
+from lineal._summary.cholesky import CHEAP_FACTORISATION, Cholesky
 from lineal._summary.solution import Solution, accuracy_of, solution_of
 from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Summary
-from lineal._summary.system import Selection, system_of
-
-# Up to this many columns, double-double takes under a second.
-_CHEAP_FACTORISATION = 600
+from lineal._summary.system import Selection, System, system_of
 
 
 class Mixtures(NamedTuple):
@@ -43,6 +40,25 @@ class Mixtures(NamedTuple):
         return Mixtures(joined, np.concatenate(like), np.concatenate(doubt))
 
 
+def mixed(source: Summary, columns: Mixtures) -> Summary:
+    """Return the summary of those mixtures, all as dense columns. The first must be the ones."""
+    weights, like, doubt = columns
+    every = np.arange(source.size)
+    panel = weights.T @ (source.matrix(every, every, precise=True) @ weights)
+    is_zero = panel.hi.diagonal() <= 0
+    panel[is_zero], panel[:, is_zero] = 0.0, 0.0
+    shift = np.where(like < 0, 0.0, source.shifts[like])
+    exponent = np.where(is_zero, EMPTY_EXPONENT, source.exponent[like])
+    error = (source.error @ np.abs(weights.hi) + doubt) * ~is_zero
+    return Summary(shift, exponent, error, (), panel, NO_PAIRS).normalised()
+
+
+def system_weights(source: Summary, columns: Mixtures, system: System) -> DD:
+    """Return the columns of a system on those mixtures, as mixtures of the source's columns."""
+    powers = source.exponent[columns.like[system.columns]] - system.exponent
+    return columns.weights[:, system.columns].ldexp(np.where(system.diagonal > 0, powers, 0))
+
+
 @dataclass(frozen=True, eq=False)
 class Regressed:
     """The last mixture on the others, and on the ones if the design has an intercept."""
@@ -57,38 +73,24 @@ class Regressed:
 
     @cached_property
     def summary(self) -> Summary:
-        source, (weights, like, doubt) = self.source, self._with_ones
-        every = np.arange(source.size)
-        panel = weights.T @ (source.matrix(every, every, True) @ weights)
-        is_zero = panel.hi.diagonal() <= 0
-        panel[is_zero], panel[:, is_zero] = 0.0, 0.0
-        shift = np.where(like < 0, 0.0, source.shifts[like])
-        exponent = np.where(is_zero, EMPTY_EXPONENT, source.exponent[like])
-        error = (source.error @ np.abs(weights.hi) + doubt) * ~is_zero
-        return Summary(shift, exponent, error, (), panel, NO_PAIRS).normalised()
+        return mixed(self.source, self._with_ones)
 
     @cached_property
     def cholesky(self) -> Cholesky:
         system = system_of(self.summary, Selection.whole(self.summary, self.design), Objective())
-        return Cholesky(system, system.size <= _CHEAP_FACTORISATION)
+        return Cholesky(system, system.size <= CHEAP_FACTORISATION)
 
     @cached_property
     def solution(self) -> Solution:
         return solution_of(self.cholesky, accuracy_of(self.cholesky))
 
     @cached_property
-    def _scaled(self) -> DD:
-        """The system's columns as mixtures."""
-        system, (weights, like, _) = self.cholesky.system, self._with_ones
-        powers = self.source.exponent[like[system.columns]] - system.exponent
-        return weights[:, system.columns].ldexp(np.where(system.diagonal > 0, powers, 0))
-
-    @cached_property
     def residual(self) -> Mixtures:
         """Like the target."""
         system, like = self.cholesky.system, self.columns.like[-1:]
         power = system.exponent[-1] - self.source.exponent[like[0]] if system.diagonal[-1] else 0
-        weights = (self._scaled @ self.cholesky.target.vector[:, None]).ldexp(power)
+        scaled = system_weights(self.source, self._with_ones, system)
+        weights = (scaled @ self.cholesky.target.vector[:, None]).ldexp(power)
         return Mixtures(weights, like, self.source.error @ np.abs(weights.hi))
 
     def slopes(self) -> DD:
@@ -100,11 +102,3 @@ class Regressed:
 
     def fitted_values(self) -> Mixtures:
         return self.residual._replace(weights=self.columns.weights[:, -1:] - self.residual.weights)
-
-    def on_rows(self) -> tuple[Floats, Floats]:
-        """What multiplies a row, less the source's shift, for its residual and for its position."""
-        source = self.source
-        powers = np.where(source.diagonal > 0, -source.exponent, EMPTY_EXPONENT)[:, None]
-        own = source.exponent[self.columns.like[-1]]
-        root = rounded(self._scaled[:, :-1] @ self.cholesky.inverse_root.T)
-        return np.ldexp(self.residual.weights.hi, powers + own)[:, 0], np.ldexp(root, powers)

@@ -1,14 +1,15 @@
 """A summary with other means in the gaps of its columns, and with more flags."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from lineal._design.design import Design, Fill, numerics_of, term_name
 from lineal._design.impute import flag_term, is_flag
-from lineal._native.doubledouble import DD, exponent_of, two_sum
+from lineal._native.doubledouble import DD, Integers, exponent_of, two_sum
 from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Summary
-from lineal._summary.swept import keyed
+from lineal._summary.swept import Swept, keyed
 
 
 def refilled(summary: Summary, design: Design, fills: Sequence[Fill]) -> Summary:
@@ -47,8 +48,29 @@ def refilled(summary: Summary, design: Design, fills: Sequence[Fill]) -> Summary
     return keyed(Summary(shifts, exponent, error, (), matrix, NO_PAIRS), summary.keys).normalised()
 
 
+def with_other_fills(swept: Swept, design: Design, wider: Design) -> Swept:
+    """Return a design's sums under the fills of a wider one, with zeros for its further flags."""
+    summary, shift = swept.summary, swept.shift.copy()
+    old, new = ({fill.name: fill.mean for fill in one.fills} for one in (design, wider))
+    dense = {term: at for at, term in enumerate(design.dense_terms, start=1)}
+    flagged = (dense.get(term, -1) for term in wider.dense_terms)
+    taken = np.array([0, *flagged, *range(summary.dense - 1, summary.size)])
+    keys = [(wider.coded_terms.index(design.coded_terms[t]), levels) for t, levels in summary.keys]
+    widened = keyed(_of_columns(refilled(summary, design, wider.fills), taken), keys)
+    if not swept.effects:
+        return Swept.of(widened)
+    # Sweeping is linear, so what it took from a column changes as the column does.
+    (effect,), is_old = swept.effects, taken >= 0
+    table = np.pad(effect.table, ((0, 0), (1, 0)))
+    for name, column, flag in _flagged(summary, design):
+        table[:, column] += (new[name] - old[name]) * table[:, flag]
+        shift[column] += (new[name] - old[name]) * shift[flag]
+    effect = replace(effect, table=(table[:, taken] * is_old)[:, 1:])
+    return Swept(widened, shift[taken] * is_old, (effect,))
+
+
 def _flagged(summary: Summary, design: Design) -> Iterator[tuple[str, int, int]]:
-    """A fill's name, a column that it fills, and that column's flag."""
+    """Yield a fill's name, a column that it fills, and that column's flag."""
     gaps = {fill.name for fill in design.fills if fill.has_gaps}
     dense = {term: at for at, term in enumerate(design.dense_terms, start=1)}
     coded = {term: at for at, term in enumerate(design.coded_terms)}
@@ -63,25 +85,11 @@ def _flagged(summary: Summary, design: Design) -> Iterator[tuple[str, int, int]]
                 yield name, at, flag
 
 
-def with_flags_of(summary: Summary, design: Design, wider: Design) -> Summary:
-    """With zeros for the flags that only the wider design has."""
-    dense = {term: at for at, term in enumerate(design.dense_terms, start=1)}
-    taken = [
-        0,
-        *(dense.get(term, -1) for term in wider.dense_terms),
-        *range(summary.dense - 1, summary.size),
-    ]
-    every, is_old = np.arange(summary.size), np.array(taken) >= 0
-    matrix = summary.matrix(every, every, True)[np.ix_(taken, taken)]
+def _of_columns(summary: Summary, taken: Integers) -> Summary:
+    """Return the summary of those columns, all as dense ones, with zeros for -1."""
+    every, is_old = np.arange(summary.size), taken >= 0
+    matrix = summary.matrix(every, every, precise=True)[np.ix_(taken, taken)]
     matrix = DD(*(part * is_old * is_old[:, None] for part in (matrix.hi, matrix.lo)))
     exponent = np.where(is_old, summary.exponent[taken], EMPTY_EXPONENT)
-    whole = Summary(
-        summary.shifts[taken] * is_old,
-        exponent,
-        summary.error[taken] * is_old,
-        (),
-        matrix,
-        NO_PAIRS,
-    )
-    numbers = list(map(wider.coded_terms.index, design.coded_terms))
-    return keyed(whole, [(numbers[term], levels) for term, levels in summary.keys])
+    shift, error = summary.shifts[taken] * is_old, summary.error[taken] * is_old
+    return Summary(shift, exponent, error, (), matrix, NO_PAIRS)

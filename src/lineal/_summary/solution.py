@@ -33,15 +33,15 @@ class Solution:
     summary_digits: float
     # Whether the system was factored in double-double.
     precise: bool
-    # The degrees of freedom that absorbed effects take.
-    absorbed: int = 0
+    # The degrees of freedom that steps have spent, as on absorbed effects.
+    spent: int = 0
 
     @property
     def rank(self) -> int:
         return len(self.aliased) - int(np.count_nonzero(self.aliased))
 
     def df_resid(self, n: float) -> int | float:
-        return max(n - self.rank - self.absorbed, 0)
+        return max(n - self.rank - self.spent, 0)
 
     def sigma(self, n: float) -> float:
         """The estimate of the noise's standard deviation whose square is unbiased."""
@@ -124,7 +124,7 @@ def digits_of(error: float, size: float) -> float:
     return min(max(math.floor(-10 * math.log10(relative)) / 10, 0.0), MAX_DIGITS)
 
 
-def solution_of(cholesky: Cholesky, accuracy: Accuracy) -> Solution:
+def solution_of(cholesky: Cholesky, accuracy: Accuracy, spent: int = 0) -> Solution:
     system, target = cholesky.system, cholesky.target
     exponent = system.exponent
     scaled = -target.vector[:-1]
@@ -164,6 +164,7 @@ def solution_of(cholesky: Cholesky, accuracy: Accuracy) -> Solution:
         accuracy.slopes,
         min(accuracy.summary, accuracy.residual),
         cholesky.precise,
+        spent,
     )
 
 

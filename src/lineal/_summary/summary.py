@@ -83,6 +83,8 @@ class Summary:
     pairs: Pairs
     # By the column that the probe's vector explains with earlier ones.
     probes: Mapping[int, Probe] = field(default_factory=dict)
+    # If a step has changed the columns: their standard deviations before it, for `standardize`.
+    sds: Floats | None = None
 
     @property
     def dense(self) -> int:
@@ -173,7 +175,7 @@ class Summary:
         add_outer(panel, deltas, panel[0])
         error = scaled.error.copy()
         error[moved] += np.abs(delta.hi) * error[0]
-        return Summary(shift, exponent, error, self.keys, panel, scaled.pairs)
+        return Summary(shift, exponent, error, self.keys, panel, scaled.pairs, sds=self.sds)
 
     def uncentred(self) -> Summary:
         """About zero, as a model without an intercept takes it, and as its probes then are."""
@@ -250,7 +252,8 @@ class Summary:
         hi *= factor[: self.dense]
         lo *= factor[: self.dense]
         pairs, error = self.pairs.rescaled(change), np.ldexp(self.error, change)
-        return Summary(self.shift, exponent, error, self.keys, DD(hi, lo), pairs, self.probes)
+        carried = self.probes, self.sds
+        return Summary(self.shift, exponent, error, self.keys, DD(hi, lo), pairs, *carried)
 
     def _widened(self, keys: tuple[LevelKey, ...]) -> Summary:
         """With a column, if only of zeros, for each of `keys`."""

@@ -15,6 +15,7 @@ from lineal._design.tally import Tally
 from lineal._native.doubledouble import UNIT, Floats, Integers, Mask
 from lineal._sources.batch import Level
 from lineal._summary.cholesky import RANK_TOLERANCE
+from lineal._summary.level_pairs import LevelPairs
 from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Pairs, Summary
 
 
@@ -69,6 +70,8 @@ class Swept:
     # Whether those errors are bounds rather than estimates, and whether they are small enough.
     is_proven: bool = True
     converged: bool = True
+    # None if there were too many rows to keep it for.
+    pairs: LevelPairs | None = None
 
     @staticmethod
     def of(summary: Summary) -> Swept:
@@ -92,14 +95,16 @@ class Swept:
     def norms(self) -> Floats:
         return norms_of(self.summary)
 
-    def spread(self, column: int) -> float:
-        """A column's norm about its mean, before the sweep."""
+    @cached_property
+    def centred_norms(self) -> Floats:
+        """Each column's norm about its mean, before the sweep."""
         if self.spreads is not None:
-            return float(self.spreads[column])
+            return self.spreads
         (effect,) = self.effects
-        weights, means = effect.weights * effect.is_known, effect.table[:, column - 1].copy()
-        means -= weights @ means / weights.sum()
-        return float(np.hypot(self.norms[column], np.sqrt(weights @ means**2)))
+        weights = effect.weights * effect.is_known
+        means = effect.table - weights @ effect.table / weights.sum()
+        between = np.sqrt(weights @ np.square(means, out=means))
+        return np.append(0.0, np.hypot(self.norms[1:], between))
 
     @cached_property
     def parts(self) -> Floats:
@@ -112,10 +117,12 @@ class Swept:
         if not self.effects:
             return np.zeros(self.summary.size, bool)
         sizes = self.parts + np.abs(self.shift) * np.sqrt(self.effects[0].weights.sum())
-        return np.asarray(self.norms <= RANK_TOLERANCE * sizes)
+        return np.asarray((self.norms <= RANK_TOLERANCE * sizes) & (np.arange(len(sizes)) > 0))
 
-    def settled(self) -> Summary:
-        """With zeros for explained columns, and the sweep's errors among its own.
+    def settled(self, weight: float) -> Summary:
+        """Return the summary with zeros for explained columns, and with the sweep's errors.
+
+        `weight` is that of the rows without the singletons, which a penalty is scaled by.
 
         An error δ in the effects is at right angles to the swept columns, so it moves a product
         by only ‖δᵢ‖·‖δⱼ‖. Rounding each row moves it by that rounding times the other column.
@@ -129,6 +136,8 @@ class Swept:
             squares += np.ldexp(self.errors * ~gone, -summary.exponent) ** 2
         panel, (first, second, values) = summary.panel.copy(), summary.pairs
         panel[gone], panel[:, gone[: summary.dense]] = 0.0, 0.0
+        panel[0], panel[:, 0] = 0.0, 0.0
+        panel[0, 0] = np.ldexp(weight, -2 * summary.exponent[0])
         stays = ~(gone[first] | gone[second])
         return replace(
             summary,
@@ -137,6 +146,11 @@ class Swept:
             panel=panel,
             pairs=Pairs(first[stays], second[stays], values[stays]),
         )
+
+    def faded(self, share: float) -> Swept:
+        """Return it with every row's weight times that share. Several effects take no new rows."""
+        effects = tuple(replace(effect, weights=effect.weights * share) for effect in self.effects)
+        return replace(self, summary=self.summary.faded(share), effects=effects)
 
     def of_terms(self, dense: Integers, coded: Sequence[int]) -> Swept:
         """As `Summary.of_terms`."""

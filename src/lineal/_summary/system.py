@@ -126,8 +126,12 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
     powers = power + 2 * (summary.exponent[0] - exponent)
     if objective.standardize:
         scaled = np.pad(is_numeric, (slopes.start, len(responses)))[present]
-        amounts[scaled], errors[scaled] = variation[scaled], variation_error[scaled]
-        powers[scaled] = power
+        if summary.sds is None:
+            amounts[scaled], errors[scaled] = variation[scaled], variation_error[scaled]
+            powers[scaled] = power
+        else:
+            fractions, sd_powers = np.frexp(np.where(scaled, summary.sds[indices], 1.0))
+            amounts, powers = amounts * fractions * fractions, powers + 2 * sd_powers
     strength = np.zeros(len(indices))
     strength[slopes] = mantissa
     amounts = amounts * strength
@@ -156,3 +160,20 @@ def variation_of(summary: Summary, indices: Integers) -> tuple[DD, Floats]:
     variation[variation.hi < 0] = 0.0
     mean = np.abs(sums.hi) / summary.diagonal[0]
     return variation, (summary.error[indices] + mean * summary.error[0]) ** 2
+
+
+def sds_of(summary: Summary) -> Floats:
+    """Return each column's standard deviation in the data's units, before any step changed it."""
+    if summary.sds is not None:
+        return summary.sds
+    variances = variation_of(summary, np.arange(summary.size))[0].hi / summary.diagonal[0]
+    return np.asarray(np.ldexp(np.sqrt(variances), summary.exponent - summary.exponent[0]))
+
+
+def target_moments(summary: Summary) -> tuple[float, float]:
+    """Return the weighted mean and standard deviation of the target, less any offset."""
+    at, sums = summary.dense - 1, summary.panel.hi
+    variance = variation_of(summary, np.array([at]))[0].hi[0] / sums[0, 0]
+    scaled = sums[at, 0] / sums[0, 0], np.sqrt(variance)
+    mean, sd = np.ldexp(scaled, summary.exponent[at] - summary.exponent[0]).tolist()
+    return float(summary.shift[at] + mean), sd

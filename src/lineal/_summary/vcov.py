@@ -1,4 +1,4 @@
-"""How uncertain the coefficients are. Tests, intervals and tables read only this."""
+"""The estimated covariance of the coefficients. Tests, intervals and tables read only this."""
 
 import math
 from dataclasses import dataclass
@@ -13,18 +13,18 @@ from lineal._summary.solution import Solution, unshifted_root
 
 @dataclass(frozen=True, eq=False)
 class Vcov:
-    """σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
+    """The matrix σ²·GᵀCG, where GᵀG = (XᵀWX)⁻¹ and C is `meat`."""
 
-    # "classical", "hc0" to "hc3", "hac", or "cluster"
-    kind: str
     solution: Solution
     n: float
+    # The kind of error, as `se` names it and as a table does.
+    kind: str = "classical"
+    title: str = "classical"
     # None for the identity.
     meat: Floats | None = None
     clusters: int | None = None
-    # False where a row of leverage 1 leaves it undefined.
-    is_defined: bool = True
     lags: int | None = None
+    is_defined: bool = True
 
     @cached_property
     def sigma(self) -> float:

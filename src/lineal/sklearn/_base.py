@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -13,14 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lineal._design.coding import Coding
 from lineal._design.objective import Bound
-from lineal._diagnosis import warn_caller
+from lineal._diagnosis import Code, Diagnosis, warn_caller
 from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._model import Model
 from lineal._native.doubledouble import Floats
 from lineal._solvers.draft import Draft
 from lineal.sklearn._least_norm import least_norm
-from lineal.sklearn._once import unsaid
 from lineal.sklearn._sample import as_plain, require_finite
 
 
@@ -59,7 +59,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not first:
             self.intercept_ = 0.0
         self.model_ = models[0] if is_vector else models
-        warn_caller(unsaid(map(_explained, draft.warnings)), depth=3)
+        warn_caller(map(_explained, dict.fromkeys(chain(*draft.diagnoses))), depth=3)
 
     def _require(self, **supported: Sequence[Any]) -> None:
         """Refuse, by name, a parameter whose value is none of those supported."""
@@ -77,9 +77,10 @@ def _dropping_missing(fitted: Fit) -> Fit:
     return replace(fitted, coding=coding)
 
 
-def _explained(warning: str) -> str:
-    warning = str(warning)
-    return warning + " That is in model_; coef_ has the least norm." * ("Aliased" in warning)
+def _explained(diagnosis: Diagnosis) -> Diagnosis:
+    if diagnosis.code is not Code.ALIASED:
+        return diagnosis
+    return Code.ALIASED.saying(diagnosis.message + " That is in model_; coef_ has the least norm.")
 
 
 def strengths(name: str, given: Any) -> Floats:

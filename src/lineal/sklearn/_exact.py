@@ -9,7 +9,8 @@ import numpy as np
 from lineal._design.design import Design
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._flow.plan import planned
+from lineal._estimators.method import Method
+from lineal._flow.solve import solve
 from lineal._machine import require_room_for, usable_cores
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
@@ -19,7 +20,7 @@ from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.solver import EXACT_TERMS
-from lineal._spec.spec import FitOptions
+from lineal._spec.spec import Spec
 from lineal._summary.summary import Summary
 from lineal.sklearn._base import Regressor, bounds_for, strengths
 from lineal.sklearn._least_norm import singular_values, through_every_row
@@ -51,23 +52,23 @@ class LeastSquares(Regressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is the exact fit of all rows so far, solved when first used."""
         options, unsolved = self._options(), self._unsolved
-        if options.solver == "cg":
+        if options.method.solver == "cg":
             raise OptionError("partial_fit is exact, so it needs solver='auto' or 'cholesky'.")
         sample = TrainingSet.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
         if not sample.weight:
             return self
         data, is_vector = sample.prepared(options), unsolved[3] if unsolved else sample.is_vector
-        data.name_columns()
+        data = data.named()
         design, earlier = unsolved[:2] if unsolved else self._fitted_rows(data.design)
         if earlier and len(earlier) != len(sample.targets):
             raise OptionError(
                 f"y has {len(sample.targets)} targets, and had {len(earlier)} before."
             )
-        if design.intercept != options.intercept:
+        if design.intercept != options.terms.intercept:
             raise OptionError("fit_intercept cannot change between calls of partial_fit.")
         require_room_for(design.width, "", matrices=8)
         with sample.reading(), np.errstate(all="ignore"):
-            added = [one.own_sums(precise=True) for one in data.by_target()]
+            added = [one.source_sums(precise=True) for one in data.by_target()]
             # The rows of a `fit` stay apart, since a sum would lose their probes.
             earlier = earlier or [[Total()]] * len(added)
             kept = [[*own[:-1], own[-1] + new] for own, new in zip(earlier, added, strict=True)]
@@ -81,13 +82,11 @@ class LeastSquares(Regressor):
             design, kept, alphas, is_vector = self._unsolved
             fits = []
             for target, totals, alpha in zip(design.targets, kept, alphas.tolist(), strict=True):
-                data = Problem.of_summaries(replace(design, targets=(target,)), totals)
+                data = Problem.of_sums(replace(design, targets=(target,)), totals)
                 objective = self._objective(alpha, sum(total.tally.weight for total in totals))
-                with np.errstate(all="ignore"):
-                    fits.append(
-                        (Exact() if objective.is_smooth else OnSums()).solve(data, objective)
-                    )
-            self._adopt(Draft.of(fits), is_vector)
+                method = Method(objective, Exact() if objective.is_smooth else OnSums())
+                fits.append(solve(data, replace(self._options(), method=method)))
+            self._adopt(Draft.joined(fits), is_vector)
         return object.__getattribute__(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -98,7 +97,7 @@ class LeastSquares(Regressor):
         tags.target_tags.multi_output = True
         return tags
 
-    def _options(self) -> FitOptions:
+    def _options(self) -> Spec:
         self._require(positive=[False, True], fit_intercept=[True, False])
         if not isinstance(self.tol, float | Real) or not float(self.tol) >= 0:
             raise OptionError(f"tol must be a number from 0 up, not {self.tol!r}.")
@@ -113,18 +112,16 @@ class LeastSquares(Regressor):
     def _objective(self, alpha: float, weight: float) -> Objective:
         return Objective(alpha / weight, bounds=bounds_for(self.positive))
 
-    def _options_for(self, data: Problem, options: FitOptions) -> FitOptions:
+    def _options_for(self, data: Problem, options: Spec) -> Spec:
         return options
 
     def _fitted_rows(self, design: Design) -> tuple[Design, list[list[Total[Summary]]]]:
         """What a `fit` left, with room for later rows; or else nothing, under `design`."""
         models = vars(self).get("model_", [])
         fits = [model._fitted for model in (models if isinstance(models, list) else [models])]
-        for fitted in fits:
-            fitted.require_summary("updated")
         if fits:
             design = replace(fits[0].design, targets=tuple(fit.design.target for fit in fits))
-        return design, [[fitted.remembered, Total()] for fitted in fits]
+        return design, [[fitted.stored_sums("updated").total, Total()] for fitted in fits]
 
 
 class LinearRegression(LeastSquares):
@@ -201,16 +198,20 @@ class Ridge(LeastSquares):
             raise OptionError(f"alpha has {len(alphas)} values, for {targets} targets.")
         return alphas if len(alphas) == targets else alphas.repeat(targets)
 
-    def _options_for(self, data: Problem, options: FitOptions) -> FitOptions:
+    def _options_for(self, data: Problem, options: Spec) -> Spec:
         # Only the exact solver finds the least norm, where a weak penalty leaves many solutions.
         if self.positive or (data.source.rows or 0) <= data.design.width <= EXACT_TERMS:
-            return replace(options, solver="auto") if options.solver == "cg" else options
+            return options.changed(solver="auto") if options.method.solver == "cg" else options
         most = CG.max_iterations if self.max_iter is None else self.max_iter
         # As in scikit-learn, these two settings reach only an iterative solver.
         if (conjugate := CG(min(self.tol, CG.tol), most)) == _USUAL_CG:
             return options
-        ridged = replace(options, ridge=strengths("alpha", self.alpha).max())
-        return replace(options, solver=conjugate) if planned(data, ridged) == _USUAL_CG else options
+        ridged = options.changed(ridge=strengths("alpha", self.alpha).max())
+        return (
+            options.changed(solver=conjugate)
+            if ridged.method.planned(data) == _USUAL_CG
+            else options
+        )
 
     def _adopt(self, draft: Draft, is_vector: bool, estimates: Floats | None = None) -> None:
         self.n_iter_ = np.maximum(draft.passes or [1] * len(draft.estimates), 1)

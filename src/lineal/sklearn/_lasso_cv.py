@@ -12,12 +12,11 @@ from sklearn.model_selection import check_cv
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._errors import OptionError
-from lineal._flow.plan import planned
 from lineal._native.doubledouble import Floats, Integers
 from lineal._problem.problem import Problem
 from lineal._solvers.solver import Solver
-from lineal._solvers.validation import estimates_along, next_of, scored_path
-from lineal._spec.spec import FitOptions
+from lineal._solvers.validation import estimates_along, fold_errors
+from lineal._spec.spec import Spec
 from lineal._summary.folds import MAX_FOLDS
 from lineal.sklearn._base import Regressor, bounds_for, listed_strengths
 from lineal.sklearn._lasso import evidence_of, objective_for, require_ratio
@@ -73,12 +72,12 @@ class ElasticNetCV(Regressor):
             )
         )
         options, folds = (
-            replace(options_of(bool(self.fit_intercept)), lasso=1.0),
+            options_of(bool(self.fit_intercept)).changed(lasso=1.0),
             _folds_of(splits, sample),
         )
-        shared = options if folds is None else replace(options, lasso="cv", cv_by=folds)
+        shared = options if folds is None else options.changed(lasso="cv", cv_by=folds)
         data = sample.prepared(shared)
-        solver = planned(data, shared)
+        solver = shared.method.planned(data)
         with sample.reading(), np.errstate(all="ignore"), blas_threads_for(data.design.width, 1):
             grids = self._grids(solver, data, ratios)
             searches = [
@@ -172,17 +171,14 @@ def _folds_of(splits: Sequence[Any], sample: TrainingSet) -> Integers | None:
 
 
 def _by_folds(solver: Solver, data: Problem, objective: Objective, lassos: Floats) -> Floats:
-    folds = sorted((whole := solver.sample(data)).by_fold(), key=lambda pair: pair[1].fold)
-    paths = [scored_path(solver, *fold, objective, lassos) for fold in folds]
-    return np.array(
-        [errors for errors, _ in next_of(paths, data.engine.threads * solver.repays_threads(whole))]
-    )
+    folds = sorted(solver.sample(data).by_fold(), key=lambda pair: pair[1].fold)
+    return fold_errors(solver, folds, objective, lassos, data.engine).errors[..., 0]
 
 
 def _by_splits(
     solver: Solver,
     sample: TrainingSet,
-    options: FitOptions,
+    options: Spec,
     splits: Sequence[Any],
     objective: Objective,
     lassos: Floats,

@@ -12,14 +12,13 @@ from sklearn.metrics import check_scoring, make_scorer, r2_score
 from sklearn.model_selection import check_cv
 
 from lineal._design.objective import Objective
-from lineal._diagnosis import warn_caller
+from lineal._diagnosis import Code, warn_caller
 from lineal._errors import InputError, OptionError
-from lineal._flow.plan import planned
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._solvers.leave_one_out import left_out_errors
 from lineal._solvers.validation import estimates_along
-from lineal._spec.spec import FitOptions
+from lineal._spec.spec import Spec
 from lineal.sklearn._base import Regressor, listed_strengths
 from lineal.sklearn._routing import routed, router_of
 from lineal.sklearn._sample import TrainingSet, options_of, require_finite
@@ -94,7 +93,7 @@ class RidgeCV(Regressor):
         return tags
 
     def _leave_one_out(
-        self, whole: TrainingSet, data: Problem, options: FitOptions, alphas: Floats
+        self, whole: TrainingSet, data: Problem, options: Spec, alphas: Floats
     ) -> Floats:
         weights = np.ones(len(whole.Y)) if whole.weights is None else whole.weights
         used = np.flatnonzero(weights)
@@ -136,7 +135,7 @@ class RidgeCV(Regressor):
         return self.store_cv_results or self.scoring is not None
 
     def _split_scores(
-        self, sample: TrainingSet, options: FitOptions, alphas: Floats, params: Any
+        self, sample: TrainingSet, options: Spec, alphas: Floats, params: Any
     ) -> Iterator[list[float]]:
         require_finite(sample.X)
         y = sample.Y[:, 0] if sample.is_vector else sample.Y
@@ -144,7 +143,7 @@ class RidgeCV(Regressor):
         for train, test in check_cv(self.cv).split(sample.X, y, **params):
             training, held = sample.take(train), sample.take(test)
             data, strengths = training.prepared(options), alphas / training.weight
-            solver = planned(data, replace(options, ridge=strengths.max()))
+            solver = options.changed(ridge=strengths.max()).method.planned(data)
             with training.reading(), np.errstate(all="ignore"):
                 paths = [
                     estimates_along(solver, solver.sample(one), Objective(), strengths)
@@ -166,7 +165,13 @@ class RidgeCV(Regressor):
             except TypeError as error:
                 if "sample_weight" not in str(error):
                     raise
-            warn_caller(["scoring takes no sample_weight, so the scores are not weighted."])
+            warn_caller(
+                [
+                    Code.UNWEIGHTED_SCORES.saying(
+                        "scoring takes no sample_weight, so the scores are not weighted."
+                    )
+                ]
+            )
         return float(score())
 
 

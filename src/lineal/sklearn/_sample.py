@@ -15,8 +15,9 @@ from sklearn.utils.validation import validate_data
 from lineal._design.objective import Objective
 from lineal._diagnosis import warn_caller
 from lineal._errors import InputError
-from lineal._flow.prepare import Remarks, on_arrays, prepare
-from lineal._flow.solve import fit_prepared
+from lineal._flow.arrays import on_arrays
+from lineal._flow.prepare import open_targets
+from lineal._flow.solve import solve
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
@@ -26,7 +27,7 @@ from lineal._sources.labels import compare_labels
 from lineal._sources.memory.arrays import Matrix, as_numbers, in_days, matrix_names
 from lineal._sources.memory.sparse import Sparse
 from lineal._sources.source import HEAD_ROWS
-from lineal._spec.spec import FitOptions
+from lineal._spec.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -95,27 +96,26 @@ class TrainingSet:
         }
         return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights, score_params=params)
 
-    def prepared(self, options: FitOptions) -> Problem:
-        """X with the targets beside it, under their names."""
+    def prepared(self, spec: Spec) -> Problem:
+        """Return the problem of X with the targets beside it, under their names."""
         source = (Sparse if hasattr(self.X, "tocsr") else Matrix)(self.X, self.features)
-        if options.takes_all_columns:
-            return on_arrays(source, tuple(self.targets), self.Y, self.weights, options)
+        if spec.takes_all_columns:
+            return Problem(on_arrays(source, tuple(self.targets), self.Y, self.weights, spec))
         targets = dict(zip(self.targets, self.Y.T, strict=True))
         if self.features:
             source.matrix_width = None
-        given = replace(options, features=self.features, weights=self.weights)
-        return prepare(Attached(source, targets), self.targets, given)[0]
+        spec = spec.changed(features=self.features, weights=self.weights)
+        return open_targets(Attached(source, targets), self.targets, spec).posed(spec)
 
-    def fit(self, data: Problem, options: FitOptions, objectives: Sequence[Objective]) -> Draft:
-        """An objective for each target. If all have the same, they share a factorisation."""
-
-        def fit_one(own: Problem, objective: Objective) -> Draft:
-            return fit_prepared(own, Remarks(), options, objective)
-
+    def fit(self, problem: Problem, spec: Spec, objectives: Sequence[Objective]) -> Draft:
+        """Fit an objective for each target. If all have the same, they share a factorisation."""
         with self.reading():
             if len(set(objectives)) == 1:
-                return fit_one(data, objectives[0])
-            return Draft.joined(list(map(fit_one, data.by_target(), objectives)))
+                return solve(problem, spec.minimising(objectives[0]))
+            pairs = zip(problem.by_target(), objectives, strict=True)
+            return Draft.joined(
+                [solve(one, spec.minimising(objective)) for one, objective in pairs]
+            )
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -128,8 +128,8 @@ class TrainingSet:
 
 
 @lru_cache(maxsize=16, typed=True)
-def options_of(intercept: bool, **settings: Any) -> FitOptions:
-    return FitOptions(intercept=intercept, missing="error", progress=False, **settings)
+def options_of(intercept: bool, **settings: Any) -> Spec:
+    return Spec.of({"intercept": intercept, "missing": "error", "progress": False, **settings})
 
 
 def _takes_many_targets(estimator: Any) -> bool:

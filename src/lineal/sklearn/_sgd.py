@@ -10,13 +10,12 @@ from sklearn.utils import check_random_state
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
 from lineal._fitted import Fit
-from lineal._flow.prepare import Remarks
-from lineal._flow.solve import fit_prepared
+from lineal._flow.solve import solve
 from lineal._flow.update import update_model
 from lineal._rows.inputs import NewData
 from lineal._solvers.draft import Draft
 from lineal._solvers.sgd import SGD
-from lineal._spec.spec import FitOptions
+from lineal._spec.spec import Spec
 from lineal.sklearn._base import Regressor, strengths
 from lineal.sklearn._sample import TrainingSet, require_finite
 
@@ -76,7 +75,7 @@ class SGDRegressor(Regressor):
         solver = replace(self._solver(), epochs=self.max_iter, tol=self.tol or 0)
         sample = TrainingSet.of(self, X, y, sample_weight)
         validation = self.validation_fraction if self.early_stopping else None
-        options = replace(self._options(solver, sample), validation=validation)
+        options = self._options(solver, sample, validation)
         return self._learned(
             sample.fit(sample.prepared(options), options, [options.objective]).finish(0)
         )
@@ -91,7 +90,7 @@ class SGDRegressor(Regressor):
         if is_first:
             data = sample.prepared(options := self._options(solver, sample))
             data.source.repeatable = False
-            fitted = fit_prepared(data, Remarks(), options).finish(0)
+            fitted = solve(data, options).finish(0)
         else:
             before = self.model_._fitted
             rows = before.tally.rows + before.tally.zero_weight_rows + len(sample.Y)
@@ -100,7 +99,7 @@ class SGDRegressor(Regressor):
             before = replace(before, objective=objective, solver=_for_weights(solver, mean_weight))
             fitted = update_model(before, NewData(sample.X, sample.Y[:, 0], sample.weights))[0]
         # That one pass proves no convergence is news to no one who calls this.
-        self._learned(replace(fitted, warnings=()))
+        self._learned(replace(fitted, diagnoses=()))
         return self
 
     def _learned(self, fitted: Fit) -> Self:
@@ -126,18 +125,16 @@ class SGDRegressor(Regressor):
             raise OptionError("eta0 goes with learning_rate='constant'. 'auto' finds its own rate.")
         return SGD(shuffle=bool(self.shuffle))
 
-    def _options(self, solver: SGD, sample: TrainingSet) -> FitOptions:
+    def _options(self, solver: SGD, sample: TrainingSet, validation: float | None = None) -> Spec:
         seed, mean_weight = self.random_state, sample.weight / len(sample.Y)
-        return FitOptions(
-            intercept=bool(self.fit_intercept),
-            ridge=self._ridge(mean_weight),
-            solver=_for_weights(solver, mean_weight),
-            seed=int(seed)
-            if isinstance(seed, Integral)
-            else check_random_state(seed).randint(2**31),
-            missing="error",
-            progress=bool(self.verbose),
-        )
+        seed = int(seed) if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+        options = {
+            "intercept": bool(self.fit_intercept),
+            "ridge": self._ridge(mean_weight),
+            "solver": _for_weights(solver, mean_weight),
+            "progress": bool(self.verbose),
+        }
+        return Spec.of(options | {"seed": seed, "missing": "error", "validation": validation})
 
     def _ridge(self, mean_weight: float) -> float:
         """scikit-learn divides the weighted squares by the number of rows, not by their weight."""

@@ -45,7 +45,7 @@ void solve_records(const equations *e, const double *const *records, i64 first, 
             where((sums[i * m + i].hi < 1e-280) & (sums[i * m].hi != 0), splat(__builtin_nan("")));
         sums[i * m + i] = add_pairs(sums[i * m + i], (pairs){penalty[i], {0}});
     }
-    double *out = e->out + first, *sizes = out + 3 * k * count, *root = sizes + 5 * count;
+    double *out = e->out + first, *sizes = out + 3 * k * count, *root = sizes + 7 * count;
     vector rank = {0}, doubt = {0};
     for (i64 p = 0; p < k; p++) {
         vector parts = {0}, squares = {0}, pivot = sums[p * m + p].hi;
@@ -81,6 +81,7 @@ void solve_records(const equations *e, const double *const *records, i64 first, 
     }
     // As in `accuracy_of`, with ‖A⁻¹ⱼ ∘ error‖² bounded by A⁻¹ⱼⱼ · Σ A⁻¹ₗₗ·errorₗ².
     vector drift = norms[k] * norms[k], effect = {0}, reach = {0}, penalised = {0};
+    vector parts = norms[k];
     for (i64 j = 0; j < k; j++) {
         vector estimate = 0 - v[k * m + j].hi,
                own = e->intercept ? variation[j] : norms[j] * norms[j];
@@ -88,7 +89,8 @@ void solve_records(const equations *e, const double *const *records, i64 first, 
             doubt += variances[j] * norms[j] * norms[j];
         effect = larger(effect, estimate * estimate * own),
         reach = larger(reach, variances[j] * own);
-        penalised += penalty[j] * estimate * estimate;
+        penalised += penalty[j] * estimate * estimate, parts += magnitude(estimate) * norms[j];
+        if (e->wants_root) store(root + (k * k + j) * count, variances[j] * own);
         store(out + j * count, estimate + is_sound), store(out + (k + j) * count, variances[j]);
         if (!is_zero(blind[j])) store(out + (2 * k + j) * count, blind[j]);
     }
@@ -96,5 +98,6 @@ void solve_records(const equations *e, const double *const *records, i64 first, 
     store(sizes, where(residual > rounding * drift, residual) + is_sound);
     store(sizes + count, e->intercept ? variation[k] : total), store(sizes + 2 * count, rank);
     store(sizes + 3 * count, rounding * square_root(reach * doubt * drift / effect));
-    store(sizes + 4 * count, weight);
+    store(sizes + 4 * count, weight), store(sizes + 5 * count, reach);
+    store(sizes + 6 * count, RANK_TOLERANCE * RANK_TOLERANCE * parts * parts);
 }

@@ -37,7 +37,7 @@ INLINE void add_records(double *to, const double *a, const double *b, i64 half) 
 
 // The equations have m columns: the ones, the terms and the target. Results are rows of `count`
 // values, in whole cache lines: m − 1 each of estimates, of variances for unit noise (0 if aliased)
-// and of blind directions; then the sizes that `Solved` in stacks.py lists; then any root.
+// and of blind directions; then the sizes that `Solutions` lists; then any root and VIFs.
 typedef struct {
     i64 m, half, count, intercept, wants_root;
     // The place in a record of each pair of the columns.

@@ -25,11 +25,11 @@ from lineal._solvers.descent.steps import Steps
 _HISTORY_KEPT = 1000
 
 
-def learn_online(solver: Steps, data: Problem, objective: Objective) -> Descent | None:
-    """It carries on from `data.earlier`. None if there has been no usable row."""
-    design, earlier = data.design, data.earlier[0] if data.earlier else Total()
+def learn_online(solver: Steps, problem: Problem, objective: Objective) -> Descent | None:
+    """It carries on from `problem.earlier`. None if there has been no usable row."""
+    design, earlier = problem.design, problem.earlier[0] if problem.earlier else Total()
     state: Descent | None = earlier.value
-    loader = Loader(data, state.keys if state else ())
+    loader = Loader(problem.rows, state.keys if state else ())
     known = sorted_levels(design, earlier.tally) if state else {}
 
     def advance(rows: Packed, moments: Moments) -> Descent:
@@ -42,7 +42,7 @@ def learn_online(solver: Steps, data: Problem, objective: Objective) -> Descent 
         held = {f: list(dict.fromkeys([*known.get(f, ())[:1], *levels[f]])) for f in levels}
         change = None if held == levels else baseline_change(design, levels, keys)
         roles, known = Roles.of(design, held if change else levels, keys), levels
-        end = _advance(solver, data.seed, objective, state, rows, moments, roles, loader.engine)
+        end = _advance(solver, problem.seed, objective, state, rows, moments, roles, loader.engine)
         if change:
             end = replace(end, beta=change(end.beta), iterate=change(end.iterate))
         return replace(end, keys=keys)
@@ -56,7 +56,7 @@ def learn_online(solver: Steps, data: Problem, objective: Objective) -> Descent 
         loader.total = Total()
         for window in loader.windows():
             state = advance(*window)
-    data.reading = loader.total.judged()
+    problem.reading = loader.total.judged()
     return learned or state
 
 

@@ -34,9 +34,9 @@ class ColumnSample:
     is_ordered: bool
 
     @staticmethod
-    def of(data: Problem) -> ColumnSample:
-        resident = data.resident(False if data.source.is_distributed else None)
-        windows, coding = list(resident.windows()), data.coding(data.reading.tally)
+    def of(problem: Problem) -> ColumnSample:
+        resident = problem.resident(False if problem.source.is_distributed else None)
+        windows, coding = list(resident.windows()), problem.coding(problem.reading.tally)
         positions, dense = coding.positions(resident.keys), resident.dense
         mean, variance = resident.moments.mean, resident.moments.variance
         width, has_intercept = len(mean) - 2, coding.design.intercept
@@ -67,9 +67,9 @@ class ColumnSample:
             *(coding, resident.keys, matrix, joined("target") - shift[-1], weights),
             np.append(shift[positions] * (positions >= 0), shift[-1]),
             resident.roles.is_numeric[positions],
-            joined("folds") if data.design.folds else None,
+            joined("folds") if problem.design.folds else None,
             resident.fold_names,
-            data.design.orders_folds,
+            problem.design.orders_folds,
         )
 
     @property

@@ -10,8 +10,9 @@ import numpy as np
 
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads
-from lineal._fitted import Fit
+from lineal._fitted import Curve, Fit
 from lineal._machine import require_room_for, usable_memory
+from lineal._message import Message
 from lineal._native.doubledouble import Floats, Integers
 from lineal._native.paths import Path, column_path, gram_path
 from lineal._problem.problem import Problem
@@ -22,7 +23,6 @@ from lineal._solvers.lasso.on_sums import OnSums, lasso_strengths
 from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.solver import EXACT_TERMS, Cost, Shape, Solver
-from lineal._solvers.validation import validate
 
 # With more terms than this, sparse columns beat their summary however many the rows.
 _MANY_TERMS = 4000
@@ -39,7 +39,7 @@ class OnColumns(Solver):
     takes_kinks = True
     path_length = 100
 
-    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+    def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
         sums = OnSums()
         if refusal := sums.refuses(objective, shape):
             return refusal
@@ -66,42 +66,44 @@ class OnColumns(Solver):
             passes,
         )
 
-    def draft(self, data: Problem, objective: Objective) -> Draft:
-        return Draft.of([self.solve(one, objective) for one in data.by_target()])
+    def draft(self, problem: Problem, objective: Objective) -> Draft:
+        return Draft.of([self.solve(one, objective) for one in problem.by_target()])
 
-    def solve(self, data: Problem, objective: Objective) -> Fit:
-        searched, sample = objective, self.sample(data)
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
+        sample = self.sample(problem)
         with blas_threads(1):
-            objective, curve, warnings = validate(self, data, objective)
-            problem, start = _ColumnLasso(sample, objective), None
-            if curve:
-                # The rows are not kept, so the path is.
-                strengths = np.array(curve.strengths[::-1])
-                points = problem.path(*searched.strengths(strengths), _FOLD_SHARE).points[::-1]
-                slopes, start = problem.scaled.slopes(points), points[curve.chosen]
-                used = np.flatnonzero(slopes.any(axis=0))
-                curve = replace(curve, terms=used.tolist(), slopes=slopes[:, used].tolist())
-            fitted = model_of(self, sample.coding, objective, problem.solved(start))
-        return Draft.of([fitted]).validated(curve, warnings).finish(0)
+            end = _ColumnLasso(sample, objective).solved(None)
+        return model_of(self, sample.coding, objective, end)
 
-    def sample(self, data: Problem) -> ColumnSample:
-        return data.memo(ColumnSample, lambda: ColumnSample.of(data))
+    def draft_at_best(self, problem: Problem, searched: Objective, curve: Curve) -> Draft:
+        """Return a fit that keeps its path, since it keeps no summary to follow it again on."""
+        sample, objective = self.sample(problem), searched.at(curve.best)
+        with blas_threads(1):
+            lasso, strengths = _ColumnLasso(sample, objective), np.array(curve.strengths[::-1])
+            points = lasso.path(*searched.strengths(strengths), _FOLD_SHARE).points[::-1]
+            slopes, end = lasso.scaled.slopes(points), lasso.solved(points[curve.chosen])
+        used = np.flatnonzero(slopes.any(axis=0))
+        curve = replace(curve, terms=used.tolist(), slopes=slopes[:, used].tolist())
+        return Draft.of([replace(model_of(self, sample.coding, objective, end), curve=curve)])
+
+    def sample(self, problem: Problem) -> ColumnSample:
+        return problem.memo(ColumnSample, lambda: ColumnSample.of(problem))
 
     def default_strengths(self, sample: ColumnSample, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
             return super().default_strengths(sample, objective)
-        problem = _ColumnLasso(sample, objective)
-        return lasso_strengths(problem.scaled, problem.first_pulls, False, self.path_length)
+        lasso = _ColumnLasso(sample, objective)
+        return lasso_strengths(lasso.scaled, lasso.first_pulls, False, self.path_length)
 
     def path(
         self, sample: ColumnSample, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Any, bool]]:
         from scipy import sparse
 
-        problem = _ColumnLasso(sample, objective)
-        points, sweeps = problem.path(*objective.strengths(strengths), _FOLD_SHARE)
-        slopes = problem.scaled.slopes(points)
-        intercepts = problem.centre[-1] - slopes @ problem.centre[:-1]
+        lasso = _ColumnLasso(sample, objective)
+        points, sweeps = lasso.path(*objective.strengths(strengths), _FOLD_SHARE)
+        slopes = lasso.scaled.slopes(points)
+        intercepts = lasso.centre[-1] - slopes @ lasso.centre[:-1]
         found = sparse.vstack(
             [sparse.csr_array(intercepts[None]), sparse.csr_array(slopes).T], "csr"
         )

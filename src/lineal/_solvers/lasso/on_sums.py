@@ -10,6 +10,7 @@ import numpy as np
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._fitted import Fit
+from lineal._message import Message, option
 from lineal._native.doubledouble import DD, Floats, rounded
 from lineal._native.paths import Path, gram_path
 from lineal._native.triangles import Root
@@ -20,7 +21,6 @@ from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_we
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.products import Products
 from lineal._solvers.solver import Cost, Shape, Solver
-from lineal._solvers.validation import validate
 from lineal._solvers.work import Work
 
 _FOLD_TOLERANCE, _FEW_COLUMNS = 1e-12, 60
@@ -35,9 +35,16 @@ class OnSums(Solver):
     summarises = updates = takes_kinks = True
     path_length = 100
 
-    def refuses(self, objective: Objective, shape: Shape) -> str | None:
+    def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
         if objective.is_smooth:
-            return "--solver cd is for --lasso and bounds. Without them, use --solver exact."
+            return (
+                option("solver", "cd")
+                + " is for "
+                + option("lasso")
+                + " and bounds. Without them, use "
+                + option("solver", "exact")
+                + "."
+            )
         return super().refuses(objective, shape)
 
     def cost(self, objective: Objective, shape: Shape) -> Cost:
@@ -46,23 +53,21 @@ class OnSums(Solver):
         memory = 8 * m**2 * (8 + 4 * shape.folds)
         return Cost("O(nm² + m³)", sums.operations, memory, sums.work + path)
 
-    def draft(self, data: Problem, objective: Objective) -> Draft:
+    def draft(self, problem: Problem, objective: Objective) -> Draft:
         """A matrix stays whole."""
-        return Draft.of([self.solve(one, objective) for one in data.by_target()])
+        return Draft.of([self.solve(one, objective) for one in problem.by_target()])
 
-    def solve(self, data: Problem, objective: Objective) -> Fit:
-        with blas_threads_for(data.design.width, data.engine.threads):
-            objective, curve, warnings = validate(self, data, objective)
-            for precise in (not data.suits_float64, True):
-                summary, coding = data.summary(precise)
-                end, inflation = _SummaryLasso(Products.of(summary, coding, ()), objective).solved()
-                if precise or data.earlier or inflation < _MOST_INFLATION:
+    def solve(self, problem: Problem, objective: Objective) -> Fit:
+        with blas_threads_for(problem.design.width, problem.engine.threads):
+            for precise in (not problem.suits_float64, True):
+                summary, coding = problem.summary(precise)
+                end, inflation = _SummaryLasso(Products.of(summary, coding), objective).solved()
+                if precise or problem.earlier or inflation < _MOST_INFLATION:
                     break
-        fitted = model_of(self, coding, objective, end, summary)
-        return Draft.of([fitted]).validated(curve, warnings).finish(0)
+        return model_of(self, coding, objective, end, summary)
 
-    def sample(self, data: Problem) -> Products:
-        return Exact().sample(data)
+    def sample(self, problem: Problem) -> Products:
+        return Exact().sample(problem)
 
     def repays_threads(self, sample: Products) -> bool:
         return len(sample.columns) > _FEW_COLUMNS
@@ -70,16 +75,16 @@ class OnSums(Solver):
     def default_strengths(self, sample: Products, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
             return super().default_strengths(sample, objective)
-        problem = _SummaryLasso(sample, objective)
+        lasso = _SummaryLasso(sample, objective)
         is_tall = sample.coding.tally.rows > len(sample.present)
-        return lasso_strengths(problem.scaled, problem.products, is_tall, self.path_length)
+        return lasso_strengths(lasso.scaled, lasso.products, is_tall, self.path_length)
 
     def path(
         self, sample: Products, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
-        problem = _SummaryLasso(sample, objective)
-        found = problem.path(*objective.strengths(strengths), _FOLD_TOLERANCE)
-        yield sample.points_of(problem.scaled.slopes(found.points).T), bool(found.sweeps.min() > 0)
+        lasso = _SummaryLasso(sample, objective)
+        found = lasso.path(*objective.strengths(strengths), _FOLD_TOLERANCE)
+        yield sample.points_of(lasso.scaled.slopes(found.points).T), bool(found.sweeps.min() > 0)
 
 
 def lasso_strengths(scaled: Scaled, pulls: Floats, is_tall: bool, count: int) -> list[float]:
@@ -104,7 +109,9 @@ class _SummaryLasso:
         lengths = roots / np.sqrt(sums.weight) / sums.units
         self._spreads = np.sqrt(centred.diagonal() / sums.weight) / sums.units
         is_numeric = sums.selection.is_numeric[sums.present]
-        weights = penalty_weights(self._spreads[:-1], is_numeric, objective.standardize)
+        weights = penalty_weights(
+            self._spreads[:-1] if sums.sds is None else sums.sds, is_numeric, objective.standardize
+        )
         self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, self._bounds[:, sums.present])
         self._inverse = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
         self._matrix = own[:-1, :-1] * self._inverse[:-1]

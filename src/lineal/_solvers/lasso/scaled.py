@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -92,8 +92,37 @@ def penalty_weights(spreads: Floats, is_numeric: Mask, standardize: bool) -> Flo
 
 
 def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
-    """A row of lower and one of upper bounds for the slopes. A name outranks its term, and all."""
-    found = np.tile([[-np.inf], [np.inf]], count)
+    """Return a row of lower and one of upper bounds for the slopes.
+
+    A name outranks its term, and all. A bound on a level that these rows lack is passed over.
+    """
+    ends, places = np.tile([[-np.inf], [np.inf]], count), _places(coding, objective)
+    for name, low, high in sorted(
+        (bound for bound in objective.bounds if bound.name in places),
+        key=lambda b: (b.name is not None, -len(range(count)[places[b.name]])),
+    ):
+        ends[0, places[name]] = -np.inf if low is None else low
+        ends[1, places[name]] = np.inf if high is None else high
+        if name is None and coding.design.fills:
+            ends[:, [is_flag(column.term) for column in coding.columns]] = [[-np.inf], [np.inf]]
+    return ends
+
+
+def within_terms(objective: Objective, coding: Coding) -> Objective:
+    """Return the objective without the bounds of slopes that a model lacks."""
+    places = _places(coding, objective)
+    return replace(objective, bounds=tuple(b for b in objective.bounds if b.name in places))
+
+
+def require_bounded_terms(objective: Objective, coding: Coding) -> None:
+    places = _places(coding, objective)
+    for name in (bound.name for bound in objective.bounds if bound.name not in places):
+        known = quoted_listing(filter(None, places), 12)
+        raise OptionError(f"The model has no slope {quote(name)} to bound. It has {known}.")
+
+
+def _places(coding: Coding, objective: Objective) -> dict[str | None, slice]:
+    """Return the slopes that each name of a bound can stand for."""
     places: dict[str | None, slice] = {None: slice(None)}
     if any(bound.name is not None for bound in objective.bounds):
         design = coding.design
@@ -101,19 +130,4 @@ def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
             ends = np.cumsum([0, *column_counts(design, coding.levels)]).tolist()
             places |= zip(map(term_name, design.terms), map(slice, ends, ends[1:]), strict=True)
         places |= {column.name: slice(at, at + 1) for at, column in enumerate(coding.columns)}
-    for bound in objective.bounds:
-        if bound.name not in places:
-            known = quoted_listing(filter(None, places), 12)
-            raise OptionError(
-                f"The model has no slope {quote(bound.name)} to bound. It has {known}."
-            )
-    for name, low, high in sorted(
-        objective.bounds, key=lambda b: (b.name is not None, -len(range(count)[places[b.name]]))
-    ):
-        found[:, places[name]] = [
-            [-np.inf if low is None else low],
-            [np.inf if high is None else high],
-        ]
-        if name is None and coding.design.fills:
-            found[:, [is_flag(column.term) for column in coding.columns]] = [[-np.inf], [np.inf]]
-    return found
+    return places

@@ -7,8 +7,10 @@ import numpy as np
 
 from lineal._design.coding import Coding, LevelKey
 from lineal._design.objective import Objective
+from lineal._diagnosis import Code
 from lineal._errors import InputError
 from lineal._fitted import Evidence, Fit
+from lineal._message import Message, option
 from lineal._native.doubledouble import Floats
 from lineal._solvers.descent.state import loss_measures
 from lineal._summary.summary import Summary
@@ -48,23 +50,20 @@ def model_of(
         raise InputError("The squares of the data lie beyond float64. Rescale it.")
     slopes = end.estimates[int(coding.design.intercept) :]
     measures = loss_measures(coding, end.loss, end.squared_error, end.total_square)
+    count = f"{np.count_nonzero(slopes):,} of {len(slopes):,} slopes are not zero"
     evidence = Evidence(
         f"coordinate descent, {'' if end.converged else 'not '}converged",
-        (
-            f"{np.count_nonzero(slopes):,} of {len(slopes):,} slopes are not zero; "
-            f"duality gap {end.gap:.1g}",
-        ),
+        (Message.of(f"{count}; duality gap {end.gap:.1g}"),),
         end.converged,
         measures | {"duality_gap": end.gap, "iterations": end.sweeps},
-    )
-    warning = (
-        f"Coordinate descent has not converged: the loss may be {end.gap:.2g} above the best. "
-        "Drop terms that nearly repeat others, or add a small --ridge."
-    )
-    return Fit(
-        *(coding, objective, solver, end.estimates, evidence, end.keys, summary),
-        state=end,
-        spreads=end.spreads,
+        sds=end.spreads,
         means=end.means,
-        warnings=() if end.converged else (warning,),
     )
+    fitted = Fit(coding, objective, solver, end.estimates, evidence, end.keys, summary, state=end)
+    if end.converged:
+        return fitted
+    doubt = (
+        f"Coordinate descent has not converged: the loss may be {end.gap:.2g} above the best. "
+        "Drop terms that nearly repeat others, or add a small " + option("ridge") + "."
+    )
+    return fitted.with_findings(notes=(Code.NOT_CONVERGED.saying(doubt),))

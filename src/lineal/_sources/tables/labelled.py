@@ -8,6 +8,7 @@ from typing import Any
 
 from lineal._cached import cached_property
 from lineal._errors import InputError, optional
+from lineal._message import Message
 from lineal._sources import arrow
 from lineal._sources.arrow import Arrow
 from lineal._sources.batch import Batch, Field, Level, Part, RowPlace, level_name
@@ -44,7 +45,7 @@ class Labelled(Source):
         self.rows = self.size = rows if rows is not None and rows >= 0 else None
         self._index = Names(self.names, self.name)
 
-    def description(self) -> list[str]:
+    def description(self) -> Sequence[str | Message]:
         return [f"A {self._kind} file"]
 
     def profile(self, name: str) -> Profile:

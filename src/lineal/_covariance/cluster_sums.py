@@ -7,16 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from lineal._design.block import Block
-from lineal._native.codes import add_by_codes, count_codes, plain_sums_by_code
+from lineal._native.codes import add_by_codes, add_counts, plain_sums_by_code
 from lineal._native.dense import Columns, gram
 from lineal._native.doubledouble import Floats
+from lineal._problem.geometry import Geometry
 from lineal._sources.batch import Level, Numbers
-from lineal._summary.summary import Summary
 
 # Tables wait to be added up until they hold this many values, and three times the longest.
 _WAITING_VALUES = 2**22
@@ -36,24 +38,32 @@ class ClusterScores:
     tables: tuple[_Table, ...]
 
     @staticmethod
-    def of(block: Block, summary: Summary, pulls: Floats) -> ClusterScores:
-        """In the summary's shifts and scales. `pulls` are the weighted residuals."""
+    def of(
+        block: Block, geometry: Geometry, factors: Floats, earlier: ClusterScores | None = None
+    ) -> ClusterScores:
+        """Sum the rows times `factors`, in the geometry's shifts and scales.
+
+        `earlier` sums, whose clusters must be numbered alike, gain them in place.
+        """
         assert block.clusters is not None
-        codes, height, dense = block.clusters.codes, len(block.clusters.levels), summary.dense
-        scale = np.ldexp(1.0, np.where(summary.diagonal > 0, -summary.exponent, 0))
-        own = plain_sums_by_code(
-            block.in_place(), summary.shift, scale[:dense], codes, height, pulls
-        )
-        coded = np.zeros((height, len(summary.keys)))
+        codes, levels, dense = block.clusters.codes, block.clusters.levels, len(geometry.shift)
+        frame, scale = geometry.frame, np.ldexp(1.0, -geometry.exponent[:-1])
+        before = earlier.tables[0] if earlier else None
+        sizes = before.sizes if before else np.zeros(len(levels), np.int64)
+        # A dropped singleton has the code -1, and a factor of 0.
+        has_dropped = bool(block.effects) and codes.min() < 0
+        add_counts(sizes, codes[codes >= 0] if has_dropped else codes)
+        codes = codes.clip(0) if has_dropped else codes
+        columns = block.in_place(), geometry.shift, scale[:dense]
+        sums = plain_sums_by_code(*columns, codes, len(levels), factors, before and before.dense)
+        coded = np.zeros((len(levels), frame.size - dense))
         for number, term in enumerate(block.coded):
             # A level that the summary lacks is on no row here, unless the data has changed.
-            columns = summary.positions(number, term.levels, absent=dense) - dense
-            values = pulls if term.values is None else pulls * term.values
-            add_by_codes(coded, codes, columns, term.codes, values)
+            places = frame.positions(number, term.levels, absent=dense) - dense
+            values = factors if term.values is None else factors * term.values
+            add_by_codes(coded, codes, places, term.codes, values)
         coded *= scale[dense:]
-        return ClusterScores(
-            (_Table(block.clusters.levels, own, coded, count_codes(codes, height)),)
-        )
+        return ClusterScores((_Table(levels, sums, coded, sizes),))
 
     def __add__(self, later: ClusterScores) -> ClusterScores:
         tables = self.tables + later.tables
@@ -71,8 +81,10 @@ class ClusterScores:
 
 
 def _added(tables: Sequence[_Table]) -> _Table:
-    if len(tables) == 1 and isinstance(tables[0].levels, range | list):
-        return tables[0]
+    first, *later = tables
+    if isinstance(first.levels, range | list) and all(t.levels is first.levels for t in later):
+        _, *parts = zip(*tables, strict=True)
+        return _Table(first.levels, *(reduce(add, arrays) for arrays in parts))
     from lineal._sources.levels import united
 
     clusters, edge = united([table.levels for table in tables]), tables[0].dense.shape[1]

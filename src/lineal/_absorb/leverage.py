@@ -1,0 +1,103 @@
+"""The part of a row's leverage that the absorbed effects have: dᵀ(DᵀWD)⁺d, for its dummies d.
+
+With the largest effect eliminated, that is 1/W for the row's level of it, plus zᵀS⁺z. Here z is the
+row's other dummies less their means in that level, and S is the Schur complement.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lineal._errors import LinealError
+from lineal._machine import require_room_for
+from lineal._native.doubledouble import Floats, Integers
+from lineal._rows.panel import Panel
+from lineal._summary.level_pairs import LevelPairs, dummies_of
+from lineal._summary.swept import Swept
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# A model keeps the pairs of levels for up to this many rows, or combinations of levels.
+_MOST_CELLS = 2**19
+_TILE_VALUES = 2**21
+
+
+def level_pairs(panel: Panel, most_cells: float = _MOST_CELLS) -> LevelPairs | None:
+    """Return the pairs of a panel's levels, unless they may be too many to keep."""
+    sizes = [ids.size for ids in panel.effects]
+    if min(panel.rows, math.prod(sizes)) > most_cells:
+        return None
+    chunks = []
+    totals = np.zeros(math.prod(sizes)) if math.prod(sizes) < panel.rows else None
+    for codes, weights in panel.codes(panel.effects):
+        kept = slice(None) if codes[0].min() >= 0 else codes[0] >= 0
+        codes, weights = [one[kept] for one in codes], None if weights is None else weights[kept]
+        if totals is None:
+            chunks.append([*codes, np.ones(len(codes[0])) if weights is None else weights])
+        else:
+            totals += np.bincount(np.ravel_multi_index(codes, sizes), weights, len(totals))
+    if totals is not None:
+        chunks = [[*np.unravel_index(cells := np.flatnonzero(totals), sizes), totals[cells]]]
+    *levels, shares = map(np.concatenate, zip(*chunks, strict=True))
+    return LevelPairs.of_rows(sizes, levels, shares)
+
+
+class EffectLeverage:
+    def __init__(self, swept: Swept) -> None:
+        effects = swept.effects
+        self._first = first = int(np.argmax([effect.count for effect in effects]))
+        weights, self._sizes = effects[first].weights, [len(effect.sizes) for effect in effects]
+        self._inverse = np.divide(1, weights, np.zeros(len(weights)), where=weights > 0)
+        # F with S⁺ = FFᵀ, as far as z can tell.
+        self.root = np.zeros((sum(self._sizes) - len(weights), 0))
+        if (rank := swept.absorbed - effects[first].count) > 0:
+            self._factorise(swept.pairs, rank)
+
+    def _factorise(self, pairs: LevelPairs | None, rank: int) -> None:
+        from scipy.linalg import lapack, solve_triangular
+
+        if pairs is None:
+            raise LinealError(
+                "The model does not know how the levels of its effects are linked, so it has no "
+                f"leverage for a row. A fit keeps that for up to {_MOST_CELLS:,} rows or "
+                "combinations of levels, and files of format 2 lack it."
+            )
+        require_room_for(len(self.root), " among the levels of its smaller effects", matrices=4)
+        is_first = np.repeat(np.arange(len(self._sizes)) == self._first, self._sizes)
+        links = pairs.matrix[is_first][:, ~is_first]
+        self._means = (links * self._inverse[:, None]).tocsr()
+        others = pairs.matrix[~is_first][:, ~is_first]
+        scale = 1 / np.sqrt(np.where(others.diagonal() > 0, others.diagonal(), 1))
+        schur = (others - links.T @ self._means).toarray() * scale * scale[:, None]
+        # The rank is known exactly, so the largest pivots are the real ones.
+        triangle, pivots, *_ = lapack.dpstrf(schur, tol=0)
+        chosen, self.root = pivots[:rank] - 1, np.zeros((len(scale), rank))
+        self.root[chosen] = solve_triangular(triangle[:rank, :rank], np.eye(rank))
+        self.root *= scale[:, None]
+
+    def coordinates(self, codes: Sequence[Integers]) -> tuple[csr_array, csr_array]:
+        """Return each row's position in the largest effect; and z, which `root` makes one."""
+        from scipy.sparse import csr_array
+
+        sizes, others = list(self._sizes), list(codes)
+        size, levels = sizes.pop(self._first), others.pop(self._first)
+        first = dummies_of([size], [levels]) * np.sqrt(self._inverse)
+        if not self.root.size:
+            return first.tocsr(), csr_array((len(levels), len(self.root)))
+        return first.tocsr(), dummies_of(sizes, others) - self._means[levels]
+
+    def __call__(self, codes: Sequence[Integers]) -> Floats:
+        """Return the leverage for a weight of 1. A row whose codes are -1 has none."""
+        is_kept, codes = codes[0] >= 0, [levels.clip(0) for levels in codes]
+        leverage = self._inverse[codes[self._first]]
+        step = max(_TILE_VALUES // max(self.root.shape[1], 1), 1)
+        for start in range(0, len(leverage) if self.root.size else 0, step):
+            rows = slice(start, start + step)
+            positions = self.coordinates([levels[rows] for levels in codes])[1] @ self.root
+            leverage[rows] += np.einsum("ij,ij->i", positions, positions)
+        return np.asarray(leverage * is_kept)

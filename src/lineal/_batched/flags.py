@@ -1,0 +1,157 @@
+"""The rules of `_diagnostics` for a whole batch at once, and their summary for the user."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from lineal._batched.columns import SharedColumns
+from lineal._covariance.covariance import Meat
+from lineal._covariance.lone_terms import are_lone
+from lineal._design.coding import columns_of
+from lineal._design.design import Factor
+from lineal._design.objective import Objective
+from lineal._diagnosis import Code, Diagnosis
+from lineal._diagnostics.rules import FEW_CLUSTERS, alike_levels, total_levels
+from lineal._inference.wald import NO_VARIANCE
+from lineal._native.doubledouble import UNIT, Floats, Integers, Mask
+from lineal._native.stacks import Solutions
+from lineal._solvers.collinearity import WARNING_VIF, has_collinear_terms
+from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
+from lineal._text import counted, quote
+
+# For each diagnosis, the models that it applies to.
+Flags: TypeAlias = dict[Diagnosis, Mask]
+# Terms that float32's rounding tells apart have more variance inflation than this.
+FLOAT32_INFLATION = 1e8
+
+
+def gist(code: Code) -> Diagnosis:
+    return code.saying(code.value)
+
+
+def digits_of(solved: Solutions) -> Floats:
+    with np.errstate(all="ignore"):
+        digits = np.floor(-10 * np.log10(4 / 3 * solved.error + 5 * UNIT)) / 10
+        return np.asarray(digits.clip(0, 15))
+
+
+def of_levels(layout: SharedColumns, present: Mapping[Factor, Mask]) -> Flags:
+    flags: Flags = {}
+
+    def flag(diagnosis: Diagnosis, models: Mask) -> None:
+        flags[diagnosis] = flags.get(diagnosis, False) | models
+
+    for factor, has in present.items():
+        levels, count = layout.coding.levels[factor], has.sum(axis=1)
+        single = {
+            other: [level[0]] * (1 + (other != factor))
+            for other, level in layout.coding.levels.items()
+        }
+        if not any(factor in column.term for column in columns_of(layout.coding.design, single)):
+            flag(gist(Code.ONE_LEVEL), count == 1)
+        for level in total_levels(levels):
+            if total_levels([level]):
+                flag(gist(Code.TOTAL_LEVEL), has[:, levels.index(level)])
+        for alike in alike_levels(levels):
+            flag(gist(Code.ALIKE_LEVELS), has[:, list(map(levels.index, alike))].sum(axis=1) > 1)
+        lacking = (
+            f"The model lacks the first level of {quote(factor.name)}, and has another baseline."
+        )
+        flag(Code.OTHER_BASELINE.saying(lacking), ~has[:, 0] & (count > 0))
+    return flags
+
+
+def of_solutions(
+    layout: SharedColumns,
+    objective: Objective,
+    solved: Solutions,
+    sizes: tuple[Floats, Integers],
+    with_roots: Callable[[Mask], Solutions],
+) -> Flags:
+    """`sizes` are the models' observations and coefficients. `with_roots` solves some again."""
+    if not objective.is_smooth:
+        return {gist(Code.NOT_CONVERGED): np.isinf(solved.error)}
+    (n, coefficients), is_constant = sizes, solved.total_squares == 0
+    has_df, is_plain = n > solved.rank, objective.is_unpenalised
+    is_collinear = has_df & (solved.inflation >= WARNING_VIF) & is_plain
+    if is_collinear.any():
+
+        def details() -> tuple[Floats, Floats]:
+            again = with_roots(is_collinear)
+            return again.vif[1:].T, np.moveaxis(again.root, 2, 0)[..., 1:]
+
+        is_collinear[is_collinear] = has_collinear_terms(layout.columns, details)
+    is_perfect = has_df & (solved.residual_squares <= solved.rounding_squares) & is_plain
+    is_rough = (solved.error > 10**-WANTED_SUMMARY_DIGITS) & (solved.error < np.inf)
+    return {
+        gist(Code.SATURATED): ~has_df & is_plain,
+        gist(Code.ALIASED): solved.rank < coefficients,
+        gist(Code.COLLINEAR): is_collinear,
+        gist(Code.CONSTANT_TARGET): is_constant,
+        gist(Code.PERFECT_FIT): is_perfect & ~is_constant,
+        gist(Code.FEW_DIGITS): is_rough & ~is_constant,
+    }
+
+
+def robust_variances(solved: Solutions, meat: Meat) -> Floats:
+    """Return the coefficients' variances over σ², with 0 for what is only rounding."""
+    variances = np.einsum("ijg,gik,kjg->jg", solved.root, meat.matrix, solved.root)
+    return np.asarray(variances * (variances > NO_VARIANCE * solved.variances))
+
+
+def of_robust_errors(solved: Solutions, meat: Meat, is_lone: Mask, has_noise: Mask) -> Flags:
+    is_defined = np.isfinite(meat.matrix).all(axis=(1, 2))
+    is_zero = ((robust_variances(solved, meat) == 0) & (solved.variances > 0)).any(axis=0)
+    clusters = np.inf if meat.clusters is None else np.asarray(meat.clusters)
+    cause = "a row has leverage 1" if meat.clusters is None else "the model has one cluster"
+    undefined = Code.UNDEFINED_ERRORS.saying(f"The robust errors are undefined, since {cause}.")
+    is_usable = has_noise & is_defined
+    return {
+        undefined: has_noise & ~is_defined,
+        gist(Code.ZERO_ERRORS): is_usable & is_zero,
+        gist(Code.LONE_TERMS): is_usable & is_lone & (clusters > 2),
+        gist(Code.FEW_CLUSTERS): is_usable & (clusters < FEW_CLUSTERS),
+    }
+
+
+def has_lone_terms(layout: SharedColumns, roots: Floats, meats: Floats, products: Floats) -> Mask:
+    """`products` are each model's sums of the equations' columns with all, the ones first.
+
+    They are about the means if there is an intercept, as `roots` then are.
+    """
+    squares, variation = products[:, -1], products[:, -1] - products[:, 0] ** 2 / products[:, :1, 0]
+    is_lone = are_lone(meats, roots @ products[:, :-1], squares, variation)
+    is_lone[:, [0, layout.dense - 1]] = False
+    slopes = layout.equations(Objective()).columns[1:-1]
+    # An aliased term has no error to be too small.
+    is_lone[:, slopes] &= np.einsum("gjj->gj", roots)[:, 1:] != 0
+    return np.asarray(is_lone.any(axis=1))
+
+
+def summarised(flags: Flags, noun: str, name: Callable[[Integers], str]) -> Iterator[Diagnosis]:
+    """Yield each kind of trouble once, with a count of the models that have it."""
+    for diagnosis, models in flags.items():
+        if len(places := np.flatnonzero(models)):
+            outcome = "No model for" if diagnosis.code is Code.NO_MODEL else "Take care with"
+            lead = f"{outcome} {len(places):,} of {counted(len(models), noun)}{name(places)}. "
+            yield diagnosis.code.saying(lead + diagnosis.message)
+
+
+def once_each(by_model: Mapping[str, Sequence[Diagnosis]]) -> list[Diagnosis]:
+    """Return what all the models share, and each other code once, for the first that has it."""
+    shared = set.intersection(*map(set, by_model.values())) if by_model else set()
+    firsts: dict[Diagnosis | Code, tuple[Diagnosis, dict[str, None]]] = {}
+    for name, diagnoses in by_model.items():
+        for diagnosis in diagnoses:
+            kind = diagnosis if diagnosis in shared else diagnosis.code
+            firsts.setdefault(kind, (diagnosis, {}))[1][name] = None
+    said = []
+    for diagnosis, (first, *others) in firsts.values():
+        lead = f"For {quote(first)}" + f", and likewise for {len(others):,} more" * bool(others)
+        said.append(
+            diagnosis
+            if diagnosis in shared
+            else diagnosis.code.saying(f"{lead}: " + diagnosis.message)
+        )
+    return said

@@ -1,0 +1,148 @@
+"""The scores of every group at once, by a second pass, for a covariance to sum."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from lineal._batched.grouped import Grouped
+from lineal._batched.predictor import equation_rows
+from lineal._batched.stack import ROWS, Stack, Stacking, without_faults
+from lineal._covariance.covariance import FULL_LEVERAGE, Meat, Scores
+from lineal._design.block import Block
+from lineal._native.doubledouble import DD, Floats, Integers
+from lineal._native.stacks import Solutions, record_half, record_places
+from lineal._rows.lookup import positions_among
+from lineal._rows.rows import Rows, changed
+from lineal._rows.screen import Piece
+from lineal._sources.batch import Coded, Field
+from lineal._sources.levels import whole_numbers
+
+_GROUP, TILE_VALUES = Field("(group)", "code"), 2**21
+
+
+def centred_equations(solved: Solutions, sigma: Floats, intercept: bool) -> tuple[Floats, Floats]:
+    """Return what multiplies a row for its position, and for its residual over σ, by model.
+
+    With an intercept, rows are taken about their model's means, so that an offset does not cancel.
+    """
+    roots = np.moveaxis(solved.root, 2, 0).copy()
+    residuals = np.vstack([-solved.estimates, np.ones(len(sigma))]).T / sigma[:, None]
+    if intercept:
+        roots[:, 1:, 0], residuals[:, 0] = 0.0, 0.0
+    return roots, residuals
+
+
+def row_factors(
+    residuals: Floats, positions: Floats, weights: Floats | None, is_repeated: bool, power: int
+) -> Floats:
+    """Return what multiplies each row's position, so that the squares add up to `by_row`."""
+    if weights is not None:
+        # A precision weight scales one row; a frequency repeats it.
+        residuals = residuals * (np.sqrt(weights) if is_repeated else weights)
+    if not power:
+        return residuals
+    leverage = np.einsum("...i,...i->...", positions, positions)
+    leverage *= 1 if weights is None else weights > 0 if is_repeated else weights
+    return np.asarray(
+        residuals / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan) ** (power / 2)
+    )
+
+
+class GroupScores(Scores):
+    def __init__(self, grouped: Grouped, rows: Rows) -> None:
+        self.design, self.n = grouped.design, grouped.n
+        self.df_resid = self.df_clustered = grouped.df_resid
+        self._rows, self._scoring = rows, _GroupScoring(grouped)
+        self._counts = grouped.counts[:, ROWS] * self._scoring.has_noise
+
+    def by_row(self, leverage_power: int = 0) -> Meat:
+        meats, sums = self._stacked(leverage_power, ())
+        if sums:
+            stack, used, groups = sums
+            meats[groups] = stack.records[used][:, record_places(stack.width)[1:, 1:]]
+        return Meat(meats)
+
+    def by_cluster(self, columns: Sequence[Field]) -> Meat:
+        meats, sums = self._stacked(0, columns)
+        if not sums:
+            return Meat(meats, np.zeros(len(meats)))
+        stack, used, groups = sums
+        scores = stack.records[used][:, record_places(stack.width)[0, 1:]]
+        np.add.at(meats, groups, scores[:, :, None] * scores[:, None])
+        return Meat(meats, np.bincount(groups, minlength=len(meats)).astype(float))
+
+    def _stacked(
+        self, power: int, clusters: Sequence[Field]
+    ) -> tuple[Floats, tuple[Stack, Integers, Integers] | None]:
+        """Return meats of zeros; and the scores' sums by group and cluster, if there are any."""
+        meats = np.zeros(self._scoring.roots.shape)
+        stacking = self._rows.reduce(partial(self._scoring.stacking, power, clusters), _joined)
+        if stacking is None:
+            return meats, None
+        used = np.flatnonzero((stack := stacking.stacked()).counts[:, ROWS])
+        groups = np.asarray(whole_numbers(stack.labels[0]))[used]
+        if (np.bincount(groups, stack.counts[used, ROWS], len(meats)) != self._counts).any():
+            raise changed(self._rows.source.name)
+        return meats, (stack, used, groups)
+
+
+class _GroupScoring:
+    """What a worker needs to score a piece of rows."""
+
+    def __init__(self, grouped: Grouped) -> None:
+        self._layout, self._positions = grouped.layout, grouped.positions
+        self.has_noise, intercept = grouped.sigma > 0, grouped.design.intercept
+        self.roots, self._residuals = centred_equations(grouped.solved, grouped.sigma, intercept)
+        self._means = DD.zeros(self._residuals.shape)
+        if intercept:
+            sums = grouped.stack.sums(
+                grouped.order, self._layout.equations(grouped.objective).columns
+            )
+            self._means[:, 1:] = sums[:, 1:] / sums[:, :1]
+
+    def stacking(self, power: int, clusters: Sequence[Field], piece: Piece) -> Stacking | None:
+        design, piece = piece.design, piece.take(without_faults(piece)[0]).screened()[0]
+        groups = positions_among(self._positions, [piece.batch[field] for field in design.by])[0]
+        if not len(rows := np.flatnonzero((groups >= 0) & self.has_noise[groups])):
+            return None
+        block, groups, size = piece.take(rows).block, groups[rows], self.roots.shape[1]
+        scores, step = np.empty((len(rows), size)), max(TILE_VALUES // size**2, 16)
+        is_repeated = design.weight_kind == "frequency" and not clusters
+        for start in range(0, len(rows), step):
+            some, models = block.take(tile := slice(start, start + step)), groups[tile]
+            values = (
+                equation_rows(self._layout, some) - self._means.hi[models] - self._means.lo[models]
+            )
+            positions = np.einsum("rij,rj->ri", self.roots[models], values[:, :-1])
+            residuals = np.einsum("rj,rj->r", self._residuals[models], values)
+            factors = row_factors(residuals, positions, some.weights, is_repeated, power)
+            scores[tile] = positions * factors[:, None]
+        ids = {_GROUP: Coded(groups, range(len(self.roots)))} | {f: block.ids[f] for f in clusters}
+        block = Block(scores[:, :-1], [], [scores[:, -1]], [], None, None, None, ids)
+        return Stacking(size + 1, blocks=(block,))
+
+
+def centred_products(grouped: Grouped, groups: slice) -> Floats:
+    """Return those groups' products as `has_lone_terms` takes them, with the squares last."""
+    stack, every = grouped.stack, np.arange(grouped.stack.width)
+    first = grouped.layout.equations(grouped.objective).columns[:-1]
+    left = np.vstack([np.broadcast_to(first[:, None], (len(first), len(every))), every])
+    records, places = stack.records[grouped.order[groups]], record_places(stack.width)[left, every]
+    products = DD(records[:, places], records[:, places + record_half(stack.width)])
+    if not grouped.design.intercept:
+        return products.hi
+    sums = products[:, 0]
+    means = sums / sums[:, :1]
+    centred = (products - sums[:, left] * means[:, None]).hi
+    # Of a constant column, only rounding is left.
+    centred *= centred[:, -1:] > 1e-26 * products.hi[:, -1:]
+    centred[:, 0], centred[:, :, 0] = 0.0, 0.0
+    centred[:, [0, -1], 0] = sums.hi[:, :1]
+    return np.asarray(centred)
+
+
+def _joined(first: Stacking | None, later: Stacking | None) -> Stacking | None:
+    return first + later if first and later else first or later

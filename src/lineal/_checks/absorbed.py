@@ -1,0 +1,99 @@
+"""The checks of a model with absorbed effects, as the regression on their dummies has them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from lineal._absorb.sweep import Sweeper
+from lineal._checks.checker import Checker, jarque_bera
+from lineal._checks.durbin_watson import EXACT_ROWS, p_value
+from lineal._design.block import Block
+from lineal._design.objective import Objective
+from lineal._fitted import Fit
+from lineal._inference.wald import Coefficients
+from lineal._native.doubledouble import Floats, Integers
+from lineal._rows.panel import Panel
+from lineal._solvers.exact import Exact
+from lineal._steps.absorb import Absorbed
+from lineal._store import Store
+from lineal._summary.summary import Summary
+from lineal._table import Table
+
+
+class AbsorbedChecker(Checker):
+    """It fits the rows again, so that the further targets are swept as the terms were."""
+
+    def __init__(self, problem: Absorbed, model: Fit) -> None:
+        self.refit = replace(Exact().solve(problem, Objective()), covariance=model.covariance)
+        super().__init__(Coefficients(self.refit))
+        self._problem, self._stream = problem, problem.stream().without_dropped()
+        swept, target = problem.sweep.swept, len(problem.design.dense_terms) + 1
+        parts = (np.average(e.table[:, target - 1], weights=e.weights) for e in swept.effects)
+        self._centre = swept.shift[target] + sum(parts)
+        self._unit = swept.centred_norms[target] / math.sqrt(self.refit.tally.weight)
+        self._blocks, self._roots = Store[Block](self._stream.panel.room), list[Floats]()
+        self._powers: Floats | float = 0.0
+        for chunk in range(len(self._stream.panel.blocks)):
+            self._blocks.append(self._further_block(chunk, target))
+
+    def _further_block(self, chunk: int, target: int) -> Block:
+        """Return a block of a chunk's positions, which span its terms, and the further targets."""
+        positions, targets = list[Floats](), []
+        for block in self._stream.blocks(range(chunk, chunk + 1)):
+            columns, powers, roots = self._targets(block, self._stream.unswept(block, target))
+            positions += (tile for _, tile in self._geometry.positions(block))
+            targets.append(columns)
+            self._roots.append(roots)
+            self._powers += powers
+        weights = self._stream.panel.blocks[chunk].weights
+        return Block(np.vstack(positions), [], list(np.hstack(targets)), [], weights, None, None)
+
+    def checks(self, *, is_shell: bool) -> Table:
+        width, weight = self._blocks[0].width, self.refit.tally.weight
+        panel = replace(self._stream.panel, blocks=self._blocks, keys=(), shift=np.zeros(width))
+        plain = weighted = Sweeper(panel).swept(precise=True)
+        if self._has_precisions:
+            blocks = Store(panel.room, (replace(block, weights=None) for block in self._blocks))
+            plain = Sweeper(replace(panel, blocks=blocks)).swept(precise=True)
+        variance = self._regressed(plain.settled(weight), [3], intercept=False)
+        left = np.ldexp(variance.target.residual_squares, 2 * variance.system.exponent[-1])
+        df = int(variance.kept.sum()) + self._solution.spent - 1
+        return self._table(
+            self._breusch_pagan(1 - left / plain.centred_norms[-1] ** 2, df),
+            self._reset(self._regressed(weighted.settled(weight), [0, 1, 2], intercept=False)),
+            self._neighbours(panel),
+            jarque_bera(np.asarray(self._powers)),
+            is_shell=is_shell,
+        )
+
+    def _slope_columns(self, summary: Summary) -> Integers:
+        return np.arange(1, summary.dense - 4)
+
+    def _neighbours(self, panel: Panel) -> tuple[float, None, float]:
+        """Return Durbin and Watson's test. A row's position is sparse, but for the factor F."""
+        from scipy import sparse
+
+        if self.refit.design.weight_kind == "frequency":
+            return math.nan, None, math.nan
+        roots, leverage = np.concatenate(self._roots), self._problem.spent_leverage
+        residuals = np.concatenate([block.targets[2] for block in self._blocks]) * roots
+        first, others = leverage.coordinates([np.concatenate(list(e.codes)) for e in panel.effects])
+        terms = sparse.csr_array(np.vstack([block.matrix for block in self._blocks]))
+        plain = sparse.diags_array(roots) @ sparse.hstack([first, terms], "csr")
+        others, root, rows = sparse.diags_array(roots) @ others, leverage.root, len(roots)
+        step = sparse.eye_array(rows - 1, rows, k=1) - sparse.eye_array(rows - 1, rows)
+
+        def gram(matrix: sparse.csr_array) -> Floats:
+            return np.asarray(root.T @ ((matrix.T @ matrix) @ root))
+
+        a, b = step @ plain, step @ others
+        traces = (
+            a.power(2).sum() + gram(b).trace(),
+            (step.T @ a).power(2).sum() + gram(step.T @ b).trace(),
+            (a.T @ a).power(2).sum() + 2 * gram(a.T @ b).trace() + np.sum(gram(b) ** 2),
+        )
+        positions = np.hstack([plain[:EXACT_ROWS].toarray(), others[:EXACT_ROWS] @ root])
+        statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
+        rank = self._solution.rank + self._solution.spent
+        return statistic, None, p_value(statistic, rows, rank, positions, traces)

@@ -1,0 +1,73 @@
+"""Cluster-robust errors, in one way or several (Cameron, Gelbach and Miller, 2011)."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from lineal._covariance.covariance import Covariance, Meat, Scores
+from lineal._design.design import Design
+from lineal._diagnosis import Code, Diagnosis
+from lineal._native.doubledouble import Floats
+from lineal._summary.vcov import Vcov
+
+_REPAIRED = Code.REPAIRED_VARIANCE.saying(
+    "The clustered variance was not positive, as can happen with several ways or few clusters. Its "
+    "negative eigenvalues were raised to zero, so the errors are approximate."
+)
+
+
+@dataclass(frozen=True)
+class Clustered(Covariance):
+    """No value of `se` names it: the option `cluster` asks for it."""
+
+    names, options = (), ("cluster",)
+
+    @property
+    def name(self) -> str:
+        return "cluster"
+
+    def suits_batch(self, design: Design) -> bool:
+        return len(design.clusters) == 1
+
+    def labelled(self, classical: Vcov, design: Design) -> Vcov:
+        columns = " and ".join(field.name for field in design.clusters)
+        return replace(classical, kind=self.name, title=f"clustered by {columns}")
+
+    def meat(self, scores: Scores) -> Meat:
+        ways = [scores.by_cluster([column]) for column in scores.design.clusters]
+        meat = _of_all_ways(scores, ways) if ways[1:] else ways[0]
+        count = np.asarray(meat.clusters, float)
+        free = np.where((count > 1) & (np.asarray(scores.df_clustered) > 0), count - 1, np.nan)
+        meat = meat.times(count / free * (scores.n - 1) / scores.df_clustered)
+        repaired = _repaired(meat.matrix, scores.coefficient_root()) if ways[1:] else None
+        return meat if repaired is None else meat._replace(matrix=repaired, notes=(_REPAIRED,))
+
+    @property
+    def undefined(self) -> Diagnosis:
+        return Code.UNDEFINED_ERRORS.saying("No degrees of freedom are left for clustered errors.")
+
+
+def _of_all_ways(scores: Scores, ways: list[Meat]) -> Meat:
+    """Return the sum of the ways, less each pair of ways, plus all three."""
+    matrix = np.sum([way.matrix for way in ways], axis=0)
+    for size in range(2, len(ways) + 1):
+        for columns in combinations(scores.design.clusters, size):
+            matrix -= (-1) ** size * scores.by_cluster(columns).matrix
+    clusters = min(float(way.clusters or 0) for way in ways)
+    return Meat(matrix, clusters, digits=min(way.digits for way in ways), ways=ways)
+
+
+def _repaired(meat: Floats, root: Floats) -> Floats | None:
+    """Return a meat whose covariance has no negative eigenvalue; None if it had none."""
+    kept = np.ix_(*[root.any(axis=1)] * 2)
+    if not np.isfinite(meat[kept]).all():
+        return None
+    sizes, root = np.linalg.eigvalsh(meat[kept]), root[kept]
+    if sizes[0] > -1e-10 * abs(sizes[-1]):
+        return None
+    values, vectors = np.linalg.eigh(root.T @ meat[kept] @ root)
+    lift = np.linalg.solve(root.T, vectors * np.sqrt((-values).clip(0)))
+    repaired = meat.copy()
+    repaired[kept] += lift @ lift.T
+    return repaired

@@ -1,0 +1,127 @@
+"""What a kind of standard error offers, and what it is given."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from lineal._design.design import Design
+from lineal._diagnosis import Code, Diagnosis
+from lineal._native.doubledouble import Floats
+from lineal._rows.total import T
+from lineal._sources.batch import Field
+from lineal._summary.vcov import Vcov
+
+# Nearer to 1 than this, a leverage is 1: the row fits itself, and 1/(1 − h) is rounding noise.
+FULL_LEVERAGE = 1 - 1e-10
+# One model's number, or an array of those of a batch of models.
+PerModel = float | Floats
+
+
+class Meat(NamedTuple):
+    """The middle of a sandwich, in the basis in which the bread is the identity.
+
+    For a batch of models, the first axis runs over them. NaN leaves the errors undefined.
+    """
+
+    matrix: Floats
+    # With clusters, tests have one degree of freedom less than this.
+    clusters: PerModel | None = None
+    # The largest that a row's score was adjusted by.
+    leverage: float = 0.0
+    # How well the sums are known.
+    digits: float = np.inf
+    # Categories of many levels that each lie in one cluster, with their counts.
+    nested: Mapping[str, int] = {}
+    # If it is a signed sum, the parts that tell whether only one cluster has a term.
+    ways: Sequence[Meat] = ()
+    notes: tuple[Diagnosis, ...] = ()
+
+    def times(self, factor: PerModel) -> Meat:
+        return self._replace(matrix=self.matrix * np.asarray(factor)[..., None, None])
+
+
+class Scores(ABC):
+    """A fit's scores: each row's weighted residual over σ, times its position R⁻ᵀx.
+
+    Their covariance is the identity under the classical assumptions, whatever the steps were.
+    """
+
+    design: Design
+    n: PerModel
+    # The residual degrees of freedom; and those that are left for clustered errors.
+    df_resid: PerModel
+    df_clustered: PerModel
+
+    @abstractmethod
+    def by_row(self, leverage_power: int = 0) -> Meat:
+        """Return Σ s·sᵀ over the rows, each over (1 − its leverage) to that power."""
+
+    @abstractmethod
+    def by_cluster(self, columns: Sequence[Field]) -> Meat:
+        """Return Σ s·sᵀ over the sums of scores in the clusters that those columns make."""
+
+    def add_up(self, function: Callable[[Floats], T]) -> T:
+        """Return the sum of a function over runs of rows in their order, a score to a row."""
+        raise NotImplementedError
+
+    def coefficient_root(self) -> Floats:
+        """Return G for the coefficients' covariance GᵀCG, with zeros for aliased terms."""
+        raise NotImplementedError
+
+
+class Covariance(ABC):
+    """A kind of standard error. It is a small value, made from a user's options."""
+
+    # The values of `se` that ask for it.
+    names: ClassVar[tuple[str, ...]]
+    # Those of the options `cluster` and `lags` that it takes.
+    options: ClassVar[tuple[str, ...]] = ()
+    # Whether it passes over the rows again; and whether it goes by their order.
+    needs_rows: ClassVar[bool] = True
+    needs_order: ClassVar[bool] = False
+
+    @classmethod
+    def asked(cls, name: str, options: Mapping[str, Any]) -> Self:
+        return cls()
+
+    @property
+    def name(self) -> str:
+        """The kind, as `stats.se` gives it."""
+        return self.names[0]
+
+    def suits_batch(self, design: Design) -> bool:
+        """Return whether `meat` takes a batch's scores, as it may if it only sums them once."""
+        return False
+
+    @abstractmethod
+    def labelled(self, classical: Vcov, design: Design) -> Vcov | None:
+        """Return the covariance under this kind's name, still without a meat."""
+
+    def meat(self, scores: Scores) -> Meat:
+        raise NotImplementedError
+
+    @property
+    def undefined(self) -> Diagnosis:
+        """What is said of a meat that holds NaN."""
+        return Code.UNDEFINED_ERRORS.saying(Code.UNDEFINED_ERRORS.value)
+
+
+@dataclass(frozen=True)
+class Classical(Covariance):
+    names, needs_rows = ("classical",), False
+
+    def labelled(self, classical: Vcov, design: Design) -> Vcov:
+        return classical
+
+
+@dataclass(frozen=True)
+class NoErrors(Covariance):
+    names, needs_rows = ("none",), False
+
+    def labelled(self, classical: Vcov, design: Design) -> None:
+        return None

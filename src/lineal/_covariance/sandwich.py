@@ -1,0 +1,94 @@
+"""Giving fits a kind of standard error."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lineal._covariance.covariance import Covariance, Meat
+from lineal._covariance.lone_terms import lone_in_rows, lone_in_scores
+from lineal._covariance.scores import RowScores
+from lineal._engines.threads import blas_threads_for
+from lineal._fitted import Fit
+from lineal._inference.wald import NO_VARIANCE
+from lineal._native.doubledouble import UNIT
+from lineal._problem.problem import Problem
+from lineal._rows.streams import PanelStream
+from lineal._summary.cholesky import Cholesky
+from lineal._summary.solution import unshifted_root
+
+
+def with_errors(solved: Sequence[tuple[Problem, Fit]], covariance: Covariance) -> list[Fit]:
+    """Return the fits with that kind of error. Their problems must stream the same rows."""
+    fits = [labelled(fitted, covariance) for _, fitted in solved]
+    # A perfect fit has no scores.
+    noisy = [at for at, f in enumerate(fits) if f.covariance and f.covariance.sigma > 0]
+    noisy = [at for at in noisy if fits[at].require_solution("standard errors").rank]
+    if not (covariance.needs_rows and noisy):
+        return fits
+    problem, first = solved[0]
+    with blas_threads_for(len(first.estimates), problem.engine.threads):
+        stream = problem.stream()
+        siblings = [RowScores(solved[at][0], fits[at], stream) for at in noisy]
+        for at, scores in zip(noisy, siblings, strict=True):
+            scores.siblings, fitted = siblings, fits[at]
+            meat = covariance.meat(scores)
+            if isinstance(stream, PanelStream):
+                meat = meat._replace(digits=min(meat.digits, _digits_of_rows(fitted, stream)))
+            fits[at] = with_meat(fitted, scores.cholesky, meat, covariance)
+            if not at and problem.spent and isinstance(stream, PanelStream):
+                hidden = lone_in_rows(fitted, problem.rows.design, stream.panel)
+                lone = dict.fromkeys([*fits[0].findings.lone_terms, *hidden])
+                fits[0] = fits[0].with_findings(lone_terms=tuple(lone))
+    for scores in siblings:
+        scores.siblings = []
+    return fits
+
+
+def labelled(fitted: Fit, covariance: Covariance) -> Fit:
+    if fitted.covariance is None:
+        return fitted
+    return replace(fitted, covariance=covariance.labelled(fitted.covariance, fitted.design))
+
+
+def with_meat(fitted: Fit, cholesky: Cholesky, meat: Meat, covariance: Covariance) -> Fit:
+    """Return a fit whose covariance is the sandwich, with the evidence for its digits."""
+    assert fitted.covariance is not None
+    clusters = None if meat.clusters is None else int(meat.clusters)
+    vcov, notes = replace(fitted.covariance, clusters=clusters), fitted.findings.notes + meat.notes
+    if not np.isfinite(matrix := (meat.matrix + meat.matrix.T) / 2).all():
+        fitted = replace(fitted, covariance=replace(vcov, is_defined=False))
+        return fitted.with_findings(notes=(*notes, covariance.undefined))
+    solution, root = vcov.solution, unshifted_root(cholesky)
+    classical, robust = (np.einsum("ij,ij->j", left, root) for left in (root, matrix @ root))
+    ratio = np.divide(robust, classical, np.ones(len(root)), where=classical > 0)
+    # What is left of a variance that is zero by construction is rounding.
+    ratio[ratio < NO_VARIANCE] = 0.0
+    unit_errors = solution.unit_errors.copy()
+    unit_errors[cholesky.system.present] *= np.sqrt(ratio)
+    # Rounding is relative to the largest variance in any direction, not to each one.
+    loss = 10 * max(float(np.linalg.norm(matrix)), 1.0) / ratio.min(initial=1) / (1 - meat.leverage)
+    digits = (
+        math.floor(10 * max(min(solution.summary_digits, meat.digits) - np.log10(loss), 0)) / 10
+    )
+    solution = replace(solution, unit_errors=unit_errors, summary_digits=digits)
+    # Two clusters' scores cancel, so that every term would look alone.
+    ways = [way for way in meat.ways or [meat] if way.clusters is None or way.clusters > 2]
+    lone = (name for way in ways for name in lone_in_scores(fitted, cholesky, way.matrix))
+    vcov = replace(vcov, solution=solution, meat=matrix)
+    return replace(fitted, solution=solution, covariance=vcov).with_findings(
+        clusters=clusters,
+        has_zero_errors=not ratio.all(),
+        lone_terms=tuple(dict.fromkeys(lone)),
+        nested_levels=meat.nested,
+        notes=notes,
+    )
+
+
+def _digits_of_rows(fitted: Fit, stream: PanelStream) -> float:
+    """Return a bound for rows that are multiplied in float64, and are only as good as a sweep."""
+    solution = fitted.require_solution("digits")
+    share = UNIT * math.sqrt(fitted.tally.rows) + stream.error
+    inflation = math.sqrt(solution.vif.max(initial=1) * (solution.rank + 1))
+    return -math.log10(share * inflation * (1 + solution.explained_norm / solution.residual_norm))

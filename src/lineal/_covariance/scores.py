@@ -1,0 +1,246 @@
+"""The scores of one fit, summed in a further pass over its rows.
+
+Σ s·sᵀ is a cross-product too, so the pass is one more summary: of the rows weighted by their
+squared residuals or, for clusters, with the residuals as one more coded term. Categories stay
+sparse, and the precision is that of the fit. Few columns of many rows take a dense table instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._covariance.cluster_sums import ClusterScores
+from lineal._covariance.covariance import FULL_LEVERAGE, Meat, Scores
+from lineal._design.block import Block, CodedTerm
+from lineal._engines.threads import reduce_pairwise
+from lineal._errors import InputError
+from lineal._fitted import Fit
+from lineal._native.dense import GRAM_ROUNDING
+from lineal._native.doubledouble import UNIT, Floats, Integers, Reals, ldexp, rounded
+from lineal._problem.geometry import Geometry
+from lineal._problem.problem import Problem
+from lineal._rows.streams import PanelStream, Stream
+from lineal._rows.total import Reducer, T
+from lineal._sources.batch import Field
+from lineal._summary.fast import summarise_fast
+from lineal._summary.high import summarise_high
+from lineal._summary.solution import unshifted_root
+from lineal._summary.summary import Summary
+from lineal._text import quote
+
+_TILE_VALUES, MANY_DUMMIES = 2**21, 100
+# From that many rows, and up to that many coded columns, clusters get a dense table of scores.
+_MANY_ROWS, _FEW_LEVELS = 2**15, 64
+_Summarise = Callable[[Block], Summary | None]
+
+
+class RowScores(Scores):
+    """The scores of one of some `siblings`, which are fits that stream the same rows."""
+
+    def __init__(self, problem: Problem, fitted: Fit, stream: Stream) -> None:
+        solution = fitted.require_solution("standard errors")
+        self.design, self.n, self.df_resid = fitted.design, fitted.n, solution.df_resid(fitted.n)
+        self.cholesky, self.siblings = fitted.factorise(), [self]
+        self._problem, self._stream, self._rank = problem, stream, solution.rank
+        geometry = problem.geometry(self.cholesky, isinstance(stream, PanelStream))
+        self._scoring = _Scoring(geometry, solution.sigma(fitted.n), self.design.weight_kind)
+        # Where a step has rounded the rows, double-double pays only against cancellation.
+        is_rounded = problem.is_derived and geometry.suits_float64
+        self._is_precise = self.cholesky.precise and not is_rounded
+        self._by_clusters: dict[tuple[Field, ...], Meat] = {}
+        if self.design.clusters:
+            self.df_clustered = fitted.n - solution.rank - problem.spent_beside_clusters
+
+    def by_row(self, leverage_power: int = 0) -> Meat:
+        spent = self._problem.spent_leverage if leverage_power else None
+        weighing = partial(self._scoring.weighted_by_squares, leverage_power, spent)
+        second, leverage = self._second_summary(self._stream, weighing)
+        columns, powers, root = self._matching(second)
+        middle = ldexp(second.matrix(columns, columns, self._is_precise), powers[:, None] + powers)
+        return Meat(rounded(root.T @ middle @ root), leverage=leverage)
+
+    def by_cluster(self, columns: Sequence[Field]) -> Meat:
+        if (key := tuple(columns)) not in self._by_clusters:
+            stream = self._stream
+            stream = stream.clustered_by(columns) if isinstance(stream, PanelStream) else stream
+            if all(sibling._suits_table for sibling in self.siblings):
+                self._by_tables(stream, key)
+            else:
+                self._by_clusters[key] = self._by_coded_clusters(stream)
+        if (meat := self._by_clusters.pop(key)).clusters == 1:
+            name = quote(columns[0].name)
+            raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
+        return meat
+
+    def add_up(self, function: Callable[[Floats], T]) -> T:
+        return self._stream.add_up(Reducer(partial(self._scoring.summed, function)))
+
+    def coefficient_root(self) -> Floats:
+        exponent = self.cholesky.system.exponent[:-1]
+        return np.asarray(np.ldexp(unshifted_root(self.cholesky), -exponent) * self._scoring.sigma)
+
+    @property
+    def _suits_table(self) -> bool:
+        geometry, problem = self._scoring.geometry, self._problem
+        is_long = problem.reading.tally.rows > _MANY_ROWS and not problem.source.is_sparse
+        is_narrow = is_long and len(geometry.frame.keys) <= _FEW_LEVELS
+        return geometry.suits_float64 and (is_narrow or isinstance(self._stream, PanelStream))
+
+    def _by_tables(self, stream: Stream, key: tuple[Field, ...]) -> None:
+        """Find the meats of all the siblings, in one pass."""
+        scorings, frame = [one._scoring for one in self.siblings], self._scoring.geometry.frame
+        tabled = partial(_Tables.of, scorings, None)
+        reducer = Reducer(tabled, tabled, not frame.keys, partial(_Tables.added, scorings))
+        count = stream.clusters.size if isinstance(stream, PanelStream) and stream.clusters else 1
+        tables = stream.add_up(reducer, 8 * count * (frame.size + 1) * len(scorings))
+        for sibling, table in zip(self.siblings, tables.each, strict=True):
+            (products, sizes), geometry = table.products(), sibling._scoring.geometry
+            root = geometry.root.hi[:-1]
+            squares = np.ldexp(frame.diagonal, 2 * (frame.exponent - geometry.exponent[:-1]))
+            # A cluster's rows were added one by one.
+            error = (GRAM_ROUNDING + UNIT * sizes.max()) * np.max((root**2).sum(axis=1) * squares)
+            clusters, digits = int(np.count_nonzero(sizes)), -math.log10(error)
+            sibling._by_clusters[key] = Meat(root.T @ products @ root, clusters, digits=digits)
+
+    def _by_coded_clusters(self, stream: Stream) -> Meat:
+        second, _ = self._second_summary(stream, self._scoring.with_clusters_coded)
+        terms = np.array([-1] * second.dense + [term for term, _ in second.keys])
+        clusters, (columns, powers, root) = (
+            np.flatnonzero(terms == terms.max()),
+            self._matching(second),
+        )
+
+        def products() -> Iterator[Floats]:
+            for some in np.array_split(clusters, -(-len(clusters) * len(columns) // _TILE_VALUES)):
+                sums = second.matrix(some, columns, self._is_precise)
+                scores = rounded(ldexp(sums, second.exponent[some, None] + powers) @ root)
+                yield scores.T @ scores
+
+        # A level that meets only one cluster is nested in it.
+        ends = np.array([second.pairs.first, second.pairs.second])
+        is_cluster = terms[ends] == terms.max()
+        met = np.bincount(ends[~is_cluster & is_cluster[::-1]], minlength=second.size)
+        nested = {
+            factor.field.name: len(levels)
+            for number, (factor, *others) in enumerate(self._problem.rows.design.coded_terms)
+            if not others and number < terms.max()
+            if len(levels := met[terms == number]) >= MANY_DUMMIES and levels.max() <= 1
+        }
+        return Meat(np.asarray(reduce_pairwise(products(), add)), len(clusters), nested=nested)
+
+    def _second_summary(
+        self, stream: Stream, measure: Callable[[_Summarise, Block], _Second | None]
+    ) -> tuple[Summary, float]:
+        fast = None if self._is_precise else partial(measure, summarise_fast)
+        second = stream.add_up(Reducer(partial(measure, summarise_high), fast))
+        return second.summary.shifted(self._scoring.geometry.shift), second.leverage
+
+    def _matching(self, second: Summary) -> tuple[Integers, Integers, Reals]:
+        """Return the second summary's columns that count, their exponents, and their positions."""
+        geometry, frame = self._scoring.geometry, self._scoring.geometry.frame
+        keys = frame.keys[len(geometry.shift) - frame.dense :]
+        moved = np.array([*range(second.dense), *(second.position[key] for key in keys)])
+        used = np.flatnonzero(geometry.root.hi.any(axis=1))
+        root = geometry.root[used] if self._is_precise else geometry.root.hi[used]
+        return moved[used], second.exponent[moved[used]] - geometry.exponent[used], root
+
+
+@dataclass(frozen=True)
+class _Second:
+    summary: Summary
+    leverage: float = 0.0
+
+    def __add__(self, other: _Second) -> _Second:
+        return _Second(self.summary + other.summary, max(self.leverage, other.leverage))
+
+
+class _Scoring(NamedTuple):
+    """What a worker needs to score a block. Each method gives None for NaN or infinity."""
+
+    geometry: Geometry
+    sigma: float
+    weight_kind: str
+
+    def factors(self, block: Block) -> Floats | None:
+        """Return what multiplies each row's position for its score."""
+        factors = self.geometry.residuals(block)
+        factors *= 1 / self.sigma if block.weights is None else block.weights / self.sigma
+        return factors if math.isfinite(factors.sum()) else None
+
+    def summed(self, function: Callable[[Floats], T], block: Block) -> T | None:
+        if not (block := _without_dropped(block)).rows or (factors := self.factors(block)) is None:
+            return None
+        runs = (tile * factors[rows, None] for rows, tile in self.geometry.positions(block))
+        return reduce_pairwise(map(function, runs), add)
+
+    def weighted_by_squares(
+        self,
+        power: int,
+        spent_leverage: Callable[[Sequence[Integers]], Floats] | None,
+        summarise: _Summarise,
+        block: Block,
+    ) -> _Second | None:
+        squares, leverage = np.square(self.geometry.residuals(block) / self.sigma), np.zeros(1)
+        if not np.isfinite(squares).all():
+            return None
+        # A precision weight scales one row; a frequency repeats it.
+        weights = 1.0 if block.weights is None else block.weights
+        precision = weights if self.weight_kind == "precision" else 1.0
+        if power:
+            spent = spent_leverage(block.effects) if spent_leverage else 0.0
+            leverage = precision * (self.geometry.variances(block) + spent)
+            squares /= (1 - np.minimum(leverage, FULL_LEVERAGE)) ** power
+        # A block's weights must be positive, even where a residual is exactly zero.
+        squares = np.maximum(squares * precision, 1e-60) * weights
+        summary = summarise(replace(block, weights=squares))
+        return _Second(summary, float(leverage.max())) if summary else None
+
+    def with_clusters_coded(self, summarise: _Summarise, block: Block) -> _Second | None:
+        if not (block := _without_dropped(block)).rows:
+            return None
+        assert block.clusters is not None
+        residuals, clusters = (
+            self.geometry.residuals(block) / self.sigma,
+            block.clusters.compacted(),
+        )
+        if not np.isfinite(residuals).all():
+            return None
+        term = CodedTerm(clusters.codes, [(level,) for level in clusters.levels], residuals)
+        summary = summarise(replace(block, coded=[*block.coded, term]))
+        return _Second(summary) if summary else None
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """The clusters' scores for each sibling."""
+
+    each: list[ClusterScores]
+
+    @staticmethod
+    def of(scorings: Sequence[_Scoring], earlier: _Tables | None, block: Block) -> _Tables | None:
+        each = []
+        for at, scoring in enumerate(scorings):
+            if (factors := scoring.factors(block)) is None:
+                return None
+            before = earlier.each[at] if earlier else None
+            each.append(ClusterScores.of(block, scoring.geometry, factors, before))
+        return _Tables(each)
+
+    @staticmethod
+    def added(scorings: Sequence[_Scoring], earlier: _Tables, block: Block) -> _Tables:
+        return _Tables.of(scorings, earlier, block) or earlier
+
+    def __add__(self, later: _Tables) -> _Tables:
+        return _Tables(list(map(add, self.each, later.each)))
+
+
+def _without_dropped(block: Block) -> Block:
+    has_dropped = block.effects and block.effects[0].min() < 0
+    return block.take(np.flatnonzero(block.effects[0] >= 0)) if has_dropped else block

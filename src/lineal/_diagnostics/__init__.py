@@ -1,0 +1,1 @@
+"""The rules that find what a user should be told about a fit."""

@@ -1,0 +1,1 @@
+"""What drives the solvers: least squares once, or a search over penalties."""

@@ -1,0 +1,97 @@
+"""What is minimised and by which solver, which is chosen once the problem's shape is known."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lineal._design.design import MAX_NAMED_TERMS, require_few_enough
+from lineal._design.objective import Objective
+from lineal._errors import InputError, TooWideError
+from lineal._machine import usable_memory
+from lineal._message import option
+from lineal._problem.problem import Problem
+from lineal._solvers.draft import Draft
+from lineal._solvers.planner import able_solvers, affordable_passes, choose, most_terms
+from lineal._solvers.solver import Shape, Solver
+from lineal._solvers.work import Work
+
+# What a pipe is taken to hold.
+ASSUMED_ROWS = 1_000_000
+# Reading a byte of a file costs about this many scattered values.
+_FILE_BYTE = 1.0
+
+
+class Method(NamedTuple):
+    objective: Objective
+    # A name, which may be "auto", or a solver with its settings.
+    solver: str | Solver = "auto"
+    # What the options alone say of the shape.
+    shape: Shape = Shape()
+
+    @property
+    def solver_name(self) -> str:
+        return self.solver if isinstance(self.solver, str) else self.solver.name
+
+    def shape_of(self, problem: Problem) -> Shape:
+        """Return the shape before any level is known, so that its `terms` is a lower bound."""
+        source, design = problem.source, problem.design
+        is_sparse = source.is_sparse and bool(design.whole_width)
+        is_file = source.size is not None and source.size != source.rows
+        return self.shape._replace(
+            rows=source.rows or ASSUMED_ROWS,
+            terms=design.width,
+            dense=0 if is_sparse else design.whole_width or len(design.dense_terms),
+            entries=source.row_entries if is_sparse else len(design.coded_terms),
+            is_coded=bool(design.coded_terms),
+            is_table=source.matrix_width is None or bool(design.coded_terms),
+            reading=Work(scattered=_FILE_BYTE * (source.size or 0) * is_file),
+            is_precise=self.shape.is_precise or not source.repeatable,
+            is_distributed=source.is_distributed,
+            steps=problem.steps_title,
+        )
+
+    def planned(self, problem: Problem) -> Solver:
+        return choose(self.solver, self.objective, self.shape_of(problem), usable_memory()).solver
+
+    def run(
+        self, problem: Problem, work: Callable[[Solver, Problem], Draft], terms: int = 0
+    ) -> Draft:
+        """Do the work with the planned solver, given at least that many terms.
+
+        The plan is made again if the levels outgrow it, or if a cheaper solver falls short.
+        """
+        if problem.has_earlier_rows:
+            # Only the solver that left those sums can take them up.
+            assert isinstance(self.solver, Solver)
+            return work(self.solver, problem)
+        objective, asked, _ = self
+        shape, memory, source = self.shape_of(problem), usable_memory(), problem.source
+        shape = shape._replace(terms=terms) if terms else shape
+        solver, limit = choose(asked, objective, shape, memory).solver, MAX_NAMED_TERMS
+        if solver.summarises and problem.design.categories:
+            limit = most_terms(
+                solver, asked if source.repeatable else None, objective, shape, memory
+            )
+        elif asked == "auto" and source.repeatable and not solver.summarises:
+            preferred = able_solvers(asked, objective, shape)[0]
+            passes = solver != preferred and affordable_passes(solver, objective, shape, memory)
+            if passes and (hurried := solver.within(passes)):
+                draft = work(hurried, problem)
+                fits = list(map(draft.finish, range(len(draft.estimates))))
+                wider = shape._replace(terms=len(fits[0].slopes))
+                converged = all(fitted.evidence.converged for fitted in fits)
+                if converged or not affordable_passes(solver, objective, wider, memory):
+                    return draft
+                problem.forget()
+                return self._replace(solver=preferred.name).run(problem, work, wider.terms)
+        try:
+            return work(solver, problem.within(limit))
+        except TooWideError as error:
+            (terms,) = error.args
+        require_few_enough(terms)
+        if not source.repeatable and not shape.steps:
+            raise InputError(
+                f"{source.name} has at least {terms:,} terms, one for each level of its "
+                "categories: too many for the exact solver's memory. It is a pipe or an iterator, "
+                "which cannot be read again, so run this again with " + option("solver", "cg") + "."
+            )
+        return self.run(problem, work, terms)

@@ -1,0 +1,88 @@
+"""Results by name, with their types."""
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+
+class Record:
+    """Its values are attributes, and also items."""
+
+    __iter__ = None
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+
+    # Type checkers would take any name for one that exists.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(f"No {name!r}. There are {', '.join(vars(self))}.")
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and vars(self) == vars(other)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __repr__(self) -> str:
+        width = max(map(len, vars(self)))
+        return "\n".join(f"{name:{width}}  {value!r}" for name, value in vars(self).items())
+
+
+class Coefficient(Record):
+    """One row of `tidy`. What is not estimable is None."""
+
+    term: str
+    estimate: float | None
+    stderr: float | None
+    t: float | None
+    p: float | None
+    conf_low: float | None
+    conf_high: float | None
+
+
+class Stats(Record):
+    """The measures of a fit. One that the model does not have is None."""
+
+    n: float
+    n_missing: int
+    rank: int | None
+    df_resid: float | None
+    loss: float | None
+    sigma: float | None
+    sigma2_mle: float | None
+    r2: float | None
+    adj_r2: float | None
+    f: float | None
+    f_p: float | None
+    wald_f: float | None
+    wald_p: float | None
+    loglik: float | None
+    aic: float | None
+    bic: float | None
+    n_clusters: int | None
+    vif: dict[str, float | None] | None
+    digits: float | None
+    summary_digits: float | None
+    within_r2: float | None
+    absorbed: dict[str, int] | None
+    n_singletons: int | None
+    first_stage_f: dict[str, float | None] | None
+    wu_hausman_p: float | None
+    sargan_p: float | None
+    duality_gap: float | None
+    epochs: int | None
+    learning_rate: float | None
+    batch_size: int | None
+    iterations: int | None
+    solver: str
+    converged: bool
+    se: str
+    ridge: float
+    lasso: float
+    selection: str | None
+    cv: list[dict[str, float]] | None
+    warnings: list[str]
+    warning_codes: list[str]

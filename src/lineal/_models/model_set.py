@@ -1,0 +1,104 @@
+"""What `Models` holds, and what the sets of whole models share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lineal._batched.keys import key_column
+from lineal._diagnosis import Diagnosis
+from lineal._inference.statistics import measures_of
+from lineal._message import joined_messages
+from lineal._model import Model
+from lineal._native.doubledouble import Floats
+from lineal._prediction.predict import Predicting
+from lineal._rows.inputs import NewData
+from lineal._storage.encoding import Json
+from lineal._table import Table
+
+if TYPE_CHECKING:
+    from lineal._batched.grouped import Grouped
+    from lineal._batched.separate import Separate
+    from lineal._fitted import Fit
+
+MEASURES = (
+    "n",
+    "n_missing",
+    "rank",
+    "df_resid",
+    "sigma",
+    "r2",
+    "adj_r2",
+    "digits",
+    "ridge",
+    "lasso",
+)
+
+
+class ModelSet(Mapping[Any, Model]):
+    heading: str
+    # Each kind of trouble once, as a user is warned of it.
+    diagnoses: Sequence[Diagnosis]
+    # For each target, what SQL is written from.
+    fits: Sequence[Fit | Grouped | Separate]
+
+    def keys_with_models(self) -> Iterable[Hashable]:
+        return self
+
+    @abstractmethod
+    def tidy(self, level: float) -> Table: ...
+
+    @abstractmethod
+    def stats(self, *, is_shell: bool) -> Table: ...
+
+    @abstractmethod
+    def diagnoses_table(self) -> Table: ...
+
+    def of_matrix(self, data: object, unseen: str) -> Floats | None:
+        """Return the predictions for a plain matrix, if there is a short way to them."""
+        return None
+
+    @abstractmethod
+    def predictor(self, unseen: str) -> Predicting: ...
+
+    @abstractmethod
+    def updated(
+        self, new: NewData, refuses_seen: bool, forget: object
+    ) -> tuple[ModelSet, list[Diagnosis]]:
+        """Return the new models, and the diagnoses that are news."""
+
+    @abstractmethod
+    def merged(self, parts: Sequence[Any], names: Sequence[str]) -> ModelSet:
+        """Return the fits of all the parts' rows. It is the first part."""
+
+    @abstractmethod
+    def as_json(self) -> Json: ...
+
+
+def stats_row(model: Model, *, is_shell: bool) -> dict[str, object]:
+    measures = measures_of(model._fitted)
+    note = joined_messages(diagnosis.message for diagnosis in model._diagnoses)
+    return {key: measures[key] for key in MEASURES} | {
+        "note": note.spelled(is_shell=is_shell) or None
+    }
+
+
+def keyed_table(
+    names: Sequence[str],
+    rows: Iterable[tuple[Sequence[object], Mapping[str, object]]],
+    empty: Sequence[str] = (),
+) -> Table:
+    """Return rows that are led by their keys. Without rows, the other columns are `empty`."""
+    keys, cells = list(zip(*rows, strict=True)) or [(), ()]
+    columns = {name: [row[name] for row in cells] for name in (cells[0] if cells else empty)}
+    # With an array among its columns, a long table is shown by its ends.
+    leading = {
+        name + " (key)" * (name in columns): key_column(
+            [key[at] for key in keys], np.arange(len(keys))
+        )
+        for at, name in enumerate(names)
+    }
+    return Table(leading | columns)

@@ -1,0 +1,111 @@
+"""The one table of pairs that do not combine. The manual's table is made from it."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from lineal._design.design import Design
+from lineal._design.objective import Objective
+from lineal._errors import OptionError
+from lineal._message import Message, option
+
+
+class Feature(Enum):
+    """An option, a kind of data or a question, under the name that messages give it."""
+
+    PENALTY = Message.of("a penalty or bounds")
+    RIDGE_SEARCH = option("ridge", "cv")
+    LASSO_SEARCH = option("lasso", "cv")
+    ERRORS = Message.of("standard errors")
+    ORDERED_ERRORS = option("se", "hac")
+    FREQUENCIES = Message.of("frequency weights")
+    IMPUTATION = option("missing", "impute")
+    SPARSE = Message.of("a sparse matrix")
+    INSTRUMENTS = Message.of("instruments")
+    SEVERAL_EFFECTS = Message.of("several absorbed effects")
+    SEVERAL_TARGETS = Message.of("several targets")
+    MANY_MODELS = Message.of("many models")
+    HELD_OUT_ERROR = Message("cross_validate", "lineal cv")
+    FOLDS = option("folds")
+    FOLDS_BY = option("cv_by")
+    FOLDS_IN_ORDER = option("cv_order")
+    LEAVE_ONE_OUT = option("folds", "loo")
+    TUNING = Message("tune", "lineal tune")
+    MORE_ROWS = Message.of("updating or merging")
+    SELECTION = Message.of("select")
+    ANOVA = Message.of("anova")
+    RESIDUAL_CHECKS = Message.of("checks and diagnostics")
+    INTERVALS = Message.of("intervals for rows")
+    REPORT = Message("report", "--report")
+    ONNX = Message("to_onnx", "--onnx")
+    BESIDE_EXACT = Message.of("--check")
+
+
+class Refusal(NamedTuple):
+    first: Feature
+    second: Feature
+    reason: str
+    # Whether the pair has a meaning and a known method, and is only not built.
+    has_meaning: bool = False
+
+
+_F = Feature
+_BIASED = "its slopes are biased"
+_ONE_BY_ONE = "take the models one by one"
+REFUSALS = (
+    Refusal(_F.ERRORS, _F.PENALTY, _BIASED),
+    Refusal(_F.INTERVALS, _F.PENALTY, _BIASED),
+    Refusal(_F.RESIDUAL_CHECKS, _F.PENALTY, "their tests need least squares"),
+    Refusal(_F.SELECTION, _F.PENALTY, "AIC and BIC need least squares"),
+    Refusal(_F.SELECTION, _F.INSTRUMENTS, "AIC and BIC need least squares"),
+    Refusal(_F.ANOVA, _F.INSTRUMENTS, "their sums of squares do not add up. Use test"),
+    Refusal(_F.ORDERED_ERRORS, _F.FREQUENCIES, "copies have no order"),
+    Refusal(
+        _F.ERRORS, _F.HELD_OUT_ERROR, "it gives no coefficients. To keep groups whole, see cv_by"
+    ),
+    Refusal(_F.FOLDS, _F.FOLDS_BY, "each of its values is a fold"),
+    Refusal(_F.FOLDS_IN_ORDER, _F.FOLDS_BY, "each of its values is a fold"),
+    Refusal(_F.FOLDS_IN_ORDER, _F.LEAVE_ONE_OUT, "each row is scored by all the others"),
+    Refusal(
+        _F.MORE_ROWS,
+        _F.SEVERAL_EFFECTS,
+        "new rows change how the levels are linked. Fit all the rows again",
+    ),
+    Refusal(_F.RESIDUAL_CHECKS, _F.INSTRUMENTS, "check the first stages instead", has_meaning=True),
+    Refusal(
+        _F.RIDGE_SEARCH,
+        _F.LASSO_SEARCH,
+        "one penalty is searched. Tie the ridge to it by l1_ratio",
+        has_meaning=True,
+    ),
+    Refusal(_F.IMPUTATION, _F.SPARSE, "fill its gaps first", has_meaning=True),
+    Refusal(_F.TUNING, _F.SEVERAL_TARGETS, "tune them one by one", has_meaning=True),
+    Refusal(_F.BESIDE_EXACT, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
+    Refusal(_F.INTERVALS, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
+    Refusal(_F.REPORT, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
+    Refusal(_F.ONNX, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
+)
+
+
+def require_compatible(features: Mapping[Feature, object]) -> None:
+    """Refuse the first listed pair of those that are true. Text stands in for a feature's name."""
+    present = {feature: value for feature, value in features.items() if value}
+    for first, second, reason, _ in REFUSALS if len(present) > 1 else ():
+        if first in present and second in present:
+            a, b = (
+                Message.of(name) if isinstance(name := present[f], str | Message) else f.value
+                for f in (first, second)
+            )
+            raise OptionError(a + " does not go with " + b + f": {reason}.")
+
+
+def require_suitable(question: Feature, design: Design, objective: Objective) -> None:
+    """Refuse a question that a model of that design and objective has no answer to."""
+    require_compatible(
+        {
+            question: True,
+            _F.PENALTY: not objective.is_unpenalised and objective.penalty_name,
+            _F.INSTRUMENTS: design.instrumented,
+            _F.SEVERAL_EFFECTS: len(design.absorbed) > 1,
+        }
+    )

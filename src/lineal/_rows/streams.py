@@ -1,0 +1,92 @@
+"""The rows as a solver saw them, once more: read again from their source, or from a panel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import groupby
+from operator import add
+from typing import TypeAlias
+
+import numpy as np
+
+from lineal._cached import cached_property
+from lineal._design.block import Block
+from lineal._native.doubledouble import Floats
+from lineal._rows.ids import Ids, crossing
+from lineal._rows.panel import Panel, is_in_memory
+from lineal._rows.rows import Rows
+from lineal._rows.total import Reducer, T, Total
+from lineal._sources.batch import Coded, Field
+
+
+@dataclass(frozen=True)
+class Reread:
+    """A further pass over a source, on any engine. `first` tells whether the rows have changed."""
+
+    rows: Rows
+    first: Total[None]
+
+    def add_up(self, reducer: Reducer[T], sum_bytes: int = 0) -> T:
+        """Return the sum over all the blocks. `sum_bytes` is the size of a sum, if it is large."""
+        # A large sum for each thread would take longer than rows that lie in memory.
+        is_alone = bool(sum_bytes and reducer.copies_nothing and is_in_memory(self.rows.source))
+        return self.rows.add_up_again(reducer, self.first, shares=int(is_alone))
+
+
+@dataclass(frozen=True)
+class PanelStream:
+    """A panel's rows less its shift and any effects, with a dense column for every level."""
+
+    panel: Panel
+    cluster_fields: Sequence[Field]
+    tables: Sequence[Floats] = ()
+    # How far the sweep may have left a column off, as a share of it.
+    error: float = 0.0
+    # The clusters that the blocks carry.
+    clusters: Ids | None = None
+
+    def without_dropped(self) -> "PanelStream":
+        kept = self.panel.where(codes >= 0 for codes in self.panel.effects[0].codes)
+        return replace(self, panel=kept)
+
+    def clustered_by(self, fields: Sequence[Field]) -> "PanelStream":
+        ways = dict(zip(self.cluster_fields, self.panel.clusters, strict=True))
+        return replace(self, clusters=crossing(ways[field] for field in fields))
+
+    @cached_property
+    def _levels(self) -> range:
+        return range(self.clusters.size if self.clusters else 0)
+
+    def add_up(self, reducer: Reducer[T], sum_bytes: int = 0) -> T:
+        """Return the sum over all the blocks. `sum_bytes` is the size of a sum, if it is large."""
+
+        def work(chunks: range) -> T | None:
+            total = None
+            for block in self.blocks(chunks):
+                if total is not None and reducer.into:
+                    total = reducer.into(total, block)
+                    continue
+                more = reducer.in_place(block) if reducer.in_place else None
+                more = reducer.on_small(block) if more is None else more
+                total = more if total is None else total if more is None else add(total, more)
+            return total
+
+        sums = [total for total in self.panel.shared(work, sum_bytes) if total is not None]
+        return reduce(add, sums)
+
+    def unswept(self, block: Block, column: int) -> Floats:
+        """Return a column of one of its blocks as it was read."""
+        parts = (t[codes, column - 1] for t, codes in zip(self.tables, block.effects, strict=True))
+        return np.asarray(block.column(column) + sum(parts) + self.panel.shift[column])
+
+    def blocks(self, chunks: range) -> Iterator[Block]:
+        """Yield blocks that share one buffer, so each is good only until the next."""
+        for chunk, runs in groupby(self.panel.swept(chunks, self.tables), lambda run: run.chunk):
+            effects = [ids.codes[chunk] for ids in self.panel.effects]
+            clusters = Coded(self.clusters.codes[chunk], self._levels) if self.clusters else None
+            for run in runs:
+                codes = [codes[run.rows] for codes in effects]
+                yield replace(run.block, clusters=clusters and clusters[run.rows], effects=codes)
+
+
+Stream: TypeAlias = Reread | PanelStream

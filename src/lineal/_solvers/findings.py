@@ -1,0 +1,66 @@
+"""The facts about a solution of the normal equations that a user may need to know."""
+
+from itertools import compress
+
+import numpy as np
+
+from lineal._fitted import Findings, Fit
+from lineal._native.doubledouble import Mask, rounded
+from lineal._problem.problem import Problem
+from lineal._solvers.collinearity import collinear_terms
+from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS, Attempt
+from lineal._summary.cholesky import Cholesky
+
+FLOAT32_ROUNDING = 2.0**-23
+
+
+def findings_of(fitted: Fit, attempt: Attempt, problem: Problem) -> Findings:
+    solution, accuracy = fitted.require_solution("warnings"), attempt.accuracy
+    cholesky, is_unpenalised = attempt.cholesky, fitted.objective.is_unpenalised
+    df_resid, present = solution.df_resid(fitted.n), cholesky.system.present
+    collinear: dict[str, float] = {}
+    if is_unpenalised and df_resid:
+        first = int(fitted.design.intercept)
+        columns = list(compress(fitted.columns, present[first:]))
+        root = rounded(cholesky.inverse_root)[:, first:]
+        collinear = collinear_terms(columns, solution.vif[present][first:], root)
+    is_constant = not solution.residual_norm and not solution.explained_norm
+    # A step's rounding hides residuals that are larger than the rank rule's.
+    is_perfect = accuracy.is_perfect_fit or (problem.is_derived and not solution.residual_norm)
+    is_rough = solution.digits < WANTED_SUMMARY_DIGITS and not accuracy.is_flat
+    findings = Findings(
+        saturating=(len(fitted.estimates) + solution.spent) * (is_unpenalised and not df_resid),
+        aliased=_names(fitted, solution.aliased),
+        collinear=collinear,
+        float32_terms=_float32_terms(fitted, cholesky, problem) if is_unpenalised else (),
+        constant_target=fitted.design.target.name if is_constant else None,
+        is_perfect=bool(is_perfect and df_resid and not is_constant),
+        few_digits=solution.digits if is_rough and not is_constant else None,
+    )
+    if not problem.earlier:
+        return findings
+    # The old rows cannot be read again to win digits back.
+    is_doubtful = np.zeros(len(present), bool)
+    is_doubtful[np.flatnonzero(present)[list(cholesky.doubtful)]] = True
+    has_errors = df_resid and not accuracy.is_perfect_fit
+    digits = min(solution.digits, solution.summary_digits) if has_errors else solution.digits
+    is_short = digits < WANTED_SUMMARY_DIGITS and not accuracy.is_flat
+    doubtful = _names(fitted, is_doubtful)
+    return findings._replace(doubtful=doubtful, stored_digits=digits if is_short else None)
+
+
+def _names(fitted: Fit, mask: Mask) -> tuple[str, ...]:
+    return tuple(compress(fitted.coefficient_names, mask)) if mask.any() else ()
+
+
+def _float32_terms(fitted: Fit, cholesky: Cholesky, problem: Problem) -> tuple[str, ...]:
+    if not len(rows := np.flatnonzero(cholesky.kept & (cholesky.independence < FLOAT32_ROUNDING))):
+        return ()
+    names, float32 = _names(fitted, cholesky.system.present), problem.float32_columns
+    is_float32, suspects = np.array([name in float32 for name in names] + [False]), []
+    for row in rows:
+        # A row of R⁻ᵀ is the column's regression vector over the norm of its residual.
+        vector = np.append(rounded(cholesky.inverse_root[row]), 0.0)
+        if FLOAT32_ROUNDING * cholesky.parts_norm(vector)[is_float32].sum() >= 1:
+            suspects.append(names[row])
+    return tuple(suspects)

@@ -1,0 +1,1 @@
+"""Steps from one problem to another, one to a file."""

@@ -1,0 +1,183 @@
+"""Two-stage least squares, as algebra on the summary of the terms and the instruments.
+
+With X̂ the instrumented terms as the first stages fit them, and β the slopes of y on X̂, the model
+is the regression of y* = y − (X − X̂)β on X̂. It has the same slopes, since X − X̂ is at right
+angles to X̂, and its residuals are y − Xβ. Both hold under a penalty too.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._design.coding import Coding, Column, LevelKey, column_counts
+from lineal._design.design import Design, Factor, number_factor, term_name
+from lineal._errors import InputError
+from lineal._fitted import StoredSums
+from lineal._inference.distributions import f_tail
+from lineal._native.doubledouble import DD, Floats
+from lineal._summary.mixtures import Mixtures, Regressed, mixed
+from lineal._summary.summary import Summary
+from lineal._summary.swept import Swept, keyed
+from lineal._summary.system import sds_of
+from lineal._table import finite
+from lineal._text import counted, quote, quoted_listing
+
+
+class Equation(NamedTuple):
+    """A model whose columns, in the order of its summary, are mixtures of a source's."""
+
+    source: Summary
+    coding: Coding
+    columns: Mixtures
+    keys: tuple[LevelKey, ...]
+
+    @staticmethod
+    def of(source: Summary, read: Coding, coding: Coding, target: int) -> "Equation":
+        """Return the regression of that column on some of the terms, all as they are."""
+        columns, keys = StoredSums(read, Swept.of(source), target).columns_of(coding.design)
+        return Equation(source, coding, Mixtures.of(source, columns), keys)
+
+    @property
+    def target(self) -> int:
+        return len(self.coding.design.dense_terms) + 1
+
+    def summary(self) -> Summary:
+        summary = keyed(mixed(self.source, self.columns), self.keys)
+        return replace(summary, sds=sds_of(self.source)[self.columns.like])
+
+
+class TwoStages:
+    """`read` has the instruments among its terms. It refuses a model that is not identified."""
+
+    def __init__(self, summary: Summary, read: Coding) -> None:
+        design = read.design
+        self._read, self._source = read, summary
+        if not design.intercept:
+            self._source = replace(summary.uncentred(), sds=sds_of(summary))
+        self._coding = coding = Coding(design.without_instruments, read.tally)
+        controls = coding.design.terms[: -design.instrumented]
+        terms = (*controls, *design.terms[-design.instruments :])
+        self._outer = Coding(
+            replace(design, terms=terms, instrumented=0, instruments=0), read.tally
+        )
+        # The slopes before the instrumented ones.
+        self.controls = sum(column_counts(coding.design, coding.levels)[: len(controls)])
+        self._terms, self._instruments = self._columns(coding), self._columns(self._outer)
+        self._target = Mixtures.of(self._source, np.array([summary.dense - 1]))
+        self._plain = self._regressed(self._terms, self._target).solution
+        is_aliased = self._plain.aliased[design.intercept :]
+        self._firsts = {
+            at: self._regressed(self._instruments, self._terms.at([at]))
+            for at in range(self.controls, len(coding.columns))
+            if not is_aliased[at]
+        }
+        self._count = self._count_instruments()
+        self._projected = self._project()
+        self._second = self._regressed(self._projected, self._target)
+        if (is_lost := self._second.solution.aliased[design.intercept :] & ~is_aliased).any():
+            raise InputError(
+                f"The instruments do not move {_named(compress(coding.columns, is_lost))} apart "
+                "from the other terms, so the model is not identified."
+            )
+
+    def second_stage(self, slopes: Floats | None = None) -> Equation:
+        """Return the regression whose residuals are those of some slopes, by default 2SLS's."""
+        target, overfit = self._corrected(slopes)
+        # The first stages' errors reach the slopes through what the instruments see of them.
+        doubt = self._source.error @ np.abs(overfit.fitted_values().weights.hi)
+        equation = Equation.of(self._source, self._read, self._coding, self._source.dense - 1)
+        weights, _, doubts = equation.columns
+        places = self._coding.positions(equation.keys, 1)
+        weights[:, places[places >= 0]] = self._projected.weights[:, places >= 0]
+        doubts[places[places >= 0]] = self._projected.doubt[places >= 0]
+        weights[:, equation.target], doubts[equation.target] = target.weights[:, 0], doubt[0]
+        return equation
+
+    def first_stages(self) -> Iterator[tuple[str, Equation]]:
+        for at in self._firsts:
+            column, outer = self._coding.columns[at], self._outer
+            design = replace(outer.design, targets=(_as_target(column, self._read.design),))
+            coding, target = Coding(design, outer.tally), int(self._terms.like[at])
+            yield column.name, Equation.of(self._source, self._read, coding, target)
+
+    def tests(self, spent: int) -> dict[str, float | None]:
+        """Return the p of Wu and Hausman's test and of Sargan's, which assume equal variances."""
+        from scipy.special import chdtrc
+
+        instrumented, (target, overfit) = list(self._firsts), self._corrected(None)
+        beside = self._terms.beside(self._projected.at(instrumented))
+        both, n = self._regressed(beside, self._target).solution, self._coding.observations
+        added, free = both.rank - self._plain.rank, n - both.rank - spent
+        gain = np.float64(self._plain.residual_norm) ** 2 / both.residual_norm**2 - 1
+        residual = np.float64(self._regressed(self._projected, target).solution.residual_norm)
+        sargan, df = (
+            n * (overfit.solution.explained_norm / residual) ** 2,
+            self._count - len(instrumented),
+        )
+        return {
+            "wu_hausman_p": finite(f_tail(float(gain * free / np.float64(added)), added, free)),
+            "sargan_p": finite(float(chdtrc(df, sargan))) if df else None,
+        }
+
+    def _corrected(self, slopes: Floats | None) -> tuple[Mixtures, Regressed]:
+        """Return y*, and the regression of its residuals on the instruments."""
+        scaled, exponent = self._second.slopes(), self._source.exponent
+        if slopes is not None:
+            powers = exponent[self._terms.like] - exponent[self._target.like]
+            scaled = DD.of(np.ldexp(slopes, powers))
+        gap = (self._terms.weights - self._projected.weights) @ scaled[:, None]
+        target = self._target._replace(weights=self._target.weights - gap)
+        residual = self._regressed(self._projected, target).residual
+        return target, self._regressed(self._instruments, residual)
+
+    def _project(self) -> Mixtures:
+        """Return X̂. An aliased term stays out, as zeros."""
+        terms = Mixtures(self._terms.weights.copy(), self._terms.like, self._terms.doubt.copy())
+        terms.weights[:, self.controls :] = 0.0
+        for at, first in self._firsts.items():
+            values = first.fitted_values()
+            terms.weights[:, at : at + 1], terms.doubt[at] = values.weights, values.doubt[0]
+        return terms
+
+    def _columns(self, coding: Coding) -> Mixtures:
+        return Mixtures.of(self._source, coding.positions(self._source.keys, 1, self._read.design))
+
+    def _regressed(self, terms: Mixtures, target: Mixtures) -> Regressed:
+        return Regressed(self._source, self._read.design, terms.beside(target))
+
+    def _count_instruments(self) -> int:
+        design, outer, columns = self._read.design, self._outer, self._coding.columns
+        if not self._firsts:
+            names = _named(columns[self.controls :])
+            raise InputError(f"The controls or effects explain {names}: nothing is instrumented.")
+        first, start = next(iter(self._firsts.values())), 0
+        is_kept = ~first.solution.aliased[design.intercept + self.controls :]
+        counts = column_counts(outer.design, outer.levels)[-design.instruments :]
+        for term, count in zip(design.terms[-design.instruments :], counts, strict=True):
+            if not is_kept[start : (start := start + count)].any():
+                raise InputError(
+                    f"The instrument {quote(term_name(term))} is constant, or the controls"
+                    f"{', the effects' * bool(design.absorbed)} or earlier instruments explain it."
+                )
+        if (count := int(is_kept.sum())) < len(self._firsts):
+            names = _named(columns[at] for at in self._firsts)
+            terms = f"{counted(len(self._firsts), 'term')} ({names})"
+            instruments = _named(compress(outer.columns[self.controls :], is_kept))
+            raise InputError(
+                f"{terms} cannot be instrumented by only {count:,} ({instruments}). "
+                "Give an instrument for each."
+            )
+        return count
+
+
+def _named(columns: Iterable[Column]) -> str:
+    return quoted_listing(column.name for column in columns)
+
+
+def _as_target(column: Column, design: Design) -> Factor:
+    factor, *others = column.term
+    is_plain = not (others or factor.is_category or factor.degree) and (factor,) in design.terms
+    return factor if is_plain else number_factor(column.name)

@@ -1,0 +1,196 @@
+"""One fit as JSON values, and back."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, fields, replace
+
+import numpy as np
+
+from lineal._design.coding import Coding
+from lineal._design.objective import Bound, Objective
+from lineal._diagnosis import Code, Diagnosis
+from lineal._errors import LinealError
+from lineal._fitted import Curve, Epoch, Fit, Provenance, StoredSums
+from lineal._message import Message
+from lineal._rows.moments import Moments
+from lineal._solvers.cg import CG
+from lineal._solvers.descent.state import Conjugate, Descent
+from lineal._solvers.dual import Dual
+from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.on_columns import OnColumns
+from lineal._solvers.lasso.on_sums import OnSums
+from lineal._solvers.lasso.state import Coordinate, model_of
+from lineal._solvers.sgd import SGD
+from lineal._sources.scan import Fingerprint
+from lineal._steps.record import recorded
+from lineal._steps.registry import STEPS
+from lineal._storage.encoding import (
+    Json,
+    coding_from_json,
+    coding_to_json,
+    keys_from_json,
+    plain,
+    summary_from_json,
+    summary_to_json,
+    swept_from_json,
+    swept_to_json,
+)
+from lineal._summary.solution import Solution
+from lineal._summary.summary import Summary
+from lineal._summary.vcov import Vcov
+from lineal._table import finite
+
+
+def fit_to_json(fitted: Fit, like: Summary | None = None) -> Json:
+    """What its summary shares with `like` is left out."""
+    body = _equation_to_json(fitted, like)
+    if sums := fitted.before_steps:
+        body["sweep"] = coding_to_json(sums.coding) | {"swept": swept_to_json(sums.swept)}
+        body["first_stages"] = [
+            [name, _equation_to_json(f)] for name, f in fitted.first_stages.items()
+        ]
+    return body
+
+
+def fit_from_json(body: Json, like: Summary | None = None) -> Fit:
+    if not (sweep := body.get("sweep")):
+        return _equation_from_json(body, None, like)
+    sums = StoredSums.of(coding_from_json(sweep), swept_from_json(sweep["swept"]))
+    stages = {name: _equation_from_json(saved, sums) for name, saved in body["first_stages"]}
+    return replace(_equation_from_json(body, sums, like), first_stages=stages)
+
+
+def penalty_to_json(objective: Objective) -> Json:
+    return {key: getattr(objective, key) for key in ("ridge", "standardize", "lasso", "bounds")}
+
+
+def penalty_from_json(saved: Json) -> Objective:
+    bounds = tuple(Bound(*bound) for bound in saved.get("bounds", ()))
+    return replace(Objective(**saved), bounds=bounds)
+
+
+def diagnoses_to_json(diagnoses: Iterable[Diagnosis]) -> list[list[str]]:
+    return [[one.code.label, one.message.python, one.message.shell] for one in diagnoses]
+
+
+def diagnoses_from_json(saved: Iterable[list[str]]) -> tuple[Diagnosis, ...]:
+    return tuple(Diagnosis(Code[code.upper()], Message(*texts)) for code, *texts in saved)
+
+
+def files_from_json(body: Json) -> tuple[Fingerprint, ...]:
+    return tuple(Fingerprint(*file) for file in body["seen"])
+
+
+def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
+    left_out, files, selection, trials = fitted.provenance
+    body: Json = {
+        "terms": fitted.coefficient_names,
+        "penalty": penalty_to_json(fitted.objective),
+        **coding_to_json(fitted.coding),
+        "left_out": left_out,
+        "diagnoses": diagnoses_to_json(fitted.diagnoses),
+        "seen": files,
+        "curve": fitted.curve and asdict(fitted.curve),
+    }
+    if fitted.solution:
+        body["solution"], body["precision"] = plain(fitted.solution), fitted.solver.precision
+        body["covariance"] = fitted.covariance and {
+            key: plain(getattr(fitted.covariance, key)) for key in _OF_COVARIANCE
+        }
+    elif (key := type(fitted.state).__name__.lower()) in _READERS:
+        body[key] = plain(fitted.state)
+    else:
+        raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
+    if fitted.summary:
+        body["summary"] = summary_to_json(fitted.summary, like)
+    if sums := fitted.before_steps:
+        measures = {key: finite(value) for key, value in fitted.evidence.measures.items()}
+        body |= {"target_column": sums.target, "measures": measures}
+    steps = [[type(step).__name__, vars(step)] for step in fitted.steps]
+    optional = {"steps": steps, "trials": trials, "selection": selection}
+    return body | {key: value for key, value in optional.items() if value}
+
+
+def _equation_from_json(body: Json, sums: StoredSums | None, like: Summary | None = None) -> Fit:
+    """A model and its first stages share the `sums` before their steps."""
+    if "summary" in body:
+        body = body | {"summary": summary_from_json(body["summary"], like)}
+    key, steps = (
+        next((key for key in _READERS if key in body), "solution"),
+        {s.__name__: s for s in STEPS},
+    )
+    origin = tuple(body["left_out"]), files_from_json(body), body.get("selection")
+    fitted = replace(
+        _READERS[key](body, coding_from_json(body), penalty_from_json(body["penalty"])),
+        curve=body["curve"] and Curve(**body["curve"]),
+        steps=tuple(steps[name](**settings) for name, settings in body.get("steps", ())),
+        provenance=Provenance(*origin, tuple(body.get("trials", ()))),
+        diagnoses=diagnoses_from_json(body["diagnoses"]),
+    )
+    if fitted.coefficient_names != body["terms"]:
+        raise ValueError("its terms do not follow from its design")
+    if sums is None:
+        return fitted
+    fitted = replace(fitted, evidence=replace(fitted.evidence, measures=body["measures"]))
+    with np.errstate(all="ignore"):
+        return recorded(fitted, replace(sums, target=body["target_column"]))
+
+
+def _exact_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
+    saved = dict(body["solution"])
+    for name in ("estimates", "aliased", "unit_errors", "vif"):
+        dtype = bool if name == "aliased" else float
+        saved[name] = np.array(saved[name], dtype).reshape(len(body["terms"]))
+    solution = Solution(**saved)
+    fitted = Exact(body["precision"]).model_of(coding, objective, body["summary"], solution)
+    if not (saved := body["covariance"]):
+        return replace(fitted, covariance=None)
+    meat = None if saved["meat"] is None else np.array(saved["meat"], float)
+    return replace(fitted, covariance=replace(Vcov(solution, fitted.n, **saved), meat=meat))
+
+
+def _descent_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
+    saved, solver = body["descent"], SGD(**body["descent"]["solver"])
+    size, moments = len(saved["beta"]), saved["moments"]
+    arrays = (
+        np.array(moments[name], float).reshape(size + 1) for name in ("mean", "variance", "peak")
+    )
+    restored: Json = {
+        "solver": solver,
+        "keys": keys_from_json(saved["keys"]),
+        "moments": Moments(moments["rows"], moments["weight"], *arrays),
+        "beta": np.array(saved["beta"], float),
+        "iterate": np.array(saved["iterate"], float).reshape(size),
+        "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
+    }
+    return solver.model_of(coding, objective, Descent(**saved | restored))
+
+
+def _conjugate_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
+    saved = body["conjugate"]
+    restored: Json = {
+        "keys": keys_from_json(saved["keys"]),
+        "beta": np.array(saved["beta"], float),
+        "spread": np.array(saved["spread"], float).reshape(len(saved["beta"]) + 1),
+        "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
+    }
+    solver = Dual() if saved["is_dual"] else CG()
+    return solver.model_of(coding, objective, Conjugate(**saved | restored))
+
+
+def _coordinate_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
+    saved, slopes = body["coordinate"], len(body["terms"]) - coding.design.intercept
+    sizes = {"estimates": len(body["terms"]), "spreads": slopes + 1, "means": slopes}
+    arrays = {key: np.array(saved[key], float).reshape(size) for key, size in sizes.items()}
+    end = Coordinate(**saved | arrays | {"keys": keys_from_json(saved["keys"])})
+    summary = body.get("summary")
+    return model_of(OnSums() if summary else OnColumns(), coding, objective, end, summary)
+
+
+# By the key that holds the solver's answer. For a `Fit.state`, that is the name of its class.
+_READERS = {
+    "solution": _exact_from_json,
+    "descent": _descent_from_json,
+    "conjugate": _conjugate_from_json,
+    "coordinate": _coordinate_from_json,
+}
+_OF_COVARIANCE = [field.name for field in fields(Vcov)[2:]]
