@@ -38,7 +38,8 @@ class Feature(Enum):
     INTERVALS = Message.of("intervals for rows")
     REPORT = Message("report", "--report")
     ONNX = Message("to_onnx", "--onnx")
-    BESIDE_EXACT = Message.of("--check")
+    AVERAGE_IN_SQL = option("unseen", "average") + " in SQL"
+    UNLIKE_GROUPS = Message.of("groups that have categories, effects or imputed means")
 
 
 class Refusal(NamedTuple):
@@ -80,7 +81,7 @@ REFUSALS = (
     ),
     Refusal(_F.IMPUTATION, _F.SPARSE, "fill its gaps first", has_meaning=True),
     Refusal(_F.TUNING, _F.SEVERAL_TARGETS, "tune them one by one", has_meaning=True),
-    Refusal(_F.BESIDE_EXACT, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
+    Refusal(_F.AVERAGE_IN_SQL, _F.UNLIKE_GROUPS, "use predict", has_meaning=True),
     Refusal(_F.INTERVALS, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
     Refusal(_F.REPORT, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
     Refusal(_F.ONNX, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),

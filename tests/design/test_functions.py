@@ -43,7 +43,7 @@ def table(seed, size=300):
 def test_sql_and_a_saved_model_predict_alike(right, tmp_path):
     model, new = lineal.fit(table(0), formula=f"y ~ {right}"), table(1)
     model.save(tmp_path / "m.json")
-    assert json.loads((tmp_path / "m.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "m.json").read_text())["version"] == 3
     loaded, expected = lineal.load(tmp_path / "m.json"), model.predict(new)
     assert np.isfinite(expected).sum() > 150
     assert_allclose(lineal.merge([loaded, model]).predict(new), expected, 1e-8)

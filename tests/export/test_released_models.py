@@ -65,6 +65,23 @@ def test_one_without_a_summary_is_still_refused(kind):
         lineal.load(FOLDER / f"{kind}.json").update(*KINDS[kind][:2])
 
 
+# What the release said of a new fit or of a group, where all routes now say one thing.
+REWORDED = {
+    "clusters, its errors": "clusters, the errors",
+    "It lacks the first": "The model lacks the first",
+    "has its own baseline": "has another baseline",
+    'effect of "colour[green]:region[west]"': (
+        'effect of "colour[blue]:region[west]", "colour[green]:region[west]"'
+    ),
+}
+
+
+def reworded(text):
+    for old, new in REWORDED.items():
+        text = text.replace(old, new)
+    return text
+
+
 def differences(now, then, tolerance, place):
     """Where an answer is not the release's. A later release may add keys."""
     if isinstance(then, dict) and isinstance(now, dict):
@@ -77,7 +94,10 @@ def differences(now, then, tolerance, place):
         # What is 0 but for rounding has no relative error.
         if not math.isclose(now, then, rel_tol=tolerance, abs_tol=min(tolerance, 1e-13)):
             yield f"{place} is {now!r}, and was {then!r}"
-    elif now != then:
+    elif isinstance(then, str) and then.startswith("Robust errors need the old rows"):
+        if "need the old rows, so the standard errors are now classical." not in now:
+            yield f"{place} is {now!r}"
+    elif now != then and now != reworded(str(then)):
         yield f"{place} is {now!r}, and was {then!r}"
 
 

@@ -89,4 +89,4 @@ def test_a_merge_keeps_the_strictest_settings(tmp_path):
     lineal.merge([lax, strict]).save(tmp_path / "m.json")
     saved = json.loads((tmp_path / "m.json").read_bytes())
     assert (saved["precision"], saved["design"]["missing"]) == ("high", "error")
-    assert (saved["se"], saved["version"]) == ("none", 2)
+    assert (saved["covariance"], saved["version"]) == (None, 3)

@@ -116,7 +116,7 @@ def test_memory_on_windows(container, monkeypatch):
 @pytest.mark.parametrize("solver", ["auto", "cg", "sgd"])
 @pytest.mark.parametrize("terms", ["C(a):C(b)", "C(id)", "name"])
 def test_too_many_terms_are_refused_before_they_are_made(terms, solver, monkeypatch):
-    for module in ("_design.design", "_rows.levels", "_flow.solve"):
+    for module in ("_design.design", "_rows.levels", "_estimators.method"):
         monkeypatch.setattr(f"lineal.{module}.MAX_NAMED_TERMS", 15_000)
     monkeypatch.delattr("lineal._rows.packed.Packer.pack")
     monkeypatch.delattr("lineal._summary.coded._Summer")

@@ -64,7 +64,7 @@ def test_a_saved_model_is_whole(rows, formula, tmp_path):
     np.testing.assert_array_equal(loaded.predict(rows), model.predict(rows))
     for name, stage in model.first_stage.items():
         assert loaded.first_stage[name].to_dict() == stage.to_dict()
-    assert json.loads((tmp_path / "m.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "m.json").read_text())["version"] == 3
     loaded.report(tmp_path / "m.html", rows)
     assert "lineal.fit(" in (tmp_path / "m.html").read_text()
 
@@ -169,9 +169,7 @@ def test_vectors_and_lists_of_labels(rows):
         ("y ~ e | e ~ z", {}, '"e" is both a control and instrumented'),
         ("y ~ x | e ~ z | a", {}, "in that order"),
         ("y ~ x | a * b", {}, "no effect to absorb"),
-        ("y ~ x | a", {"ridge": 1}, "ridge does not go with absorbed effects"),
         ("y ~ x | a", {"solver": "sgd"}, 'solver="sgd" does not go with absorbed'),
-        ("y ~ x | e ~ z", {"se": "hc3"}, 'se="hc3" does not go with instruments'),
         ("y ~ x", {"cluster": ["a", "b", "g", "u"]}, "up to 3 columns"),
     ],
 )
@@ -182,9 +180,10 @@ def test_refusals_name_the_cause(rows, formula, options, message):
 
 def test_what_such_a_model_lacks_is_refused_by_name(rows):
     model = lineal.fit(rows, formula="y ~ x | a + b")
-    for ask in (model.update, model.predict_interval, model.diagnostics, model.checks):
-        with pytest.raises(lineal.LinealError, match="absorbed effects"):
-            ask(rows)
+    with pytest.raises(lineal.LinealError, match="several absorbed effects"):
+        model.update(rows)
+    with pytest.raises(lineal.LinealError, match="instruments"):
+        lineal.fit(rows, formula="y ~ x | e ~ z").checks(rows)
 
 
 def test_the_shell(rows, write, tmp_path):

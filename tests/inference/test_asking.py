@@ -227,26 +227,6 @@ def test_the_shell_gives_the_same(model, birds, tmp_path):
     assert "jarque_bera" in run("check", large, data).stdout
 
 
-@pytest.mark.parametrize(
-    ("said", "heard"),
-    [
-        (
-            'If "--x" is missing, add --na "-".',
-            'If "--x" is missing, add lineal.scan(path, na="-").',
-        ),
-        (
-            "Give --no-header or --last-line 7.",
-            "Give lineal.scan(path, header=False) or lineal.scan(path, last_line=7).",
-        ),
-        ("Name it in -x, or use --solver cg.", 'Name it in features=[...], or use solver="cg".'),
-        ("my --old -x 2.csv: no such file.", "my --old -x 2.csv: no such file."),
-        ("Try --learning-rate 1e-05.", "Try lineal.SGD(learning_rate=1e-05)."),
-    ],
-)
-def test_messages_name_pythons_options(said, heard):
-    assert str(lineal.LinealError(said)) == heard
-
-
 def test_nested_models_may_add_the_intercept(birds):
     formulas = "body_mass_g ~ 0 + bill_depth_mm", "body_mass_g ~ bill_depth_mm"
     for se in ("classical", "hc1"):

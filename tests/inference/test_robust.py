@@ -212,8 +212,8 @@ def test_thousands_of_levels():
     [
         (FRAME, {"cluster": np.ones(N)}, "one cluster"),
         (FRAME, {"cluster": ["a", "b", "a"]}, "lengths differ"),
-        (FRAME, {"cluster": "firm", "se": "hc3"}, "does not go with cluster"),
-        (FRAME, {"cluster": "firm", "ridge": 1}, "cluster does not go with ridge"),
+        (FRAME, {"cluster": "firm", "se": "hc3"}, "cluster= goes with"),
+        (FRAME, {"cluster": "firm", "ridge": 1}, "cluster= does not go with ridge"),
     ],
 )
 def test_refusals(data, options, message):

@@ -238,13 +238,6 @@ def test_new_groups_and_levels():
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"ridge": "cv"}, "Cross-validation"),
-        ({"missing": "impute"}, "impute"),
-        ({"solver": "sgd"}, "sgd"),
-        ({"se": "hac"}, "hac"),
-        ({"absorb": "town"}, "Absorbing"),
-        ({"cluster": ["town", "kind"]}, "several ways"),
-        ({"target": ["y", "b"]}, "More than one target"),
         ({"by": None}, "by names"),
         ({"by": "shops"}, "Nearest"),
     ],

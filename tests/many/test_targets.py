@@ -156,9 +156,6 @@ def test_warnings_are_counted():
     [
         ({"target": ["u", "u"]}, "twice"),
         ({"features": ["a", "v"]}, "is the target"),
-        ({"missing": "impute"}, "different rows"),
-        ({"lasso": "cv", "cv_targets": "all"}, "cv_targets"),
-        ({"ridge": "cv", "cv_targets": "all", "solver": "cg"}, "cv_targets"),
     ],
 )
 def test_refusals_name_their_cause(options, named):
@@ -190,7 +187,7 @@ def test_the_file_holds_one_summary(tmp_path):
     frame.to_csv(tmp_path / "a.csv", index=False)
     run("fit", "a.csv", "-y", "u,v,z", "-x", "a,kind", "-o", "m.json", cwd=tmp_path, check=True)
     saved = json.loads((tmp_path / "m.json").read_text())
-    assert saved["version"] == 2 and ["panel" in own["summary"] for own in saved["targets"]] == [
+    assert saved["version"] == 3 and ["panel" in own["summary"] for own in saved["targets"]] == [
         True,
         False,
         False,

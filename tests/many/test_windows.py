@@ -113,7 +113,7 @@ def test_defaults_and_degenerate_windows():
     data = {"x": x, "y": np.arange(10.0) ** 2}
     with pytest.warns(lineal.LinealWarning) as said:
         table = lineal.rolling(data, "y", window=3)
-    assert any("2 windows with aliased" in str(own.message) for own in said)
+    assert any("2 of 10 windows. There are aliased" in str(own.message) for own in said)
     assert np.flatnonzero(np.isfinite(table["x"])).tolist() == [2, 3, 9]
     assert table["(Intercept)"][4] == pytest.approx(29 / 3)
     assert (
@@ -130,8 +130,6 @@ def test_defaults_and_degenerate_windows():
         ({"window": "3d", "on": "w"}, "no dates"),
         *(({"window": own}, "window is a number") for own in (0, 2.5, "3 months", True)),
         ({"window": 5, "min_rows": 6}, "more than the window"),
-        ({"lasso": 0.1}, "lasso"),
-        ({"se": "hc1"}, "hc1"),
         ({"ridge": 1, "stderr": True}, "biased"),
     ],
 )

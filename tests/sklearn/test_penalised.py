@@ -75,7 +75,7 @@ def test_groups_and_weights_are_routed(name):
     assert own.alpha_ == rival.alpha_
 
 
-def test_a_search_warns_of_float32_once():
+def test_each_fit_of_a_search_warns_of_float32():
     rows = np.random.default_rng(0).standard_normal((200, 10)) @ RNG.standard_normal((10, 40))
     rows, target = rows.astype(np.float32), np.sin(np.arange(200))
     for _ in range(2):
@@ -84,4 +84,4 @@ def test_a_search_warns_of_float32_once():
             GridSearchCV(lineal.sklearn.LinearRegression(), {"copy_X": [True, False]}).fit(
                 rows, target
             )
-        assert sum("Add a small ridge" in str(one.message) for one in said) == 1
+        assert sum("Add a small ridge" in str(one.message) for one in said) == 2 * 5 + 1

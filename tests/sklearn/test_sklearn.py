@@ -103,7 +103,7 @@ def test_partial_fit_is_exact_and_solves_only_when_asked(y, first, storage):
     far, ours = X + 1e8, Ridge(7.0)
     getattr(ours, first)(storage(far[:20]), y[:20], WEIGHTS[:20])
     with patch.object(
-        lineal.Exact, "solve", autospec=True, side_effect=lineal.Exact.solve
+        lineal.Exact, "draft", autospec=True, side_effect=lineal.Exact.draft
     ) as solve:
         for rows in (slice(20, 21), slice(21, 60), slice(60, None)):
             ours = pickle.loads(

@@ -105,7 +105,7 @@ def test_pure_noise_warns_of_the_edge():
         ({"ridge": "best"}, "ridge must be"),
         ({"ridge": [0, 1]}, "positive numbers"),
         ({"ridge": "cv", "folds": 1}, "folds must be"),
-        ({"folds": 3}, "go with ridge"),
+        ({"folds": 3}, "goes with ridge"),
         ({"ridge": "cv", "solver": "sgd"}, "does not cross-validate"),
         ({"ridge": "cv", "se": "hc1"}, "does not go with ridge"),
         ({"ridge": "cv", "cv_by": np.ones(120)}, "one fold"),

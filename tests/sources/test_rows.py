@@ -148,9 +148,9 @@ def test_a_file_that_changes_between_two_passes(change, suffix, tmp_path, monkey
     def save(frame):
         getattr(frame, f"to_{suffix}")(file, index=False)
 
-    def rewrite(*arguments):
+    def rewrite(*arguments, **options):
         save(later[change]) if change in later else file.unlink()
-        return add_up_again(*arguments)
+        return add_up_again(*arguments, **options)
 
     save(XY)
     monkeypatch.setattr("lineal._sources.spooled.MOST_BYTES", 0)

@@ -23,7 +23,7 @@ from lineal._batched.stack import (
 )
 from lineal._cached import cached_property
 from lineal._covariance.covariance import Covariance, Meat
-from lineal._covariance.sandwich import labelled, with_meat
+from lineal._covariance.sandwich import with_meat
 from lineal._design.coding import Coding, Levels
 from lineal._design.design import Design, Factor
 from lineal._design.objective import Objective
@@ -207,7 +207,7 @@ class Grouped:
         """Return one group's whole fit, as the one way makes it of that group's sums."""
         for cause in (cause for cause, groups in self.refusals.items() if groups[at]):
             raise no_model(tuple(labels[at] for labels in self.labels), cause)
-        fitted = labelled(self._solved_alone(at), self.covariance)
+        fitted = self.covariance.named_in(self._solved_alone(at))
         if self.meat and fitted.covariance and fitted.covariance.sigma > 0:
             with np.errstate(all="ignore"):
                 fitted = self._with_meat(fitted, at, self.meat)

@@ -12,6 +12,7 @@ from lineal._engines.threads import Threads
 from lineal._fitted import Fit
 from lineal._flow.pose import dealt, in_ordered_folds
 from lineal._flow.prepare import Opened
+from lineal._flow.targets import fit_targets
 from lineal._native.groups import Groups
 from lineal._rows.panel import KEPT_BYTES, room_for
 from lineal._rows.rows import Rows
@@ -32,11 +33,14 @@ def excerpt(rows: Rows, batches: Callable[[], Iterable[Batch]], count: int) -> R
     return Rows(Excerpt(rows.source, batches, count), design, Threads(rows.engine.threads))
 
 
-def fit_member(opened: Opened, spec: Spec) -> Fit:
+def fit_member(opened: Opened, spec: Spec, target: int = 0) -> Fit:
     """Return the fit that a member's rows would get alone, with folds among them."""
     rows, order = opened.rows, opened.fold_order
     rows = in_ordered_folds(rows, order, spec) if order else dealt(rows, spec)
-    return opened._replace(rows=rows).solved(spec).finish(0)
+    if len(rows.design.targets) == 1:
+        return opened._replace(rows=rows).solved(spec).finish(0)
+    draft, at = fit_targets(opened._replace(rows=rows), spec)[target]
+    return draft.finish(at)
 
 
 def split_by_group(rows: Rows, *also: Field) -> tuple[dict[Key, Rows], Total[None]]:

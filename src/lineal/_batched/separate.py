@@ -90,7 +90,7 @@ class Separate:
         )
 
 
-def fit_separately(opened: Opened, spec: Spec) -> Separate:
+def fit_separately(opened: Opened, spec: Spec, target: int = 0) -> Separate:
     rows, held, folding = opened.rows, opened.held_out, spec.folding
     groups, reading = split_by_group(rows, *opened.fields)
     if not groups:
@@ -101,7 +101,7 @@ def fit_separately(opened: Opened, spec: Spec) -> Separate:
         if held_groups is not None and key not in held_groups:
             raise InputError("No usable row is left for validation.")
         validation = held if held_groups is None else held_groups[key]
-        return fit_member(opened._replace(rows=groups[key], held_out=validation), spec)
+        return fit_member(opened._replace(rows=groups[key], held_out=validation), spec, target)
 
     options = options_of(spec.objective) | {"seed": int(spec.execution.seed)}
     options |= {"folds": int(folding.folds)} if folding else {}

@@ -15,7 +15,7 @@ from lineal._inference.wald import Coefficients
 from lineal._native.doubledouble import Floats, Integers
 from lineal._rows.panel import Panel
 from lineal._solvers.exact import Exact
-from lineal._steps.absorb import Absorbed
+from lineal._steps.absorbed import Absorbed
 from lineal._store import Store
 from lineal._summary.summary import Summary
 from lineal._table import Table

@@ -12,7 +12,7 @@ from lineal._problem.problem import Problem
 from lineal._rows.inputs import NewData, open_for
 from lineal._rows.rows import Rows
 from lineal._rows.total import Reducer
-from lineal._steps.absorb import Absorbed
+from lineal._steps.absorbed import Absorbed
 from lineal._table import Table
 
 

@@ -41,26 +41,29 @@ def fit(given: Namespace) -> None:
     data = _training_data(given)
     if given.check and ("-" in data.paths or data.is_database):
         raise OptionError("--check reads the data twice, so it cannot come from a pipe or a query.")
-    spec, kept = Spec.of(given_options(given, data, solver_of(given))), None
-    singular = {Feature.BESIDE_EXACT: given.check, Feature.REPORT: given.report}
-    require_compatible({**singular, Feature.MANY_MODELS: given.by and option("by")})
+    spec = Spec.of(given_options(given, data, solver_of(given)))
+    keeps_rows, kept = given.report is not None and not given.scheduler, None
+
+    def fit_files(spec: Spec) -> Model | Models:
+        nonlocal kept
+        batching = Batching(given.by) if given.by else None
+        opened = open_targets(data, [given.target], spec, batching, keeps_rows=keeps_rows)
+        many = option("by") if given.by else opened.rows.design.targets[1:] and "several targets"
+        require_compatible({Feature.REPORT: given.report, Feature.MANY_MODELS: many})
+        fitted, source = fit_any(opened, spec), opened.rows.source
+        kept = source if keeps_rows and source.is_kept else None
+        return fitted
+
     with connected(given.scheduler) as client:
         spec = spec.changed(client=client) if client else spec
         if given.check:
-            from lineal._selection.beside_exact import fit_and_check
+            from lineal._cli.beside_exact import fit_and_check
 
-            fitted, check = fit_and_check(data, given.target, spec)
-            finish(model := Model(fitted), given, {"check": check}, format_check(check))
-            return _report(model, given, data, client)
-        keeps_rows, batching = given.report is not None and client is None, Batching(given.by)
-        opened = open_targets(
-            data, [given.target], spec, batching if given.by else None, keeps_rows=keeps_rows
-        )
-        has_several = len(opened.rows.design.targets) > 1
-        require_compatible({**singular, Feature.MANY_MODELS: has_several and "several targets"})
-        finish(models := fit_any(opened, spec), given)
-        kept = opened.rows.source if keeps_rows and opened.rows.source.is_kept else None
-        return _report(models, given, data, client, kept)
+            model, check = fit_and_check(fit_files, spec)
+            finish(model, given, {"check": check}, format_check(check))
+        else:
+            finish(model := fit_files(spec), given)
+        _report(model, given, data, client, kept)
 
 
 def update(given: Namespace) -> None:
@@ -300,7 +303,8 @@ def finish(
         # A long fit is not lost because its file could not be written.
         warn(given, model._diagnoses if diagnoses is None else diagnoses)
         if isinstance(model, Models):
-            print(_json(model.tidy().to_dicts()) if given.json else model)
+            rows = [row | (more or {}) for row in model.tidy().to_dicts()] if given.json else []
+            print(_json(rows) if given.json else f"{model}\n\n{more_text}".rstrip())
         elif given.json:
             print(_json(results(model._fitted, is_shell=True) | (more or {})))
         else:

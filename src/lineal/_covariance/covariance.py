@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from lineal._design.design import Design
 from lineal._diagnosis import Code, Diagnosis
+from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats
 from lineal._rows.total import T
 from lineal._sources.batch import Field
@@ -101,6 +102,11 @@ class Covariance(ABC):
     @abstractmethod
     def labelled(self, classical: Vcov, design: Design) -> Vcov | None:
         """Return the covariance under this kind's name, still without a meat."""
+
+    def named_in(self, fitted: Fit) -> Fit:
+        if fitted.covariance is None:
+            return fitted
+        return replace(fitted, covariance=self.labelled(fitted.covariance, fitted.design))
 
     def meat(self, scores: Scores) -> Meat:
         raise NotImplementedError

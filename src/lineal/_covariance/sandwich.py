@@ -21,7 +21,7 @@ from lineal._summary.solution import unshifted_root
 
 def with_errors(solved: Sequence[tuple[Problem, Fit]], covariance: Covariance) -> list[Fit]:
     """Return the fits with that kind of error. Their problems must stream the same rows."""
-    fits = [labelled(fitted, covariance) for _, fitted in solved]
+    fits = [covariance.named_in(fitted) for _, fitted in solved]
     # A perfect fit has no scores.
     noisy = [at for at, f in enumerate(fits) if f.covariance and f.covariance.sigma > 0]
     noisy = [at for at in noisy if fits[at].require_solution("standard errors").rank]
@@ -44,12 +44,6 @@ def with_errors(solved: Sequence[tuple[Problem, Fit]], covariance: Covariance) -
     for scores in siblings:
         scores.siblings = []
     return fits
-
-
-def labelled(fitted: Fit, covariance: Covariance) -> Fit:
-    if fitted.covariance is None:
-        return fitted
-    return replace(fitted, covariance=covariance.labelled(fitted.covariance, fitted.design))
 
 
 def with_meat(fitted: Fit, cholesky: Cholesky, meat: Meat, covariance: Covariance) -> Fit:

@@ -1,11 +1,12 @@
 """A model as a SELECT that scores a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lineal._batched.grouped import Grouped
+from lineal._batched.separate import Separate
 from lineal._deploy.sql_terms import Query
 from lineal._deploy.sql_values import DIALECTS
 from lineal._design.design import Factor, categories_of
@@ -15,6 +16,7 @@ from lineal._message import option
 from lineal._native.peeling import PRIME
 from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.predictor import Predictor
+from lineal._refusals import Feature, require_compatible
 from lineal._sources.batch import Field
 from lineal._text import quote
 
@@ -30,17 +32,21 @@ class Select(NamedTuple):
     unseen: str
 
 
-def select_for(fits: Sequence[Fit | Grouped], wanted: Select) -> str:
+def select_for(fits: Sequence[Fit | Grouped | Separate], wanted: Select) -> str:
     """For several targets, each new column has its target's name in brackets."""
     table, _, schema, column, unseen = wanted
     require_choice("dialect", wanted.dialect, tuple(DIALECTS))
     require_choice("unseen", unseen, ("blank", "average", "error"))
     if not (isinstance(table, str) and isinstance(column, str) and isinstance(schema, str | None)):
         raise OptionError("table, schema and column are names, given as text.")
-    design, dialect = fits[0].design, DIALECTS[wanted.dialect]
+    design, dialect = fits[0].coding.design, DIALECTS[wanted.dialect]
     # BigQuery allows no brackets in a name.
     form = "{}_{}" if dialect.name == "bigquery" else "{}({})"
-    names = [form.format(column, own.design.target.name) for own in fits] if fits[1:] else [column]
+    names = (
+        [form.format(column, own.coding.design.target.name) for own in fits]
+        if fits[1:]
+        else [column]
+    )
     if set(map(str.lower, names)) & {field.name.lower() for field in design.fields}:
         raise InputError(
             f"The model has a column {quote(column)}. Name the new one with "
@@ -51,19 +57,47 @@ def select_for(fits: Sequence[Fit | Grouped], wanted: Select) -> str:
         _require_distinct([*design.predictor_names, *names], dialect.name)
     query = Query(dialect, unseen)
     sums = (
-        f"{_sum(of_groups(query, own) if isinstance(own, Grouped) else of_model(query, own))}"
-        f"\n    AS {dialect.identifier(name)}"
+        f"{_sum(_addends(query, own))}\n    AS {dialect.identifier(name)}"
         for own, name in zip(fits, names, strict=True)
     )
     source = ".".join(dialect.identifier(name) for name in (schema, table) if name is not None)
     lines = [",\n    ".join(["SELECT t.*", *sums]), f"FROM {source} AS t"]
-    lists = ["WITH " + ",\n".join(query.lists)] if query.lists else []
+    lists = ["WITH " + ",\n".join(query.lists)] if query.joins else []
     return "\n".join([*lists, *lines, *query.joins])
 
 
-def of_model(query: Query, fitted: Fit) -> list[str]:
+def _addends(query: Query, fits: Fit | Grouped | Separate) -> list[str]:
+    if isinstance(fits, Fit):
+        return of_model(query, fits)
+    design = fits.coding.design
+    differ = design.categories or design.absorbed or design.missing == "impute"
+    require_compatible(
+        {Feature.AVERAGE_IN_SQL: query.unseen == "average", Feature.UNLIKE_GROUPS: differ}
+    )
+    return of_groups(query, fits) if isinstance(fits, Grouped) else [_of_members(query, fits)]
+
+
+def _of_members(query: Query, separate: Separate) -> str:
+    """Return a CASE with each group's model."""
+    by, members = [Factor(field.name, field) for field in separate.by], separate.members
+    numbers, labels = list(map(str, range(len(members)))), list(zip(*members, strict=True))
+    query.follow(separate.coding)
+    name, keys = query.by_labels(by, labels, range(len(members)), {"place": numbers})
+    sums, weights = {}, []
+    for number, member in zip(numbers, members.values(), strict=True):
+        if isinstance(member, Fit):
+            sums[number] = _sum(of_model(query, member, {f"{name}.place": number}))
+            weights.append(member.tally.weight)
+    shares = map(query.dialect.double, (np.array(weights) / sum(weights)).tolist())
+    mean = _sum([f"{share} * ({one})" for share, one in zip(shares, sums.values(), strict=True)])
+    branches = "".join(f"\n    WHEN {number} THEN {one}" for number, one in sums.items())
+    known, unknown = f"CASE {name}.place{branches} END", query.or_unseen("NULL", keys, mean)
+    return f"CASE WHEN {name}.place IS NULL THEN {unknown} ELSE {known} END"
+
+
+def of_model(query: Query, fitted: Fit, group: Mapping[str, str] = {}) -> list[str]:
     """In the order that `predict` adds them, which matters where they cancel."""
-    query.follow(fitted.coding)
+    query.follow(fitted.coding, group)
     design, predictor, double = fitted.design, Predictor(fitted, "average"), query.dialect.double
     dense = (
         [[query.value(Field(name, "number"))] for name in design.matrix_columns]
@@ -105,12 +139,6 @@ def of_groups(query: Query, grouped: Grouped) -> list[str]:
     design, estimates, double = grouped.design, grouped.solved.estimates, query.dialect.double
     if not (known := np.flatnonzero(np.isfinite(estimates[0])).tolist()):
         raise InputError("No group has a model.")
-    if query.unseen == "average" and design.categories:
-        raise OptionError(
-            "In SQL, "
-            + option("unseen", "average")
-            + " does not go with categories in models by group."
-        )
     flags = [own > 0 for weights in grouped.level_weights.values() for own in weights.T]
     cells = {f"b{at}": list(map(double, own.tolist())) for at, own in enumerate(estimates)}
     cells |= {f"has{at}": list(map(str, own.astype(int).tolist())) for at, own in enumerate(flags)}

@@ -3,7 +3,8 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from lineal._deploy.sql_functions import SqlExpression
@@ -30,10 +31,20 @@ class Query:
 
     def __init__(self, dialect: Dialect, unseen: str) -> None:
         self.dialect, self.unseen = dialect, unseen
-        self.lists: list[str] = []
         self.joins: list[str] = []
+        # By its keys and its number in a model: a list's name, columns and rows.
+        self._lists: dict[Hashable, tuple[str, list[str], list[list[str]]]] = {}
+        self._uses, self._group = Counter[Hashable](), dict[str, str]()
 
-    def follow(self, coding: Coding) -> None:
+    @property
+    def lists(self) -> list[str]:
+        return [self.dialect.listed(*parts) for parts in self._lists.values()]
+
+    def follow(self, coding: Coding, group: Mapping[str, str] = {}) -> None:
+        """Begin a model. A `group` has what numbers the groups, which share lists, and a number."""
+        if group:
+            self._uses.clear()
+        self._group = dict(group)
         self._levels, self._imputes = coding.levels, coding.design.missing == "impute"
         self._fills = {fill.name: fill.mean for fill in coding.design.fills}
 
@@ -133,12 +144,18 @@ class Query:
         return self._joined(list(keys.values()), list(cells), rows), keys
 
     def _joined(self, keys: Sequence[str], others: list[str], rows: Iterable[list[str]]) -> str:
-        """Join a new list, whose rows begin with a value for each key, and return its name."""
-        name = f"lineal_effects_{len(self.lists) + 1}"
-        columns = [f"level_{axis}" for axis in range(len(keys))]
-        self.lists.append(self.dialect.listed(name, columns + others, rows))
-        equal = (f"{name}.{column} = {key}" for column, key in zip(columns, keys, strict=True))
-        self.joins.append(f"LEFT JOIN {name} ON {' AND '.join(equal)}")
+        """Join a list, whose rows begin with a value for each key, and return its name."""
+        keys = (*self._group, *keys)
+        self._uses[kind := (keys, *others)] += 1
+        identity = (kind, self._uses[kind]) if self._group else len(self._lists)
+        if identity not in self._lists:
+            name = f"lineal_effects_{len(self._lists) + 1}"
+            columns = [f"level_{axis}" for axis in range(len(keys))]
+            self._lists[identity] = name, columns + others, []
+            equal = (f"{name}.{column} = {key}" for column, key in zip(columns, keys, strict=True))
+            self.joins.append(f"LEFT JOIN {name} ON {' AND '.join(equal)}")
+        name, _, listed = self._lists[identity]
+        listed += ([*self._group.values(), *row] for row in rows)
         return name
 
     def _numeric(self, factor: Factor) -> str:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal._covariance.covariance import Classical, Covariance
-from lineal._covariance.sandwich import labelled, with_errors
 from lineal._design.coding import Coding
 from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import diagnose_rows, diagnose_solution, level_order
@@ -17,7 +16,6 @@ from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._sources.batch import Field
 from lineal._spec.spec import Spec
-from lineal._steps.step import Derived
 
 
 class Remarks(NamedTuple):
@@ -53,7 +51,7 @@ def solve(problem: Problem, spec: Spec, remarks: Remarks = NO_REMARKS) -> Draft:
             )
             draft = Draft.of(list(fits))
         elif not isinstance(covariance, Classical):
-            draft = draft.then(partial(labelled, covariance=covariance))
+            draft = draft.then(covariance.named_in)
     coding, files = draft.coding, problem.source.fingerprints()
     shared = (*remarks.notes, *problem.reading.notes, *diagnose_rows(coding))
     shared += tuple(level_order(coding, remarks.unfollowed)) if remarks.unfollowed else ()
@@ -64,6 +62,9 @@ def solve(problem: Problem, spec: Spec, remarks: Remarks = NO_REMARKS) -> Draft:
 
 
 def _finished(problem: Problem, fitted: Fit, findings: Findings, covariance: Covariance) -> Fit:
+    from lineal._covariance.sandwich import with_errors
+    from lineal._steps.derived import Derived
+
     fitted = replace(fitted, coding=_named(fitted.coding), findings=findings)
     if isinstance(problem, Derived):
         return problem.finish(fitted, covariance)

@@ -53,7 +53,7 @@ def _fit_several(opened: Opened, spec: Spec) -> list[Draft]:
     rows = opened.rows
     is_apart = any(step.applies(rows.design) for step in spec.steps)
     is_apart = is_apart or not (spec.method.planned(Problem(rows)).summarises or _is_complete(rows))
-    if not (spec.folding and spec.folding.cv_targets == "all"):
+    if not spec.pools_targets:
         return list(on_even_rows(opened, lambda part: part.solved(spec), is_apart))
 
     def summed(part: Opened) -> Problem:

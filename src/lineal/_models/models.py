@@ -15,7 +15,6 @@ from lineal._flow.prepare import Opened
 from lineal._flow.targets import fit_targets
 from lineal._flow.update import merge_models
 from lineal._inference.terms import unknown
-from lineal._message import option
 from lineal._model import Dialect, Model, Unseen
 from lineal._prediction.predict import (
     JointPredictor,
@@ -269,12 +268,8 @@ def fit_any(opened: Opened, spec: Spec) -> Model | Models:
 
     if len(design.targets) == 1:
         return Models(OfGroups.fit(opened, spec))
-    if spec.folding and spec.folding.cv_targets == "all":
-        raise OptionError(option("cv_targets", "all") + " pools targets that have one model each.")
-    opened = opened.stored()
-    return Models(
-        OfGroupsAndTargets(OfGroups.fit(opened.of_targets([y]), spec) for y in design.targets)
-    )
+    fit = partial(OfGroups.fit, opened.stored(), spec)
+    return Models(OfGroupsAndTargets(map(fit, range(len(design.targets)))))
 
 
 def merge_any(parts: Sequence[Model | Models], names: Sequence[str]) -> Model | Models:

@@ -57,9 +57,12 @@ class OfGroups(ModelSet):
     read: Coding
 
     @staticmethod
-    def fit(opened: Opened, spec: Spec) -> OfGroups:
+    def fit(opened: Opened, spec: Spec, target: int = 0) -> OfGroups:
+        # Targets that share a strength need each other's errors.
+        if opened.rows.design.targets[1:] and not spec.pools_targets:
+            opened, target = opened.of_targets([opened.rows.design.targets[target]]), 0
         stacked = fit_stacked(opened, spec) if is_stackable(opened.rows.design, spec) else None
-        groups = OfStack(stacked) if stacked else OfSeparate(fit_separately(opened, spec))
+        groups = OfStack(stacked) if stacked else OfSeparate(fit_separately(opened, spec, target))
         require_bounded_terms(spec.objective, groups.read)
         return groups
 

@@ -28,6 +28,12 @@ class EffectEstimates:
         self.terms, self.effects = fitted.design.absorbed, swept.effects
         self.values = [effect.table @ vector[1:] for effect in swept.effects]
         self.values[0] += swept.shift @ vector
+        self._shift, self._columns = swept.shift, columns
+
+    def mean_row(self) -> Floats:
+        """Return each slope's column averaged over the fitted rows."""
+        means = sum(np.average(e.table, 0, e.weights * e.is_known) for e in self.effects)
+        return np.where(self._columns >= 0, (self._shift + np.append(0, means))[self._columns], 0)
 
     @property
     def blinds(self) -> list[Integers]:

@@ -12,8 +12,9 @@ from lineal._design.design import Design
 from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._inference.terms import unknown
-from lineal._inference.wald import Coefficients
+from lineal._inference.wald import Coefficients, with_tests
 from lineal._native.doubledouble import Floats
+from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.averages import MeanRows, set_to, sums_of
 from lineal._prediction.predictor import has_known_levels
 from lineal._sources.batch import CATEGORY_KINDS, Batch, Coded, Field, Level, RowPlace, recode
@@ -109,9 +110,20 @@ def curves_of(model: Coefficients, sample: RowSample, column: Field, by: Field |
         nothing = np.zeros(len(model.names)), np.nan
         found += [means.row(sums[at], False) if at in sums else nothing for at in groups.levels]
     gradients, offsets = map(np.array, zip(*found, strict=True))
-    table = model.table(gradients @ fitted.estimates + offsets, gradients, 0.95)
+    table = _with_band(model, gradients @ fitted.estimates + offsets, gradients)
     shown = np.array([table[key] for key in ("estimate", "conf_low", "conf_high")])
     return Curves(column, points, by, lines, shown.reshape(3, len(lines), -1))
+
+
+def _with_band(model: Coefficients, values: Floats, gradients: Floats) -> dict[str, Floats]:
+    if not (fitted := model.fitted).design.absorbed:
+        return model.table(values, gradients, 0.95)
+    # At the average effect, a curve pivots about the means, which have an error of σ/√n.
+    effects = EffectEstimates(fitted)
+    values = values + sum(table[-2] for table in effects.tables(is_averaged=True))
+    errors = model.table(values, gradients - effects.mean_row(), 0.95)["stderr"]
+    level = fitted.covariance.sigma / np.sqrt(fitted.tally.weight) if fitted.covariance else np.nan
+    return with_tests(values, np.hypot(errors, level), fitted.covariance, 0.95)
 
 
 def _points(fitted: Fit, sample: RowSample, field: Field, most_levels: int) -> list[Any]:

@@ -99,8 +99,6 @@ def margins(
 
 def effect_curves(model: Coefficients, new: NewData, column: str | None, by: str | None) -> Curves:
     fitted = model.fitted
-    if fitted.design.absorbed:
-        raise OptionError('The plot "effect" does not go with absorbed effects. Use margins.')
     if new.data is None or column is None:
         raise OptionError('The plot "effect" needs data and a column, as in column="age".')
     fields = (

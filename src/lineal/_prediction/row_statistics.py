@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lineal._absorb.leverage import EffectLeverage
 from lineal._covariance.covariance import FULL_LEVERAGE
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design
@@ -41,6 +40,8 @@ class RowStatistics:
         self._sums = sums if sums and sums.swept.effects else None
         with np.errstate(all="ignore"):
             self._geometry = Geometry(fitted.factorise(), is_flat=self._sums is not None)
+            from lineal._absorb.leverage import EffectLeverage
+
             self._effects = self._sums and EffectLeverage(self._sums.swept)
 
     def _block(self, design: Design, batch: Batch, rows: Integers) -> tuple[Block, Integers]:

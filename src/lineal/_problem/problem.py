@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,11 +20,9 @@ from lineal._native.doubledouble import Floats, Integers
 from lineal._problem.geometry import Geometry
 from lineal._problem.summing import suits_float64, summed
 from lineal._rows.loader import Loader
-from lineal._rows.panel import Panel
 from lineal._rows.resident import Resident
 from lineal._rows.rows import Rows, changed
 from lineal._rows.screen import Piece
-from lineal._rows.streams import PanelStream, Reread, Stream
 from lineal._rows.total import NOTHING, Reducer, T, Total
 from lineal._sources.batch import Level
 from lineal._sources.source import Nothing, Source
@@ -35,6 +33,9 @@ from lineal._summary.probe import probe_in_place, probe_products
 from lineal._summary.recall import recall
 from lineal._summary.refill import refilled
 from lineal._summary.summary import Probe, Summary
+
+if TYPE_CHECKING:
+    from lineal._rows.streams import Stream
 
 # The most of a table's rows that stay in memory. The rest wait in temporary files.
 _KEPT_BYTES, _KEPT_SHARE = 2**31, 0.25
@@ -161,7 +162,8 @@ class Problem:
     @property
     def reading(self) -> Total[None]:
         """The tally and notes of the source's rows, once a solver has read them."""
-        return self._cache.reading
+        reading = self._cache.reading
+        return self.joint[0].reading if self.joint and reading is NOTHING else reading
 
     @reading.setter
     def reading(self, total: Total[Any]) -> None:
@@ -330,6 +332,9 @@ class Problem:
 
     def stream(self) -> Stream:
         """Return the rows that the summary was made of, for a covariance to pass over."""
+        from lineal._rows.panel import Panel
+        from lineal._rows.streams import PanelStream, Reread
+
         if len(self.design.clusters) < 2:
             return Reread(self.rows, self.reading)
         # Crossing clusters takes one numbering of each over all the rows.

@@ -29,7 +29,7 @@ from lineal._solvers.lasso.scaled import require_bounded_terms
 from lineal._solvers.validation import fold_errors, searched
 from lineal._sources.batch import level_name
 from lineal._spec.spec import DEFAULT_FOLDS, Spec
-from lineal._steps.absorb import Absorbed
+from lineal._steps.absorbed import Absorbed
 from lineal._summary.cholesky import CHEAP_FACTORISATION, Cholesky
 from lineal._summary.folds import MAX_FOLDS
 from lineal._summary.system import Selection, system_of

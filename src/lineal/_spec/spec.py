@@ -196,6 +196,11 @@ class Spec:
     def objective(self) -> Objective:
         return self.method.objective
 
+    @property
+    def pools_targets(self) -> bool:
+        """Whether several targets share one cross-validated strength."""
+        return self.folding is not None and self.folding.cv_targets == "all"
+
     @cached_property
     def takes_all_columns(self) -> bool:
         """Whether a matrix is fitted as it is, in this process, and may be read whole."""

@@ -8,7 +8,7 @@ import numpy as np
 from lineal._diagnosis import Code
 from lineal._fitted import StoredSums
 from lineal._message import CATEGORICAL, FEATURES, option, scan_option, solver_option
-from lineal._steps.absorb import settled
+from lineal._steps.absorbed import settled
 from lineal._steps.two_stages import Equation, TwoStages
 from lineal._storage.encoding import Json, coding_from_json, summary_to_json, swept_from_json
 from lineal._text import counted

@@ -1,12 +1,11 @@
 """Instrumenting terms: the problem of the second stage, and those of the first."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from lineal._covariance.covariance import Covariance
 from lineal._covariance.sandwich import with_errors
 from lineal._design.coding import Coding
-from lineal._design.design import Design
 from lineal._design.objective import Objective
 from lineal._diagnostics.rules import diagnose_solution
 from lineal._fitted import Fit
@@ -14,22 +13,13 @@ from lineal._inference.wald import Coefficients
 from lineal._problem.geometry import Geometry
 from lineal._problem.problem import Problem
 from lineal._solvers.exact import Exact
+from lineal._steps.derived import Derived
 from lineal._steps.record import recorded
-from lineal._steps.step import Derived, Step
 from lineal._steps.two_stages import Equation, TwoStages
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.folds import Fold
 from lineal._summary.summary import Summary
 from lineal._table import finite
-
-
-@dataclass(frozen=True)
-class Instrument(Step):
-    def applies(self, design: Design) -> bool:
-        return bool(design.instruments)
-
-    def __call__(self, problem: Problem) -> Problem:
-        return _Instrumented(problem)
 
 
 class _Stage(Derived):
@@ -56,7 +46,7 @@ class _Stage(Derived):
         return Geometry(cholesky, (source, columns), is_flat=is_flat)
 
 
-class _Instrumented(_Stage):
+class Instrumented(_Stage):
     title = "instruments"
 
     @property

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 
@@ -18,12 +18,11 @@ from lineal._design.design import Design, effect_name, numerics_of
 from lineal._errors import InputError
 from lineal._fitted import StoredSums
 from lineal._native.doubledouble import Mask
-from lineal._problem.problem import Problem
 from lineal._rows.panel import Panel, is_in_memory
 from lineal._rows.streams import PanelStream
 from lineal._rows.total import Reducer, Total
 from lineal._sources.batch import Level
-from lineal._steps.step import Derived, Step
+from lineal._steps.derived import Derived
 from lineal._summary.folds import Fold
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept
@@ -32,15 +31,6 @@ from lineal._text import quoted_listing
 
 # Up to this many values, double-double takes only milliseconds.
 _SMALL_VALUES = 2**19
-
-
-@dataclass(frozen=True)
-class Absorb(Step):
-    def applies(self, design: Design) -> bool:
-        return bool(design.absorbed)
-
-    def __call__(self, problem: Problem) -> "Absorbed":
-        return Absorbed(problem)
 
 
 class PanelSweep:
