@@ -16,7 +16,7 @@ from lineal._diagnostics.rules import FEW_CLUSTERS, alike_levels, total_levels
 from lineal._inference.wald import NO_VARIANCE
 from lineal._native.doubledouble import UNIT, Floats, Integers, Mask
 from lineal._native.stacks import Solutions
-from lineal._solvers.collinearity import WARNING_VIF, has_collinear_terms
+from lineal._solvers.findings import WARNING_VIF, has_collinear_terms
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
 from lineal._text import counted, quote
 

@@ -3,14 +3,15 @@
 import struct
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lineal._native.dense import TILE_ROWS, Columns
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.effects import VECTOR, new_table
-from lineal._native.library import address, all_below, core, floats, plain, row_numbers, run
+from lineal._native.library import Kernel, address, all_below, core, floats, plain, row_numbers, run
 
 # Beyond this many bytes, a stack is out of the cache and its records are fetched ahead.
 _CACHED_BYTES, _SHARE_RECORDS = 2**20, 4096
@@ -26,7 +27,7 @@ def new_stack(count: int, width: int) -> Floats:
 
 @lru_cache(maxsize=8)
 def record_places(width: int) -> Integers:
-    """Of each pair of columns, the ones first, among a record's high parts."""
+    """Return where a record's high parts hold each pair of columns, the ones first."""
     first, second = np.meshgrid(*[np.roll(np.arange(width), 1)] * 2, indexing="ij")
     low, high = np.minimum(first, second), np.maximum(first, second)
     is_near = high - low <= width // 2
@@ -35,7 +36,7 @@ def record_places(width: int) -> Integers:
 
 
 def stack_rows(records: Floats, columns: Columns, codes: Integers, weights: Floats | None) -> None:
-    """Each row's weighted products, to the record that its code names, unless that is -1."""
+    """Add each row's weighted products to the record that its code names, unless that is -1."""
     rows, width, codes = columns.rows, columns.width, plain(codes, np.int32)
     if codes.shape != (rows,) or not (
         all_below(codes, len(records)) or all_below(codes + 1, len(records) + 1)
@@ -51,21 +52,18 @@ def stack_rows(records: Floats, columns: Columns, codes: Integers, weights: Floa
 
 
 def add_stacks(records: Floats, codes: Integers, more: Floats, chosen: Integers) -> None:
-    """records[codes] += more[chosen]"""
+    """Add `more[chosen]` to `records[codes]`."""
     size, more, chosen = records.shape[1], plain(more), row_numbers(chosen, len(more))
     codes = plain(row_numbers(codes, len(records)), np.int32)
     if codes.shape != chosen.shape or size % (2 * VECTOR):
         raise ValueError("A kernel needs a code for each chosen record.")
-    given = (
-        floats(records, len(records), size, written=True),
-        address(codes),
-        floats(more, len(more), size),
-    )
-    run(core().add_stacks, (*given, address(chosen), size // 2), len(codes), size)
+    target = floats(records, len(records), size, written=True)
+    arguments = target, address(codes), floats(more, len(more), size), address(chosen), size // 2
+    run(core().add_stacks, arguments, len(codes), size)
 
 
 class Equations(NamedTuple):
-    """Arrays run over the ones, the terms and the target, which are `columns` of `width`."""
+    """What to solve in each record: the ones, terms and target, as `columns` of its `width`."""
 
     width: int
     columns: Integers
@@ -76,7 +74,7 @@ class Equations(NamedTuple):
 
 
 class Solutions(NamedTuple):
-    """A column for each record. Rows run over the ones and the terms."""
+    """The fits of many records, a column for each. Rows run over the ones and the terms."""
 
     estimates: Floats
     # For a noise of variance 1; 0 for an aliased term.
@@ -86,18 +84,19 @@ class Solutions(NamedTuple):
     residual_squares: Floats
     total_squares: Floats
     rank: Floats
-    # A bound on the error of a slope, as a share of the largest, each times its column's spread.
+    # A bound on the error of a slope, as a share of the largest, each times its column's sd.
     error: Floats
     weight: Floats
     # The largest variance inflation factor; and the residual squares that rounding alone leaves.
     inflation: Floats
     rounding_squares: Floats
-    # If they were wanted: R⁻ᵀ, and each term's variance inflation factor.
+    # With `wants_root`: R⁻ᵀ, and each term's variance inflation factor.
     root: Floats
     vif: Floats
 
 
-_Mapper = Callable[..., Iterable[Any]]
+_Mapper = Callable[[Callable[[int], None], range], Iterable[None]]
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 def solve_stack(
@@ -109,10 +108,10 @@ def solve_stack(
     wants_root: bool,
     sharing: tuple[int, _Mapper] = (1, map),
 ) -> Solutions:
-    """`rows`, and which columns are `allowed`, go with the chosen records."""
+    """Solve the chosen records. `rows` and `allowed` have an entry for each of those."""
     records, chosen = plain(records), _filled(row_numbers(chosen, len(records)))
-    given = floats(records, len(records), 2 * record_half(equations.width)), address(chosen)
-    return _solve(core().solve_stack, given, equations, rows, allowed, wants_root, sharing)
+    inputs = floats(records, len(records), 2 * record_half(equations.width)), address(chosen)
+    return _solve(core().solve_stack, inputs, equations, rows, allowed, wants_root, sharing)
 
 
 def solve_windows(
@@ -125,7 +124,7 @@ def solve_windows(
     wants_root: bool,
     sharing: tuple[int, _Mapper] = (1, map),
 ) -> Solutions:
-    """For each row, on those from its start to it. The table has the ones last, and spare rows."""
+    """Solve each row's window, from its start on. The table has the ones last, and spare rows."""
     count, width = _padded(len(starts)), equations.width
     starts = np.append(plain(starts, np.int64), np.arange(len(starts), count))
     lengths, steps = np.arange(count) - starts, np.diff(starts)
@@ -135,13 +134,13 @@ def solve_windows(
     longest = int(lengths[:-1].max(initial=longest, where=(steps > 0) & (lengths[1:] > 0)))
     weights = None if weights is None else _filled(plain(weights))
     fields = floats(table, count, _padded(width)), floats(weights, count), width, _padded(width)
-    given = (struct.pack("6q", *fields, address(starts), longest),)
-    return _solve(core().solve_windows, given, equations, rows, allowed, wants_root, sharing)
+    inputs = (struct.pack("6q", *fields, address(starts), longest),)
+    return _solve(core().solve_windows, inputs, equations, rows, allowed, wants_root, sharing)
 
 
 def _solve(
-    kernel: Any,
-    given: tuple[Any, ...],
+    kernel: Kernel,
+    inputs: tuple[object, ...],
     equations: Equations,
     rows: Floats | Integers,
     allowed: Mask | None,
@@ -154,29 +153,25 @@ def _solve(
         raise ValueError("A kernel needs to know each column of each record.")
     out = np.zeros((3 * terms + 7 + wants_root * terms * (terms + 1), count))
     places = plain(record_places(width)[np.ix_(columns, columns)], np.int64)
-    mask, counts = (
-        None if allowed is None else _filled(plain(allowed, np.uint8)),
-        _filled(plain(rows)),
-    )
+    mask = None if allowed is None else _filled(plain(allowed, np.uint8))
+    counts = _filled(plain(rows))
     ridges = list(map(plain, ridges))
     fields = (
         *(size, record_half(width), count, intercept, wants_root, address(places)),
         *(0 if mask is None else address(mask), address(counts)),
-        *(*(floats(own, size) for own in ridges), address(out)),
+        *(*(floats(ridge, size) for ridge in ridges), address(out)),
     )
     shares = max(min(sharing[0], count // _SHARE_RECORDS), 1)
-    edges, layout = (
-        [count // VECTOR * at // shares * VECTOR for at in range(shares + 1)],
-        struct.pack("11q", *fields),
-    )
+    edges = [count // VECTOR * at // shares * VECTOR for at in range(shares + 1)]
+    layout = struct.pack("11q", *fields)
 
     def work(share: int) -> None:
         start, stop = edges[share : share + 2]
-        run(kernel, (layout, *given, start), stop - start, size**3, VECTOR)
+        run(kernel, (layout, *inputs, start), stop - start, size**3, VECTOR)
 
     list(sharing[1](work, range(shares)))
-    found = out[:, : len(rows)]
-    by_term, sizes, root, vif = np.split(found, np.cumsum([3 * terms, 7, terms * terms]))
+    results = out[:, : len(rows)]
+    by_term, sizes, root, vif = np.split(results, np.cumsum([3 * terms, 7, terms * terms]))
     return Solutions._make([*np.split(by_term, 3), *sizes, root.reshape(-1, terms, len(rows)), vif])
 
 
@@ -184,7 +179,7 @@ def _padded(count: int) -> int:
     return -(-count // VECTOR) * VECTOR
 
 
-def _filled(array: Any) -> Any:
-    """With rows of zeros up to whole vectors."""
+def _filled(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
+    """Return the array with rows of zeros up to whole vectors."""
     spare = np.zeros((_padded(len(array)) - len(array), *array.shape[1:]), array.dtype)
     return np.concatenate([array, spare]) if len(spare) else array

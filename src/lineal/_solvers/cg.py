@@ -20,25 +20,28 @@ from lineal._message import Message, option, solver_option
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._rows.resident import Resident
-from lineal._solvers.descent.conjugate import USUAL_TOLERANCE, solve_by_conjugates
 from lineal._solvers.descent.coordinates import Coordinates
-from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
-from lineal._solvers.descent.krylov import FEW_ENTRIES
+from lineal._solvers.descent.epochs import Point
+from lineal._solvers.descent.gap import GapBound
+from lineal._solvers.descent.krylov import FEW_ENTRIES, Centred
 from lineal._solvers.descent.loss import Loss
+from lineal._solvers.descent.offline import TOLERANCE
 from lineal._solvers.descent.state import Conjugate, in_model_order, loss_measures, reporting
-from lineal._solvers.solver import Cost, Shape, Solver
+from lineal._solvers.solver import Cost, Shape, Solver, loading_work, pass_work, resident_memory
 from lineal._sources.batch import Level
 from lineal._text import counted
 
 _PATH_TOLERANCE = 1e-7
 # Giving up early pays only if the alternative costs less than this many of the longest runs.
 _PATIENCE = 10
+_CLASSICAL = option("se", "classical")
 _REMARKS = (
-    "CG gives no standard errors. They take the exact solver: see "
-    + option("se", "classical")
-    + ".",
+    "CG gives no standard errors. They take the exact solver: see " + _CLASSICAL + ".",
     Message.of("If terms are dependent, these slopes have the least norm on standardised columns."),
 )
+# Up to this width, the gap to the best loss is cheap to bound from the cross-products.
+_CHECKED_COLUMNS = 256
+_USUAL_TOLERANCE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class CG(Solver):
         max_iterations: The most passes to make.
     """
 
-    tol: float = USUAL_TOLERANCE
+    tol: float = _USUAL_TOLERANCE
     max_iterations: int = 2000
 
     name = "cg"
@@ -65,40 +68,27 @@ class CG(Solver):
             )
 
     def cost(self, objective: Objective, shape: Shape) -> Cost:
-        """The passes are those for unrelated columns, whose spectrum follows from n and m alone."""
+        """Estimate the cost for unrelated columns, whose spectrum follows from n and m alone."""
         ratio = min(shape.rows, shape.terms) / max(shape.rows, shape.terms)
         passes = round(min(46 / max(-math.log(ratio), 1e-9) + 4, 1000)) if ratio else 1
         # With more terms than rows, the penalty adds a second cluster of eigenvalues.
-        passes = round(
-            passes * (2.5 if shape.terms > shape.rows and not objective.is_unpenalised else 1)
-        )
+        if shape.terms > shape.rows and not objective.is_unpenalised:
+            passes = round(passes * 2.5)
         passes *= 1 + 4 * shape.folds
-        is_compiled = (
-            bool(objective.ridge)
-            and not shape.is_table
-            and 0 < shape.rows * shape.entries <= FEW_ENTRIES
-        )
-        each = pass_work(
-            shape, 1.6, 0.7 + min(shape.terms / 1e5, 1) / 2, 0.05 if is_compiled else 1
-        )
-        once = loading_work(shape) + each.times(6)
-        return Cost(
-            "O(k · nonzeros)",
-            4 * passes * shape.nonzeros,
-            resident_memory(shape),
-            once,
-            each,
-            passes,
-        )
+        is_few = 0 < shape.rows * shape.entries <= FEW_ENTRIES
+        python_share = 0.05 if is_few and objective.ridge and not shape.is_table else 1
+        each = pass_work(shape, 1.6, 0.7 + min(shape.terms / 1e5, 1) / 2, python_share)
+        operations, once = 4 * passes * shape.nonzeros, loading_work(shape) + each.times(6)
+        return Cost("O(k · nonzeros)", operations, resident_memory(shape), once, each, passes)
 
     def solve(self, problem: Problem, objective: Objective) -> Fit:
         return self._from(problem, objective, None)
 
     def _from(self, problem: Problem, objective: Objective, dual: Floats | None) -> Fit:
-        """From zero, or from the solution of the dual system."""
+        """Descend from zero, or from the solution of the dual system."""
         rows = problem.resident()
         with reporting(problem.engine.progress, self.step) as report:
-            end = self._descend(rows, objective, dual, report, dual is not None)
+            end = self._descend(rows, objective, dual, report, is_dual=dual is not None)
         fitted = self.model_of(problem.coding(problem.reading.tally), objective, end)
         return fitted.with_findings(notes=tuple(self._about(fitted, end)))
 
@@ -126,22 +116,17 @@ class CG(Solver):
         return replace(self, max_iterations=min(passes, self.max_iterations))
 
     def sample(self, problem: Problem) -> _Sample:
-        return _Sample(
-            problem.resident(),
-            problem.design.orders_folds,
-            problem.design.weight_kind == "frequency",
-        )
+        has_frequencies = problem.design.weight_kind == "frequency"
+        return _Sample(problem.resident(), problem.design.orders_folds, has_frequencies)
 
     def path(
         self, sample: _Sample, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
-        """Each fit starts where the last one ended."""
+        """Yield one fit at a time, each starting where the last one ended."""
         looser, start = replace(self, tol=max(self.tol, _PATH_TOLERANCE)), None
         for strength in strengths.tolist():
             with blas_threads(1):
-                end = looser._descend(
-                    sample.resident, objective.at(strength), start, lambda _: None
-                )
+                end = looser._descend(sample.resident, objective.at(strength), start)
             start = end.beta
             yield start[:, None], end.converged
 
@@ -150,11 +135,54 @@ class CG(Solver):
         rows: Resident,
         objective: Objective,
         start: Floats | None,
-        report: Callable[[Epoch], None],
+        report: Callable[[Epoch], None] = lambda _: None,
+        *,
         is_dual: bool = False,
     ) -> Conjugate:
-        limits = float(self.tol), self.max_iterations
-        return solve_by_conjugates(rows, objective, *limits, report, start, is_dual)
+        """Minimise the loss. From zero, it ends at the slopes of least standardised norm.
+
+        `is_dual` says that `start` solves the dual system, and so is right where the rows are flat.
+        """
+        tolerance, max_steps = float(self.tol), self.max_iterations
+        centred, moments = Centred(rows, objective, max_steps), rows.moments
+        coordinates = centred.coordinates
+        theta = np.zeros(len(coordinates.scale)) if start is None else coordinates.to_theta(start)
+        history: list[Epoch] = []
+        tol, previous = tolerance, math.inf
+        while True:
+            # Updated along lines, the loss and gradient drift. Only measured ones can end it.
+            loss, gradient = centred.evaluate(theta)
+            beta = coordinates.to_beta(centred.with_intercept(theta))
+            square = float(gradient @ gradient)
+            history[-1:] = [epoch._replace(loss=loss) for epoch in history[-1:]]
+            is_reached = centred.is_small(theta, gradient, loss, tolerance)
+            allowed = min(math.sqrt(max(tolerance, _USUAL_TOLERANCE)), TOLERANCE) * loss
+            converged = is_reached
+            if converged and not is_dual:
+                converged = _flat_gap(coordinates, theta, gradient) <= allowed
+            if converged and len(beta) <= _CHECKED_COLUMNS:
+                converged = _is_near_best(rows, objective, beta)
+            elif converged and not is_dual:
+                excess = TOLERANCE * max(loss, 1e-12 * moments.variance[-1])
+                converged = centred.gains_at_most(excess, loss, gradient)
+            if converged or len(history) >= max_steps or not 0 < square < previous / 4:
+                break
+            previous, tol = square, tol * (1e-3 if is_reached else 1)
+            for reached in centred.descend(theta, gradient, loss, tol, max_steps - len(history)):
+                history.append(Epoch(len(history) + 1, max(reached, 0.0), None))
+                report(history[-1])
+        return Conjugate(
+            beta=beta,
+            spread=np.sqrt(moments.variance),
+            history=tuple(history),
+            converged=converged,
+            tol=tolerance,
+            loss=loss,
+            squared_error=max(2 * loss - float(coordinates.penalty @ theta**2), 0.0),
+            total_square=centred.total_square,
+            keys=rows.keys,
+            is_dual=is_dual,
+        )
 
     def _about(self, fitted: Fit, end: Conjugate) -> Iterator[Diagnosis]:
         terms, length = len(fitted.estimates), counted(len(end.history), "iteration")
@@ -177,7 +205,7 @@ class CG(Solver):
 
 @dataclass(frozen=True)
 class _Sample:
-    """Its points are parameters."""
+    """A `Sample` of rows in memory. Its points are parameters in the data's units."""
 
     resident: Resident
     is_ordered: bool
@@ -209,11 +237,31 @@ class _Sample:
 
     def errors(self, points: Floats) -> Floats:
         # A column that is constant in these rows still has a slope.
-        rows = self.resident
-        coordinates = Coordinates.unit_diagonal(rows.moments, rows.roles, Objective(), rows.dense)
+        coordinates = Coordinates.unit_diagonal(self.resident, Objective())
         coordinates = replace(coordinates, scale=np.ones(len(points)))
         loss = Loss.on(self.resident, coordinates)
         return np.array([2 * loss.evaluate(coordinates.to_theta(beta))[0] for beta in points.T])
 
     def estimates(self, points: Floats) -> Floats:
         return points
+
+
+def _flat_gap(coordinates: Coordinates, theta: Floats, gradient: Floats) -> float:
+    """Bound what may still be gained where only the penalty curves, as with few rows.
+
+    A weak penalty makes the gradient small there, however far the slopes are from the best.
+    """
+    penalty, is_held = coordinates.penalty, coordinates.penalty > 0
+    by_gradient = float(np.sum(gradient[is_held] ** 2 / penalty[is_held]))
+    return min(float(penalty @ theta**2), by_gradient) / 2
+
+
+def _is_near_best(rows: Resident, objective: Objective, beta: Floats) -> bool:
+    """Check the gap to the best loss, which a small gradient hides if columns are collinear."""
+    roles = replace(rows.roles, dense=rows.dense)
+    coordinates = Coordinates.standard(rows.moments, roles, objective)
+    surface = Loss.on(rows, coordinates)
+    theta = coordinates.to_theta(beta)
+    point = Point(theta, beta, *surface.evaluate(theta))
+    allowed = TOLERANCE * max(point.loss, 1e-12 * rows.moments.variance[-1])
+    return GapBound(surface, (rows, objective), all_rows=True).is_within(point, allowed)

@@ -18,12 +18,12 @@ from lineal._problem.problem import Problem
 from lineal._summary.summary import Probe
 
 # An estimate is given out at once if a bound puts it within this of the largest. Ten digits need
-# 7e-11, and the finished model adds an error of its own to the bound.
+# 7e-11, and the finished model adds a further error to the bound.
 ALLOWED_ERROR = 3e-11
 
 
 class Estimated(NamedTuple):
-    """What a short way to the exact solution finds, for each target."""
+    """The exact estimates of each target, from a shortcut that skips the full solution."""
 
     estimates: Floats
     findings: Sequence[Findings]
@@ -54,7 +54,7 @@ class Draft(NamedTuple):
     def of(fits: Sequence[Fit], problem: Problem | None = None) -> Draft:
         """Return a draft of finished fits. Given their problem, they share its summary."""
         first = fits[0]
-        finish: Callable[[int], Fit] = partial(_item, fits)
+        finish: Callable[[int], Fit] = fits.__getitem__
         if problem and first.summary and not problem.earlier and (problem.joint or fits[1:]):
             bare = [(replace(f, summary=None), f.summary.probes if f.summary else {}) for f in fits]
             finish = partial(_with_summary, problem.kept_sums({}), bare)
@@ -107,10 +107,6 @@ def _of_all(codings: Sequence[Coding]) -> Coding:
     return Coding(replace(first.design, targets=targets), first.tally) if codings[1:] else first
 
 
-def _item(fits: Sequence[Fit], at: int) -> Fit:
-    return fits[at]
-
-
 def _with_summary(kept: Problem, bare: Sequence[tuple[Fit, Mapping[int, Probe]]], at: int) -> Fit:
     (fitted, probes), (summary, _) = bare[at], kept.of_target(at).summary(precise=False)
     return replace(fitted, summary=replace(summary, probes=probes))
@@ -125,16 +121,16 @@ def _changed(change: Callable[[Fit], Fit], finish: Callable[[int], Fit], at: int
 
 
 def with_estimates(fitted: Fit, estimates: Floats, proved: float) -> Fit:
-    """With a draft's estimates for its own. `digits` counts the gap between the two as error."""
+    """Return the fit with a draft's estimates. Its `digits` count their difference as error."""
     solution, system = fitted.require_solution("digits"), fitted.system()
     first, error = int(system.intercept), 0.0
-    scaled, own = (
+    scaled, solved = (
         np.ldexp(values[system.present], system.exponent[:-1] - system.exponent[-1])[first:]
         for values in (estimates, fitted.estimates)
     )
-    for spread in system.spreads:
-        if gap := np.abs((scaled - own) * spread).max(initial=0):
-            error = max(error, gap / np.abs(own * spread).max())
+    for sd in system.spreads:
+        if gap := np.abs((scaled - solved) * sd).max(initial=0):
+            error = max(error, gap / np.abs(solved * sd).max())
     digits = solution.digits
     if error and digits:
         digits = min(digits, math.floor(-10 * math.log10(min(error + 10**-digits, 1))) / 10)

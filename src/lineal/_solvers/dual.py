@@ -22,7 +22,7 @@ from lineal._solvers.work import Work
 
 @dataclass(frozen=True)
 class Dual(CG):
-    """Conjugate gradients check an answer that is in doubt, and take over where it has none."""
+    """The n × n system. CG checks an answer that is in doubt, and takes over if there is none."""
 
     name = "exact"
     title = "the dual system"
@@ -36,13 +36,9 @@ class Dual(CG):
     def cost(self, objective: Objective, shape: Shape) -> Cost:
         n = shape.rows
         pairs = (n * shape.entries) ** 2 / max(shape.terms - shape.dense, 1)
-        work = Work(
-            n**2 * shape.dense + n**3 / 2,
-            8 * n * shape.dense * 45 + 300 * n**2,
-            15 * pairs
-            + (10 * shape.nonzeros + 25 * n**2) * (shape.entries > 0)
-            + 300 * shape.terms,
-        )
+        sparse = (10 * shape.nonzeros + 25 * n**2) * (shape.entries > 0)
+        scattered = 15 * pairs + sparse + 300 * shape.terms
+        work = Work(n**2 * shape.dense + n**3 / 2, 8 * n * shape.dense * 45 + 300 * n**2, scattered)
         memory = 8 * (2 * n**2 + 2 * shape.nonzeros * (shape.is_table or shape.entries > 0))
         conjugate = super().cost(objective, shape)
         operations = n**2 * shape.dense + 2 * pairs + n**3 / 3
@@ -62,21 +58,15 @@ class Dual(CG):
             return Draft.of([self._from(one, objective, start) for one, start in pairs])
         weight, first = kernel.weight, int(not coding.design.intercept)
         penalty = np.append(0.0, objective.ridge * kernel.penalty)
-        spread, totals = (
-            np.sqrt(np.append(0.0, kernel.variance)),
-            (kernel.targets**2).sum(axis=0) / weight,
-        )
+        sds = np.sqrt(np.append(0.0, kernel.variance))
+        totals = (kernel.targets**2).sum(axis=0) / weight
         variances = totals - first * (kernel.roots[:, 0] @ kernel.targets / weight) ** 2
 
         def finish(at: int) -> Fit:
             beta, error = solved.parameters[at], float(solved.squares[at] / weight)
-            loss, spreads = (
-                float(error + penalty @ beta**2) / 2,
-                np.append(spread, variances[at].clip(0) ** 0.5),
-            )
-            end = Conjugate(
-                beta, spreads, (), True, self.tol, loss, error, float(totals[at]), (), True
-            )
+            loss, total = float(error + penalty @ beta**2) / 2, float(totals[at])
+            all_sds = np.append(sds, variances[at].clip(0) ** 0.5)
+            end = Conjugate(beta, all_sds, (), True, self.tol, loss, error, total, is_dual=True)
             design = replace(coding.design, targets=(coding.design.targets[at],))
             return self.model_of(Coding(design, coding.tally), objective, end)
 

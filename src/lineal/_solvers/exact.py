@@ -19,9 +19,8 @@ from lineal._solvers.draft import Draft, Estimated, with_estimates
 from lineal._solvers.findings import findings_of
 from lineal._solvers.from_rows import estimate_from_rows
 from lineal._solvers.ladder import climb
-from lineal._solvers.products import Products
+from lineal._solvers.products import Products, ridge_errors
 from lineal._solvers.quick import solve_quickly
-from lineal._solvers.ridge_curves import ridge_errors
 from lineal._solvers.sketch import estimate
 from lineal._solvers.solver import Cost, Shape, Solver
 from lineal._solvers.work import Work
@@ -56,16 +55,12 @@ class Exact(Solver):
     def cost(self, objective: Objective, shape: Shape) -> Cost:
         n, m, dense, entries = shape.rows, float(shape.terms), shape.dense + 2.0, shape.entries
         pairs = n * entries * (entries / 2 + (dense if shape.is_coded else 2.5))
-        sums = Work(
-            0.9 * n * dense**2, 8 * n * dense * 1.6, 12 * pairs if shape.is_coded else 2 * pairs
-        )
+        scattered = pairs * (12 if shape.is_coded else 2)
+        sums = Work(0.9 * n * dense**2, 8 * n * dense * 1.6, scattered)
         if entries and not shape.is_coded:
             as_dense = Work(n * m**2, 8 * n * m * 12)
-            sums = (
-                as_dense
-                if 100 * entries**2 > m * (m + 100)
-                else sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
-            )
+            as_sparse = sums + Work(0, 900 * m**2, pairs * min(m / 1500, 2))
+            sums = as_dense if 100 * entries**2 > m * (m + 100) else as_sparse
         factoring = Work(2.4 * m**3, 900 * m**2 + 1900 * dense**2, 1.5e6 + 1e4 * m)
         if not (shape.is_table or shape.folds or shape.is_precise or objective.is_unpenalised):
             # A matrix's ridge is seldom asked for more than its estimates.
@@ -79,10 +74,10 @@ class Exact(Solver):
         return self.draft(problem, objective).finish(0)
 
     def draft(self, problem: Problem, objective: Objective) -> Draft:
-        """Climb the ladder. Its rungs, each tried only if those before it fall short, are:
+        """Return the fits from the cheapest method that proves enough digits.
 
-        a few rows themselves; then sums in float64, and sums in double-double. On either sums it
-        tries a compiled factorisation, a sketched one, and the full one with probes.
+        It tries the rows themselves if they are few, then sums in float64, then in double-double.
+        On either sums it tries a compiled factorisation, a sketched one, and the full one.
         """
         may_defer = self.precision == "auto" and not (problem.earlier or problem.is_derived)
         if may_defer and (estimated := estimate_from_rows(problem, objective)):
@@ -100,7 +95,7 @@ class Exact(Solver):
     def _from_sums(
         self, problem: Problem, objective: Objective, *, precise: bool, may_defer: bool
     ) -> Draft | None:
-        """Return None if the sums are in float64, and fall short."""
+        """Return the fits from the summary, or None if it is in float64 and falls short."""
         (summary, coding), quick = problem.summary(precise), None
         if self.precision == "auto" and not problem.is_derived:
             quick = solve_quickly(problem, summary, coding, objective)

@@ -27,11 +27,13 @@ _FEW_SPARSE_TERMS, _MOST_STEPS = 100, 300
 
 
 def estimate_from_rows(problem: Problem, objective: Objective) -> Estimated | None:
-    """Sizes at the ends of float64's range are left to the ladder, which refuses them by name."""
-    if not (found := _cheapest(problem, objective)) or math.isinf(problem.reading.tally.weight):
+    """Return the estimates, if the rows give them cheaply and to enough digits."""
+    estimated = _cheapest(problem, objective)
+    if not estimated or math.isinf(problem.reading.tally.weight):
         return None
-    largest = np.abs(found.estimates[:, int(problem.design.intercept) :]).max(axis=1)
-    return found if 1e-250 < largest.min() <= largest.max() < 1e250 else None
+    # Sizes at the ends of float64's range are left to the ladder, which refuses them by name.
+    largest = np.abs(estimated.estimates[:, int(problem.design.intercept) :]).max(axis=1)
+    return estimated if 1e-250 < largest.min() <= largest.max() < 1e250 else None
 
 
 def _cheapest(problem: Problem, objective: Objective) -> Estimated | None:
@@ -41,11 +43,9 @@ def _cheapest(problem: Problem, objective: Objective) -> Estimated | None:
     if problem.source.is_sparse:
         entries = rows * problem.source.row_entries
         is_cheaper = design.width > _FEW_SPARSE_TERMS and entries < design.width**2
-        return (
-            _by_descent(problem, objective)
-            if is_cheaper and objective.ridge and problem.whole()
-            else None
-        )
+        if is_cheaper and objective.ridge and problem.whole():
+            return _by_descent(problem, objective)
+        return None
     width, is_known = design.width, problem.remembers(Kernel, objective.standardize)
     if objective.is_unpenalised:
         is_cheaper = rows <= width + design.intercept
@@ -59,7 +59,7 @@ def _cheapest(problem: Problem, objective: Objective) -> Estimated | None:
 
 
 def _by_descent(problem: Problem, objective: Objective) -> Estimated | None:
-    """The loss curves at least as much as its penalty P, so |δθⱼ| ≤ ‖gradient/√P‖/√Pⱼ."""
+    """Solve by CG. The loss curves at least as its penalty P does: |δθⱼ| ≤ ‖gradient/√P‖/√Pⱼ."""
     if len(problem.design.targets) > 1 or objective.standardize or not problem.design.intercept:
         return None
     try:
@@ -71,25 +71,19 @@ def _by_descent(problem: Problem, objective: Objective) -> Estimated | None:
     if not (centred.is_compiled and rows.moments.variance[-1]):
         return None
     theta, roots = np.zeros(len(scale)), np.sqrt(np.where(penalty > 0, penalty, 1))
-    spread, offset = (
-        np.sqrt(rows.moments.variance[:-1]) * scale,
-        np.abs(rows.moments.mean[:-1] * scale),
-    )
+    sd = np.sqrt(rows.moments.variance[:-1]) * scale
+    offset = np.abs(rows.moments.mean[:-1] * scale)
     (loss, gradient), tolerance = centred.evaluate(theta), ALLOWED_ERROR * roots.min() ** 2 / 8
     # The tolerance goes by the residuals and the bound by the slopes, so weak ones take two rounds.
     for _ in range(2):
         steps = len(list(centred.descend(theta, gradient, loss, tolerance, _MOST_STEPS)))
         (loss, gradient), tolerance = centred.evaluate(theta), tolerance / 100
-        # The gradient's own rounding grows with the means, which are taken out only after summing.
+        # The gradient's rounding grows with the means, which are taken out only after summing.
         size = math.sqrt(centred.total_square) + offset @ np.abs(theta)
         doubt = (np.abs(gradient) + 8 * UNIT * (1 + offset) * size) / roots
-        if (
-            np.linalg.norm(doubt) * (spread / roots).max()
-            < ALLOWED_ERROR * np.abs(theta * spread).max()
-        ):
-            return Estimated(
-                centred.coordinates.to_beta(centred.with_intercept(theta))[None], [NO_FINDINGS]
-            )
+        if np.linalg.norm(doubt) * (sd / roots).max() < ALLOWED_ERROR * np.abs(theta * sd).max():
+            beta = centred.coordinates.to_beta(centred.with_intercept(theta))
+            return Estimated(beta[None], [NO_FINDINGS])
         if steps == _MOST_STEPS:
             break
     return None
@@ -101,24 +95,19 @@ def _by_kernel(problem: Problem, objective: Objective) -> Estimated | None:
     except SquaresError:
         return None
     # A constant target, or a column without a penalty, draws a warning.
-    is_plain = kernel.targets.any(axis=0).all() and (
-        not objective.standardize or kernel.variance.all()
-    )
+    if not kernel.targets.any(axis=0).all() or (objective.standardize and 0 in kernel.variance):
+        return None
     # The penalty alone must keep the rank rule from applying.
     sizes = (kernel.variance + kernel.mean**2) / (objective.ridge * kernel.penalty)
-    is_plain = is_plain and 2 * np.sqrt(sizes).sum() < MOST_DEPENDENCE
-    if not (is_plain and (solved := kernel.solve(objective.ridge))):
+    solved = kernel.solve(objective.ridge) if 2 * np.sqrt(sizes).sum() < MOST_DEPENDENCE else None
+    if not (solved and solved.error < ALLOWED_ERROR):
         return None
     estimates = solved.parameters[:, not problem.design.intercept :]
-    return (
-        Estimated(estimates, [NO_FINDINGS] * len(estimates))
-        if solved.error < ALLOWED_ERROR
-        else None
-    )
+    return Estimated(estimates, [NO_FINDINGS] * len(estimates))
 
 
 def _through_every_row(problem: Problem) -> Estimated | None:
-    """If the first n terms are independent, they fit all n rows, and every later one is aliased."""
+    """Fit all n rows by the first n terms, if those are independent. Later ones are aliased."""
     whole, design = problem.whole(), problem.design
     if not whole or not whole.looks_complete or not np.isfinite(whole.block.matrix).all():
         return None
@@ -127,9 +116,9 @@ def _through_every_row(problem: Problem) -> Estimated | None:
     square[:, first:] = block.matrix[:, : count - first]
     shift = square.mean(axis=0) * first
     shift[0] = 0.0
-    spread = np.linalg.norm(centred := square - shift, axis=0)
+    norms = np.linalg.norm(centred := square - shift, axis=0)
     try:
-        inverse = np.linalg.inv(centred / spread) / spread[:, None]
+        inverse = np.linalg.inv(centred / norms) / norms[:, None]
     except np.linalg.LinAlgError:
         return None
     inverse[0] -= shift @ inverse
@@ -140,10 +129,10 @@ def _through_every_row(problem: Problem) -> Estimated | None:
         return None
     if not dependence < MOST_DEPENDENCE or not np.ptp(targets, axis=0).all():
         return None
-    solution, spread = inverse @ targets, spread[first:, None]
+    solution, norms = inverse @ targets, norms[first:, None]
     for _ in range(2):
         solution -= (step := inverse @ (DD.of(square) @ solution - targets).hi)
-        errors, sizes = (np.abs(found[first:] * spread).max(axis=0) for found in (step, solution))
+        errors, sizes = (np.abs(part[first:] * norms).max(axis=0) for part in (step, solution))
         if (errors < ALLOWED_ERROR / 10 * sizes).all():
             break
     else:

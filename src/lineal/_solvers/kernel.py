@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
 from lineal._rows.total import Total
 from lineal._solvers.descent.coordinates import Coordinates
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _TILE_VALUES = 2**21
 _MOST_STEPS, _SETTLED, _FINISHED = 6, 1e-9, 1e-11
@@ -32,31 +35,28 @@ class DualSolution(NamedTuple):
 
 
 class Kernel:
-    """Dense columns are centred a tile at a time, and sparse ones implicitly."""
+    """The matrix ZZᵀ. Dense columns are centred a tile at a time, and sparse ones implicitly."""
 
     def __init__(self, problem: Problem, standardize: bool) -> None:
         self._intercept, self._buffer = problem.design.intercept, np.empty((0, 0))
-        self._sparse: Any = None
+        self._sparse: csr_array | None = None
         targets = self._take_matrix(problem, standardize)
         targets = self._take_rows(problem, standardize) if targets is None else targets
         self.matrix = self._products()
         self.targets, self._target_means = self._centred(targets)
 
     def _take_matrix(self, problem: Problem, standardize: bool) -> Floats | None:
-        """The short way, for a complete matrix that makes one tile. Both ways give the targets."""
-        whole = (
-            problem.whole() if problem.design.whole_width and not problem.source.is_sparse else None
-        )
+        """Load a complete matrix that makes one tile, and return its targets. Otherwise None."""
+        is_dense_matrix = problem.design.whole_width and not problem.source.is_sparse
+        whole = problem.whole() if is_dense_matrix else None
         if not whole or whole.block.matrix.size > _TILE_VALUES or not whole.looks_complete:
             return None
         block, self._dense = whole.block, problem.design.whole_width
         weights = np.ones(block.rows) if block.weights is None else block.weights
         self.weight, targets = float(weights.sum()), np.array(block.targets, np.float64).T
         # From the first row, so that a constant column becomes exactly zero.
-        shares, tile = (
-            weights / self.weight,
-            np.subtract(block.matrix, block.matrix[0], dtype=float),
-        )
+        tile = np.subtract(block.matrix, block.matrix[0], dtype=float)
+        shares = weights / self.weight
         tile -= (rest := shares @ tile)
         self.mean = np.add(rest, block.matrix[0], dtype=float)
         weighted = tile if block.weights is None else tile * (shares * block.rows)[:, None]
@@ -78,9 +78,8 @@ class Kernel:
         self._windows = windows = list(rows.windows())
         self._dense, self.weight = windows[0].dense.shape[1], rows.moments.weight
         self.mean, self.variance = rows.moments.mean[1:-1], rows.moments.variance[1:-1]
-        self._set_penalty(
-            Coordinates.raw(rows.moments, rows.roles, Objective(1.0, standardize)).penalty[1:]
-        )
+        coordinates = Coordinates.raw(rows.moments, rows.roles, Objective(1.0, standardize))
+        self._set_penalty(coordinates.penalty[1:])
         weights = [r.weights[r.used] if len(r.weights) else np.ones(r.size) for r in windows]
         self.roots = np.sqrt(np.concatenate(weights))[:, None]
         if (width := len(self.mean) - self._dense) > 0:
@@ -108,38 +107,34 @@ class Kernel:
     def of(problem: Problem, standardize: bool = False) -> Kernel:
         return problem.memo((Kernel, standardize), lambda: Kernel(problem, standardize))
 
-    def root(self, strength: float) -> Root | None:
-        """For a `strength` of W·ridge."""
-        return Root.of(self.matrix, strength)
-
     def solve(self, ridge: float) -> DualSolution | None:
-        """None if float64 cannot hold the system. Without a ridge, the slopes have least norm."""
+        """Return the solution, of least norm without a ridge. None if float64 cannot hold it."""
         strength = ridge * self.weight
-        if not (root := self.root(strength)):
+        if not (root := Root.of(self.matrix, strength)):
             return None
-        spread = np.sqrt(self.variance if self._intercept else self.variance + self.mean**2)
-        spread, residuals = (spread * self._scale)[:, None], self.targets
-        duals, theta = np.zeros(residuals.shape), np.zeros((len(spread), residuals.shape[1]))
+        sd = np.sqrt(self.variance if self._intercept else self.variance + self.mean**2)
+        sd, residuals = (sd * self._scale)[:, None], self.targets
+        duals, theta = np.zeros(residuals.shape), np.zeros((len(sd), residuals.shape[1]))
         error = math.inf
         for _ in range(_MOST_STEPS):
             duals += (step := root.solve(residuals))
             change, fitted = self._step(step, theta)
-            sizes = np.abs(theta * spread).max(axis=0) + 1e-300
-            before, error = error, float((np.abs(change * spread).max(axis=0) / sizes).max())
+            sizes = np.abs(theta * sd).max(axis=0) + 1e-300
+            before, error = error, float((np.abs(change * sd).max(axis=0) / sizes).max())
             if error <= _FINISHED or before / 4 < error <= _SETTLED:
                 break
             residuals = self.targets - strength * duals - fitted
         if not error <= _SETTLED:
             return None
         # No step can see the rounding of Zᵀ·duals in directions that no row has.
-        unseen = 4 * UNIT * spread.max() ** 2 * np.sqrt(self.weight * (duals**2).sum(axis=0))
+        unseen = 4 * UNIT * sd.max() ** 2 * np.sqrt(self.weight * (duals**2).sum(axis=0))
         slopes = theta * self._scale[:, None]
         parameters = np.vstack([self._target_means - self._centre @ slopes, slopes]).T
         squares = ((self.targets - fitted) ** 2).sum(axis=0)
         return DualSolution(parameters, squares, error + float((unseen / sizes).max()))
 
     def _centred(self, targets: Floats) -> tuple[Floats, Floats]:
-        """From the first row, so that a constant target becomes exactly zero."""
+        """Return the centred targets and their means. A constant one becomes exactly zero."""
         first = targets[0] * self._intercept
         shares = self.roots[:, 0] ** 2 * (self._intercept / self.weight)
         rest = shares @ (targets := targets - first)
@@ -169,7 +164,7 @@ class Kernel:
         return kernel
 
     def _step(self, step: Floats, theta: Floats) -> tuple[Floats, Floats]:
-        """Add Zᵀ·step to θ in place. Gives that change, and Z·θ."""
+        """Add Zᵀ·step to θ in place. Return that change, and Z·θ."""
         step, change, fitted = step * self.roots, np.empty(theta.shape), np.zeros(step.shape)
         for columns, tile in self._tiles():
             change[columns] = (step.T @ tile).T
@@ -189,16 +184,15 @@ class Kernel:
             yield slice(self._dense), self._buffer
             return
         if not self._buffer.size:
-            order: Any = "F" if self._windows[0].dense.flags.f_contiguous else "C"
+            order: Literal["F", "C"] = "F" if self._windows[0].dense.flags.f_contiguous else "C"
             self._buffer = np.empty((count, min(step, self._dense)), order=order)
         for start in range(0, self._dense, step):
             columns = slice(start, min(start + step, self._dense))
             tile, at = self._buffer[:, : columns.stop - start], 0
             for rows in self._windows:
                 used = slice(None) if rows.size == len(rows.target) else rows.used
-                np.subtract(
-                    rows.dense[used, columns], self._centre[columns], tile[at : at + rows.size]
-                )
+                out = tile[at : at + rows.size]
+                np.subtract(rows.dense[used, columns], self._centre[columns], out)
                 at += rows.size
             if (self._scale[columns] != 1).any():
                 tile *= self._scale[columns]

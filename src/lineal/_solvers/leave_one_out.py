@@ -11,6 +11,7 @@ from lineal._engines.threads import blas_threads_for
 from lineal._errors import InputError
 from lineal._machine import usable_memory
 from lineal._native.doubledouble import Floats
+from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
 from lineal._rows.moments import SquaresError
 from lineal._solvers.kernel import Kernel
@@ -24,9 +25,9 @@ _FACTORISATIONS = 12
 
 
 def left_out_errors(problem: Problem, alphas: Floats) -> Iterator[Floats]:
-    """y − ŷ by alpha, which is the ridge times the weight, by target and by row, for some rows.
+    """Yield y − ŷ by alpha, by target and by row, for some rows at a time.
 
-    The design is one matrix, and every row is usable.
+    An alpha is the ridge times the weight. The design is one matrix, and every row is usable.
     """
     rows, design = problem.source.rows or 0, problem.design
     if 64 * min(rows, design.width) ** 2 > usable_memory():
@@ -43,42 +44,40 @@ def left_out_errors(problem: Problem, alphas: Floats) -> Iterator[Floats]:
 
 
 def _by_columns(problem: Problem, alphas: Floats) -> Iterator[Floats]:
-    """The error is the residual over 1 − leverage."""
+    """Yield the errors from the m × m system: each is the residual over 1 − leverage."""
     design, whole = problem.design, problem.whole()
     summary, count = problem.summary(precise=not problem.suits_float64)[0], len(design.targets)
     summary = summary if design.intercept else summary.uncentred()
-    sums, own = summary.panel.hi, slice(not design.intercept, -count)
+    sums, terms = summary.panel.hi, slice(not design.intercept, -count)
     # A column here is the data's times its unit. A constant one has no scale.
     units = np.ldexp(1.0, np.where(summary.diagonal > 0, summary.exponent[0] - summary.exponent, 0))
     share = sums[0, 0] / problem.reading.tally.weight
     roots = math.sqrt(share) * units
-    roots[0], size = 0.0, len(units[own])
+    roots[0], size = 0.0, len(units[terms])
     # Each basis multiplies all the rows, which costs more than finding it unless they are few.
     rows_cost = (len(alphas) - 1) * problem.reading.tally.rows / size
     is_each = size > _FEW_TERMS and len(alphas) + rows_cost < _FACTORISATIONS
-    inverses = []
-    for served, basis, divisors in ridge_inverses(sums[own, own], roots[own], alphas, is_each):
-        slopes = (sums[-count:, own] / units[-count:, None]) @ basis / divisors.T[:, None]
+    inverses, bases = [], ridge_inverses(sums[terms, terms], roots[terms], alphas, is_each=is_each)
+    for served, basis, divisors in bases:
+        slopes = (sums[-count:, terms] / units[-count:, None]) @ basis / divisors.T[:, None]
         # The units go into the small matrices, so that the rows need only be shifted.
-        inverses.append(
-            (served, basis.T * units[own], share / divisors.T, slopes.reshape(-1, size))
-        )
+        basis = basis.T * units[terms]
+        inverses.append((served, basis, share / divisors.T, slopes.reshape(-1, size)))
 
     def errors_of(block: Block, rows: slice) -> Floats:
-        values, found = block.dense(rows, summary.shift), []
+        values, parts = block.dense(rows, summary.shift), []
+        weights = 1 if block.weights is None else block.weights[rows]
         for _, basis, weighing, slopes in inverses:
-            positions = basis @ values[own]
+            positions = basis @ values[terms]
             errors = (slopes @ positions).reshape(len(weighing), count, -1)
             np.subtract(values[-count:], errors, out=errors)
             leverage = weighing @ np.square(positions, out=positions)
-            errors *= (
-                1 / (1 - leverage * (1 if block.weights is None else block.weights[rows]))[:, None]
-            )
-            found.append(errors)
-        if len(found) == 1:
-            return found[0]
+            errors *= (1 / (1 - leverage * weights))[:, None]
+            parts.append(errors)
+        if len(parts) == 1:
+            return parts[0]
         order = np.concatenate([np.flatnonzero(served) for served, *_ in inverses])
-        return np.concatenate(found)[np.argsort(order)]
+        return np.concatenate(parts)[np.argsort(order)]
 
     assert whole is not None
     block = whole.block
@@ -87,21 +86,20 @@ def _by_columns(problem: Problem, alphas: Floats) -> Iterator[Floats]:
 
 
 def _by_rows(problem: Problem, alphas: Floats) -> Iterator[Floats]:
-    """With G = (ZZᵀ + alpha)⁻¹, the error is Gy over diag G. Here 1 − leverage would cancel."""
+    """Yield the errors as Gy over diag G, with G = (ZZᵀ + alpha)⁻¹, as 1 − leverage cancels."""
     kernel, intercept = Kernel.of(problem), problem.design.intercept
     unit, targets = kernel.roots / np.linalg.norm(kernel.roots) * intercept, kernel.targets
     # Centring makes √w a null vector, which the intercept fits with no penalty. G leaves it out.
     is_each = len(alphas) < _FACTORISATIONS and alphas.min() > 1e-10 * kernel.matrix.trace()
     errors = np.empty((len(alphas), *targets.T.shape))
     if is_each:
-        for own, alpha in zip(errors, alphas.tolist(), strict=True):
-            root = kernel.root(alpha)
+        for at, alpha in enumerate(alphas.tolist()):
+            root = Root.of(kernel.matrix, alpha)
             assert root is not None
             inverse = root.inverse()
-            diagonal = np.einsum("ij,ij->j", inverse, inverse) - unit[:, 0] ** 2 / (
-                kernel.lift + alpha
-            )
-            own[:] = (inverse @ targets).T @ inverse / diagonal
+            of_intercept = unit[:, 0] ** 2 / (kernel.lift + alpha)
+            diagonal = np.einsum("ij,ij->j", inverse, inverse) - of_intercept
+            errors[at] = (inverse @ targets).T @ inverse / diagonal
     else:
         # Lifting it above all the other eigenvalues sets it apart.
         lift = 2 * kernel.matrix.trace() or 1.0

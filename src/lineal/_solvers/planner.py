@@ -25,13 +25,12 @@ class Choice(NamedTuple):
 # Fits of one shape come in loops, so the answers here are kept.
 @lru_cache(maxsize=64)
 def able_solvers(asked: str | Solver, objective: Objective, shape: Shape) -> tuple[Solver, ...]:
-    """Of those that `asked` allows, the first of each name that does not refuse."""
+    """Return the first solver of each name that `asked` allows and that does not refuse."""
     name, able, refusals = getattr(asked, "name", asked), dict[str, Solver](), {}
     for listed in (*SOLVERS, asked) if isinstance(asked, Solver) else SOLVERS:
         solver = asked if isinstance(asked, Solver) and type(asked) is type(listed) else listed
-        if solver.name not in able and (
-            name == solver.name or (name == "auto" and solver.reaches_optimum)
-        ):
+        is_allowed = name == solver.name or (name == "auto" and solver.reaches_optimum)
+        if is_allowed and solver.name not in able:
             refusals[solver.name] = solver.refuses(objective, shape)
             if refusals[solver.name] is None:
                 able[solver.name] = solver
@@ -47,24 +46,20 @@ def choose(asked: str | Solver, objective: Objective, shape: Shape, memory: floa
     cost = first.cost(objective, shape)
     if cost.memory <= memory:
         if not others:
-            wanted = "standard errors need" if shape.errors == "wanted" else "the options need"
-            wanted = f"{shape.steps} need" if shape.steps else wanted
-            return Choice(first, f"{wanted} it" if asked == "auto" else "it was asked for")
+            cause = "standard errors" if shape.errors == "wanted" else "the options"
+            reason = f"{shape.steps or cause} need it" if asked == "auto" else "it was asked for"
+            return Choice(first, reason)
         if shape.terms <= EXACT_TERMS:
             return Choice(first, f"the model has no more than {EXACT_TERMS:,} terms")
-        has_errors = (
-            shape.errors == "auto" and objective.is_unpenalised and shape.rows > shape.terms
-        )
-        worth = (
-            _WORTH_ERRORS if has_errors else _WORTH_DIGITS * (first.summarises or not shape.entries)
-        )
-        if cost.work.seconds(REFERENCE) <= worth:
+        is_tall = shape.rows > shape.terms
+        has_errors = shape.errors == "auto" and objective.is_unpenalised and is_tall
+        worth = _WORTH_DIGITS * (first.summarises or not shape.entries)
+        if cost.work.seconds(REFERENCE) <= (_WORTH_ERRORS if has_errors else worth):
             return Choice(first, "it is cheap" + ", and gives standard errors" * has_errors)
     costs = {solver: solver.cost(objective, shape) for solver in (first, *others)}
     if not (fitting := [solver for solver in costs if costs[solver].memory <= memory]):
-        raise _refusal(
-            min(costs, key=lambda solver: costs[solver].memory), objective, shape, memory
-        )
+        smallest = min(costs, key=lambda solver: costs[solver].memory)
+        raise _refusal(smallest, objective, shape, memory)
     reason = "it is the cheapest that reaches the best loss"
     if cost.memory > memory:
         reason = f"the {first.name} solver needs {in_bytes(cost.memory)} of memory"
@@ -75,7 +70,7 @@ def choose(asked: str | Solver, objective: Objective, shape: Shape, memory: floa
 def most_terms(
     solver: Solver, asked: str | Solver | None, objective: Objective, shape: Shape, memory: float
 ) -> int:
-    """How many terms new levels may make before `solver` stops being the choice.
+    """Return how many terms new levels may make before `solver` stops being the choice.
 
     Without `asked` no other can be chosen, so it stays while memory lasts.
     """
@@ -92,14 +87,13 @@ def most_terms(
 def affordable_passes(
     solver: Solver, objective: Objective, shape: Shape, memory: float
 ) -> int | None:
-    """The passes that cost as much as the preferred solver's fit; None if that cannot be had."""
+    """Return the passes that cost as much as the preferred solver's fit, if that is possible."""
     preferred = able_solvers("auto", objective, shape)[0].cost(objective, shape)
-    own = solver.cost(objective, shape)
-    if preferred.memory > memory or own.each_pass is None or not objective.is_smooth:
+    cost = solver.cost(objective, shape)
+    if preferred.memory > memory or cost.each_pass is None or not objective.is_smooth:
         return None
-    return max(
-        int(preferred.work.seconds(REFERENCE) / own.each_pass.seconds(REFERENCE)), 2 * own.passes
-    )
+    passes = preferred.work.seconds(REFERENCE) / cost.each_pass.seconds(REFERENCE)
+    return max(int(passes), 2 * cost.passes)
 
 
 def _refusal(solver: Solver, objective: Objective, shape: Shape, memory: float) -> InputError:

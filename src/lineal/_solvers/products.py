@@ -32,13 +32,13 @@ from lineal._summary.mixtures import Mixtures, Regressed
 from lineal._summary.summary import NO_PAIRS, Summary
 from lineal._summary.system import Selection, target_moments
 
-# One eigendecomposition serves strengths within the root of this factor of its own.
+# One eigendecomposition serves strengths within the root of this factor of its middle one.
 _SPAN = 1e8
 
 
 @dataclass(frozen=True)
 class Products:
-    """A `Sample`. Points run over its columns, and are the vectors that give the residuals."""
+    """A `Sample` held as cross-products. A point is the mix of columns that gives the residuals."""
 
     # Of the ones, the slopes that some row has, and the target, as `whole` shifts and scales them.
     matrix: Reals
@@ -58,9 +58,8 @@ class Products:
         folds = problem.folds if problem else []
         whole = whole if coding.design.intercept else whole.uncentred()
         selection = Selection.of(whole, coding)
-        require_room_for(
-            len(selection.predictors), f" in each of {len(folds):,} folds", 8 + 2 * len(folds)
-        )
+        size, count = len(selection.predictors), len(folds)
+        require_room_for(size, f" in each of {count:,} folds", 8 + 2 * count)
         present = (selection.predictors >= 0) & (whole.diagonal[selection.predictors] > 0)
         columns = np.concatenate([[0], selection.predictors[present], selection.responses])
         matrix = whole.matrix(columns, columns, len(columns) <= CHEAP_FACTORISATION)
@@ -73,7 +72,7 @@ class Products:
 
     @property
     def units(self) -> Floats:
-        """Of the slopes, then the targets: a column here is the data's times its unit."""
+        """The factor from the data's column to the one here, for the slopes and the targets."""
         whole, columns = self.whole, self.columns[1:]
         powers = whole.exponent[0] - whole.exponent[columns]
         return np.asarray(np.ldexp(1.0, np.where(whole.diagonal[columns] > 0, powers, 0)))
@@ -82,9 +81,9 @@ class Products:
         slopes = slice(self.present.sum())
         variance = _centred(rounded(self.matrix)).diagonal()[slopes] / self.weight
         in_units = variance / self.units[slopes] ** 2
-        scaled = (
-            variance > 0 if self.sds is None else np.nan_to_num(in_units / self.sds**2, posinf=0)
-        )
+        scaled = variance > 0
+        if self.sds is not None:
+            scaled = np.nan_to_num(in_units / self.sds**2, posinf=0)
         return np.where(self._by_variance(standardize), scaled, in_units)
 
     @property
@@ -103,20 +102,18 @@ class Products:
         return mean, sd * sd
 
     def column_means(self) -> Floats:
-        """Of all the slopes' columns, and last of the target."""
+        """Return the means of all the slopes' columns, and last of the target."""
         columns = np.append(self.selection.predictors, self.columns[-1])
         means = self.whole.shifts[columns] * (columns >= 0)
-        means[np.append(self.present, True)] += (
-            rounded(self.matrix)[0, 1:] / self.weight / self.units
-        )
+        shifted = rounded(self.matrix)[0, 1:] / self.weight / self.units
+        means[np.append(self.present, True)] += shifted
         return means
 
     def by_fold(self) -> list[tuple[Products, Products]]:
         problem, pairs = self.problem, []
         assert problem is not None
-        for (training, held), (sums, sds, held_sums) in zip(
-            problem.partitions(self.folds), self._split(problem), strict=True
-        ):
+        splits = zip(problem.partitions(self.folds), self._split(problem), strict=True)
+        for (training, held), (sums, sds, held_sums) in splits:
             fitted = replace(self, matrix=sums, folds=training, sds=sds)
             pairs.append((fitted, replace(self, matrix=held_sums, folds=[held])))
         return pairs
@@ -147,33 +144,30 @@ class Products:
 
     def estimates(self, points: Floats) -> Floats:
         units, shifts = self.units, self.whole.shifts[self.columns]
-        own = -points[1:-1] * (units[:-1] / units[-1])[:, None] + 0.0
-        found = np.zeros((1 + len(self.present), points.shape[1]))
-        found[1:][self.present], found[0] = (
-            own,
-            shifts[-1] - shifts[1:-1] @ own - points[0] / units[-1],
-        )
-        return found
+        slopes = -points[1:-1] * (units[:-1] / units[-1])[:, None] + 0.0
+        estimates = np.zeros((1 + len(self.present), points.shape[1]))
+        estimates[0] = shifts[-1] - shifts[1:-1] @ slopes - points[0] / units[-1]
+        estimates[1:][self.present] = slopes
+        return estimates
 
     def points_of(self, slopes: Floats) -> Floats:
-        """From the slopes that some row has, in the data's units, with the best intercept."""
+        """Return the points for the present slopes in the data's units, with the best intercept."""
         points, units = np.ones((len(self.columns), slopes.shape[1])), self.units
         points[1:-1] = -slopes * (units[-1] / units[:-1])[:, None]
         points[0] = -self.means @ points[1:]
         return points
 
     def least_squares(self) -> Floats:
-        """One point, with no slope for a column that is aliased on these rows."""
+        """Return the unpenalised point, with no slope for a column aliased on these rows."""
         whole, columns, matrix = self.whole, self.columns, DD.of(self.matrix)
-        error = np.sqrt(
-            whole.error[columns] ** 2 + UNIT * whole.diagonal[columns] * (matrix is not self.matrix)
-        )
-        own = Summary(whole.shifts[columns], whole.exponent[columns], error, (), matrix, NO_PAIRS)
-        mixtures = Mixtures.of(own, np.arange(1, len(columns)))
-        return Regressed(own, self.coding.design, mixtures).residual.weights.hi
+        rounding = UNIT * whole.diagonal[columns] * (matrix is not self.matrix)
+        error = np.sqrt(whole.error[columns] ** 2 + rounding)
+        sums = Summary(whole.shifts[columns], whole.exponent[columns], error, (), matrix, NO_PAIRS)
+        mixtures = Mixtures.of(sums, np.arange(1, len(columns)))
+        return Regressed(sums, self.coding.design, mixtures).residual.weights.hi
 
     def penalty_roots(self, standardize: bool) -> Floats:
-        """A slope's penalty is W·ridge·(β·unit)², or else it goes by the column's variance."""
+        """Return √P, where a slope's penalty is ridge·P·β² and P is W·unit² or its variation."""
         slopes, is_scaled = slice(self.present.sum()), self._by_variance(standardize)
         roots: Floats = math.sqrt(self.weight) * self.units[slopes]
         if not is_scaled.any():
@@ -193,11 +187,11 @@ class Products:
 
     @property
     def means(self) -> Floats:
-        """What the intercept takes out of each column."""
+        """The means of the columns, or zeros if there is no intercept."""
         return np.asarray(rounded(self.matrix)[0, 1:] / self.weight * self.selection.intercept)
 
     def about_intercept(self) -> tuple[Floats, Floats]:
-        """The cross-products about the means, and those that are left after any intercept."""
+        """Return the cross-products about the means, and those left after any intercept."""
         centred = _centred(self.matrix)
         return centred, centred if self.selection.intercept else rounded(self.matrix)[1:, 1:]
 
@@ -206,7 +200,7 @@ class Products:
 
 
 def _centred(matrix: Reals) -> Floats:
-    """The cross-products about the means, without the column of ones."""
+    """Return the cross-products about the means, without the column of ones."""
     means = matrix[0, 1:] / matrix[0, :1]
     if isinstance(matrix, DD):
         add_outer(exact := matrix[1:, 1:].copy(), matrix[1:, 0], -means)
@@ -220,14 +214,14 @@ def _centred(matrix: Reals) -> Floats:
 
 
 def ridge_inverses(
-    products: Floats, roots: Floats, path: Floats, is_each: bool = False
+    products: Floats, roots: Floats, path: Floats, *, is_each: bool = False
 ) -> Iterator[tuple[Mask, Floats, Floats]]:
-    """(A + λP)⁻¹ = B·D⁻¹·Bᵀ: some of the strengths λ, their B, and a column of D for each.
+    """Yield (A + λP)⁻¹ = B·D⁻¹·Bᵀ as some of the strengths λ, their B, and a D for each.
 
     `roots` are those of the diagonal P, which itself may overflow.
     With A + λ₀P = LLᵀ and L⁻¹λ₀P·L⁻ᵀ = QΜQᵀ, B is L⁻ᵀQ and D is I + (λ/λ₀ − 1)·Μ. The
     eigenvalues of A itself would lose the small columns beside the large ones. With `is_each`,
-    every strength is its own λ₀, and needs no Q.
+    λ₀ is each strength in turn, which needs no Q.
     """
     groups = path if is_each else np.floor((np.log(path) - np.log(path.min())) / math.log(_SPAN))
     for group in sorted(set(groups.tolist())) if len(roots) else ():
@@ -248,9 +242,28 @@ def ridge_inverses(
 
 
 def _root(matrix: Floats, penalty: Floats) -> Root:
-    """Dependent columns under a weak penalty get the least more of it that rounding needs."""
+    """Return the Cholesky root, with the least extra penalty that dependent columns need."""
     jitter = 8 * UNIT
     while not (root := Root.of(matrix, penalty + jitter)):
         if (jitter := 16 * jitter) > 16:
             raise InputError("The squares of the data lie beyond float64. Rescale it.")
     return root
+
+
+def ridge_errors(
+    training: Products, held: Products, strengths: Floats, standardize: bool
+) -> Floats:
+    """Return the held rows' mean squared errors, by strength and by target."""
+    slopes, means = int(training.present.sum()), training.means
+    products, roots = training.about_intercept()[1], training.penalty_roots(standardize)
+    # The held rows' products about the training means.
+    gaps = rounded(held.matrix)[0, 1:] / held.weight - means
+    tested = held.about_intercept()[0] + held.weight * gaps * gaps[:, None]
+    squares = np.tile(tested.diagonal()[slopes:], (len(strengths), 1))
+    for served, basis, divisors in ridge_inverses(products[:slopes, :slopes], roots, strengths):
+        fitted, actual = (basis.T @ sums[:slopes, slopes:] for sums in (products, tested))
+        curvature = basis.T @ tested[:slopes, :slopes] @ basis
+        for at, divisor in zip(np.flatnonzero(served), divisors.T, strict=True):
+            point = fitted / divisor[:, None]
+            squares[at] += np.einsum("jk,jk->k", point, curvature @ point - 2 * actual)
+    return np.asarray(squares.clip(0) / held.weight / training.units[slopes:] ** 2)

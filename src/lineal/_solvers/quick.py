@@ -11,15 +11,15 @@ from lineal._fitted import NO_FINDINGS, Findings
 from lineal._native.doubledouble import UNIT
 from lineal._native.quick import quick_solution
 from lineal._problem.problem import Problem
-from lineal._solvers.collinearity import collinear_terms
 from lineal._solvers.draft import Estimated
+from lineal._solvers.findings import collinear_terms
 from lineal._summary.solution import Solution, digits_of
 from lineal._summary.summary import Summary
 
 # Up to this variance inflation float64 gives the standard errors too; up to that, the estimates.
 _MILD_INFLATION, _MOST_INFLATION = 30, 1e8
 _MOST_COLUMNS, _LARGEST_EXPONENT = 128, 300
-# A mean further from zero than this many spreads brings the rank rule into play.
+# A mean further from zero than this many sds brings the rank rule into play.
 _FARTHEST = 2**12
 _LEAST_DIGITS, _LEAST_SUMMARY_DIGITS = 15, 13
 
@@ -27,7 +27,7 @@ _LEAST_DIGITS, _LEAST_SUMMARY_DIGITS = 15, 13
 def solve_quickly(
     problem: Problem, summary: Summary, coding: Coding, objective: Objective
 ) -> Solution | Estimated | None:
-    """Only for one target and an intercept, on numbers of ordinary sizes."""
+    """Solve by the compiled kernel, for one target and an intercept on numbers of usual sizes."""
     design, is_plain = coding.design, not objective.standardize
     is_allowed = is_plain and design.intercept and len(design.targets) == 1
     if not (is_allowed and 2 < summary.size <= _MOST_COLUMNS and summary.is_precise):
@@ -39,45 +39,44 @@ def solve_quickly(
         columns = np.concatenate([[0], coding.positions(summary.keys, 1), [summary.dense - 1]])
         if columns.min() < 0 or len(columns) < 3:
             return None
-        sums, shift = summary.matrix(columns, columns, True), summary.shifts[columns]
+        sums, shift = summary.matrix(columns, columns, precise=True), summary.shifts[columns]
         exponent, error = exponent[columns], error[columns]
     if max(map(abs, powers := exponent.tolist())) >= _LARGEST_EXPONENT:
         return None
     units, squares = np.ldexp(1.0, powers[0] - exponent), sums.hi.diagonal().tolist()
     offset, penalty = shift * units, units * units * (objective.ridge * squares[0])
     penalty[0] = penalty[-1] = 0.0
-    found = quick_solution(sums, error, offset, penalty)
+    quick = quick_solution(sums, error, offset, penalty)
     pairs = zip(offset.tolist(), squares, strict=True)
-    if not found or any(at * at * squares[0] > _FARTHEST**2 * square for at, square in pairs):
+    if not quick or any(at * at * squares[0] > _FARTHEST**2 * square for at, square in pairs):
         return None
-    blur = found.stepped + found.stored * found.stored_share
-    digits = digits_of(found.reach * blur + UNIT * found.effect, found.effect)
-    residual_digits = digits_of((found.stored**2 + found.stepped**2) / 2, found.residual**2)
-    inflation = max(found.vif.tolist())
+    blur = quick.stepped + quick.stored * quick.stored_share
+    digits = digits_of(quick.reach * blur + UNIT * quick.effect, quick.effect)
+    residual_digits = digits_of((quick.stored**2 + quick.stepped**2) / 2, quick.residual**2)
+    inflation = max(quick.vif.tolist())
     if digits < _LEAST_DIGITS or residual_digits < _LEAST_SUMMARY_DIGITS:
         return None
     summary_digits = min(
-        digits_of(found.variance_error**2 / 2, 1.0),
-        digits_of(found.reach * found.rounded, found.effect),
+        digits_of(quick.variance_error**2 / 2, 1.0),
+        digits_of(quick.reach * quick.rounded, quick.effect),
         residual_digits,
     )
-    unit, estimates = 2.0 ** powers[-1], np.ldexp(found.estimates, powers[-1] - exponent[:-1])
+    unit, estimates = 2.0 ** powers[-1], np.ldexp(quick.estimates, powers[-1] - exponent[:-1])
     if objective.ridge and inflation < _MOST_INFLATION:
         return Estimated(estimates[None] + 0.0, [NO_FINDINGS])
     if not (summary_digits >= _LEAST_SUMMARY_DIGITS and inflation < _MILD_INFLATION):
-        if not inflation < _MOST_INFLATION or (
-            inflation >= _MILD_INFLATION and problem.float32_columns
-        ):
+        may_be_rounding = inflation >= _MILD_INFLATION and problem.float32_columns
+        if may_be_rounding or not inflation < _MOST_INFLATION:
             return None
-        collinear = collinear_terms(coding.columns, found.vif[1:], found.inverse_root[:, 1:])
+        collinear = collinear_terms(coding.columns, quick.vif[1:], quick.inverse_root[:, 1:])
         return Estimated(estimates[None], [Findings(collinear=collinear)], digits=digits)
     return Solution(
         estimates,
-        np.zeros(len(found.vif), bool),
-        np.ldexp(found.deviations, -exponent[:-1]),
-        found.vif,
-        found.residual * unit,
-        found.explained * unit,
+        np.zeros(len(quick.vif), bool),
+        np.ldexp(quick.deviations, -exponent[:-1]),
+        quick.vif,
+        quick.residual * unit,
+        quick.explained * unit,
         0.0,
         digits,
         summary_digits,

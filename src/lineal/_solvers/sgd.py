@@ -18,12 +18,10 @@ from lineal._fitted import Evidence, Fit
 from lineal._message import Message, solver_option
 from lineal._problem.problem import Problem
 from lineal._rows.packed import MANY_ROWS
-from lineal._solvers.descent.costs import loading_work, pass_work, resident_memory
 from lineal._solvers.descent.offline import solve_by_descent
 from lineal._solvers.descent.online import learn_online
-from lineal._solvers.descent.state import Descent, in_model_order, loss_measures, reporting
-from lineal._solvers.descent.steps import Steps
-from lineal._solvers.solver import Cost, Shape, Solver
+from lineal._solvers.descent.state import Descent, Steps, in_model_order, loss_measures, reporting
+from lineal._solvers.solver import Cost, Shape, Solver, loading_work, pass_work, resident_memory
 from lineal._solvers.work import Work
 from lineal._text import counted
 
@@ -64,19 +62,11 @@ class SGD(Steps, Solver):
 
     def cost(self, objective: Objective, shape: Shape) -> Cost:
         repeated = shape._replace(rows=shape.rows * math.ceil(2048 / shape.rows))
-        each = pass_work(
-            repeated, dense_factor=4.5, sparse_factor=9.0 + 10 * min(shape.terms / 1e5, 1)
-        )
+        sparse_factor = 9.0 + 10 * min(shape.terms / 1e5, 1)
+        each = pass_work(repeated, dense_factor=4.5, sparse_factor=sparse_factor)
         each += Work(0, 3000 * shape.terms, 10 * repeated.rows)
-        operations = 8 * _USUAL_EPOCHS * shape.nonzeros
-        return Cost(
-            "O(T · nonzeros)",
-            operations,
-            resident_memory(shape),
-            loading_work(shape),
-            each,
-            _USUAL_EPOCHS,
-        )
+        operations, memory = 8 * _USUAL_EPOCHS * shape.nonzeros, resident_memory(shape)
+        return Cost("O(T · nonzeros)", operations, memory, loading_work(shape), each, _USUAL_EPOCHS)
 
     def solve(self, problem: Problem, objective: Objective) -> Fit:
         descent: Descent | None
@@ -101,9 +91,8 @@ class SGD(Steps, Solver):
         if descent.loss is not None and descent.squared_error is not None:
             total = moments.variance[-1] + (not coding.design.intercept) * moments.mean[-1] ** 2
             measures |= loss_measures(coding, descent.loss, descent.squared_error, total)
-        length = (
-            "one pass" if descent.stopped == "one pass" else counted(len(descent.history), "epoch")
-        )
+        epochs = counted(len(descent.history), "epoch")
+        length = "one pass" if descent.stopped == "one pass" else epochs
         in_order = partial(in_model_order, coding, descent.keys, descent.beta)
         estimates, sds = in_order(np.sqrt(moments.variance))
         evidence = Evidence(
@@ -158,8 +147,5 @@ def _about(descent: Descent) -> Iterator[str | Message]:
         advice = remedy + solver_option("SGD", descent.stopped)
         if descent.solver.plain:
             advice += ", drop " + solver_option("SGD", "plain", True)
-        yield (
-            f"SGD has not converged after {epochs}: the loss may be well above the best. "
-            + advice
-            + ", or use the exact solver."
-        )
+        doubt = f"SGD has not converged after {epochs}: the loss may be well above the best. "
+        yield doubt + advice + ", or use the exact solver."

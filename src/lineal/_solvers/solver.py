@@ -27,7 +27,7 @@ _NO_WORK = Work()
 
 
 class Shape(NamedTuple):
-    """All that is known of a fit before it starts, but its objective."""
+    """The sizes and needs of a fit that are known before it starts."""
 
     rows: float = 1
     terms: int = 0
@@ -40,7 +40,7 @@ class Shape(NamedTuple):
     # One reading of a file.
     reading: Work = _NO_WORK
     folds: int = 0
-    # Whether each fold has its own means to impute.
+    # Whether the means to impute differ from fold to fold.
     refills_folds: bool = False
     is_precise: bool = False
     # Whether the rows lie with workers, so that no one of them sees them all.
@@ -79,27 +79,27 @@ class Sample(Protocol):
 
     @property
     def rows(self) -> float:
-        """Or the sum of their frequencies."""
+        """The number of rows, or the sum of their frequencies."""
 
     @property
     def fold(self) -> Level:
-        """The name of the one fold that it is."""
+        """The name of its fold, if it is a single fold."""
 
     @property
     def target_moments(self) -> tuple[float, float]:
-        """The mean and the variance."""
+        """The mean and the variance of the target."""
 
     def variances(self, standardize: bool) -> Floats:
-        """Of the penalised columns, in the units that the penalty takes."""
+        """Return the variances of the penalised columns, in the units that the penalty takes."""
 
     def by_fold(self) -> Sequence[tuple[Self, Self]]:
-        """For each fold that is scored: the other rows, or the earlier ones; and its own."""
+        """Return the training rows and the held-out rows of each fold that is scored."""
 
     def errors(self, points: Floats) -> Floats:
-        """The mean squared error of each fit."""
+        """Return the mean squared error of each fit."""
 
     def estimates(self, points: Floats) -> Floats:
-        """The intercept, or 0, and the slopes of each fit."""
+        """Return the intercept, or 0, and the slopes of each fit."""
 
 
 class Solver(ABC):
@@ -129,9 +129,8 @@ class Solver(ABC):
             cause = f" does not go with {shape.steps}, which take a summary of the rows."
             return option("solver", self.name) + cause
         if shape.refills_folds and not self.summarises:
-            return option("missing", "impute") + (
-                f" is cross-validated on summaries, which {self.title} lacks."
-            )
+            cause = f" is cross-validated on summaries, which {self.title} lacks."
+            return option("missing", "impute") + cause
         if shape.has_held_out:
             return "validation goes with the SGD solver, which stops early on it."
         if shape.errors == "wanted" and not self.summarises:
@@ -146,7 +145,7 @@ class Solver(ABC):
         """Return the fit of one target, under fixed penalties."""
 
     def draft(self, problem: Problem, objective: Objective) -> Draft:
-        """For each of the data's targets. A solver with a short way to the estimates takes it."""
+        """Return the fits of all the targets. A solver may put off all but their estimates."""
         return Draft.of([self.solve(one, objective) for one in problem.named().by_target()])
 
     def draft_at_best(self, problem: Problem, searched: Objective, curve: Curve) -> Draft:
@@ -154,18 +153,19 @@ class Solver(ABC):
         return self.draft(problem, searched.at(curve.best)).then(partial(replace, curve=curve))
 
     def within(self, passes: int) -> Self | None:
-        """Itself, giving up after that many passes; None if that would never happen."""
+        """Return a copy that gives up after that many passes, or None if it never would."""
         return None
 
+    # The `sample` that the later methods take is of whatever class this one returns.
     def sample(self, problem: Problem) -> Sample:
         raise OptionError(f"{self.title} does not cross-validate.")
 
     def repays_threads(self, sample: Any) -> bool:
-        """Whether the folds' paths are better followed side by side."""
+        """Tell whether the folds' paths are better followed side by side."""
         return self.takes_kinks
 
     def default_strengths(self, sample: Any, objective: Objective) -> list[float]:
-        """Ridges from too weak to move any slope to strong enough to flatten them all."""
+        """Return ridges from too weak to move any slope to strong enough to flatten them all."""
         variances = sample.variances(objective.standardize)
         varying = variances[variances > 0] if variances.any() else np.ones(1)
         low, high = np.clip([varying.min() * 1e-8, varying.sum() * 1e2], 1e-300, 1e300)
@@ -174,7 +174,7 @@ class Solver(ABC):
     def path(
         self, sample: Any, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
-        """The points for falling strengths, some at a time, and whether those converged."""
+        """Yield the points for falling strengths, some at a time, and whether they converged."""
         raise OptionError(f"{self.title} does not cross-validate.")
 
     def scored_path(
@@ -183,3 +183,24 @@ class Solver(ABC):
         """Yield the held rows' errors along `path`, by strength and by target."""
         for points, converged in self.path(training, objective, strengths):
             yield held.errors(points)[:, None], converged
+
+
+def pass_work(
+    shape: Shape, dense_factor: float, sparse_factor: float, python_share: float = 1
+) -> Work:
+    # The vectors of a wide matrix outgrow the fastest cache.
+    dense_factor *= 1 + min(shape.dense / 6e4, 1)
+    in_order = 8 * shape.rows * shape.dense * dense_factor + 600 * shape.terms * python_share
+    scattered = shape.rows * (3 + shape.entries * sparse_factor) + 3e5 * python_share
+    return Work(0, in_order, scattered).times(0.8)
+
+
+def loading_work(shape: Shape) -> Work:
+    naming = shape.terms * 1e4 * shape.is_coded
+    return shape.reading + Work(0, 8 * shape.nonzeros * (30 if shape.is_table else 3), naming)
+
+
+def resident_memory(shape: Shape) -> float:
+    """Estimate the bytes held. All but a few windows of a table's rows can wait on disk."""
+    rows = min(48 * shape.nonzeros, 2**28) if shape.is_table else 0.0
+    return rows + shape.terms * (1500.0 if shape.is_coded else 300.0)

@@ -32,9 +32,8 @@ class FoldErrors(NamedTuple):
         variance = np.average((errors / mse - 1) ** 2, axis=0, weights=self.weights)
         stderr = np.nan_to_num(mse * np.sqrt(variance / max(len(errors) - 1, 1)))
         if not np.isfinite(mse).all():
-            raise InputError(
-                "The squared errors lie beyond the range of float64. Rescale the data."
-            )
+            cause = "The squared errors lie beyond the range of float64."
+            raise InputError(f"{cause} Rescale the data.")
         lassos, ridges = objective.strengths(self.strengths[::-1])
         lasso = lassos.tolist() if objective.searches_lasso else None
         scores = mse.tolist(), stderr.tolist()

@@ -35,7 +35,7 @@ REFERENCE = Work(flops=8e10, bytes=3.3e10, scattered=6e8)
 
 @cache
 def measured(threads: int) -> Work:
-    """A second's work on this machine, from a third of a second of trials."""
+    """Return a second's work on this machine, from a third of a second of trials."""
     matrix = np.sin(np.arange(2.0**21)).reshape(2**12, 2**9)
     streams = np.ones((threads, max(2**24 // threads, 2**19)))
     table, positions = np.ones(2**17), np.arange(2**20) * 2654435761 % 2**17
@@ -52,10 +52,9 @@ def measured(threads: int) -> Work:
                 best = min(best, time.perf_counter() - start)
             return amount * threads / best
 
+        flops = matrix.size * matrix.shape[1]
         return Work(
-            rate(
-                matrix.size * matrix.shape[1], lambda at: np.matmul(matrix.T, matrix, products[at])
-            ),
+            rate(flops, lambda at: np.matmul(matrix.T, matrix, products[at])),
             rate(streams[0].nbytes, lambda at: streams[at] @ streams[at]),
             # Too short to keep threads in step, and it hardly competes with them.
             rate(len(positions) / 2, lambda at: table.take(positions, out=out[at], mode="wrap"), 1),

@@ -5,6 +5,8 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike
 
 from lineal._design.design import Design
 from lineal._design.objective import Objective
@@ -22,9 +24,9 @@ from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.solver import EXACT_TERMS
 from lineal._spec.spec import Spec
 from lineal._summary.summary import Summary
-from lineal.sklearn._base import Regressor, bounds_for, strengths
+from lineal.sklearn._base import Regressor, bounds_for, keep_parameters, strengths
 from lineal.sklearn._least_norm import singular_values, through_every_row
-from lineal.sklearn._sample import TrainingSet, options_of
+from lineal.sklearn._sample import MatrixLike, TrainingSet, options_of
 
 _SOLVERS = {"auto": "auto", "cholesky": "exact", "svd": "exact", "lsqr": "cg", "sparse_cg": "cg"}
 _SOLVERS |= dict.fromkeys(("sag", "saga", "lbfgs"), "auto")
@@ -32,11 +34,12 @@ _USUAL_CG = CG()
 _RESULTS = ("coef_", "intercept_", "model_", "rank_", "n_iter_", "solver_", "dual_gap_")
 
 
-class LeastSquares(Regressor):
+class ExactRegressor(Regressor):
+    _takes_many_targets = True
     # After `partial_fit`: the design, each target's rows and alpha, and whether y is a vector.
     _unsolved: tuple[Design, list[list[Total[Summary]]], Floats, bool] | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from scratch. y may have a column for each of several targets."""
         options = self._options()
         sample = TrainingSet.of(self, X, y, sample_weight)
@@ -49,7 +52,9 @@ class LeastSquares(Regressor):
         self._unsolved = None
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Add rows. The result is the exact fit of all rows so far, solved when first used."""
         options, unsolved = self._options(), self._unsolved
         if options.method.solver == "cg":
@@ -57,13 +62,11 @@ class LeastSquares(Regressor):
         sample = TrainingSet.of(self, X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
         if not sample.weight:
             return self
-        data, is_vector = sample.prepared(options), unsolved[3] if unsolved else sample.is_vector
-        data = data.named()
+        data = sample.prepared(options).named()
+        is_vector = unsolved[3] if unsolved else sample.is_vector
         design, earlier = unsolved[:2] if unsolved else self._fitted_rows(data.design)
-        if earlier and len(earlier) != len(sample.targets):
-            raise OptionError(
-                f"y has {len(sample.targets)} targets, and had {len(earlier)} before."
-            )
+        if earlier and len(earlier) != (count := len(sample.targets)):
+            raise OptionError(f"y has {count} targets, and had {len(earlier)} before.")
         if design.intercept != options.terms.intercept:
             raise OptionError("fit_intercept cannot change between calls of partial_fit.")
         require_room_for(design.width, "", matrices=8)
@@ -71,7 +74,7 @@ class LeastSquares(Regressor):
             added = [one.source_sums(precise=True) for one in data.by_target()]
             # The rows of a `fit` stay apart, since a sum would lose their probes.
             earlier = earlier or [[Total()]] * len(added)
-            kept = [[*own[:-1], own[-1] + new] for own, new in zip(earlier, added, strict=True)]
+            kept = [[*old[:-1], old[-1] + new] for old, new in zip(earlier, added, strict=True)]
         self._unsolved = design, kept, self._alphas(len(kept)), is_vector
         for name in _RESULTS:
             self.__dict__.pop(name, None)
@@ -92,18 +95,13 @@ class LeastSquares(Regressor):
     def __sklearn_is_fitted__(self) -> bool:
         return self._unsolved is not None or "coef_" in vars(self)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     def _options(self) -> Spec:
         self._require(positive=[False, True], fit_intercept=[True, False])
         if not isinstance(self.tol, float | Real) or not float(self.tol) >= 0:
             raise OptionError(f"tol must be a number from 0 up, not {self.tol!r}.")
         return options_of(bool(self.fit_intercept), **self._settings())
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, object]:
         raise NotImplementedError
 
     def _alphas(self, targets: int) -> Floats:
@@ -116,7 +114,7 @@ class LeastSquares(Regressor):
         return options
 
     def _fitted_rows(self, design: Design) -> tuple[Design, list[list[Total[Summary]]]]:
-        """What a `fit` left, with room for later rows; or else nothing, under `design`."""
+        """Return the design and sums of an earlier `fit`, or else `design` and no sums."""
         models = vars(self).get("model_", [])
         fits = [model._fitted for model in (models if isinstance(models, list) else [models])]
         if fits:
@@ -124,12 +122,14 @@ class LeastSquares(Regressor):
         return design, [[fitted.stored_sums("updated").total, Total()] for fitted in fits]
 
 
-class LinearRegression(LeastSquares):
+class LinearRegression(ExactRegressor):
     """Least squares, with scikit-learn's parameters. `model_` has the inference table.
 
     Where features are dependent, `coef_` is the solution of least norm, as in scikit-learn, and
     `model_` marks the later ones as aliased.
     """
+
+    _flattens_one_target = False
 
     def __init__(
         self,
@@ -140,11 +140,7 @@ class LinearRegression(LeastSquares):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
+        keep_parameters(**locals())
 
     @property
     def singular_(self) -> Floats:
@@ -154,7 +150,7 @@ class LinearRegression(LeastSquares):
             raise AttributeError("singular_ needs an exact fit without bounds.")
         return singular_values(model._fitted)
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, object]:
         jobs = self.n_jobs
         threads = max(usable_cores() + 1 + jobs, 1) if jobs is not None and jobs < 0 else jobs
         return {"threads": threads}
@@ -164,12 +160,12 @@ class LinearRegression(LeastSquares):
         super()._adopt(draft, is_vector, estimates)
 
 
-class Ridge(LeastSquares):
+class Ridge(ExactRegressor):
     """Minimises ‖y − Xw − b‖² + alpha·‖w‖², with scikit-learn's parameters."""
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
@@ -177,18 +173,11 @@ class Ridge(LeastSquares):
         tol: float = 1e-4,
         solver: str = "auto",
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | RandomState | None = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
+        keep_parameters(**locals())
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, object]:
         self._require(solver=list(_SOLVERS))
         return {"solver": "auto" if self.positive else _SOLVERS[self.solver]}
 
@@ -207,16 +196,11 @@ class Ridge(LeastSquares):
         if (conjugate := CG(min(self.tol, CG.tol), most)) == _USUAL_CG:
             return options
         ridged = options.changed(ridge=strengths("alpha", self.alpha).max())
-        return (
-            options.changed(solver=conjugate)
-            if ridged.method.planned(data) == _USUAL_CG
-            else options
-        )
+        is_iterative = ridged.method.planned(data) == _USUAL_CG
+        return options.changed(solver=conjugate) if is_iterative else options
 
     def _adopt(self, draft: Draft, is_vector: bool, estimates: Floats | None = None) -> None:
         self.n_iter_ = np.maximum(draft.passes or [1] * len(draft.estimates), 1)
-        found = "lbfgs" if self.positive else "sparse_cg" if any(draft.passes) else "cholesky"
-        self.solver_ = found if self.solver == "auto" else self.solver
-        super()._adopt(draft, is_vector or len(draft.estimates) == 1, estimates)
-        if not is_vector and self.fit_intercept:
-            self.intercept_ = np.atleast_1d(self.intercept_)
+        used = "lbfgs" if self.positive else "sparse_cg" if any(draft.passes) else "cholesky"
+        self.solver_ = used if self.solver == "auto" else self.solver
+        super()._adopt(draft, is_vector, estimates)

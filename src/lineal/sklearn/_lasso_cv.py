@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike
 from sklearn.linear_model import enet_path, lasso_path
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter
 
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
@@ -18,10 +21,12 @@ from lineal._solvers.solver import Solver
 from lineal._solvers.validation import estimates_along, fold_errors
 from lineal._spec.spec import Spec
 from lineal._summary.folds import MAX_FOLDS
-from lineal.sklearn._base import Regressor, bounds_for, listed_strengths
+from lineal.sklearn._base import Regressor, bounds_for, keep_parameters, listed_strengths
 from lineal.sklearn._lasso import evidence_of, objective_for, require_ratio
-from lineal.sklearn._routing import routed, router_of
-from lineal.sklearn._sample import TrainingSet, options_of, require_finite
+from lineal.sklearn._routing import Splitter, routed, router_of
+from lineal.sklearn._sample import MatrixLike, TrainingSet, options_of, require_finite
+
+_Splits: TypeAlias = Sequence[tuple[Integers, Integers]]
 
 
 class ElasticNetCV(Regressor):
@@ -35,54 +40,46 @@ class ElasticNetCV(Regressor):
     def __init__(
         self,
         *,
-        l1_ratio: Any = 0.5,
+        l1_ratio: ArrayLike = 0.5,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: bool | ArrayLike = "auto",
         max_iter: int = 1000,
         tol: float = 1e-4,
-        cv: Any = None,
+        cv: Splitter = None,
         copy_X: bool = True,
-        verbose: Any = 0,
+        verbose: int = 0,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | RandomState | None = None,
         selection: str = "cyclic",
     ) -> None:
-        _keep(**locals())
+        keep_parameters(**locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: object
+    ) -> Self:
         """Score each pair of strengths, and fit all the rows with the best."""
-        self._require(
-            fit_intercept=[True, False], positive=[False, True], selection=["cyclic", "random"]
-        )
+        self._require(fit_intercept=[True, False], positive=[False, True])
+        self._require(selection=["cyclic", "random"])
         ratios = np.atleast_1d(getattr(self, "l1_ratio", 1.0)).tolist()
         for ratio in ratios or [None]:
             require_ratio(ratio)
         if getattr(y, "shape", ())[1:] > (1,):
             raise OptionError(f"For multi-task outputs, use MultiTask{type(self).__name__}.")
-        routes, sample = (
-            routed(self, sample_weight, params),
-            TrainingSet.of(self, X, y, sample_weight),
-        )
-        splits = list(
-            check_cv(self.cv).split(
-                sample.X, sample.Y[:, 0], **routes.splitter.split if routes else {}
-            )
-        )
-        options, folds = (
-            options_of(bool(self.fit_intercept)).changed(lasso=1.0),
-            _folds_of(splits, sample),
-        )
+        routes = routed(self, sample_weight, params)
+        sample = TrainingSet.of(self, X, y, sample_weight)
+        metadata = routes.splitter.split if routes else {}
+        splits = list(check_cv(self.cv).split(sample.X, sample.Y[:, 0], **metadata))
+        options = options_of(bool(self.fit_intercept)).changed(lasso=1.0)
+        folds = _folds_of(splits, sample)
         shared = options if folds is None else options.changed(lasso="cv", cv_by=folds)
         data = sample.prepared(shared)
         solver = shared.method.planned(data)
         with sample.reading(), np.errstate(all="ignore"), blas_threads_for(data.design.width, 1):
             grids = self._grids(solver, data, ratios)
-            searches = [
-                self._search(ratio, grid) for ratio, grid in zip(ratios, grids, strict=True)
-            ]
+            searches = map(self._search, ratios, grids)
             if folds is None:
                 errors = [_by_splits(solver, sample, options, splits, *one) for one in searches]
             else:
@@ -99,18 +96,16 @@ class ElasticNetCV(Regressor):
         self.dual_gap_, self.n_iter_ = evidence_of(draft)
         return self
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRouter:
         return router_of(self, splitter=(check_cv(self.cv), "split"))
 
     def _grids(self, solver: Solver, data: Problem, ratios: Sequence[float]) -> Floats:
-        """Falling alphas for each ratio."""
+        """Return falling alphas for each ratio."""
         if not isinstance(self.alphas, Integral):
-            return np.tile(
-                np.sort(listed_strengths(self.alphas, may_be_zero=True))[::-1], (len(ratios), 1)
-            )
-        if int(self.alphas) < 1 or not (
-            isinstance(self.eps, Real) and 0 < float(self.eps) < np.inf
-        ):
+            alphas = np.sort(listed_strengths(self.alphas, may_be_zero=True))[::-1]
+            return np.tile(alphas, (len(ratios), 1))
+        is_share = isinstance(self.eps, Real) and 0 < float(self.eps) < np.inf
+        if int(self.alphas) < 1 or not is_share:
             raise OptionError("alphas must be a count from 1 up, and eps a number above 0.")
         if not all(ratios):
             raise OptionError(
@@ -136,28 +131,24 @@ class LassoCV(ElasticNetCV):
         self,
         *,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: bool | ArrayLike = "auto",
         max_iter: int = 1000,
         tol: float = 1e-4,
         copy_X: bool = True,
-        cv: Any = None,
-        verbose: Any = False,
+        cv: Splitter = None,
+        verbose: int = False,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | RandomState | None = None,
         selection: str = "cyclic",
     ) -> None:
-        _keep(**locals())
+        keep_parameters(**locals())
 
 
-def _keep(self: Any, **parameters: Any) -> None:
-    vars(self).update(parameters)
-
-
-def _folds_of(splits: Sequence[Any], sample: TrainingSet) -> Integers | None:
-    """Each row's fold, if each is tested once and trained on by all the other splits."""
+def _folds_of(splits: _Splits, sample: TrainingSet) -> Integers | None:
+    """Return each row's fold, if each is tested once and trained on by all the other splits."""
     folds = np.full(rows := len(sample.Y), -1, np.int32)
     for number, (_, test) in enumerate(splits):
         folds[test] = number
@@ -179,7 +170,7 @@ def _by_splits(
     solver: Solver,
     sample: TrainingSet,
     options: Spec,
-    splits: Sequence[Any],
+    splits: _Splits,
     objective: Objective,
     lassos: Floats,
 ) -> Floats:

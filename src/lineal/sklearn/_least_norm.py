@@ -13,7 +13,7 @@ from lineal._solvers.kernel import Kernel
 
 
 def least_norm(fitted: Fit) -> Floats:
-    """The estimates, less their part along the directions that change no fit."""
+    """Return the estimates, less their part along the directions that change no fit."""
     if fitted.solution is None or not fitted.solution.aliased.any():
         return fitted.estimates
     with np.errstate(all="ignore"):
@@ -36,7 +36,7 @@ def least_norm(fitted: Fit) -> Floats:
 
 
 def through_every_row(data: Problem) -> Floats | None:
-    """The same for each target, where a fit passes through all the rows."""
+    """Return each target's estimates of least norm, where a fit passes through all the rows."""
     with np.errstate(all="ignore"), suppress(SquaresError):
         solved = Kernel.of(data).solve(0.0)
         if solved and solved.error < ALLOWED_ERROR:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.sparse import issparse
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse, sparray, spmatrix
+from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
@@ -18,7 +20,7 @@ from lineal._errors import InputError
 from lineal._flow.arrays import on_arrays
 from lineal._flow.prepare import open_targets
 from lineal._flow.solve import solve
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._sources.attached import Attached
@@ -29,10 +31,12 @@ from lineal._sources.memory.sparse import Sparse
 from lineal._sources.source import HEAD_ROWS
 from lineal._spec.spec import Spec
 
+MatrixLike: TypeAlias = ArrayLike | sparray | spmatrix
+
 
 @dataclass(frozen=True)
 class TrainingSet:
-    X: Any
+    X: Floats | csr_array
     # A column for each target.
     Y: Floats
     weights: Floats | None
@@ -42,57 +46,48 @@ class TrainingSet:
     # Whether y was a vector, so that results have no axis for targets.
     is_vector: bool
     # What metadata routing gives a scorer.
-    score_params: dict[str, Any] | None = None
+    score_params: dict[str, ArrayLike] | None = None
 
     @staticmethod
-    def of(estimator: Any, X: Any, y: Any, weights: Any, reset: bool = True) -> "TrainingSet":
-        given = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+    def of(
+        estimator: BaseEstimator, X: Any, y: Any, weights: ArrayLike | None, *, reset: bool = True
+    ) -> "TrainingSet":
+        labels = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
         if reset and _is_plain(X, y) and (y.ndim == 1 or _takes_many_targets(estimator)):
             vars(estimator).pop("feature_names_in_", None)
             estimator.n_features_in_ = X.shape[1]
         else:
             others = {"y": y, "sample_weight": weights}
             warn_caller(compare_labels(X, others, is_strict=False), depth=2)
-            # The fit finds NaN in X at no cost, where a check of its own would take a pass.
-            X, y = validate_data(
-                estimator,
-                as_plain(X),
-                as_plain(y),
-                reset=reset,
-                accept_sparse="csr",
-                ensure_all_finite=False,
-                y_numeric=True,
-                multi_output=_takes_many_targets(estimator),
-            )
-        Y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, np.float64).reshape(
-            X.shape[0], -1
-        )
+            # The fit finds NaN in X at no cost, where a separate check would take a pass.
+            checks = {"accept_sparse": "csr", "ensure_all_finite": False, "y_numeric": True}
+            checks["multi_output"] = _takes_many_targets(estimator)
+            X, y = validate_data(estimator, as_plain(X), as_plain(y), reset=reset, **checks)
+        Y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, np.float64)
+        Y = Y.reshape(X.shape[0], -1)
         features = list(getattr(estimator, "feature_names_in_", ()))
         if hasattr(X, "tocsr") or len(set(features)) < X.shape[1]:
             features = []
-        is_named = bool(features) or given != [None]
+        is_named = bool(features) or labels != [None]
         taken = set(features or matrix_names(X.shape[1])) if is_named else ()
-        targets = [
-            name for name in dict.fromkeys(given) if isinstance(name, str) and name not in taken
-        ]
+        targets = [s for s in dict.fromkeys(labels) if isinstance(s, str) and s not in taken]
         if len(targets) != Y.shape[1]:
             stem = "y"
             while any(name.startswith(stem) for name in taken):
                 stem = f"({stem})"
             targets = [stem] if Y.shape[1] == 1 else [f"{stem}{at}" for at in range(Y.shape[1])]
-        return TrainingSet(
-            X, Y, _weights(as_plain(weights), len(Y), reset), features or None, targets, y.ndim == 1
-        )
+        checked = _weights(as_plain(weights), len(Y), is_first=reset)
+        return TrainingSet(X, Y, checked, features or None, targets, y.ndim == 1)
 
     @property
     def weight(self) -> float:
         return float(len(self.Y) if self.weights is None else self.weights.sum())
 
-    def take(self, rows: Any) -> "TrainingSet":
+    def take(self, rows: Integers) -> "TrainingSet":
         weights = None if self.weights is None else self.weights[rows]
         params = self.score_params and {
-            name: np.asarray(own)[rows] if np.shape(own)[:1] == (len(self.Y),) else own
-            for name, own in self.score_params.items()
+            name: np.asarray(value)[rows] if np.shape(value)[:1] == (len(self.Y),) else value
+            for name, value in self.score_params.items()
         }
         return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights, score_params=params)
 
@@ -113,13 +108,11 @@ class TrainingSet:
             if len(set(objectives)) == 1:
                 return solve(problem, spec.minimising(objectives[0]))
             pairs = zip(problem.by_target(), objectives, strict=True)
-            return Draft.joined(
-                [solve(one, spec.minimising(objective)) for one, objective in pairs]
-            )
+            return Draft.joined([solve(one, spec.minimising(goal)) for one, goal in pairs])
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """NaN and infinity are refused in scikit-learn's words, which say how to impute."""
+        """Refuse NaN and infinity in scikit-learn's words, which say how to impute."""
         try:
             yield
         except InputError:
@@ -128,16 +121,16 @@ class TrainingSet:
 
 
 @lru_cache(maxsize=16, typed=True)
-def options_of(intercept: bool, **settings: Any) -> Spec:
+def options_of(intercept: bool, **settings: object) -> Spec:
     return Spec.of({"intercept": intercept, "missing": "error", "progress": False, **settings})
 
 
-def _takes_many_targets(estimator: Any) -> bool:
+def _takes_many_targets(estimator: BaseEstimator) -> bool:
     return bool(estimator.__sklearn_tags__().target_tags.multi_output)
 
 
 def _is_plain(X: Any, y: Any) -> bool:
-    """Whether scikit-learn's checks, which take longer than a small fit, would change nothing."""
+    """Tell whether scikit-learn's checks, which outlast a small fit, would change nothing."""
     is_matrix = type(X) is np.ndarray or (issparse(X) and X.format == "csr")
     if not (is_matrix and type(y) is np.ndarray and X.size and y.size):
         return False
@@ -146,7 +139,7 @@ def _is_plain(X: Any, y: Any) -> bool:
 
 
 def as_plain(values: Any) -> Any:
-    """With NaN for masked cells, and dates and durations as days. scikit-learn knows neither."""
+    """Return the values with NaN for masked cells and days for times, as scikit-learn needs."""
     if hasattr(values, "dtype") or not hasattr(values, "columns"):
         values = in_days(values)
         return as_numbers(values, "X") if np.ma.isMaskedArray(values) else values
@@ -159,32 +152,29 @@ def as_plain(values: Any) -> Any:
     columns = {name: values[name] for name in values.columns}
     for name in (name for name, kind in zip(columns, kinds, strict=True) if _is_temporal(kind)):
         column = as_column(columns[name])
-        field = Field(
-            name, "date" if profile_column(column[:HEAD_ROWS]).content == "date" else "duration"
-        )
+        is_date = profile_column(column[:HEAD_ROWS]).content == "date"
+        field = Field(name, "date" if is_date else "duration")
         columns[name] = read_column(column, field, RowPlace("X", 0))
     return type(values)(columns)
 
 
-def _is_temporal(dtype: Any) -> bool:
+def _is_temporal(dtype: object) -> bool:
     return bool(re.match("(?i)date|time(stamp|delta)|period|duration", str(dtype)))
 
 
-def require_finite(X: Any) -> None:
+def require_finite(X: MatrixLike) -> None:
     try:
         assert_all_finite(X, input_name="X")
     except ValueError as error:
         raise InputError(str(error)) from None
 
 
-def _weights(given: Any, rows: int, is_first: bool) -> Floats | None:
-    if given is None:
+def _weights(values: ArrayLike | None, rows: int, *, is_first: bool) -> Floats | None:
+    if values is None:
         return None
+    values = np.full(rows, values) if np.isscalar(values) else values
     weights: Floats = check_array(
-        np.full(rows, given) if np.isscalar(given) else given,
-        ensure_2d=False,
-        dtype=np.float64,
-        input_name="sample_weight",
+        values, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )
     if weights.shape != (rows,):
         raise InputError(f"sample_weight has the shape {weights.shape}, but X has {rows:,} rows.")

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from lineal._design.objective import Objective
@@ -12,12 +13,13 @@ from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._flow.solve import solve
 from lineal._flow.update import update_model
+from lineal._model import Model
 from lineal._rows.inputs import NewData
 from lineal._solvers.draft import Draft
 from lineal._solvers.sgd import SGD
 from lineal._spec.spec import Spec
-from lineal.sklearn._base import Regressor, strengths
-from lineal.sklearn._sample import TrainingSet, require_finite
+from lineal.sklearn._base import Regressor, keep_parameters, one_alpha
+from lineal.sklearn._sample import MatrixLike, TrainingSet, require_finite
 
 
 class SGDRegressor(Regressor):
@@ -26,6 +28,8 @@ class SGDRegressor(Regressor):
     `learning_rate="auto"` needs no scaling or tuning. "constant" is the textbook algorithm, one
     row at a time at the rate `eta0`. `tol` is the excess over the best loss, relative to it.
     """
+
+    model_: Model
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class SGDRegressor(Regressor):
         shuffle: bool = True,
         verbose: int = 0,
         epsilon: float = 0.1,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         learning_rate: str = "auto",
         eta0: float = 0.01,
         power_t: float = 0.25,
@@ -50,37 +54,20 @@ class SGDRegressor(Regressor):
         warm_start: bool = False,
         average: bool = False,
     ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
+        keep_parameters(**locals())
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
         """Descend from scratch, for at most `max_iter` epochs."""
         solver = replace(self._solver(), epochs=self.max_iter, tol=self.tol or 0)
         sample = TrainingSet.of(self, X, y, sample_weight)
         validation = self.validation_fraction if self.early_stopping else None
         options = self._options(solver, sample, validation)
-        return self._learned(
-            sample.fit(sample.prepared(options), options, [options.objective]).finish(0)
-        )
+        draft = sample.fit(sample.prepared(options), options, [options.objective])
+        return self._learned(draft.finish(0))
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn from these rows too, in one pass."""
         self._require(early_stopping=[False])
         solver, is_first = self._solver(), not hasattr(self, "model_")
@@ -99,8 +86,7 @@ class SGDRegressor(Regressor):
             before = replace(before, objective=objective, solver=_for_weights(solver, mean_weight))
             fitted = update_model(before, NewData(sample.X, sample.Y[:, 0], sample.weights))[0]
         # That one pass proves no convergence is news to no one who calls this.
-        self._learned(replace(fitted, diagnoses=()))
-        return self
+        return self._learned(replace(fitted, diagnoses=()))
 
     def _learned(self, fitted: Fit) -> Self:
         self._adopt(Draft.of([fitted]), is_vector=True)
@@ -137,13 +123,13 @@ class SGDRegressor(Regressor):
         return Spec.of(options | {"seed": seed, "missing": "error", "validation": validation})
 
     def _ridge(self, mean_weight: float) -> float:
-        """scikit-learn divides the weighted squares by the number of rows, not by their weight."""
-        if np.ndim(self.alpha):
-            raise OptionError(f"alpha is one number, not {self.alpha!r}.")
-        return float(strengths("alpha", self.alpha)[0]) / mean_weight if self.penalty else 0.0
+        """Return the ridge. scikit-learn divides the squares by the rows, not by their weight."""
+        if not (self.penalty or np.ndim(self.alpha)):
+            return 0.0
+        return float(one_alpha(self.alpha)[0]) / mean_weight
 
 
 def _for_weights(solver: SGD, mean_weight: float) -> SGD:
-    """scikit-learn multiplies a step by the row's weight, and lineal by its share of the mean."""
+    """Rescale the rate: scikit-learn steps by a row's weight, and lineal by weight over mean."""
     rate = solver.learning_rate
     return solver if rate == "auto" else replace(solver, learning_rate=rate * mean_weight)

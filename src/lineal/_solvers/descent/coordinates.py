@@ -9,7 +9,7 @@ import numpy as np
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import Floats
 from lineal._rows.moments import Moments
-from lineal._rows.resident import Roles
+from lineal._rows.resident import Resident, Roles
 
 # No standardised value, squared, exceeds this or the number of dense columns.
 _LARGEST_SQUARE = 40
@@ -44,26 +44,25 @@ class Coordinates:
         peak[dense] += moments.peak[0] * away[dense]
         # At unit variance, a rare dummy or an outlier would be huge and force a tiny step.
         floor = peak * (moments.rows / moments.weight) / max(_LARGEST_SQUARE, roles.dense)
-        strength = Coordinates.raw(moments, roles, objective).penalty
         square = np.maximum(moments.variance[:-1] + away, floor)
-        moves = roles.is_free & (square > 0)
-        scale = np.divide(1.0, np.sqrt(square + strength), np.zeros(len(square)), where=moves)
-        return Coordinates(centre, scale, strength * scale**2)
+        return Coordinates.raw(moments, roles, objective)._scaled(centre, square)
 
     @staticmethod
-    def unit_diagonal(
-        moments: Moments, roles: Roles, objective: Objective, dense: int
-    ) -> Coordinates:
+    def unit_diagonal(rows: Resident, objective: Objective) -> Coordinates:
         """Scale so that the Hessian has ones on its diagonal, once the intercept is eliminated."""
+        moments, roles, dense = rows.moments, rows.roles, rows.dense
         centre, mean, square = np.zeros(len(moments.mean)), moments.mean[:-1], moments.variance[:-1]
         if roles.is_free[0]:
             centre[1 : dense + 1], centre[-1] = mean[1 : dense + 1], moments.mean[-1]
         square = square + mean**2 * (not roles.is_free[0])
         square[0] = 1.0
-        strength = Coordinates.raw(moments, roles, objective).penalty
-        moves = roles.is_free & (square > 0)
-        scale = np.divide(1.0, np.sqrt(square + strength), np.zeros(len(square)), where=moves)
-        return Coordinates(centre, scale, strength * scale**2)
+        return Coordinates.raw(moments, roles, objective)._scaled(centre, square)
+
+    def _scaled(self, centre: Floats, square: Floats) -> Coordinates:
+        """Return raw coordinates, scaled so that each mean square and its penalty sum to 1."""
+        moves = (self.scale > 0) & (square > 0)
+        scale = np.divide(1.0, np.sqrt(square + self.penalty), np.zeros(len(square)), where=moves)
+        return Coordinates(centre, scale, self.penalty * scale**2)
 
     def to_theta(self, beta: Floats) -> Floats:
         shifted = beta.copy()

@@ -8,7 +8,7 @@ import numpy as np
 
 from lineal._native.doubledouble import Floats
 from lineal._rows.packed import Packed
-from lineal._solvers.descent.loss import WILD, Loss, Step
+from lineal._solvers.descent.loss import WILD, Loss, StepSize
 
 _DIRECTIONS_KEPT = 30
 # Updating the loss and gradient along a line cancels digits: after such a fall, measure again.
@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
 
 def plain_epochs(
-    raw: Loss, standard: Loss, order: Callable[[], Iterable[Packed]], step: Step, beta: Floats
+    raw: Loss, standard: Loss, order: Callable[[], Iterable[Packed]], step: StepSize, beta: Floats
 ) -> Iterator[Point]:
     while True:
         beta = beta.copy()
@@ -35,7 +35,7 @@ def plain_epochs(
 
 
 def accelerated_epochs(
-    surface: Loss, order: Callable[[], Iterable[Packed]], step: Step, theta: Floats
+    surface: Loss, order: Callable[[], Iterable[Packed]], step: StepSize, theta: Floats
 ) -> Iterator[Point]:
     """Run averaged SGD for one epoch, then SVRG as the preconditioner of conjugate directions.
 

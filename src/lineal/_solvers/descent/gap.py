@@ -57,14 +57,13 @@ class GapBound:
         if self._tries % _TRIES_PER_SUBSET == 0 and self._stride > self._least_stride:
             self._stride, self._whiteners = max(self._stride // 4, self._least_stride), []
         self._whiteners = self._whiteners or self._whiten()
-        coarse, *finer = self._whiteners
-        if np.sum((coarse @ gradient) ** 2) > 2 * allowed:
+        if np.sum((self._whiteners[0] @ gradient) ** 2) > 2 * allowed:
             return False
-        for fine in finer:
-            # A gradient that was updated along lines has too much rounding for this.
-            gradient = self._surface.evaluate(point.theta)[1]
-            return bool(np.sum((fine @ gradient) ** 2) <= 2 * allowed)
-        return True
+        if len(self._whiteners) == 1:
+            return True
+        # A gradient that was updated along lines has too much rounding for the finer one.
+        gradient = self._surface.evaluate(point.theta)[1]
+        return bool(np.sum((self._whiteners[1] @ gradient) ** 2) <= 2 * allowed)
 
     def _hides_no_gain(self, point: Point, allowed: float) -> bool:
         if point.loss > self._refuted - allowed:

@@ -28,9 +28,7 @@ class Centred:
     """The loss as a function of the slopes alone. It centres sparse columns, which stay sparse."""
 
     def __init__(self, rows: Resident, objective: Objective, most_steps: int) -> None:
-        self.coordinates = coordinates = Coordinates.unit_diagonal(
-            rows.moments, rows.roles, objective, rows.dense
-        )
+        self.coordinates = coordinates = Coordinates.unit_diagonal(rows, objective)
         self._surface, self.most_steps = Loss.on(rows, coordinates), most_steps
         self._means = (rows.moments.mean - coordinates.centre)[:-1] * coordinates.scale
         self._means *= coordinates.scale[0]

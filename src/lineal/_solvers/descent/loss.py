@@ -17,7 +17,7 @@ from lineal._rows.moments import Moments
 from lineal._rows.packed import MANY_ROWS, Packed
 from lineal._rows.resident import Resident
 from lineal._solvers.descent.coordinates import Coordinates
-from lineal._solvers.descent.steps import Steps
+from lineal._solvers.descent.state import Steps
 
 _SAMPLE_ROWS = 2048
 _POWER_STEPS = 8
@@ -32,7 +32,7 @@ class DivergenceError(LinealError):
     """The learning rate is too large for the data."""
 
 
-class Step(NamedTuple):
+class StepSize(NamedTuple):
     rate: float
     batch: int
     # The rate that the data suggests.
@@ -74,7 +74,7 @@ class Loss:
         sums = (self.engine.map_reduce(rows.pieces(size), work, add) for rows in self.windows())
         return np.asarray(sum(part for part in sums if part is not None) / self.moments.weight)
 
-    def choose_step(self, solver: Steps, rows: Packed) -> Step:
+    def choose_step(self, solver: Steps, rows: Packed) -> StepSize:
         """Choose η = ½·B / (R² + (B − 1)·λ), with R² = E‖z‖⁴/E‖z‖² and λ H's top eigenvalue."""
         sample = rows.sampled(_SAMPLE_ROWS)
         per_weight = self.moments.rows / self.moments.weight
@@ -93,8 +93,8 @@ class Loss:
             curvature = max(curvature, per_weight * peak / batch / 2)
         safe_rate = 0.5 / float(curvature + self.coordinates.penalty.max() or 1)
         if solver.learning_rate == "auto":
-            return Step(safe_rate, batch, safe_rate, is_capped=not solver.plain)
-        return Step(solver.learning_rate, batch, safe_rate, is_capped=False)
+            return StepSize(safe_rate, batch, safe_rate, is_capped=not solver.plain)
+        return StepSize(solver.learning_rate, batch, safe_rate, is_capped=False)
 
     def _batch(self, solver: Steps, critical: float) -> int:
         """Choose the batch size. Past R²/λ rows it allows no longer step, so needs ample rows."""
@@ -107,7 +107,7 @@ class Loss:
     def descend(
         self,
         windows: Iterable[Packed],
-        step: Step,
+        step: StepSize,
         theta: Floats,
         average: Floats,
         seen: int = 0,
@@ -144,7 +144,7 @@ def _chains(rows: Packed) -> list[Packed]:
 
 def _descend(
     surface: Loss,
-    step: Step,
+    step: StepSize,
     anchor_gradient: Floats | None,
     seen: int,
     theta: Floats,

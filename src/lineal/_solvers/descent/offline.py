@@ -18,8 +18,7 @@ from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point, accelerated_epochs, plain_epochs
 from lineal._solvers.descent.gap import GapBound
 from lineal._solvers.descent.loss import WILD, Loss
-from lineal._solvers.descent.state import Descent
-from lineal._solvers.descent.steps import Steps
+from lineal._solvers.descent.state import Descent, Steps
 
 TOLERANCE = 1e-3
 # Fewer rows than this are repeated, since an epoch's direction needs enough steps to be good.

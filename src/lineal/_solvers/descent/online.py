@@ -1,32 +1,38 @@
 """Averaged SGD in one pass, for pipes and for updates. It never claims to have converged."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
-from lineal._design.coding import sorted_levels
+from lineal._design.coding import LevelKey, Levels, allowed_levels, sorted_levels
+from lineal._design.design import Design, Factor, categories_of
 from lineal._design.objective import Objective
 from lineal._engines.threads import Engine
 from lineal._fitted import Epoch
+from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._rows.loader import Loader
 from lineal._rows.moments import Moments
 from lineal._rows.packed import MANY_ROWS, SAMPLE_ROWS, Packed
 from lineal._rows.resident import Roles
 from lineal._rows.total import Total
-from lineal._solvers.descent.baselines import baseline_change
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.loss import WILD, DivergenceError, Loss
 from lineal._solvers.descent.offline import starting_point
-from lineal._solvers.descent.state import Descent
-from lineal._solvers.descent.steps import Steps
+from lineal._solvers.descent.state import Descent, Steps
+from lineal._sources.batch import Level
 
 _HISTORY_KEPT = 1000
+# A column, as the factors of its term and the levels of those that are categories.
+_Cell: TypeAlias = tuple[frozenset[Factor], frozenset[tuple[Factor, Level]]]
 
 
 def learn_online(solver: Steps, problem: Problem, objective: Objective) -> Descent | None:
-    """It carries on from `problem.earlier`. None if there has been no usable row."""
+    """Learn in one pass, carrying on from `problem.earlier`. None if no row has been usable."""
     design, earlier = problem.design, problem.earlier[0] if problem.earlier else Total()
     state: Descent | None = earlier.value
     loader = Loader(problem.rows, state.keys if state else ())
@@ -34,10 +40,8 @@ def learn_online(solver: Steps, problem: Problem, objective: Objective) -> Desce
 
     def advance(rows: Packed, moments: Moments) -> Descent:
         nonlocal known
-        keys, levels = (
-            tuple(loader.packer.columns),
-            sorted_levels(design, earlier.tally + loader.total.tally),
-        )
+        keys = tuple(loader.packer.columns)
+        levels = sorted_levels(design, earlier.tally + loader.total.tally)
         # A new level that sorts first is learnt as any other, and becomes the baseline afterwards.
         held = {f: list(dict.fromkeys([*known.get(f, ())[:1], *levels[f]])) for f in levels}
         change = None if held == levels else baseline_change(design, levels, keys)
@@ -66,42 +70,41 @@ def _advance(
     objective: Objective,
     state: Descent | None,
     rows: Packed,
-    own: Moments,
+    added: Moments,
     roles: Roles,
     engine: Engine,
 ) -> Descent:
-    """The state is in the data's units, so the standardisation is free to follow the rows."""
+    """Learn from more rows. The state is in the data's units, so the scaling can follow them."""
     size = len(roles.is_free)
-    moments = own if state is None else state.moments.widened(size) + own
-    seen = moments.rows - own.rows
+    moments = added if state is None else state.moments.widened(size) + added
+    seen = moments.rows - added.rows
     rng = np.random.default_rng([seed, 2, seen])
-    coordinates = (Coordinates.raw if solver.plain else Coordinates.standard)(
-        moments, roles, objective
-    )
+    coordinates_of = Coordinates.raw if solver.plain else Coordinates.standard
+    coordinates = coordinates_of(moments, roles, objective)
     # Weights are taken relative to the mean of all so far, and a full batch is these rows.
-    pooled = replace(own, weight=own.rows * moments.weight / moments.rows)
+    pooled = replace(added, weight=added.rows * moments.weight / moments.rows)
     surface = Loss(lambda: [rows], pooled, coordinates, engine)
     step = surface.choose_step(solver, rows)
+    squares = (moments.variance + (moments.mean - coordinates.centre) ** 2)[:-1]
     if solver.learning_rate == "auto" and not solver.plain:
         # A few small rows would suggest a step that the usual ones cannot bear.
-        typical = float(coordinates.scale**2 @ _squares(moments, coordinates))
+        typical = float(coordinates.scale**2 @ squares)
         step = step._replace(rate=min(step.rate, step.batch / (2 * typical or 1)))
     if state is None:
         theta = starting_point(solver, coordinates, moments, rng)
         average = theta.copy()
     else:
-        theta, average = (
-            coordinates.to_theta(np.pad(beta, (0, size - len(beta))))
-            for beta in (state.iterate, state.beta)
-        )
+        spare = 0, size - len(state.beta)
+        theta = coordinates.to_theta(np.pad(state.iterate, spare))
+        average = coordinates.to_theta(np.pad(state.beta, spare))
     # A short first window may be all the rows. Otherwise the loss only has to show a trend.
     is_measured = state is None and rows.size < MANY_ROWS
     sample = rows if is_measured else rows.sampled(SAMPLE_ROWS)
-    measuring = replace(
-        surface, windows=lambda: [sample], moments=replace(own, weight=sample.weight)
-    )
+    measuring = Loss(lambda: [sample], replace(added, weight=sample.weight), coordinates, engine)
     # Later losses are not measured against the one before, or they could rise for ever by steps.
-    at_start = 0.0 if step.is_capped else _random_start_loss(solver, coordinates, moments)
+    # On raw columns, the start from N(0, 0.01²) may be far worse than predicting nothing.
+    is_raw_start = solver.plain and solver.init == "random"
+    at_start = 1e-4 * float(squares.sum()) if is_raw_start else 0.0
     order = rows.shuffled(rng, not solver.plain) if solver.shuffle else rows
     surface.descend([order], step, theta, average, seen)
 
@@ -127,11 +130,45 @@ def _advance(
     )
 
 
-def _random_start_loss(solver: Steps, coordinates: Coordinates, moments: Moments) -> float:
-    """On raw columns, the start from N(0, 0.01²) may be far worse than predicting nothing."""
-    is_raw = solver.plain and solver.init == "random"
-    return 1e-4 * float(_squares(moments, coordinates).sum()) if is_raw else 0.0
+def baseline_change(
+    design: Design, levels: Levels, keys: Sequence[LevelKey]
+) -> Callable[[Floats], Floats] | None:
+    """Return a function that makes the parameter of each baseline 0, and changes no prediction.
 
+    The amount leaves the other levels too, and joins the rest of the term. None if the rest of
+    some term is no term itself.
+    """
+    first, terms = 1 + len(design.dense_terms), design.coded_terms
+    homes: dict[_Cell, list[int]] = {
+        (frozenset(term), frozenset()): [at] for at, term in enumerate(design.dense_terms, start=1)
+    }
+    members: list[list[tuple[int, frozenset[tuple[Factor, Level]]]]] = [[] for _ in terms]
+    for at, (number, key) in enumerate(keys, start=first):
+        pairs = frozenset(zip(categories_of(terms[number]), key, strict=True))
+        homes[frozenset(terms[number]), pairs] = [at]
+        members[number].append((at, pairs))
+    if design.intercept or len(terms[0]) == 1:
+        homes[frozenset(), frozenset()] = [0] if design.intercept else [at for at, _ in members[0]]
 
-def _squares(moments: Moments, coordinates: Coordinates) -> np.typing.NDArray[np.float64]:
-    return (moments.variance + (moments.mean - coordinates.centre) ** 2)[:-1]
+    moves, allowed = [], allowed_levels(design, levels)
+    for number in sorted(range(len(terms)), key=lambda number: -len(terms[number])):
+        for factor, kept in zip(categories_of(terms[number]), allowed[number], strict=True):
+            siblings: defaultdict[_Cell, dict[Level, int]] = defaultdict(dict)
+            baseline = levels[factor][0]
+            for at, pairs in members[number] if baseline not in kept else ():
+                level = dict(pairs)[factor]
+                siblings[frozenset(terms[number]) - {factor}, pairs - {(factor, level)}][level] = at
+            for rest, by_level in siblings.items():
+                if rest not in homes:
+                    return None
+                if baseline in by_level:
+                    moves.append((by_level[baseline], list(by_level.values()), homes[rest]))
+
+    def change(beta: Floats) -> Floats:
+        beta = beta.copy()
+        for baseline, leaving, joining in moves:
+            beta[joining] += beta[baseline]
+            beta[leaving] -= beta[baseline]
+        return beta
+
+    return change

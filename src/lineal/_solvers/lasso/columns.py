@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +14,18 @@ from lineal._problem.problem import Problem
 from lineal._sources.batch import Level
 from lineal._summary.folds import require_few_folds, require_two_folds
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
+
 
 @dataclass(frozen=True, eq=False)
 class ColumnSample:
-    """A `Sample`. Its points, in CSR, are an intercept and slopes for the shifted columns."""
+    """A `Sample` of columns. Its points, in CSR, are an intercept and slopes for them."""
 
     coding: Coding
     keys: tuple[LevelKey, ...]
     # A column for each slope: an array, or CSC. A sample of it is the rows that have a weight.
-    matrix: Any
+    matrix: Floats | csc_array
     target: Floats
     weights: Floats
     # Of the columns, and last of the target.
@@ -41,7 +43,7 @@ class ColumnSample:
         mean, variance = resident.moments.mean, resident.moments.variance
         width, has_intercept = len(mean) - 2, coding.design.intercept
 
-        def joined(name: str) -> Any:
+        def joined(name: str) -> np.ndarray:
             return np.concatenate([getattr(rows, name)[rows.used] for rows in windows])
 
         # A sparse column is shifted only if it is so far from zero that it would cancel.
@@ -53,9 +55,8 @@ class ColumnSample:
             from scipy import sparse
 
             rest = sparse.vstack([rows.sparse(width - dense) for rows in windows], format="csc")
-            own = shift[dense + 1 : -1]
-            if own.any():
-                rest -= sparse.csc_array(np.ones((len(matrix), 1))) @ sparse.csc_array(own[None])
+            if (far := shift[dense + 1 : -1]).any():
+                rest -= sparse.csc_array(np.ones((len(matrix), 1))) @ sparse.csc_array(far[None])
             nothing = sparse.csc_array((len(matrix), 1))
             matrix = sparse.hstack([nothing, sparse.csc_array(matrix), rest], format="csc")
             matrix = matrix[:, positions.clip(0)]
@@ -89,11 +90,10 @@ class ColumnSample:
     def moments(self) -> tuple[Floats, Floats]:
         """The means and the variances of the shifted columns, and last of the target."""
         shares, matrix = self.weights / self.weight, self.matrix
-        squares = (
-            shares @ matrix.power(2)
-            if self.is_sparse
-            else np.einsum("i,ij,ij->j", shares, matrix, matrix)
-        )
+        if isinstance(matrix, np.ndarray):
+            squares = np.einsum("i,ij,ij->j", shares, matrix, matrix)
+        else:
+            squares = shares @ matrix.power(2)
         means = np.append(shares @ matrix, shares @ self.target)
         squares = np.append(squares, shares @ self.target**2)
         variances = squares - means**2
@@ -107,9 +107,8 @@ class ColumnSample:
     @property
     def target_moments(self) -> tuple[float, float]:
         mean = float(np.average(self.target, weights=self.weights))
-        return mean + self.shift[-1], float(
-            np.average((self.target - mean) ** 2, weights=self.weights)
-        )
+        variance = float(np.average((self.target - mean) ** 2, weights=self.weights))
+        return mean + self.shift[-1], variance
 
     def variances(self, standardize: bool) -> Floats:
         variances = self.moments[1][:-1]
@@ -117,27 +116,23 @@ class ColumnSample:
 
     def by_fold(self) -> list[tuple[ColumnSample, ColumnSample]]:
         assert self.folds is not None
-        found = np.unique(self.folds[self.weights > 0]).tolist()
-        require_few_folds(len(found))
-        require_two_folds(len(found))
-        return [tuple(self._split(fold)) for fold in found[self.is_ordered :]]  # type: ignore[misc]
+        folds, pairs = np.unique(self.folds[self.weights > 0]).tolist(), []
+        require_few_folds(len(folds))
+        require_two_folds(len(folds))
+        for fold in folds[self.is_ordered :]:
+            is_training = self.folds < fold if self.is_ordered else self.folds != fold
+            training = replace(self, weights=self.weights * is_training)
+            pairs.append((training, replace(self, weights=self.weights * (self.folds == fold))))
+        return pairs
 
-    def _split(self, fold: int) -> Iterator[ColumnSample]:
-        assert self.folds is not None
-        for rows in (
-            self.folds < fold if self.is_ordered else self.folds != fold,
-            self.folds == fold,
-        ):
-            yield replace(self, weights=self.weights * rows)
-
-    def errors(self, points: Any) -> Floats:
+    def errors(self, points: csr_array) -> Floats:
         rows, used = np.flatnonzero(self.weights), np.flatnonzero(np.diff(points.indptr)[1:])
         fitted = self.matrix[np.ix_(rows, used)] @ points[used + 1]
         fitted = fitted.toarray() if hasattr(fitted, "toarray") else fitted
         residuals = self.target[rows, None] - fitted - points[:1].toarray()
         return np.asarray(self.weights[rows] @ residuals**2 / self.weight)
 
-    def estimates(self, points: Any) -> Floats:
-        found: Floats = points.toarray()
-        found[0] += self.shift[-1] - self.shift[:-1] @ found[1:]
-        return found
+    def estimates(self, points: csr_array) -> Floats:
+        estimates: Floats = points.toarray()
+        estimates[0] += self.shift[-1] - self.shift[:-1] @ estimates[1:]
+        return estimates

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,22 +13,24 @@ from lineal._engines.threads import blas_threads
 from lineal._fitted import Curve, Fit
 from lineal._machine import require_room_for, usable_memory
 from lineal._message import Message
-from lineal._native.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.paths import Path, column_path, gram_path
 from lineal._problem.problem import Problem
-from lineal._solvers.descent.costs import loading_work, pass_work
 from lineal._solvers.draft import Draft
 from lineal._solvers.lasso.columns import ColumnSample
 from lineal._solvers.lasso.on_sums import OnSums, lasso_strengths
-from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
+from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of
 from lineal._solvers.lasso.state import Coordinate, model_of
-from lineal._solvers.solver import EXACT_TERMS, Cost, Shape, Solver
+from lineal._solvers.solver import EXACT_TERMS, Cost, Shape, Solver, loading_work, pass_work
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
 
 # With more terms than this, sparse columns beat their summary however many the rows.
 _MANY_TERMS = 4000
 # A working set has at least this many columns at 0, and is tried on up to that many strengths.
 _SPARE_COLUMNS, _STRETCH = 200, 12
-# On a fold, a sparse slope's pull may exceed its lasso by this share.
+# On a fold, a sparse slope's gradient may exceed its lasso by this share.
 _FOLD_SHARE = 1e-5
 
 
@@ -44,27 +46,18 @@ class OnColumns(Solver):
         if refusal := sums.refuses(objective, shape):
             return refusal
         is_wide = shape.terms > (min(shape.rows, _MANY_TERMS) if shape.entries else shape.rows)
-        if (is_wide and shape.terms > EXACT_TERMS) or sums.cost(
-            objective, shape
-        ).memory > usable_memory():
+        is_wide = is_wide and shape.terms > EXACT_TERMS
+        if is_wide or sums.cost(objective, shape).memory > usable_memory():
             return super().refuses(objective, shape)
         return "Columns are for more terms than a summary suits."
 
     def cost(self, objective: Objective, shape: Shape) -> Cost:
         passes = 1000 * (1 + shape.folds) if shape.folds else 300
         passes //= 1 if shape.entries else 30
-        memory = shape.nonzeros * (48 if shape.entries else 16) + 900 * shape.terms * bool(
-            shape.folds
-        )
-        each = pass_work(shape, 1.0, 0.5, 0.05)
-        return Cost(
-            "O(k · nonzeros)",
-            2 * passes * shape.nonzeros,
-            memory,
-            loading_work(shape),
-            each,
-            passes,
-        )
+        memory = shape.nonzeros * (48 if shape.entries else 16)
+        memory += 900 * shape.terms * bool(shape.folds)
+        operations, each = 2 * passes * shape.nonzeros, pass_work(shape, 1.0, 0.5, 0.05)
+        return Cost("O(k · nonzeros)", operations, memory, loading_work(shape), each, passes)
 
     def draft(self, problem: Problem, objective: Objective) -> Draft:
         return Draft.of([self.solve(one, objective) for one in problem.by_target()])
@@ -93,21 +86,19 @@ class OnColumns(Solver):
         if not objective.searches_lasso:
             return super().default_strengths(sample, objective)
         lasso = _ColumnLasso(sample, objective)
-        return lasso_strengths(lasso.scaled, lasso.first_pulls, False, self.path_length)
+        return lasso_strengths(lasso.scaled, lasso.first_gradient, self.path_length, is_tall=False)
 
     def path(
         self, sample: ColumnSample, objective: Objective, strengths: Floats
-    ) -> Iterator[tuple[Any, bool]]:
+    ) -> Iterator[tuple[csr_array, bool]]:
         from scipy import sparse
 
         lasso = _ColumnLasso(sample, objective)
         points, sweeps = lasso.path(*objective.strengths(strengths), _FOLD_SHARE)
         slopes = lasso.scaled.slopes(points)
         intercepts = lasso.centre[-1] - slopes @ lasso.centre[:-1]
-        found = sparse.vstack(
-            [sparse.csr_array(intercepts[None]), sparse.csr_array(slopes).T], "csr"
-        )
-        yield found, bool(sweeps.min() > 0)
+        parts = [sparse.csr_array(intercepts[None]), sparse.csr_array(slopes).T]
+        yield sparse.vstack(parts, "csr"), bool(sweeps.min() > 0)
 
 
 class _ColumnLasso:
@@ -115,92 +106,86 @@ class _ColumnLasso:
         self._sample, self._objective, (means, variances) = sample, objective, sample.moments
         self.centre = means * sample.coding.design.intercept
         lengths = np.sqrt(variances + (means - self.centre) ** 2)
-        weights = penalty_weights(np.sqrt(variances[:-1]), sample.is_numeric, objective.standardize)
+        weights = np.where(sample.is_numeric & objective.standardize, np.sqrt(variances[:-1]), 1)
         bounds = bounds_of(sample.coding, objective, len(weights))
         self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, bounds)
         self._inverse = np.divide(1, lengths, np.zeros(len(lengths)), where=lengths > 0)
         self._roots = np.sqrt(sample.weights / sample.weight)
         self._target = (sample.target - self.centre[-1]) * self._roots * self._inverse[-1]
-        self.first_pulls = self._pulls(self._target[None])[0]
+        self.first_gradient = self._gradients(self._target[None])[0]
 
-    def _pulls(self, residuals: Floats) -> Floats:
-        """For each row of residuals."""
+    def _gradients(self, residuals: Floats) -> Floats:
+        """Return the columns' products with each row of residuals."""
         weighted = residuals * self._roots
-        pulls: Floats = weighted @ self._sample.matrix
-        pulls -= weighted.sum(axis=1, keepdims=True) * self.centre[:-1]
-        pulls *= self._inverse[:-1]
-        return pulls
+        gradient: Floats = weighted @ self._sample.matrix
+        gradient -= weighted.sum(axis=1, keepdims=True) * self.centre[:-1]
+        gradient *= self._inverse[:-1]
+        return gradient
 
-    def path(self, lassos: Floats, ridges: Floats, share: float, start: Any = None) -> Path:
+    def path(
+        self, lassos: Floats, ridges: Floats, share: float, start: Floats | None = None
+    ) -> Path:
         strengths = np.array([lassos, ridges])
         if start is None:
-            strengths = self.scaled.approach(self.first_pulls, lassos, ridges)
+            strengths = self.scaled.approach(self.first_gradient, lassos, ridges)
             start = np.clip(0.0, self.scaled.limits.low, self.scaled.limits.high)
         if not self._sample.is_sparse:
             return self._on_working_sets(strengths, start).last(len(lassos))
-        found = self._on_sparse(strengths, start, share).last(len(lassos))
+        path = self._on_sparse(strengths, start, share).last(len(lassos))
         # Sweeps stall where the slopes are nearly as many as the rows, and Newton's steps do not.
-        for at in np.flatnonzero(found.sweeps < 0).tolist():
-            if np.count_nonzero(found.points[at]) <= _MANY_TERMS:
-                own = np.array([lassos[at : at + 1], ridges[at : at + 1]])
-                (found.points[at],), (found.sweeps[at],) = self._on_working_sets(
-                    own, found.points[at]
-                )
-        return found
+        for at in np.flatnonzero(path.sweeps < 0).tolist():
+            if np.count_nonzero(path.points[at]) <= _MANY_TERMS:
+                pair, x = np.array([[lassos[at]], [ridges[at]]]), path.points[at]
+                (path.points[at],), (path.sweeps[at],) = self._on_working_sets(pair, x)
+        return path
 
     def _on_sparse(self, strengths: Floats, start: Floats, share: float) -> Path:
-        matrix, inverse = self._sample.matrix.copy(), self._inverse[:-1]
+        matrix: csc_array = self._sample.matrix.copy()
+        inverse = self._inverse[:-1]
         matrix.data *= self._roots[matrix.indices] * np.repeat(inverse, np.diff(matrix.indptr))
         matrix.eliminate_zeros()
-        given = matrix, self.centre[:-1] * inverse, self._target, self.scaled.limits
-        return column_path(*given, strengths, start, (ROUNDING, share))
+        inputs = matrix, self.centre[:-1] * inverse, self._target, self.scaled.limits
+        return column_path(*inputs, strengths, start, (ROUNDING, share))
 
     def _on_working_sets(self, strengths: Floats, x: Floats) -> Path:
-        """A stretch of the path on the likeliest columns, kept as far as all the others agree."""
+        """Follow stretches of the path on the likeliest columns, while the others stay at 0."""
         limits, rows, count = self.scaled.limits, np.flatnonzero(self._roots), strengths.shape[1]
-        found = Path(np.zeros((count, len(x))), np.zeros(count, np.int64))
-        done, pulls, is_kept, stretch = 0, self.first_pulls, x != 0, _STRETCH
+        path = Path(np.zeros((count, len(x))), np.zeros(count, np.int64))
+        done, gradient, is_kept, stretch = 0, self.first_gradient, x != 0, _STRETCH
+        target, roots = self._target[rows], self._roots[rows]
         while done < count:
-            columns = self._working_set(pulls, is_kept)
-            own, inverse = self._sample.matrix[np.ix_(rows, columns)], self._inverse[columns]
-            means, roots = self.centre[columns] * inverse, self._roots[rows]
-            own = own * inverse * roots[:, None]
-            matrix = (own.T @ own).toarray() if self._sample.is_sparse else own.T @ own
-            given = matrix - means * means[:, None], self._target[rows] @ own, limits.at(columns)
+            columns = self._working_set(gradient, is_kept)
+            block, inverse = self._sample.matrix[np.ix_(rows, columns)], self._inverse[columns]
+            means, block = self.centre[columns] * inverse, block * inverse * roots[:, None]
+            matrix = (block.T @ block).toarray() if self._sample.is_sparse else block.T @ block
+            inputs = matrix - means * means[:, None], target @ block, limits.at(columns)
             some = strengths[:, done : done + stretch]
-            points, sweeps = gram_path(*given, some, x[columns], ROUNDING)
+            points, sweeps = gram_path(*inputs, some, x[columns], ROUNDING)
             residuals = np.zeros((len(points), len(self._roots)))
-            residuals[:, rows] = (
-                self._target[rows] - points @ own.T + np.outer(points @ means, roots)
-            )
-            every = self._pulls(residuals)
+            residuals[:, rows] = target - points @ block.T + np.outer(points @ means, roots)
+            every = self._gradients(residuals)
             excess = self._allowed(every) - some[0, :, None] * limits.lasso
             excess[:, columns] = 0.0
             is_good = excess.max(axis=1) <= ROUNDING * (1 + np.abs(points).sum(axis=1))
             good = int(np.append(is_good, False).argmin())
-            found.points[done : done + good, columns] = points[:good]
-            found.sweeps[done : done + good] = sweeps[:good]
-            # The first point that fails tells which columns are wanted next.
+            path.points[done : done + good, columns] = points[:good]
+            path.sweeps[done : done + good] = sweeps[:good]
+            # The first point that fails tells which columns to add next.
             last, x = min(good, len(points) - 1), np.zeros(len(x))
-            x[columns], pulls, done = points[last], every[last], done + good
+            x[columns], gradient, done = points[last], every[last], done + good
             is_kept = (x != 0) | (is_kept & (not good))
             stretch = min(2 * good + 1, _STRETCH)
-        return found
+        return path
 
-    def _allowed(self, pulls: Floats) -> Floats:
-        """How hard each pulls a slope from 0, in a direction that its bounds allow."""
-        _, _, low, high = self.scaled.limits
-        if self._objective.bounds:
-            pulls = pulls.clip(np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0))
-        return np.abs(pulls)
+    def _allowed(self, gradient: Floats) -> Floats:
+        return self.scaled.allowed(gradient) if self._objective.bounds else np.abs(gradient)
 
-    def _working_set(self, pulls: Floats, is_kept: Any) -> Integers:
+    def _working_set(self, gradient: Floats, is_kept: Mask) -> Integers:
         kept = int(np.count_nonzero(is_kept))
-        size = min(kept + max(_SPARE_COLUMNS, kept // 2), len(pulls))
+        size = min(kept + max(_SPARE_COLUMNS, kept // 2), len(gradient))
         require_room_for(size, " with slopes that are not zero", matrices=3)
-        scores = np.where(
-            is_kept, np.inf, self._allowed(pulls) / (self.scaled.limits.lasso + 1e-300)
-        )
+        scores = self._allowed(gradient) / (self.scaled.limits.lasso + 1e-300)
+        scores[is_kept] = np.inf
         return np.sort(np.argpartition(-scores, size - 1)[:size])
 
     def solved(self, start: Floats | None) -> Coordinate:
@@ -214,14 +199,11 @@ class _ColumnLasso:
         intercept = self.centre[-1] - self.centre[:-1] @ slopes
         residuals = (sample.target - sample.matrix @ slopes - intercept) * self._roots
         error, unit = float(residuals @ residuals), scaled.target_length
-        gap = scaled.gap(x, self._pulls(residuals[None] / unit)[0], error / unit**2, lasso, ridge)
+        gradient = self._gradients(residuals[None] / unit)[0]
+        gap = scaled.gap(x, gradient, error / unit**2, lasso, ridge)
         intercept += sample.shift[-1] - sample.shift[:-1] @ slopes
         estimates = np.append([intercept] * sample.coding.design.intercept, slopes)
-        losses = (
-            error / 2 + scaled.penalty(x, lasso, ridge),
-            error,
-            unit**2 * bool(self._inverse[-1]),
-            gap,
-        )
+        total = unit**2 * bool(self._inverse[-1])
+        losses = error / 2 + scaled.penalty(x, lasso, ridge), error, total, gap
         moments = np.sqrt(variances), (means + sample.shift)[:-1]
         return Coordinate(estimates, *moments, *losses, abs(int(sweeps)), sample.keys)

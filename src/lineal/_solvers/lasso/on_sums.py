@@ -17,7 +17,7 @@ from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
-from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of, penalty_weights
+from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.products import Products
 from lineal._solvers.solver import Cost, Shape, Solver
@@ -37,14 +37,8 @@ class OnSums(Solver):
 
     def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
         if objective.is_smooth:
-            return (
-                option("solver", "cd")
-                + " is for "
-                + option("lasso")
-                + " and bounds. Without them, use "
-                + option("solver", "exact")
-                + "."
-            )
+            purpose = option("solver", "cd") + " is for " + option("lasso") + " and bounds."
+            return purpose + " Without them, use " + option("solver", "exact") + "."
         return super().refuses(objective, shape)
 
     def cost(self, objective: Objective, shape: Shape) -> Cost:
@@ -54,7 +48,7 @@ class OnSums(Solver):
         return Cost("O(nm² + m³)", sums.operations, memory, sums.work + path)
 
     def draft(self, problem: Problem, objective: Objective) -> Draft:
-        """A matrix stays whole."""
+        # A matrix stays whole, without a name for each column.
         return Draft.of([self.solve(one, objective) for one in problem.by_target()])
 
     def solve(self, problem: Problem, objective: Objective) -> Fit:
@@ -77,89 +71,80 @@ class OnSums(Solver):
             return super().default_strengths(sample, objective)
         lasso = _SummaryLasso(sample, objective)
         is_tall = sample.coding.tally.rows > len(sample.present)
-        return lasso_strengths(lasso.scaled, lasso.products, is_tall, self.path_length)
+        return lasso_strengths(lasso.scaled, lasso.products, self.path_length, is_tall=is_tall)
 
     def path(
         self, sample: Products, objective: Objective, strengths: Floats
     ) -> Iterator[tuple[Floats, bool]]:
         lasso = _SummaryLasso(sample, objective)
-        found = lasso.path(*objective.strengths(strengths), _FOLD_TOLERANCE)
-        yield sample.points_of(lasso.scaled.slopes(found.points).T), bool(found.sweeps.min() > 0)
+        path = lasso.path(*objective.strengths(strengths), _FOLD_TOLERANCE)
+        yield sample.points_of(lasso.scaled.slopes(path.points).T), bool(path.sweeps.min() > 0)
 
 
-def lasso_strengths(scaled: Scaled, pulls: Floats, is_tall: bool, count: int) -> list[float]:
-    """Down from the one that zeroes every slope: by 1e-2 if they outnumber the rows.
+def lasso_strengths(scaled: Scaled, gradient: Floats, count: int, *, is_tall: bool) -> list[float]:
+    """Return lassos that fall from the one that zeroes every slope.
 
-    Otherwise by 1e-4, and further where columns differ in scale, so that the smallest is set free.
+    They fall by 1e-2 if the slopes outnumber the rows. Otherwise they fall by 1e-4, and further
+    where columns differ in scale, so that the smallest is set free.
     """
-    top, weights = scaled.strongest(pulls) or 1.0, scaled.limits.lasso[pulls != 0]
+    top, weights = scaled.strongest(gradient) or 1.0, scaled.limits.lasso[gradient != 0]
     low = top * (1e-4 if is_tall else 1e-2)
     if is_tall and weights.any():
-        low = max(min(low, 1e-3 * np.abs(pulls).max() / weights.max()), 1e-12 * top)
+        low = max(min(low, 1e-3 * np.abs(gradient).max() / weights.max()), 1e-12 * top)
     return [top * (1 + 1e-12), *np.geomspace(top, low, count)[1:].tolist()]
 
 
 class _SummaryLasso:
-    """Over the slopes that some row has."""
+    """A lasso on cross-products, over the slopes that some row has."""
 
     def __init__(self, sums: Products, objective: Objective) -> None:
-        self._sums, self._objective, (centred, own) = sums, objective, sums.about_intercept()
+        self._sums, self._objective, (centred, products) = sums, objective, sums.about_intercept()
         self._bounds = bounds_of(sums.coding, objective, len(sums.present))
-        self._roots = roots = np.sqrt(own.diagonal())
+        self._roots = roots = np.sqrt(products.diagonal())
         lengths = roots / np.sqrt(sums.weight) / sums.units
-        self._spreads = np.sqrt(centred.diagonal() / sums.weight) / sums.units
-        is_numeric = sums.selection.is_numeric[sums.present]
-        weights = penalty_weights(
-            self._spreads[:-1] if sums.sds is None else sums.sds, is_numeric, objective.standardize
-        )
+        self._sds = np.sqrt(centred.diagonal() / sums.weight) / sums.units
+        sds = self._sds[:-1] if sums.sds is None else sums.sds
+        weights = np.where(sums.selection.is_numeric[sums.present] & objective.standardize, sds, 1)
         self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, self._bounds[:, sums.present])
         self._inverse = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
-        self._matrix = own[:-1, :-1] * self._inverse[:-1]
+        self._matrix = products[:-1, :-1] * self._inverse[:-1]
         self._matrix *= self._inverse[:-1, None]
-        self.products = own[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+        self.products = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
 
     def path(self, lassos: Floats, ridges: Floats, tolerance: float) -> Path:
         strengths, start = self.scaled.approach(self.products, lassos, ridges), 0 * self.products
-        found = gram_path(
-            self._matrix, self.products, self.scaled.limits, strengths, start, tolerance
-        )
-        return found.last(len(lassos))
+        inputs = self._matrix, self.products, self.scaled.limits
+        return gram_path(*inputs, strengths, start, tolerance).last(len(lassos))
 
     def solved(self) -> tuple[Coordinate, float]:
-        """And the largest variance inflation among the free slopes."""
-        sums, scaled, lasso, ridge = (
-            self._sums,
-            self.scaled,
-            self._objective.lasso,
-            self._objective.ridge,
-        )
+        """Return the solution, and the largest variance inflation among its free slopes."""
+        sums, scaled = self._sums, self.scaled
+        lasso, ridge = self._objective.lasso, self._objective.ridge
         (x,), (sweeps,) = self.path(np.array([lasso]), np.array([ridge]), ROUNDING)
         x, inflation = self._polished(x, lasso * scaled.limits.lasso, ridge * scaled.limits.ridge)
         point = sums.points_of(scaled.slopes(x)[:, None])
         error, slopes = float(sums.errors(point)[0]), np.clip(0.0, *self._bounds)
         slopes[sums.present] = scaled.slopes(x)
-        spreads, means = np.zeros(len(slopes) + 1), sums.column_means()
-        spreads[np.append(sums.present, True)] = self._spreads
+        sds, means = np.zeros(len(slopes) + 1), sums.column_means()
+        sds[np.append(sums.present, True)] = self._sds
         intercept = [means[-1] - means[:-1] @ slopes] * sums.selection.intercept
-        gap = scaled.gap(x, self._pulls(x), error / scaled.target_length**2, lasso, ridge)
+        gap = scaled.gap(x, self._gradient(x), error / scaled.target_length**2, lasso, ridge)
         total = scaled.target_length**2 * bool(self._roots[-1])
         losses = error / 2 + scaled.penalty(x, lasso, ridge), error, total, gap
         estimates = np.append(intercept, slopes)
-        return Coordinate(
-            estimates, spreads, means[:-1], *losses, abs(int(sweeps)), sums.whole.keys
-        ), inflation
+        end = Coordinate(estimates, sds, means[:-1], *losses, abs(int(sweeps)), sums.whole.keys)
+        return end, inflation
 
-    def _pulls(self, x: Floats) -> Floats:
-        """As precisely as the sums allow."""
+    def _gradient(self, x: Floats) -> Floats:
+        """Return the columns' products with the residuals, as precisely as the sums allow."""
         sums = self._sums
         products = DD.of(sums.matrix @ sums.points_of(self.scaled.slopes(x)[:, None]))[:, 0]
-        pulls = rounded(products[1:-1] - products[:1] * sums.means[:-1]) * self._inverse[:-1]
-        return np.asarray(
-            pulls / (np.sqrt(sums.weight) * sums.units[-1] * self.scaled.target_length)
-        )
+        gradient = rounded(products[1:-1] - products[:1] * sums.means[:-1]) * self._inverse[:-1]
+        unit = np.sqrt(sums.weight) * sums.units[-1] * self.scaled.target_length
+        return np.asarray(gradient / unit)
 
     def _polished(self, x: Floats, kink: Floats, curve: Floats) -> tuple[Floats, float]:
-        """Newton's steps on the free slopes win back the digits that rounding the sums has cost."""
+        """Take Newton steps on the free slopes, to win back digits lost in rounding the sums."""
         _, _, low, high = self.scaled.limits
         is_free = (low < x) & (x < high) & ((x != 0) | (kink == 0)) & (self._roots[:-1] > 0)
         free = np.flatnonzero(is_free)
@@ -167,7 +152,7 @@ class _SummaryLasso:
             return x, 1.0
         inflation = float(np.square(root.inverse()).sum(axis=0).max())
         for _ in range(3 * (10 < inflation < 1e14 and isinstance(self._sums.matrix, DD))):
-            net, moved = self._pulls(x) - curve * x - kink * np.sign(x), x.copy()
+            net, moved = self._gradient(x) - curve * x - kink * np.sign(x), x.copy()
             moved[free] += root.solve(net[free, None])[:, 0]
             if ((moved < low) | (moved > high) | (moved * x < 0) & (kink > 0)).any():
                 break

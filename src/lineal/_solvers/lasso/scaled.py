@@ -11,7 +11,7 @@ from lineal._design.design import term_name
 from lineal._design.impute import is_flag
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
-from lineal._native.doubledouble import Floats, Mask
+from lineal._native.doubledouble import Floats
 from lineal._native.paths import Limits
 from lineal._text import quote, quoted_listing
 
@@ -23,9 +23,10 @@ _STEP = 0.7
 
 @dataclass(frozen=True)
 class Scaled:
-    """A slope here is the model's times its column's length over the target's.
+    """The penalties and bounds for columns and a target that are scaled to length 1.
 
     Lengths are roots of mean squares in the data's units, about the mean if there is an intercept.
+    A `gradient` is the columns' products with the residuals, so it points downhill.
     """
 
     limits: Limits
@@ -36,59 +37,59 @@ class Scaled:
 
     @staticmethod
     def of(lengths: Floats, target_length: float, weights: Floats, bounds: Floats) -> Scaled:
-        """`weights` multiply the model's slopes in the penalties."""
+        """Scale the problem. `weights` multiply the model's slopes in the penalties."""
         target, lengths = target_length or 1.0, np.where(lengths > 0, lengths, 1.0)
         shares, units = np.minimum(weights / lengths, 1e150), target / lengths
         return Scaled(Limits(shares / target, shares**2, *(bounds / units)), units, bounds, target)
 
     def slopes(self, points: Floats) -> Floats:
-        """The model's. One at a bound is exactly that bound."""
+        """Return the model's slopes. One at a bound is exactly that bound."""
         slopes = points * self.units + 0.0
-        for own, bound in zip((self.limits.low, self.limits.high), self.bounds, strict=True):
-            slopes = np.where(points == own, bound, slopes) if np.isfinite(bound).any() else slopes
+        for limit, bound in zip((self.limits.low, self.limits.high), self.bounds, strict=True):
+            if np.isfinite(bound).any():
+                slopes = np.where(points == limit, bound, slopes)
         return slopes
 
-    def strongest(self, pulls: Floats) -> float:
-        """The least lasso that moves no slope from 0, where those are the pulls."""
-        lasso, _, low, high = self.limits
-        allowed = np.abs(
-            np.clip(pulls, np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0))
-        )
+    def allowed(self, gradient: Floats) -> Floats:
+        """Return the gradient's size, or 0 where the bounds forbid a move from 0 along it."""
+        _, _, low, high = self.limits
+        ends = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
+        return np.asarray(np.abs(gradient.clip(*ends)))
+
+    def strongest(self, gradient: Floats) -> float:
+        """Return the least lasso that moves no slope from 0, given the gradient there."""
+        lasso, allowed = self.limits.lasso, self.allowed(gradient)
         return float(np.max(allowed[lasso > 0] / lasso[lasso > 0], initial=0))
 
-    def approach(self, pulls: Floats, lassos: Floats, ridges: Floats) -> Floats:
-        """Those strengths, after stronger lassos from which a descent reaches the first easily."""
-        top, first = self.strongest(pulls), lassos[0]
+    def approach(self, gradient: Floats, lassos: Floats, ridges: Floats) -> Floats:
+        """Return the strengths, after stronger lassos that lead a descent to the first."""
+        top, first = self.strongest(gradient), lassos[0]
         count = min(int(np.log(first / top) / np.log(_STEP)), 60) if 0 < first < top else 0
         before = top * _STEP ** np.arange(1, count + 1)
         return np.array([np.append(before, lassos), np.append(np.full(count, ridges[0]), ridges)])
 
-    def gap(self, x: Floats, pulls: Floats, squares: float, lasso: float, ridge: float) -> float:
-        """A bound on the loss above the best, in the data's units: the duality gap.
+    def gap(self, x: Floats, gradient: Floats, squares: float, lasso: float, ridge: float) -> float:
+        """Return the duality gap, which bounds the loss above the best, in the data's units.
 
-        With h the penalties and bounds, the residuals times s give ½(1 − s)²·squares +
-        Σ h(x) + h*(s·pull) − s·pull·x. Where h grows only by the lasso, h* is finite only up to
-        that slope, so s shrinks until it is. An excess within rounding is taken for none.
+        With h the penalties and bounds and g the gradient, the residuals times s give
+        ½(1 − s)²·squares + Σ h(x) + h*(s·g) − s·g·x. Where h grows only by the lasso, h* is finite
+        only up to that slope, so s shrinks until it is. An excess within rounding counts as none.
         """
         low, high = self.limits.low, self.limits.high
         kink, curve = lasso * self.limits.lasso, ridge * self.limits.ridge
-        is_open = (curve == 0) & np.where(pulls > 0, high == np.inf, low == -np.inf)
-        sizes, slack = np.abs(pulls), min(4 * ROUNDING * (1 + np.abs(x).sum()), _MOST_SLACK)
+        is_open = (curve == 0) & np.where(gradient > 0, high == np.inf, low == -np.inf)
+        sizes, slack = np.abs(gradient), min(4 * ROUNDING * (1 + np.abs(x).sum()), _MOST_SLACK)
         is_over = is_open & (sizes > kink + slack)
         share = float(np.min(kink[is_over] / sizes[is_over], initial=1))
-        pulls = np.sign(pulls) * np.minimum(share * sizes, np.where(is_open, kink, np.inf))
-        excess = np.sign(pulls) * np.maximum(np.abs(pulls) - kink, 0)
+        gradient = np.sign(gradient) * np.minimum(share * sizes, np.where(is_open, kink, np.inf))
+        excess = np.sign(gradient) * np.maximum(np.abs(gradient) - kink, 0)
         best = np.clip(np.where(excess == 0, 0, excess / curve), low, high)
-        gaps = kink * (np.abs(x) - np.abs(best)) + (x - best) * (curve * (x + best) / 2 - pulls)
+        gaps = kink * (np.abs(x) - np.abs(best)) + (x - best) * (curve * (x + best) / 2 - gradient)
         return float(((1 - share) ** 2 * squares / 2 + gaps.clip(0).sum()) * self.target_length**2)
 
     def penalty(self, x: Floats, lasso: float, ridge: float) -> float:
-        own = lasso * self.limits.lasso @ np.abs(x) + ridge * self.limits.ridge @ x**2 / 2
-        return float(own * self.target_length**2)
-
-
-def penalty_weights(spreads: Floats, is_numeric: Mask, standardize: bool) -> Floats:
-    return np.where(is_numeric & standardize, spreads, 1.0)
+        scaled = lasso * self.limits.lasso @ np.abs(x) + ridge * self.limits.ridge @ x**2 / 2
+        return float(scaled * self.target_length**2)
 
 
 def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
@@ -97,10 +98,9 @@ def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
     A name outranks its term, and all. A bound on a level that these rows lack is passed over.
     """
     ends, places = np.tile([[-np.inf], [np.inf]], count), _places(coding, objective)
-    for name, low, high in sorted(
-        (bound for bound in objective.bounds if bound.name in places),
-        key=lambda b: (b.name is not None, -len(range(count)[places[b.name]])),
-    ):
+    known = [bound for bound in objective.bounds if bound.name in places]
+    known.sort(key=lambda b: (b.name is not None, -len(range(count)[places[b.name]])))
+    for name, low, high in known:
         ends[0, places[name]] = -np.inf if low is None else low
         ends[1, places[name]] = np.inf if high is None else high
         if name is None and coding.design.fills:

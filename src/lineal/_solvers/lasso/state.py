@@ -1,7 +1,6 @@
 """Where coordinate descent has ended, and the model that follows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from lineal._fitted import Evidence, Fit
 from lineal._message import Message, option
 from lineal._native.doubledouble import Floats
 from lineal._solvers.descent.state import loss_measures
+from lineal._solvers.solver import Solver
 from lineal._summary.summary import Summary
 
 # Converged means a duality gap within this share of the loss that no slopes would give.
@@ -21,7 +21,7 @@ ALLOWED_GAP = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
-    """Arrays run over the model's coefficients, or its slopes and then the target."""
+    """The end of coordinate descent. `spreads` are the sds of the columns and then the target."""
 
     estimates: Floats
     spreads: Floats
@@ -40,7 +40,7 @@ class Coordinate:
 
 
 def model_of(
-    solver: Any,
+    solver: Solver,
     coding: Coding,
     objective: Objective,
     end: Coordinate,
