@@ -20,7 +20,7 @@ class StoreError(LinealError):
 
 
 class Store(Generic[T]):
-    """Items stay in memory while they take no more than `room` bytes. Threads may share it."""
+    """A list that stays in memory up to `room` bytes. Threads may share it."""
 
     def __init__(self, room: float, items: Iterable[T] = ()) -> None:
         self._room, self._lock = room, threading.Lock()

@@ -157,9 +157,8 @@ class Table:
 
     def _shortened(self) -> "Table":
         """Return only the ends of a long table of arrays, and any other table whole."""
-        if len(self) <= _SHOWN_ROWS or all(
-            isinstance(values, list) for values in self._stored.values()
-        ):
+        has_arrays = not all(isinstance(values, list) for values in self._stored.values())
+        if len(self) <= _SHOWN_ROWS or not has_arrays:
             return self
         rows = [*range(_END_ROWS), *range(-_END_ROWS, 0)]
         columns = {name: _as_list(np.asarray(self._column(name))[rows]) for name in self._stored}
@@ -198,10 +197,8 @@ class Table:
         """Return each column's alignment, in LaTeX's letters."""
         if self._notes:
             return "l".ljust(len(self._stored), "c")
-        columns = self._columns.values()
-        return "".join(
-            "l" if any(isinstance(v, str) for v in values) else "r" for values in columns
-        )
+        has_text = (any(isinstance(v, str) for v in values) for values in self._columns.values())
+        return "".join("l" if is_text else "r" for is_text in has_text)
 
     def _rules(self) -> list[int]:
         """Return the rows with a line below them, of which the names are row 0."""

@@ -13,8 +13,7 @@ from lineal._native.dense import GRAM_ROUNDING, Columns, gram, precise_gram, res
 from lineal._native.doubledouble import DD, HIGH_ROUNDING, UNIT, eliminate, two_product
 from lineal._native.groups import Groups
 from lineal._native.sparse import sparse_gram
-from lineal._summary.fast import summarise_fast
-from lineal._summary.high import summarise_high
+from lineal._summary.blocks import summarise_fast, summarise_high
 
 as_fractions = np.vectorize(Fraction, otypes=[object])
 

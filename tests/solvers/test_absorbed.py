@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from support import column, warned
 
 import lineal
-from lineal._absorb import conjugate, eliminated, explicit, links, schur
+from lineal._absorb import conjugate, eliminated, links, schur
 from lineal._rows import panel as panels
 
 
@@ -52,7 +52,7 @@ def method(request, monkeypatch):
     """Each way to solve the Schur complement, over several bands."""
     monkeypatch.setattr(links, "_SORTED_ROWS", 50)
     monkeypatch.setattr(links, "_BAND_ROWS", 30)
-    monkeypatch.setattr(explicit, "FEW_LEVELS", 4)
+    monkeypatch.setattr(schur, "FEW_LEVELS", 4)
     monkeypatch.setattr(eliminated, "_FEW_LEVELS", 20)
     if request.param == "formed":
         monkeypatch.setattr(eliminated, "factorised", lambda *_: None)

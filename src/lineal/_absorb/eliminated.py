@@ -36,10 +36,9 @@ class Eliminated:
     def __init__(self, matrix: "csr_array", free: Integers) -> None:
         self._free, self._rounds, matrix = free, list[_Round](), matrix[free][:, free]
         rng = np.random.default_rng(0)
-        while (
-            matrix.shape[0] > _FEW_LEVELS
-            and (is_gone := _loose_levels(matrix, rng)).mean() > _LEAST_SHARE
-        ):
+        while matrix.shape[0] > _FEW_LEVELS:
+            if not (is_gone := _loose_levels(matrix, rng)).mean() > _LEAST_SHARE:
+                break
             gone, kept = np.flatnonzero(is_gone), np.flatnonzero(~is_gone)
             pivots, links = matrix.diagonal()[gone, None], matrix[gone][:, kept]
             shares = links.multiply(1 / pivots).tocsr()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,8 +17,7 @@ from lineal._errors import LinealError
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats, Integers
 from lineal._rows.panel import Panel
-from lineal._summary.level_pairs import LevelPairs, dummies_of
-from lineal._summary.swept import Swept
+from lineal._summary.swept import LevelPairs, Swept, dummies_of, pair_weights
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -44,7 +44,7 @@ def level_pairs(panel: Panel, most_cells: float = _MOST_CELLS) -> LevelPairs | N
     if totals is not None:
         chunks = [[*np.unravel_index(cells := np.flatnonzero(totals), sizes), totals[cells]]]
     *levels, shares = map(np.concatenate, zip(*chunks, strict=True))
-    return LevelPairs.of_rows(sizes, levels, shares)
+    return LevelPairs(partial(pair_weights, sizes, levels, shares))
 
 
 class EffectLeverage:

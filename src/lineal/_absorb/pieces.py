@@ -16,14 +16,12 @@ import numpy as np
 
 from lineal._absorb.sweep import Sweeper
 from lineal._design.block import Block
-from lineal._design.coding import LevelKey
 from lineal._design.design import Design
 from lineal._native.doubledouble import Integers
 from lineal._rows.ids import Ids, crossing
 from lineal._rows.panel import Panel
 from lineal._sources.batch import Coded, Level
 from lineal._store import Store
-from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept, keyed
 
 # Pieces wait to be merged until they have this many levels, and twice those of the longest.
@@ -36,11 +34,10 @@ class SweptPieces:
 
     @staticmethod
     def of(design: Design, block: Block) -> SweptPieces | None:
-        panel = Panel.of_block(design, block)
+        if not (panel := Panel.of_block(design, block)):
+            return None
         has_frequencies = design.weight_kind == "frequency" and block.weights is not None
-        return (
-            SweptPieces((Sweeper(panel, has_frequencies).swept(precise=True),)) if panel else None
-        )
+        return SweptPieces((Sweeper(panel, has_frequencies).swept(precise=True),))
 
     def __add__(self, later: SweptPieces) -> SweptPieces:
         both = SweptPieces(self.waiting + later.waiting)
@@ -56,12 +53,10 @@ class SweptPieces:
         shift = np.pad(first.shift[: within.dense], (0, len(within.keys)))
         used, blocks = [np.flatnonzero(effect.sizes) for effect in effects], Store[Block](math.inf)
         for piece, effect, rows in zip(self.waiting, effects, used, strict=True):
-            own = np.array([*range(1, within.dense), *map(within.position.get, piece.summary.keys)])
-            means = np.zeros((len(rows), within.size - 1))
-            means[:, own - 1] = effect.table[rows] + (piece.shift[1:] - shift[own])
-            blocks.append(
-                Block(means[:, :-1], [], [means[:, -1]], [], effect.weights[rows], None, None)
-            )
+            at = np.array([*range(1, within.dense), *map(within.position.get, piece.summary.keys)])
+            means, weights = np.zeros((len(rows), within.size - 1)), effect.weights[rows]
+            means[:, at - 1] = effect.table[rows] + (piece.shift[1:] - shift[at])
+            blocks.append(Block(means[:, :-1], [], [means[:, -1]], [], weights, None, None))
         columns = zip(*(effect.labels for effect in effects), strict=True)
         ids = crossing(_numbered(labels, used) for labels in columns)
         sizes = np.zeros(ids.size, np.int64)
@@ -70,17 +65,12 @@ class SweptPieces:
         count = sum(map(len, used))
         panel = Panel(blocks, (), np.zeros(within.size), [ids], [], count)
         between = Sweeper(panel).swept(precise=True)
-        summary = within + _without_ones(between, within.keys)
+        of_means = keyed(between.summary, within.keys)
+        # The pieces have counted the weights already.
+        of_means.panel[0], of_means.panel[:, 0] = 0.0, 0.0
         effect = replace(between.effects[0], sizes=sizes)
-        return Swept(summary.normalised(), shift, (effect,))
+        return Swept((within + of_means).normalised(), shift, (effect,))
 
 
 def _numbered(labels: Sequence[Sequence[Level]], used: Sequence[Integers]) -> Ids:
     return Ids.of(list(map(Coded, used, labels)).__iter__, math.inf)
-
-
-def _without_ones(between: Swept, keys: Sequence[LevelKey]) -> Summary:
-    """The pieces have counted the weights already."""
-    summary = keyed(between.summary, keys)
-    summary.panel[0], summary.panel[:, 0] = 0.0, 0.0
-    return summary

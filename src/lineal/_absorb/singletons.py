@@ -15,7 +15,7 @@ from lineal._store import Store
 
 
 def sizes_of(panel: Panel, ids: Ids, has_frequencies: bool) -> Integers:
-    """The rows in each level. One that stands for several counts as two."""
+    """Count the rows in each level. A row that stands for several counts as two."""
     sizes = ids.counts.copy() if has_frequencies else ids.counts
     for (codes,), weights in panel.codes([ids]) if has_frequencies else ():
         assert weights is not None
@@ -24,25 +24,25 @@ def sizes_of(panel: Panel, ids: Ids, has_frequencies: bool) -> Integers:
 
 
 def dropping_singletons(panel: Panel, has_frequencies: bool) -> tuple[Panel, Tally]:
-    """Dropping one may leave another alone, which goes too."""
+    """Return the panel without singletons, and their tally. Dropping one may make another."""
     sizes = [sizes_of(panel, ids, has_frequencies) for ids in panel.effects]
-    if not any((own == 1).any() for own in sizes):
+    if not any((counts == 1).any() for counts in sizes):
         return panel, Tally()
 
     def single_rows() -> Iterator[list[Integers]]:
         for codes, weights in panel.codes(panel.effects):
-            is_all = weights is None or not has_frequencies
-            yield codes if is_all else [own[weights <= 1] for own in codes]  # type: ignore[operator]
+            if has_frequencies and weights is not None:
+                codes = [levels[weights <= 1] for levels in codes]
+            yield codes
 
     if len(sizes) > 1:
         sizes = without_singletons(sizes, single_rows())
-    marks = [np.where(own > 1, 0, -1).astype(np.int8) for own in sizes]
+    marks = [np.where(counts > 1, 0, -1).astype(np.int8) for counts in sizes]
     masks, dropped = Store[Integers](panel.effects[0].room), Tally()
     for codes, weights in panel.codes(panel.effects):
         masks.append(mask := np.bitwise_or.reduce(list(map(np.take, marks, codes))))
         gone = np.ones(np.count_nonzero(mask)) if weights is None else weights[mask < 0]
         dropped += Tally(len(gone), weight=float(gone.sum()), log_weight=float(np.log(gone).sum()))
-    effects, clusters = (
-        [ids.only(masks) for ids in own] for own in (panel.effects, panel.clusters)
-    )
+    effects = [ids.only(masks) for ids in panel.effects]
+    clusters = [ids.only(masks) for ids in panel.clusters]
     return replace(panel, effects=effects, clusters=clusters), dropped

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,11 @@ from lineal._absorb.schur import Schur
 from lineal._absorb.singletons import sizes_of
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers
 from lineal._native.effects import new_table
 from lineal._native.peeling import PRIME
 from lineal._rows.panel import Panel, Run, added_tables
-from lineal._summary.fast import summarise_fast
-from lineal._summary.high import summarise_high
+from lineal._summary.blocks import summarise_fast, summarise_high
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Effect, Swept, keyed
 
@@ -32,82 +30,82 @@ _SMALL_GROUP = 256
 
 
 class Sweeper:
-    """The panel has no singletons, unless it has one effect only."""
+    """The solver for a panel's effects. With several, the panel must have no singletons."""
 
     def __init__(self, panel: Panel, has_frequencies: bool = False) -> None:
         self.panel, effects = panel, panel.effects
         self._sizes = [sizes_of(panel, ids, has_frequencies) for ids in effects]
-        self._blind: list[Any] = [None] * len(effects)
         used = [int(np.count_nonzero(sizes)) for sizes in self._sizes]
         self._order, nested = list[int](), {}
         for at in sorted(range(len(effects)), key=lambda at: -used[at]):
             holders = ((finer, effects[finer].within(effects[at])) for finer in self._order)
-            if found := next((pair for pair in holders if pair[1] is not None), None):
-                nested[at] = found
+            if nesting := next((pair for pair in holders if pair[1] is not None), None):
+                nested[at] = nesting
             else:
                 self._order.append(at)
         # An effect that is made of whole levels of another adds nothing, and gets zeros.
         self.tables = [new_table(ids.size, panel.width) for ids in effects]
         self._rank = used[self._order[0]]
         self._schur: Schur | None = None
+        self._null_vector: list[Integers] = []
         if len(effects) > 1:
-            self._blind = [np.zeros(ids.size, np.int64) for ids in effects]
+            self._null_vector = [np.zeros(ids.size, np.int64) for ids in effects]
         if len(self._order) > 1:
             self._link(used)
         rng = np.random.default_rng(1)
         for at, (finer, holder) in nested.items():
-            self._blind[at] = own = rng.integers(PRIME, size=effects[at].size)
-            self._blind[finer] = (self._blind[finer] - own[holder]) % PRIME
+            self._null_vector[at] = change = rng.integers(PRIME, size=effects[at].size)
+            self._null_vector[finer] = (self._null_vector[finer] - change[holder]) % PRIME
 
     def _link(self, used: Sequence[int]) -> None:
         first, *others = self._order
         effects = self.panel.effects
         self._links = links = Links(self.panel, effects[first], [effects[at] for at in others])
-        pinned, self._blind[first], blind = links.freedom()
-        for at, own in zip(others, np.split(blind, links.offsets[1:-1]), strict=True):
-            self._blind[at] = own
+        pinned, self._null_vector[first], of_others = links.freedom()
+        for at, part in zip(others, np.split(of_others, links.offsets[1:-1]), strict=True):
+            self._null_vector[at] = part
         self._rank += sum(used[at] for at in others) - len(pinned)
         self._schur = Schur(links, pinned, self.panel.threads)
 
     def swept(self, precise: bool) -> Swept:
         last, is_alone = self.panel.width - 1, len(self.tables) == 1
         sums, squares = self._first_sums(self.panel, wants_squares=not is_alone)
-        self._weights = [own[:, last].copy() for own in sums]
-        spreads = None if is_alone else self._spreads(sums[0].sum(axis=0), squares)
+        self._weights = [table[:, last].copy() for table in sums]
+        centred = None if is_alone else self._centred_norms(sums[0].sum(axis=0), squares)
         norms, left = np.sqrt(squares), self._reduced(sums)
         for done in range(_MOST_ROUNDS):
             self._step(*left, _AIM * norms, is_first=not done)
             del sums, left
             is_checked = not is_alone or self._sizes[0].max() > _SMALL_GROUP
             summary, sums = swept_summary(self.panel, self.tables, precise, wants_sums=is_checked)
-            found = Swept(summary, self.panel.shift, self._effects(), self._rank, spreads=spreads)
+            swept = Swept(summary, self.panel.shift, self._effects(), self._rank, spreads=centred)
             if not is_checked:
-                return found
+                return swept
             left = self._reduced(sums)
             errors = _listed(self._errors(*left), last)
-            shares = np.where(found.is_explained, 0, errors / found.norms)
+            shares = np.where(swept.is_explained, 0, errors / swept.norms)
             if shares.max() <= _ENOUGH:
                 break
-            norms[:last] = np.where(found.is_explained, np.inf, found.norms)[1:]
+            norms[:last] = np.where(swept.is_explained, np.inf, swept.norms)[1:]
         if is_alone:
             # A merge takes the means at their word.
             self._step(*left, norms, is_first=False)
-            return found
+            return swept
         return replace(
-            found,
+            swept,
             errors=errors,
             is_proven=self._schur is None or self._schur.solver.is_direct,
             converged=bool(shares.max() <= _UNACCEPTABLE),
         )
 
-    def _spreads(self, totals: Floats, squares: Floats, may_repeat: bool = True) -> Floats:
-        """A row of great weight may leave the shift far from the mean, and then it is moved."""
+    def _centred_norms(self, totals: Floats, squares: Floats, may_repeat: bool = True) -> Floats:
         panel, last = self.panel, self.panel.width - 1
         variation = (squares - totals**2 / totals[last]).clip(0)
+        # A row of great weight may leave the shift far from the mean, and then it is moved.
         if may_repeat and (variation < 1e-6 * squares)[:last].any():
             moved = replace(panel, shift=panel.shift + _listed(totals / totals[last], last))
             sums, squares = self._first_sums(moved, wants_squares=True)
-            return self._spreads(sums[0].sum(axis=0), squares, may_repeat=False)
+            return self._centred_norms(sums[0].sum(axis=0), squares, may_repeat=False)
         return _listed(np.sqrt(variation), last)
 
     def precisely(self, swept: Swept) -> Swept:
@@ -116,15 +114,14 @@ class Sweeper:
     def _effects(self) -> tuple[Effect, ...]:
         labels, last = (ids.labels for ids in self.panel.effects), self.panel.width - 1
         tables = (table[:, :last] for table in self.tables)
-        return tuple(map(Effect, labels, self._weights, self._sizes, tables, self._blind))
-
-    def _new_sums(self) -> list[Floats]:
-        return [new_table(*table.shape) for table in self.tables]
+        null_vector: Sequence[Integers | None] = self._null_vector
+        return tuple(map(Effect, labels, self._weights, self._sizes, tables, null_vector or [None]))
 
     def _first_sums(self, panel: Panel, wants_squares: bool) -> tuple[list[Floats], Floats]:
         def work(chunks: range) -> list[Floats]:
-            sums, squares = self._new_sums(), np.zeros(self.tables[0].shape[1])
-            for _, _, values, weights in panel.swept(chunks, (), sums, wants_squares):
+            sums = [new_table(*table.shape) for table in self.tables]
+            squares = np.zeros(self.tables[0].shape[1])
+            for _, _, values, weights in panel.swept(chunks, (), sums, wants_rows=wants_squares):
                 weighted = values if weights is None else values * weights[:, None]
                 squares[: values.shape[1]] += np.einsum("ij,ij->j", weighted, values)
             return [*sums, squares]
@@ -133,7 +130,7 @@ class Sweeper:
         return sums, squares
 
     def _reduced(self, sums: list[Floats]) -> tuple[Floats, Floats | None]:
-        """Less the groups' means, in place of their sums; and what that leaves to the others."""
+        """Return the groups' negated means, in place, and the other effects' remaining sums."""
         first, *others = self._order
         means, weights, last = sums[first], self._weights[first], self.panel.width - 1
         means *= np.divide(-1, weights, np.zeros(len(weights)), where=weights > 0)[:, None]
@@ -157,8 +154,8 @@ class Sweeper:
         if self._schur and rest is not None:
             step = self._schur.solve(rest, allowed)
             self._links.sweep(step, means)
-            for at, own in zip(others, np.split(step, self._links.offsets[1:-1]), strict=True):
-                self.tables[at] += own
+            for at, part in zip(others, np.split(step, self._links.offsets[1:-1]), strict=True):
+                self.tables[at] += part
         if is_first:
             self.tables[first] = means
         else:
@@ -168,7 +165,7 @@ class Sweeper:
 def swept_summary(
     panel: Panel, tables: Sequence[Floats], precise: bool, wants_sums: bool = False
 ) -> tuple[Summary, list[Floats]]:
-    """Return the summary of the rows less those effects; and, if wanted, their sums by level."""
+    """Return the summary of the rows less those effects, and optionally their level sums."""
 
     def work(chunks: range) -> tuple[Summary | None, list[Floats]]:
         sums = [new_table(*table.shape) for table in tables if wants_sums]
@@ -185,7 +182,7 @@ def swept_summary(
 
 
 def _listed(values: Floats, last: int) -> Floats:
-    """From a table's order of columns to a summary's."""
+    """Put values from a table's order of columns into a summary's."""
     return np.append(0.0, values[:last])
 
 

@@ -25,9 +25,8 @@ from lineal._message import Message, option
 from lineal._native.doubledouble import Floats, Integers, rounded
 from lineal._problem.geometry import Geometry
 from lineal._refusals import Feature, require_suitable
+from lineal._summary.blocks import summarise_fast, summarise_high
 from lineal._summary.cholesky import Cholesky
-from lineal._summary.fast import summarise_fast
-from lineal._summary.high import summarise_high
 from lineal._summary.summary import Summary
 from lineal._summary.system import Selection, system_of, target_moments
 from lineal._table import Table, table_of_rows

@@ -29,8 +29,7 @@ from lineal._problem.problem import Problem
 from lineal._rows.streams import PanelStream, Stream
 from lineal._rows.total import Reducer, T
 from lineal._sources.batch import Field
-from lineal._summary.fast import summarise_fast
-from lineal._summary.high import summarise_high
+from lineal._summary.blocks import summarise_fast, summarise_high
 from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
 from lineal._text import quote

@@ -10,9 +10,8 @@ from lineal._design.impute import pooled_fills, with_fills
 from lineal._errors import OptionError
 from lineal._problem.problem import Problem
 from lineal._rows.fills import fills_by_fold
-from lineal._rows.folds import FOLD, Folded
+from lineal._rows.folds import FOLD, Folded, in_order
 from lineal._rows.inputs import NewData, open_for
-from lineal._rows.ordered import in_order
 from lineal._rows.rows import Rows
 from lineal._sources.batch import Field
 from lineal._spec.spec import Spec

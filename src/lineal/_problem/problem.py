@@ -29,8 +29,7 @@ from lineal._sources.source import Nothing, Source
 from lineal._sources.wrapped import Held
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.folds import Fold, FoldSummaries, training_sums
-from lineal._summary.probe import probe_in_place, probe_products
-from lineal._summary.recall import recall
+from lineal._summary.probe import probe_in_place, probe_products, recall
 from lineal._summary.refill import refilled
 from lineal._summary.summary import Probe, Summary
 

@@ -8,9 +8,8 @@ from operator import add
 from lineal._design.block import Block
 from lineal._rows.rows import Rows
 from lineal._rows.total import Reducer, Total
-from lineal._summary.fast import summarise_fast
+from lineal._summary.blocks import summarise_fast, summarise_high
 from lineal._summary.folds import FoldSummaries, require_few_folds, summarise_folds
-from lineal._summary.high import summarise_high
 from lineal._summary.summary import Summary
 
 # Up to this many values in rows of that width, double-double takes only milliseconds.

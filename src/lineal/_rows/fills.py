@@ -1,13 +1,13 @@
 """The means that fill a design's gaps: from a pass over the rows, or pooled over models."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from lineal._design.block import numeric_product
 from lineal._design.design import Design, Fill, pooled
 from lineal._design.impute import gaps_field, numeric_parts, with_fills, without_flags
+from lineal._native.doubledouble import Integers
 from lineal._native.groups import Groups
 from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece
@@ -18,14 +18,14 @@ _ByFold = Mapping[Level, Sequence[Fill]]
 
 
 def fills_by_fold(rows: Rows) -> _ByFold:
-    """Of the rows that will be fitted. Without folds they have one, named ""."""
+    """Return the fills of each fold's usable rows. Without folds there is one, named ""."""
     return rows.under(without_flags(rows.design)).reduce(_of_piece, _joined) or {}
 
 
 def has_its_flags(design: Design) -> bool:
-    """Whether each term with gaps has its flag, and each flag its term. `refit` may part them."""
-    own = [fill for fill in design.fills if fill.name in numeric_parts(design)]
-    return set(with_fills(design, own).terms) == set(design.terms)
+    """Tell whether terms with gaps and their flags are all paired. `refit` may part them."""
+    fills = [fill for fill in design.fills if fill.name in numeric_parts(design)]
+    return set(with_fills(design, fills).terms) == set(design.terms)
 
 
 def _of_piece(piece: Piece) -> _ByFold:
@@ -33,23 +33,22 @@ def _of_piece(piece: Piece) -> _ByFold:
     if not batch.rows:
         return {}
     weights = np.asarray(batch[design.weights], float) if design.weights else np.ones(batch.rows)
-    members: dict[Level, Any] = {"": slice(None)}
+    members: dict[Level, slice | Integers] = {"": slice(None)}
     if design.folds:
         folds, groups = batch[design.folds], Groups(batch[design.folds].codes)
-        members = dict(
-            zip(map(folds.levels.__getitem__, groups.codes.tolist()), groups.members(), strict=True)
-        )
+        names = [folds.levels[code] for code in groups.codes.tolist()]
+        members = dict(zip(names, groups.members(), strict=True))
         require_few_folds(len(members))
-    found: dict[Level, list[Fill]] = {fold: [] for fold in members}
+    fills: dict[Level, list[Fill]] = {fold: [] for fold in members}
     for name, part in numeric_parts(design).items():
         values, field = np.asarray(numeric_product(part, batch), float), gaps_field(name)
         present = weights * ~batch[field] if batch.has(field) else weights
         for fold, rows in members.items():
-            own, shares = values[rows], present[rows]
-            first, total = own[shares.argmax()], float(shares.sum())
-            mean = float(first + shares @ (own - first) / (total or 1))
-            found[fold].append(Fill(name, mean, total, not shares.all()))
-    return found
+            in_fold, shares = values[rows], present[rows]
+            first, total = in_fold[shares.argmax()], float(shares.sum())
+            mean = float(first + shares @ (in_fold - first) / (total or 1))
+            fills[fold].append(Fill(name, mean, total, not shares.all()))
+    return fills
 
 
 def _joined(first: _ByFold, later: _ByFold) -> _ByFold:

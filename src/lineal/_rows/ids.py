@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -16,17 +15,17 @@ from lineal._sources.batch import Coded, Level
 from lineal._sources.levels import coded_integers, taken, united, whole_numbers
 from lineal._store import Store
 
-# Whole numbers within this span, and within twice the rows, are their own codes.
+# Whole numbers within this span, and within twice the rows, serve as codes without hashing.
 _WIDEST_SPAN, _FEW_LEVELS = 2**26, 2**16
 
 
 @dataclass(frozen=True, eq=False)
 class Ids:
-    """Some levels may be unused. A row that takes no part has the code -1."""
+    """Each row's level of an identifier, or -1 if it takes no part. Levels may be unused."""
 
     # For each of the crossed columns, its value at each level.
     labels: tuple[Sequence[Level], ...]
-    codes: Store[Any]
+    codes: Store[Integers]
     room: float
 
     @property
@@ -43,19 +42,19 @@ class Ids:
     @staticmethod
     def of(chunks: Callable[[], Iterable[Coded]], room: float) -> Ids:
         if span := _span_of(chunks()):
-            levels, codes = span, Store(room, (_within(span, coded) for coded in chunks()))
-            return Ids((levels,), codes, room).compacted()
-        codes = Store[Any](room)
+            codes = Store(room, (_within(span, coded) for coded in chunks()))
+            return Ids((span,), codes, room).compacted()
+        codes = Store[Integers](room)
         return Ids((_hashed(chunks(), codes),), codes, room).compacted()
 
     def compacted(self) -> Ids:
-        """Without unused levels, if they are many."""
+        """Drop the unused levels, if they are many."""
         is_used = self.counts > 0
         if np.count_nonzero(is_used) > 0.7 * self.size:
             return self
         used, lookup = np.flatnonzero(is_used), np.append(np.cumsum(is_used) - 1, -1)
-        codes = Store(self.room, map(lookup.astype(np.int32).__getitem__, self.codes))
-        return Ids(tuple(taken(own, used) for own in self.labels), codes, self.room)
+        codes = Store[Integers](self.room, map(lookup.astype(np.int32).__getitem__, self.codes))
+        return Ids(tuple(taken(levels, used) for levels in self.labels), codes, self.room)
 
     def crossed(self, other: Ids) -> Ids:
         def pairs() -> Iterator[Coded]:
@@ -68,29 +67,28 @@ class Ids:
         numbers = whole_numbers(both.labels[0])
         assert numbers is not None
         first, second = np.divmod(numbers, other.size)
-        labels = [taken(own, first) for own in self.labels]
-        labels += [taken(own, second) for own in other.labels]
+        labels = [taken(levels, first) for levels in self.labels]
+        labels += [taken(levels, second) for levels in other.labels]
         crossed = Ids(tuple(labels), both.codes, self.room)
         is_whole = self.counts.sum() == both.counts.sum()
-        return crossed if is_whole else crossed.only(np.minimum(own, 0) for own in self.codes)
+        return crossed if is_whole else crossed.only(np.minimum(c, 0) for c in self.codes)
 
     def only(self, masks: Iterable[Integers]) -> Ids:
-        """With the rows that have -1 in `masks`, and not 0, taking no part."""
+        """Leave out the rows that have -1 in `masks`. The others have 0 there."""
         pairs = zip(self.codes, masks, strict=True)
-        codes = Store(self.room, (own | mask for own, mask in pairs))
+        codes = Store[Integers](self.room, (chunk | mask for chunk, mask in pairs))
         return Ids(self.labels, codes, self.room)
 
     def within(self, other: Ids) -> Integers | None:
-        """The level of `other` that holds each level, if each lies in only one."""
+        """Return the level of `other` that holds each level, or None unless they are nested."""
         holder = np.full(self.size + 1, -1, np.int32)
-        for own, theirs in zip(self.codes, other.codes, strict=True):
-            for rows in (slice(4096), slice(None)):
-                before = holder[own[rows]]
-                holder[own[rows]] = theirs[rows]
-                differs = (holder[own[rows]] != theirs[rows]) | (before >= 0) & (
-                    before != theirs[rows]
-                )
-                if (differs & (own[rows] >= 0)).any():
+        for inner, outer in zip(self.codes, other.codes, strict=True):
+            # The first rows settle most cases.
+            for fine, coarse in ((inner[:4096], outer[:4096]), (inner, outer)):
+                before = holder[fine]
+                holder[fine] = coarse
+                differs = (holder[fine] != coarse) | (before >= 0) & (before != coarse)
+                if (differs & (fine >= 0)).any():
                     return None
         return holder[:-1]
 
@@ -122,15 +120,16 @@ def _within(span: range, coded: Coded) -> Integers:
     return (numbers - span.start).astype(np.int32)[coded.codes]
 
 
-def _hashed(chunks: Iterable[Coded], codes: Store[Any]) -> Sequence[Level]:
-    """Fills `codes`, and gives the levels. Chunks wait until they repay hashing those again."""
+def _hashed(chunks: Iterable[Coded], codes: Store[Integers]) -> Sequence[Level]:
+    """Fill `codes` and return the levels. Chunks wait until they repay hashing those again."""
 
     def settled(known: Sequence[Level], waiting: list[Coded]) -> Sequence[Level]:
-        start, found = len(known), united([known, *(coded.levels for coded in waiting)], True)
+        start = len(known)
+        merged = united([known, *(coded.levels for coded in waiting)], keeps_order=True)
         for coded in waiting:
-            lookup = found.codes[start : (start := start + len(coded.levels))]
+            lookup = merged.codes[start : (start := start + len(coded.levels))]
             codes.append(lookup.astype(np.int32)[coded.codes])
-        return found.levels
+        return merged.levels
 
     known: Sequence[Level] = []
     waiting, rows = [], 0

@@ -1,13 +1,13 @@
-"""Data with its targets, weights and groups, each given by name or as a vector."""
+"""Data with its targets, weights and groups, each a name or a vector."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,12 @@ from lineal._sources.source import Expected, Source
 from lineal._sources.wrapped import Noted, Stacked
 from lineal._text import counted, printable, quote
 
-WEIGHTS_VECTOR, _GROUPS_VECTOR = "(weights)", "(groups)"
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    from distributed import Client
+
+WEIGHTS_VECTOR = "(weights)"
 _MOST_NAMES = 20
 
 
@@ -45,57 +50,57 @@ class Inputs(NamedTuple):
 
 
 class Named(NamedTuple):
-    """A vector, and what to call it."""
+    """A vector with the name that its column will have."""
 
     name: str
-    values: Any
+    values: object
 
 
-def listed_targets(given: Any) -> list[Any]:
-    """Names or vectors. A matrix or a frame has a target in each column."""
-    _require_no_spark(given)
-    if isinstance(given, list | tuple) and given and all(isinstance(one, str) for one in given):
-        with suppress(ValueError):
-            return [np.array(given, float)]
-        return list(given)
-    if (
-        isinstance(given, list | tuple)
-        and given
-        and isinstance(given[0], list | tuple | np.ndarray)
-    ):
-        with suppress(ValueError):
-            given = np.asarray(given)
-    if (
-        not is_series(given)
-        and len(names := getattr(given, "column_names", getattr(given, "columns", ()))) > 1
-    ):
+def listed_targets(target: object) -> list[object]:
+    """Return a name or a vector for each target. A matrix or a frame has one in each column."""
+    _require_no_spark(target)
+    if isinstance(target, list | tuple) and target:
+        if all(isinstance(one, str) for one in target):
+            with suppress(ValueError):
+                return [np.array(target, float)]
+            return list(target)
+        if isinstance(target[0], list | tuple | np.ndarray):
+            with suppress(ValueError):
+                target = np.asarray(target)
+    table: pd.DataFrame | pa.Table = target
+    names: Sequence[object] = ()
+    if not is_series(table):
+        names = getattr(table, "column_names", getattr(table, "columns", ()))
+    if len(names) > 1:
         if len(set(names)) < len(names):
             raise OptionError("Some of the targets have the same name.")
-        return [Named(str(name), given[name]) for name in names]
-    shape: Any = getattr(given, "shape", ())
-    if len(shape) == 2 and shape[1] > 1 and not hasattr(given, "tocsr"):
-        return [Named(f"y{at}", given[:, at]) for at in range(shape[1])]
-    return [given]
+        return [Named(str(name), table[name]) for name in names]
+    shape: Sequence[int] = getattr(table, "shape", ())
+    if len(shape) == 2 and shape[1] > 1 and not hasattr(table, "tocsr"):
+        return [Named(f"y{at}", table[:, at]) for at in range(shape[1])]
+    return [target]
 
 
 def open_inputs(
-    data: Any,
+    data: object,
     expected: Expected,
-    targets: Sequence[Any],
-    weights: Any,
-    groups: Sequence[Any] = (),
-    client: Any = None,
+    targets: Sequence[object],
+    weights: object,
+    groups: Sequence[object] = (),
+    client: Client | None = None,
 ) -> Inputs:
-    """Vectors become columns of the source, so that everything later goes by name."""
+    """Open the data with each vector as a further column, so that later steps go by name."""
     named = [value for value in (*targets, weights, *groups) if isinstance(value, str)]
     expected = expected._replace(names=[*expected.names, *named])
     source = open_source(data, expected)
     if source.pairs:
         targets = [expected.target if target is None else target for target in targets]
-    vectors: dict[str, Any] = {}
+    vectors: dict[str, np.ndarray | pa.Array] = {}
     origins, labelled, notes = list[str](), {}, list[Diagnosis]()
 
-    def attach(value: Any, name: str, role: str, convert: Callable[[Any, str], Any]) -> str | None:
+    def attach(value: pd.Series | pa.Table, name: str, role: str) -> str | None:
+        if isinstance(value, Named):
+            return attach(value.values, value.name, role)
         if value is None or isinstance(value, str):
             return value
         _require_no_spark(value)
@@ -105,9 +110,9 @@ def open_inputs(
             value, is_alone = value.column(0), False
         value = labelled[f"the {role}"] = _only_column(value) if is_alone else value
         if is_series(value) and value.name not in (None, ""):
-            if (own := _column_that_is(data, value)) is not None:
-                origins.append(own)
-                return own
+            if (column := _column_that_is(data, value)) is not None:
+                origins.append(column)
+                return column
             # Frames made from arrays all have a column 0.
             if not isinstance(value.name, Integral):
                 origins.extend([str(value.name)] * (len(source.names) > 1 or not is_alone))
@@ -117,19 +122,16 @@ def open_inputs(
             name = value.name if isinstance(value.name, str) and not is_alone else name
         while name in source.names or name in vectors:
             name += " (vector)"
+        convert = _as_labels if role == "groups" else as_vector
         vectors[name] = value if source.is_distributed else convert(value, f"The {role}")
         return name
 
-    called = (one if isinstance(one, Named) else Named(expected.target, one) for one in targets)
-    names = [attach(values, name, "target", as_vector) for name, values in called]
-    weights = attach(weights, WEIGHTS_VECTOR, "weights", as_vector)
-    called = (
-        one
-        if isinstance(one, Named)
-        else Named(f"(groups {at})" if groups[1:] else _GROUPS_VECTOR, one)
-        for at, one in enumerate(groups, start=1)
-    )
-    labels = [attach(values, name, "groups", _as_labels) or "" for name, values in called]
+    names = [attach(target, expected.target, "target") for target in targets]
+    weights_name = attach(weights, WEIGHTS_VECTOR, "weights")
+    labels = [
+        attach(group, f"(groups {at})" if groups[1:] else "(groups)", "groups") or ""
+        for at, group in enumerate(groups, start=1)
+    ]
     notes += compare_labels(data, labelled)
     if source.is_distributed:
         source = source.with_vectors(vectors) if vectors else source  # type: ignore[attr-defined]
@@ -143,39 +145,37 @@ def open_inputs(
         engine = Dask(usable_cores(), QUIET, client)
         source = Distributed(source, files, expected, engine, client)
     source = Noted(source, notes) if notes else source
-    return Inputs(source, [name for name in names if name is not None], weights, labels, origins)
+    return Inputs(source, [n for n in names if n is not None], weights_name, labels, origins)
 
 
-def _require_no_spark(vector: Any) -> None:
+def _require_no_spark(vector: object) -> None:
     if is_spark(vector):
         raise OptionError('Give a column of a Spark frame by its name, as "y", within the data.')
 
 
-def listed_groupings(given: Any, data: Any) -> list[Any]:
-    """Names or vectors. A list of words as long as the rows is one vector, unless all are names."""
-    if given is None:
+def listed_groupings(groups: object, data: object) -> list[object]:
+    """Return names or vectors. A word for each row is one vector, unless all are column names."""
+    if groups is None:
         return []
-    _require_no_spark(given)
-    if hasattr(given, "columns") and hasattr(given, "shape") and not is_series(given):
-        return [given[name] for name in given.columns]
+    _require_no_spark(groups)
+    if hasattr(groups, "columns") and hasattr(groups, "shape") and not is_series(groups):
+        frame: pd.DataFrame = groups
+        return [frame[name] for name in frame.columns]
     names = set(map(str, data if isinstance(data, Mapping) else getattr(data, "columns", ())))
-    if not is_dask(given) and isinstance(given, Collection) and not isinstance(given, str):
-        is_short = len(given) <= _MOST_NAMES and not is_series(given)
-        if is_short and all(isinstance(one, str) and one in names for one in given):
-            return sorted(given) if isinstance(given, set) else list(given)
-    if not isinstance(given, list | tuple):
-        return [given]
-    if not all(isinstance(one, str) for one in given):
-        is_several = any(hasattr(one, "__len__") and not isinstance(one, str) for one in given)
-        return list(given) if is_several else [given]
-    first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
+    if not is_dask(groups) and isinstance(groups, Collection) and not isinstance(groups, str):
+        is_short = len(groups) <= _MOST_NAMES and not is_series(groups)
+        if is_short and all(isinstance(one, str) and one in names for one in groups):
+            return sorted(groups) if isinstance(groups, set) else list(groups)
+    if not isinstance(groups, list | tuple):
+        return [groups]
+    if not all(isinstance(one, str) for one in groups):
+        is_several = any(hasattr(one, "__len__") and not isinstance(one, str) for one in groups)
+        return list(groups) if is_several else [groups]
+    first: pd.DataFrame = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
     is_held = isinstance(data, Mapping) or (hasattr(data, "shape") and not is_dask(data))
-    is_as_long = is_held and np.shape(first)[:1] == (len(given),)
-    return (
-        [given]
-        if is_as_long or len(set(given)) != len(given[:_MOST_NAMES]) or given[_MOST_NAMES:]
-        else list(given)
-    )
+    is_as_long = is_held and np.shape(first)[:1] == (len(groups),)
+    is_vector = is_as_long or len(groups) > _MOST_NAMES or len(set(groups)) < len(groups)
+    return [groups] if is_vector else list(groups)
 
 
 def require_other_file(output: PathLike | None, data: Scan | None, *others: str) -> None:
@@ -196,55 +196,53 @@ def require_other_file(output: PathLike | None, data: Scan | None, *others: str)
         raise LinealError(f"{printable(str(output))} is an input too. Write to another file.")
 
 
-def _as_labels(values: Any, name: str) -> Any:
+def _as_labels(values: object, name: str) -> pa.Array:
     from lineal._sources.memory.frames import Frame
 
     return Frame({name: values}).column(name)
 
 
-def _only_column(frame: Any) -> Any:
+def _only_column(frame: pd.DataFrame) -> pd.Series:
     if hasattr(frame, "iloc"):
         return frame.iloc[:, 0]
-    if hasattr(frame, "to_series"):
-        return frame.to_series()
-    return frame
+    return frame.to_series() if hasattr(frame, "to_series") else frame
 
 
-def _column_that_is(data: Any, series: Any) -> str | None:
-    """As in `fit(frame, frame["y"])`. Under a MultiIndex, a series may keep only its last name."""
+def _column_that_is(data: pd.DataFrame, series: pd.Series) -> str | None:
+    """Find the series among the columns. Under a MultiIndex it may keep only its last name."""
     is_nested = getattr(getattr(data, "columns", None), "nlevels", 1) > 1
     names = [n for n in data.columns if series.name in (n, *n)] if is_nested else [series.name]
     return next((str(name) for name in names if _is_column_of(data, name, series)), None)
 
 
-def _is_column_of(data: Any, name: Any, series: Any) -> bool:
+def _is_column_of(data: pd.DataFrame, name: object, series: pd.Series) -> bool:
     if is_dask(data) or is_dask(series):
         is_listed = is_dask(data) and name in getattr(data, "columns", ())
         return is_listed and is_dask(series) and data[name]._name == series._name
     is_frame = hasattr(data, "columns") and hasattr(data, "head") and hasattr(data, "equals")
-    column: Any = data[name] if is_frame and name in data else None
+    column: pd.Series = data[name] if is_frame and name in data else None
     return type(column) is type(series) and bool(series.equals(column))
 
 
 @dataclass(frozen=True)
 class NewData:
-    """`target` and `weights` are columns or vectors, and default to those of the fit."""
+    """Data for a fitted model. `target` and `weights` default to the columns of the fit."""
 
-    data: Any
-    target: Any = None
-    weights: Any = None
+    data: object
+    target: object = None
+    weights: object = None
     threads: int | None = None
     progress: bool | None = None
-    client: Any = None
+    client: Client | None = None
     missing: str = "drop"
     # For models by group, if that is no column of the data.
-    by: Any = None
+    by: object = None
 
 
 def open_for(
     design: Design, levels: Levels, new: NewData, label: str, also: Sequence[str] = ()
 ) -> Rows:
-    """New rows for a model, with its target and weights as their source names them."""
+    """Open new rows for a model, with its target and weights as their source names them."""
     targets = [column.name for target in design.targets for column in target.columns]
     expected = Expected(
         [*design.input_names, *targets, *also],
@@ -253,23 +251,17 @@ def open_for(
         targets,
         design.read_options,
     )
-    given = listed_targets(new.target) if design.targets[1:] else [new.target]
+    target_inputs = listed_targets(new.target) if design.targets[1:] else [new.target]
     keys = listed_groupings(new.by, new.data)
     if keys and (len(keys) != len(design.by) or any(isinstance(one, str) for one in keys)):
         raise OptionError("by= takes a vector for each one that the models were grouped by.")
-    groups = [
-        Named(field.name, np.asarray(one)) for field, one in zip(design.by, keys, strict=False)
-    ]
-    inputs = open_inputs(new.data, expected, given, new.weights, groups, new.client)
-    if inputs.groups != [own.name for own in groups]:
+    groups = [Named(f.name, np.asarray(key)) for f, key in zip(design.by, keys, strict=False)]
+    inputs = open_inputs(new.data, expected, target_inputs, new.weights, groups, new.client)
+    if inputs.groups != [group.name for group in groups]:
         raise OptionError("The data has the groups' columns already, so give no by=.")
-    if (
-        design.by
-        and inputs.source.matrix_width
-        and not Names(inputs.source.names, "").matches(design.by[0].name)
-    ):
-        raise OptionError("A matrix does not tell its rows' groups. Give them as by=.")
     source, weights = inputs.source, inputs.weights
+    if design.by and source.matrix_width and not Names(source.names, "").matches(design.by[0].name):
+        raise OptionError("A matrix does not tell its rows' groups. Give them as by=.")
     if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
         weights = design.weights.name
     if design.whole_width and source.matrix_width is None:
@@ -296,16 +288,16 @@ def open_for(
 def _targets_as(
     targets: Sequence[Factor], source: Source, names: Sequence[str]
 ) -> tuple[Factor, ...]:
-    """By name if the names are theirs, and otherwise in order."""
+    """Match the targets with those columns: by name if the names agree, or else in order."""
     names = Names(source.names, source.name).expand(names) if targets[1:] else names
     if len(names) != len(targets):
         raise InputError(f"There are {len(targets):,} models, and {counted(len(names), 'target')}.")
-    own = [target.columns[0].name for target in targets]
-    return tuple(map(_reading, targets, own if sorted(own) == sorted(names) else names))
+    fitted = [target.columns[0].name for target in targets]
+    return tuple(map(_reading, targets, fitted if sorted(fitted) == sorted(names) else names))
 
 
 def _reading(target: Factor, name: str) -> Factor:
-    """The target, taken from another column. A transform still applies to it."""
+    """Return the target as read from another column. A transform still applies to it."""
     if len(target.columns) > 1:
         raise OptionError(f"{quote(target.name)} is made of several columns, so give no target.")
     column = target.columns[0]._replace(name=name)

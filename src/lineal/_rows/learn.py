@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +24,12 @@ from lineal._native.doubledouble import Floats
 from lineal._rows.ranks import CLOSER_CELLS, FIRST_CELLS, Counts, ValueRange, at_ranks
 from lineal._rows.rows import Rows, changed
 from lineal._rows.screen import Piece
+from lineal._rows.total import T, added_in_pairs
 from lineal._sources.batch import Field
 from lineal._sources.source import Source
 from lineal._text import quote
+
+_Reader = Callable[[Piece], Floats]
 
 
 def has_unknowns(design: Design) -> bool:
@@ -36,36 +37,36 @@ def has_unknowns(design: Design) -> bool:
 
 
 def learned(design: Design, source: Source, engine: Engine, also: Sequence[Field] = ()) -> Design:
-    """A source that can be read only once must keep all the design's columns, and `also`."""
+    """Return the design with no unknowns left. A pipe must keep its columns, and `also`."""
     while unknowns := _unknowns(design):
         inputs = chain.from_iterable(factor.inputs for factor in unknowns.values())
         fields = dict.fromkeys(inputs if source.repeatable else (*design.fields, *also))
         passes = Rows(source, Design((), tuple((Factor(f.name, f),) for f in fields)), engine)
-        spreads = passes.reduce(partial(_spreads, unknowns), _each_added)
-        if spreads is None:
+        described = passes.reduce(partial(_describe, unknowns), added_in_pairs)
+        if described is None:
             raise InputError(f"{source.name} has no rows.")
-        found: dict[Node, Node] = {
-            call: _Column(call, factor, spread, passes).known()
-            for (call, factor), spread in zip(unknowns.items(), spreads, strict=True)
+        known: dict[Node, Node] = {
+            call: _Column(call, factor, stats, passes).known()
+            for (call, factor), stats in zip(unknowns.items(), described, strict=True)
         }
-        design = design.with_factors(partial(_rewritten, found))
+        design = design.with_factors(partial(_rewritten, known))
     return design
 
 
-def _rewritten(found: dict[Node, Node], factor: Factor) -> Factor:
-    expression = factor.expression and rewritten(factor.expression, found.get)
+def _rewritten(known: dict[Node, Node], factor: Factor) -> Factor:
+    expression = factor.expression and rewritten(factor.expression, known.get)
     return factor._replace(expression=expression)
 
 
 def _unknowns(design: Design) -> dict[Call, Factor]:
-    """The innermost calls that wait for the rows, each with the columns that it reads."""
-    found = {}
+    """Return the innermost calls that wait for the rows, each with the columns it reads."""
+    unknowns = {}
     for factor in (*design.targets, *design.derived):
         for call in _waiting(factor.expression) if factor.expression else ():
-            own = set(names_in(call))
-            inputs = tuple(field for field in factor.inputs if field.name in own)
-            found[call] = Factor("", Field("", "derived"), call.arguments[0], inputs)
-    return found
+            names = set(names_in(call))
+            inputs = tuple(field for field in factor.inputs if field.name in names)
+            unknowns[call] = Factor("", Field("", "derived"), call.arguments[0], inputs)
+    return unknowns
 
 
 def _waiting(node: Node) -> Iterator[Call]:
@@ -78,7 +79,7 @@ def _waiting(node: Node) -> Iterator[Call]:
 
 
 @dataclass(frozen=True)
-class _Spread:
+class _Statistics:
     count: int
     mean: float
     squares: float
@@ -86,12 +87,14 @@ class _Spread:
     high: float
     counts: Counts
 
-    def __add__(self, other: _Spread) -> _Spread:
+    def __add__(self, other: _Statistics) -> _Statistics:
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / max(count, 1)
         squares = self.squares + other.squares + gap * gap * share * self.count
         ends = min(self.low, other.low), max(self.high, other.high)
-        return _Spread(count, self.mean + gap * share, squares, *ends, self.counts + other.counts)
+        return _Statistics(
+            count, self.mean + gap * share, squares, *ends, self.counts + other.counts
+        )
 
 
 def _values(call: Call, factor: Factor, piece: Piece) -> Floats:
@@ -102,69 +105,69 @@ def _values(call: Call, factor: Factor, piece: Piece) -> Floats:
     return np.asarray(values if is_used.all() else values[is_used])
 
 
-def _spreads(unknowns: dict[Call, Factor], piece: Piece) -> list[_Spread]:
-    found = []
+def _describe(unknowns: dict[Call, Factor], piece: Piece) -> list[_Statistics]:
+    described = []
     for call, factor in unknowns.items():
         values = _values(call, factor, piece)
         mean = float(values.mean()) if len(values) else 0.0
         ends = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
         counts = Counts.of(values[:0] if call.function == "scale" else values, FIRST_CELLS)
-        found.append(_Spread(len(values), mean, float(np.sum((values - mean) ** 2)), *ends, counts))
-    return found
+        described.append(
+            _Statistics(len(values), mean, float(np.sum((values - mean) ** 2)), *ends, counts)
+        )
+    return described
 
 
-def _each_added(first: list[Any], later: list[Any]) -> list[Any]:
-    return list(map(add, first, later))
-
-
-def _counts_within(
-    read: Callable[[Piece], Floats], spans: Sequence[ValueRange], piece: Piece
-) -> Any:
+def _counts(read: _Reader, spans: Sequence[ValueRange], piece: Piece) -> list[Counts]:
     values = read(piece)
     return [Counts.of(span.of(values), CLOSER_CELLS) for span in spans]
 
 
-def _triangle(
-    read: Callable[[Piece], Floats], centre: float, unit: float, size: int, piece: Piece
-) -> Any:
-    return _joined(np.zeros((size, size)), np.vander((read(piece) - centre) / unit, size, True))
+def _triangle(read: _Reader, centre: float, unit: float, size: int, piece: Piece) -> Floats:
+    powers = np.vander((read(piece) - centre) / unit, size, increasing=True)
+    return _joined(np.zeros((size, size)), powers)
 
 
-def _joined(first: Floats, later: Floats) -> Any:
-    return np.linalg.qr(np.vstack([first, later]), "r")
+def _joined(first: Floats, later: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.vstack([first, later]), "r"))
 
 
 class _Column:
     """The argument of one call, which it reads again as often as it must."""
 
-    def __init__(self, call: Call, factor: Factor, spread: _Spread, passes: Rows) -> None:
-        self._call, self._spread, self._passes = call, spread, passes
+    def __init__(self, call: Call, factor: Factor, stats: _Statistics, passes: Rows) -> None:
+        self._call, self._stats, self._passes = call, stats, passes
         self._read = partial(_values, call, factor)
 
     def known(self) -> Call:
-        basis, spread = basis_of(self._call), self._spread
-        if not spread.count:
+        basis, stats = basis_of(self._call), self._stats
+        if not stats.count:
             raise self._refusal("no row has a value for it")
         if isinstance(basis, Spline):
             return self._spline(basis)
         if basis:
             return self._polynomial(basis)
         centre, size = Scale.of(self._call)
-        centre = spread.mean if centre is None else centre
+        centre = stats.mean if centre is None else centre
         if size is None:
-            squares = spread.squares * (spread.low < spread.high)
-            squares += spread.count * (gap := spread.mean - centre) * gap
-            size = math.sqrt(squares / max(spread.count - 1, 1))
+            squares = stats.squares * (stats.low < stats.high)
+            squares += stats.count * (gap := stats.mean - centre) * gap
+            size = math.sqrt(squares / max(stats.count - 1, 1))
         if not (0 < size < math.inf and math.isfinite(centre)):
             raise self._refusal("its values are all the same, or too large to square")
         keywords = ("center", written([centre])), ("scale", written([size]))
         return Call("scale", self._call.arguments[:1], keywords)
 
+    def _reduce(self, function: Callable[[Piece], T], combine: Callable[[T, T], T]) -> T:
+        if (total := self._passes.reduce(function, combine)) is None:
+            raise changed(self._passes.source.name)
+        return total
+
     def _refusal(self, cause: str) -> InputError:
         return InputError(f"{quote(spell(self._call))} cannot be made: {cause}.")
 
     def _spline(self, basis: Spline) -> Call:
-        low, high = ends = basis.ends or (self._spread.low, self._spread.high)
+        low, high = ends = basis.ends or (self._stats.low, self._stats.high)
         if low == high:
             raise self._refusal("its values are all the same")
         if basis.inner is not None:
@@ -177,33 +180,31 @@ class _Column:
         return basis.call([moved.get(knot, knot) for knot in knots], ends)
 
     def _quantiles(self, shares: Floats) -> list[float]:
-        """R's type 7."""
-        places = ((self._spread.count - 1) * shares).tolist()
+        """Return the quantiles by R's type 7."""
+        places = ((self._stats.count - 1) * shares).tolist()
         ranks = {*map(math.floor, places), *map(math.ceil, places)}
 
-        def closer(spans: Sequence[ValueRange]) -> Any:
-            return self._passes.reduce(partial(_counts_within, self._read, spans), _each_added)
+        def closer(spans: Sequence[ValueRange]) -> list[Counts]:
+            return self._reduce(partial(_counts, self._read, spans), added_in_pairs)
 
         try:
-            values = at_ranks(self._spread.counts, ranks, closer)
+            values = at_ranks(self._stats.counts, ranks, closer)
         except IndexError:
             raise changed(self._passes.source.name) from None
         pairs = ((values[math.floor(at)], values[math.ceil(at)], at % 1) for at in places)
         return [a if a == b else (1 - share) * a + share * b for a, b, share in pairs]
 
     def _polynomial(self, basis: Polynomial) -> Call:
-        """The recurrence follows from the triangle of the powers, as Golub and Welsch showed."""
-        spread, size = self._spread, basis.width + 1
-        if len(spread.counts.cells) < size:
+        """Find the recurrence from the triangle of the powers, as Golub and Welsch showed."""
+        stats, size = self._stats, basis.width + 1
+        if len(stats.counts.cells) < size:
             raise self._refusal(f"degree {basis.width} needs {size} different values")
-        unit = max(spread.high - spread.mean, spread.mean - spread.low)
-        triangle: Any = self._passes.reduce(
-            partial(_triangle, self._read, spread.mean, unit, size), _joined
-        )
+        unit = max(stats.high - stats.mean, stats.mean - stats.low)
+        triangle = self._reduce(partial(_triangle, self._read, stats.mean, unit, size), _joined)
         with np.errstate(all="ignore"):
             steps = np.diff(triangle.diagonal(1) / triangle.diagonal()[:-1], prepend=0)
             norm2 = (triangle.diagonal() * unit ** np.arange(size, dtype=float)) ** 2
         is_apart = np.abs(triangle.diagonal()) > 1e-10 * np.linalg.norm(triangle, axis=0)
         if not (is_apart.all() and 0 < norm2.min() <= norm2.max() < math.inf):
             raise self._refusal("the degree is too high for these values")
-        return basis.call((spread.mean + unit * steps).tolist(), [1.0, spread.count, *norm2[1:]])
+        return basis.call((stats.mean + unit * steps).tolist(), [1.0, stats.count, *norm2[1:]])

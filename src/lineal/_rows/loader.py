@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import chain
 from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -28,15 +26,18 @@ from lineal._rows.windows import RowWindows
 from lineal._sources.batch import batch_rows
 from lineal._sources.streams import joined
 
+# From a number of rows to a mask of those that are held out.
+_Chooser = Callable[[int], Mask]
+
 
 class Loader:
-    """`total` counts all the rows that it has read."""
+    """A reader that packs rows. `total` counts all the rows that it has read."""
 
     def __init__(self, passes: Rows, keys: Sequence[LevelKey] = ()) -> None:
         self._passes, self._design = passes, passes.design
         self.engine = Threads(passes.engine.threads)
         self.packer = Packer(dense_count(passes.design), keys)
-        self.total = NOTHING
+        self.total: Total[None] = NOTHING
 
     def resident(
         self,
@@ -45,14 +46,14 @@ class Loader:
         held_out: float | Rows | None,
         room: float,
     ) -> Resident:
-        """`held_out` is a share of the rows, or other rows. `room` is as for `RowWindows`."""
+        """Keep all the rows. `held_out` is a share of them or other rows; `room` is in bytes."""
         training = RowWindows(self.packer, rng if shuffle else None, room)
-        spare, share = (
-            RowWindows(self.packer, None),
-            held_out if isinstance(held_out, float) else 0.0,
-        )
-        moments = self._load(training, partial(_is_held, rng, share) if share else None, spare)
-        self.require_rows()
+        spare = RowWindows(self.packer, None)
+        share = held_out if isinstance(held_out, float) else 0.0
+        is_held = partial(_is_held, rng, share) if share and rng else None
+        moments = self._load(training, is_held, spare)
+        if not self.total.tally.rows:
+            raise self._passes.no_rows(self.total.tally)
         if isinstance(held_out, Rows):
             Loader(held_out, tuple(self.packer.columns))._load(spare, learns=False)
         keys = tuple(self.packer.columns)
@@ -60,35 +61,35 @@ class Loader:
 
         def kept(rows: RowWindows, moments: Moments | None, role: str) -> Resident:
             rows.finish()
-            found = [moments] if moments else [self._measure(some) for some in rows() if some.size]
-            if not found:
+            parts = [moments] if moments else [self._measure(some) for some in rows() if some.size]
+            if not parts:
                 raise InputError(f"No usable row is left for {role}.")
             dense = (first := next(rows())).dense.shape[1]
             sizes = dense, dense + first.entries_per_row, tuple(self.packer.folds)
-            return Resident(rows, reduce(add, found), roles, keys, self.engine, *sizes)
+            return Resident(rows, reduce(add, parts), roles, keys, self.engine, *sizes)
 
         checked = kept(spare, None, "validation") if held_out else None
-        resident = kept(training, moments, "training")
-        return replace(resident, held_out=checked) if checked else resident
+        return replace(kept(training, moments, "training"), held_out=checked)
 
     def windows(self) -> Iterator[tuple[Packed, Moments]]:
-        """For one pass."""
+        """Yield the windows of one pass, each with its moments."""
         whole = self._whole()
         if whole or self._design.whole_width:
             for piece in [whole] if whole else self._passes.mapped(_itself, shares=1):
                 yield from filter(None, [self._in_place(piece)])
             return
         waiting = []
-        for table in chain(self._tables(), [None]):
-            waiting += [] if table is None else [table]
-            if waiting and (
-                table is None or sum(t.nbytes for t in waiting) >= windows.WINDOW_BYTES
-            ):
+        for table in self._tables():
+            waiting.append(table)
+            if sum(part.nbytes for part in waiting) >= windows.WINDOW_BYTES:
                 rows, waiting = self.packer.rows(np.concatenate(waiting)), []
                 yield rows, self._measure(rows)
+        if waiting:
+            rows, waiting = self.packer.rows(np.concatenate(waiting)), []
+            yield rows, self._measure(rows)
 
     def glance(self) -> tuple[Packed, Moments] | None:
-        """A large dense matrix, judged by a sample, so that a NaN may lie in wait."""
+        """Return a large dense matrix with the moments of a sample. It may still hold a NaN."""
         whole = self._whole()
         if not whole or whole.batch.rows < MANY_ROWS or whole.block.is_sparse:
             return None
@@ -101,10 +102,6 @@ class Loader:
         self.total = Total(tally=whole.tally())
         return rows, replace(moments, rows=rows.size, weight=rows.weight)
 
-    def require_rows(self) -> None:
-        if not self.total.tally.rows:
-            raise self._passes.no_rows(self.total.tally)
-
     @property
     def _size(self) -> int:
         """The number of parameters so far."""
@@ -114,11 +111,10 @@ class Loader:
         return finite_moments(rows, self._size, self.engine)
 
     def _whole(self) -> Piece | None:
-        """A matrix in memory that the kernels can read where it lies."""
+        """Return all the rows, if they lie in a matrix that the kernels can read in place."""
         design = self._design
-        whole = (
-            None if design.derived or design.coded_terms or design.fills else self._passes.whole()
-        )
+        is_computed = design.derived or design.coded_terms or design.fills
+        whole = None if is_computed else self._passes.whole()
         if not whole or not whole.batch.rows or (block := whole.block).vectors:
             return None
         return whole if design.whole_width or block.matrix.dtype in KERNEL_DTYPES else None
@@ -126,11 +122,11 @@ class Loader:
     def _load(
         self,
         kept: RowWindows,
-        is_held: Callable[[int], Mask] | None = None,
+        is_held: _Chooser | None = None,
         spare: RowWindows | None = None,
         learns: bool = True,
     ) -> Moments | None:
-        """Returns the moments of `kept`, if they were found on the way."""
+        """Fill `kept` and `spare`. Return the moments of `kept`, if measured on the way."""
         whole = self._whole()
         if not whole and self._design.whole_width:
             batches = [piece.batch for piece in self._passes.mapped(_itself, shares=1)]
@@ -138,18 +134,19 @@ class Loader:
         if not whole:
             for table in self._tables(is_held, spare, learns):
                 kept.add(table)
-        elif found := self._in_place(whole):
-            kept.whole, used = found[0], found[0].used
+        elif measured := self._in_place(whole):
+            rows, moments = measured
             if not (is_held and spare):
-                return found[1]
-            held = is_held(len(used))
-            kept.whole, spare.whole = found[0].using(used[~held]), found[0].using(used[held])
+                kept.whole = rows
+                return moments
+            held = is_held(rows.size)
+            kept.whole, spare.whole = rows.using(rows.used[~held]), rows.using(rows.used[held])
             dropped = replace(self.total.tally, rows=0, weight=0.0, log_weight=0.0)
             self.total = replace(self.total, tally=dropped + whole.tally(kept.whole.used))
         return None
 
     def _in_place(self, piece: Piece) -> tuple[Packed, Moments] | None:
-        """Unusable rows are not taken out, but passed over."""
+        """Pack a matrix without copying it. Unusable rows stay, and are passed over."""
         if piece.batch.sheet or piece.batch.notes:
             self.total += piece.remarks()
         rows = self.packer.in_place(piece.block)
@@ -162,10 +159,7 @@ class Loader:
         return (rows := rows.using(used), self._measure(rows)) if len(used) else None
 
     def _tables(
-        self,
-        is_held: Callable[[int], Mask] | None = None,
-        spare: RowWindows | None = None,
-        learns: bool = True,
+        self, is_held: _Chooser | None = None, spare: RowWindows | None = None, learns: bool = True
     ) -> Iterator[Floats]:
         # Screening may copy a part, so a table in memory is cut finely, whatever the threads.
         for remarks, pieces in self._passes.mapped(_screened, shares=64):
@@ -179,7 +173,7 @@ class Loader:
                 if self._design.categories:
                     require_few_enough(terms_so_far(self._design, self.total.tally))
                 if piece.batch.rows:
-                    yield self.packer.pack(piece.block, learns)
+                    yield self.packer.pack(piece.block, learns=learns)
                 if held and spare and held.batch.rows:
                     spare.add(self.packer.pack(held.block, learns=False))
 
@@ -188,10 +182,10 @@ def _itself(piece: Piece) -> Piece:
     return piece
 
 
-def _screened(piece: Piece) -> tuple[Total[Any], list[tuple[Piece, Tally]]]:
+def _screened(piece: Piece) -> tuple[Total[None], list[tuple[Piece, Tally]]]:
     smaller = piece.split(batch_rows(len(piece.design.products)))
     return piece.remarks(), [one.screened() for one in smaller]
 
 
-def _is_held(rng: Any, share: float, rows: int) -> Mask:
+def _is_held(rng: np.random.Generator, share: float, rows: int) -> Mask:
     return np.asarray(rng.permutation(rows) < int(share * rows + rng.random()))

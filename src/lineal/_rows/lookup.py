@@ -1,7 +1,7 @@
 """Finding rows' levels among those that a model knows."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def looked_up(
     unseen: Counter[tuple[str, str | None]],
     refuses: bool,
 ) -> Integers:
-    """As `positions_among`. New levels are counted in `unseen`, or refused."""
+    """Return each row's position, as `positions_among` does. Count new levels or refuse them."""
     positions, new = positions_among(known, [batch[field] for field in fields])
     name = "^".join(field.name for field in fields)
     if new and refuses:
@@ -36,33 +36,31 @@ def looked_up(
     return positions
 
 
-def label_of(level: Any) -> str:
+def label_of(level: Hashable) -> str:
     return "^".join(map(level_name, level)) if isinstance(level, tuple) else level_name(level)
 
 
 def positions_among(
     known: Mapping[Any, int], columns: Sequence[Coded]
-) -> tuple[Integers, dict[Any, int]]:
-    """Each row's place: -2 if it has none, and -1 if it is missing. And the new levels' rows.
+) -> tuple[Integers, dict[Hashable, int]]:
+    """Return each row's position (-2 if new, -1 if missing), and each new level's count.
 
     The levels of several columns are tuples.
     """
     codes = columns[0].codes
     for column in columns[1:]:
         is_missing = (codes < 0) | (column.codes < 0)
-        codes = np.unique(
-            codes.astype(np.int64) * len(column.levels) + column.codes, return_inverse=True
-        )[1]
-        codes = np.where(is_missing, -1, codes)
+        crossed = codes.astype(np.int64) * len(column.levels) + column.codes
+        codes = np.where(is_missing, -1, np.unique(crossed, return_inverse=True)[1])
     rows = np.full(codes.max(initial=0) + 2, -1)
     rows[codes] = np.arange(len(codes))
     used = np.flatnonzero(rows[:-1] >= 0)
-    own = (map(one.levels.__getitem__, one.codes[rows[used]].tolist()) for one in columns)
-    levels = list(zip(*own, strict=True) if len(columns) > 1 else next(own))
+    values = (map(one.levels.__getitem__, one.codes[rows[used]].tolist()) for one in columns)
+    levels = list(zip(*values, strict=True) if len(columns) > 1 else next(values))
     lookup = np.full(len(rows), -1)
-    lookup[used] = found = np.array([known.get(level, -2) for level in levels], int)
-    new: dict[Any, int] = {}
-    if len(unknown := np.flatnonzero(found == -2)):
+    lookup[used] = places = np.array([known.get(level, -2) for level in levels], int)
+    new: dict[Hashable, int] = {}
+    if len(unknown := np.flatnonzero(places == -2)):
         counts = np.bincount(codes + 1, minlength=len(rows))[1:][used]
         new = {levels[at]: int(counts[at]) for at in unknown.tolist()}
     return np.asarray(lookup[codes]), new

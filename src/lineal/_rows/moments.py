@@ -1,4 +1,4 @@
-"""Each column's mean and spread."""
+"""Each column's mean and variance."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class SquaresError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Arrays run over the intercept, the dense columns, the sparse columns and the target."""
+    """The moments of the intercept, the dense columns, the sparse columns and the target."""
 
     rows: int
     weight: float
@@ -32,12 +32,12 @@ class Moments:
 
     @staticmethod
     def of(rows: Packed, size: int, engine: Engine) -> Moments:
-        """Of weight 0, if there are no rows."""
-        found = engine.map_reduce(rows.pieces(size), partial(_measure, size), add)
-        return found or _no_moments(size)
+        """Measure the rows. The weight is 0 if there are none."""
+        moments = engine.map_reduce(rows.pieces(size), partial(_measure, size), add)
+        return moments or _no_moments(size)
 
     def widened(self, size: int) -> Moments:
-        """With new sparse columns, which were zero on these rows."""
+        """Add new sparse columns, which were zero on these rows."""
         zeros = np.zeros(size + 1 - len(self.mean))
         wider = (np.insert(array, -1, zeros) for array in (self.mean, self.variance, self.peak))
         return Moments(self.rows, self.weight, *wider)
@@ -64,9 +64,8 @@ def _measure(size: int, rows: Packed) -> Moments:
     if not rows.size:
         return _no_moments(size)
     shift, sums = np.zeros(size + 1), np.zeros((3, size + 1))
-    a, b, c = (
-        np.append(rows.dense[row], rows.target[row]) for row in rows.used[[0, rows.size // 2, -1]]
-    )
+    picked = rows.used[[0, rows.size // 2, -1]]
+    a, b, c = (np.append(rows.dense[row], rows.target[row]) for row in picked)
     # A median makes a constant column exactly zero.
     median = np.clip(a, np.minimum(b, c), np.maximum(b, c))
     shift[1 : len(median)], shift[-1] = median[:-1], median[-1]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +13,18 @@ from lineal._cached import cached_property
 from lineal._design.block import Block
 from lineal._design.coding import LevelKey
 from lineal._native.descent import DescentRows
-from lineal._native.doubledouble import Floats, Integers
-from lineal._sources.batch import Coded, Level, Numbers, recode
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._sources.batch import Level, Numbers, recode
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MANY_ROWS = 200_000
 SAMPLE_ROWS = 20_000
 _RUN_ROWS, _RUNS_ABREAST = 8, 64
 KERNEL_DTYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8")))
+# Such as `operator.eq`: from the rows' folds and one fold to the rows that are chosen.
+Relation = Callable[[Integers, int], Mask]
 _NO_INDICES = np.empty(0, np.int32)
 
 
@@ -52,12 +57,11 @@ class Packed:
 
     @cached_property
     def arrays(self) -> DescentRows:
-        return DescentRows(
-            self.dense, self.indptr, self.indices, self.values, self.target, self.weights
-        )
+        sparse = self.indptr, self.indices, self.values
+        return DescentRows(self.dense, *sparse, self.target, self.weights)
 
-    def sparse(self, width: int) -> Any:
-        """A copy of the used rows of the CSR matrix."""
+    def sparse(self, width: int) -> csr_array:
+        """Return a copy of the used rows of the CSR matrix."""
         from scipy.sparse import csr_array
 
         if not width:
@@ -66,14 +70,16 @@ class Packed:
         return csr_array(arrays, (len(self.target), width))[self.used]
 
     def __sizeof__(self) -> int:
-        """By which Dask's workers know when to spill."""
+        """Return the bytes held, by which Dask's workers know when to spill."""
         return sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
 
-    def pieces(self, size: int) -> list[Any]:
-        """Shares for threads. They depend on the data alone, so results do not vary with cores."""
+    def pieces(self, size: int) -> list[Packed]:
+        """Split the rows for threads, by the data alone, so results do not vary with cores."""
         work = self.size * (self.dense.shape[1] + self.entries_per_row + 1)
         count = 2 ** int(math.log2(min(max(work / max(2**20, 32 * size), 1), 32)))
-        return self.split(count) if count > 1 or not self.size else [self]
+        if count == 1 and self.size:
+            return [self]
+        return [self.using(used) for used in np.array_split(self.used, count) if len(used)]
 
     def using(self, used: Integers) -> Packed:
         rows = replace(self, used=np.ascontiguousarray(used))
@@ -82,7 +88,7 @@ class Packed:
         return rows
 
     def shuffled(self, rng: np.random.Generator, in_runs: bool) -> Packed:
-        """With `in_runs`, many rows keep short runs of neighbours, which are faster to fetch.
+        """Shuffle the rows. With `in_runs`, short runs stay together and are faster to fetch.
 
         The runs are dealt out side by side, so no batch of the usual size holds two neighbours.
         """
@@ -95,20 +101,17 @@ class Packed:
         # The rest goes first, where the average soon forgets it.
         return self.using(np.roll(used, self.size - whole))
 
-    def of_fold(self, fold: int, relation: Any) -> Packed:
+    def of_fold(self, fold: int, relation: Relation) -> Packed:
         assert self.folds is not None
         return self.using(self.used[relation(self.folds[self.used], fold)])
 
     def sampled(self, rows: int) -> Packed:
-        """About that many rows or more, evenly spread."""
+        """Return about that many rows or more, evenly spaced."""
         return self.using(self.used[:: max(self.size // rows, 1)])
-
-    def split(self, count: int) -> list[Packed]:
-        return [self.using(used) for used in np.array_split(self.used, count) if len(used)]
 
 
 class Packer:
-    """Copies blocks into one float64 table, which can be shuffled, cut and written to disk.
+    """A copier of blocks into one float64 table, which can be shuffled, cut and stored.
 
     A row holds the dense columns, the target, the weight, a column and a value for each coded term,
     and its fold if it has one. Levels and folds are numbered in the order in which they appear.
@@ -119,17 +122,14 @@ class Packer:
         self.columns = {key: column for column, key in enumerate(keys)}
         self.folds: dict[Level, int] = {}
 
-    def fold_numbers(self, folds: Coded) -> Integers:
-        return recode(folds.codes, folds.levels, self.folds)
-
     def pack(self, block: Block, learns: bool = True) -> Floats:
-        """Unless it `learns` new levels, their rows are left out."""
+        """Return a block as a table. Unless it `learns` new levels, their rows are left out."""
         edge, terms = self.dense + 2, len(block.coded)
         table = np.empty((block.rows, edge + 2 * terms + (block.folds is not None)))
         table[:, : edge - 1] = block.dense(slice(None))[1:].T
         table[:, edge - 1] = 1.0 if block.weights is None else block.weights
         if block.folds is not None:
-            table[:, -1] = self.fold_numbers(block.folds)
+            table[:, -1] = recode(block.folds.codes, block.folds.levels, self.folds)
         for number, term in enumerate(block.coded):
             lookup = np.full(len(term.levels), -1)
             for code in np.flatnonzero(np.bincount(term.codes)).tolist():
@@ -141,12 +141,12 @@ class Packer:
         return table if learns else table[(table[:, edge : edge + terms] >= 0).all(axis=1)]
 
     def in_place(self, block: Block) -> Packed:
-        """For a block whose terms all lie in one matrix."""
+        """Pack a block whose terms all lie in one matrix, which is not copied."""
         used = np.arange(block.rows)
         y = np.ascontiguousarray(block.targets[0], np.float64)
         w = np.ascontiguousarray(() if block.weights is None else block.weights, np.float64)
-        folds = None if block.folds is None else self.fold_numbers(block.folds)
-        matrix = block.matrix
+        matrix, coded = block.matrix, block.folds
+        folds = recode(coded.codes, coded.levels, self.folds) if coded else None
         if block.is_sparse:
             arrays = matrix.indptr, matrix.indices, np.asarray(matrix.data, np.float64)
             return Packed(np.empty((len(y), 0)), *arrays, y, w, used, folds)

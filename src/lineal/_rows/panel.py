@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +22,15 @@ from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.effects import new_table, sweep_rows
 from lineal._rows.ids import Ids, crossing
 from lineal._rows.rows import Rows
-from lineal._rows.total import NOTHING, Reducer, Total
+from lineal._rows.total import NOTHING, Reducer, T, Total
 from lineal._rows.wide import is_finite, key_places, keys_of, wide_columns
 from lineal._sources.batch import Coded, Field
 from lineal._sources.source import Source
 from lineal._store import Store
 
-T = TypeVar("T")
-
 # The bytes of a file's rows that stay in memory, and the share of that for each list of codes.
 KEPT_BYTES, _CODES_SHARE = 2**28, 1 / 8
-# Threads each add to tables of their own while those take no more than this together.
+# Threads add to separate tables while those take no more than this together.
 _TABLE_BYTES = 3 * 2**28
 _RUN_VALUES, _SAMPLE_ROWS = 2**19, 63
 
@@ -95,7 +93,7 @@ class Panel:
 
     @staticmethod
     def of_block(design: Design, block: Block) -> Panel | None:
-        """None if it holds NaN or infinity."""
+        """Return a block as a panel, or None if it holds NaN or infinity."""
         if not _if_finite(block):
             return None
         ids = {f: Ids.of([coded].__iter__, math.inf) for f, coded in block.ids.items()}
@@ -118,7 +116,7 @@ class Panel:
         return Panel(blocks, keys, shift, effects, [ids[f] for f in design.clusters], rows)
 
     def where(self, masks: Iterable[Mask]) -> Panel:
-        """Return some of the rows, given a mask for each chunk. Levels keep their numbers."""
+        """Return the rows that a mask for each chunk chooses. Levels keep their numbers."""
         chosen = {at: np.flatnonzero(mask) for at, mask in enumerate(masks) if mask.any()}
 
         def taken(ids: Ids) -> Ids:
@@ -134,14 +132,14 @@ class Panel:
         )
 
     def codes(self, effects: Sequence[Ids]) -> Iterator[tuple[list[Integers], Floats | None]]:
-        """For each chunk, with its weights."""
+        """Yield each chunk's codes for those effects, and its weights."""
         is_weighted = self.blocks[0].weights is not None
         for at in range(len(self.blocks)):
             weights = self.blocks[at].weights if is_weighted else None
             yield [ids.codes[at] for ids in effects], weights
 
     def shared(self, work: Callable[[range], T], table_bytes: int = 0) -> list[T]:
-        """The result of each thread's range of chunks, in order."""
+        """Give each thread a range of chunks, and return the results in order."""
         count = min(self.threads, len(self.blocks), max(_TABLE_BYTES // max(table_bytes, 1), 1))
         edges = [len(self.blocks) * at // count for at in range(count + 1)]
 
@@ -159,7 +157,7 @@ class Panel:
         sums: Sequence[Floats] = (),
         wants_rows: bool = True,
     ) -> Iterator[Run]:
-        """Less each effect's table. Each effect's `sums` gain the weighted rows."""
+        """Yield the rows less each effect's table. Each effect's `sums` gain the weighted rows."""
         step = max(_RUN_VALUES // self.width, 1024)
         out = new_table(min(step, self.rows), self.width, np.empty)
         for at in chunks:
@@ -168,9 +166,9 @@ class Panel:
             for start in range(0, block.rows, step):
                 some = block.take(rows := slice(start, start + step))
                 columns, values = wide_columns(some, places, len(self.keys)), out[: some.rows]
-                own = [one[rows] for one in codes]
+                levels = [one[rows] for one in codes]
                 kept = values if wants_rows else None
-                sweep_rows(columns, self.shift, own, tables, sums, some.weights, kept)
+                sweep_rows(columns, self.shift, levels, tables, sums, some.weights, kept)
                 if wants_rows:
                     yield Run(at, rows, values[:, : self.width], some.weights)
 
@@ -186,7 +184,7 @@ def room_for(source: Source) -> float:
 
 
 def added_tables(shares: Sequence[Sequence[Floats]]) -> list[Floats]:
-    """Into the first share's."""
+    """Add the threads' tables into those of the first, and return them."""
     for later in shares[1:]:
         for total, more in zip(shares[0], later, strict=True):
             total += more

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers
 
 # The most cells of a first count, which every piece fills, and of a closer one.
 FIRST_CELLS, CLOSER_CELLS = 2**12, 2**16
 _MAGNITUDE, _INFINITY = np.int64(2**63 - 1), 0x7FF << 52
 
 
-def _ordered(bits: Any) -> Any:
-    """Turns the bits of floats into integers of the same order, and back."""
+def _ordered(bits: Integers) -> Integers:
+    """Turn the bits of floats into integers of the same order, and back."""
     return bits ^ ((bits >> 63) & _MAGNITUDE)
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Of values whose ordered bits agree but for the last `shift`."""
+    """A histogram. The values in a cell have the same ordered bits but for the last `shift`."""
 
-    cells: Any
-    counts: Any
+    cells: Integers
+    counts: Integers
     shift: int
     limit: int
 
@@ -42,7 +42,7 @@ class Counts:
         return Counts._pooled(cells[order], counts, shift, self.limit)
 
     @staticmethod
-    def _pooled(cells: Any, counts: Any, shift: int, limit: int) -> Counts:
+    def _pooled(cells: Integers, counts: Integers | None, shift: int, limit: int) -> Counts:
         changes, more = (cells[1:] ^ cells[:-1]).view(np.uint64), 0
         if np.count_nonzero(changes) >= limit:
             more = int(np.partition(changes, -limit)[-limit]).bit_length()
@@ -54,7 +54,7 @@ class Counts:
         return Counts(cells[starts] >> more, counts, shift + more, limit)
 
     def locate(self, rank: int) -> tuple[ValueRange, int]:
-        """The cell of that rank, from 0, and the rank within it."""
+        """Return the cell that holds a rank, counted from 0, and the rank within that cell."""
         at = int(np.searchsorted(below := np.cumsum(self.counts), rank, "right"))
         first = int(self.cells[at]) << self.shift
         keys = np.array([first, first + 2**self.shift - 1], np.int64).clip(~_INFINITY, _INFINITY)
@@ -75,7 +75,7 @@ class ValueRange(NamedTuple):
 def at_ranks(
     first: Counts, ranks: Iterable[int], closer: Callable[[Sequence[ValueRange]], Sequence[Counts]]
 ) -> dict[int, float]:
-    """`closer` makes a pass, and counts the values of each span."""
+    """Return the value at each rank. `closer` makes a pass that counts each span's values."""
     places = {rank: first.locate(rank) for rank in ranks}
     while spans := list({span: None for span, _ in places.values() if span.low < span.high}):
         counts = dict(zip(spans, closer(spans), strict=True))

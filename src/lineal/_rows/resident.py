@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add, contains, eq, lt, ne
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from lineal._design.design import Design, numerics_of
 from lineal._engines.threads import Engine
 from lineal._native.doubledouble import Mask
 from lineal._rows.moments import Moments
-from lineal._rows.packed import Packed
+from lineal._rows.packed import Packed, Relation
 from lineal._sources.batch import Level
 from lineal._summary.folds import require_few_folds, training_sums
 
@@ -42,9 +41,9 @@ class Roles:
 
 @dataclass(frozen=True)
 class Resident:
-    """Parameters run over the intercept, the dense terms, and `keys` or a matrix's columns."""
+    """Kept rows. Their parameters are the intercept, dense terms, and `keys` or a matrix's."""
 
-    # All the rows, some at a time. `Windows` can also shuffle them.
+    # All the rows, some at a time. `RowWindows` can also shuffle them.
     windows: Callable[..., Iterable[Packed]]
     moments: Moments
     roles: Roles
@@ -59,34 +58,22 @@ class Resident:
     name: Level = ""
 
     def by_fold(self, is_ordered: bool) -> list[tuple[Resident, Resident]]:
-        """As a `Sample`'s."""
+        """Return the training rows and the held-out rows of each fold."""
         require_few_folds(len(self.fold_names))
-        size, found = len(self.roles.is_free), {}
-        for fold in range(len(self.fold_names)):
-            own = (Moments.of(rows, size, self.engine) for rows in self._of_fold(fold, eq))
-            if (moments := reduce(add, own)).rows:
-                found[fold] = moments
-        scored = zip(
-            list(found)[is_ordered:], training_sums(list(found.values()), is_ordered), strict=True
-        )
+        size, held = len(self.roles.is_free), {}
+        for fold, name in enumerate(self.fold_names):
+            windows = partial(self._of_fold, fold, eq)
+            moments = reduce(add, (Moments.of(rows, size, self.engine) for rows in windows()))
+            if moments.rows:
+                held[fold] = replace(self, windows=windows, moments=moments, name=name)
+        sums = training_sums([rows.moments for rows in held.values()], is_ordered)
+        training = partial(self._of_fold, relation=lt if is_ordered else ne)
         return [
-            (
-                replace(
-                    self,
-                    windows=partial(self._of_fold, fold, lt if is_ordered else ne),
-                    moments=others,
-                ),
-                replace(
-                    self,
-                    windows=partial(self._of_fold, fold, eq),
-                    moments=found[fold],
-                    name=self.fold_names[fold],
-                ),
-            )
-            for fold, others in scored
+            (replace(self, windows=partial(training, fold), moments=moments), held[fold])
+            for fold, moments in zip(list(held)[is_ordered:], sums, strict=True)
         ]
 
-    def _of_fold(self, fold: int, relation: Any) -> Iterator[Packed]:
+    def _of_fold(self, fold: int, relation: Relation) -> Iterator[Packed]:
         return (rows.of_fold(fold, relation) for rows in self.windows())
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from operator import add, attrgetter
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,13 +25,11 @@ from lineal._errors import InputError, TooWideError, pointing_to_peek
 from lineal._message import FEATURES, Message, option
 from lineal._native.doubledouble import Floats, Mask
 from lineal._rows.screen import Piece
-from lineal._rows.total import Reducer, Total
+from lineal._rows.total import Reducer, T, Total
 from lineal._sources.batch import Batch, Field, Part, batch_rows
 from lineal._sources.source import Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
-
-T = TypeVar("T")
 
 # A matrix of no more values than this takes less time than setting up an engine.
 _TINY_VALUES = 2**16
@@ -45,7 +42,7 @@ class Rows:
     source: Source
     design: Design
     engine: Engine
-    # `add_up` ends with a TooWideError as soon as the levels found make more terms than this.
+    # `add_up` ends with a TooWideError as soon as the levels so far make more terms than this.
     most_terms: float = math.inf
 
     def under(self, design: Design) -> Rows:
@@ -67,9 +64,8 @@ class Rows:
         """Return kept rows whose first pass is done, so that later ones may be left off."""
         rows = self.kept(*also)
         source = rows.source
-        if (source.is_text or not source.repeatable) and not (
-            source.is_kept or source.is_distributed
-        ):
+        is_slow = source.is_text or not source.repeatable
+        if is_slow and not (source.is_kept or source.is_distributed):
             deque(rows.raw(*also), maxlen=0)
         return rows
 
@@ -85,9 +81,9 @@ class Rows:
     def mapped(
         self, function: Callable[[Piece], T], fields: Sequence[Field] | None = None, shares: int = 0
     ) -> Iterator[T]:
-        """A result for each piece, in order. `fields` are to be read instead of the design's."""
-        wanted = self.design.fields if fields is None else fields
-        parts = self.source.parts(wanted, shares or self.engine.threads)
+        """Yield a result for each piece, in order. `fields` are read instead of the design's."""
+        fields = self.design.fields if fields is None else fields
+        parts = self.source.parts(fields, shares or self.engine.threads)
         with self._watching():
             for results in self.engine.map(parts, partial(map_part, self.design, function)):
                 yield from results
@@ -99,48 +95,44 @@ class Rows:
         in_place: bool = False,
         shares: int = 0,
     ) -> T | None:
-        """The results combined where they arise. None if there are no rows."""
+        """Combine the pieces' results where they arise. Return None if there are no rows."""
         is_tiny = 0 < (self.source.rows or 0) * self.design.width <= _TINY_VALUES
         if is_tiny and not self.engine.progress.wanted and (whole := self.whole()):
             with np.errstate(all="ignore"):
                 return function(whole)
         parts = self.source.parts(self.design.fields, shares or self.engine.threads)
         work = partial(_reduce_part, self.design, function, in_place, combine)
-        if not self.source.files:
-            return self.engine.map_reduce(parts, work, partial(_either, combine))
-        with self._watching():
+        with self._watching() if self.source.files else nullcontext():
             return self.engine.map_reduce(parts, work, partial(_either, combine))
 
     def add_up(self, reducer: Reducer[T], shares: int = 0) -> Total[T]:
-        """Over the usable rows, with their tally."""
-        combine: Callable[[Total[T], Total[T]], Total[T]] = partial(
-            _add_within, self.design, self.most_terms
-        )
-        work = partial(_add_up, self.most_terms, self.source.is_recomputed, reducer)
+        """Return the sum over the usable rows, with their tally."""
+        work = partial(_add_up, self.most_terms, reducer, has_checksum=self.source.is_recomputed)
+        combine = partial(_add_within, self.design, self.most_terms)
         total = self.reduce(work, combine, reducer.copies_nothing, shares) or Total()
         _require_within(self.design, self.most_terms, total.tally)
         return total.judged()
 
     def each(self, reducer: Reducer[T]) -> Iterator[Total[T]]:
-        """What `add_up` would add, piece by piece and in order, not yet judged."""
-        return self.mapped(partial(_add_up, self.most_terms, False, reducer))
+        """Yield what `add_up` would add, piece by piece and in order, not yet judged."""
+        return self.mapped(partial(_add_up, self.most_terms, reducer))
 
-    def add_up_again(self, reducer: Reducer[T], first: Total[Any], shares: int = 0) -> T:
+    def add_up_again(self, reducer: Reducer[T], first: Total[None], shares: int = 0) -> T:
         total = self.add_up(reducer, shares)
-        # A query's own sums may come in another order, and so differ in their last digits.
+        # A query's sums may come in another order, and so differ in their last digits.
         is_same = np.allclose(total.checksum, first.checksum, rtol=1e-11, atol=0)
         if total.value is None or total.tally.rows != first.tally.rows or not is_same:
             raise changed(self.source.name)
         return total.value
 
     def whole(self) -> Piece | None:
-        """Every row, if they already lie in one matrix."""
+        """Return every row as one piece, if they already lie in one matrix."""
         batch = self.source.whole(self.design.fields)
         return piece_of(self.design, batch) if batch else None
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        """A file that is rewritten meanwhile gives a mixture, or an error that misleads."""
+        """Refuse a file that is rewritten meanwhile: it gives a mixture or a misleading error."""
         self.source.fingerprints()
         try:
             yield
@@ -199,11 +191,11 @@ def engine_for(source: Source, label: str, threads: int | None, progress: bool |
 
 
 def map_part(design: Design, function: Callable[[Piece], T], part: Part) -> list[T]:
-    return list(map(function, _pieces(design, part, False)))
+    return list(map(function, _pieces(design, part, in_place=False)))
 
 
 def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
-    """A view may be very long. It is cut short unless it is to be read `in_place`, as it is."""
+    """Yield a part's pieces. A long view is cut short, unless it is to be read `in_place`."""
     length = 2**19 if design.whole_width else 2 * batch_rows(design.width)
     if in_place and not design.makes_columns:
         length = 2**21 if design.weights or design.groupings else 2**40
@@ -213,7 +205,7 @@ def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
 
 
 def piece_of(design: Design, batch: Batch) -> Piece:
-    """Rows to predict need not have the targets."""
+    """Return a batch with its derived columns. Rows to predict need not have the targets."""
     if not (design.makes_columns or design.folds):
         return Piece(design, batch)
     coded = [*(factor.field for factor in design.categories), *filter(None, [design.folds])]
@@ -249,23 +241,21 @@ def _require_within(design: Design, most_terms: float, tally: Tally) -> None:
         raise TooWideError(terms)
 
 
-def _add_up(most_terms: float, checks: bool, reducer: Reducer[T], piece: Piece) -> Total[T]:
+def _add_up(
+    most_terms: float, reducer: Reducer[T], piece: Piece, *, has_checksum: bool = False
+) -> Total[T]:
     design, batch = piece.design, piece.batch
-    if design.categories and _most_columns(piece) > most_terms:
+    listed = {f: range(len(batch[f.field].levels)) for f in design.categories}
+    # Only if the listed levels would make too many terms are the used ones counted.
+    if listed and column_count(design, listed) > most_terms:
         _require_within(design, most_terms, piece.tally(piece.usable()[0]))
     total = _attempt(piece, reducer.in_place)
     if total is None:
         smaller = piece.split(batch_rows(design.width))
         total = reduce_pairwise((_add_up_small(reducer, one) for one in smaller), add) or Total()
-    if checks:
+    if has_checksum:
         total = replace(total, checksum=_checksum(piece))
     return piece.remarks() + total if batch.sheet or batch.notes else total
-
-
-def _most_columns(piece: Piece) -> int:
-    """If every level that the piece lists is used."""
-    levels = {f: range(len(piece.batch[f.field].levels)) for f in piece.design.categories}
-    return column_count(piece.design, levels)
 
 
 def _checksum(piece: Piece) -> Floats:
@@ -287,7 +277,7 @@ def _add_up_small(reducer: Reducer[T], piece: Piece) -> Total[T]:
 
 
 def _attempt(piece: Piece, function: Callable[[Block], T | None] | None) -> Total[T] | None:
-    """Clean rows are not screened: the function finds a NaN at no cost."""
+    """Try a function on rows that were not screened: it finds a NaN at no cost."""
     if function is None or not piece.batch.rows or not piece.looks_complete:
         return None
     value = function(piece.block)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,9 +20,12 @@ from lineal._message import option
 from lineal._native.codes import count_codes
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._rows.total import Total
-from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, batch_rows
+from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, Numbers, batch_rows
 from lineal._sources.text.totals import Ending
 from lineal._text import quote
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Piece:
 
     @cached_property
     def looks_complete(self) -> bool:
-        """The cheap checks. A NaN or infinity among the numbers shows in any sum of them."""
+        """Whether the cheap checks pass. NaN or infinity among numbers shows in their sums."""
         design, batch = self.design, self.batch
         if design.weights:
             weights = batch[design.weights]
@@ -52,7 +55,7 @@ class Piece:
         return all(batch[column].codes.min() >= 0 for column in coded)
 
     def screened(self) -> tuple[Piece, Tally]:
-        """The rows that can be used, and a tally of the others."""
+        """Return the rows that can be used, and a tally of the others."""
         rows, dropped = self.usable()
         return self if len(rows) == self.batch.rows else self.take(rows), dropped
 
@@ -60,34 +63,33 @@ class Piece:
         return Piece(self.design, self.batch.take(rows))
 
     def usable(self) -> tuple[Integers, Tally]:
-        """The same, as positions. A long piece is looked at in slices, to bound the memory."""
+        """Return the usable rows' positions and a tally of the others. Slices bound the memory."""
         length = 2**19 if self.design.whole_width else 2 * batch_rows(self.design.width)
-        found = [_usable(self.design, batch) for batch in self.batch.split(length)]
-        mask = np.concatenate([np.empty(0, bool), *(mask for mask, _ in found)])
-        return np.flatnonzero(mask), sum((dropped for _, dropped in found), Tally())
+        slices = [_usable(self.design, batch) for batch in self.batch.split(length)]
+        mask = np.concatenate([np.empty(0, bool), *(mask for mask, _ in slices)])
+        return np.flatnonzero(mask), sum((dropped for _, dropped in slices), Tally())
 
     def tally(self, rows: Integers | None = None) -> Tally:
-        """Of all the rows, or of some, which must be usable."""
+        """Count all the rows, or some. They must be usable."""
         design, batch, levels = self.design, self.batch, {}
         chosen, count = (slice(None), batch.rows) if rows is None else (rows, len(rows))
         weights = np.asarray(batch[design.weights][chosen], float) if design.weights else None
         for factor in design.categories:
             coded = batch[factor.field]
             codes, size = coded.codes[chosen], len(coded.levels)
-            counts = (
-                count_codes(codes, size) if weights is None else np.bincount(codes, weights, size)
-            )
-            totals = counts.tolist()
-            levels[factor.name] = Counter(
-                dict(compress(zip(coded.levels, totals, strict=True), totals))
-            )
+            if weights is None:
+                totals = count_codes(codes, size).tolist()
+            else:
+                totals = np.bincount(codes, weights, size).tolist()
+            used = compress(zip(coded.levels, totals, strict=True), totals)
+            levels[factor.name] = Counter(dict(used))
         if weights is None:
             return Tally(count, weight=float(count), levels=levels)
         log_weight = float(np.log(weights).sum())
         return Tally(count, weight=float(weights.sum()), log_weight=log_weight, levels=levels)
 
     def remarks(self) -> Total[Any]:
-        """What a file's batch says besides its rows."""
+        """Return what a file's batch says besides its rows."""
         design, batch, endings = self.design, self.batch, {}
         if batch.sheet:
             summed = list(dict.fromkeys([*design.target_fields, *design.predictor_fields]))
@@ -102,40 +104,32 @@ def _usable(design: Design, batch: Batch) -> tuple[Mask, Tally]:
         batch = batch.with_columns({field: batch[field] for field in batch.matrix_columns})
         batch = replace(batch, matrix=batch[WHOLE_MATRIX], matrix_columns=columns)
     present: Mask = np.ones(batch.rows, bool) if batch.blank is None else ~batch.blank
-    zero_weight_rows = 0
+    weightless = 0
     if design.weights:
         weights = batch[design.weights]
         require_sound_weights(design.weights, batch)
-        zero_weight_rows = int((weights == 0).sum())
+        weightless = int((weights == 0).sum())
         present &= weights != 0
     gaps = gaps_in(batch, design.needed(design.fields), [*design.targets, *design.derived], present)
     incomplete = any_of(gaps.values(), batch.rows)
     if design.missing == "error" and incomplete.any():
         row = int(incomplete.argmax())
         name = next(name for name, rows in gaps.items() if rows[row])
-        raise InputError(
-            f"{batch.place(row)}: {quote(name)} is missing. Fill the cell, or use "
-            + option("missing", "drop")
-            + "."
-        )
+        remedy = "Fill the cell, or use " + option("missing", "drop") + "."
+        raise InputError(f"{batch.place(row)}: {quote(name)} is missing. " + remedy)
     if len(design.targets) > 1 and incomplete.any():
         _require_even_targets(design, batch, present)
-    dropped = Tally(
-        missing_rows=int(np.count_nonzero(incomplete)),
-        zero_weight_rows=zero_weight_rows,
-        missing_by_column=+Counter(
-            {name: int(np.count_nonzero(rows)) for name, rows in gaps.items()}
-        ),
-    )
+    by_column = +Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
+    count = int(np.count_nonzero(incomplete))
+    dropped = Tally(missing_rows=count, zero_weight_rows=weightless, missing_by_column=by_column)
     return present & ~incomplete, dropped
 
 
 def _require_even_targets(design: Design, batch: Batch, present: Mask) -> None:
     alike: dict[bytes, list[int]] = {}
     for at, target in enumerate(design.targets):
-        alike.setdefault(np.packbits(np.isnan(batch[target.field]) & present).tobytes(), []).append(
-            at
-        )
+        gaps = np.packbits(np.isnan(batch[target.field]) & present)
+        alike.setdefault(gaps.tobytes(), []).append(at)
     if len(alike) > 1:
         raise UnevenTargetsError(list(alike.values()))
 
@@ -154,7 +148,7 @@ def require_sound_weights(column: Field, batch: Batch) -> None:
 def gaps_in(
     batch: Batch, fields: Sequence[Field], factors: Iterable[Factor], present: Mask
 ) -> dict[str, Mask]:
-    """Which of the `present` rows lack a cell, or the result of a function such as log(-1)."""
+    """Mark the `present` rows that lack a cell, or the result of a function like log(-1)."""
     gaps = {name: rows & present for name, rows in _missing_cells(batch, fields).items()}
     derived = [factor.field for factor in factors if factor.expression]
     if derived:
@@ -167,22 +161,23 @@ def gaps_in(
 
 
 def _missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
-    """The missing cells of each column that has any. Infinity is refused."""
+    """Mark the missing cells of each column that has any. Infinity is refused."""
     sound: set[Field] = set()
     if batch.matrix is not None and len(fields) > 1:
         finite = np.atleast_1d(np.isfinite(batch.matrix).all(axis=0))
         sound = {column for column, at in batch.matrix_columns.items() if finite[at]}
     gaps: dict[str, Mask] = {}
-    for column in fields:
-        if column in sound:
-            continue
-        values: Any = _worst_of_rows(batch[column]) if column.kind == "matrix" else batch[column]
-        if isinstance(values, np.ndarray) and values.dtype.kind != "f":
-            continue
-        rows: Mask = values.codes < 0 if column.kind in CATEGORY_KINDS else ~np.isfinite(values)
+    for column in (field for field in fields if field not in sound):
+        if column.kind in CATEGORY_KINDS:
+            rows, values = batch[column].codes < 0, None
+        else:
+            values = _worst_of_rows(batch[column]) if column.kind == "matrix" else batch[column]
+            if isinstance(values, np.ndarray) and values.dtype.kind != "f":
+                continue
+            rows = ~np.isfinite(values)
         if not rows.any():
             continue
-        if column.kind not in CATEGORY_KINDS and np.isinf(values).any():
+        if values is not None and np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise InputError(
                 f"{batch.place(row)}: {quote(column.name)} is infinite ({values[row]}). "
@@ -192,16 +187,15 @@ def _missing_cells(batch: Batch, fields: Sequence[Field]) -> dict[str, Mask]:
     return gaps
 
 
-def _worst_of_rows(matrix: Any) -> Floats:
-    """For each row of a dense or sparse matrix: infinity if it has one, else NaN, else 0."""
+def _worst_of_rows(matrix: Numbers | csr_array) -> Floats:
+    """Return infinity for each row that has one, else NaN if it has one, else 0."""
     worst = np.zeros(matrix.shape[0])
     for test, mark in ((np.isnan, np.nan), (np.isinf, np.inf)):
         if isinstance(matrix, np.ndarray):
             worst[test(matrix).any(axis=1)] = mark
         else:
-            worst[
-                np.searchsorted(matrix.indptr, np.flatnonzero(test(matrix.data)), "right") - 1
-            ] = mark
+            entries = np.flatnonzero(test(matrix.data))
+            worst[np.searchsorted(matrix.indptr, entries, "right") - 1] = mark
     return worst
 
 

@@ -58,8 +58,6 @@ class PanelStream:
         return range(self.clusters.size if self.clusters else 0)
 
     def add_up(self, reducer: Reducer[T], sum_bytes: int = 0) -> T:
-        """Return the sum over all the blocks. `sum_bytes` is the size of a sum, if it is large."""
-
         def work(chunks: range) -> T | None:
             total = None
             for block in self.blocks(chunks):

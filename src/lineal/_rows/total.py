@@ -11,6 +11,7 @@ from lineal._design.block import Block
 from lineal._design.tally import Tally
 from lineal._diagnosis import Diagnosis
 from lineal._engines.threads import reduce_pairwise
+from lineal._native.doubledouble import Floats
 from lineal._sources.batch import joined_notes
 from lineal._sources.text.totals import Ending
 
@@ -26,12 +27,12 @@ class Total(Generic[T]):
     notes: tuple[Diagnosis, ...] = ()
     endings: Mapping[str, Ending] = field(default_factory=dict)
     # Σ|x| of some columns, by which a second pass over a query knows the same rows.
-    checksum: Any = 0.0
+    checksum: Floats | float = 0.0
 
     def __add__(self, later: Total[T]) -> Total[T]:
         if self is NOTHING:
             return later
-        values: list[Any] = [value for value in (self.value, later.value) if value is not None]
+        values = [value for value in (self.value, later.value) if value is not None]
         endings = {**self.endings, **later.endings}
         for file in self.endings.keys() & later.endings.keys():
             endings[file] = self.endings[file] + later.endings[file]
@@ -40,11 +41,15 @@ class Total(Generic[T]):
         return Total(value, self.tally + later.tally, notes, endings, checksum)
 
     def judged(self) -> Total[T]:
-        """Once every row is in: with a note for each file that may end in totals."""
+        """Return the finished total, with a note for each file that may end in a row of totals."""
         if not self.endings:
             return self
         findings = (note for file, ending in self.endings.items() for note in ending.judge(file))
         return replace(self, notes=(*self.notes, *findings), endings={})
+
+
+def added_in_pairs(first: list[T], later: list[T]) -> list[T]:
+    return list(map(add, first, later))
 
 
 NOTHING: Total[Any] = Total()

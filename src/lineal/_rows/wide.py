@@ -19,7 +19,7 @@ def keys_of(block: Block) -> Iterator[LevelKey]:
 
 
 def key_places(block: Block, keys: Sequence[LevelKey], absent: int = 0) -> list[Integers]:
-    """For each coded term, the place of each of its levels among the keys."""
+    """Return, for each coded term, the place of each of its levels among the keys."""
     position = {key: at for at, key in enumerate(keys)}
     return [
         np.array([position.get((number, levels), absent) for levels in term.levels], np.intp)
@@ -28,20 +28,22 @@ def key_places(block: Block, keys: Sequence[LevelKey], absent: int = 0) -> list[
 
 
 def wide_columns(block: Block, places: Sequence[Integers], count: int) -> Columns:
-    """With that many keys."""
+    """Return the block's dense columns, followed by a column for each of `count` keys."""
     if not count:
         return block.in_place()
     is_plain = all(term.values is None for term in block.coded)
     dummies = np.zeros((block.rows, count), np.float32 if is_plain else np.float64)
-    for term, own in zip(block.coded, places, strict=True):
-        dummies[np.arange(block.rows), own[term.codes]] = 1 if term.values is None else term.values
+    for term, columns in zip(block.coded, places, strict=True):
+        dummies[np.arange(block.rows), columns[term.codes]] = (
+            1 if term.values is None else term.values
+        )
     return replace(block, targets=[*block.targets, dummies]).in_place()
 
 
 def is_finite(block: Block) -> bool:
     arrays = block.matrix.data if block.is_sparse else block.matrix, *block.vectors, *block.targets
     values = (term.values for term in block.coded if term.values is not None)
-    return all(np.isfinite(own).all() for own in (*arrays, *values) if own.dtype.kind == "f")
+    return all(np.isfinite(array).all() for array in (*arrays, *values) if array.dtype.kind == "f")
 
 
 def wide_rows(keys: Sequence[LevelKey], block: Block, out: Floats | None = None) -> Floats:

@@ -21,9 +21,8 @@ from lineal._formula.syntax import (
 from lineal._native.doubledouble import DD
 from lineal._sources.batch import Field
 from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
-from lineal._summary.level_pairs import LevelPairs
 from lineal._summary.summary import Pairs, Probe, Summary
-from lineal._summary.swept import Effect, Swept
+from lineal._summary.swept import Effect, LevelPairs, Swept
 
 # An object of a model file. What it holds is known only by its keys.
 Json: TypeAlias = dict[str, Any]

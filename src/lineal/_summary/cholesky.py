@@ -7,7 +7,7 @@ column, the target, it is the solution and the residual sum of squares.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,16 +25,17 @@ _BAND_ROWS = 64
 
 
 def elimination_rounding(size: int) -> float:
-    """In float64, relative to the diagonal."""
+    """Return the rounding error of a float64 elimination, relative to the diagonal."""
     return float(16 + size**0.5) * UNIT
 
 
-def _is_kept(independence: Any, relative_pivot_error: Any) -> Any:
-    return (independence > RANK_TOLERANCE) & (_TRUSTED_PIVOT * relative_pivot_error < 1)
+def _are_kept(independence: Floats | float, relative_pivot_error: Floats | float) -> bool:
+    is_trusted = _TRUSTED_PIVOT * relative_pivot_error < 1
+    return bool((np.greater(independence, RANK_TOLERANCE) & is_trusted).all())
 
 
 def _eliminate_by_lapack(rows: Floats) -> bool:
-    """As `eliminate`, in float64."""
+    """Do what `eliminate` does, in float64."""
     try:
         lower = np.linalg.cholesky(rows[:, : len(rows)].T)
     except np.linalg.LinAlgError:
@@ -105,7 +106,7 @@ class Cholesky:
         return rounded(self._work[:-1, self.system.size - 1])
 
     def parts_norm(self, vector: Floats) -> Floats:
-        """|vₖ|·‖xₖ‖ for the unshifted columns: what the rank rule measures a residual against."""
+        """Return |vₖ|·‖xₖ‖ of the unshifted columns, the rank rule's measure for a residual."""
         parts = np.abs(vector) * self._norm
         if self.system.intercept:
             parts[..., 0] = abs(vector[..., 0] - vector @ self._offset) * self._norm[0]
@@ -113,12 +114,9 @@ class Cholesky:
 
     def _eliminate(self, start: int, stop: int, updated: int) -> None:
         """Finish rows start to stop, and take them out of the rows from there to `updated`."""
-        if 1 < stop - start <= _LEAF_ROWS and self._keep_all(start, stop):
-            pass
-        elif stop - start <= 1:
-            for row in range(start, stop):
-                self._pivot(row)
-        else:
+        if stop - start == 1:
+            self._pivot(start)
+        elif stop - start > _LEAF_ROWS or (start < stop and not self._keep_all(start, stop)):
             middle = (start + stop) // 2
             self._eliminate(start, middle, stop)
             self._eliminate(middle, stop, stop)
@@ -134,10 +132,8 @@ class Cholesky:
         height = _BAND_ROWS if self.precise else updated
         for top in range(stop, updated, height):
             band = slice(top, min(top + height, updated))
-            multipliers = self._work[start:stop, band].T
-            self._work[band, window] -= (
-                multipliers * rows if stop - start == 1 else multipliers @ rows
-            )
+            factors = self._work[start:stop, band].T
+            self._work[band, window] -= factors * rows if stop - start == 1 else factors @ rows
 
     def _keep_all(self, start: int, stop: int) -> bool:
         """Finish some rows at once, provided that each passes the rank rule."""
@@ -150,7 +146,7 @@ class Cholesky:
         vectors = np.zeros((stop - start, size))
         vectors[:, :stop] = rounded(finished)[:, -stop:]
         independence = 1 / self.parts_norm(vectors).sum(axis=1)
-        if not _is_kept(independence, vectors**2 @ self.error**2).all():
+        if not _are_kept(independence, vectors**2 @ self.error**2):
             return False
         self._work[rows, window] = finished
         self.kept[rows], self.independence[rows] = True, independence
@@ -164,7 +160,7 @@ class Cholesky:
         pivot = self._work[row, row : row + 1]
         pivot_error = np.sum((self.error * regression.vector.hi) ** 2)
         independence = np.sqrt(max(squares, 0.0)) / scale if scale else 0.0
-        if rounded(pivot)[0] > 0 and _is_kept(independence, pivot_error / rounded(pivot)[0]):
+        if rounded(pivot)[0] > 0 and _are_kept(independence, pivot_error / rounded(pivot)[0]):
             self.kept[row], self.independence[row] = True, independence
             root = pivot.sqrt() if self.precise else np.sqrt(pivot)
             window = slice(row, self.system.size + 2 + row)
@@ -190,7 +186,7 @@ class Cholesky:
         return Regression(vector, float(rounded(self._work[row, row])), drift**2, drift)
 
     def _refined(self, row: int, start: Floats, product: DD, inherited: float) -> Regression:
-        """One Newton step from `start`, where A·start is known far better than A."""
+        """Take one Newton step from `start`, where A·start is known far better than A."""
         root = self._work[:row, self.system.size + 1 :][:, :row]
         gradient = product[:row, None]
         projections = root @ (gradient if self.precise else gradient.hi)
@@ -205,6 +201,5 @@ class Cholesky:
         )
         blur = HIGH_ROUNDING * float(np.abs(start) @ np.sqrt(self.system.diagonal))
         error = drift**2 + blur * (4 * residual + blur)
-        return Regression(
-            step + start, float((before - gain).hi), error, drift, HIGH_ROUNDING * residual, blur
-        )
+        squares = float((before - gain).hi)
+        return Regression(step + start, squares, error, drift, HIGH_ROUNDING * residual, blur)

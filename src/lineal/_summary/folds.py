@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
 from operator import add
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from lineal._sources.batch import Level, batch_rows
 from lineal._summary.summary import Summary
 
 MAX_FOLDS = 1000
-T = TypeVar("T", bound=Any)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ def require_few_folds(count: int) -> None:
 
 
 def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> FoldSummaries | None:
-    """`summarise` takes a block, and optionally some rows."""
+    """Summarise each fold of a block. `summarise` takes a block, and optionally some rows."""
     assert block.folds is not None
-    groups, found = Groups(block.folds.codes), {}
+    groups, by_fold = Groups(block.folds.codes), {}
     require_few_folds(len(groups.codes))
     require_room_for(block.width, f" in each of {len(groups.codes):,} folds", 4 * len(groups.codes))
     for code, rows in zip(groups.codes.tolist(), groups.members(), strict=True):
@@ -63,9 +63,9 @@ def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> F
             parts = [summarise(block.take(piece)) for piece in np.array_split(rows, count)]
         if None in parts:
             return None
-        found[block.folds.levels[code]] = reduce_pairwise(filter(None, parts), add)
-    counts = Counter(dict(zip(found, groups.sizes.tolist(), strict=True)))
-    return FoldSummaries({fold: summary for fold, summary in found.items() if summary}, counts)
+        by_fold[block.folds.levels[code]] = reduce_pairwise(filter(None, parts), add)
+    counts = Counter(dict(zip(by_fold, groups.sizes.tolist(), strict=True)))
+    return FoldSummaries({fold: summary for fold, summary in by_fold.items() if summary}, counts)
 
 
 def require_two_folds(count: int) -> None:
@@ -74,7 +74,7 @@ def require_two_folds(count: int) -> None:
 
 
 def training_sums(folds: Sequence[T], is_ordered: bool) -> Iterator[T]:
-    """For each fold the sum of the others; or, for each but the first, of those before it.
+    """Yield for each fold the sum of the others, or if ordered, of any that come before it.
 
     By adding only: a difference would cancel where one fold outweighs the rest.
     """

@@ -36,15 +36,14 @@ class Mixtures(NamedTuple):
 
     def beside(self, *later: Mixtures) -> Mixtures:
         weights, like, doubt = zip(self, *later, strict=True)
-        joined = DD.concatenate([own.T for own in weights]).T
+        joined = DD.concatenate([part.T for part in weights]).T
         return Mixtures(joined, np.concatenate(like), np.concatenate(doubt))
 
 
 def mixed(source: Summary, columns: Mixtures) -> Summary:
     """Return the summary of those mixtures, all as dense columns. The first must be the ones."""
     weights, like, doubt = columns
-    every = np.arange(source.size)
-    panel = weights.T @ (source.matrix(every, every, precise=True) @ weights)
+    panel = weights.T @ (source.full_matrix() @ weights)
     is_zero = panel.hi.diagonal() <= 0
     panel[is_zero], panel[:, is_zero] = 0.0, 0.0
     shift = np.where(like < 0, 0.0, source.shifts[like])
@@ -61,7 +60,7 @@ def system_weights(source: Summary, columns: Mixtures, system: System) -> DD:
 
 @dataclass(frozen=True, eq=False)
 class Regressed:
-    """The last mixture on the others, and on the ones if the design has an intercept."""
+    """The regression of the last mixture on the others, and on any intercept."""
 
     source: Summary
     design: Design
@@ -86,7 +85,7 @@ class Regressed:
 
     @cached_property
     def residual(self) -> Mixtures:
-        """Like the target."""
+        """The residual as a mixture, with the target's shift and scale."""
         system, like = self.cholesky.system, self.columns.like[-1:]
         power = system.exponent[-1] - self.source.exponent[like[0]] if system.diagonal[-1] else 0
         scaled = system_weights(self.source, self._with_ones, system)
@@ -94,7 +93,7 @@ class Regressed:
         return Mixtures(weights, like, self.source.error @ np.abs(weights.hi))
 
     def slopes(self) -> DD:
-        """That take the mixtures, in their own scales, to the target in its own."""
+        """Return the slopes between the mixtures and the target, each as the source scales it."""
         system, first = self.cholesky.system, int(self.design.intercept)
         powers = self.source.exponent[self.columns.like] - system.exponent[first:]
         powers = np.where(system.diagonal[first:] > 0, powers, 0)

@@ -13,37 +13,25 @@ from lineal._summary.swept import Swept, keyed
 
 
 def refilled(summary: Summary, design: Design, fills: Sequence[Fill]) -> Summary:
-    """Each column gains its change of mean times its flag."""
+    """Return the summary under other fills: a column gains its change of mean times its flag."""
     old = {fill.name: fill.mean for fill in design.fills}
-    changes = {
-        fill.name: two_sum(np.array([fill.mean]), -old[fill.name])
-        for fill in fills
-        if fill.name in old
-    }
-    every, shifts = np.arange(summary.size), summary.shifts
-    matrix, exponent, error = (
-        summary.matrix(every, every, True),
-        summary.exponent.copy(),
-        summary.error.copy(),
-    )
+    new = {fill.name: fill.mean for fill in fills}
+    matrix, shifts = summary.full_matrix(), summary.shifts
+    exponent, error = summary.exponent.copy(), summary.error.copy()
     for name, column, flag in _flagged(summary, design):
-        if not (change := changes[name]).hi[0]:
+        if not (change := two_sum(np.array([new[name]]), -old[name])).hi[0]:
             continue
-        parts = [
-            (at, times)
-            for at, times in ((flag, change), (0, change * shifts[flag]))
-            if times.hi[0] and matrix.hi[at, at]
-        ]
-        power = max(
-            [exponent[column], *(exponent[at] + exponent_of(times.hi[0]) for at, times in parts)]
-        )
-        for own in (matrix, matrix.T):
-            own[column] = own[column].ldexp(exponent[column] - power)
+        parts = [(flag, change), (0, change * shifts[flag])]
+        parts = [(at, times) for at, times in parts if times.hi[0] and matrix.hi[at, at]]
+        powers = (exponent[at] + exponent_of(times.hi[0]) for at, times in parts)
+        power = max([exponent[column], *powers])
+        for side in (matrix, matrix.T):
+            side[column] = side[column].ldexp(exponent[column] - power)
         error[column], exponent[column] = np.ldexp(error[column], exponent[column] - power), power
         for at, times in parts:
             scaled = times.ldexp(exponent[at] - power)
-            for own in (matrix, matrix.T):
-                own[column] += own[at] * scaled
+            for side in (matrix, matrix.T):
+                side[column] += side[at] * scaled
             error[column] += abs(scaled.hi[0]) * error[at]
     return keyed(Summary(shifts, exponent, error, (), matrix, NO_PAIRS), summary.keys).normalised()
 
@@ -87,8 +75,8 @@ def _flagged(summary: Summary, design: Design) -> Iterator[tuple[str, int, int]]
 
 def _of_columns(summary: Summary, taken: Integers) -> Summary:
     """Return the summary of those columns, all as dense ones, with zeros for -1."""
-    every, is_old = np.arange(summary.size), taken >= 0
-    matrix = summary.matrix(every, every, precise=True)[np.ix_(taken, taken)]
+    is_old = taken >= 0
+    matrix = summary.full_matrix()[np.ix_(taken, taken)]
     matrix = DD(*(part * is_old * is_old[:, None] for part in (matrix.hi, matrix.lo)))
     exponent = np.where(is_old, summary.exponent[taken], EMPTY_EXPONENT)
     shift, error = summary.shifts[taken] * is_old, summary.error[taken] * is_old

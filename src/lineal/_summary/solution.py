@@ -13,7 +13,7 @@ MAX_DIGITS = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Arrays run over the coefficients, the intercept first if there is one.
+    """The coefficients, any intercept first, with their unit errors and sums of squares.
 
     Sums of squares are kept as their roots, which do not overflow for data near 1e160.
     """
@@ -44,7 +44,7 @@ class Solution:
         return max(n - self.rank - self.spent, 0)
 
     def sigma(self, n: float) -> float:
-        """The estimate of the noise's standard deviation whose square is unbiased."""
+        """Return the estimate of the noise's standard deviation whose square is unbiased."""
         return self.residual_norm / math.sqrt(df) if (df := self.df_resid(n)) else math.nan
 
 
@@ -63,7 +63,7 @@ class Accuracy:
 
 
 def accuracy_of(cholesky: Cholesky) -> Accuracy:
-    """First-order bounds for A + E with |Eᵢⱼ| ≤ eᵢeⱼ.
+    """Return first-order bounds for A + E with |Eᵢⱼ| ≤ eᵢeⱼ.
 
     Each entry of E is given its worst case, and different entries are taken to be independent,
     so |aᵀEb| ≤ ‖e∘a‖·‖e∘b‖. Then δβ = −A⁻¹E·v, and δ(A⁻¹) = −A⁻¹E·A⁻¹.
@@ -80,13 +80,13 @@ def accuracy_of(cholesky: Cholesky) -> Accuracy:
 
     first = int(system.intercept)
     slopes = np.abs(target.vector.hi[first:-1])
-    spreads = system.spreads
+    norms = system.spreads
 
     def slope_digits(bounds: Floats) -> float:
         bounds = bounds[first:] + UNIT * slopes
         return min(
-            digits_of((bounds * spread).max(initial=0), (slopes * spread).max(initial=0))
-            for spread in spreads
+            digits_of((bounds * norm).max(initial=0), (slopes * norm).max(initial=0))
+            for norm in norms
         )
 
     bounds = (
@@ -96,19 +96,18 @@ def accuracy_of(cholesky: Cholesky) -> Accuracy:
     )
     variance_errors = reach[kept] ** 2 / variances[kept]
     if system.intercept:
-        own = cholesky.intercept_root
-        variance_errors[0] = np.sum((own @ root * error[:-1]) ** 2) / (own @ own)
+        row = cholesky.intercept_root
+        variance_errors[0] = np.sum((row @ root * error[:-1]) ** 2) / (row @ row)
     unaided = slope_digits(reach * np.linalg.norm(error * target.vector.hi))
 
     penalty = float(system.penalty.hi @ target.vector.hi**2)
     rounding = RANK_TOLERANCE * cholesky.parts_norm(target.vector.hi).sum()
-    largest_effect = np.max((slopes + bounds[first:]) * spreads[-1], initial=0)
+    largest_effect = np.max((slopes + bounds[first:]) * norms[-1], initial=0)
+    residual = max(target.residual_squares - penalty, 0)
     return Accuracy(
         slopes=slope_digits(bounds),
         summary=min(unaided, digits_of(np.max(variance_errors, initial=0) / 2, 1.0)),
-        residual=digits_of(
-            target.squares_error / 2 + UNIT * penalty, max(target.residual_squares - penalty, 0)
-        ),
+        residual=digits_of(target.squares_error / 2 + UNIT * penalty, residual),
         is_perfect_fit=bool(target.residual_squares + target.squares_error <= rounding**2),
         is_flat=bool(largest_effect <= 1e-20 * np.sqrt(system.diagonal[-1])),
     )
@@ -142,17 +141,15 @@ def solution_of(cholesky: Cholesky, accuracy: Accuracy, spent: int = 0) -> Solut
     norms = np.linalg.norm(unshifted_root(cholesky), axis=0)
     unit_errors[system.present] = np.ldexp(norms, -exponent[:-1])
     vif = np.zeros(len(system.present))
-    spread = system.spread if system.intercept else system.uncentred_norm
-    vif[system.present] = (norms * spread[:-1]) ** 2
+    scales = system.spread if system.intercept else system.uncentred_norm
+    vif[system.present] = (norms * scales[:-1]) ** 2
     vif[: int(system.intercept)] = 0.0
 
     penalty = float(system.penalty.hi @ target.vector.hi**2)
     residual = target.residual_squares - penalty
     explained = np.sum(cholesky.target_projections[int(system.intercept) :] ** 2) + penalty
-    residual_norm, explained_norm, penalty_norm = np.ldexp(
-        np.sqrt([residual if residual > target.squares_error else 0.0, explained, penalty]),
-        exponent[-1],
-    ).tolist()
+    squares = [residual if residual > target.squares_error else 0.0, explained, penalty]
+    residual_norm, explained_norm, penalty_norm = np.ldexp(np.sqrt(squares), exponent[-1]).tolist()
     return Solution(
         estimates,
         aliased,
@@ -169,7 +166,7 @@ def solution_of(cholesky: Cholesky, accuracy: Accuracy, spent: int = 0) -> Solut
 
 
 def unshifted_root(cholesky: Cholesky) -> Floats:
-    """G with GᵀG = (XᵀWX)⁻¹ for the unshifted columns, each divided by 2**exponent."""
+    """Return G with GᵀG = (XᵀWX)⁻¹ for the unshifted columns, each divided by 2**exponent."""
     root = rounded(cholesky.inverse_root).copy()
     if cholesky.system.intercept:
         root[:, 0] = cholesky.intercept_root

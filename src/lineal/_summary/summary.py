@@ -36,7 +36,7 @@ class Pairs(NamedTuple):
     values: DD
 
     def rescaled(self, change: Integers) -> Pairs:
-        """With column j times 2**change[j]."""
+        """Multiply column j by 2**change[j]."""
         if not len(self.first):
             return self
         return self._replace(values=self.values.ldexp(change[self.first] + change[self.second]))
@@ -57,7 +57,7 @@ NO_PAIRS = Pairs(np.empty(0, np.intp), np.empty(0, np.intp), DD.zeros(0))
 
 
 class Probe(NamedTuple):
-    """S·vector, taken from the rows in double-double. It pins S down along one direction."""
+    """The product S·vector, from the rows in double-double. It pins S down in one direction."""
 
     vector: Floats
     product: DD
@@ -67,7 +67,7 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """S = ZᵀWZ, where column j of Z is (xⱼ − shift[j]) / 2**exponent[j].
+    """The matrix S = ZᵀWZ, where column j of Z is (xⱼ − shift[j]) / 2**exponent[j].
 
     The dense columns come first: ones, the dense terms, and the targets. The coded columns follow
     in the order of `keys`, with every level and no shift. Rounding has moved S[i, j] by at most
@@ -96,7 +96,7 @@ class Summary:
 
     @property
     def shifts(self) -> Floats:
-        """Of the coded columns too."""
+        """The shift of every column, with zeros for the coded ones."""
         return np.append(self.shift, np.zeros(len(self.keys))) if self.keys else self.shift
 
     @cached_property
@@ -108,8 +108,8 @@ class Summary:
         """The diagonal of S."""
         squares = DD.zeros(self.size)
         squares[: self.dense] = DD(self.panel.hi.diagonal(), self.panel.lo.diagonal())
-        own = self.pairs.first == self.pairs.second
-        squares[self.pairs.first[own]] = self.pairs.values[own]
+        is_square = self.pairs.first == self.pairs.second
+        squares[self.pairs.first[is_square]] = self.pairs.values[is_square]
         return squares
 
     @property
@@ -123,11 +123,11 @@ class Summary:
         return all(error * error <= 2.0**-70 * square for error, square in pairs)
 
     def positions(self, term: int, levels: Sequence[tuple[Level, ...]], absent: int) -> Integers:
-        """The column of each of a coded term's levels."""
+        """Return the column of each of a coded term's levels."""
         return np.array([self.position.get((term, key), absent) for key in levels], dtype=np.intp)
 
     def matrix(self, rows: Integers, columns: Integers, precise: bool) -> Reals:
-        """A part of S, as DD or as float64."""
+        """Return a part of S, as DD or as float64."""
         everything = np.arange(self.size)
         if not self.keys and all(np.array_equal(some, everything) for some in (rows, columns)):
             return self.panel.copy() if precise else self.panel.hi.copy()
@@ -143,15 +143,20 @@ class Summary:
             matrix[dense_rows] = panel[np.ix_(columns, rows[dense_rows])].T
             matrix[:, dense_columns] = panel[np.ix_(rows, columns[dense_columns])]
             for i, j in ((row_of[first], column_of[second]), (row_of[second], column_of[first])):
-                wanted = (i >= 0) & (j >= 0)
-                matrix[i[wanted], j[wanted]] = pairs[wanted]
+                is_inside = (i >= 0) & (j >= 0)
+                matrix[i[is_inside], j[is_inside]] = pairs[is_inside]
             return matrix
 
         hi = fill(self.panel.hi, values.hi)
         return DD(hi, fill(self.panel.lo, values.lo)) if precise else hi
 
+    def full_matrix(self) -> DD:
+        every = np.arange(self.size)
+        matrix: DD = self.matrix(every, every, precise=True)
+        return matrix
+
     def normalised(self) -> Summary:
-        """With a diagonal near enough to 1 that no product of entries overflows."""
+        """Rescale the diagonal to near enough 1 that no product of entries overflows."""
         diagonal = self.diagonal
         if min(squares := diagonal.tolist()) > 2.0**-40 and sum(squares) < 2.0**40:
             return self
@@ -159,7 +164,7 @@ class Summary:
         return self._rescaled(np.where(diagonal > 0, exponent, EMPTY_EXPONENT))
 
     def shifted(self, shift: Floats) -> Summary:
-        """The same rows about another centre: zⱼ gains δⱼ times the column of ones."""
+        """Move the columns to another centre: zⱼ gains δⱼ times the column of ones."""
         moved = np.flatnonzero(shift != self.shift)
         if not len(moved):
             return self
@@ -178,23 +183,21 @@ class Summary:
         return Summary(shift, exponent, error, self.keys, panel, scaled.pairs, sds=self.sds)
 
     def uncentred(self) -> Summary:
-        """About zero, as a model without an intercept takes it, and as its probes then are."""
+        """Centre the columns at zero, as for a model without an intercept. Probes are kept."""
         return replace(self.shifted(np.zeros(self.dense)).normalised(), probes=self.probes)
 
     def faded(self, share: float) -> Summary:
-        """With every row's weight times that share."""
+        """Multiply every row's weight by that share."""
         probes = {
             column: Probe(probe.vector, probe.product * share, probe.drift * share**0.5)
             for column, probe in self.probes.items()
         }
-        pairs, error = (
-            self.pairs._replace(values=self.pairs.values * share),
-            self.error * share**0.5,
-        )
+        pairs = self.pairs._replace(values=self.pairs.values * share)
+        error = self.error * share**0.5
         return replace(self, error=error, panel=self.panel * share, pairs=pairs, probes=probes)
 
     def of_dense(self, dense: Integers) -> Summary:
-        """With only these of its dense columns, and all the coded ones."""
+        """Keep only these of the dense columns, and all the coded ones."""
         kept, gone = np.append(dense, np.arange(self.dense, self.size)), self.dense - len(dense)
         pairs = Pairs(self.pairs.first - gone, self.pairs.second - gone, self.pairs.values)
         scales = self.shift[dense], self.exponent[kept], self.error[kept]
@@ -206,25 +209,25 @@ class Summary:
         return Summary(*scales, self.keys, self.panel[np.ix_(kept, dense)], pairs, probes)
 
     def of_terms(self, dense: Integers, coded: Sequence[int]) -> Summary:
-        """With only those dense columns and coded terms. Its probes were of other regressions."""
+        """Keep only those dense columns and coded terms. Probes go: they were of other models."""
         number = {term: at for at, term in enumerate(coded)}
-        own = {
+        keys = {
             at: (number[term], key) for (term, key), at in self.position.items() if term in number
         }
-        kept, moved = np.array([*dense, *own], np.intp), np.full(self.size, -1)
+        kept, moved = np.array([*dense, *keys], np.intp), np.full(self.size, -1)
         moved[kept] = np.arange(len(kept))
         first, second = moved[self.pairs.first], moved[self.pairs.second]
         stays = (first >= 0) & (second >= 0)
         pairs = Pairs(first[stays], second[stays], self.pairs.values[stays])
         scales = self.shift[dense], self.exponent[kept], self.error[kept]
-        return Summary(*scales, tuple(own.values()), self.panel[np.ix_(kept, dense)], pairs)
+        return Summary(*scales, tuple(keys.values()), self.panel[np.ix_(kept, dense)], pairs)
 
     def aligned(self, whole: Summary) -> Summary:
-        """With the columns, shifts and scales of a summary that holds these rows and more."""
+        """Take on the columns, shifts and scales of a summary that holds these rows and more."""
         return self.shifted(whole.shift)._widened(whole.keys)._rescaled(whole.exponent)
 
     def __add__(self, other: Summary) -> Summary:
-        """The summary of both sets of rows. Probes describe one set, so they are not kept."""
+        """Return the summary of both sets of rows. Probes describe one set, so they go."""
         shift = _common_shift(self, other)
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         a, b = self.shifted(shift)._widened(keys), other.shifted(shift)._widened(keys)
@@ -233,10 +236,8 @@ class Summary:
         for side in (a, b):
             factor = np.ldexp(1.0, (side.exponent - exponent).astype(np.int32))
             add_scaled(panel, side.panel, factor)
-            errors, squares = (
-                errors + (side.error * factor) ** 2,
-                squares + side.diagonal * factor**2,
-            )
+            errors += (side.error * factor) ** 2
+            squares += side.diagonal * factor**2
         # Σ eᵢeⱼ over the two sides is at most the product of the pooled roots (Cauchy-Schwarz).
         error = np.sqrt(errors + _MERGE_ROUNDING * squares)
         pairs = Pairs.collect([side.pairs.rescaled(side.exponent - exponent) for side in (a, b)])
@@ -256,7 +257,7 @@ class Summary:
         return Summary(self.shift, exponent, error, self.keys, DD(hi, lo), pairs, *carried)
 
     def _widened(self, keys: tuple[LevelKey, ...]) -> Summary:
-        """With a column, if only of zeros, for each of `keys`."""
+        """Add a column of zeros for each of `keys` that has none."""
         if keys == self.keys:
             return self
         position = {key: index for index, key in enumerate(keys, start=self.dense)}
@@ -270,14 +271,12 @@ class Summary:
 
 
 def _common_shift(a: Summary, b: Summary) -> Floats:
-    """A shift within the pooled spread of the pooled mean. Any further, and digits cancel."""
-    a_weight, b_weight = (
-        np.ldexp(side.diagonal[0], 2 * (side.exponent[0] - max(a.exponent[0], b.exponent[0])))
-        for side in (a, b)
-    )
+    """Return a shift within a standard deviation of the pooled mean, lest digits cancel."""
+    top = max(a.exponent[0], b.exponent[0])
+    a_weight, b_weight = (np.ldexp(s.diagonal[0], 2 * (s.exponent[0] - top)) for s in (a, b))
     heavy, light = (a, b) if a_weight >= b_weight else (b, a)
-    pull = min(a_weight, b_weight) / (a_weight + b_weight) * (light.shift - heavy.shift)
+    move = min(a_weight, b_weight) / (a_weight + b_weight) * (light.shift - heavy.shift)
     ratio = heavy.diagonal[: a.dense] / heavy.diagonal[0]
-    spread = np.ldexp(np.sqrt(ratio), heavy.exponent[: a.dense] - heavy.exponent[0])
-    # Moving a shift costs a sweep over the matrix, so a small pull is not followed.
-    return np.where(np.abs(pull) <= spread / 2, heavy.shift, heavy.shift + pull)
+    sd = np.ldexp(np.sqrt(ratio), heavy.exponent[: a.dense] - heavy.exponent[0])
+    # Moving a shift costs a sweep over the matrix, so a small move is not made.
+    return np.where(np.abs(move) <= sd / 2, heavy.shift, heavy.shift + move)

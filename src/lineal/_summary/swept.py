@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from lineal._design.tally import Tally
 from lineal._native.doubledouble import UNIT, Floats, Integers, Mask
 from lineal._sources.batch import Level
 from lineal._summary.cholesky import RANK_TOLERANCE
-from lineal._summary.level_pairs import LevelPairs
 from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Pairs, Summary
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """Arrays run over its levels, some of which may have no rows."""
+    """One absorbed effect. Arrays run over its levels, some of which may have no rows."""
 
     # For each of the crossed columns, its value at each level.
     labels: tuple[Sequence[Level], ...]
@@ -35,7 +37,7 @@ class Effect:
 
     @cached_property
     def is_known(self) -> Mask:
-        """A lone effect keeps its singletons, which later rows may join."""
+        """The levels that are no singletons. A single effect keeps those, for later rows."""
         return self.sizes > 1
 
     @cached_property
@@ -44,19 +46,19 @@ class Effect:
 
     @cached_property
     def positions(self) -> dict[Any, int]:
-        """Of the known levels. Those of crossed columns are tuples."""
+        """The position of each known level. Those of crossed columns are tuples."""
         levels = zip(*self.labels, strict=True) if len(self.labels) > 1 else self.labels[0]
         return dict(compress(zip(levels, count()), self.is_known.tolist()))
 
     @cached_property
     def squares(self) -> Floats:
-        """Of its part in each column."""
+        """The weighted sum of squares of its part in each column."""
         return np.asarray(np.einsum("i,ij,ij->j", self.weights, self.table, self.table))
 
 
 @dataclass(frozen=True, eq=False)
 class Swept:
-    """A column is its shift, plus each effect's part, plus what the summary holds."""
+    """A summary after a sweep. A column is its shift, plus the effects' parts, plus the rest."""
 
     summary: Summary
     shift: Floats
@@ -75,7 +77,7 @@ class Swept:
 
     @staticmethod
     def of(summary: Summary) -> Swept:
-        """With no effects."""
+        """Wrap a summary from which nothing was swept."""
         return Swept(summary, summary.shifts)
 
     @property
@@ -113,7 +115,7 @@ class Swept:
 
     @cached_property
     def is_explained(self) -> Mask:
-        """The rank rule, with the effects as the earlier columns."""
+        """The columns that the effects explain, by the rank rule."""
         if not self.effects:
             return np.zeros(self.summary.size, bool)
         sizes = self.parts + np.abs(self.shift) * np.sqrt(self.effects[0].weights.sum())
@@ -153,7 +155,7 @@ class Swept:
         return replace(self, summary=self.summary.faded(share), effects=effects)
 
     def of_terms(self, dense: Integers, coded: Sequence[int]) -> Swept:
-        """As `Summary.of_terms`."""
+        """Keep only those dense columns and coded terms."""
         keyed = (at for (term, _), at in self.summary.position.items() if term in coded)
         kept = np.array([*dense, *keyed], np.intp)
         return replace(
@@ -171,9 +173,38 @@ def norms_of(summary: Summary) -> Floats:
 
 
 def keyed(dense: Summary, keys: Sequence[LevelKey]) -> Summary:
-    """With its last dense columns, which have no shift, as coded ones."""
+    """Return the summary with its last dense columns, which have no shift, as coded ones."""
     edge = dense.size - len(keys)
     first, second = (edge + at for at in np.nonzero(np.triu(dense.panel.hi[edge:, edge:])))
     pairs = Pairs(first, second, dense.panel[first, second]) if keys else NO_PAIRS
     scales = dense.shift[:edge], dense.exponent, dense.error
     return Summary(*scales, tuple(keys), dense.panel[:, :edge].copy(), pairs)
+
+
+class LevelPairs:
+    """The matrix DᵀWD for all the effects' dummies D. It is made when first used."""
+
+    def __init__(self, make: Callable[[], csr_array]) -> None:
+        self._make = make
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        matrix, self._make = self._make(), lambda: matrix
+        return matrix
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Leave the rows behind."""
+        return LevelPairs, (self.matrix.copy,)
+
+
+def dummies_of(sizes: Sequence[int], codes: Sequence[Integers]) -> csr_array:
+    from scipy.sparse import csr_array
+
+    columns = np.column_stack(codes) + np.cumsum([0, *sizes[:-1]])
+    arrays = np.ones(columns.size), columns.ravel(), np.arange(len(columns) + 1) * len(sizes)
+    return csr_array(arrays, (len(columns), sum(sizes)))
+
+
+def pair_weights(sizes: Sequence[int], codes: Sequence[Integers], weights: Floats) -> csr_array:
+    dummies = dummies_of(sizes, codes)
+    return (dummies.T @ (dummies * weights[:, None])).tocsr()

@@ -14,7 +14,7 @@ from lineal._summary.summary import Summary
 
 @dataclass(frozen=True)
 class System:
-    """The intercept if any, the slopes, then the responses. Columns without rows are left out.
+    """Normal equations over any intercept, the slopes that have rows, and the responses.
 
     Column j is column `columns[j]` of the summary, times `2**rescale[j]`.
     """
@@ -41,9 +41,8 @@ class System:
 
     @property
     def error(self) -> Floats:
-        return np.hypot(
-            np.ldexp(self.summary.error[self.columns], self.rescale), self.penalty_error
-        )
+        summed = np.ldexp(self.summary.error[self.columns], self.rescale)
+        return np.hypot(summed, self.penalty_error)
 
     @property
     def diagonal(self) -> Floats:
@@ -63,9 +62,11 @@ class System:
 
     @property
     def spreads(self) -> list[Floats]:
-        """What weighs each slope in `digits`. Without an intercept, it holds for both choices."""
-        own = self.spread[int(self.intercept) : -1]
-        return [own] if self.intercept else [*filter(np.any, [own]), self.uncentred_norm[:-1]]
+        """The norms that weigh the slopes in `digits`. Without an intercept, both kinds count."""
+        centred = self.spread[int(self.intercept) : -1]
+        return (
+            [centred] if self.intercept else [*filter(np.any, [centred]), self.uncentred_norm[:-1]]
+        )
 
     def matrix(self, precise: bool) -> Reals:
         matrix = self.summary.matrix(self.columns, self.columns, precise)
@@ -86,7 +87,7 @@ class Selection(NamedTuple):
 
     @staticmethod
     def of(summary: Summary, coding: Coding) -> "Selection":
-        """All the terms and targets of a design."""
+        """Select all the terms and targets of a design."""
         design, count = coding.design, len(coding.design.targets)
         predictors = coding.positions(summary.keys, count)
         is_numeric = np.ones(len(predictors), bool)
@@ -97,26 +98,24 @@ class Selection(NamedTuple):
 
     @staticmethod
     def whole(summary: Summary, design: Design) -> "Selection":
-        """The last column on all the others."""
+        """Select the regression of the last column on all the others."""
         predictors, last = np.arange(1, summary.size - 1), np.array([summary.size - 1])
         return Selection(design.intercept, predictors, np.ones(len(predictors), bool), last)
 
 
 def system_of(summary: Summary, selection: Selection, objective: Objective) -> System:
     intercept, predictors, is_numeric, responses = selection
-    wanted = np.concatenate([np.zeros(int(intercept), np.intp), predictors, responses])
+    selected = np.concatenate([np.zeros(int(intercept), np.intp), predictors, responses])
     slopes = slice(int(intercept), -len(responses))
-    present = wanted >= 0
-    indices = wanted[present]
+    present = selected >= 0
+    indices = selected[present]
     variation, variation_error = variation_of(summary, indices)
     if not intercept:
         # The variation is taken first: about zero, it would cancel.
         centred, summary = summary, summary.uncentred()
         change = (centred.exponent - summary.exponent)[indices]
-        variation, variation_error = (
-            variation.ldexp(2 * change),
-            np.ldexp(variation_error, 2 * change),
-        )
+        variation = variation.ldexp(2 * change)
+        variation_error = np.ldexp(variation_error, 2 * change)
 
     # W·ridge·βⱼ² joins the sum of squares, so W·ridge joins the diagonal.
     mantissa, power = np.frexp(objective.ridge)
@@ -154,7 +153,7 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
 
 
 def variation_of(summary: Summary, indices: Integers) -> tuple[DD, Floats]:
-    """Σw(x − mean)² of each column, and a bound on its error."""
+    """Return Σw(x − mean)² of each column, and a bound on its error."""
     sums = summary.panel[indices, 0]
     variation = summary.squares[indices] - sums * sums / summary.panel[:1, 0]
     variation[variation.hi < 0] = 0.0
