@@ -180,7 +180,7 @@ class Tuning:
     trials: list[dict[str, Any]]
 
     def __repr__(self) -> str:
-        from lineal._report.descent import format_trials
+        from lineal._report.table import format_trials
 
         return format_trials(self.trials)
 
@@ -219,7 +219,7 @@ class Planned(Plan):
         return asdict(self)
 
     def __repr__(self) -> str:
-        from lineal._report.plan import format_plan
+        from lineal._report.table import format_plan
 
         return format_plan(self)
 

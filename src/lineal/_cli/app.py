@@ -32,13 +32,10 @@ def main() -> None:
     _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = build_parser().parse_args(attached(sys.argv[1:]) or ["--help"])
-    if (
-        not has_output
-        and vars(given).get("output") in (None, "-")
-        and not vars(given).get("report")
-    ):
-        _complain("Standard output is closed. Name a file with -o.")
+    args = build_parser().parse_args(attached(sys.argv[1:]) or ["--help"])
+    names_file = vars(args).get("output") not in (None, "-") or vars(args).get("report")
+    if not has_output and not names_file:
+        say("error", "Standard output is closed. Name a file with -o.")
         sys.exit(1)
     signal.signal(signal.SIGTERM, _stop)
     for number in (signal.SIGINT, getattr(signal, "SIGHUP", signal.SIGINT)):
@@ -46,21 +43,21 @@ def main() -> None:
             signal.signal(number, _stop)
     # Signals are handled on the main thread, which a long BLAS call or a silent pipe would hold up.
     with ThreadPoolExecutor(1) as pool:
-        status = pool.submit(_run, given)
+        status = pool.submit(_run, args)
         while wait([status], timeout=0.1).not_done:
             pass
     sys.exit(status.result())
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each batch's pages back, and fault them in again for the next."""
+    """Stop glibc from handing each batch's pages back, only to fault them in for the next."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_TRIM_THRESHOLD, 2**26)
         mallopt(_MMAP_THRESHOLD, 2**25)
 
 
 def _replace_closed_streams() -> None:
-    """Or the next file to be opened would take a stream's number, and its messages."""
+    """Open the null device for each closed stream, or the next file would take its messages."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
@@ -74,27 +71,23 @@ def _stop(number: int, frame: object) -> None:
     os._exit(128 + number)
 
 
-def _run(given: Namespace) -> int:
+def _run(args: Namespace) -> int:
     from lineal._cli.commands import COMMANDS
     from lineal._cli.questions import QUESTIONS
 
     try:
-        (COMMANDS | QUESTIONS)[given.command](given)
+        next(run for run in (*COMMANDS, *QUESTIONS) if run.__name__ == args.command)(args)
         sys.stdout.flush()
     except LinealError as error:
-        _complain(error.message.shell)
+        say("error", error.message.shell)
         return 2 if isinstance(error, OptionError) else 1
     except MemoryError as error:
-        _complain(f"Out of memory: {reason(error)}.")
+        say("error", f"Out of memory: {reason(error)}.")
         return 1
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
-            _complain(f"{reason(error)}.")
+            say("error", f"{reason(error)}.")
         # Or Python would fail again when it flushes standard output on leaving.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return 0
-
-
-def _complain(message: str) -> None:
-    say("error", message)

@@ -1,129 +1,86 @@
 """The command line's grammar."""
 
+import argparse
 import re
-from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, HelpFormatter
-from collections.abc import Sequence
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from lineal._diagnosis import Code
 from lineal._sources.names import CommaSeparated
 from lineal._version import __version__
 
-_SETTINGS: dict[str, Any] = {
-    # An abbreviation would stop working the day that a new option shares it.
-    "allow_abbrev": False,
-    "formatter_class": partial(HelpFormatter, max_help_position=30),
-}
 _TAKE_ANY_TEXT = ("--na", "--comment", "--separator", "--date-format", "--bound")
-_COLUMNS: dict[str, Any] = {"action": "append", "type": CommaSeparated, "metavar": "A,B"}
+_FIT_USAGE = "DATA... (-y COLUMN | --formula TEXT)"
+_EXPORT_USAGE = "MODEL (--sql DIALECT --table NAME | --onnx -o FILE)"
+_PLAN_USAGE = "(DATA... -y COLUMN | --rows N --terms M)"
+_SUMMARIES_AND_USAGES = {
+    "fit": ("Fit a model and print it.", _FIT_USAGE),
+    "rolling": ("Fit a moving window, with a result for each row.", f"{_FIT_USAGE} --window SIZE"),
+    "plan": ("Show what each solver would cost, and which one auto picks.", _PLAN_USAGE),
+    "cv": ("Measure a fit's errors on rows that it has not seen.", _FIT_USAGE),
+    "peek": ("Show how a file is read.", "DATA..."),
+    "tune": ("Search SGD's settings.", "DATA... -y COLUMN"),
+    "predict": ("Predict each row, as CSV.", "MODEL DATA..."),
+    "score": ("Measure a model's errors.", "MODEL DATA..."),
+    "update": ("Add rows to a model, without the old ones.", "MODEL DATA... -o MODEL"),
+    "merge": ("Join models of different rows.", "MODEL... -o MODEL"),
+    "show": ("Print a saved model.", "MODEL"),
+    "test": ("Test a linear hypothesis.", 'MODEL "a = b"'),
+    "estimate": ("Estimate arithmetic of coefficients.", 'MODEL "a / b"'),
+    "anova": ("Test each term, or nested models.", "MODEL..."),
+    "margins": ("Average slopes and contrasts.", "MODEL DATA..."),
+    "check": ("Test the assumptions, on the fitted rows.", "MODEL DATA..."),
+    "refit": ("Drop terms or change the penalty, without the rows.", "MODEL"),
+    "select": ("Choose terms by BIC or AIC.", "MODEL"),
+    "compare": ("Set models side by side, as in a paper.", "MODEL..."),
+    "export": ("Write a model as SQL or ONNX.", _EXPORT_USAGE),
+}
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        "lineal", description="Linear regression for ten rows or ten billion.", **_SETTINGS
-    )
+    unsaved_fit = partial(_fitting, saves=False)
+    planned_fit = partial(_fitting, fits=False, saves=False)
+    arguments: dict[str, list[Callable[[ArgumentParser], None]]] = {
+        "fit": [_fitting, _grouping, _solving, _iterating, _json, _data, _scheduler],
+        "rolling": [unsaved_fit, _grouping, _rolling, _solving, _table, _data],
+        "plan": [planned_fit, _solving, _sizing, _json, partial(_data, count="*")],
+        "cv": [unsaved_fit, _solving, _table, _data, _scheduler],
+        "peek": [_peeking, _table, _data],
+        "tune": [_fitting, _tuning, _json, _data],
+        "predict": [_model, _predicting, _roles, _unseen, _data],
+        "score": [_model, _roles, _unseen, _json, _data],
+        "update": [_model, _saving, _roles, _updating, _json, _data, _scheduler],
+        "merge": [partial(_models, meaning="exact models of one design"), _saving, _json],
+        "show": [_model, _showing, _table],
+        "test": [_model, _text, _table],
+        "estimate": [_model, _text, _level, _table],
+        "anova": [_models, _anova, _table],
+        "margins": [_model, _margins, _level, _roles, _table, _data],
+        "check": [_model, _roles, _table, _data],
+        "refit": [_model, _refitting, _saving, _json],
+        "select": [_model, _selecting, _saving, _json],
+        "compare": [_models, _comparing, _table],
+        "export": [_model, _exporting],
+    }
+    layout = partial(argparse.HelpFormatter, max_help_position=30)
+    about = "Linear regression for ten rows or ten billion."
+    # An abbreviation would stop working the day that a new option shares it.
+    parser = ArgumentParser("lineal", description=about, allow_abbrev=False, formatter_class=layout)
     parser.add_argument("--version", action="version", version=f"lineal {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    steps: Any
-    for name, summary, usage, steps in (
-        (
-            "fit",
-            "Fit a model and print it.",
-            "DATA... (-y COLUMN | --formula TEXT)",
-            [_fitting, _grouping, _solving, _iterating, _json, _data, _scheduler],
-        ),
-        (
-            "rolling",
-            "Fit a moving window, with a result for each row.",
-            "DATA... (-y COLUMN | --formula TEXT) --window SIZE",
-            [partial(_fitting, saves=False), _grouping, _rolling, _solving, _table, _data],
-        ),
-        (
-            "plan",
-            "Show what each solver would cost, and which one auto picks.",
-            "(DATA... -y COLUMN | --rows N --terms M)",
-            [
-                partial(_fitting, fits=False, saves=False),
-                _solving,
-                _sizing,
-                _json,
-                partial(_data, count="*"),
-            ],
-        ),
-        (
-            "cv",
-            "Measure a fit's errors on rows that it has not seen.",
-            "DATA... (-y COLUMN | --formula TEXT)",
-            [partial(_fitting, saves=False), _solving, _table, _data, _scheduler],
-        ),
-        ("peek", "Show how a file is read.", "DATA...", [_peeking, _table, _data]),
-        ("tune", "Search SGD's settings.", "DATA... -y COLUMN", [_fitting, _tuning, _json, _data]),
-        ("predict", "Predict each row, as CSV.", "MODEL DATA...", [_model, _predicting, _data]),
-        ("score", "Measure a model's errors.", "MODEL DATA...", [_model, _scoring, _json, _data]),
-        (
-            "update",
-            "Add rows to a model, without the old ones.",
-            "MODEL DATA... -o MODEL",
-            [_model, _updating, _json, _data, _scheduler],
-        ),
-        ("merge", "Join models of different rows.", "MODEL... -o MODEL", [_merging, _json]),
-        ("show", "Print a saved model.", "MODEL", [_model, _showing, _table]),
-        ("test", "Test a linear hypothesis.", 'MODEL "a = b"', [_model, _text, _table]),
-        (
-            "estimate",
-            "Estimate arithmetic of coefficients.",
-            'MODEL "a / b"',
-            [_model, _text, _level, _table],
-        ),
-        ("anova", "Test each term, or nested models.", "MODEL...", [_models, _anova, _table]),
-        (
-            "margins",
-            "Average slopes and contrasts.",
-            "MODEL DATA...",
-            [_model, _margins, _level, _roles, _table, _data],
-        ),
-        (
-            "check",
-            "Test the assumptions, on the fitted rows.",
-            "MODEL DATA...",
-            [_model, _roles, _table, _data],
-        ),
-        (
-            "refit",
-            "Drop terms or change the penalty, without the rows.",
-            "MODEL",
-            [_model, _refitting, _saving, _json],
-        ),
-        ("select", "Choose terms by BIC or AIC.", "MODEL", [_model, _selecting, _saving, _json]),
-        (
-            "compare",
-            "Set models side by side, as in a paper.",
-            "MODEL...",
-            [_models, _comparing, _table],
-        ),
-        (
-            "export",
-            "Write a model as SQL or ONNX.",
-            "MODEL (--sql DIALECT --table NAME | --onnx -o FILE)",
-            [_model, _exporting],
-        ),
-    ):
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            usage=f"%(prog)s {usage} [options]",
-            **_SETTINGS,
-        )
-        for add_arguments in (*steps, _ignoring):
+    add_command = partial(commands.add_parser, allow_abbrev=False, formatter_class=layout)
+    for name, (summary, usage) in _SUMMARIES_AND_USAGES.items():
+        usage = f"%(prog)s {usage} [options]"
+        command = add_command(name, help=summary, description=summary, usage=usage)
+        for add_arguments in (*arguments[name], _ignoring):
             add_arguments(command)
     return parser
 
 
 def attached(words: Sequence[str]) -> list[str]:
-    """With `--na ---` as `--na=---`: these options take text that may look like an option."""
+    """Rewrite `--na ---` as `--na=---`, for the options whose text may look like an option."""
     remaining = iter(words)
     return [
         f"{word}={value}"
@@ -136,32 +93,26 @@ def attached(words: Sequence[str]) -> list[str]:
 def _fitting(parser: ArgumentParser, fits: bool = True, saves: bool = True) -> None:
     add = parser.add_argument
     either = parser.add_mutually_exclusive_group(required=fits).add_argument
-    either(
-        "-y",
-        "--target",
-        type=CommaSeparated,
-        metavar="COLUMN",
-        help="the column to explain, or several: A,B",
-    )
+    meaning = "the column to explain, or several: A,B"
+    either("-y", "--target", type=CommaSeparated, metavar="COLUMN", help=meaning)
     either("--formula", metavar="TEXT", help='as in R: "log(y) ~ a * b + C(year)"')
-    add("-x", "--features", **_COLUMNS, help="the columns to use (default: all usable ones)")
+    _list(parser, "-x", "--features", help="the columns to use (default: all usable ones)")
     if saves:
         _saving(parser)
         add("--report", type=_file, metavar="FILE.html", help="also write a page with plots")
-    add("--categorical", **_COLUMNS, default=[], help="numeric columns to treat as categories")
+    _list(parser, "--categorical", default=[], help="numeric columns to treat as categories")
     _choice(parser, "--level-order", "sorted declared", "declared follows a file's order of levels")
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
     add("--standardize", action="store_true", help="penalise slopes times their column's SD")
     add("--seed", type=int, default=0, help="for folds and SGD (default: 0)")
-    _choice(
-        parser, "--missing", "drop error impute", "what to do with a row that has a missing value"
-    )
+    meaning = "what to do with a row that has a missing value"
+    _choice(parser, "--missing", "drop error impute", meaning)
 
 
 def _grouping(parser: ArgumentParser) -> None:
-    parser.add_argument("--by", **_COLUMNS, help="fit each value of these columns by itself")
+    _list(parser, "--by", help="fit each value of these columns by itself")
 
 
 def _rolling(parser: ArgumentParser) -> None:
@@ -187,12 +138,12 @@ def _solving(parser: ArgumentParser) -> None:
     _choice(parser, "--precision", "auto high", "high always accumulates in double-double")
     add("--se", default="auto", metavar="KIND", help="classical, hc0 to hc3, hac, none or auto")
     add("--lags", type=int, metavar="L", help="for --se hac (default: grows with the rows)")
-    add("--cluster", **_COLUMNS, help="cluster the standard errors by up to three columns")
-    add("--absorb", **_COLUMNS, help="sweep out an effect for each level; A^B crosses columns")
+    _list(parser, "--cluster", help="cluster the standard errors by up to three columns")
+    _list(parser, "--absorb", help="sweep out an effect for each level; A^B crosses columns")
 
 
 def _peeking(parser: ArgumentParser) -> None:
-    parser.add_argument("-x", "--features", **_COLUMNS, default=[], help="show only these columns")
+    _list(parser, "-x", "--features", default=[], help="show only these columns")
 
 
 def _table(parser: ArgumentParser) -> None:
@@ -219,10 +170,8 @@ def _text(parser: ArgumentParser) -> None:
     parser.add_argument("text", nargs="+", metavar="TEXT", help="with names as they are printed")
 
 
-def _models(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "models", nargs="+", metavar="MODEL", help="files that `lineal fit -o` wrote"
-    )
+def _models(parser: ArgumentParser, meaning: str = "files that `lineal fit -o` wrote") -> None:
+    parser.add_argument("models", nargs="+", metavar="MODEL", help=meaning)
 
 
 def _anova(parser: ArgumentParser) -> None:
@@ -232,17 +181,16 @@ def _anova(parser: ArgumentParser) -> None:
 
 def _margins(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-x", "--columns", **_COLUMNS, default=[], help="default: all of the model's")
-    add(
-        "--at", action="append", default=[], metavar="COLUMN=A,B", help="set a column to each value"
-    )
+    _list(parser, "-x", "--columns", default=[], help="default: all of the model's")
+    meaning = "set a column to each value"
+    add("--at", action="append", default=[], metavar="COLUMN=A,B", help=meaning)
     add("--by", metavar="COLUMN", help="average within each of this column's values")
 
 
 def _refitting(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--terms", **_COLUMNS, default=[], help="the terms to keep (default: all)")
-    add("--drop", **_COLUMNS, default=[], help="the terms to leave out")
+    _list(parser, "--terms", default=[], help="the terms to keep (default: all)")
+    _list(parser, "--drop", default=[], help="the terms to leave out")
     add("--ridge", type=_strengths, help="default: the model's")
     add("--lasso", type=_strengths, help="default: the model's")
     _bounding(parser)
@@ -256,35 +204,32 @@ def _selecting(parser: ArgumentParser) -> None:
 
 
 def _bounding(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--bound",
-        "--bounds",
-        dest="bounds",
-        action=_Bounds,
-        metavar="[TERM=]LOW:HIGH",
-        help="keep a slope, or all, within bounds, as 0: or price=:0",
-    )
+    meaning = "keep a slope, or all, within bounds, as 0: or price=:0"
+    add, spelling = parser.add_argument, "[TERM=]LOW:HIGH"
+    add("--bound", "--bounds", dest="bounds", action=_Bounds, metavar=spelling, help=meaning)
 
 
-class _Bounds(Action):
-    def __call__(self, parser: Any, given: Any, text: Any, flag: Any = None) -> None:
-        name, _, ends = text.rpartition("=")
+class _Bounds(argparse.Action):
+    def __call__(
+        self, parser: ArgumentParser, args: Namespace, text: object, flag: str | None = None
+    ) -> None:
+        name, _, ends = str(text).rpartition("=")
         try:
             low, high = (float(end) if end.strip() else None for end in ends.split(":"))
         except ValueError:
             parser.error(f"{flag} reads like 0: or price=-1:1, unlike {text!r}")
-        key, bounds = name.strip() or None, given.bounds or {}
-        # Given again, a slope keeps within both.
+        key, bounds = name.strip() or None, args.bounds or {}
+        # Named again, a slope keeps within both.
         pairs = zip((max, min), (low, high), bounds.get(key, (None, None)), strict=True)
-        both = (pick((end for end in own if end is not None), default=None) for pick, *own in pairs)
-        given.bounds = bounds | {key: tuple(both)}
+        both = (pick((end for end in two if end is not None), default=None) for pick, *two in pairs)
+        args.bounds = bounds | {key: tuple(both)}
 
 
 def _comparing(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--names", **_COLUMNS, default=[], help="the columns' headings (default: the files' names)")
-    add("--keep", **_COLUMNS, default=[], help="the coefficients or terms to show, in this order")
-    add("--drop", **_COLUMNS, default=[], help="those to leave out")
+    _list(parser, "--names", default=[], help="the columns' headings (default: the files' names)")
+    _list(parser, "--keep", default=[], help="the coefficients or terms to show, in this order")
+    _list(parser, "--drop", default=[], help="those to leave out")
     add("--rename", action="append", default=[], metavar="OLD=NEW", help="a coefficient's label")
     add("--stars", action=BooleanOptionalAction, default=True, help="for p < 0.1, 0.05 and 0.01")
 
@@ -314,9 +259,8 @@ def _iterating(parser: ArgumentParser) -> None:
 
 
 def _tuning(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "to search: values as A,B,C or a range as LOW:HIGH"
-    ).add_argument
+    title = "to search: values as A,B,C or a range as LOW:HIGH"
+    add = parser.add_argument_group(title).add_argument
     add("--learning-rate", type=_settings, metavar="R", help="default: auto and 1e-5:1e-1")
     add("--batch-size", type=_settings, default="32:128", metavar="B", help="default: 32:128")
     add("--epochs", type=_settings, default="10:1000", metavar="T", help="default: 10:1000")
@@ -327,14 +271,14 @@ def _tuning(parser: ArgumentParser) -> None:
 
 
 def _setting(text: str) -> int | float | str:
-    """A number, or a word for the solver to judge."""
+    """Return a number, or else the word, for the solver to judge."""
     for convert in (int, float):
         with suppress(ValueError):
             return convert(text)
     return text
 
 
-def _strengths(text: str) -> Any:
+def _strengths(text: str) -> float | str | list[float | str]:
     return list(map(_setting, text.split(","))) if "," in text else _setting(text)
 
 
@@ -345,7 +289,7 @@ def _bytes(text: str) -> float:
     return float(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
-def _settings(text: str) -> Any:
+def _settings(text: str) -> Sequence[float | str]:
     if ":" in text:
         ends = tuple(map(_setting, text.split(":")))
         if len(ends) != 2 or any(isinstance(end, str) for end in ends):
@@ -357,24 +301,16 @@ def _settings(text: str) -> Any:
 def _predicting(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="write to this .csv or .parquet file")
-    add("--keep", **_COLUMNS, default=[], help="input columns to copy to the output")
+    _list(parser, "--keep", default=[], help="input columns to copy to the output")
     add("--interval", type=float, metavar="LEVEL", help="add low and high, at a level like 0.95")
     _choice(parser, "--kind", "prediction confidence", "an interval for a new row, or its mean")
     add("--diagnostics", action="store_true", help="add residuals, leverage and Cook's distance")
-    _scoring(parser)
 
 
 def _updating(parser: ArgumentParser) -> None:
-    _saving(parser)
-    _roles(parser)
     meaning = "first multiply the earlier rows' weights by this, as 0.9"
     parser.add_argument("--forget", type=float, default=1.0, metavar="SHARE", help=meaning)
     parser.add_argument("--force", action="store_true", help="take a file that was seen before")
-
-
-def _merging(parser: ArgumentParser) -> None:
-    parser.add_argument("models", nargs="+", metavar="MODEL", help="exact models of one design")
-    _saving(parser)
 
 
 def _exporting(parser: ArgumentParser) -> None:
@@ -404,24 +340,14 @@ def _scheduler(parser: ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read the files on a Dask cluster")
 
 
-def _scoring(parser: ArgumentParser) -> None:
-    _roles(parser)
-    _unseen(parser)
-
-
 def _unseen(parser: ArgumentParser) -> None:
     _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
 
 
 def _roles(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "-y",
-        "--target",
-        type=CommaSeparated,
-        metavar="COLUMN",
-        help="the true values (default: as in the fit)",
-    )
+    meaning = "the true values (default: as in the fit)"
+    add("-y", "--target", type=CommaSeparated, metavar="COLUMN", help=meaning)
     add("--weights", metavar="COLUMN", help="the column of weights (default: as in the fit)")
 
 
@@ -430,10 +356,8 @@ def _model(parser: ArgumentParser) -> None:
 
 
 def _ignoring(parser: ArgumentParser) -> None:
-    meaning = "hide the warnings with these codes"
-    parser.add_argument(
-        "--ignore", type=_codes, action="extend", default=[], metavar="CODE", help=meaning
-    )
+    add, meaning = parser.add_argument, "hide the warnings with these codes"
+    add("--ignore", type=_codes, action="extend", default=[], metavar="CODE", help=meaning)
 
 
 def _codes(text: str) -> list[str]:
@@ -464,26 +388,25 @@ def _data(parser: ArgumentParser, count: str = "+") -> None:
     add("--skip-rows", type=int, metavar="N", help="lines above the header (default: detected)")
     add("--last-line", type=int, metavar="N", help="the table's last line")
     add("--comment", metavar="MARK", help="skip the lines that begin so (default: detected)")
-    add(
-        "--row-names",
-        action=BooleanOptionalAction,
-        help="rows begin with a name (default: detected)",
-    )
-    add(
-        "--date-format",
-        action="append",
-        default=[],
-        metavar="[COLUMN=]FORMAT",
-        help="as %%d/%%m/%%Y",
-    )
+    meaning = "rows begin with a name (default: detected)"
+    add("--row-names", action=BooleanOptionalAction, help=meaning)
+    spelling = "[COLUMN=]FORMAT"
+    add("--date-format", action="append", default=[], metavar=spelling, help="as %%d/%%m/%%Y")
     add("--no-header", dest="header", action="store_false", help="name the columns x0, x1, ...")
     add("--sheet", metavar="NAME", help="a workbook's sheet, or its number (default: the first)")
     add("--keep-totals", action="store_true", help="use a last row that looks like totals")
 
 
-def _choice(parser: ArgumentParser, flag: str, choices: str, meaning: str, **more: Any) -> None:
-    """The first choice is the default."""
+def _choice(
+    parser: ArgumentParser, flag: str, choices: str, meaning: str, type: Callable[[str], str] = str
+) -> None:
+    """Add an option with a few choices, of which the first is the default."""
     default, *_ = options = choices.split()
-    parser.add_argument(
-        flag, choices=options, default=default, help=f"{meaning} (default: {default})", **more
-    )
+    meaning += f" (default: {default})"
+    parser.add_argument(flag, choices=options, default=default, type=type, help=meaning)
+
+
+def _list(parser: ArgumentParser, *flags: str, help: str, default: list[str] | None = None) -> None:
+    """Add an option that takes names, with commas between them or one at a time."""
+    add = parser.add_argument
+    add(*flags, action="append", type=CommaSeparated, default=default, metavar="A,B", help=help)

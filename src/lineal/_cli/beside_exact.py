@@ -7,7 +7,7 @@ import numpy as np
 
 from lineal._errors import OptionError
 from lineal._fitted import Fit
-from lineal._inference.statistics import results
+from lineal._inference.statistics import stats_of
 from lineal._model import Model
 from lineal._models.models import Models
 from lineal._spec.spec import Spec
@@ -42,8 +42,8 @@ def _by_key(fitted: Model | Models) -> dict[object, Fit]:
 
 def _gaps(fitted: Fit, exact: Fit) -> dict[str, float]:
     sds = fitted.evidence.sds
-    assert sds is not None
-    loss, best = results(fitted)["loss"], results(exact)["loss"]
+    loss, best = stats_of(fitted).loss, stats_of(exact).loss
+    assert sds is not None and loss is not None and best is not None
     gap = np.abs((fitted.slopes - exact.slopes) * sds[:-1]).max(initial=0)
     largest = np.abs(exact.slopes * sds[:-1]).max(initial=0)
     return {

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import LinealError, OptionError, optional
@@ -23,9 +23,13 @@ from lineal._output import replacing, rewriting, say
 from lineal._prediction.predict import Extras, Predictions, about_scale
 from lineal._prediction.row_statistics import Interval
 from lineal._refusals import Feature, require_compatible
-from lineal._report.descent import format_check, format_trials
-from lineal._report.plan import format_plan
-from lineal._report.table import format_scores, format_table
+from lineal._report.table import (
+    format_check,
+    format_plan,
+    format_scores,
+    format_table,
+    format_trials,
+)
 from lineal._rows.inputs import NewData, require_other_file
 from lineal._solvers.registry import SOLVERS
 from lineal._solvers.sgd import SGD
@@ -36,139 +40,130 @@ from lineal._spec.spec import FitOptions, Spec
 from lineal._table import Table
 from lineal._text import printable, quote, reason
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def fit(given: Namespace) -> None:
-    data = _training_data(given)
-    if given.check and ("-" in data.paths or data.is_database):
+
+def fit(args: Namespace) -> None:
+    data = _training_data(args)
+    if args.check and ("-" in data.paths or data.is_database):
         raise OptionError("--check reads the data twice, so it cannot come from a pipe or a query.")
-    spec = Spec.of(given_options(given, data, solver_of(given)))
-    keeps_rows, kept = given.report is not None and not given.scheduler, None
+    spec = Spec.of(options_of(args, data))
+    keeps_rows, kept = args.report is not None and not args.scheduler, None
 
     def fit_files(spec: Spec) -> Model | Models:
         nonlocal kept
-        batching = Batching(given.by) if given.by else None
-        opened = open_targets(data, [given.target], spec, batching, keeps_rows=keeps_rows)
-        many = option("by") if given.by else opened.rows.design.targets[1:] and "several targets"
-        require_compatible({Feature.REPORT: given.report, Feature.MANY_MODELS: many})
+        batching = Batching(args.by) if args.by else None
+        opened = open_targets(data, [args.target], spec, batching, keeps_rows=keeps_rows)
+        many = option("by") if args.by else opened.rows.design.targets[1:] and "several targets"
+        require_compatible({Feature.REPORT: args.report, Feature.MANY_MODELS: many})
         fitted, source = fit_any(opened, spec), opened.rows.source
         kept = source if keeps_rows and source.is_kept else None
         return fitted
 
-    with connected(given.scheduler) as client:
+    with connected(args.scheduler) as client:
         spec = spec.changed(client=client) if client else spec
-        if given.check:
+        if args.check:
             from lineal._cli.beside_exact import fit_and_check
 
             model, check = fit_and_check(fit_files, spec)
-            finish(model, given, {"check": check}, format_check(check))
+            finish(model, args, {"check": check}, format_check(check))
         else:
-            finish(model := fit_files(spec), given)
-        _report(model, given, data, client, kept)
+            finish(model := fit_files(spec), args)
+        _report(model, args, data, client, kept)
 
 
-def update(given: Namespace) -> None:
-    with rewriting(given.output, [given.model]):
-        data, model = _training_data(given), load_any(given.model)
-        with connected(given.scheduler) as client:
-            new = NewData(data, given.target, given.weights, given.threads, given.progress, client)
-            updated, news = model._updated(new, given.forget, refuses_seen=not given.force)
-        finish(updated, given, diagnoses=news)
+def update(args: Namespace) -> None:
+    with rewriting(args.output, [args.model]):
+        require_other_file(args.output, files_of(args))
+        model = load_any(args.model)
+        with connected(args.scheduler) as client:
+            new = new_rows(args, client)
+            updated, news = model._updated(new, args.forget, refuses_seen=not args.force)
+        finish(updated, args, diagnoses=news)
 
 
-def merge(given: Namespace) -> None:
-    with rewriting(given.output, given.models):
-        finish(
-            merge_any(list(map(load_any, given.models)), list(map(printable, given.models))), given
-        )
+def merge(args: Namespace) -> None:
+    with rewriting(args.output, args.models):
+        models = list(map(load_any, args.models))
+        finish(merge_any(models, list(map(printable, args.models))), args)
 
 
-def plan(given: Namespace) -> None:
-    data = files_of(given) if given.data else None
-    sizes = given.rows, given.terms, given.nonzeros
-    found = plan_fit(
-        data,
-        given.target,
-        sizes,
-        given.memory,
-        Spec.of(given_options(given, data, solver_of(given))),
-    )
-    print(_json(asdict(found)) if given.json else format_plan(found))
+def plan(args: Namespace) -> None:
+    data = files_of(args) if args.data else None
+    sizes = args.rows, args.terms, args.nonzeros
+    costs = plan_fit(data, args.target, sizes, args.memory, Spec.of(options_of(args, data)))
+    print(_json(asdict(costs)) if args.json else format_plan(costs))
 
 
-def tune(given: Namespace) -> None:
+def tune(args: Namespace) -> None:
     from lineal._selection.tune import Space, tune_model
 
-    data = _training_data(given)
-    space = Space(given.learning_rate, given.batch_size, given.epochs, given.ridge)
-    given.ridge = 0.0
-    fitted = tune_model(
-        data, given.target, Spec.of(given_options(given, data, SGD(plain=given.plain))), space
-    )
+    data = _training_data(args)
+    space = Space(args.learning_rate, args.batch_size, args.epochs, args.ridge)
+    args.ridge = 0.0
+    spec = Spec.of(options_of(args, data, SGD(plain=args.plain)))
+    fitted = tune_model(data, args.target, spec, space)
     model, trials = Model(fitted), fitted.provenance.trials
-    finish(model, given, {"trials": trials}, format_trials(trials))
-    _report(model, given, data)
+    finish(model, args, {"trials": trials}, format_trials(trials))
+    _report(model, args, data)
 
 
-def predict(given: Namespace) -> None:
+def predict(args: Namespace) -> None:
     from lineal._sources.formats import could_be_csv
     from lineal._sources.writers import as_csv, write_lines, write_parquet
 
-    data, output = files_of(given), given.output
+    data, output = files_of(args), args.output
     suffix = Path(output or "").suffix.lower()
     is_parquet = suffix in (".parquet", ".pq")
     if output and not is_parquet and not could_be_csv(Path(output)):
         raise OptionError(f"predict writes CSV or Parquet, not {suffix} files.")
-    if given.kind != "prediction" and given.interval is None:
+    if args.kind != "prediction" and args.interval is None:
         raise OptionError("--kind needs --interval.")
-    found, extras = load_any(given.model), None
-    require_other_file(output, data, given.model)
-    if given.interval is not None or given.diagnostics:
-        flag = "--diagnostics" if given.diagnostics else "--interval"
+    model, extras = load_any(args.model), None
+    require_other_file(output, data, args.model)
+    if args.interval is not None or args.diagnostics:
+        flag = "--diagnostics" if args.diagnostics else "--interval"
         require_compatible(
-            {Feature.INTERVALS: flag, Feature.MANY_MODELS: isinstance(found, Models)}
+            {Feature.INTERVALS: flag, Feature.MANY_MODELS: isinstance(model, Models)}
         )
-        assert isinstance(found, Model)
-        interval = None if given.interval is None else Interval(given.interval, given.kind)
-        question = Feature.RESIDUAL_CHECKS if given.diagnostics else Feature.INTERVALS
-        extras = Extras(found._row_statistics(question), interval, given.diagnostics)
-    new = NewData(data, given.target, given.weights, given.threads, given.progress)
-    predictions = Predictions(found._predictor(given.unseen), new, given.keep, extras)
+        assert isinstance(model, Model)
+        interval = None if args.interval is None else Interval(args.interval, args.kind)
+        question = Feature.RESIDUAL_CHECKS if args.diagnostics else Feature.INTERVALS
+        extras = Extras(model._row_statistics(question), interval, args.diagnostics)
+    predictions = Predictions(model._predictor(args.unseen), new_rows(args), args.keep, extras)
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
         if is_parquet:
             write_parquet(stream, predictions.names, predictions)
         else:
-            write_lines(
-                stream, predictions.names, predictions.each(partial(as_csv, stream.isatty()))
-            )
-    warn(given, predictions.diagnoses)
+            lines = predictions.each(partial(as_csv, stream.isatty()))
+            write_lines(stream, predictions.names, lines)
+    warn(args, predictions.diagnoses)
 
 
-def score(given: Namespace) -> None:
-    found = load_any(given.model)
-    new = NewData(files_of(given), given.target, given.weights, given.threads, given.progress)
-    scores, diagnoses = found._scores(new, given.unseen)
-    warn(given, diagnoses)
+def score(args: Namespace) -> None:
+    scores, diagnoses = load_any(args.model)._scores(new_rows(args), args.unseen)
+    warn(args, diagnoses)
     if isinstance(scores, Table):
-        print(_json(scores.to_dicts()) if given.json else scores)
+        print(_json(scores.to_dicts()) if args.json else scores)
     else:
-        print(_json(scores) if given.json else format_scores(scores))
+        print(_json(scores) if args.json else format_scores(scores))
 
 
-def export(given: Namespace) -> None:
+def export(args: Namespace) -> None:
     from lineal._deploy.sql import Select, select_for
 
-    found = load_any(given.model)
-    require_other_file(given.output, None, given.model)
-    warn(given, about_scale(found._predictor("blank").coding.design, "Predictions"))
-    if given.onnx is not None:
-        return _export_onnx(found, given)
-    if given.table is None:
+    model = load_any(args.model)
+    require_other_file(args.output, None, args.model)
+    warn(args, about_scale(model._predictor("blank").coding.design, "Predictions"))
+    if args.onnx is not None:
+        return _export_onnx(model, args)
+    if args.table is None:
         raise OptionError("--sql needs --table to name the table that it scores.")
-    select = select_for(
-        found._fits, Select(given.table, given.sql, given.schema, given.column, given.unseen)
-    )
-    if given.output is not None:
-        with replacing(given.output) as stream:
+    settings = Select(args.table, args.sql, args.schema, args.column, args.unseen)
+    select = select_for(model._fits, settings)
+    if args.output is not None:
+        with replacing(args.output) as stream:
             stream.write(f"{select};\n".encode())
     elif sys.stdout.isatty() and any(line != printable(line) for line in select.split("\n")):
         raise LinealError("A name holds control characters, which a terminal would act on. Use -o.")
@@ -177,35 +172,32 @@ def export(given: Namespace) -> None:
     return None
 
 
-def _export_onnx(found: Model | Models, given: Namespace) -> None:
-    refuse({"--table": given.table, "--schema": given.schema}, "--onnx")
-    require_compatible({Feature.ONNX: True, Feature.MANY_MODELS: isinstance(found, Models)})
-    assert isinstance(found, Model)
-    if not (output := given.onnx or given.output):
+def _export_onnx(model: Model | Models, args: Namespace) -> None:
+    refuse({"--table": args.table, "--schema": args.schema}, "--onnx")
+    require_compatible({Feature.ONNX: True, Feature.MANY_MODELS: isinstance(model, Models)})
+    assert isinstance(model, Model)
+    if not (output := args.onnx or args.output):
         raise OptionError("--onnx needs a file to write, named by -o.")
-    require_other_file(output, None, given.model)
+    require_other_file(output, None, args.model)
     optional("onnx", "Exporting to ONNX")
     from lineal._deploy.onnx import graph_of
 
-    graph = graph_of(found._fitted, given.unseen, given.column)
+    graph = graph_of(model._fitted, args.unseen, args.column)
     with replacing(output) as stream:
         stream.write(graph.SerializeToString())
 
 
-COMMANDS = {
-    command.__name__: command
-    for command in (fit, update, merge, plan, tune, predict, score, export)
-}
+COMMANDS = (fit, update, merge, plan, tune, predict, score, export)
 
 
 def _report(
     model: Model | Models,
-    given: Namespace,
+    args: Namespace,
     data: Scan,
-    client: Any = None,
+    client: "Client | None" = None,
     kept: Source | None = None,
 ) -> None:
-    if given.report is None or isinstance(model, Models):
+    if args.report is None or isinstance(model, Models):
         return
     from lineal._report.page import write_page
     from lineal._report.recipe import command_of
@@ -214,19 +206,17 @@ def _report(
 
     fitted, survey, notes = model._fitted, None, []
     if not kept and (data.is_database or any(file.size is None for file in find_files(data))):
-        notes = [
-            Code.NOT_SHOWN.saying(
-                "A pipe cannot be read again, so the report has no plots of the rows."
-            )
-        ]
+        note = "A pipe cannot be read again, so the report has no plots of the rows."
+        notes = [Code.NOT_SHOWN.saying(note)]
     else:
-        new = NewData(kept or data, threads=given.threads, progress=given.progress, client=client)
+        new = NewData(kept or data, threads=args.threads, progress=args.progress, client=client)
         survey = survey_rows(fitted, new, with_checks=True, is_shell=True)
-    warn(given, notes)
-    write_page(given.report, fitted, survey, command_of(sys.argv[1:]), True, notes, is_shell=True)
+    warn(args, notes)
+    path, recipe = args.report, command_of(sys.argv[1:])
+    write_page(path, fitted, survey, recipe, counts_from_one=True, notes=notes, is_shell=True)
 
 
-def connected(address: str | None) -> AbstractContextManager[Any]:
+def connected(address: str | None) -> AbstractContextManager["Client | None"]:
     if address is None:
         return nullcontext()
     try:
@@ -234,44 +224,47 @@ def connected(address: str | None) -> AbstractContextManager[Any]:
     except ImportError:
         raise LinealError("--scheduler needs Dask: install lineal with its extra [dask].") from None
     try:
-        client: Any = Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise LinealError(
-            f"No Dask scheduler answers at {quote(address)}: {reason(error)}."
-        ) from None
+        refusal = f"No Dask scheduler answers at {quote(address)}: {reason(error)}."
+        raise LinealError(refusal) from None
     if not client.nthreads():
         say("warning", f"The cluster at {quote(address)} has no workers yet. Waiting for one.")
     return client  # type: ignore[no-any-return]
 
 
-def files_of(given: Namespace) -> Files:
+def files_of(args: Namespace) -> Files:
     # argparse takes the value "--" for the end of the options, and leaves a list of nothing.
-    given.na = ["--" if marker == [] else marker for marker in given.na]
+    args.na = ["--" if marker == [] else marker for marker in args.na]
     names = [field.name for field in fields(Scan) if field.name != "paths"]
-    return scan(given.data, **{name: getattr(given, name) for name in names})
+    return scan(args.data, **{name: getattr(args, name) for name in names})
 
 
-def _training_data(given: Namespace) -> Scan:
-    data = files_of(given)
-    others = [given.validation] if isinstance(vars(given).get("validation"), str) else []
-    require_other_file(given.output, data, *others)
-    if report := vars(given).get("report"):
+def new_rows(args: Namespace, client: "Client | None" = None) -> NewData:
+    return NewData(files_of(args), args.target, args.weights, args.threads, args.progress, client)
+
+
+def _training_data(args: Namespace) -> Scan:
+    data = files_of(args)
+    others = [args.validation] if isinstance(vars(args).get("validation"), str) else []
+    require_other_file(args.output, data, *others)
+    if report := vars(args).get("report"):
         from lineal._report.page import require_page_name
 
         require_other_file(report, data, *others)
-        if given.output and Path(report).resolve() == Path(given.output).resolve():
+        if args.output and Path(report).resolve() == Path(args.output).resolve():
             raise OptionError("-o and --report name the same file.")
         require_page_name(report)
     return data
 
 
-def solver_of(given: Namespace) -> str | Solver:
-    """With the settings that were given, each of which must be one of this solver's."""
-    kinds: dict[str, Any] = {solver.name: type(solver) for solver in SOLVERS}
-    name = "exact" if given.solver == "auto" and given.precision != "auto" else given.solver
+def _solver_of(args: Namespace) -> str | Solver:
+    """Return the solver with the settings in the arguments, each of which must belong to it."""
+    kinds: dict[str, type] = {solver.name: type(solver) for solver in SOLVERS}
+    name = "exact" if args.solver == "auto" and args.precision != "auto" else args.solver
     settings = {}
     for field in (field for kind in kinds.values() for field in fields(kind)):
-        value = getattr(given, field.name, None)
+        value = getattr(args, field.name, None)
         if value in (None, "auto") or (field.name != "tol" and value == field.default):
             continue
         owners = [key for key, kind in kinds.items() if hasattr(kind, field.name)]
@@ -282,42 +275,44 @@ def solver_of(given: Namespace) -> str | Solver:
     return kinds[name](**settings) if name in kinds and fields(kinds[name]) else str(name)
 
 
-def given_options(given: Namespace, data: Scan | None, solver: str | Solver) -> dict[str, Any]:
-    options = {name: vars(given)[name] for name in FitOptions.__annotations__ if name in given}
+def options_of(
+    args: Namespace, data: Scan | None, solver: Solver | None = None
+) -> dict[str, object]:
+    options = {name: vars(args)[name] for name in FitOptions.__annotations__ if name in args}
     if data and isinstance(options.get("validation"), str):
-        options["validation"] = replace(data, paths=(given.validation,))
-    return options | {"solver": solver}
+        options["validation"] = replace(data, paths=(args.validation,))
+    return options | {"solver": solver or _solver_of(args)}
 
 
 def finish(
     model: Model | Models,
-    given: Namespace,
+    args: Namespace,
     more: dict[str, object] | None = None,
     more_text: str = "",
     diagnoses: Iterable[Diagnosis] | None = None,
 ) -> None:
     try:
-        if getattr(given, "output", None) is not None:
-            model.save(given.output)
+        if getattr(args, "output", None) is not None:
+            model.save(args.output)
     finally:
         # A long fit is not lost because its file could not be written.
-        warn(given, model._diagnoses if diagnoses is None else diagnoses)
+        warn(args, model._diagnoses if diagnoses is None else diagnoses)
         if isinstance(model, Models):
-            rows = [row | (more or {}) for row in model.tidy().to_dicts()] if given.json else []
-            print(_json(rows) if given.json else f"{model}\n\n{more_text}".rstrip())
-        elif given.json:
+            rows = [row | (more or {}) for row in model.tidy().to_dicts()] if args.json else []
+            print(_json(rows) if args.json else f"{model}\n\n{more_text}".rstrip())
+        elif args.json:
             print(_json(results(model._fitted, is_shell=True) | (more or {})))
         else:
             print(f"{format_table(model._fitted, is_shell=True)}\n\n{more_text}".rstrip())
 
 
-def _json(value: Any) -> str:
+def _json(value: object) -> str:
     return json.dumps(value, indent=2, allow_nan=False)
 
 
-def warn(given: Namespace, diagnoses: Iterable[Diagnosis]) -> None:
+def warn(args: Namespace, diagnoses: Iterable[Diagnosis]) -> None:
     for diagnosis in diagnoses:
-        if diagnosis.code.label not in given.ignore:
+        if diagnosis.code.label not in args.ignore:
             say("warning", diagnosis.message.shell)
 
 

@@ -5,15 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lineal._cli.commands import (
-    connected,
-    files_of,
-    finish,
-    given_options,
-    refuse,
-    solver_of,
-    warn,
-)
+from lineal._cli.commands import connected, files_of, finish, new_rows, options_of, refuse, warn
 from lineal._diagnosis import Diagnosis
 from lineal._errors import OptionError
 from lineal._fitted import Fit
@@ -27,45 +19,40 @@ from lineal._model import Model
 from lineal._models.models import Models, load_any
 from lineal._output import rewriting
 from lineal._prediction.absorbed import effects_table
-from lineal._rows.inputs import NewData, require_other_file
+from lineal._rows.inputs import require_other_file
 from lineal._sources.batch import level_name
 from lineal._spec.spec import Spec
 from lineal._table import Table
 from lineal._text import printable, quote
 
 
-def show(given: Namespace) -> None:
-    require_other_file(given.output, None, given.model)
-    found = load_any(given.model)
-    if isinstance(found, Models) and given.key is None:
-        return _show_many(found, given)
-    refuse({"--stats": given.stats, "--key": given.key and isinstance(found, Model)}, "one model")
-    fitted = (_chosen(found, given.key) if isinstance(found, Models) else found)._fitted
-    if (name := given.first_stage) is not None:
+def show(args: Namespace) -> None:
+    require_other_file(args.output, None, args.model)
+    loaded, level = load_any(args.model), 0.95 if args.level is None else args.level
+    if isinstance(loaded, Models) and args.key is None:
+        return _show_many(loaded, args, level)
+    refuse({"--stats": args.stats, "--key": args.key and isinstance(loaded, Model)}, "one model")
+    fitted = (_chosen(loaded, args.key) if isinstance(loaded, Models) else loaded)._fitted
+    if (name := args.first_stage) is not None:
         stages = fitted.first_stages
         if name not in stages:
             raise unknown("instrumented term", name, stages)
         fitted = stages[name]
-    if given.effects or given.path:
-        _answer(given, (path_table if given.path else effects_table)(fitted))
-    elif given.level is None and (
-        given.output is None or (given.key and given.output.endswith(".json"))
-    ):
-        finish(Model(fitted), given)
+    saves_model = args.key and args.output and args.output.endswith(".json")
+    if args.effects or args.path:
+        _answer(args, (path_table if args.path else effects_table)(fitted))
+    elif args.level is None and (args.output is None or saves_model):
+        finish(Model(fitted), args)
     else:
-        _answer(given, tidy(fitted, 0.95 if given.level is None else given.level), fitted.diagnoses)
+        _answer(args, tidy(fitted, level), fitted.diagnoses)
     return None
 
 
-def _show_many(models: Models, given: Namespace) -> None:
-    asked = {"--path": given.path, "--effects": given.effects, "--first-stage": given.first_stage}
+def _show_many(models: Models, args: Namespace, level: float) -> None:
+    asked = {"--path": args.path, "--effects": args.effects, "--first-stage": args.first_stage}
     refuse(asked, "many models. Choose one by --key")
-    table = (
-        models._held.stats(is_shell=True)
-        if given.stats
-        else models.tidy(0.95 if given.level is None else given.level)
-    )
-    _answer(given, table._captioned(models._held.heading), models._diagnoses)
+    table = models._held.stats(is_shell=True) if args.stats else models.tidy(level)
+    _answer(args, table._captioned(models._held.heading), models._diagnoses)
 
 
 def _chosen(models: Models, words: list[str]) -> Model:
@@ -79,163 +66,137 @@ def _chosen(models: Models, words: list[str]) -> Model:
     for key, levels in keys.items():
         if len(levels) == len(words) and all(map(matches, levels, words)):
             return models[key]
-    raise unknown("key", ",".join(words), (",".join(map(level_name, own)) for own in keys.values()))
+    raise unknown(
+        "key", ",".join(words), (",".join(map(level_name, levels)) for levels in keys.values())
+    )
 
 
-def rolling(given: Namespace) -> None:
+def rolling(args: Namespace) -> None:
     from lineal._batched.rolling import Rolling, roll
 
-    require_other_file(given.output, data := files_of(given))
-    spec, batching = (
-        Spec.of(given_options(given, data, solver_of(given))),
-        Batching(given.by, given.on),
-    )
-    rolled = roll(
-        data, given.target, spec, batching, Rolling(given.window, given.min_rows, given.stderr)
-    )
-    _answer(given, Table(rolled.columns), rolled.diagnoses)
+    require_other_file(args.output, data := files_of(args))
+    spec, batching = Spec.of(options_of(args, data)), Batching(args.by, args.on)
+    windows = Rolling(args.window, args.min_rows, args.stderr)
+    rolled = roll(data, args.target, spec, batching, windows)
+    _answer(args, Table(rolled.columns), rolled.diagnoses)
 
 
-def peek(given: Namespace) -> None:
+def peek(args: Namespace) -> None:
     from lineal._files.peek import peek
 
-    require_other_file(given.output, data := files_of(given))
-    _answer(given, peek(data, given.features, is_shell=True))
+    require_other_file(args.output, data := files_of(args))
+    _answer(args, peek(data, args.features, is_shell=True))
 
 
-def test(given: Namespace) -> None:
+def test(args: Namespace) -> None:
     from lineal._inference import hypotheses
 
-    _answer(given, hypotheses.test(_opened(given), given.text))
+    _answer(args, hypotheses.test(_opened(args), args.text))
 
 
-def estimate(given: Namespace) -> None:
+def estimate(args: Namespace) -> None:
     from lineal._inference import hypotheses
 
-    _answer(given, hypotheses.estimate(_opened(given), given.text, given.level))
+    _answer(args, hypotheses.estimate(_opened(args), args.text, args.level))
 
 
-def anova(given: Namespace) -> None:
+def anova(args: Namespace) -> None:
     from lineal._inference.anova import of_models, of_terms
 
-    require_other_file(given.output, None, *given.models)
-    models = [Coefficients(_loaded(path)) for path in given.models]
+    require_other_file(args.output, None, *args.models)
+    models = [Coefficients(_loaded(path)) for path in args.models]
     if len(models) == 1:
-        _answer(given, of_terms(models[0], given.type or 1))
-    elif given.type:
+        _answer(args, of_terms(models[0], args.type or 1))
+    elif args.type:
         raise OptionError("--type is for one model. Several are compared with each other.")
     else:
-        _answer(given, *of_models(models, list(map(printable, given.models))))
+        _answer(args, *of_models(models, list(map(printable, args.models))))
 
 
-def margins(given: Namespace) -> None:
+def margins(args: Namespace) -> None:
     from lineal._prediction import margins
 
-    model = _opened(given)
-    columns = _split(given.columns, model.fitted.design.predictor_names) or None
+    model = _opened(args)
+    columns = _split(args.columns, model.fitted.design.predictor_names) or None
     at: dict[str, list[str]] = {}
-    for name, values in _pairs("--at", given.at):
+    for name, values in _pairs("--at", args.at):
         at.setdefault(name, []).extend(values.split(","))
-    _answer(given, *margins.margins(model, _rows(given), columns, at, given.by, given.level))
+    _answer(args, *margins.margins(model, new_rows(args), columns, at, args.by, args.level))
 
 
-def check(given: Namespace) -> None:
+def check(args: Namespace) -> None:
     from lineal._checks.fitted_rows import check_rows
 
-    _answer(given, check_rows(_opened(given), _rows(given), is_shell=True))
+    _answer(args, check_rows(_opened(args), new_rows(args), is_shell=True))
 
 
-def refit(given: Namespace) -> None:
+def refit(args: Namespace) -> None:
     from lineal._selection.refit import refit_model
 
-    with rewriting(given.output, [given.model]):
-        model = Coefficients(_loaded(given.model))
+    with rewriting(args.output, [args.model]):
+        model = Coefficients(_loaded(args.model))
         names = [span.name for span in model.spans]
-        terms, drop = _split(given.terms, names) or None, _split(given.drop, names)
-        penalties = {
-            k: vars(given)[k]
-            for k in ("ridge", "lasso", "bounds", "standardize")
-            if vars(given)[k] is not None
-        }
-        finish(Model(refit_model(model.fitted, terms, drop, penalties)[0]), given)
+        terms, drop = _split(args.terms, names) or None, _split(args.drop, names)
+        options = {key: vars(args)[key] for key in ("ridge", "lasso", "bounds", "standardize")}
+        penalties = {key: value for key, value in options.items() if value is not None}
+        finish(Model(refit_model(model.fitted, terms, drop, penalties)[0]), args)
 
 
-def select(given: Namespace) -> None:
+def select(args: Namespace) -> None:
     from lineal._selection.select import select_model
 
-    with rewriting(given.output, [given.model]):
-        settings = given.method, given.criterion, given.max_terms
-        finish(Model(select_model(_loaded(given.model), *settings)[0]), given)
+    with rewriting(args.output, [args.model]):
+        settings = args.method, args.criterion, args.max_terms
+        finish(Model(select_model(_loaded(args.model), *settings)[0]), args)
 
 
-def cv(given: Namespace) -> None:
+def cv(args: Namespace) -> None:
     from lineal._selection.cross_validate import cross_validate
 
-    require_other_file(given.output, data := files_of(given))
-    with connected(given.scheduler) as client:
-        options = given_options(given, data, solver_of(given)) | {"client": client}
-        _answer(given, *cross_validate(data, given.target, options))
+    require_other_file(args.output, data := files_of(args))
+    with connected(args.scheduler) as client:
+        options = options_of(args, data) | {"client": client}
+        _answer(args, *cross_validate(data, args.target, options))
 
 
-def compare(given: Namespace) -> None:
+def compare(args: Namespace) -> None:
     from lineal._report.paper import side_by_side
 
-    require_other_file(given.output, None, *given.models)
-    labels = _split(given.names, ()) or [Path(path).stem for path in given.models]
-    if not given.names and len(set(labels)) < len(labels):
+    require_other_file(args.output, None, *args.models)
+    labels = _split(args.names, ()) or [Path(path).stem for path in args.models]
+    if not args.names and len(set(labels)) < len(labels):
         labels = [f"({number})" for number in range(1, len(labels) + 1)]
-    if not len(set(labels)) == len(labels) == len(given.models):
+    if not len(set(labels)) == len(labels) == len(args.models):
         raise OptionError("--names needs a different name for each model.")
-    models = dict(zip(labels, map(_loaded, given.models), strict=True))
+    models = dict(zip(labels, map(_loaded, args.models), strict=True))
     names = [name for fitted in models.values() for name in fitted.coefficient_names]
-    keep, drop = _split(given.keep, names) or None, _split(given.drop, names)
-    _answer(
-        given, side_by_side(models, given.stars, keep, drop, dict(_pairs("--rename", given.rename)))
-    )
+    keep, drop = _split(args.keep, names) or None, _split(args.drop, names)
+    renames = dict(_pairs("--rename", args.rename))
+    _answer(args, side_by_side(models, args.stars, keep, drop, renames))
 
 
-QUESTIONS = {
-    f.__name__: f
-    for f in (
-        show,
-        peek,
-        test,
-        estimate,
-        anova,
-        margins,
-        check,
-        refit,
-        select,
-        cv,
-        compare,
-        rolling,
-    )
-}
+QUESTIONS = (show, peek, test, estimate, anova, margins, check, refit, select, cv, compare, rolling)
 
 
 def _loaded(path: str) -> Fit:
     return Model.load(path)._fitted
 
 
-def _opened(given: Namespace) -> Coefficients:
-    require_other_file(given.output, files_of(given) if "data" in given else None, given.model)
-    return Coefficients(_loaded(given.model))
-
-
-def _rows(given: Namespace) -> NewData:
-    return NewData(files_of(given), given.target, given.weights, given.threads, given.progress)
+def _opened(args: Namespace) -> Coefficients:
+    require_other_file(args.output, files_of(args) if "data" in args else None, args.model)
+    return Coefficients(_loaded(args.model))
 
 
 def _split(values: Iterable[str], known: Sequence[str]) -> list[str]:
-    """At the commas that are neither in brackets nor in a name."""
-    found: list[str] = []
+    """Split each value at the commas that are neither in brackets nor in a known name."""
+    names: list[str] = []
     for value in values:
         parts = [""]
         for part in [value] if value in known else value.split(","):
             is_open = sum(map(parts[-1].count, "([")) > sum(map(parts[-1].count, ")]"))
             parts[-1:] = [f"{parts[-1]},{part}"] if is_open else [parts[-1], part]
-        found += filter(None, map(str.strip, parts))
-    return found
+        names += filter(None, map(str.strip, parts))
+    return names
 
 
 def _pairs(flag: str, values: Iterable[str]) -> list[tuple[str, str]]:
@@ -245,9 +206,9 @@ def _pairs(flag: str, values: Iterable[str]) -> list[tuple[str, str]]:
     return [(name.strip(), text) for name, _, text in (value.rpartition("=") for value in values)]
 
 
-def _answer(given: Namespace, table: Table, diagnoses: Iterable[Diagnosis] = ()) -> None:
-    warn(given, diagnoses)
-    if given.output:
-        table.save(given.output)
-    if given.json or not given.output:
-        print(json.dumps(table.to_dicts(), indent=2) if given.json else table)
+def _answer(args: Namespace, table: Table, diagnoses: Iterable[Diagnosis] = ()) -> None:
+    warn(args, diagnoses)
+    if args.output:
+        table.save(args.output)
+    if args.json or not args.output:
+        print(json.dumps(table.to_dicts(), indent=2) if args.json else table)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
 from lineal._fitted import Fit
 from lineal._inference.statistics import errors_name
-from lineal._inference.wald import Coefficients
-from lineal._native.doubledouble import Floats
+from lineal._inference.wald import Coefficients, require_covariance
 from lineal._refusals import Feature, require_suitable
 from lineal._summary.system import target_moments
 from lineal._table import Table, table_of_rows
@@ -20,30 +18,32 @@ from lineal._text import listing, quote
 
 
 def of_terms(model: Coefficients, kind: object) -> Table:
-    """Type 1 adds each term to those before it, and type 2 to all that do not contain it."""
+    """Test each term, added to those before it (type 1) or to all that lack it (type 2)."""
     if kind not in (1, 2):
         raise OptionError(f"The type of an ANOVA is 1 or 2, not {kind!r}.")
-    _require_one_stage(model.fitted)
-    _, rows = model.covariance, []
+    require_suitable(Feature.ANOVA, model.fitted.design, model.fitted.objective)
+    require_covariance(model.fitted, "tests")
+    rows = []
     products = [(set(span.term), span) for span in model.spans if len(span.term) > 1]
     for span in model.spans:
         if kind == 1:
             df = (basis := model.own_axes(span.positions)).shape[1]
         else:
-            relatives = (other.positions for own, other in products if own > set(span.term))
+            relatives = (other.positions for factors, other in products if factors > set(span.term))
             basis, df = model.lost_without(*relatives, span.positions)
         f = model.f_within(basis, df)
-        rows.append((span.name, df, _squares(model, basis, df), f, model.p_of(f, df)))
+        lengths = model.projections @ basis[:, basis.shape[1] - df :]
+        rows.append((span.name, df, float(lengths @ lengths), f, model.p_of(f, df)))
     how = "added to those above it" if kind == 1 else "added to all that do not contain it"
-    return _closed(model, rows, f"each term {how}")
+    return _with_residuals(model, rows, f"each term {how}")
 
 
 def of_models(
     models: Sequence[Coefficients], labels: Sequence[str]
 ) -> tuple[Table, list[Diagnosis]]:
-    """A row for what each adds to the next smaller one, and any warnings."""
+    """Test what each model adds to the next smaller one. Return the table and any warnings."""
     for model in models:
-        _require_one_stage(model.fitted)
+        require_suitable(Feature.ANOVA, model.fitted.design, model.fitted.objective)
     order = sorted(range(len(models)), key=lambda at: models[at].covariance.solution.rank)
     largest, rows, warnings = models[order[-1]], [], []
     for pair in pairwise(order):
@@ -51,28 +51,28 @@ def of_models(
         both = " and ".join(labels[at] for at in pair)
         if len({frozenset(map(frozenset, m.fitted.design.absorbed)) for m in (small, large)}) > 1:
             raise InputError(f"{both} absorb different effects, and anova compares only slopes.")
-        if cause := _other_rows(small.fitted, large.fitted):
+        if cause := _difference_in_rows(small.fitted, large.fitted):
             raise InputError(f"{both} are not of the same rows: {cause}.")
         before, after = (model.covariance.solution for model in (small, large))
         df, gain = after.rank - before.rank, before.residual_norm**2 - after.residual_norm**2
         rounding = 1e-7 * before.residual_norm**2 + 1e-20 * after.explained_norm**2
-        own, known = set(small.names), {span.name for span in small.spans}
-        added = [at for at, name in enumerate(large.names) if name not in own]
-        if is_subset := own <= set(large.names):
+        small_names, small_terms = set(small.names), {span.name for span in small.spans}
+        added = [at for at, name in enumerate(large.names) if name not in small_names]
+        if is_subset := small_names <= set(large.names):
             basis, lost = large.lost_without(added)
-            lengths = large.lengths_along(basis, large.fitted.design.intercept and 0 in added)
+            spans_constant = large.fitted.design.intercept and 0 in added
+            lengths = large.lengths_along(basis, spans_constant=spans_constant)
             if lost != df or abs(lengths @ lengths - gain) > rounding:
                 raise InputError(f"{both} are not of the same rows: their shared terms differ.")
             gain = float(lengths @ lengths)
         elif gain < -rounding or not df or _inputs(small) - _inputs(large):
             raise InputError(f"{both} are not nested: each has terms that the other lacks.")
         else:
-            warnings.append(
-                Code.NESTING_ASSUMED.saying(
-                    f"{both} write their terms differently, so the test holds only if the larger "
-                    "can fit all that the smaller can, as a cubic can a line."
-                )
+            note = (
+                f"{both} write their terms differently, so the test holds only if the larger "
+                "can fit all that the smaller can, as a cubic can a line."
             )
+            warnings.append(Code.NESTING_ASSUMED.saying(note))
         if not df:
             raise InputError(f"{both} fit the same terms, so there is nothing to test.")
         if largest.covariance.kind == "classical":
@@ -85,22 +85,13 @@ def of_models(
                 f"A robust test of {both} needs the smaller's terms among the larger's, and one "
                 "kind of error in all models but the smallest."
             )
-        names = (span.name for span in large.spans if span.name not in known)
+        names = (span.name for span in large.spans if span.name not in small_terms)
         name = f"+ {listing(names) or large.names[0]}"
         rows.append((name, df, gain, f, largest.p_of(f, df)))
-    return _closed(largest, rows, "what each model adds to the next smaller"), warnings
+    return _with_residuals(largest, rows, "what each model adds to the next smaller"), warnings
 
 
-def _require_one_stage(fitted: Fit) -> None:
-    require_suitable(Feature.ANOVA, fitted.design, fitted.objective)
-
-
-def _squares(model: Coefficients, basis: Floats, df: int) -> float:
-    lengths = model.projections @ basis[:, basis.shape[1] - df :]
-    return float(lengths @ lengths)
-
-
-def _closed(model: Coefficients, rows: Iterable[Sequence[Any]], what: str) -> Table:
+def _with_residuals(model: Coefficients, rows: Iterable[Sequence[object]], what: str) -> Table:
     fitted, solution = model.fitted, model.covariance.solution
     caption = [f"Analysis of variance of {fitted.design.target.name}: {what}"]
     if fitted.se != "classical":
@@ -118,7 +109,7 @@ def _inputs(model: Coefficients) -> set[str]:
     return {field.name for span in model.spans for factor in span.term for field in factor.columns}
 
 
-def _other_rows(first: Fit, second: Fit) -> str | None:
+def _difference_in_rows(first: Fit, second: Fit) -> str | None:
     a, b = (fitted.design.target.name for fitted in (first, second))
     if a != b:
         return f"the targets are {quote(a)} and {quote(b)}"
@@ -132,8 +123,6 @@ def _other_rows(first: Fit, second: Fit) -> str | None:
     if first.n != second.n or not math.isclose(first.tally.weight, second.tally.weight):
         return "their weights differ"
     assert first.summary and second.summary
-    (mean, spread), (other_mean, other_spread) = map(
-        target_moments, (first.summary, second.summary)
-    )
-    is_same = np.isclose([mean, spread], [other_mean, other_spread], 1e-12, 1e-9 * spread).all()
+    mean, scale = target_moments(first.summary)
+    is_same = np.isclose([mean, scale], target_moments(second.summary), 1e-12, 1e-9 * scale).all()
     return None if is_same else "the values of their targets differ"

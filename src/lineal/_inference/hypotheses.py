@@ -28,35 +28,35 @@ _INDEPENDENT = 1e-12
 
 
 def test(model: Coefficients, hypothesis: object) -> Table:
-    covariance, reader = model.covariance, _Reader(model, hypothesis)
-    rows = [row for _, sides in reader.clauses() for row in reader.restrictions(sides)]
-    combinations, values = _independent(np.array(rows), reader.text)
+    covariance, parser = model.covariance, _HypothesisParser(model, hypothesis)
+    rows = [row for _, sides in parser.clauses() for row in parser.restrictions(sides)]
+    combinations, values = _independent(np.array(rows), parser.text)
     if covariance.clusters and len(values) >= covariance.clusters:
         raise InputError(
-            f"{quote(reader.text)} makes {counted(len(values), 'restriction')}, and "
+            f"{quote(parser.text)} makes {counted(len(values), 'restriction')}, and "
             f"{covariance.clusters:,} clusters support only {covariance.clusters - 1:,}."
         )
     if math.isnan(f := model.f_of(combinations, values)):
         cause = "the fit leaves no residuals, or its errors are undefined"
         if covariance.sigma > 0:
             cause = "the robust variance of some of it is zero by construction"
-        raise InputError(f"{quote(reader.text)} cannot be tested: {cause}.")
-    result = reader.text, f, len(values), covariance.df, model.p_of(f, len(values))
+        raise InputError(f"{quote(parser.text)} cannot be tested: {cause}.")
+    result = parser.text, f, len(values), covariance.df, model.p_of(f, len(values))
     return table_of_rows(("hypothesis", "f", "df", "df_resid", "p"), [result])
 
 
 def estimate(model: Coefficients, expressions: object, level: float) -> Table:
-    reader, names, results = _Reader(model, expressions), [], []
-    for text, (node, *others) in reader.clauses():
+    parser, names, results = _HypothesisParser(model, expressions), [], []
+    for text, (node, *others) in parser.clauses():
         if others:
             raise OptionError(f'{quote(text)} is an equation. Leave out its "=", or test it.')
         names.append(text)
-        results.append(reader.with_gradient(node, text))
+        results.append(parser.with_gradient(node, text))
     values, gradients = map(np.array, zip(*results, strict=True))
     return table_of({"term": names} | model.table(values, gradients, level))
 
 
-class _Reader:
+class _HypothesisParser:
     """A parser of arithmetic on coefficients. Names may hold any sign, so the longest is taken."""
 
     def __init__(self, model: Coefficients, text: object) -> None:

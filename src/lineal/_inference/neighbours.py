@@ -12,7 +12,7 @@ from lineal._native.doubledouble import Floats
 
 @dataclass(frozen=True)
 class Banded:
-    """A quadratic `form` of a run of rows, in which only rows within `reach` of each other meet."""
+    """This is a quadratic `form` of a run of rows, with products of rows up to `reach` apart."""
 
     form: Callable[[Floats], Floats]
     reach: int

@@ -18,7 +18,7 @@ def has_path(fitted: Fit) -> bool:
 
 
 def slopes_along(fitted: Fit) -> tuple[Curve, list[str], Floats]:
-    """Some terms' names, and a row of their slopes for each strength."""
+    """Return the curve, the names of the terms on it, and their slopes at each strength."""
     curve, names = fitted.curve, [column.name for column in fitted.columns]
     if not curve or not has_path(fitted):
         raise LinealError(
@@ -43,6 +43,6 @@ def slopes_along(fitted: Fit) -> tuple[Curve, list[str], Floats]:
 def path_table(fitted: Fit) -> Table:
     curve, names, slopes = slopes_along(fitted)
     lassos = curve.lasso or [fitted.objective.lasso] * len(curve.ridge)
-    strengths = (np.repeat(own, len(names)).tolist() for own in (lassos, curve.ridge))
-    columns = *strengths, names * len(slopes), slopes.ravel().tolist()
-    return Table(dict(zip(("lasso", "ridge", "term", "estimate"), columns, strict=True)))
+    lasso, ridge = np.repeat([lassos, curve.ridge], len(names), axis=1).tolist()
+    terms, estimates = names * len(slopes), slopes.ravel().tolist()
+    return Table({"lasso": lasso, "ridge": ridge, "term": terms, "estimate": estimates})

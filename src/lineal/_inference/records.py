@@ -1,14 +1,15 @@
 """Results by name, with their types."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 
 class Record:
-    """Its values are attributes, and also items."""
+    """A record holds named values, which can be read as attributes or as items."""
 
     __iter__ = None
 
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, object]) -> None:
         vars(self).update(values)
 
     # Type checkers would take any name for one that exists.

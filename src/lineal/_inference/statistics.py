@@ -1,7 +1,6 @@
 """Tests, intervals and measures of fit, by R's conventions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from lineal._diagnosis import Diagnosis
 from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._inference.distributions import f_tail
-from lineal._inference.records import Stats
+from lineal._inference.records import Coefficient, Stats
 from lineal._inference.terms import unknown
 from lineal._inference.wald import overall_test, require_covariance, with_tests
 from lineal._native.doubledouble import Floats
@@ -30,25 +29,19 @@ def covariance_matrix(fitted: Fit) -> Floats:
 
 
 def inflation_factors(fitted: Fit) -> dict[str, float | None]:
-    found = (
-        fitted.require_solution("variance inflation").vif[int(fitted.design.intercept) :].tolist()
-    )
+    factors = fitted.require_solution("variance inflation").vif[int(fitted.design.intercept) :]
     return {
         column.name: vif if vif and fitted.objective.is_unpenalised else None
-        for column, vif in zip(fitted.columns, found, strict=True)
+        for column, vif in zip(fitted.columns, factors.tolist(), strict=True)
     }
 
 
 def cross_validation(fitted: Fit) -> list[dict[str, float]] | None:
     if not (curve := fitted.curve):
         return None
-    points = zip(curve.ridge, curve.mse, curve.stderr, strict=True)
-    rows = [{"ridge": ridge, "mse": mse, "stderr": stderr} for ridge, mse, stderr in points]
-    return (
-        [{"lasso": lasso} | row for lasso, row in zip(curve.lasso, rows, strict=True)]
-        if curve.lasso
-        else rows
-    )
+    columns = {"lasso": curve.lasso} if curve.lasso else {}
+    columns |= {"ridge": curve.ridge, "mse": curve.mse, "stderr": curve.stderr}
+    return Table(columns).to_dicts()
 
 
 def errors_name(fitted: Fit) -> str:
@@ -60,32 +53,38 @@ def diagnoses_table(diagnoses: Sequence[Diagnosis]) -> Table:
     return Table({"code": codes, "message": list(map(str, diagnoses))})
 
 
-def tidy(fitted: Fit, level: float, rows: Any = slice(None)) -> Table:
+def tidy(fitted: Fit, level: float, rows: slice | list[int] = slice(None)) -> Table:
     estimate, covariance = fitted.estimates, fitted.covariance
     if fitted.solution:
         estimate = np.where(fitted.solution.aliased, np.nan, estimate)
     with np.errstate(all="ignore"):
         stderr = covariance.errors if covariance else np.full(len(estimate), np.nan)
-    columns = {
-        k: v.tolist()
-        for k, v in with_tests(estimate[rows], stderr[rows], covariance, level).items()
-    }
+    tests = with_tests(estimate[rows], stderr[rows], covariance, level)
+    columns = {name: values.tolist() for name, values in tests.items()}
     return table_of({"term": np.array(fitted.coefficient_names, object)[rows]} | columns)
 
 
-def row_named(fitted: Fit, name: str) -> dict[str, Any]:
+def coefficient_records(fitted: Fit, rows: slice = slice(None)) -> list[Coefficient]:
+    return list(map(Coefficient, tidy(fitted, 0.95, rows).to_dicts()))
+
+
+def stats_of(fitted: Fit) -> Stats:
+    return Stats(measures_of(fitted))
+
+
+def row_named(fitted: Fit, name: str) -> dict[str, object]:
     names = fitted.coefficient_names
     if name not in names:
         raise UnknownNameError(unknown("coefficient", name, names).message)
     return tidy(fitted, 0.95, [names.index(name)]).to_dicts()[0]
 
 
-def results(fitted: Fit, *, is_shell: bool = False) -> dict[str, Any]:
-    """What `to_dict` gives: only values that strict JSON can hold."""
+def results(fitted: Fit, *, is_shell: bool = False) -> dict[str, object]:
+    """Return what `to_dict` gives, in values that strict JSON can hold."""
     return {"coefficients": tidy(fitted, 0.95).to_dicts()} | measures_of(fitted, is_shell=is_shell)
 
 
-def measures_of(fitted: Fit, *, is_shell: bool = False) -> dict[str, Any]:
+def measures_of(fitted: Fit, *, is_shell: bool = False) -> dict[str, object]:
     measures = dict(fitted.evidence.measures)
     if fitted.solution:
         with np.errstate(all="ignore"):
@@ -114,24 +113,24 @@ def r_squared(fitted: Fit) -> float:
     return float((explained / np.hypot(solution.residual_norm, explained)) ** 2)
 
 
-def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
+def _measures(fitted: Fit, solution: Solution) -> dict[str, object]:
     design = fitted.design
     n, df_resid = np.float64(fitted.n), np.float64(solution.df_resid(fitted.n))
     df_model = np.float64(solution.rank - design.intercept)
     residual, explained = np.float64(solution.residual_norm), np.float64(solution.explained_norm)
     total = np.hypot(residual, explained)
-    f = (explained / residual) ** 2 * df_resid / df_model if df_resid else np.nan
     log_weight = fitted.tally.log_weight if design.weight_kind == "precision" else 0.0
     loglik = (log_weight - n * (np.log(2 * np.pi / n) + 1 + 2 * np.log(residual))) / 2
     # Two stages maximise no likelihood.
     loglik = np.nan if design.instrumented else loglik
     # The variance counts as a parameter. A penalised fit has no whole number of them.
     parameters = solution.rank + solution.spent + 1 if fitted.objective.is_unpenalised else np.nan
-    if fitted.covariance is None:
-        f = np.nan
-    wald = f, f_tail(float(f), float(df_model), float(df_resid))
+    has_test = df_resid and fitted.covariance
+    f = (explained / residual) ** 2 * df_resid / df_model if has_test else np.nan
+    f_p = f_tail(float(f), float(df_model), float(df_resid))
+    wald_f, wald_p = (f, f_p) if fitted.se in ("classical", "none") else overall_test(fitted)
     # Under a penalty, these degrees of freedom are not the fit's.
-    free = df_resid if fitted.objective.is_unpenalised else np.nan
+    unpenalised_df = df_resid if fitted.objective.is_unpenalised else np.nan
     return {
         "rank": solution.rank,
         "df_resid": solution.df_resid(fitted.n),
@@ -143,15 +142,11 @@ def _measures(fitted: Fit, solution: Solution) -> dict[str, Any]:
         "sigma": solution.sigma(fitted.n),
         "sigma2_mle": (residual / np.sqrt(n)) ** 2,
         "r2": r_squared(fitted),
-        "adj_r2": 1 - (residual / total) ** 2 * (n - design.has_constant) / free,
-        **dict(zip(("f", "f_p"), wald, strict=True)),
-        **dict(
-            zip(
-                ("wald_f", "wald_p"),
-                wald if fitted.se in ("classical", "none") else overall_test(fitted),
-                strict=True,
-            )
-        ),
+        "adj_r2": 1 - (residual / total) ** 2 * (n - design.has_constant) / unpenalised_df,
+        "f": f,
+        "f_p": f_p,
+        "wald_f": wald_f,
+        "wald_p": wald_p,
         "loglik": loglik,
         "aic": -2 * loglik + 2 * parameters,
         "bic": -2 * loglik + np.log(n) * parameters,

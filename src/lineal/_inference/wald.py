@@ -25,13 +25,13 @@ PER_TERM = ("estimate", "stderr", "t", "p", "conf_low", "conf_high")
 NO_VARIANCE, _NO_PART = 1e-12, 1e-7
 
 
-def require_covariance(fitted: Fit, wanted: str = "covariance or intervals") -> Vcov:
+def require_covariance(fitted: Fit, result: str = "covariance or intervals") -> Vcov:
     if fitted.objective.is_smooth:
-        fitted.require_solution(wanted)
+        fitted.require_solution(result)
     if fitted.covariance is None:
         is_plain, name = fitted.objective.is_unpenalised, fitted.objective.penalty_name
         cause = 'was fitted with se="none"' if is_plain else f"is biased by its {name}"
-        raise LinealError(f"The model has no {wanted}, since it {cause}.")
+        raise LinealError(f"The model has no {result}, since it {cause}.")
     return fitted.covariance
 
 
@@ -43,7 +43,7 @@ def require_level(level: object) -> None:
 def with_tests(
     estimate: Floats, stderr: Floats, covariance: Vcov | None, level: float
 ) -> dict[str, Floats]:
-    """The columns in `PER_TERM`."""
+    """Return the estimates with their t tests and intervals, under the names in `PER_TERM`."""
     require_level(level)
     df = float(covariance.df) if covariance else math.nan
     with np.errstate(all="ignore"):
@@ -51,18 +51,17 @@ def with_tests(
         if covariance and covariance.sigma:
             t[stderr == 0] = np.nan
         p = np.array([t_tails(value, df) for value in t.tolist()]) if covariance else t
-        found = estimate, stderr, t, p, estimate - margin, estimate + margin
-    return dict(zip(PER_TERM, found, strict=True))
+        columns = estimate, stderr, t, p, estimate - margin, estimate + margin
+    return dict(zip(PER_TERM, columns, strict=True))
 
 
 class Coefficients:
-    """A model with what questions about it share. Combinations are rows over all coefficients."""
+    """This holds what tests on one model share. A combination weights every coefficient."""
 
     def __init__(self, fitted: Fit) -> None:
         self.fitted, self.names = fitted, fitted.coefficient_names
-        self.aliased = (
-            fitted.solution.aliased if fitted.solution else np.zeros(len(self.names), bool)
-        )
+        solution = fitted.solution
+        self.aliased = solution.aliased if solution else np.zeros(len(self.names), bool)
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -79,7 +78,7 @@ class Coefficients:
 
     @cached_property
     def projections(self) -> Floats:
-        """Their squares are sums of squares. One for each column of the system."""
+        """The projections of the target on each column, whose squares are sums of squares."""
         cholesky = self.cholesky
         return np.asarray(np.ldexp(cholesky.target_projections, cholesky.system.exponent[-1]))
 
@@ -87,23 +86,20 @@ class Coefficients:
         covariance, errors = self.fitted.covariance, np.full(len(estimates), np.nan)
         if covariance:
             directions, sizes = self._directions(gradients)
-            pulled = directions if covariance.meat is None else covariance.meat @ directions
-            variances = np.einsum("ij,ij->j", directions, pulled)
+            weighted = directions if covariance.meat is None else covariance.meat @ directions
+            variances = np.einsum("ij,ij->j", directions, weighted)
             errors = np.sqrt(variances * (variances > NO_VARIANCE)) * sizes * covariance.sigma
         return with_tests(estimates, errors, covariance, level)
 
     def f_of(self, combinations: Floats, values: Floats) -> float:
-        """That independent combinations have those values."""
+        """Return F for the hypothesis that independent combinations have those values."""
         directions, sizes = self._directions(combinations)
         basis, triangle = np.linalg.qr(directions)
         gaps = (combinations @ self.fitted.estimates - values) / sizes
         return self.f_within(basis, len(values), np.linalg.solve(triangle.T, gaps))
 
     def f_within(self, basis: Floats, df: int, lengths: Floats | None = None) -> float:
-        """For the last `df` columns of an orthonormal basis, given those before them.
-
-        NaN where the covariance cannot tell.
-        """
+        """Return F for a basis's last `df` columns, given the rest; NaN if it is undefined."""
         covariance = self.covariance
         if not (df and covariance.sigma > 0) or basis.shape[1] >= (covariance.clusters or math.inf):
             return math.nan
@@ -118,8 +114,8 @@ class Coefficients:
     def p_of(self, f: float, df: int) -> float:
         return f_tail(f, float(df), float(self.covariance.df))
 
-    def lengths_along(self, basis: Floats, spans_constant: bool) -> Floats:
-        """The projections are those of the shifted target, which only the constant can tell."""
+    def lengths_along(self, basis: Floats, *, spans_constant: bool) -> Floats:
+        """Project the target on a basis, undoing its shift if the basis spans the constant."""
         system, lengths = self.cholesky.system, self.projections @ basis
         if spans_constant:
             shift = np.ldexp(system.offset[-1] * np.sqrt(system.diagonal[0]), system.exponent[-1])
@@ -127,32 +123,29 @@ class Coefficients:
         return np.asarray(lengths)
 
     def own_axes(self, positions: Sequence[int]) -> Floats:
-        """The basis of what those coefficients add to all before them."""
+        """Return a basis of what those coefficients add to all before them."""
         rows = self._rows[[at for at in positions if not self.aliased[at]]]
         basis = np.zeros((len(self.projections), len(rows)))
         basis[rows, np.arange(len(rows))] = 1.0
         return basis
 
     def lost_without(self, *groups: Sequence[int]) -> tuple[Floats, int]:
-        """The basis of what the model loses without those coefficients; and the last group's share.
+        """Return a basis of what dropping the coefficients loses, and the last group's rank in it.
 
         An aliased term that stays may stand in for one that goes.
         """
         gone = [at for group in groups for at in group]
         if not self._dependencies.size:
             rows = [self._rows[at] for at in gone if not self.aliased[at]]
-            basis = (
-                self._unit_root[:, rows[0], None]
-                if len(rows) == 1
-                else np.linalg.qr(self._root[:, rows])[0]
-            )
+            is_single = len(rows) == 1
+            basis = self._unit_root[:, rows] if is_single else np.linalg.qr(self._root[:, rows])[0]
             return basis, sum(not self.aliased[at] for at in groups[-1])
         first, both = self._lost(gone[: len(gone) - len(groups[-1])]), self._lost(gone)
         rest = np.linalg.qr(both.T @ first, "complete")[0]
         return both @ rest, both.shape[1] - first.shape[1]
 
     def is_estimable(self, combinations: Floats) -> Mask:
-        """For combinations without the intercept."""
+        """Tell which combinations, none with the intercept, the aliased terms leave estimable."""
         system, kept = self.cholesky.system, self.cholesky.kept[:-1]
         scaled = np.ldexp(combinations[:, system.present], -system.exponent[:-1]) / self._sizes
         gaps = np.abs(scaled[:, ~kept] - scaled @ self._dependencies)
@@ -168,7 +161,7 @@ class Coefficients:
         return np.linalg.qr((self._root * self._sizes)[:, is_gone & kept] @ free)[0]
 
     def _directions(self, combinations: Floats) -> tuple[Floats, Floats]:
-        """Unit vectors among the projections, and the lengths that they had."""
+        """Return the combinations as unit vectors among the projections, and their lengths."""
         system = self.cholesky.system
         directions = self._root @ np.ldexp(combinations[:, system.present], -system.exponent[:-1]).T
         sizes = np.hypot.reduce(directions, axis=0, initial=0)
@@ -201,7 +194,7 @@ class Coefficients:
 
 
 def overall_test(fitted: Fit) -> tuple[float, float]:
-    """Wald's F and its p, for all the slopes."""
+    """Return Wald's F and its p for the hypothesis that all slopes are zero."""
     model, slopes = Coefficients(fitted), range(fitted.design.intercept, len(fitted.estimates))
     df = sum(not model.aliased[at] for at in slopes)
     if model.covariance.meat is None or df >= (model.covariance.clusters or math.inf):

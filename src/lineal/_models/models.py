@@ -158,7 +158,7 @@ class Models(Mapping[Any, Model]):
     def plot(self, term: str, level: float = 0.95) -> Any:
         """One coefficient across the models, with its intervals, as a Matplotlib figure."""
         from lineal._report.figures import figure_by
-        from lineal._report.plots_of_many import across
+        from lineal._report.plots import across
 
         table = self.tidy(level)
         if not (rows := table["term"] == term).any():

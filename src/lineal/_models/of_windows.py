@@ -23,7 +23,7 @@ class RollingTable(Table):
     def plot(self, term: str) -> Any:
         """One column over time: a line for each group, within ± 2 of any standard errors."""
         from lineal._report.figures import figure_by
-        from lineal._report.plots_of_many import MOST_LINES, over_time
+        from lineal._report.plots import MOST_LINES, over_time
 
         if term not in (
             known := [name for name in self.columns if name not in (*self._by, self._on)]

@@ -18,7 +18,7 @@ _DROPPED_BITS = 52 - 7
 
 @dataclass(frozen=True)
 class Axis:
-    """Cell i covers [first + i, first + i + 1) · 2**exponent. Such cells nest, so they merge."""
+    """An axis has cells [first + i, first + i + 1) · 2**exponent, which nest and so can merge."""
 
     low: float
     high: float
@@ -49,7 +49,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows by cell of the plane; and the points themselves, while they are few."""
+    """A grid counts rows by cell of the plane, and keeps the points while they are few."""
 
     x: Axis
     y: Axis
@@ -88,7 +88,7 @@ def _counted(cells: Integers, weights: Floats | None) -> Floats:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """Rising values and their counts. Bins are relative, so tails are as sharp as the middle."""
+    """These are rising values with counts. Bins are relative, so that the tails stay sharp."""
 
     values: Floats
     counts: Floats
@@ -97,9 +97,9 @@ class Quantiles:
     def of(values: Floats, frequencies: Floats | None) -> Quantiles:
         bits = np.ascontiguousarray(values).view(np.uint64) >> _DROPPED_BITS
         counts = np.bincount(bits.view(np.int64), frequencies)
-        found = np.flatnonzero(counts > 0)
-        middles = ((2 * found.astype(np.uint64) + 1) << (_DROPPED_BITS - 1)).view(np.float64)
-        return Quantiles._pooled(middles, counts[found].astype(np.float64))
+        used = np.flatnonzero(counts > 0)
+        middles = ((2 * used.astype(np.uint64) + 1) << (_DROPPED_BITS - 1)).view(np.float64)
+        return Quantiles._pooled(middles, counts[used].astype(np.float64))
 
     def __add__(self, other: Quantiles) -> Quantiles:
         return Quantiles._pooled(
@@ -107,9 +107,9 @@ class Quantiles:
         )
 
     def at(self, ranks: Floats) -> Floats:
-        """Ranks run from 0 to the total count."""
-        found = np.searchsorted(np.cumsum(self.counts), ranks)
-        return np.asarray(self.values[found.clip(max=len(self.values) - 1)])
+        """Return the values at those ranks, which run from 0 to the total count."""
+        positions = np.searchsorted(np.cumsum(self.counts), ranks)
+        return np.asarray(self.values[positions.clip(max=len(self.values) - 1)])
 
     @staticmethod
     def _pooled(values: Floats, counts: Floats) -> Quantiles:

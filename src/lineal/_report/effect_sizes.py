@@ -6,7 +6,7 @@ import numpy as np
 
 from lineal._design.design import numerics_of
 from lineal._fitted import Fit
-from lineal._inference.statistics import results
+from lineal._inference.statistics import tidy
 from lineal._native.doubledouble import Floats, Mask
 
 
@@ -23,41 +23,39 @@ class EffectSize(NamedTuple):
 
 
 def largest_effects(fitted: Fit, count: int) -> list[EffectSize]:
-    """In the model's order. Aliased terms have none."""
-    entries = results(fitted)["coefficients"][int(fitted.design.intercept) :]
-    keys = ("estimate", "conf_low", "conf_high")
-    values = np.array([[entry[key] for key in keys] for entry in entries], float).reshape(-1, 3)
+    """Return the largest effects, in the model's order. Aliased terms have none."""
+    table = tidy(fitted, 0.95, slice(int(fitted.design.intercept), None))
+    values = np.array([table[key] for key in ("estimate", "conf_low", "conf_high")], float).T
     is_level = np.array([not numerics_of(column.term) for column in fitted.columns], bool)
-    spreads, is_dummy = spreads_of(fitted)
+    sds, is_dummy = column_sds(fitted)
     is_level |= is_dummy
-    scaled = values * np.where(is_level, 1.0, spreads)[:, None]
-    # A rare level's large effect moves few rows, so all are ranked by their spread.
-    ranked = np.argsort(-np.abs(values[:, 0] * spreads), kind="stable")
+    scaled = values * np.where(is_level, 1.0, sds)[:, None]
+    # A rare level's large effect moves few rows, so the rank is by slope times SD.
+    ranked = np.argsort(-np.abs(values[:, 0] * sds), kind="stable")
     return [
-        EffectSize(entries[at]["term"], size, low, high, values[at, 0], bool(is_level[at]))
+        EffectSize(fitted.columns[at].name, size, low, high, values[at, 0], bool(is_level[at]))
         for at in sorted(ranked[np.isfinite(scaled[ranked, 0])][:count])
         for size, low, high in [scaled[at].tolist()]
     ]
 
 
-def spreads_of(fitted: Fit) -> tuple[Floats, Mask]:
-    """Each column's standard deviation, and whether it is that of zeros and ones."""
+def column_sds(fitted: Fit) -> tuple[Floats, Mask]:
+    """Return each column's standard deviation, and whether it is that of zeros and ones."""
     first = int(fitted.design.intercept)
     if fitted.evidence.sds is not None:
-        spreads, means = fitted.evidence.sds[:-1], fitted.evidence.means
+        sds, means = fitted.evidence.sds[:-1], fitted.evidence.means
     else:
-        spreads, means = np.zeros((2, len(fitted.estimates)))
+        sds, means = np.zeros((2, len(fitted.estimates)))
         with np.errstate(all="ignore"):
             system = fitted.system()
-            sizes = np.array([system.spread, system.uncentred_norm]) / np.sqrt(
-                system.summary.diagonal[0]
-            )
+            norms = np.array([system.spread, system.uncentred_norm])
+            sizes = norms / np.sqrt(system.summary.diagonal[0])
             exponent = system.exponent - system.summary.exponent[0]
-            spreads[system.present], roots = np.ldexp(sizes, exponent)[:, :-1]
+            sds[system.present], roots = np.ldexp(sizes, exponent)[:, :-1]
             means[system.present] = roots**2
-        spreads, means = spreads[first:], means[first:]
+        sds, means = sds[first:], means[first:]
     if means is None:
-        return spreads, np.zeros(len(spreads), bool)
+        return sds, np.zeros(len(sds), bool)
     # Zeros and ones with the mean (or mean square) p have the variance p·(1 − p).
     with np.errstate(all="ignore"):
-        return spreads, (spreads > 0) & np.isclose(spreads**2, means * (1 - means), 1e-9, 0)
+        return sds, (sds > 0) & np.isclose(sds**2, means * (1 - means), 1e-9, 0)

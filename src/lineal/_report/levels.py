@@ -21,7 +21,7 @@ class ByLevel(NamedTuple):
 
 
 def levels_of(fitted: Fit, name: str | None) -> ByLevel:
-    """Of the named term, or of the only one that has one category."""
+    """Return the levels of the named term, or of the only term that has one category."""
     spans = [
         span
         for span in spans_of(fitted)

@@ -1,12 +1,12 @@
 """A model as HTML: a table for a notebook, and a page with its plots."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -14,12 +14,12 @@ from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._inference.anova import of_terms
-from lineal._inference.statistics import results
+from lineal._inference.records import Stats
+from lineal._inference.statistics import stats_of
 from lineal._inference.wald import Coefficients
 from lineal._output import replacing
 from lineal._prediction.curves import Curves, curves_of
 from lineal._report import table
-from lineal._report.descent import trial_rows
 from lineal._report.effect_sizes import largest_effects
 from lineal._report.prose import sentences
 from lineal._report.survey import Survey, has_leverage, is_of_fitted_rows
@@ -31,35 +31,17 @@ from lineal._version import __version__
 # These keep the page small, whatever the model.
 _LISTED_TRIALS, _RECIPE_LENGTH, _LINE_LENGTH = 50, 100_000, 2000
 _LISTED_TERMS, _PLOTTED_COLUMNS = 100, 6
-_OTHER_FORMATS = [
-    ".docx",
-    ".doc",
-    ".odt",
-    ".rtf",
-    ".pdf",
-    ".xlsx",
-    ".xls",
-    ".pptx",
-    ".tex",
-    ".md",
-    ".csv",
-    ".json",
-    ".png",
-    ".svg",
-]
+_OTHER_FORMATS = re.compile(r"\.(docx?|odt|rtf|pdf|xlsx?|pptx|tex|md|csv|json|png|svg)")
 
 
 def table_html(fitted: Fit) -> str:
-    parts = _table_parts(fitted, results(fitted), is_shell=False)
-    return (
-        _templates()
-        .get_template("table.html")
-        .render(parts, warnings=list(map(str, fitted.diagnoses)))
-    )
+    parts = _table_parts(fitted, stats_of(fitted), is_shell=False)
+    warnings = list(map(str, fitted.diagnoses))
+    return _templates().get_template("table.html").render(parts, warnings=warnings)
 
 
 def require_page_name(path: str | os.PathLike[str]) -> None:
-    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+    if _OTHER_FORMATS.fullmatch(suffix := Path(path).suffix.lower()):
         raise OptionError(
             f"A report is a web page, not a {suffix} file: name it .html. "
             "Tables, such as those of tidy and compare, are saved as .docx, .xlsx and .tex."
@@ -76,33 +58,31 @@ def write_page(
     *,
     is_shell: bool = False,
 ) -> None:
-    """`counts_from_one` is for files. Python counts the rows of a frame from 0."""
+    """Write the report. The rows of a file are counted from 1, and those of a frame from 0."""
     from lineal._report.figures import svg_of
     from lineal._report.plots import OF_ROWS, PLOTTED_TERMS, kinds_of
 
-    found, survey = results(fitted), survey and numbered(survey, counts_from_one)
+    stats, survey = stats_of(fitted), survey and numbered(survey, counts_from_one)
     model = Coefficients(fitted)
     kinds = [kind for kind in kinds_of(fitted) if survey or kind not in OF_ROWS]
+    diagnoses = *fitted.diagnoses, *notes, *_plotting_diagnoses(fitted, survey)
     page = _templates().get_template("page.html")
     text = page.render(
-        _table_parts(fitted, found, is_shell=is_shell),
+        _table_parts(fitted, stats, is_shell=is_shell),
         target=fitted.design.target.name,
-        sentences=list(sentences(fitted, found, survey)),
-        warnings=[
-            one.message.spelled(is_shell=is_shell)
-            for one in (*fitted.diagnoses, *notes, *_news(fitted, survey))
-        ],
+        sentences=list(sentences(fitted, stats, survey)),
+        warnings=[diagnosis.message.spelled(is_shell=is_shell) for diagnosis in diagnoses],
         plots={kind: svg_of(kind, fitted, survey) for kind in kinds},
         effects={c.column.name: svg_of("effect", fitted, c) for c in _curves(model, survey)},
         anova=_anova_rows(model),
-        checks=survey and survey.checks and _check_rows(survey.checks),
+        checks=survey and survey.checks and list(_check_rows(survey.checks)),
         plotted_terms=PLOTTED_TERMS if len(fitted.slopes) > PLOTTED_TERMS else None,
-        has_errors=found["se"] != "none",
+        has_errors=fitted.se != "none",
         knows_dummies=fitted.summary is not None or fitted.evidence.means is not None,
         has_leverage=has_leverage(fitted),
         notable=survey and survey.notable and _notable_rows(fitted, survey),
         counts_from_one=counts_from_one,
-        trials=trial_rows(fitted.provenance.trials[:_LISTED_TRIALS]),
+        trials=table.trial_rows(fitted.provenance.trials[:_LISTED_TRIALS]),
         recipe=list(map(printable, shorten(recipe, _RECIPE_LENGTH).split("\n"))),
         version=__version__,
     )
@@ -127,19 +107,15 @@ def _templates() -> Environment:
     return templates
 
 
-def _table_parts(fitted: Fit, found: dict[str, Any], *, is_shell: bool) -> dict[str, Any]:
-    rows, more = table.coefficient_rows(found)
-    footing = [*more, *table.footing(fitted, found, is_shell=is_shell)]
+def _table_parts(fitted: Fit, stats: Stats, *, is_shell: bool) -> dict[str, object]:
+    rows, more = table.coefficient_rows(fitted)
+    footing = [*more, *table.footing(fitted, stats, is_shell=is_shell)]
     return {"heading": list(table.heading(fitted)), "rows": rows, "footing": footing}
 
 
 def _anova_rows(model: Coefficients) -> list[list[str]]:
-    if (
-        not model.fitted.covariance
-        or model.fitted.design.instrumented
-        or not 0 < len(model.spans) <= _LISTED_TERMS
-        or len(model.names) > 1000
-    ):
+    has_tests = model.fitted.covariance and not model.fitted.design.instrumented
+    if not has_tests or not 0 < len(model.spans) <= _LISTED_TERMS or len(model.names) > 1000:
         return []
     rows = [["term", "df", "sum of squares", "F", "p"]]
     for term, df, squares, f, p in map(dict.values, of_terms(model, 2).to_dicts()):
@@ -148,41 +124,29 @@ def _anova_rows(model: Coefficients) -> list[list[str]]:
     return rows
 
 
-def _check_rows(checks: Table) -> list[tuple[str, str, str, str]]:
-    return [
-        (
-            name.replace("_", "-").title().replace("Reset", "RESET"),
-            table.number(statistic, 4),
-            table.cell("p", p),
-            advice,
-        )
-        for name, statistic, _, p, advice in map(dict.values, checks.to_dicts())
-    ]
+def _check_rows(checks: Table) -> Iterator[tuple[str, str, str, str]]:
+    for name, statistic, _, p, advice in map(dict.values, checks.to_dicts()):
+        title = name.replace("_", "-").title().replace("Reset", "RESET")
+        yield title, table.number(statistic, 4), table.cell("p", p), advice
 
 
 def _curves(model: Coefficients, survey: Survey | None) -> Iterator[Curves]:
-    """Along the columns that move predictions most, each by a category that it is crossed with."""
+    """Yield curves along the most influential columns, each by a category crossed with it."""
     fitted, sample = model.fitted, survey and survey.plotted and survey.plotted.sample
     if not sample:
         return
-    terms, sizes = (
-        {c.name: c.term for c in fitted.columns},
-        largest_effects(fitted, 10 * _PLOTTED_COLUMNS),
-    )
-    ranked = sorted(sizes, key=lambda effect: -abs(effect.size))
-    fields = dict.fromkeys(
-        field for effect in ranked for f in terms[effect.term] for field in f.columns
-    )
-    for field in filter(
-        list(fields)[:_PLOTTED_COLUMNS].__contains__, fitted.design.predictor_fields
-    ):
+    terms = {column.name: column.term for column in fitted.columns}
+    ranked = sorted(largest_effects(fitted, 10 * _PLOTTED_COLUMNS), key=lambda e: -abs(e.size))
+    fields = (field for effect in ranked for f in terms[effect.term] for field in f.columns)
+    plotted = list(dict.fromkeys(fields))[:_PLOTTED_COLUMNS]
+    for field in (field for field in fitted.design.predictor_fields if field in plotted):
         crossed = (term for term in fitted.design.terms if any(field in f.columns for f in term))
         others = (f.field for term in crossed for f in term if f.is_category and not f.expression)
         yield curves_of(model, sample, field, next((o for o in others if o != field), None))
 
 
-def _news(fitted: Fit, survey: Survey | None) -> list[Diagnosis]:
-    """On the fitted rows, the fit's own warnings have said it all."""
+def _plotting_diagnoses(fitted: Fit, survey: Survey | None) -> list[Diagnosis]:
+    """Return warnings about the plotted rows, unless they are the rows that were fitted."""
     if not survey or is_of_fitted_rows(survey, fitted):
         return []
     others = "The rows plotted are not the rows fitted."
@@ -195,11 +159,13 @@ def _notable_rows(fitted: Fit, survey: Survey) -> list[list[str]]:
     measures = ["leverage", "Cook's distance"] if has_leverage(fitted) else []
     names = [shorten(column.name, 40) for column in survey.notable[0].cells]
     rows = [["row", *names, "actual", "predicted", *measures]]
-    for found in survey.notable:
-        cells = [_cell(column, value) for column, value in found.cells.items()]
-        values = [found.actual, found.predicted]
-        rest = [table.number(value, 3) for value in (found.leverage, found.influence)]
-        rows.append([f"{found.row:,}", *cells, *map(table.number, values), *rest[: len(measures)]])
+    for notable in survey.notable:
+        cells = [_cell(column, value) for column, value in notable.cells.items()]
+        values = [notable.actual, notable.predicted]
+        rest = [table.number(value, 3) for value in (notable.leverage, notable.influence)]
+        rows.append(
+            [f"{notable.row:,}", *cells, *map(table.number, values), *rest[: len(measures)]]
+        )
     return rows
 
 

@@ -1,34 +1,36 @@
 """A fit in a few plain sentences."""
 
+import math
 from collections.abc import Iterator
-from typing import Any
 
 from lineal._design.design import Design
 from lineal._fitted import Fit
+from lineal._inference.records import Stats
+from lineal._inference.statistics import tidy
 from lineal._report.effect_sizes import EffectSize, largest_effects
 from lineal._report.survey import Survey
 from lineal._report.table import number
 from lineal._text import counted, quote, quoted_listing
 
 
-def sentences(fitted: Fit, found: dict[str, Any], survey: Survey | None) -> Iterator[str]:
+def sentences(fitted: Fit, stats: Stats, survey: Survey | None) -> Iterator[str]:
     target = quote(fitted.design.target.name)
     terms, rows = counted(len(fitted.slopes), "term"), counted(fitted.tally.rows, "row")
     yield f"This model predicts {target} from {terms}, and was fitted on {rows}."
-    if found["r2"] is not None and found["r2"] < 0:
+    if stats.r2 is not None and stats.r2 < 0:
         yield "On those rows, it does worse than predicting one value for all."
-    elif found["r2"] is not None:
+    elif stats.r2 is not None:
         about = "variation" if fitted.design.has_constant else "size (its squares about zero)"
-        share = min(found["r2"], 0.999) if found["r2"] < 1 - 1e-12 else 1.0
+        share = min(stats.r2, 0.999) if stats.r2 < 1 - 1e-12 else 1.0
         yield f"It accounts for {share:.1%} of the {about} of {target} in those rows."
-    if found["within_r2"] is not None and found["within_r2"] >= 0:
+    if stats.absorbed and stats.within_r2 is not None and stats.within_r2 >= 0:
         yield (
-            f"That includes the absorbed effects of {quoted_listing(found['absorbed'])}. Of what "
-            f"they leave, the terms account for {found['within_r2']:.1%}."
+            f"That includes the absorbed effects of {quoted_listing(stats.absorbed)}. Of what "
+            f"they leave, the terms account for {stats.within_r2:.1%}."
         )
-    if found["first_stage_f"]:
+    if stats.first_stage_f:
         yield (
-            f"Only what the instruments move in {quoted_listing(found['first_stage_f'])} is used. "
+            f"Only what the instruments move in {quoted_listing(stats.first_stage_f)} is used. "
             "Its slope is a cause if they act on the target in no other way."
         )
     if survey and survey.plotted:
@@ -37,16 +39,10 @@ def sentences(fitted: Fit, found: dict[str, Any], survey: Survey | None) -> Iter
             f"On the {counted(scores.rows, 'row')} plotted here, a prediction is off by "
             f"{number(scores.mae, 3)} on average (root mean square {number(scores.rmse, 3)})."
         )
-    for effect in (
-        largest_effects(fitted, 1)
-        if _has_separate_terms(fitted.design) and not fitted.before_steps
-        else ()
-    ):
-        if effect.slope:
-            yield _about(effect, target)
-    slopes = found["coefficients"][int(fitted.design.intercept) :]
-    tests = [entry["p"] < 0.05 for entry in slopes if entry["p"] is not None]
-    if tests:
+    if _has_separate_terms(fitted.design) and not fitted.before_steps:
+        yield from (_about(effect, target) for effect in largest_effects(fitted, 1) if effect.slope)
+    p_values = tidy(fitted, 0.95)["p"][int(fitted.design.intercept) :].tolist()
+    if tests := [p < 0.05 for p in p_values if not math.isnan(p)]:
         yield f"The 95% interval excludes zero for {sum(tests):,} of {counted(len(tests), 'term')}."
     if fitted.objective.lasso:
         yield "The lasso shrinks the slopes, some to exactly zero, so they have no intervals."
@@ -59,7 +55,7 @@ def sentences(fitted: Fit, found: dict[str, Any], survey: Survey | None) -> Iter
 
 
 def _has_separate_terms(design: Design) -> bool:
-    """Otherwise no term can change while the others are held fixed."""
+    """Tell whether each term can change while the others are held fixed."""
     columns = [column.name for term in design.products for f in term for column in f.columns]
     has_baselines = design.has_constant or not design.categories
     return has_baselines and len(set(columns)) == len(columns)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterable
-from typing import Any
 
 from lineal._design.design import Design, Factor
 from lineal._design.impute import without_flags
@@ -16,19 +15,15 @@ def command_of(arguments: Iterable[str]) -> str:
     return shlex.join(["lineal", *map(_public, arguments)])
 
 
-def call_of(fitted: Fit, files: Scan | None, target: Any) -> str:
-    """A model holds no rows, so what was given as a frame or a vector is named as a variable."""
+def call_of(fitted: Fit, files: Scan | None, target: object) -> str:
+    """Return the call that fits the model again. A frame or a vector appears as a variable."""
     design = without_flags(fitted.read.design)
     arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
-    options: dict[str, Any] = {}
-    if (
-        len(plain) < len(design.terms)
-        or design.target.expression
-        or design.offsets
-        or fitted.before_steps
-    ):
+    options: dict[str, object] = {}
+    has_expressions = len(plain) < len(design.terms) or design.target.expression
+    if has_expressions or design.offsets or fitted.before_steps:
         options["formula"] = _formula(design)
     else:
         arguments.append("y" if is_vector else repr(design.target.name))
@@ -42,15 +37,15 @@ def call_of(fitted: Fit, files: Scan | None, target: Any) -> str:
     arguments += [f"{key}={value!r}" for key, value in options.items()]
     for key, columns in (("weights", [design.weights]), ("cluster", fitted.design.clusters)):
         if names := [column.name for column in columns if column]:
-            is_own = design.matrix_width or names[0].startswith(("(weights)", "(groups"))
-            arguments.append(f"{key}={key if is_own else repr(names if names[1:] else names[0])}")
+            is_variable = design.matrix_width or names[0].startswith(("(weights)", "(groups"))
+            spelled = key if is_variable else repr(names if names[1:] else names[0])
+            arguments.append(f"{key}={spelled}")
     if (settings := changed_settings(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
     if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
         arguments.append("validation=validation")
-    remark = (
-        f"# Cross-validation chose this {fitted.objective.penalty_name}.\n" if fitted.curve else ""
-    )
+    penalty = fitted.objective.penalty_name
+    remark = f"# Cross-validation chose this {penalty}.\n" if fitted.curve else ""
     return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
@@ -72,10 +67,8 @@ def _is_plain(factor: Factor) -> bool:
 def _formula(design: Design) -> str:
     terms = [":".join(map(_variable, term)) for term in design.terms]
     edge = len(terms) - design.instruments
-    start, effects = (
-        edge - design.instrumented,
-        ("^".join(map(_variable, t)) for t in design.absorbed),
-    )
+    start = edge - design.instrumented
+    effects = ("^".join(map(_variable, term)) for term in design.absorbed)
     parts = [" + ".join([*terms[:start], *(factor.name for factor in design.offsets)]) or "1"]
     parts += filter(None, [" + ".join(effects)])
     if design.instrumented:
@@ -94,10 +87,10 @@ def _variable(factor: Factor) -> str:
     return spell(Call(factor.name.partition("(")[0], (column,), keywords))
 
 
-def _settings(fitted: Fit) -> dict[str, Any]:
+def _settings(fitted: Fit) -> dict[str, object]:
     design, objective = fitted.design, fitted.objective
     se = None if fitted.se in ("classical", "cluster", "none") else fitted.se
-    given = {
+    options = {
         "weight_kind": design.weight_kind != "precision" and design.weight_kind,
         "ridge": objective.ridge,
         "lasso": objective.lasso,
@@ -108,7 +101,7 @@ def _settings(fitted: Fit) -> dict[str, Any]:
         "level_order": any(f.order and not f.expression for f in design.categories) and "declared",
         "seed": fitted.evidence.seed,
     }
-    settings: dict[str, Any] = {key: value for key, value in given.items() if value}
+    settings: dict[str, object] = {key: value for key, value in options.items() if value}
     if fitted.covariance and fitted.covariance.lags is not None:
         settings["lags"] = fitted.covariance.lags
     return settings if design.has_constant else settings | {"intercept": False}

@@ -18,7 +18,7 @@ from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.threads import reduce_pairwise
 from lineal._errors import InputError, LinealError
 from lineal._fitted import Fit
-from lineal._inference.statistics import results
+from lineal._inference.statistics import stats_of
 from lineal._inference.wald import Coefficients
 from lineal._message import joined_messages
 from lineal._prediction.curves import RowSample
@@ -73,8 +73,8 @@ class Survey:
     checks: Table | None = None
 
     def __add__(self, later: Survey) -> Survey:
-        moved = (found._replace(row=self.rows + found.row) for found in later.notable)
-        notable = sorted([*self.notable, *moved], key=lambda found: -found.influence)
+        moved = (one._replace(row=self.rows + one.row) for one in later.notable)
+        notable = sorted([*self.notable, *moved], key=lambda one: -one.influence)
         plotted = reduce_pairwise(filter(None, (self.plotted, later.plotted)), add)
         return Survey(
             self.rows + later.rows, plotted, tuple(notable[:_LISTED_ROWS]), self.gaps + later.gaps
@@ -86,9 +86,9 @@ class Survey:
 
 
 def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
-    """As far as their count, weight and mean squared error tell."""
+    """Tell whether the rows are the fitted ones, by their count, weight and mean squared error."""
     assert survey.plotted
-    scores, tally, variance = survey.plotted.scores, fitted.tally, results(fitted)["sigma2_mle"]
+    scores, tally, variance = survey.plotted.scores, fitted.tally, stats_of(fitted).sigma2_mle
     rmse = scores.rmse if variance is None else math.sqrt(variance * fitted.n / tally.weight)
     rounding = 1e-9 * (scores.spread + abs(scores.mean))
     is_as_far = math.isclose(scores.rmse, rmse, rel_tol=1e-5, abs_tol=rounding)
@@ -110,20 +110,16 @@ def survey_rows(
     statistics = RowStatistics(fitted) if has_leverage(fitted) else None
     checker = None
     if with_checks and statistics and len(fitted.slopes) <= _CHECKED_TERMS:
+        is_rough = fitted.tally.rows > _ROUGH_ROWS * len(fitted.estimates) ** 2
         with suppress(LinealError):
-            checker = Checker(
-                Coefficients(fitted), fitted.tally.rows > _ROUGH_ROWS * len(fitted.estimates) ** 2
-            )
+            checker = Checker(Coefficients(fitted), is_rough)
     survey = data.reduce(partial(_survey, Predictor(fitted, "blank"), statistics, checker))
     if survey is None or survey.plotted is None:
         spent = [] if source.repeatable else ["An iterator that the fit has read is spent."]
         causes = [one.message for one in survey.diagnoses] if survey else spent
         raise InputError(joined_messages([f"{source.name} has no rows to plot.", *causes]))
-    if (
-        checker
-        and (checked := survey.plotted.checked)
-        and checker.is_of_fitted_rows(checked.powers)
-    ):
+    checked = survey.plotted.checked
+    if checker and checked and checker.is_of_fitted_rows(checked.powers):
         survey = replace(survey, checks=checker.table(checked, is_shell=is_shell))
     if fitted.design.weights and not design.weights:
         note = "The fit had weights and these rows have none, so influence is off. Give weights."
@@ -160,36 +156,27 @@ def _survey(
     defined = slice(None) if is_defined.all() else is_defined
     # The largest of a sample is a cheap floor under the largest of all.
     sample = np.sort(influence[defined][::_SAMPLE_STEP])[-_LISTED_ROWS:]
-    near = np.flatnonzero(
-        is_defined & (influence >= (sample[0] if len(sample) == _LISTED_ROWS else 0))
-    )
+    floor = sample[0] if len(sample) == _LISTED_ROWS else 0
+    near = np.flatnonzero(is_defined & (influence >= floor))
     most = np.sort(near[np.argsort(-influence[near], kind="stable")[:_LISTED_ROWS]])
-    notable = (
-        Notable(
-            influence[at],
-            int(rows[at]),
-            actual[at],
-            predicted[at],
-            leverage[at],
-            _cells(design, batch, at),
-        )
-        for at in most
-    )
+    notable = []
+    for at in most:
+        measures = actual[at], predicted[at], leverage[at]
+        notable.append(Notable(influence[at], int(rows[at]), *measures, _cells(design, batch, at)))
+    has_curves = not (design.whole_width or design.absorbed or design.fills)
     plotted = Plotted(
         ErrorMeasures.of(actual, predicted, weights),
         Grid.of(actual, predicted),
         Grid.of(predicted, residual),
         Quantiles.of(scaled[defined], None if frequencies is None else frequencies[defined]),
-        None
-        if design.whole_width or design.absorbed or design.fills or design.width > _CHECKED_TERMS
-        else RowSample.of(design, batch),
+        RowSample.of(design, batch) if has_curves and design.width <= _CHECKED_TERMS else None,
         checked,
     )
     return Survey() + Survey(whole.rows, plotted, tuple(notable), gaps)
 
 
 def _cells(design: Design, batch: Batch, row: int) -> dict[Field, Level]:
-    """A few values to know the row by."""
+    """Return a few of a row's values, by which a reader can find it."""
     shown = () if design.whole_width or design.fills else design.predictor_fields[:_LISTED_COLUMNS]
     return {
         column: batch[column].levels[batch[column].codes[row]]

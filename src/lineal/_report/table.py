@@ -1,19 +1,21 @@
-"""The printed coefficient table."""
+"""Results as printed text: the coefficient table, scores, trials and plans."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
 
 from lineal._design.coding import baselines
 from lineal._design.design import Design, term_name
 from lineal._fitted import Fit
-from lineal._inference.statistics import errors_name, results
+from lineal._flow.plan import Plan
+from lineal._inference.records import Stats
+from lineal._inference.statistics import coefficient_records, errors_name, stats_of
 from lineal._sources.batch import level_name
-from lineal._text import aligned, counted, listing, printable, shorten
+from lineal._text import aligned, counted, in_bytes, listing, printable, shorten
 
 _NAME_LENGTH = 60
 _MOST_TERMS, _FIRST_TERMS = 1001, 20
 _NOTHING = "-"
+_TRIAL_COLUMNS = ("learning_rate", "batch_size", "epochs", "ridge", "validation_loss")
 _HEADINGS = {
     "estimate": "estimate",
     "stderr": "std. error",
@@ -25,20 +27,14 @@ _HEADINGS = {
 
 
 def format_table(fitted: Fit, *, is_shell: bool = False) -> str:
-    found = results(fitted)
-    rows, more = coefficient_rows(found)
-    sections = [
-        heading(fitted),
-        chain(aligned(rows), more),
-        footing(fitted, found, is_shell=is_shell),
-    ]
+    rows, more = coefficient_rows(fitted)
+    below = footing(fitted, stats_of(fitted), is_shell=is_shell)
+    sections = [heading(fitted), chain(aligned(rows), more), below]
     return "\n\n".join("\n".join(map(printable, section)) for section in sections)
 
 
-def format_scores(scores: dict[str, Any]) -> str:
-    rows = [
-        [name, f"{value:,}" if name == "n" else number(value)] for name, value in scores.items()
-    ]
+def format_scores(scores: Mapping[str, float | None]) -> str:
+    rows = [[key, f"{value:,}" if key == "n" else number(value)] for key, value in scores.items()]
     return "\n".join(aligned(rows))
 
 
@@ -66,58 +62,52 @@ def heading(fitted: Fit) -> Iterator[str]:
     yield ", ".join(rows)
 
 
-def coefficient_rows(found: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
-    """The cells under their headings, and a line about any terms that are left out."""
-    keys = list(_HEADINGS) if found["se"] != "none" else ["estimate"]
-    rows = [["term", *(_HEADINGS[key] for key in keys)]]
-    entries = found["coefficients"]
-    for entry in entries[:_FIRST_TERMS] if len(entries) > _MOST_TERMS else entries:
+def coefficient_rows(fitted: Fit) -> tuple[list[list[str]], list[str]]:
+    """Return the cells under their headings, and a line about any terms that are left out."""
+    keys = list(_HEADINGS) if fitted.se != "none" else ["estimate"]
+    rows, count = [["term", *(_HEADINGS[key] for key in keys)]], len(fitted.estimates)
+    for entry in coefficient_records(fitted, slice(_FIRST_TERMS if count > _MOST_TERMS else None)):
         cells = [cell(key, entry[key]) for key in keys]
-        if entry["estimate"] is None:
+        if entry.estimate is None:
             cells = ["aliased"] + [""] * (len(keys) - 1)
-        rows.append([shorten(printable(entry["term"]), _NAME_LENGTH), *cells])
-    more = f"… and {len(entries) - _FIRST_TERMS:,} more terms: see --json or to_dict()."
-    return rows, [more] * (len(rows) <= len(entries))
+        rows.append([shorten(printable(entry.term), _NAME_LENGTH), *cells])
+    more = f"… and {count - _FIRST_TERMS:,} more terms: see --json or to_dict()."
+    return rows, [more] * (count > _MOST_TERMS)
 
 
-def footing(fitted: Fit, found: dict[str, Any], *, is_shell: bool) -> Iterator[str]:
-    bases = baselines(fitted.design, fitted.levels)
-    if bases:
+def footing(fitted: Fit, stats: Stats, *, is_shell: bool) -> Iterator[str]:
+    if bases := baselines(fitted.design, fitted.levels):
         named = (f"{name} = {level_name(level)}" for name, level in bases.items())
         yield f"Baselines: {', '.join(shorten(text, _NAME_LENGTH) for text in named)}"
-    if absorbed := found["absorbed"]:
+    if absorbed := stats.absorbed:
         levels = (f"{name} ({counted(count, 'level')})" for name, count in absorbed.items())
         yield f"Absorbed: {', '.join(levels)}"
     if fitted.design.instrumented:
-        yield from _instruments(fitted.read.design, found)
+        yield from _instruments(fitted.read.design, stats)
     if fitted.provenance.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.provenance.left_out)}"
     if bounds := fitted.objective.bounds:
         every = "every other slope" if bounds[1:] else "every slope"
         shown = (
             f"{name or every} {_range(low, high)}"
-            for name, low, high in sorted(bounds, key=lambda own: own.name is None)
+            for name, low, high in sorted(bounds, key=lambda bound: bound.name is None)
         )
         yield f"Bounds: {listing(shown)}"
     if curve := fitted.curve:
-        choice = (
-            "the best"
-            if curve.rule == "min"
-            else "the strongest within a standard error of the best"
-        )
+        near_best = "the strongest within a standard error of the best"
+        choice = "the best" if curve.rule == "min" else near_best
         yield (
             f"{'Lasso' if curve.lasso else 'Ridge'}: {choice} of {len(curve.ridge):,} strengths on "
             f"{counted(curve.folds, 'fold')}, with a held-out mean squared error of "
             f"{number(curve.mse[curve.chosen], 4)}"
         )
-    if fitted.provenance.selection:
-        how = fitted.provenance.selection
+    if how := fitted.provenance.selection:
         yield f"Selected {how}. Selection flatters the p-values, intervals and R²."
     yield from (remark.spelled(is_shell=is_shell) for remark in fitted.evidence.remarks)
     if fitted.solution:
-        yield from _inference(fitted, found)
-    elif found["loss"] is not None:
-        yield f"Loss {number(found['loss'])}; {_r2_name(fitted)} {number(found['r2'], 4)}"
+        yield from _inference(fitted, stats)
+    elif stats.loss is not None:
+        yield f"Loss {number(stats.loss)}; {_r2_name(fitted)} {number(stats.r2, 4)}"
 
 
 def _range(low: float | None, high: float | None) -> str:
@@ -125,45 +115,43 @@ def _range(low: float | None, high: float | None) -> str:
     return " and ".join(ends) or "free"
 
 
-def _instruments(read: Design, found: dict[str, Any]) -> Iterator[str]:
+def _instruments(read: Design, stats: Stats) -> Iterator[str]:
     names = listing(map(term_name, read.terms[-read.instruments :]))
-    strengths = listing(f"{name} {number(f, 4)}" for name, f in found["first_stage_f"].items())
+    strengths = listing(f"{name} {number(f, 4)}" for name, f in (stats.first_stage_f or {}).items())
     yield f"Instruments: {names}; first-stage F: {strengths}"
-    tests = {"Wu-Hausman": found["wu_hausman_p"], "Sargan": found["sargan_p"]}
+    tests = {"Wu-Hausman": stats.wu_hausman_p, "Sargan": stats.sargan_p}
     if shown := [f"{name} p {cell('p', p)}" for name, p in tests.items() if p is not None]:
         yield ", ".join(shown)
 
 
-def _inference(fitted: Fit, found: dict[str, Any]) -> Iterator[str]:
+def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
     covariance = fitted.covariance
     if covariance and covariance.kind != "classical":
         count = covariance.clusters
         detail = f" ({count:,} clusters, t on {covariance.df:,} df)" if count else ""
         yield f"Standard errors: {errors_name(fitted)}{detail}"
-    shown = {key: number(found[key], 4) for key in ("r2", "adj_r2", "sigma", "sigma2_mle")}
+    shown = {key: number(stats[key], 4) for key in ("r2", "adj_r2", "sigma", "sigma2_mle")}
     fit = f"{_r2_name(fitted)} {shown['r2']}"
     if not fitted.objective.is_unpenalised:
         yield f"{fit}; mean squared residual {shown['sigma2_mle']}, both on the fitted rows"
         return
     fit += f", adjusted {shown['adj_r2']}"
     if fitted.design.absorbed:
-        fit += f", within {number(found['within_r2'], 4)}"
-    if covariance and found["wald_f"] is not None:
-        df_model = found["rank"] - fitted.design.intercept
+        fit += f", within {number(stats.within_r2, 4)}"
+    if covariance and stats.rank is not None and stats.wald_f is not None:
+        df_model = stats.rank - fitted.design.intercept
         test = "F" if fitted.se == "classical" else "Wald F"
-        fit += f"; {test} {number(found['wald_f'], 4)} on {df_model:,} and {covariance.df:,} df"
-        fit += f", p {cell('p', found['wald_p'])}"
+        fit += f"; {test} {number(stats.wald_f, 4)} on {df_model:,} and {covariance.df:,} df"
+        fit += f", p {cell('p', stats.wald_p)}"
     yield fit
-    variance = None if found["sigma"] is None else found["sigma"] * found["sigma"]
+    variance = None if stats.sigma is None else stats.sigma * stats.sigma
     yield (
         f"Noise: σ {shown['sigma']}; σ² {number(variance, 4)} unbiased, "
         f"{shown['sigma2_mle']} by maximum likelihood"
     )
-    criteria = {"Log-likelihood": found["loglik"], "AIC": found["aic"], "BIC": found["bic"]}
-    if found["loglik"] is not None:
-        yield ", ".join(
-            f"{name} {value:.2f}" for name, value in criteria.items() if value is not None
-        )
+    criteria = {"Log-likelihood": stats.loglik, "AIC": stats.aic, "BIC": stats.bic}
+    if stats.loglik is not None:
+        yield ", ".join(f"{name} {v:.2f}" for name, v in criteria.items() if v is not None)
 
 
 def _r2_name(fitted: Fit) -> str:
@@ -182,3 +170,38 @@ def number(value: float | None, digits: int = 6) -> str:
     if value is None:
         return _NOTHING
     return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e8 else f"{value:.{digits}g}"
+
+
+def format_trials(trials: Sequence[Mapping[str, float | str]]) -> str:
+    return "\n".join(aligned(trial_rows(trials)))
+
+
+def trial_rows(trials: Sequence[Mapping[str, float | str]]) -> list[list[str]]:
+    rows = [["rank", *(column.replace("_", " ") for column in _TRIAL_COLUMNS)]]
+    for rank, trial in enumerate(trials, start=1):
+        cells = [v if isinstance(v := trial[key], str) else number(v) for key in _TRIAL_COLUMNS]
+        rows.append([str(rank), *cells[:-1], "diverged" if trial["diverged"] else cells[-1]])
+    return rows
+
+
+def format_check(check: Mapping[str, float]) -> str:
+    return (
+        f"Beside the exact fit: excess loss {number(check['excess_loss'], 2)}, "
+        f"largest gap in a slope {number(check['coefficient_gap'], 2)} of the largest effect\n"
+        f"Seconds: {check['seconds']:.3g} iteratively, {check['exact_seconds']:.3g} exactly"
+    )
+
+
+def format_plan(plan: Plan) -> str:
+    rows = [["solver", "complexity", "operations", "memory", "passes", "seconds"]]
+    for name, estimate in plan.estimates.items():
+        memory = in_bytes(estimate["memory"]) + " (too much)" * (not estimate["fits"])
+        work = estimate["complexity"], f"{estimate['operations']:.1e}"
+        seconds = estimate["seconds"]
+        time = f"{seconds:,.0f}" if 10 <= seconds < 1e7 else f"{seconds:.2g}"
+        rows.append([name, *work, memory, f"{estimate['passes']:,}", time])
+    room = "" if plan.memory is None else f", {in_bytes(plan.memory)} of memory"
+    size = f"{counted(plan.rows, 'row')}, {counted(plan.terms, 'term')}{room}"
+    choice = f"Choice: {plan.solver}, since {plan.reason}."
+    caveat = "Passes are a guess: correlated columns take more. SGD stops 0.1% above the best loss."
+    return "\n".join([size, *plan.notes, "", *aligned(rows), "", choice, caveat])
