@@ -24,20 +24,19 @@ class CodedTerm:
     values: Floats | None
 
     def take(self, rows: slice | Integers) -> CodedTerm:
-        return CodedTerm(
-            self.codes[rows], self.levels, None if self.values is None else self.values[rows]
-        )
+        values = None if self.values is None else self.values[rows]
+        return CodedTerm(self.codes[rows], self.levels, values)
 
 
 @dataclass(frozen=True)
 class Block:
-    """The dense columns are a column of ones, those of `matrix`, `vectors`, and `targets`."""
+    """A block is some rows, whose dense columns are 1, `matrix`, `vectors`, `targets`."""
 
     # A NumPy array, or a CSR matrix.
     matrix: Any
     vectors: Sequence[Numbers]
     # A list of them, or the rows of a matrix.
-    targets: Any
+    targets: Sequence[Numbers] | Numbers
     coded: Sequence[CodedTerm]
     weights: Floats | None
     # The first of the ways to cluster.
@@ -63,23 +62,21 @@ class Block:
     @property
     def is_readable(self) -> bool:
         """Whether `in_place` copies nothing."""
-        return not self.is_sparse and all(
-            map(is_readable, (self.matrix, *self.vectors, *self._target_arrays))
-        )
+        arrays = self.matrix, *self.vectors, *self._target_arrays
+        return not self.is_sparse and all(map(is_readable, arrays))
 
     @property
     def _target_arrays(self) -> Sequence[Numbers]:
         return [self.targets.T] if isinstance(self.targets, np.ndarray) else self.targets
 
     def in_place(self, rows: Integers | None = None) -> Columns:
-        """The dense columns, or some of their rows, as the compiled kernels read them."""
+        """Return the dense columns, or some of their rows, as the compiled kernels read them."""
         matrix = self.matrix.toarray() if self.is_sparse else self.matrix
         return Columns(matrix, [*self.vectors, *self._target_arrays], rows)
 
     def take(self, rows: slice | Integers) -> Block:
-        is_by_rows = (
-            not (self.is_sparse or isinstance(rows, slice)) and self.matrix.flags.c_contiguous
-        )
+        is_gather = not (self.is_sparse or isinstance(rows, slice))
+        is_by_rows = is_gather and self.matrix.flags.c_contiguous
         return Block(
             self.matrix.take(rows, axis=0) if is_by_rows else self.matrix[rows],
             [vector[rows] for vector in self.vectors],
@@ -93,20 +90,20 @@ class Block:
         )
 
     def column(self, index: int) -> Numbers:
-        """A dense column other than the ones."""
+        """Return a dense column other than the ones."""
         in_matrix: int = self.matrix.shape[1]
         if index <= in_matrix:
             return np.asarray(self.matrix[:, index - 1])
         return [*self.vectors, *self.targets][index - 1 - in_matrix]
 
     def dense(self, rows: slice | Integers, shift: Floats | None = None) -> Floats:
-        """Some rows of the dense columns, less `shift`, as float64 with one column to a row."""
+        """Return some rows of the dense columns, less `shift`, transposed and as float64."""
         matrix = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
         out, edge = np.empty((self.width, len(matrix))), matrix.shape[1] + 1
         out[0], out[1:edge] = 1.0, matrix.T
         for array in (*self.vectors, *self._target_arrays):
-            own = np.atleast_2d(array[rows].T)
-            out[edge : edge + len(own)], edge = own, edge + len(own)
+            columns = np.atleast_2d(array[rows].T)
+            out[edge : edge + len(columns)], edge = columns, edge + len(columns)
         if shift is not None:
             out[1:] -= shift[1:, None]
         return out
@@ -126,7 +123,7 @@ def block_of(design: Design, batch: Batch) -> Block:
     )
 
 
-def _targets(design: Design, batch: Batch) -> Any:
+def _targets(design: Design, batch: Batch) -> Sequence[Numbers] | Numbers:
     if design.whole_width and batch.matrix is not None:
         at = batch.matrix_columns.get(design.targets[-1].field)
         if at == len(design.targets) - 1 == batch.matrix.shape[1] - 1:
@@ -135,12 +132,12 @@ def _targets(design: Design, batch: Batch) -> Any:
     return [target - offset_of(design, batch) for target in targets] if design.offsets else targets
 
 
-def offset_of(design: Design, batch: Batch) -> Any:
+def offset_of(design: Design, batch: Batch) -> Numbers | float:
     return sum(batch[factor.field] for factor in design.offsets)
 
 
 def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]:
-    """The first dense terms as a matrix, while they lie side by side in the input; and the rest."""
+    """Return the first dense terms as a view of the input matrix, and the rest as vectors."""
     terms = design.dense_terms
     if design.whole_width:
         return batch[WHOLE_MATRIX], []
@@ -150,19 +147,20 @@ def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]
         if (first := at[0]) is not None:
             count = next((n for n, column in enumerate(at) if column != first + n), len(at))
             matrix = batch.matrix[:, first : first + count]
-    return matrix, [numeric_product(term, batch) for term in terms[count:]]
+    products = (numeric_product(term, batch) for term in terms[count:])
+    return matrix, [product for product in products if product is not None]
 
 
 def filled_field(part: Term) -> Field:
-    """Where a batch has a product of numbers whose gaps were imputed."""
+    """Return the field of a product of numbers whose gaps were imputed."""
     return Field(f"(filled {term_name(part)})", "derived")
 
 
-def numeric_product(term: Term, batch: Batch) -> Any:
-    """The product of a term's numeric factors; None if it has none."""
+def numeric_product(term: Term, batch: Batch) -> Numbers | None:
+    """Return the product of a term's numeric factors, or None if it has none."""
     if batch.matrix is None and batch.has(filled := filled_field(numerics_of(term))):
-        return batch[filled]
-    columns = [batch[factor.field] for factor in numerics_of(term)]
+        return np.asarray(batch[filled])
+    columns: list[Numbers] = [batch[factor.field] for factor in numerics_of(term)]
     return reduce(lambda a, b: np.multiply(a, b, dtype=np.float64), columns) if columns else None
 
 

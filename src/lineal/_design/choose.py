@@ -18,7 +18,7 @@ _KINDS: dict[Content, Kind] = _TIMES | {"boolean": "boolean", "text": "text", "b
 
 
 class Chooser:
-    """Judges a source's columns by their first rows, and notes what a user should know."""
+    """A chooser judges columns by their first rows, and notes what a user should know."""
 
     def __init__(
         self, source: Source, categorical: Sequence[str], keeps_order: bool = False
@@ -74,11 +74,8 @@ class Chooser:
     def usable(self, taken: Sequence[str]) -> list[str]:
         names = self._source.names
         self._source.watch_columns()
-        objections = {
-            position: self.objection(name, position)
-            for position, name in enumerate(names)
-            if name not in taken
-        }
+        offered = [(at, name) for at, name in enumerate(names) if name not in taken]
+        objections = {at: self.objection(name, at) for at, name in offered}
         left_out = {names[at]: objection for at, objection in objections.items() if objection}
         if left_out:
             self.left_out = list(left_out)
@@ -97,12 +94,13 @@ class Chooser:
 
     def factor(self, column: str, as_category: bool = False) -> Factor:
         name = self._names.resolve(column)
-        content = self._profile(name).content
-        if content == "empty":
-            content = self._later_content(name)
+        profile = self._profile(name)
+        if profile.content == "empty" and self._source.repeatable and profile.rows >= HEAD_ROWS:
+            # Read on to the first values of a column that begins empty.
+            profile = self._profiles[name] = self._source.profile_first_values(name)
+        content = profile.content
         if content == "unusable":
             raise InputError(f"{quote(name)} holds neither numbers, text, booleans nor dates.")
-        profile = self._profile(name)
         if as_category or name in self._categorical or profile.declared:
             kind: Kind = "boolean" if content == "boolean" else "text"
             is_numeric = profile.cells["number"] == profile.cells.total() > 0
@@ -157,10 +155,9 @@ class Chooser:
         return Factor(field.name, field)
 
     def note_unused_categories(self, design: Design) -> None:
-        if self._categorical and (
-            unused := sorted(self._categorical.difference(f.name for f in design.fields))
-        ):
-            note = f"Named as categorical, but not a feature: {quoted_listing(unused)}."
+        unused = self._categorical and self._categorical.difference(f.name for f in design.fields)
+        if unused:
+            note = f"Named as categorical, but not a feature: {quoted_listing(sorted(unused))}."
             self.notes.append(Code.UNUSED_OPTION.saying(note))
 
     def _doubt(self, name: str, finding: str | Message) -> None:
@@ -175,12 +172,6 @@ class Chooser:
         if name not in self._profiles:
             self._profiles[name] = self._source.profile(name)
         return self._profiles[name]
-
-    def _later_content(self, name: str) -> Content:
-        """Read on to the first values of a column that begins empty."""
-        if self._source.repeatable and self._profile(name).rows >= HEAD_ROWS:
-            self._profiles[name] = self._source.profile_first_values(name)
-        return self._profile(name).content
 
     def objection(self, name: str, position: int) -> str | None:
         """Say why a column is no feature by default, or return None if it is one."""

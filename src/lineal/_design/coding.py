@@ -47,17 +47,15 @@ class Coding:
     def observations(self) -> int | float:
         """The rows, or the sum of their frequencies."""
         if self.design.weight_kind == "precision":
-            return (
-                self.tally.rows - self.tally.forgotten if self.tally.forgotten else self.tally.rows
-            )
+            return self.tally.rows - (self.tally.forgotten or 0)
         return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
 
     def positions(
         self, keys: Sequence[LevelKey], targets: int = 0, within: Design | None = None
     ) -> Integers:
-        """Where each slope lies among the ones, the dense terms, that many `targets`, and `keys`.
+        """Return each slope's place among the ones, the dense terms, `targets`, and `keys`.
 
-        -1 for levels that no row has together. The columns may be those of a larger design.
+        It is -1 for levels that no row has together. The columns may be those of a larger design.
         """
         design = within or self.design
         if design.has_column_for_each_product and design.terms == self.design.terms:
@@ -65,39 +63,39 @@ class Coding:
         dense = {term: index for index, term in enumerate(design.dense_terms, start=1)}
         coded = {term: index for index, term in enumerate(design.coded_terms)}
         later = {key: index for index, key in enumerate(keys, start=len(dense) + 1 + targets)}
-        found = [
+        positions = [
             later.get((coded[column.term], column.levels), -1)
             if column.levels
             else dense[column.term]
             for column in self.columns
         ]
-        return np.array(found, dtype=np.intp)
+        return np.array(positions, dtype=np.intp)
 
 
 def sorted_levels(design: Design, tally: Tally) -> Levels:
-    """In their own order, or else by code point or value, with the baseline first."""
-    found = {}
+    """Return each category's levels in declared or else sorted order, with the baseline first."""
+    by_factor = {}
     for factor in design.categories:
-        own = tally.levels[factor.name].keys()
-        last = own & {MISSING_LEVEL} if design.missing == "impute" else set()
-        found[factor] = levels = [*sorted(own - last if last else own), *last]
+        seen = tally.levels[factor.name].keys()
+        last = seen & {MISSING_LEVEL} if design.missing == "impute" else set()
+        by_factor[factor] = levels = [*sorted(seen - last if last else seen), *last]
         if factor.order:
             place = {name: at for at, name in enumerate(factor.order)}
             levels.sort(key=lambda level: place.get(level_name(level), len(place)))
         if factor.baseline is not None:
             names = list(map(level_name, levels))
-            wanted = unicodedata.normalize("NFC", level_name(factor.baseline).strip())
-            if wanted not in names:
+            base = unicodedata.normalize("NFC", level_name(factor.baseline).strip())
+            if base not in names:
                 raise InputError(
-                    f"{quote(factor.field.name)} has no level {quote(wanted)} to be its baseline. "
+                    f"{quote(factor.field.name)} has no level {quote(base)} to be its baseline. "
                     f"The rows used have {quoted_listing(names)}."
                 )
-            levels.insert(0, levels.pop(names.index(wanted)))
-    return found
+            levels.insert(0, levels.pop(names.index(base)))
+    return by_factor
 
 
 def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Level]]]:
-    """For each term, the levels of its categories that get a column.
+    """Return the levels of each term's categories that get a column.
 
     A category drops its baseline where the rest of the term lies within an earlier term. With no
     intercept, the first category keeps all its levels and takes the intercept's place.
@@ -117,7 +115,7 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
 
 
 def allowed_levels(design: Design, levels: Levels) -> list[list[set[Level]]]:
-    """The same for each of `design.coded_terms`."""
+    """Return the levels that get a column, as sets, for each of `design.coded_terms`."""
     return [
         list(map(set, kept))
         for term, kept in coded_levels(design, levels).items()
@@ -127,7 +125,7 @@ def allowed_levels(design: Design, levels: Levels) -> list[list[set[Level]]]:
 
 
 def column_counts(design: Design, levels: Levels) -> list[int]:
-    """Of each term."""
+    """Return the number of columns of each term."""
     return [
         math.prod(map(len, kept)) * math.prod(factor.degree or 1 for factor in term)
         for term, kept in coded_levels(design, levels).items()
@@ -139,7 +137,7 @@ def column_count(design: Design, levels: Levels) -> int:
 
 
 def terms_so_far(design: Design, tally: Tally) -> int:
-    """The slopes that the levels in `tally` make."""
+    """Return the number of slopes that the levels in `tally` make."""
     counts = {factor: range(len(tally.levels.get(factor.name, ()))) for factor in design.categories}
     return design.whole_width or column_count(design, counts)
 
@@ -150,7 +148,7 @@ def columns_of(design: Design, levels: Levels) -> list[Column]:
     if design.has_column_for_each_product:
         return [Column(term[0].name, term, ()) for term in design.products]
     require_few_enough(column_count(design, levels))
-    found = []
+    all_columns = []
     for term, kept in coded_levels(design, levels).items():
         remaining = iter(kept)
         first, *later = (_columns_alone(f, next(remaining) if f.is_category else ()) for f in term)
@@ -161,8 +159,8 @@ def columns_of(design: Design, levels: Levels) -> list[Column]:
                 for b in columns
                 for a in first
             ]
-        found += first
-    return found
+        all_columns += first
+    return all_columns
 
 
 def baselines(design: Design, levels: Levels) -> dict[str, Level]:

@@ -41,7 +41,7 @@ class Factor(NamedTuple):
 
     @property
     def columns(self) -> tuple[Field, ...]:
-        """What must be read for it."""
+        """The columns that must be read for it."""
         return self.inputs or (self.field,)
 
     @property
@@ -54,7 +54,7 @@ class Factor(NamedTuple):
 
     @property
     def powers(self) -> tuple[Factor, ...]:
-        """A polynomial's factors, one for each power. Any other factor is its own."""
+        """The factors that it stands for: one for each power of a polynomial, or else itself."""
         if not self.degree:
             return (self,)
         names = [f"{self.name}{power}" for power in range(1, self.degree + 1)]
@@ -99,7 +99,7 @@ def numerics_of(term: Term) -> Term:
 
 
 class Fill(NamedTuple):
-    """What stands in for a product of numbers where one of its columns is missing."""
+    """A fill is the mean that replaces a product of numbers where a column of it is missing."""
 
     name: str
     mean: float
@@ -109,7 +109,7 @@ class Fill(NamedTuple):
 
 
 def pooled(fills: Sequence[Fill]) -> Fill:
-    """The fill of several sets of rows together."""
+    """Return the fill of several sets of rows together."""
     weight, first = sum(fill.weight for fill in fills), max(fills, key=lambda fill: fill.weight)
     gap = sum((fill.mean - first.mean) * (fill.weight / (weight or 1)) for fill in fills)
     return Fill(first.name, first.mean + gap, weight, any(fill.has_gaps for fill in fills))
@@ -136,13 +136,13 @@ class Design:
     # Effects that are swept out of the rows. Each is one category, or several crossed.
     absorbed: tuple[Term, ...] = ()
     # How many of the last terms are instruments, and how many before those are instrumented.
-    # A fitted model's own design lacks the instruments, which predictions do not need.
+    # A fitted model's design lacks the instruments, which predictions do not need.
     instrumented: int = 0
     instruments: int = 0
     # Whether a fold is scored by a fit of the earlier ones only.
     orders_folds: bool = False
     fills: tuple[Fill, ...] = ()
-    # The columns whose values each get a model of their own.
+    # The columns whose values each get a separate model.
     by: tuple[Field, ...] = ()
 
     def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
@@ -170,13 +170,12 @@ class Design:
 
     @cached_property
     def id_fields(self) -> tuple[Field, ...]:
-        """Categories whose levels get no coefficient, and may be very many."""
-        return tuple(
-            dict.fromkeys((*(factor.field for factor in self.id_factors), *self.clusters, *self.by))
-        )
+        """The categories whose levels get no coefficient, and may be very many."""
+        effects = (factor.field for factor in self.id_factors)
+        return tuple(dict.fromkeys((*effects, *self.clusters, *self.by)))
 
     def needed(self, fields: Iterable[Field]) -> list[Field]:
-        """Those of them that a row must have."""
+        """Return the fields, among those, that a row must have."""
         return [field for field in fields if field not in self._dispensable]
 
     @cached_property
@@ -188,7 +187,7 @@ class Design:
 
     @cached_property
     def named(self) -> Design:
-        """As a model has it. For a small matrix, making the terms takes longer than the fit."""
+        """The design with a term for each column. A small fit takes less time than making them."""
         if self.deferred is None:
             return self
         terms = tuple((number_factor(name),) for name in self.matrix_columns)
@@ -197,7 +196,7 @@ class Design:
 
     @property
     def target(self) -> Factor:
-        """A model has one."""
+        """The only target, as a fitted model has just one."""
         (target,) = self.targets
         return target
 
@@ -220,12 +219,12 @@ class Design:
 
     @property
     def width(self) -> int:
-        """The values in a row, once it is dense."""
+        """The number of values in a row, once it is dense."""
         return self.whole_width or self.product_count
 
     @cached_property
     def products(self) -> tuple[Term, ...]:
-        """The terms, with each power of a polynomial in a term of its own."""
+        """The terms, with each power of a polynomial as a separate term."""
         require_few_enough(self.product_count)
         return tuple(p for term in self.terms for p in product(*(f.powers for f in term)))
 
@@ -253,9 +252,8 @@ class Design:
     @cached_property
     def predictor_fields(self) -> tuple[Field, ...]:
         factors = (*self.factors, *self.offsets, *self.id_factors)
-        return tuple(
-            dict.fromkeys((*(field for factor in factors for field in factor.columns), *self.by))
-        )
+        columns = (field for factor in factors for field in factor.columns)
+        return tuple(dict.fromkeys((*columns, *self.by)))
 
     @cached_property
     def predictor_names(self) -> list[str]:
@@ -263,7 +261,7 @@ class Design:
 
     @cached_property
     def matrix_columns(self) -> list[str]:
-        """What the columns of a matrix, which has no names, are taken to be."""
+        """The names that the columns of a matrix are taken to have."""
         width = self.matrix_width
         return self.predictor_names if width is None else list(self.deferred or matrix_names(width))
 
@@ -274,17 +272,13 @@ class Design:
 
     @cached_property
     def has_column_for_each_product(self) -> bool:
-        """In their order, which levels and the products of polynomials do not keep."""
+        """Whether the columns are the `products` in order, which levels and interactions break."""
         return not self.categories and all(len(term) == 1 for term in self.terms)
 
     @cached_property
     def makes_columns(self) -> bool:
-        is_derived = (
-            self.missing == "impute"
-            or self.derived
-            or any(target.expression for target in self.targets)
-        )
-        return bool(is_derived) or not self.has_column_for_each_product
+        is_derived = bool(self.derived) or any(target.expression for target in self.targets)
+        return self.missing == "impute" or is_derived or not self.has_column_for_each_product
 
     @cached_property
     def is_plain(self) -> bool:
@@ -298,6 +292,6 @@ class Design:
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        """All that a fit reads."""
+        """All the columns that a fit reads."""
         others = filter(None, (self.weights, *self.groupings))
         return tuple(dict.fromkeys((*self.predictor_fields, *self.target_fields, *others)))

@@ -1,4 +1,4 @@
-"""Missing values as means beside flags, and as a level of their own.
+"""Missing values as means beside flags, and as a separate level.
 
 Each term's product of numbers is filled as a whole. Another mean then only adds a multiple of its
 flag to it, so summaries with different means can be brought to one.
@@ -7,7 +7,6 @@ flag to it, so summaries with different means can be brought to one.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from lineal._design.design import (
 )
 from lineal._formula.syntax import Call, Chain, Name, Node
 from lineal._native.doubledouble import Mask
-from lineal._sources.batch import MISSING_LEVEL, Batch, Coded, Field, recode
+from lineal._sources.batch import MISSING_LEVEL, Batch, Coded, Field, Level, Numbers, recode
 
 
 def is_flag(term: Term) -> bool:
@@ -32,7 +31,7 @@ def is_flag(term: Term) -> bool:
 
 
 def numeric_parts(design: Design) -> dict[str, Term]:
-    """The products of numbers that can be filled, by the name of their `Fill`."""
+    """Return the products of numbers that can be filled, by the name of their `Fill`."""
     parts = (numerics_of(term) for term in design.products if not is_flag(term))
     return {term_name(part): part for part in parts if inputs_of(part)}
 
@@ -42,7 +41,7 @@ def inputs_of(part: Term) -> tuple[Field, ...]:
 
 
 def flag_term(term: Term) -> Term:
-    """The flag of its numbers, crossed with its categories."""
+    """Return the flag for a term's missing numbers, crossed with its categories."""
     inputs = tuple(sorted(inputs_of(numerics_of(term))))
     first, *later = (Call("is.na", (Name(field.name),)) for field in inputs)
     expression: Node = Chain(first, tuple(("|", test) for test in later)) if later else first
@@ -75,18 +74,18 @@ def with_means_of(design: Design, batch: Batch) -> Batch:
 
 def gaps_of(batch: Batch, fields: Iterable[Field]) -> Mask:
     columns = (batch[field] for field in fields)
-    gaps = (own.codes < 0 if isinstance(own, Coded) else own != own for own in columns)
+    gaps = (cells.codes < 0 if isinstance(cells, Coded) else cells != cells for cells in columns)
     return reduce(np.logical_or, gaps)
 
 
 def gaps_field(name: str) -> Field:
-    """Where a batch has the gaps of a product, if it has any."""
+    """Return the field that marks the gaps of a product. A batch without gaps lacks it."""
     return Field(f"(gaps of {name})", "derived")
 
 
 def imputed(design: Design, batch: Batch) -> Batch:
-    """With the filled products. The cells themselves get any value, for screening to pass."""
-    columns: dict[Field, Any] = {}
+    """Return the batch with its products filled. Empty cells get any value, to pass screening."""
+    columns: dict[Field, Numbers | Coded] = {}
     parts, means = numeric_parts(design), {fill.name: fill.mean for fill in design.fills}
     required = {*design.target_fields, design.weights, *design.groupings, *design.id_fields}
     required.update(field for factor in design.offsets for field in factor.columns)
@@ -95,34 +94,26 @@ def imputed(design: Design, batch: Batch) -> Batch:
             values = np.asarray(numeric_product(part, batch), np.float64)
             columns[filled_field(part)] = np.where(gaps, means.get(name, 0.0), values)
             columns[gaps_field(name)] = gaps
-    for factor in design.factors:
-        if (
-            not factor.is_category
-            and factor.needed
-            and (gaps := gaps_of(batch, factor.needed)).any()
-        ):
+    for factor in numerics_of(design.factors):
+        if factor.needed and (gaps := gaps_of(batch, factor.needed)).any():
             columns[factor.field] = np.where(gaps, 0.0, batch[factor.field])
     for field in dict.fromkeys((*design.predictor_fields, *(f.field for f in design.categories))):
-        if (
-            field not in required
-            and field not in columns
-            and (gaps := gaps_of(batch, [field])).any()
-        ):
+        is_settled = field in required or field in columns
+        if not is_settled and (gaps := gaps_of(batch, [field])).any():
             columns[field] = _without_gaps(batch[field], gaps)
-    columns = {field: own for field, own in columns.items() if field not in required}
+    columns = {field: values for field, values in columns.items() if field not in required}
     if not columns:
         return batch
-    own = {field: batch[field] for field in (*batch.columns, *batch.matrix_columns)}
-    return replace(batch, columns=own | columns, matrix=None, matrix_columns={})
+    original = {field: batch[field] for field in (*batch.columns, *batch.matrix_columns)}
+    return replace(batch, columns=original | columns, matrix=None, matrix_columns={})
 
 
-def _without_gaps(column: Any, gaps: Mask) -> Any:
+def _without_gaps(column: Numbers | Coded, gaps: Mask) -> Numbers | Coded:
     if not isinstance(column, Coded):
         return np.where(gaps, 0.0, column)
-    known: dict[Any, int] = {}
-    codes = recode(
-        np.where(gaps, len(column.levels), column.codes), [*column.levels, MISSING_LEVEL], known
-    )
+    known: dict[Level, int] = {}
+    positions = np.where(gaps, len(column.levels), column.codes)
+    codes = recode(positions, [*column.levels, MISSING_LEVEL], known)
     return Coded(codes, list(known))
 
 

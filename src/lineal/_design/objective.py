@@ -1,7 +1,11 @@
 """What a fit minimises: half the mean squared error and penalties, within bounds."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
+
+from lineal._native.doubledouble import Floats
+
+_Strength = TypeVar("_Strength", float, Floats)
 
 
 class Bound(NamedTuple):
@@ -37,13 +41,13 @@ class Objective:
 
     @property
     def penalty_name(self) -> str:
-        """What keeps it from being least squares."""
+        """The name of what keeps it from being least squares."""
         if self.lasso or self.searches_lasso:
             return "lasso"
         return "bounds" if self.bounds else "ridge"
 
-    def strengths(self, searched: Any) -> tuple[Any, Any]:
-        """The lasso and the ridge at a strength of its search, or at an array of them."""
+    def strengths(self, searched: _Strength) -> tuple[_Strength, _Strength]:
+        """Return the lasso and the ridge at a strength of the search, or at an array of them."""
         if not self.searches_lasso:
             return 0 * searched + self.lasso, searched
         if self.l1_ratio is None:

@@ -24,14 +24,14 @@ class Tally:
     forgotten: float = 0.0
 
     def faded(self, share: float) -> Tally:
-        """With each row counting for that share of what it did."""
+        """Return the tally with each row counting for that share of what it did."""
         return replace(
             self,
             weight=share * self.weight,
             log_weight=share * self.log_weight,
             levels={
-                name: Counter({level: share * weight for level, weight in own.items()})
-                for name, own in self.levels.items()
+                name: Counter({level: share * weight for level, weight in weights.items()})
+                for name, weights in self.levels.items()
             },
             forgotten=self.rows - share * (self.rows - self.forgotten),
         )
@@ -64,7 +64,7 @@ class Tally:
 
 
 def _pooled(first: Counter[Level], later: Counter[Level]) -> Counter[Level]:
-    """Counter's own sum walks both in Python, which is slow for a million levels."""
+    """Add two counters. Their + walks both in Python, which is slow for a million levels."""
     if not first or not later:
         return first or later
     total = first.copy()

@@ -1,7 +1,6 @@
 """How a file is read: its layout, and what becomes of each column."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,8 +24,8 @@ _FIRST_ROWS = 3
 def peek(files: Scan, columns: Sequence[str], *, is_shell: bool = False) -> Table:
     source = open_source(files, Expected(spellings(columns)))
     names = Names(source.names, source.name).expand(columns) if columns else source.names
-    rows = [_describe(source, name, is_shell) for name in names]
-    count = max((row.get("rows", 0) for row in rows), default=0)
+    rows = [_describe(source, name, is_shell=is_shell) for name in names]
+    count = max((n for row in rows if isinstance(n := row.get("rows"), int)), default=0)
     extent = f"{'the first ' * (count != source.rows)}{counted(count, 'row')}"
     caption = [
         f"{source.name}: {counted(len(source.names), 'column')}, {extent}",
@@ -35,7 +34,7 @@ def peek(files: Scan, columns: Sequence[str], *, is_shell: bool = False) -> Tabl
     return Table({key: [row.get(key) for row in rows] for key in _COLUMNS}, caption)
 
 
-def _describe(source: Source, name: str, is_shell: bool) -> dict[str, Any]:
+def _describe(source: Source, name: str, *, is_shell: bool) -> dict[str, object]:
     """Return a column's row of the table. An error becomes a note: the user has come to see it."""
     row: dict[str, object] = {"column": name}
     chooser, notes = Chooser(source, ()), list[str | Message]()
