@@ -19,7 +19,8 @@ from lineal._rows.inputs import listed_groupings
 from lineal._solvers.cg import CG
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
-from lineal._spec.spec import ColumnOrVector, DataOptions, FitOptions, Spec
+from lineal._spec.options import ColumnOrVector, DataOptions, FitOptions
+from lineal._spec.spec import Spec
 from lineal._spec.unknown import require_known
 from lineal._table import Table
 

@@ -17,9 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lineal
-from lineal._covariance.registry import COVARIANCES
-from lineal._estimators.registry import ESTIMATORS
-from lineal._steps.registry import STEPS
+from lineal._spec.options import COVARIANCES, ESTIMATORS, STEPS
 
 CASES, ROWS, WINDOW = int(os.environ.get("LINEAL_CASES", 300)), 156, 150
 OF_ESTIMATOR = {
@@ -110,7 +108,8 @@ def assert_agrees(model, expected):
 def one_model(frame, store, terms, options, folder):
     frame = frame[frame.shop == "a"]
     model, codes = said_by(lineal.fit, store(frame, folder), formula=terms.formula(), **options)
-    assert codes == (expected := dummies.answer(frame, terms, options)).codes
+    expected = dummies.answer(frame, terms, options)
+    assert codes == expected.codes
     model.save(folder / "model.json")
     for one in (model, lineal.load(folder / "model.json")):
         assert_agrees(one, expected)

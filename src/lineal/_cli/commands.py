@@ -36,7 +36,8 @@ from lineal._solvers.sgd import SGD
 from lineal._solvers.solver import Solver
 from lineal._sources.scan import Scan
 from lineal._sources.source import Source
-from lineal._spec.spec import FitOptions, Spec
+from lineal._spec.options import FitOptions
+from lineal._spec.spec import Spec
 from lineal._table import Table
 from lineal._text import printable, quote, reason
 

@@ -31,7 +31,8 @@ from lineal._sources.batch import WHOLE_MATRIX, Field
 from lineal._sources.memory.arrays import Matrix
 from lineal._sources.names import CommaSeparated, spellings
 from lineal._sources.source import Expected, Source
-from lineal._spec.spec import ColumnOrVector, Spec
+from lineal._spec.options import ColumnOrVector
+from lineal._spec.spec import Spec
 from lineal._text import quote
 
 _MOST_WAYS = 3

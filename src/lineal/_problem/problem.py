@@ -16,7 +16,7 @@ from lineal._design.tally import Tally
 from lineal._engines.threads import Engine, Threads, reduce_pairwise
 from lineal._errors import InputError
 from lineal._machine import require_room_for, usable_cores, usable_memory
-from lineal._native.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._problem.geometry import Geometry
 from lineal._problem.summing import suits_float64, summed
 from lineal._rows.loader import Loader
@@ -24,7 +24,7 @@ from lineal._rows.resident import Resident
 from lineal._rows.rows import Rows, changed
 from lineal._rows.screen import Piece
 from lineal._rows.total import NOTHING, Reducer, T, Total
-from lineal._sources.batch import Level
+from lineal._sources.batch import Batch, Level
 from lineal._sources.source import Nothing, Source
 from lineal._sources.wrapped import Held
 from lineal._summary.cholesky import Cholesky
@@ -112,6 +112,10 @@ class Problem:
             return self
         joint = self.joint and (self.joint[0].within(most_terms), self.joint[1])
         return replace(self, rows=replace(self.rows, most_terms=most_terms), joint=joint)
+
+    def where(self, keeps: Callable[[Batch], Mask]) -> Problem:
+        """Return the problem of the rows for which a function of their columns is true."""
+        return replace(self, rows=self.rows.where(keeps), joint=None, _cache=_Cache())
 
     def by_target(self) -> list[Problem]:
         return list(map(self.of_target, range(len(self.design.targets))))

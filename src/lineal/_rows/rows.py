@@ -23,7 +23,7 @@ from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
 from lineal._errors import InputError, TooWideError, pointing_to_peek
 from lineal._message import FEATURES, Message, option
-from lineal._native.doubledouble import Floats, Mask
+from lineal._native.doubledouble import Mask
 from lineal._rows.screen import Piece
 from lineal._rows.total import Reducer, T, Total
 from lineal._sources.batch import Batch, Field, Part, batch_rows
@@ -120,7 +120,8 @@ class Rows:
     def add_up_again(self, reducer: Reducer[T], first: Total[None], shares: int = 0) -> T:
         total = self.add_up(reducer, shares)
         # A query's sums may come in another order, and so differ in their last digits.
-        is_same = np.allclose(total.checksum, first.checksum, rtol=1e-11, atol=0)
+        sums = ((size, first.checksum.get(field, size)) for field, size in total.checksum.items())
+        is_same = all(math.isclose(*pair, rel_tol=1e-11) for pair in sums)
         if total.value is None or total.tally.rows != first.tally.rows or not is_same:
             raise changed(self.source.name)
         return total.value
@@ -258,10 +259,10 @@ def _add_up(
     return piece.remarks() + total if batch.sheet or batch.notes else total
 
 
-def _checksum(piece: Piece) -> Floats:
+def _checksum(piece: Piece) -> dict[Field, float]:
     fields = dict.fromkeys((*piece.design.target_fields, *piece.design.fields))
     numeric = islice((field for field in fields if field.kind in ("number", "date")), 16)
-    return np.array([np.nansum(np.abs(piece.batch[field], dtype=float)) for field in numeric])
+    return {field: float(np.nansum(np.abs(piece.batch[field], dtype=float))) for field in numeric}
 
 
 def _add_up_small(reducer: Reducer[T], piece: Piece) -> Total[T]:

@@ -11,8 +11,7 @@ from lineal._design.block import Block
 from lineal._design.tally import Tally
 from lineal._diagnosis import Diagnosis
 from lineal._engines.threads import reduce_pairwise
-from lineal._native.doubledouble import Floats
-from lineal._sources.batch import joined_notes
+from lineal._sources.batch import Field, joined_notes
 from lineal._sources.text.totals import Ending
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ class Total(Generic[T]):
     notes: tuple[Diagnosis, ...] = ()
     endings: Mapping[str, Ending] = field(default_factory=dict)
     # Σ|x| of some columns, by which a second pass over a query knows the same rows.
-    checksum: Floats | float = 0.0
+    checksum: Mapping[Field, float] = field(default_factory=dict)
 
     def __add__(self, later: Total[T]) -> Total[T]:
         if self is NOTHING:
@@ -37,8 +36,9 @@ class Total(Generic[T]):
         for file in self.endings.keys() & later.endings.keys():
             endings[file] = self.endings[file] + later.endings[file]
         notes = joined_notes(self.notes, later.notes)
-        value, checksum = reduce_pairwise(values, add), self.checksum + later.checksum
-        return Total(value, self.tally + later.tally, notes, endings, checksum)
+        checksum = {f: size + self.checksum.get(f, 0) for f, size in later.checksum.items()}
+        value = reduce_pairwise(values, add)
+        return Total(value, self.tally + later.tally, notes, endings, checksum or self.checksum)
 
     def judged(self) -> Total[T]:
         """Return the finished total, with a note for each file that may end in a row of totals."""

@@ -2,78 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from lineal._cached import cached_property
 from lineal._covariance.clustered import Clustered
 from lineal._covariance.covariance import Covariance
-from lineal._covariance.registry import COVARIANCES
 from lineal._design.design import WeightKind
 from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
 from lineal._estimators.estimator import Estimator, LeastSquares
 from lineal._estimators.method import Method
-from lineal._estimators.registry import ESTIMATORS
 from lineal._message import Message, joined_messages, option
 from lineal._refusals import Feature, require_compatible
 from lineal._solvers.planner import able_solvers
 from lineal._solvers.registry import NAMES
 from lineal._solvers.solver import Shape, Solver
+from lineal._spec.options import COVARIANCES, ESTIMATORS, STEPS, ColumnOrVector, FitOptions
 from lineal._spec.penalties import objective_of
 from lineal._spec.unknown import require_known
-from lineal._steps.registry import STEPS
 from lineal._steps.step import Step
 from lineal._summary.folds import MAX_FOLDS
 
 if TYPE_CHECKING:
     from distributed import Client
 
-# A column's name, or a vector of any library.
-ColumnOrVector: TypeAlias = object
-Strength: TypeAlias = float | Literal["cv"] | Collection[float]
-Ends: TypeAlias = tuple[float | None, float | None]
 DEFAULT_FOLDS = 5
-
-
-class DataOptions(TypedDict, total=False):
-    """The options that say what is fitted, and where. `lineal.fit` describes them."""
-
-    features: Iterable[str | int] | None
-    formula: str | None
-    categorical: Iterable[str | int]
-    weights: ColumnOrVector
-    weight_kind: WeightKind
-    intercept: bool
-    standardize: bool
-    absorb: ColumnOrVector
-    level_order: Literal["sorted", "declared"]
-    missing: Literal["drop", "error", "impute"]
-    seed: int
-    client: Client | None
-    threads: int | None
-    progress: bool | None
-
-
-class FitOptions(DataOptions, total=False):
-    """All the options of `lineal.fit`."""
-
-    ridge: Strength
-    lasso: Strength
-    l1_ratio: float | None
-    bounds: Ends | Mapping[str, Ends] | Mapping[int, Ends] | None
-    folds: int | Literal["loo"]
-    cv_by: ColumnOrVector
-    cv_order: ColumnOrVector
-    cv_rule: Literal["min", "1se"]
-    cv_targets: Literal["each", "all"]
-    solver: Literal["auto", "exact", "cg", "sgd", "cd"] | Solver
-    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"]
-    lags: int | None
-    cluster: ColumnOrVector
-    validation: object
 
 
 class Terms(NamedTuple):

@@ -21,8 +21,8 @@ from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.sgd import SGD
 from lineal._sources.scan import Fingerprint
+from lineal._spec.options import STEPS
 from lineal._steps.record import recorded
-from lineal._steps.registry import STEPS
 from lineal._storage.encoding import (
     Json,
     coding_from_json,

@@ -9,12 +9,12 @@ from lineal._batched.separate import Separate
 from lineal._batched.stack import COUNTS, Stack
 from lineal._covariance.clustered import Clustered
 from lineal._covariance.covariance import Meat
-from lineal._covariance.registry import COVARIANCES
 from lineal._fitted import Fit
 from lineal._message import Message
 from lineal._native.doubledouble import Integers
 from lineal._native.stacks import new_stack, record_half, record_places
 from lineal._sources.batch import Field
+from lineal._spec.options import COVARIANCES
 from lineal._storage.encoding import (
     Json,
     coding_from_json,

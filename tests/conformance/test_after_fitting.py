@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from test_features import assert_agrees, rows_of
+from test_features import as_dask, assert_agrees, rows_of
 
 import lineal
 
@@ -155,3 +155,9 @@ def test_the_targets_of_a_group_share_a_strength(terms, penalty):
             errors += np.array([dummies.held_out_error(usable, one, **{penalty: s}) for s in tried])
         for target in ("y", "other"):
             assert getattr(models[shop, target].stats, penalty) == tried[errors.argmin()]
+
+
+def test_each_target_reads_a_recomputed_source_again():
+    frame = rows_of(9, "none")
+    models = lineal.fit(as_dask(frame, None), formula="cbind(y, other) ~ x + kind", se="hc1")
+    assert_agrees(models["other"], dummies.answer(frame, dummies.Terms("other"), {"se": "hc1"}))

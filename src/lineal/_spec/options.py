@@ -1,0 +1,68 @@
+"""Every option of a fit, and every step, estimator and kind of error that one can ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+
+from lineal._covariance.clustered import Clustered
+from lineal._covariance.covariance import Classical, Covariance, NoErrors
+from lineal._covariance.heteroskedastic import Heteroskedastic
+from lineal._covariance.newey_west import NeweyWest
+from lineal._design.design import WeightKind
+from lineal._estimators.estimator import Estimator, LeastSquares
+from lineal._estimators.search import PenaltySearch
+from lineal._solvers.solver import Solver
+from lineal._steps.step import Absorb, Instrument, Step
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# In the order in which they are taken.
+STEPS: list[type[Step]] = [Absorb, Instrument]
+# A fit takes the first that its options ask for.
+ESTIMATORS: list[type[Estimator]] = [PenaltySearch, LeastSquares]
+COVARIANCES: list[type[Covariance]] = [Classical, Heteroskedastic, NeweyWest, Clustered, NoErrors]
+
+# A column's name, or a vector of any library.
+ColumnOrVector: TypeAlias = object
+Strength: TypeAlias = float | Literal["cv"] | Collection[float]
+Ends: TypeAlias = tuple[float | None, float | None]
+
+
+class DataOptions(TypedDict, total=False):
+    """The options that say what is fitted, and where. `lineal.fit` describes them."""
+
+    features: Iterable[str | int] | None
+    formula: str | None
+    categorical: Iterable[str | int]
+    weights: ColumnOrVector
+    weight_kind: WeightKind
+    intercept: bool
+    standardize: bool
+    absorb: ColumnOrVector
+    level_order: Literal["sorted", "declared"]
+    missing: Literal["drop", "error", "impute"]
+    seed: int
+    client: Client | None
+    threads: int | None
+    progress: bool | None
+
+
+class FitOptions(DataOptions, total=False):
+    """All the options of `lineal.fit`."""
+
+    ridge: Strength
+    lasso: Strength
+    l1_ratio: float | None
+    bounds: Ends | Mapping[str, Ends] | Mapping[int, Ends] | None
+    folds: int | Literal["loo"]
+    cv_by: ColumnOrVector
+    cv_order: ColumnOrVector
+    cv_rule: Literal["min", "1se"]
+    cv_targets: Literal["each", "all"]
+    solver: Literal["auto", "exact", "cg", "sgd", "cd"] | Solver
+    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"]
+    lags: int | None
+    cluster: ColumnOrVector
+    validation: object
