@@ -1,8 +1,10 @@
 """The public face of a fitted model."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +31,14 @@ from lineal._storage.fits import fit_from_json, fit_to_json
 from lineal._table import Table
 from lineal._text import printable
 
+if TYPE_CHECKING:
+    import onnx
+    import pyarrow as pa
+    from matplotlib.figure import Figure
+
+    from lineal._prediction.measures import ErrorScores
+    from lineal._selection.refit import RefitOptions
+
 Unseen = Literal["blank", "average", "error"]
 Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", "snowflake"]
 
@@ -36,38 +46,40 @@ Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", 
 class Model:
     """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes."""
 
-    __slots__ = ("_asked", "_found", "_predictors", "_shared", "_statistics", "_target")
+    __slots__ = ("_predictors", "_result", "_shared", "_statistics", "_target", "_wald")
     # It has items by name, but is no sequence.
     __iter__ = None
 
-    def __init__(self, found: Fit | Draft, target: int = 0, /) -> None:
-        self._found, self._target = found, target
+    def __init__(self, result: Fit | Draft, target: int = 0, /) -> None:
+        self._result, self._target = result, target
         # Pickled together, the models of several targets then hold one summary.
-        self._shared = found if isinstance(found, Draft) and len(found.estimates) > 1 else None
+        self._shared = result if isinstance(result, Draft) and len(result.estimates) > 1 else None
         self._predictors: dict[str, Predictor] = {}
         self._statistics: RowStatistics | None = None
-        self._asked: Coefficients | None = None
+        self._wald: Coefficients | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Model, (self._shared, self._target) if self._shared else (self._fitted,)
 
     @property
     def _fitted(self) -> Fit:
-        if isinstance(found := self._found, Draft):
-            self._found = found = found.finish(self._target)
-        return found
+        if isinstance(result := self._result, Draft):
+            self._result = result = result.finish(self._target)
+        return result
 
     @property
     def _coefficients(self) -> Coefficients:
-        self._asked = self._asked or Coefficients(self._fitted)
-        return self._asked
+        self._wald = self._wald or Coefficients(self._fitted)
+        return self._wald
 
     @property
     def _estimates(self) -> tuple[NDArray[np.float64], bool]:
-        """And whether they begin with an intercept."""
-        found = self._found
-        estimates = found.estimates[self._target] if isinstance(found, Draft) else found.estimates
-        return estimates, found.coding.design.intercept
+        """The estimates, and whether they begin with an intercept."""
+        result = self._result
+        estimates = (
+            result.estimates[self._target] if isinstance(result, Draft) else result.estimates
+        )
+        return estimates, result.coding.design.intercept
 
     @property
     def coef(self) -> NDArray[np.float64]:
@@ -79,7 +91,7 @@ class Model:
 
     @property
     def intercept(self) -> float:
-        """0.0 for a model without one."""
+        """The intercept, or 0.0 for a model without one."""
         estimates, has_intercept = self._estimates
         return float(estimates[0]) if has_intercept else 0.0
 
@@ -95,7 +107,7 @@ class Model:
 
     @property
     def summary_digits(self) -> float | None:
-        """The same bound for the standard errors, and for the stored cross-products."""
+        """A lower bound on the correct digits of the standard errors and the stored sums."""
         return self._fitted.digits[1]
 
     @property
@@ -104,8 +116,8 @@ class Model:
         return statistics.inflation_factors(self._fitted)
 
     @property
-    def history(self) -> list[dict[str, Any]] | None:
-        """`epoch`, `loss` and `validation_loss` for each epoch of SGD or iteration of CG."""
+    def history(self) -> list[dict[str, float | None]] | None:
+        """The `epoch`, `loss` and `validation_loss` of each epoch of SGD or iteration of CG."""
         history = self._fitted.evidence.history
         return None if history is None else [epoch._asdict() for epoch in history]
 
@@ -127,7 +139,7 @@ class Model:
         return effects_table(self._fitted)
 
     @property
-    def first_stage(self) -> dict[str, "Model"]:
+    def first_stage(self) -> dict[str, Model]:
         """For each instrumented term, its regression on the instruments and the other terms."""
         return {name: Model(fitted) for name, fitted in self._fitted.first_stages.items()}
 
@@ -138,11 +150,11 @@ class Model:
 
     @property
     def _diagnoses(self) -> Sequence[Diagnosis]:
-        found = self._found
-        return found.diagnoses[self._target] if isinstance(found, Draft) else found.diagnoses
+        result = self._result
+        return result.diagnoses[self._target] if isinstance(result, Draft) else result.diagnoses
 
     def cov(self) -> NDArray[np.float64]:
-        """The covariance of the coefficients, the intercept first. NaN for aliased terms."""
+        """Return the coefficients' covariance, the intercept first. Aliased terms have NaN."""
         return statistics.covariance_matrix(self._fitted)
 
     @property
@@ -151,18 +163,18 @@ class Model:
         return Stats(statistics.measures_of(self._fitted))
 
     def __getitem__(self, name: str) -> Coefficient:
-        """A row of `tidy`, as attributes: `model["educ"].p`."""
+        """Return a row of `tidy`, as attributes: `model["educ"].p`."""
         return Coefficient(statistics.row_named(self._fitted, name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._coefficients.names
 
     def tidy(self, level: float = 0.95) -> Table:
-        """Each coefficient's estimate, stderr, t, p, and the interval conf_low to conf_high."""
+        """Return each coefficient's estimate, stderr, t, p, and interval conf_low to conf_high."""
         return statistics.tidy(self._fitted, level)
 
     def test(self, hypothesis: str | Sequence[str]) -> Table:
-        """Wald's F test of linear restrictions, such as "a = b = 0" or "2 * a = 1, region".
+        """Test linear restrictions by Wald's F, such as "a = b = 0" or "2 * a = 1, region".
 
         Coefficients are named as they are printed. A term alone tests all of its coefficients.
         """
@@ -171,28 +183,28 @@ class Model:
         return test(self._coefficients, hypothesis)
 
     def estimate(self, expression: str | Sequence[str], level: float = 0.95) -> Table:
-        """Any arithmetic of coefficients, such as "a / b", with errors by the delta method."""
+        """Estimate a function of coefficients, such as "a / b", with errors by the delta method."""
         from lineal._inference.hypotheses import estimate
 
         return estimate(self._coefficients, expression, level)
 
     def anova(self, type: Literal[1, 2] = 1) -> Table:
-        """An F test of each term, given those before it or, for type 2, all that lack it."""
+        """Test each term by F, after the terms before it or, for type 2, all that lack it."""
         from lineal._inference.anova import of_terms
 
         return of_terms(self._coefficients, type)
 
     def margins(
         self,
-        data: Any,
+        data: object,
         columns: str | Sequence[str] | None = None,
-        at: Mapping[str, Any] | None = None,
+        at: Mapping[str, object] | None = None,
         by: str | None = None,
         *,
         level: float = 0.95,
-        weights: Any = None,
+        weights: object = None,
     ) -> Table:
-        """Over the rows of `data`, each number's average slope and each level's average contrast.
+        """Return each number's slope and each level's contrast, averaged over the rows of `data`.
 
         `at` sets columns to a value or to each of a list. `by` averages within a column's values.
         """
@@ -203,8 +215,8 @@ class Model:
         warn_caller(warnings)
         return table
 
-    def checks(self, data: Any, target: Any = None, *, weights: Any = None) -> Table:
-        """Tests for unequal variances, a missed curve, correlated neighbours and odd residuals.
+    def checks(self, data: object, target: object = None, *, weights: object = None) -> Table:
+        """Test for unequal variances, a missed curve, correlated neighbours and odd residuals.
 
         `data` must be the fitted rows.
         """
@@ -216,12 +228,9 @@ class Model:
         self,
         terms: str | Iterable[str] | None = None,
         drop: str | Iterable[str] = (),
-        **penalties: Any,
-    ) -> "Model":
-        """A model of the same rows with fewer terms, or with other penalties.
-
-        Those are `ridge`, `lasso`, `bounds` and `standardize`.
-        """
+        **penalties: Unpack[RefitOptions],
+    ) -> Model:
+        """Fit the same rows with fewer terms, or another ridge, lasso, bounds or standardize."""
         from lineal._selection.refit import refit_model
 
         fitted, warnings = refit_model(self._fitted, terms, drop, penalties)
@@ -233,24 +242,25 @@ class Model:
         method: Literal["stepwise", "forward", "backward", "best"] = "stepwise",
         criterion: Literal["bic", "aic"] = "bic",
         max_terms: int | None = None,
-    ) -> "Model":
-        """The model of those whole terms that the criterion favours, from the summary alone."""
+    ) -> Model:
+        """Return the model of the whole terms that the criterion favours. It needs no rows."""
         from lineal._selection.select import select_model
 
         fitted, warnings = select_model(self._fitted, method, criterion, max_terms)
         warn_caller(warnings)
         return Model(fitted)
 
-    def predict(self, data: Any, unseen: Unseen = "blank") -> NDArray[np.float64]:
-        """One prediction for each row of `data`, whose columns are matched by name.
+    def predict(self, data: object, unseen: Unseen = "blank") -> NDArray[np.float64]:
+        """Return a prediction for each row of `data`, whose columns are matched by name.
 
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
         collection gives a lazy Dask array, and a Spark frame gives itself with a column more.
         """
-        slopes = self._plain_slopes(unseen) if type(data) is np.ndarray else None
-        if slopes is not None and (direct := of_matrix(data, slopes, self.intercept)) is not None:
-            return direct
+        if type(data) is np.ndarray and (slopes := self._plain_slopes(unseen)) is not None:
+            direct = of_matrix(data, slopes, self.intercept)
+            if direct is not None:
+                return direct
         if is_spark(data):
             from lineal._prediction.lazy_spark import predict_on_spark
 
@@ -264,13 +274,13 @@ class Model:
 
     def predict_interval(
         self,
-        data: Any,
+        data: object,
         level: float = 0.95,
         kind: Literal["prediction", "confidence"] = "prediction",
         *,
-        weights: Any = None,
+        weights: object = None,
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """`(low, high)` for each row's next observation or, as "confidence", for its mean.
+        """Return `(low, high)` for each row's next observation or, as "confidence", for its mean.
 
         `weights` is a column or a vector. It defaults to the fitted column, or else to 1.
         """
@@ -278,8 +288,10 @@ class Model:
         columns = self._columns(NewData(data, weights=weights), "blank", extras)
         return columns["low"], columns["high"]
 
-    def diagnostics(self, data: Any, target: Any = None, *, weights: Any = None) -> Any:
-        """An Arrow table with a row for each row of `data`, which should be the fitted rows.
+    def diagnostics(
+        self, data: object, target: object = None, *, weights: object = None
+    ) -> pa.Table:
+        """Return an Arrow table with a row for each row of `data`, which should be the fitted rows.
 
         Its columns are prediction, residual, leverage, standard_resid, student_resid (with the row
         left out of σ) and cooks_distance. They are null for a row that a fit would not use.
@@ -293,56 +305,56 @@ class Model:
         return pa.Table.from_arrays(list(map(from_numpy, columns.values())), list(columns))
 
     def score(
-        self, data: Any, target: Any = None, *, weights: Any = None, unseen: Unseen = "blank"
-    ) -> dict[str, Any]:
-        """`n`, `mse`, `rmse`, `mae` and `r2` over the rows of `data` that can be predicted.
+        self,
+        data: object,
+        target: object = None,
+        *,
+        weights: object = None,
+        unseen: Unseen = "blank",
+    ) -> ErrorScores:
+        """Return `n`, `mse`, `rmse`, `mae` and `r2` over the rows of `data` that can be predicted.
 
         `target` and `weights` are columns or vectors. They default to the columns of the fit.
         """
         scores, warnings = self._scores(NewData(data, target, weights), unseen)
         warn_caller(warnings)
-        return scores
+        return cast("ErrorScores", scores)
 
     def update(
         self,
-        data: Any,
-        target: Any = None,
+        data: object,
+        target: object = None,
         *,
-        weights: Any = None,
-        client: Any = None,
+        weights: object = None,
+        client: object = None,
         forget: float = 1.0,
-    ) -> "Model":
-        """A new model that also has the rows of `data`, without needing the old ones.
+    ) -> Model:
+        """Return a new model that also has the rows of `data`, without needing the old ones.
 
         An exact model becomes the fit of all the rows. An SGD model learns on, in one pass.
         The weights of the earlier rows are first multiplied by `forget`.
         """
-        new = NewData(data, target, weights, client=client)
-        model, warnings = self._updated(new, forget)
+        model, warnings = self._updated(NewData(data, target, weights, client=client), forget)
         warn_caller(warnings)
         return model
 
     def report(
         self,
         path: str | os.PathLike[str],
-        data: Any = None,
-        target: Any = None,
+        data: object = None,
+        target: object = None,
         *,
-        weights: Any = None,
+        weights: object = None,
     ) -> None:
         """Write one self-contained web page. Its plots of the rows take one pass over `data`."""
         from lineal._report.page import require_page_name, write_page
         from lineal._report.recipe import call_of
         from lineal._report.survey import is_of_fitted_rows, survey_rows
 
-        files = as_scan(data)
+        files, new = as_scan(data), NewData(data, target, weights)
         require_other_file(path, files)
         require_page_name(path)
-        survey = (
-            None
-            if data is None
-            else survey_rows(self._fitted, NewData(data, target, weights), with_checks=True)
-        )
+        survey = None if data is None else survey_rows(self._fitted, new, with_checks=True)
         fitted_files = files if survey and is_of_fitted_rows(survey, self._fitted) else None
         recipe = call_of(self._fitted, fitted_files, target)
         write_page(path, self._fitted, survey, recipe, bool(files))
@@ -351,44 +363,43 @@ class Model:
     def plot(
         self,
         kind: str,
-        data: Any = None,
-        target: Any = None,
+        data: object = None,
+        target: object = None,
         *,
-        weights: Any = None,
+        weights: object = None,
         column: str | None = None,
         by: str | None = None,
-    ) -> Any:
-        """One plot of the report, as a Matplotlib figure.
+    ) -> Figure:
+        """Return one plot of the report, as a Matplotlib figure.
 
         "predicted", "residuals", "qq" and "influence" need `data`. "coefficients" does not, nor do
         "loss", "cv", "path" and "tuning", which only models fitted so have. "effect" needs
         `data` too, and shows the prediction along `column`, with a line for each value of `by`.
         "levels" shows the coefficient of each level of the category `column`, as in an event study.
         """
+        from lineal._prediction.margins import effect_curves
         from lineal._report.figures import figure_of
+        from lineal._report.levels import levels_of
         from lineal._report.page import numbered
         from lineal._report.plots import OF_ROWS, kinds_of
         from lineal._report.survey import survey_rows
 
-        require_choice("For this model, kind", kind, (*kinds_of(self._fitted), "effect", "levels"))
+        fitted, new = self._fitted, NewData(data, target, weights)
+        require_choice("For this model, kind", kind, (*kinds_of(fitted), "effect", "levels"))
         if kind == "levels":
-            from lineal._report.levels import levels_of
-
-            return figure_of(kind, self._fitted, levels_of(self._fitted, column))
-        if kind == "effect":
-            from lineal._prediction.margins import effect_curves
-
-            new = NewData(data, target, weights)
-            return figure_of(kind, self._fitted, effect_curves(self._coefficients, new, column, by))
-        if column is not None or by is not None:
+            figure: Figure = figure_of(kind, fitted, levels_of(fitted, column))
+        elif kind == "effect":
+            figure = figure_of(kind, fitted, effect_curves(self._coefficients, new, column, by))
+        elif column is not None or by is not None:
             raise OptionError('column and by go with the plot "effect".')
-        if kind not in OF_ROWS:
-            return figure_of(kind, self._fitted, None)
-        if data is None:
+        elif kind not in OF_ROWS:
+            figure = figure_of(kind, fitted, None)
+        elif data is None:
             raise OptionError(f"The plot {kind!r} needs data, since a model holds no rows.")
-        survey = survey_rows(self._fitted, NewData(data, target, weights))
-        warn_caller(survey.diagnoses)
-        return figure_of(kind, self._fitted, numbered(survey, bool(as_scan(data))))
+        else:
+            warn_caller((survey := survey_rows(fitted, new)).diagnoses)
+            figure = figure_of(kind, fitted, numbered(survey, bool(as_scan(data))))
+        return figure
 
     def to_sql(
         self,
@@ -399,15 +410,15 @@ class Model:
         column: str = "prediction",
         unseen: Unseen = "blank",
     ) -> str:
-        """A SELECT of the table's columns and the new `column`, NULL where `predict` gives NaN."""
+        """Return a SELECT of the table and a new `column`, NULL where `predict` gives NaN."""
         from lineal._deploy.sql import Select, select_for
 
         select = select_for([self._fitted], Select(table, dialect, schema, column, unseen))
         warn_caller(about_scale(self._fitted.design, "Predictions"))
         return select
 
-    def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> Any:
-        """An `onnx.ModelProto` with a vector for each column as input, and the output `prediction`.
+    def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> onnx.ModelProto:
+        """Return an ONNX graph with an input vector for each column, and the output `prediction`.
 
         Text is given as strings, and all else in float64: a truth as 0 or 1, a date as days since
         1970. NaN and "" are missing.
@@ -420,7 +431,7 @@ class Model:
         return graph
 
     def to_dict(self) -> dict[str, Any]:
-        """The coefficient table and the measures of fit, as `--json` prints them."""
+        """Return the coefficient table and the measures of fit, as `--json` prints them."""
         return statistics.results(self._fitted)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -428,7 +439,7 @@ class Model:
         model_file.write(fit_to_json(self._fitted), path)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Model":
+    def load(path: str | os.PathLike[str]) -> Model:
         """Read a model that `save` or `lineal fit -o` wrote."""
 
         def converted(body: Json) -> Model | None:
@@ -457,28 +468,27 @@ class Model:
         predictions = Predictions(self._predictor(unseen), new, extras=extras)
         batches = list(predictions) or [[np.empty(0)] * len(predictions.names)]
         warn_caller(predictions.diagnoses, depth=2)
-        columns = (
-            batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
-        )
+        pieces = zip(*batches, strict=True)
+        columns = batches[0] if len(batches) == 1 else map(np.concatenate, pieces)
         return dict(zip(predictions.names, columns, strict=True))
 
-    def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, Any], list[Diagnosis]]:
+    def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, float | None], list[Diagnosis]]:
         return scores_of(self._predictor(unseen), new)[0]
 
     def _updated(
         self, new: NewData, forget: float, *, refuses_seen: bool = False
-    ) -> tuple["Model", list[Diagnosis]]:
-        fitted, news = update_model(self._fitted, new, refuses_seen, forget)
-        return Model(fitted), news
+    ) -> tuple[Model, list[Diagnosis]]:
+        fitted, warnings = update_model(self._fitted, new, refuses_seen, forget)
+        return Model(fitted), warnings
 
     @property
     def _fits(self) -> list[Fit]:
         return [self._fitted]
 
     def _plain_slopes(self, unseen: str) -> NDArray[np.float64] | None:
-        """If a prediction is a matrix times them, with nothing to look out for."""
-        found = self._found
-        is_plain = isinstance(found, Draft) and unseen == "blank" and found.is_plain
+        """Return the slopes if a prediction is just a matrix times them, with no warning."""
+        result = self._result
+        is_plain = isinstance(result, Draft) and unseen == "blank" and result.is_plain
         return self.coef if is_plain else self._predictor(unseen).plain_slopes
 
     def _row_statistics(self, question: Feature) -> RowStatistics:

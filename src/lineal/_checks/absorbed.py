@@ -22,7 +22,7 @@ from lineal._table import Table
 
 
 class AbsorbedChecker(Checker):
-    """It fits the rows again, so that the further targets are swept as the terms were."""
+    """A checker that fits the rows again, to sweep the further targets as the terms were swept."""
 
     def __init__(self, problem: Absorbed, model: Fit) -> None:
         self.refit = replace(Exact().solve(problem, Objective()), covariance=model.covariance)

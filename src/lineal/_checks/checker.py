@@ -1,6 +1,6 @@
 """Tests of the assumptions, from one pass over the fitted rows.
 
-Two are regressions on the model's own terms, so the pass makes one more summary, with more targets.
+Two are regressions on the model's terms, so the pass makes one more summary, with more targets.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ from lineal._summary.summary import Summary
 from lineal._summary.system import Selection, system_of, target_moments
 from lineal._table import Table, table_of_rows
 
+_FOR_SORTED_ROWS = ", and for rows sorted by group, " + option("cluster") + "."
 # For each check: what is said if it passes, what if it fails, and the remedy.
 _ADVICE: dict[str, tuple[str, str, str | Message]] = {
     "breusch_pagan": (
@@ -46,11 +47,7 @@ _ADVICE: dict[str, tuple[str, str, str | Message]] = {
     "durbin_watson": (
         "No sign that neighbouring rows have alike residuals.",
         "Neighbouring rows have alike residuals",
-        ": for a time series use "
-        + option("se", "hac")
-        + ", and for rows sorted by group, "
-        + option("cluster")
-        + ".",
+        ": for a time series use " + option("se", "hac") + _FOR_SORTED_ROWS,
     ),
     "jarque_bera": (
         "No sign that the residuals are not normal.",
@@ -64,6 +61,8 @@ _NEW_DIRECTION = 1e-7
 
 @dataclass(frozen=True)
 class Checked:
+    """The sums over some rows from which the checks follow."""
+
     # The targets are the fitted value's square and cube, the residual, and its weighted square.
     weighted: Summary
     # The same without precision weights, if there are any.
@@ -79,7 +78,7 @@ class Checked:
 
 class Checker:
     def __init__(self, model: Coefficients, is_rough: bool = False) -> None:
-        """If it `is_rough`, Durbin and Watson's p ignores the terms, as it may with many rows."""
+        """With `is_rough`, Durbin and Watson's p ignores the terms, as it may with many rows."""
         self._fitted = fitted = model.fitted
         require_suitable(Feature.RESIDUAL_CHECKS, fitted.design, fitted.objective)
         self._solution = solution = fitted.require_solution("checks")
@@ -138,11 +137,11 @@ class Checker:
             variance = self._regressed(checked.plain or checked.weighted, [3], intercept=True)
             explained = np.sum(variance.target_projections[1:] ** 2)
             share = explained / (explained + max(variance.target.residual_squares, 0))
-            curve = self._regressed(checked.weighted, [0, 1, 2], self._fitted.design.intercept)
+            intercept = self._fitted.design.intercept
+            curve = self._regressed(checked.weighted, [0, 1, 2], intercept=intercept)
             tests = self._breusch_pagan(share, int(variance.kept.sum()) - 1), self._reset(curve)
-            return self._table(
-                *tests, self._durbin_watson(checked), jarque_bera(checked.powers), is_shell=is_shell
-            )
+            more = self._durbin_watson(checked), jarque_bera(checked.powers)
+            return self._table(*tests, *more, is_shell=is_shell)
 
     def _table(self, *tests: tuple[float, int | None, float], is_shell: bool) -> Table:
         rows = [
@@ -155,18 +154,15 @@ class Checker:
         (passed, failed, remedy), covariance = _ADVICE[check], self._fitted.covariance
         if not p < 0.05:
             return "It cannot be worked out for this model." if math.isnan(p) else passed
-        is_allowed_for = {
-            "breusch_pagan": self._fitted.se not in ("classical", "none"),
-            "durbin_watson": covariance and covariance.lags,
-        }
-        return failed + (
-            ", which the model's errors allow for." if is_allowed_for.get(check) else remedy
-        )
+        is_robust = check == "breusch_pagan" and self._fitted.se not in ("classical", "none")
+        if is_robust or (check == "durbin_watson" and covariance and covariance.lags):
+            return failed + ", which the model's errors allow for."
+        return failed + remedy
 
     def _slope_columns(self, summary: Summary) -> Integers:
         return self._fitted.coding.positions(summary.keys, 4)
 
-    def _regressed(self, summary: Summary, targets: list[int], intercept: bool) -> Cholesky:
+    def _regressed(self, summary: Summary, targets: list[int], *, intercept: bool) -> Cholesky:
         """Return the regression of the last of those targets on the terms and the others."""
         summary = summary.normalised()
         *more, response = summary.dense - 4 + np.array(targets)

@@ -16,16 +16,16 @@ EXACT_ROWS = 100
 
 
 def differences_of(rows: Floats) -> Banded:
-    """Each row is a position, or nothing, and then a residual."""
+    """Return the sums for the test. Each row is a position, or nothing, and then a residual."""
     return Banded.of(_products, EXACT_ROWS, rows)
 
 
 def _products(rows: Floats) -> Floats:
-    """The Gram matrix of D·rows, in a column, and last ‖AU‖²."""
+    """Return the Gram matrix of D·rows, in a column, and last ‖AU‖²."""
     steps = np.diff(rows, axis=0)
-    own = steps[:, :-1]
+    moves = steps[:, :-1]
     # Row t of AU is step t − 1 less step t.
-    bends = 2 * (np.einsum("ij,ij", own, own) - np.einsum("ij,ij", own[1:], own[:-1]))
+    bends = 2 * (np.einsum("ij,ij", moves, moves) - np.einsum("ij,ij", moves[1:], moves[:-1]))
     return np.append(steps.T @ steps, bends)
 
 
@@ -43,7 +43,7 @@ def durbin_watson(sums: Banded, squares: float, rows: int, rank: int) -> tuple[f
 def p_value(
     statistic: float, rows: int, rank: int, positions: Floats, traces: tuple[float, float, float]
 ) -> float:
-    """For few rows it takes U. For more, it takes tr(UᵀAU), ‖AU‖² and ‖UᵀAU‖²."""
+    """Return p: from U for few rows, and otherwise from tr(UᵀAU), ‖AU‖² and ‖UᵀAU‖²."""
     if (free := rows - rank) < 2:
         return math.nan
     if rows < EXACT_ROWS:
@@ -56,7 +56,7 @@ def p_value(
 
 
 def _chance_of_negative(weights: Floats) -> float:
-    """Of a weighted sum of squared normals, by Imhof's integral on a log scale."""
+    """Return P(Σ weight · z² < 0) for standard normal z, by Imhof's integral on a log scale."""
     scaled = np.exp(np.arange(-40, 40, step := 1 / 32))[:, None] * weights / np.abs(weights).max()
     waves = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(-np.log1p(scaled**2).sum(axis=1) / 4)
     return min(max(0.5 - step * float(waves.sum()) / math.pi, 0.0), 1.0)

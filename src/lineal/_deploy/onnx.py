@@ -42,12 +42,12 @@ def graph_of(fitted: Fit, unseen: str, output: str = "prediction") -> ModelProto
     addends.append(terms.graph.constant(fitted.intercept))
     addends += [terms.product((offset,)) for offset in design.offsets]
     for term in design.coded_terms:
-        table = predictor.known_effects(term)
+        table = predictor.effects[term]
         positions = list(map(terms.level, categories_of(term)))
         effect = _cell(positions, table.shape).picks(table.ravel())
         addends.append(effect * terms.product(term) if numerics_of(term) else effect)
     if design.absorbed:
-        addends += terms.absorbed(EffectEstimates(fitted), unseen == "average")
+        addends += terms.absorbed(EffectEstimates(fitted), is_averaged=unseen == "average")
     return terms.graph.finished(reduce(add, addends), output, f"Predicts {design.target.name}")
 
 
@@ -121,12 +121,12 @@ class _Terms:
         gaps = (at.equals(side - 1) for at, side in zip(positions, shape, strict=True))
         return reduce(or_, gaps).either(size + 1, _cell(positions, shape).looked_up(cells, size))
 
-    def absorbed(self, absorbed: EffectEstimates, is_averaged: bool) -> list[Value]:
+    def absorbed(self, absorbed: EffectEstimates, *, is_averaged: bool) -> list[Value]:
         effects = zip(absorbed.terms, absorbed.effects, strict=True)
         places = [self._place(term, effect.labels, effect.is_known) for term, effect in effects]
-        tables = absorbed.tables(is_averaged)
+        tables = absorbed.tables(is_averaged=is_averaged)
         addends = [at.picks(table) for at, table in zip(places, tables, strict=True)]
-        if null_vector := absorbed.blinds:
+        if null_vector := absorbed.null_vector:
             parts = zip(places, null_vector, strict=True)
             links = reduce(add, (at.picks(np.append(part, [np.nan] * 2)) for at, part in parts))
             addends.append(((links % PRIME).equals(0) | links.is_nan).either(0, math.nan))

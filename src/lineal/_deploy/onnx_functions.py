@@ -83,10 +83,7 @@ class OnnxExpression:
         if sign == "==" and isinstance(right, Constant):
             return self._among(left, [right.value])
         a = self.value(left)
-        if is_text(right):
-            b = self._graph.constant(days_of(str(constants(right)[0])))
-        else:
-            b = self.value(right)
+        b = self.value(Constant(days_of(str(constants(right)[0]))) if is_text(right) else right)
         return (a.is_nan | b.is_nan).either(math.nan, a.then(_ORDERS[sign], b).as_number)
 
     def _among(self, node: Node, values: Sequence[Level]) -> Value:

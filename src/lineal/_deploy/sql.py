@@ -32,33 +32,27 @@ class Select(NamedTuple):
     unseen: str
 
 
-def select_for(fits: Sequence[Fit | Grouped | Separate], wanted: Select) -> str:
-    """For several targets, each new column has its target's name in brackets."""
-    table, _, schema, column, unseen = wanted
-    require_choice("dialect", wanted.dialect, tuple(DIALECTS))
+def select_for(fits: Sequence[Fit | Grouped | Separate], select: Select) -> str:
+    """Return the SELECT. With several targets, each new column's name ends with its target's."""
+    table, _, schema, column, unseen = select
+    require_choice("dialect", select.dialect, tuple(DIALECTS))
     require_choice("unseen", unseen, ("blank", "average", "error"))
     if not (isinstance(table, str) and isinstance(column, str) and isinstance(schema, str | None)):
         raise OptionError("table, schema and column are names, given as text.")
-    design, dialect = fits[0].coding.design, DIALECTS[wanted.dialect]
+    design, dialect = fits[0].coding.design, DIALECTS[select.dialect]
     # BigQuery allows no brackets in a name.
     form = "{}_{}" if dialect.name == "bigquery" else "{}({})"
-    names = (
-        [form.format(column, own.coding.design.target.name) for own in fits]
-        if fits[1:]
-        else [column]
-    )
+    targets = [fit.coding.design.target.name for fit in fits]
+    names = [form.format(column, target) for target in targets] if fits[1:] else [column]
     if set(map(str.lower, names)) & {field.name.lower() for field in design.fields}:
-        raise InputError(
-            f"The model has a column {quote(column)}. Name the new one with "
-            + option("column")
-            + "."
-        )
+        clash = f"The model has a column {quote(column)}. Name the new one with "
+        raise InputError(clash + option("column") + ".")
     if dialect.ignores_case:
         _require_distinct([*design.predictor_names, *names], dialect.name)
     query = Query(dialect, unseen)
     sums = (
-        f"{_sum(_addends(query, own))}\n    AS {dialect.identifier(name)}"
-        for own, name in zip(fits, names, strict=True)
+        f"{_sum(_addends(query, fit))}\n    AS {dialect.identifier(name)}"
+        for fit, name in zip(fits, names, strict=True)
     )
     source = ".".join(dialect.identifier(name) for name in (schema, table) if name is not None)
     lines = [",\n    ".join(["SELECT t.*", *sums]), f"FROM {source} AS t"]
@@ -68,13 +62,13 @@ def select_for(fits: Sequence[Fit | Grouped | Separate], wanted: Select) -> str:
 
 def _addends(query: Query, fits: Fit | Grouped | Separate) -> list[str]:
     if isinstance(fits, Fit):
-        return of_model(query, fits)
+        return _of_model(query, fits)
     design = fits.coding.design
     differ = design.categories or design.absorbed or design.missing == "impute"
     require_compatible(
         {Feature.AVERAGE_IN_SQL: query.unseen == "average", Feature.UNLIKE_GROUPS: differ}
     )
-    return of_groups(query, fits) if isinstance(fits, Grouped) else [_of_members(query, fits)]
+    return _of_groups(query, fits) if isinstance(fits, Grouped) else [_of_members(query, fits)]
 
 
 def _of_members(query: Query, separate: Separate) -> str:
@@ -86,7 +80,7 @@ def _of_members(query: Query, separate: Separate) -> str:
     sums, weights = {}, []
     for number, member in zip(numbers, members.values(), strict=True):
         if isinstance(member, Fit):
-            sums[number] = _sum(of_model(query, member, {f"{name}.place": number}))
+            sums[number] = _sum(_of_model(query, member, {f"{name}.place": number}))
             weights.append(member.tally.weight)
     shares = map(query.dialect.double, (np.array(weights) / sum(weights)).tolist())
     mean = _sum([f"{share} * ({one})" for share, one in zip(shares, sums.values(), strict=True)])
@@ -95,56 +89,52 @@ def _of_members(query: Query, separate: Separate) -> str:
     return f"CASE WHEN {name}.place IS NULL THEN {unknown} ELSE {known} END"
 
 
-def of_model(query: Query, fitted: Fit, group: Mapping[str, str] = {}) -> list[str]:
-    """In the order that `predict` adds them, which matters where they cancel."""
+def _of_model(query: Query, fitted: Fit, group: Mapping[str, str] = {}) -> list[str]:
+    """Return the addends in the order that `predict` adds them, which matters if they cancel."""
     query.follow(fitted.coding, group)
     design, predictor, double = fitted.design, Predictor(fitted, "average"), query.dialect.double
-    dense = (
-        [[query.value(Field(name, "number"))] for name in design.matrix_columns]
-        if design.whole_width
-        else list(map(query.numerics, design.dense_terms))
-    )
+    if design.whole_width:
+        dense = [[query.value(Field(name, "number"))] for name in design.matrix_columns]
+    else:
+        dense = list(map(query.numerics, design.dense_terms))
     addends = [
         " * ".join([*factors, double(slope)])
         for factors, slope in zip(dense, predictor.dense_slopes, strict=True)
     ]
     addends += [double(fitted.intercept), *query.numerics(design.offsets)]
     for term in design.coded_terms:
-        effect = query.effect(categories_of(term), predictor.known_effects(term))
+        effect = query.effect(categories_of(term), predictor.effects[term])
         addends.append(" * ".join([*query.numerics(term), effect]))
     return addends + (_of_absorbed(query, EffectEstimates(fitted)) if design.absorbed else [])
 
 
 def _of_absorbed(query: Query, absorbed: EffectEstimates) -> list[str]:
-    """NULL where the effects do not identify the row."""
-    addends, links, blinds, dialect = [], [], absorbed.blinds, query.dialect
+    """Return the effects' addends, whose sum is NULL where they do not identify the row."""
+    addends, links, null_vector, dialect = [], [], absorbed.null_vector, query.dialect
     for at, values in enumerate(absorbed.tables(is_averaged=True)):
-        effect, cells = (
-            absorbed.effects[at],
-            {"effect": list(map(dialect.double, values[:-2].tolist()))},
-        )
-        cells |= {"link": list(map(str, blinds[at].tolist()))} if blinds else {}
+        effect = absorbed.effects[at]
+        cells = {"effect": list(map(dialect.double, values[:-2].tolist()))}
+        cells |= {"link": list(map(str, null_vector[at].tolist()))} if null_vector else {}
         known = np.flatnonzero(effect.is_known).tolist()
         name, keys = query.by_labels(absorbed.terms[at], effect.labels, known, cells)
         addends.append(query.or_unseen(f"{name}.effect", keys, dialect.double(values[-2])))
         links.append(f"CAST({name}.link AS {dialect.integer})")
     total = " + ".join(links)
     rest = f"({total}) % {PRIME}" if dialect.name == "sqlite" else f"MOD({total}, {PRIME})"
-    return addends + [f"CASE WHEN COALESCE({rest}, 0) = 0 THEN 0 END"] * bool(blinds)
+    return addends + [f"CASE WHEN COALESCE({rest}, 0) = 0 THEN 0 END"] * bool(null_vector)
 
 
-def of_groups(query: Query, grouped: Grouped) -> list[str]:
-    """A list has each group's coefficients, and then a 1 for each level that it has."""
+def _of_groups(query: Query, grouped: Grouped) -> list[str]:
+    """Return addends that join a list of each group's coefficients and of the levels it has."""
     query.follow(grouped.coding)
     design, estimates, double = grouped.design, grouped.solved.estimates, query.dialect.double
     if not (known := np.flatnonzero(np.isfinite(estimates[0])).tolist()):
         raise InputError("No group has a model.")
-    flags = [own > 0 for weights in grouped.level_weights.values() for own in weights.T]
-    cells = {f"b{at}": list(map(double, own.tolist())) for at, own in enumerate(estimates)}
-    cells |= {f"has{at}": list(map(str, own.astype(int).tolist())) for at, own in enumerate(flags)}
-    name, keys = query.by_labels(
-        [Factor(field.name, field) for field in design.by], grouped.labels, known, cells
-    )
+    flags = [(row > 0).astype(int) for table in grouped.level_weights.values() for row in table.T]
+    cells = {f"b{at}": list(map(double, row.tolist())) for at, row in enumerate(estimates)}
+    cells |= {f"has{at}": list(map(str, row.tolist())) for at, row in enumerate(flags)}
+    by = [Factor(field.name, field) for field in design.by]
+    name, keys = query.by_labels(by, grouped.labels, known, cells)
     means = np.average(estimates[:, known], 1, grouped.solved.weight[known])
     slopes = [query.or_unseen(f"{name}.b{at}", keys, double(mean)) for at, mean in enumerate(means)]
     matching = {factor: query.matching_level(factor) for factor in grouped.levels}
@@ -152,17 +142,14 @@ def of_groups(query: Query, grouped: Grouped) -> list[str]:
     for slope, (_, term, levels) in zip(slopes[1:], grouped.layout.columns, strict=True):
         factors = query.numerics(term)
         for factor, level in zip(categories_of(term), levels, strict=True):
-            (key, spellings), own = matching[factor], list(grouped.levels[factor]).index(level)
-            literals = ", ".join(literal for literal, at in spellings if at == own) or "NULL"
+            (key, spellings), place = matching[factor], list(grouped.levels[factor]).index(level)
+            literals = ", ".join(literal for literal, at in spellings if at == place) or "NULL"
             factors.append(f"CASE WHEN {key} IN ({literals}) THEN 1 ELSE 0 END")
         addends.append(" * ".join([*factors, slope]))
     for factor, (key, spellings) in matching.items():
-        branches = "".join(
-            f" WHEN {literal} THEN {name}.has{first + at}" for literal, at in spellings
-        )
-        addends.append(
-            query.or_unseen(f"(NULLIF(CASE {key}{branches} END, 0) - 1)", {factor: key}, "NULL")
-        )
+        branches = "".join(f" WHEN {text} THEN {name}.has{first + at}" for text, at in spellings)
+        zero_if_seen = f"(NULLIF(CASE {key}{branches} END, 0) - 1)"
+        addends.append(query.or_unseen(zero_if_seen, {factor: key}, "NULL"))
         first += len(grouped.levels[factor])
     return addends
 

@@ -16,8 +16,6 @@ from lineal._formula.settings import Cut, Scale, constants
 from lineal._formula.syntax import COMPARISONS, Call, Chain, Constant, Name, Node, names_in
 from lineal._sources.batch import Level
 
-# PostgreSQL refuses a product that underflows, so exp() goes to zero well before that.
-_EXP = "CASE WHEN {0} < -500 THEN 0 WHEN {0} < 709.78 THEN EXP({0}) END"
 _FUNCTIONS = {
     "log": "CASE WHEN {0} > 0 THEN LN({0}) END",
     "log2": "CASE WHEN {0} > 0 THEN LOG2({0}) END",
@@ -25,7 +23,8 @@ _FUNCTIONS = {
     # The quotient undoes the rounding of 1 + x.
     "log1p": "CASE WHEN 1 + {0} = 1 THEN {0} "
     "WHEN {0} > -1 THEN LN(1 + {0}) * ({0} / ((1 + {0}) - 1)) END",
-    "exp": _EXP,
+    # PostgreSQL refuses a product that underflows, so exp() goes to zero well before that.
+    "exp": "CASE WHEN {0} < -500 THEN 0 WHEN {0} < 709.78 THEN EXP({0}) END",
     "sqrt": "CASE WHEN {0} >= 0 THEN SQRT({0}) END",
     "abs": "ABS({0})",
     "-": "(- {0})",

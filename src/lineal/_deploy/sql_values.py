@@ -69,9 +69,8 @@ class Dialect:
     def flag(self, column: str) -> str:
         """Read a boolean column as 1 or 0. PostgreSQL casts no boolean to a float."""
         words = f"LOWER({self.words(column)})"
-        return self.number(
-            f"(CASE {words} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {words} END)"
-        )
+        digit = f"(CASE {words} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {words} END)"
+        return self.number(digit)
 
     def days(self, column: str) -> str:
         """Read days since 1970. A time without an offset is in UTC, whatever the server's zone."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,20 @@ from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._inference.terms import unknown
 from lineal._inference.wald import Coefficients, with_tests
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.averages import MeanRows, set_to, sums_of
 from lineal._prediction.predictor import has_known_levels
-from lineal._sources.batch import CATEGORY_KINDS, Batch, Coded, Field, Level, RowPlace, recode
+from lineal._sources.batch import (
+    CATEGORY_KINDS,
+    Batch,
+    Coded,
+    Field,
+    Level,
+    Numbers,
+    RowPlace,
+    recode,
+)
 from lineal._text import quote
 
 _SAMPLE_ROWS, _POINTS, _MOST_LEVELS, _MOST_LINES = 500, 81, 30, 8
@@ -29,7 +38,7 @@ class RowSample:
     """The rows with the lowest of random keys, and the range of each column in all the rows."""
 
     keys: Floats
-    columns: Mapping[Field, Any]
+    columns: Mapping[Field, Numbers]
     ranges: Mapping[Field, tuple[float, float]]
 
     @staticmethod
@@ -39,34 +48,31 @@ class RowSample:
         columns, ranges = {}, {}
         for field in design.predictor_fields:
             if isinstance(values := batch[field], Coded):
-                own = (
-                    values.levels[code] if code >= 0 else None
-                    for code in values.codes[rows].tolist()
-                )
-                columns[field] = np.fromiter(own, object)
+                codes = values.codes[rows].tolist()
+                labels = (values.levels[code] if code >= 0 else None for code in codes)
+                columns[field] = np.fromiter(labels, object)
             else:
                 columns[field] = values[rows].astype(float)
-                ranges[field] = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+                ranges[field] = _range_of(values)
         return RowSample((np.arange(len(rows)) + rng.random()) / batch.rows, columns, ranges)
 
     def __add__(self, other: RowSample) -> RowSample:
         kept = np.argsort(keys := np.append(self.keys, other.keys), kind="stable")[:_SAMPLE_ROWS]
-        columns = {f: np.append(own, other.columns[f])[kept] for f, own in self.columns.items()}
-        ranges = {
-            field: (
-                float(np.fmin(low, other.ranges[field][0])),
-                float(np.fmax(high, other.ranges[field][1])),
-            )
-            for field, (low, high) in self.ranges.items()
-        }
+        columns = {f: np.append(self.columns[f], other.columns[f])[kept] for f in self.columns}
+        ends = {field: (*self.ranges[field], *other.ranges[field]) for field in self.ranges}
+        ranges = {field: _range_of(np.array(four)) for field, four in ends.items()}
         return RowSample(keys[kept], columns, ranges)
+
+
+def _range_of(values: Numbers) -> tuple[float, float]:
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
 class Curves(NamedTuple):
     column: Field
-    points: list[Any]
+    points: Sequence[Level]
     by: Field | None
-    lines: list[Any]
+    lines: Sequence[Level | None]
     # The prediction and its 95% band, by line and by point.
     values: Floats
 
@@ -85,31 +91,24 @@ def curves_of(model: Coefficients, sample: RowSample, column: Field, by: Field |
     if by == column:
         raise OptionError(f"{quote(column.name)} is the column to plot, so it cannot be by too.")
     points = _points(fitted, sample, column, _MOST_LEVELS)
-    lines = _points(fitted, sample, by, _MOST_LINES) if by else [None]
+    lines: Sequence[Level | None] = _points(fitted, sample, by, _MOST_LINES) if by else [None]
     if by and by.kind not in CATEGORY_KINDS and len(lines) > FEW_VALUES:
         lines = np.unique(np.nanquantile(sample.columns[by], [0.25, 0.5, 0.75])).tolist()
-    means, found = MeanRows(fitted), []
+    means, mean_rows = MeanRows(fitted), []
     groups = Coded(np.repeat(np.arange(len(points)), size), range(len(points)))
-    columns = {
-        f: _as_read(f, own, np.tile(np.arange(size), len(points)))
-        for f, own in sample.columns.items()
-    }
+    repeats = np.tile(np.arange(size), len(points))
+    columns = {f: _as_read(f, values, repeats) for f, values in sample.columns.items()}
     columns[column] = _as_read(column, points, groups.codes)
+    grid, blank = Batch(len(repeats), columns, RowPlace("", 0)), np.zeros(len(model.names))
     for line in lines:
-        values = {by: _as_read(by, [line], groups.codes * 0)} if by else {}
+        setting = {by: _as_read(by, [line], groups.codes * 0)} if by else {}
         with np.errstate(all="ignore"):
-            batch = set_to(
-                fitted.design, Batch(len(groups.codes), columns, RowPlace("", 0)), values
-            )
+            batch = set_to(fitted.design, grid, setting)
             rows = np.flatnonzero(_is_known(fitted, batch))
-            sums = (
-                sums_of(fitted.design, batch.take(rows), groups[rows], 1.0).groups
-                if len(rows)
-                else {}
-            )
-        nothing = np.zeros(len(model.names)), np.nan
-        found += [means.row(sums[at], False) if at in sums else nothing for at in groups.levels]
-    gradients, offsets = map(np.array, zip(*found, strict=True))
+            sums = sums_of(fitted.design, batch.take(rows), groups[rows], 1.0).groups
+        for at in groups.levels:
+            mean_rows.append(means.row(sums[at], is_slope=False) if at in sums else (blank, np.nan))
+    gradients, offsets = map(np.array, zip(*mean_rows, strict=True))
     table = _with_band(model, gradients @ fitted.estimates + offsets, gradients)
     shown = np.array([table[key] for key in ("estimate", "conf_low", "conf_high")])
     return Curves(column, points, by, lines, shown.reshape(3, len(lines), -1))
@@ -126,27 +125,30 @@ def _with_band(model: Coefficients, values: Floats, gradients: Floats) -> dict[s
     return with_tests(values, np.hypot(errors, level), fitted.covariance, 0.95)
 
 
-def _points(fitted: Fit, sample: RowSample, field: Field, most_levels: int) -> list[Any]:
-    """A category's commonest levels, a number's few values, or steps through its range."""
-    own = sample.columns[field]
+def _points(fitted: Fit, sample: RowSample, field: Field, most_levels: int) -> list[Level]:
+    """Return a category's commonest levels, a number's few values, or steps through its range."""
+    sampled = sample.columns[field]
     if field.kind not in CATEGORY_KINDS:
-        values = np.unique([*own[own == own], *sample.ranges[field]])
+        values = np.unique([*sampled[sampled == sampled], *sample.ranges[field]])
         is_few = len(values) <= FEW_VALUES
         return list((values if is_few else np.linspace(*sample.ranges[field], _POINTS)).tolist())
     for factor, levels in fitted.levels.items():
         if factor.field == field:
             weights = fitted.tally.levels[factor.name].most_common(most_levels)
             return list(filter(dict(weights).__contains__, levels))
-    return sorted(set(own) - {None})[:most_levels]
+    return sorted(set(sampled) - {None})[:most_levels]
 
 
-def _as_read(field: Field, values: Any, rows: Any) -> Any:
+def _as_read(
+    field: Field, values: Sequence[Level | None] | Numbers, rows: Integers
+) -> Floats | Coded:
     if field.kind not in CATEGORY_KINDS:
         return np.asarray(values, float)[rows]
     known: dict[Level, int] = {}
     return Coded(recode(rows, list(values), known), list(known))
 
 
-def _is_known(fitted: Fit, batch: Batch) -> Any:
+def _is_known(fitted: Fit, batch: Batch) -> Mask:
     numbers = (batch[f.field] for f in fitted.design.derived if not f.is_category)
-    return np.isfinite(sum(numbers, np.zeros(batch.rows))) & has_known_levels(fitted.levels, batch)
+    total: Floats = sum(numbers, np.zeros(batch.rows))
+    return np.isfinite(total) & has_known_levels(fitted.levels, batch)

@@ -1,17 +1,17 @@
 """Average slopes and contrasts over some rows, through all transforms and interactions."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from numbers import Real
 from operator import add
-from typing import Any
 
 import numpy as np
 
 from lineal._design.choose import Chooser
-from lineal._design.coding import Levels
+from lineal._design.coding import LevelKey, Levels
 from lineal._design.design import Design, Factor
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
@@ -19,7 +19,8 @@ from lineal._fitted import Fit
 from lineal._formula.calendar import days_of
 from lineal._inference.terms import unknown
 from lineal._inference.wald import PER_TERM, Coefficients
-from lineal._prediction.averages import MeanRows, Sums, set_to, sums_of
+from lineal._native.doubledouble import Floats
+from lineal._prediction.averages import ColumnSums, MeanRows, set_to, sums_of
 from lineal._prediction.curves import Curves, RowSample, column_named, curves_of
 from lineal._prediction.predict import about_scale
 from lineal._prediction.predictor import has_known_levels
@@ -32,37 +33,36 @@ from lineal._sources.names import Names
 from lineal._table import Table, table_of
 from lineal._text import counted, quote, quoted_listing
 
-_Setting = dict[Field, Any]
+_Names = str | Sequence[str] | None
+_Setting = dict[Field, Level]
+_NO_MARGINS = "The model has no column with a slope or a contrast."
 
 
 def margins(
-    model: Coefficients, new: NewData, columns: Any, at: Any, by: str | None, level: float
+    model: Coefficients, new: NewData, columns: _Names, at: object, by: str | None, level: float
 ) -> tuple[Table, list[Diagnosis]]:
     fitted = model.fitted
     subjects, warnings = _subjects(fitted.design, columns)
     settings, data = _settings(fitted, at), _opened(fitted, new, by)
     if not subjects:
-        raise InputError("The model has no column with a slope or a contrast.")
+        raise InputError(_NO_MARGINS)
     if fitted.design.weight_kind == "frequency" and not data.design.weights:
-        warnings.append(
-            Code.NO_WEIGHTS.saying(
-                "The fit had frequencies and these rows have none, so each counts once."
-            )
-        )
+        note = "The fit had frequencies and these rows have none, so each counts once."
+        warnings.append(Code.NO_WEIGHTS.saying(note))
     work = partial(_sum_up, fitted.levels, subjects, settings)
-    totals = data.reduce(work, lambda first, later: list(map(add, first, later)))
-    left_out, *sums = totals or [0]
-    if not any(found.groups for found in sums):
+    totals = data.reduce(work, lambda a, b: (a[0] + b[0], list(map(add, a[1], b[1]))))
+    left_out, sums = totals or (0, [])
+    if not any(total.groups for total in sums):
         raise InputError(f"{data.source.name} has no rows that the model can predict.")
-    labels, rows, means = list[list[Any]](), [], MeanRows(fitted)
-    for (subject, setting), found in zip(product(subjects, settings), sums, strict=True):
-        for group in sorted(found.groups):
+    labels, rows, means = list[list[Level]](), [], MeanRows(fitted)
+    for (subject, setting), total in zip(product(subjects, settings), sums, strict=True):
+        for group in sorted(total.groups):
             shown = [*[group] * (by is not None), *(_shown(f, v) for f, v in setting.items())]
-            for name, row, offset in _effects(fitted, means, subject, found.groups[group]):
+            for name, row, offset in _effects(fitted, means, subject, total.groups[group]):
                 labels.append([name, *shown])
                 rows.append((row, offset))
     if not rows:
-        raise InputError("The model has no column with a slope or a contrast.")
+        raise InputError(_NO_MARGINS)
     gradients, offsets = map(np.array, zip(*rows, strict=True))
     heads = ["term", *filter(None, [by]), *(field.name for field in settings[0])]
     for index, head in enumerate(heads):
@@ -72,28 +72,23 @@ def margins(
         numbers = model.table(gradients @ fitted.estimates + offsets, gradients, level)
     is_slope = np.isin(table["term"], [s.name for s in subjects if isinstance(s, Field)])
     if (is_flat := is_slope & ~gradients.any(axis=1) & (offsets == 0)).any():
-        flat = dict.fromkeys(np.array(table["term"], object)[is_flat])
+        flat = dict.fromkeys(compress(table["term"], is_flat))
         numbers = {name: np.where(is_flat, np.nan, values) for name, values in numbers.items()}
-        warnings.append(
-            Code.NOT_ESTIMABLE.saying(
-                f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in "
-                "steps, so there is no slope. Plot the effect, or read the coefficients."
-            )
+        note = (
+            f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in "
+            "steps, so there is no slope. Plot the effect, or read the coefficients."
         )
+        warnings.append(Code.NOT_ESTIMABLE.saying(note))
     if left_out:
-        warnings.append(
-            Code.MISSING_ROWS.saying(
-                f"Left out {counted(left_out, 'row')} with missing values or new levels."
-            )
-        )
+        note = f"Left out {counted(left_out, 'row')} with missing values or new levels."
+        warnings.append(Code.MISSING_ROWS.saying(note))
     if model.aliased.any() and not (is_known := model.is_estimable(gradients)).all():
-        doubtful = dict.fromkeys(np.array(table["term"], object)[~is_known])
-        warnings.append(
-            Code.NOT_ESTIMABLE.saying(
-                f"The margins of {quoted_listing(doubtful)} lean on aliased terms or empty cells, "
-                "which are taken to have no effect. They are not estimable."
-            )
+        doubtful = dict.fromkeys(compress(table["term"], ~is_known))
+        note = (
+            f"The margins of {quoted_listing(doubtful)} lean on aliased terms or empty cells, "
+            "which are taken to have no effect. They are not estimable."
         )
+        warnings.append(Code.NOT_ESTIMABLE.saying(note))
     return table_of(table | numbers), warnings + about_scale(fitted.design, "Margins")
 
 
@@ -101,15 +96,13 @@ def effect_curves(model: Coefficients, new: NewData, column: str | None, by: str
     fitted = model.fitted
     if new.data is None or column is None:
         raise OptionError('The plot "effect" needs data and a column, as in column="age".')
-    fields = (
-        column_named(fitted.design, column),
-        None if by is None else column_named(fitted.design, by),
-    )
+    along = column_named(fitted.design, column)
+    lines = None if by is None else column_named(fitted.design, by)
     data = _opened(fitted, new, None)
     total = data.reduce(partial(_sampled, fitted.levels))
     if not (total and total.value):
         raise InputError(f"{data.source.name} has no rows that the model can predict.")
-    return curves_of(model, total.value, *fields)
+    return curves_of(model, total.value, along, lines)
 
 
 def _sampled(levels: Levels, piece: Piece) -> Total[RowSample]:
@@ -118,78 +111,76 @@ def _sampled(levels: Levels, piece: Piece) -> Total[RowSample]:
     return Total(RowSample.of(piece.design, batch) if batch.rows else None)
 
 
-def _subjects(design: Design, columns: Any) -> tuple[list[Field | Factor], list[Diagnosis]]:
-    """A numeric column has a slope, and a category has contrasts, even one that `cut` has made."""
+def _subjects(design: Design, columns: _Names) -> tuple[list[Field | Factor], list[Diagnosis]]:
+    """Return the numeric columns, which have slopes, and the categories, which have contrasts."""
     if design.whole_width:
         column_named(design, None)
-    found: dict[str, list[Field | Factor]] = {name: [] for name in design.predictor_names}
+    by_column: dict[str, list[Field | Factor]] = {name: [] for name in design.predictor_names}
     mixed: dict[str, str] = {}
     for factor in (*design.factors, *design.offsets):
         for field in factor.columns:
             if factor.expression and field.kind in CATEGORY_KINDS and not factor.is_category:
                 mixed[field.name] = factor.name
             else:
-                found[field.name].append(factor if factor.is_category else field)
-    wanted = list(found) if columns is None else [columns] if isinstance(columns, str) else columns
-    named = {factor.name: [factor] for factor in design.categories} | found
-    if missing := [name for name in wanted if name not in named]:
-        raise unknown("column", missing[0], found)
+                by_column[field.name].append(factor if factor.is_category else field)
+    columns = list(by_column) if columns is None else columns
+    names = [columns] if isinstance(columns, str) else columns
+    named = {factor.name: [factor] for factor in design.categories} | by_column
+    if missing := [name for name in names if name not in named]:
+        raise unknown("column", missing[0], by_column)
     warnings = [
         f"{quote(name)} also acts through {quote(mixed[name])}, which its margins hold fixed."
-        for name in wanted
+        for name in names
         if name in mixed
     ]
     warnings += [
         f"{quote(name)} acts in more than one way. Each of its margins holds the others fixed."
-        for name in wanted
+        for name in names
         if len(set(named[name])) > 1
     ]
-    subjects = dict.fromkeys(subject for name in wanted for subject in named[name])
+    subjects = dict.fromkeys(subject for name in names for subject in named[name])
     return list(subjects), list(map(Code.PARTIAL_MARGIN.saying, warnings))
 
 
-def _settings(fitted: Fit, at: Any) -> list[_Setting]:
+def _settings(fitted: Fit, at: object) -> list[_Setting]:
     if not isinstance(at, Mapping | None):
         raise OptionError(f'at must map columns to values, as {{"age": [30, 50]}}, not {at!r}.')
     choices = {}
-    for name, given in (at or {}).items():
+    for name, values in (at or {}).items():
         field = column_named(fitted.design, name)
-        is_several = isinstance(given, Iterable) and not isinstance(given, str)
-        choices[field] = [_value(fitted, field, one) for one in (given if is_several else [given])]
+        is_several = isinstance(values, Iterable) and not isinstance(values, str)
+        choices[field] = [_value(fitted, field, v) for v in (values if is_several else [values])]
         if not choices[field]:
             raise OptionError(f"at gives no value for {quote(name)}.")
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def _value(fitted: Fit, field: Field, given: Any) -> Level:
-    given = given.item() if isinstance(given, np.number | np.bool_) else given
+def _value(fitted: Fit, field: Field, value: Level) -> Level:
+    """Return a value of `at` as its column holds it."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
     if field.kind in CATEGORY_KINDS:
-        own = (levels for factor, levels in fitted.levels.items() if factor.field == field)
-        known = {level_name(level): level for level in next(own, [given])}
-        if level_name(given) not in known:
-            raise unknown("level", given, known)
-        return known[level_name(given)]
-    try:
-        is_date = field.kind == "date" and not isinstance(given, Real)
-        if np.isfinite(value := days_of(str(given)) if is_date else float(given)):
-            return value
-    except (TypeError, ValueError):
-        pass
+        seen = (levels for factor, levels in fitted.levels.items() if factor.field == field)
+        known = {level_name(level): level for level in next(seen, [value])}
+        if level_name(value) not in known:
+            raise unknown("level", value, known)
+        return known[level_name(value)]
+    with suppress(TypeError, ValueError):
+        is_date = field.kind == "date" and not isinstance(value, Real)
+        if np.isfinite(number := days_of(str(value)) if is_date else float(value)):
+            return number
     raise OptionError(
-        f"at gives {quote(given)} for {quote(field.name)}, which holds {field.kind}s."
+        f"at gives {quote(value)} for {quote(field.name)}, which holds {field.kind}s."
     )
 
 
-def _shown(field: Field, value: Any) -> Any:
-    return (
-        str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00")
-        if field.kind == "date"
-        else value
-    )
+def _shown(field: Field, value: Level) -> Level:
+    if field.kind != "date":
+        return value
+    return str(np.datetime64(round(float(value) * 86_400), "s")).removesuffix("T00:00:00")
 
 
 def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
-    """The rows that a fit would use. They need not have the target."""
+    """Return the rows that a fit would use. They need not have the target."""
     if not isinstance(by, str | None):
         raise OptionError(f"by must be one column's name, not {by!r}.")
     data = open_for(fitted.design, fitted.levels, new, "Averaging", [by] if by else [])
@@ -198,8 +189,8 @@ def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
         names.matches(field.name) and data.source.profile(field.name).cells
         for field in design.target_fields
     )
-    own = (field for field in design.predictor_fields if field.kind in CATEGORY_KINDS)
-    groups = next((field for field in own if field.name == by), None)
+    categories = (field for field in design.predictor_fields if field.kind in CATEGORY_KINDS)
+    groups = next((field for field in categories if field.name == by), None)
     if by and not groups:
         groups = Chooser(data.source, ()).factor(by, as_category=True).field
     clusters = (groups,) if groups else ()
@@ -209,40 +200,34 @@ def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
 
 def _sum_up(
     levels: Levels, subjects: Sequence[Field | Factor], settings: Sequence[_Setting], piece: Piece
-) -> list[Any]:
-    """The rows left out, and then the sums for each subject and setting."""
+) -> tuple[int, list[ColumnSums]]:
+    """Return the number of rows left out, and the sums for each subject and setting."""
     design, (complete, dropped) = piece.design, piece.screened()
-    whole, found, fewest = complete.batch, {}, complete.batch.rows
+    whole, sums, fewest = complete.batch, {}, complete.batch.rows
+    one_group = Coded(np.zeros(whole.rows, np.int32), [""])
+    groups = whole[design.clusters[0]] if design.clusters else one_group
     for index, setting in enumerate(settings):
         batch = set_to(design, whole, {f: _filled(f, v, whole.rows) for f, v in setting.items()})
         gaps = gaps_in(batch, (), design.derived, np.ones(batch.rows, bool))
         rows = np.flatnonzero(has_known_levels(levels, batch) & ~any_of(gaps.values(), batch.rows))
-        batch, fewest = batch.take(rows), min(fewest, len(rows))
-        groups = (
-            whole[design.clusters[0]][rows] if design.clusters else _filled(None, "", len(rows))
-        )
-        is_counted = design.weights and design.weight_kind == "frequency"
+        batch, fewest, used = batch.take(rows), min(fewest, len(rows)), groups[rows].compacted()
+        is_counted = design.weight_kind == "frequency"
         counts = batch[design.weights] if design.weights and is_counted else 1.0
         for subject in subjects:
-            sums = (
-                sums_of(design, batch, groups.compacted(), counts, subject)
-                if len(rows)
-                else Sums({})
-            )
-            found[subject, index] = sums
+            sums[subject, index] = sums_of(design, batch, used, counts, subject)
     left_out = dropped.missing_rows + whole.rows - fewest
-    return [left_out, *(found[key] for key in product(subjects, range(len(settings))))]
+    return left_out, [sums[key] for key in product(subjects, range(len(settings)))]
 
 
-def _filled(field: Field | None, value: Any, rows: int) -> Any:
-    if field and field.kind not in CATEGORY_KINDS:
+def _filled(field: Field, value: Level, rows: int) -> Floats | Coded:
+    if field.kind not in CATEGORY_KINDS:
         return np.full(rows, value)
     return Coded(np.zeros(rows, np.int32), [value])
 
 
 def _effects(
-    fitted: Fit, means: MeanRows, subject: Field | Factor, sums: Mapping[Any, float]
-) -> Iterator[tuple[str, Any, float]]:
+    fitted: Fit, means: MeanRows, subject: Field | Factor, sums: Mapping[LevelKey, float]
+) -> Iterator[tuple[str, Floats, float]]:
     if isinstance(subject, Field):
         yield subject.name, *means.row(sums, is_slope=True)
         return

@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from lineal._native.doubledouble import Floats
 
 
+class ErrorScores(TypedDict):
+    """The result of `Model.score`. A measure that is not finite is None."""
+
+    n: float
+    mse: float | None
+    rmse: float | None
+    mae: float | None
+    r2: float | None
+
+
 @dataclass(frozen=True)
 class ErrorMeasures:
-    """Means and root mean squares: they merge without cancelling, and do not overflow."""
+    """The errors of some rows, as means and roots, which merge without cancelling or overflow."""
 
     rows: int = 0
     weight: float = 0.0
     rmse: float = 0.0
     mae: float = 0.0
+    # The target's mean and standard deviation.
     mean: float = 0.0
     spread: float = 0.0
 
@@ -29,10 +40,8 @@ class ErrorMeasures:
         weight = float(weights.sum())
         shares, errors = weights / weight, actual - predicted
         mean = float(actual[0] + shares @ (actual - actual[0]))
-        rmse, spread = (_root_mean_square(values, shares) for values in (errors, actual - mean))
-        return ErrorMeasures(
-            len(actual), weight, rmse, float(shares @ np.abs(errors)), mean, spread
-        )
+        rmse, sd = (_root_mean_square(values, shares) for values in (errors, actual - mean))
+        return ErrorMeasures(len(actual), weight, rmse, float(shares @ np.abs(errors)), mean, sd)
 
     def __add__(self, other: ErrorMeasures) -> ErrorMeasures:
         if not self.rows or not other.rows:
@@ -49,18 +58,13 @@ class ErrorMeasures:
             math.hypot(a * self.spread, b * other.spread, a * b * gap),
         )
 
-    def as_dict(self, counts_frequencies: bool) -> dict[str, Any]:
+    def as_dict(self, *, counts_frequencies: bool) -> dict[str, float | None]:
         n = self.weight if counts_frequencies else float(self.rows)
         unexplained = self.rmse / self.spread if self.spread else math.nan
-        measures = {
-            "mse": self.rmse * self.rmse,
-            "rmse": self.rmse,
-            "mae": self.mae,
-            "r2": 1 - unexplained * unexplained,
-        }
-        return {"n": int(n) if n.is_integer() else n} | {
-            name: value if math.isfinite(value) else None for name, value in measures.items()
-        }
+        mse, r2 = self.rmse * self.rmse, 1 - unexplained * unexplained
+        measures = {"mse": mse, "rmse": self.rmse, "mae": self.mae, "r2": r2}
+        finite = {name: value if math.isfinite(value) else None for name, value in measures.items()}
+        return {"n": int(n) if n.is_integer() else n, **finite}
 
 
 def _root_mean_square(values: Floats, shares: Floats) -> float:

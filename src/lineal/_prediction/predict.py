@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,13 +15,8 @@ from lineal._errors import InputError
 from lineal._message import joined_messages
 from lineal._native.doubledouble import Floats
 from lineal._prediction.measures import ErrorMeasures
-from lineal._prediction.predictor import Gaps, has_known_levels
-from lineal._prediction.row_statistics import (
-    DIAGNOSTIC_NAMES,
-    INTERVAL_NAMES,
-    Interval,
-    RowStatistics,
-)
+from lineal._prediction.predictor import Gaps, Predictor, has_known_levels
+from lineal._prediction.row_statistics import DIAGNOSTIC_NAMES, Interval, RowStatistics
 from lineal._rows.inputs import NewData, open_for
 from lineal._rows.screen import Piece, require_sound_weights
 from lineal._rows.total import T
@@ -29,10 +24,16 @@ from lineal._sources.batch import Batch, Field
 from lineal._sources.names import Names, spellings
 from lineal._text import quote, quoted_listing
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# The kept columns, as they were read, and then the results.
+_Columns: TypeAlias = "list[pa.Array | Floats]"
+
 
 @dataclass(frozen=True)
 class Extras:
-    """What is wanted beside the predictions."""
+    """The columns to give beside one model's predictions."""
 
     statistics: RowStatistics
     interval: Interval | None = None
@@ -40,7 +41,7 @@ class Extras:
 
 
 class Predicting(Protocol):
-    """For one model or for many. With several outputs, the values have a row for each."""
+    """A predictor of one model or of many. Its values have a row for each of several outputs."""
 
     @property
     def coding(self) -> Coding:
@@ -65,15 +66,13 @@ class Predictions:
         keep: Sequence[str] = (),
         extras: Extras | None = None,
     ) -> None:
-        self._predictor = predictor
-        self._data = open_for(
-            predictor.coding.design, predictor.coding.levels, new, "Predicting", spellings(keep)
-        )
+        self._predictor, coding = predictor, predictor.coding
+        self._data = open_for(coding.design, coding.levels, new, "Predicting", spellings(keep))
         source, design = self._data.source, self._data.design
         kept = list(dict.fromkeys(Names(source.names, source.name).expand(keep))) if keep else []
         outputs, self._fields = list(predictor.outputs), list(design.predictor_fields)
         if extras and extras.interval:
-            outputs += INTERVAL_NAMES
+            outputs += ("low", "high")
         if extras and extras.diagnostics:
             outputs += DIAGNOSTIC_NAMES
             self._fields += design.target.columns
@@ -87,14 +86,14 @@ class Predictions:
         self._work = partial(_predict, predictor, raw, extras)
         self._gaps = Gaps()
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Iterator[_Columns]:
         return self.each(list)
 
-    def each(self, convert: Callable[[list[Any]], T]) -> Iterator[T]:
-        """The batches, each converted by the worker that made it."""
-        for found, gaps in self._data.mapped(partial(self._work, convert), self._fields):
+    def each(self, convert: Callable[[_Columns], T]) -> Iterator[T]:
+        """Yield the batches, each converted by the worker that made it."""
+        for converted, gaps in self._data.mapped(partial(self._work, convert), self._fields):
             self._gaps += gaps
-            yield found
+            yield converted
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
@@ -115,22 +114,23 @@ class JointPredictor:
         return np.array(values), max(gaps, key=lambda one: one.unseen.total() + one.blind_rows)
 
 
-def scores_of(predictor: Predicting, new: NewData) -> list[tuple[dict[str, Any], list[Diagnosis]]]:
+def scores_of(
+    predictor: Predicting, new: NewData
+) -> list[tuple[dict[str, float | None], list[Diagnosis]]]:
     """Return the measures of error for each target, with their diagnoses."""
     rows = open_for(predictor.coding.design, predictor.coding.levels, new, "Scoring")
     each = predictor.each if isinstance(predictor, JointPredictor) else [predictor]
     sums, scores = [(ErrorMeasures(), Gaps())] * len(each), []
+    is_counted = rows.design.weight_kind == "frequency"
     for more in rows.mapped(partial(_score_each, each)):
         sums = [(a + c, b + d) for (a, b), (c, d) in zip(sums, more, strict=True)]
     for one, (measures, gaps) in zip(each, sums, strict=True):
         diagnoses = list(gaps.diagnoses("not scored", one.unseen))
         if not measures.rows:
-            causes = (diagnosis.message for diagnosis in diagnoses)
-            raise InputError(
-                joined_messages([f"{rows.source.name} has no rows to score.", *causes])
-            )
+            refusal = f"{rows.source.name} has no rows to score."
+            raise InputError(joined_messages([refusal, *(one.message for one in diagnoses)]))
         diagnoses += about_scale(one.coding.design, "Scores")
-        scores.append((measures.as_dict(rows.design.weight_kind == "frequency"), diagnoses))
+        scores.append((measures.as_dict(counts_frequencies=is_counted), diagnoses))
     return scores
 
 
@@ -142,19 +142,19 @@ def about_scale(design: Design, results: str) -> list[Diagnosis]:
 
 
 def _predict(
-    predictor: Any,
+    predictor: Predicting,
     kept: Sequence[Field],
     extras: Extras | None,
-    convert: Callable[[list[Any]], Any],
+    convert: Callable[[_Columns], T],
     piece: Piece,
-) -> tuple[Any, Gaps]:
+) -> tuple[T, Gaps]:
     design, batch = piece.design, piece.batch
     values, gaps = predictor(batch)
     columns = [*(batch[column] for column in kept), *np.atleast_2d(values)]
     if extras:
-        rows = np.flatnonzero(
-            np.isfinite(values) & has_known_levels(predictor.coding.levels, batch)
-        )
+        assert isinstance(predictor, Predictor)
+        is_known = has_known_levels(predictor.coding.levels, batch)
+        rows = np.flatnonzero(np.isfinite(values) & is_known)
         if design.weights:
             require_sound_weights(design.weights, batch)
         if extras.interval:
@@ -169,10 +169,7 @@ def _score_each(predictors: Sequence[Predicting], piece: Piece) -> list[tuple[Er
     if len(predictors) == 1:
         return [_score(predictors[0], piece)]
     designs = (replace(piece.design, targets=(target,)) for target in piece.design.targets)
-    return [
-        _score(own, Piece(design, piece.batch))
-        for own, design in zip(predictors, designs, strict=True)
-    ]
+    return list(map(_score, predictors, (Piece(design, piece.batch) for design in designs)))
 
 
 def _score(predictor: Predicting, piece: Piece) -> tuple[ErrorMeasures, Gaps]:

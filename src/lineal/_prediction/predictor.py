@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,13 +19,16 @@ from lineal._errors import InputError, require_choice
 from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._prediction.absorbed import EffectEstimates, unidentified
-from lineal._prediction.estimable import blind_direction
-from lineal._rows.lookup import SEE_UNSEEN
+from lineal._prediction.estimable import null_direction
+from lineal._rows.lookup import SEE_UNSEEN, looked_up
 from lineal._rows.screen import any_of, gaps_in
 from lineal._sources.batch import MISSING_LEVEL, Batch, Level, batch_rows, joined_notes, level_name
 from lineal._text import counted, quote
 
 _NAMED_LEVELS = 1000
+_Unseen = Counter[tuple[str, str | None]]
+# Each row's level, by category and by absorbed effect.
+_Positions = dict[Factor | Term, Integers]
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Gaps:
     missing_rows: int = 0
     missing_by_column: Counter[str] = field(default_factory=Counter)
     # Rows by (factor, level). Beyond the first thousand, levels are counted under None.
-    unseen: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    unseen: _Unseen = field(default_factory=Counter)
     # Rows whose levels were each seen in training, but never together.
     empty_cell_rows: int = 0
     notes: tuple[Diagnosis, ...] = ()
@@ -60,7 +62,7 @@ class Gaps:
         )
 
     def diagnoses(self, outcome: str, unseen: str) -> Iterator[Diagnosis]:
-        """`outcome` is what became of a row that could not be predicted."""
+        """Yield the warnings. `outcome` is what became of a row that could not be predicted."""
         yield from self.notes
         if self.missing_rows:
             yield Code.MISSING_ROWS.saying(
@@ -97,8 +99,8 @@ class Gaps:
             )
 
 
-def of_matrix(matrix: Any, slopes: Floats, intercept: float) -> Floats | None:
-    """The short way for a float64 matrix of the terms. None if there is anything to report."""
+def of_matrix(matrix: np.ndarray, slopes: Floats, intercept: float) -> Floats | None:
+    """Predict a float64 matrix of the terms directly. Return None if there may be a warning."""
     if matrix.shape[1:] != slopes.shape or matrix.dtype != np.float64:
         return None
     with np.errstate(all="ignore"):
@@ -109,8 +111,8 @@ def of_matrix(matrix: Any, slopes: Floats, intercept: float) -> Floats | None:
 
 def has_known_levels(levels: Levels, batch: Batch) -> Mask:
     known = np.ones(batch.rows, bool)
-    for factor, own in levels.items():
-        coded, seen = batch[factor.field], set(own)
+    for factor, trained in levels.items():
+        coded, seen = batch[factor.field], set(trained)
         known &= np.array([*(level in seen for level in coded.levels), False])[coded.codes]
     return known
 
@@ -118,8 +120,8 @@ def has_known_levels(levels: Levels, batch: Batch) -> Mask:
 class Predictor:
     outputs = ("prediction",)
 
-    def __init__(self, fitted: Fit, unseen: str, is_direction: bool = False) -> None:
-        """If the estimates are only a direction, the target has no part in absorbed effects."""
+    def __init__(self, fitted: Fit, unseen: str, *, is_direction: bool = False) -> None:
+        """With `is_direction`, the target has no part in the absorbed effects."""
         require_choice("unseen", unseen, ("blank", "average", "error"))
         self.fitted, self.coding, self.unseen = fitted, fitted.coding, unseen
         design = fitted.design
@@ -134,19 +136,19 @@ class Predictor:
                 self._slopes[column.term][column.levels] = slope
             self.dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
         self._intercept = fitted.intercept
-        self._blind = None
+        self._null = None
         if fitted.solution and fitted.solution.aliased.any():
             with np.errstate(all="ignore"):
-                blind = replace(fitted, estimates=blind_direction(fitted), solution=None)
-            self._blind = Predictor(blind, "blank", is_direction=True)
-        self._absorbed = EffectEstimates(fitted, not is_direction) if design.absorbed else None
-        self._absorbed_tables = (
-            list(self._absorbed.tables(unseen == "average")) if self._absorbed else []
-        )
-        self._blinds = self._absorbed.blinds if self._absorbed else []
-        is_plain = design.is_plain and not design.target.expression and not self._blind
+                direction = replace(fitted, estimates=null_direction(fitted), solution=None)
+            self._null = Predictor(direction, "blank", is_direction=True)
+        self._absorbed, self._absorbed_tables, self._links = None, [], []
+        if design.absorbed:
+            self._absorbed = absorbed = EffectEstimates(fitted, has_target=not is_direction)
+            self._absorbed_tables = list(absorbed.tables(is_averaged=unseen == "average"))
+            self._links = absorbed.null_vector
+        is_plain = design.is_plain and not design.target.expression and not self._null
         self.plain_slopes = self.dense_slopes if is_plain else None
-        self._effects = {term: self._effect_table(term) for term in design.coded_terms}
+        self.effects = {term: self._effect_table(term) for term in design.coded_terms}
         self._empty_cells = {
             term: self._empty_cell_table(number, term)
             for number, term in enumerate(design.coded_terms)
@@ -154,49 +156,40 @@ class Predictor:
         }
 
     def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
-        design, unseen = self.fitted.design, Counter[tuple[str, str | None]]()
+        design, unseen = self.fitted.design, _Unseen()
         batch = with_means_of(design, batch) if design.fills else batch
         positions = self._positions(batch, unseen)
-        values, (empty, blind) = self._values(batch, positions), self._inestimable(batch, positions)
+        values = self._values(batch, positions)
+        empty, aliased = (int(np.count_nonzero(m)) for m in self._inestimable(batch, positions))
         if design.offsets:
             values += offset_of(design, batch)
-        counts = int(np.count_nonzero(empty)), batch.notes, int(np.count_nonzero(blind))
-        unlinked = np.zeros(0, bool)
-        if self._blinds:
-            unlinked = unidentified(self._blinds, [positions[term] for term in design.absorbed])
-            values[unlinked] = np.nan
-        found = Gaps(0, Counter(), unseen, *counts, int(np.count_nonzero(unlinked)))
+        unlinked = 0
+        if self._links:
+            is_unlinked = unidentified(self._links, [positions[term] for term in design.absorbed])
+            values[is_unlinked], unlinked = np.nan, int(np.count_nonzero(is_unlinked))
+        counts = Gaps(0, Counter(), unseen, empty, batch.notes, aliased, unlinked)
         if np.isfinite(values.sum()):
-            return values, found
-        gaps = gaps_in(
-            batch, design.needed(design.predictor_fields), design.derived, np.ones(batch.rows, bool)
-        )
+            return values, counts
+        needed = design.needed(design.predictor_fields)
+        gaps = gaps_in(batch, needed, design.derived, np.ones(batch.rows, bool))
         missing = any_of(gaps.values(), batch.rows)
         by_column = Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
-        return values, found + Gaps(int(np.count_nonzero(missing)), by_column)
+        return values, counts + Gaps(int(np.count_nonzero(missing)), by_column)
 
     def is_estimable(self, batch: Batch) -> Mask:
         return ~any_of(self._inestimable(batch, self._positions(batch, Counter())), batch.rows)
 
-    def known_effects(self, term: Term) -> Floats:
-        """A coded term's slopes. Each category's axis has its levels, unseen, and missing."""
-        return self._effects[term]
-
-    def _positions(
-        self, batch: Batch, unseen: Counter[tuple[str, str | None]]
-    ) -> dict[Any, Integers]:
-        """By category, and by absorbed effect."""
-        found: dict[Any, Integers] = {
-            factor: self._level_positions(factor, batch, unseen) for factor in self._position
-        }
+    def _positions(self, batch: Batch, unseen: _Unseen) -> _Positions:
+        positions: _Positions = {f: self._level_positions(f, batch, unseen) for f in self._position}
         if absorbed := self._absorbed:
-            own = absorbed.positions(batch, unseen, self.unseen == "error")
-            found |= zip(absorbed.terms, own, strict=True)
-        return found
+            for term, effect in zip(absorbed.terms, absorbed.effects, strict=True):
+                fields, refuses = [factor.field for factor in term], self.unseen == "error"
+                positions[term] = looked_up(effect.positions, batch, fields, unseen, refuses)
+        return positions
 
-    def _values(self, batch: Batch, positions: Mapping[Any, Integers]) -> Floats:
+    def _values(self, batch: Batch, positions: _Positions) -> Floats:
         values = self._dense_part(batch)
-        for term, table in self._effects.items():
+        for term, table in self.effects.items():
             at = tuple(positions[factor] for factor in categories_of(term))
             effect = table.take(at[0], mode="clip") if len(at) == 1 else table[at]
             numbers = numeric_product(term, batch)
@@ -205,16 +198,16 @@ class Predictor:
             values += table[positions[term]]
         return values
 
-    def _inestimable(self, batch: Batch, positions: Mapping[Any, Integers]) -> tuple[Mask, Mask]:
-        """The rows with levels never seen together, and the others that break a dependency."""
+    def _inestimable(self, batch: Batch, positions: _Positions) -> tuple[Mask, Mask]:
+        """Return the rows with levels never seen together, and others that break a dependency."""
         cells = (
             table[tuple(positions[factor] for factor in categories_of(term))]
             for term, table in self._empty_cells.items()
         )
         empty = any_of(cells, batch.rows)
-        if not self._blind:
+        if not self._null:
             return empty, np.zeros(batch.rows, bool)
-        return empty, (np.abs(self._blind._values(batch, positions)) > 1) & ~empty
+        return empty, (np.abs(self._null._values(batch, positions)) > 1) & ~empty
 
     def _dense_part(self, batch: Batch) -> Floats:
         matrix, vectors = dense_columns(self.fitted.design, batch)
@@ -234,7 +227,7 @@ class Predictor:
         return values
 
     def _effect_table(self, term: Term) -> Floats:
-        """A term's slopes by level. Each axis ends in the effects of unseen and missing levels."""
+        """Return a term's slopes by level. Each axis ends with an unseen and a missing level."""
         factors = categories_of(term)
         table = np.zeros([len(self._position[factor]) for factor in factors])
         table[self._cells(term, self._slopes[term])] = list(self._slopes[term].values())
@@ -244,9 +237,8 @@ class Predictor:
             average = np.average(table, axis, shares, keepdims=True)
             blank = np.full(average.shape, np.nan)
             missing = average if self.fitted.design.missing == "impute" else blank
-            table = np.concatenate(
-                [table, average if self.unseen == "average" else blank, missing], axis
-            )
+            new = average if self.unseen == "average" else blank
+            table = np.concatenate([table, new, missing], axis)
         return table
 
     def _empty_cell_table(self, number: int, term: Term) -> Mask:
@@ -262,16 +254,12 @@ class Predictor:
             for axis, position in enumerate(known)
         )
 
-    def _level_positions(
-        self, factor: Factor, batch: Batch, unseen: Counter[tuple[str, str | None]]
-    ) -> Integers:
+    def _level_positions(self, factor: Factor, batch: Batch, unseen: _Unseen) -> Integers:
         coded, known = batch[factor.field], self._position[factor]
         lookup = [known.get(level, len(known)) for level in coded.levels]
         if self.fitted.design.missing == "impute" and MISSING_LEVEL not in known:
-            lookup = [
-                at + (level == MISSING_LEVEL)
-                for at, level in zip(lookup, coded.levels, strict=True)
-            ]
+            pairs = zip(lookup, coded.levels, strict=True)
+            lookup = [at + (level == MISSING_LEVEL) for at, level in pairs]
         positions: Integers = np.array([*lookup, len(known) + 1]).take(coded.codes, mode="wrap")
         if len(known) not in lookup:
             return positions

@@ -17,7 +17,6 @@ from lineal._rows.lookup import positions_among
 from lineal._rows.wide import wide_rows
 from lineal._sources.batch import Batch
 
-INTERVAL_NAMES = ("low", "high")
 DIAGNOSTIC_NAMES = ("residual", "leverage", "standard_resid", "student_resid", "cooks_distance")
 
 
@@ -32,7 +31,7 @@ class Interval:
 
 
 class RowStatistics:
-    """Each method takes the rows that could be predicted, and gives NaN for the others."""
+    """Intervals and diagnostics of the rows that could be predicted. The others get NaN."""
 
     def __init__(self, fitted: Fit) -> None:
         self._fitted, self._solution = fitted, fitted.require_solution("intervals or diagnostics")
@@ -78,15 +77,15 @@ class RowStatistics:
             block, rows = self._block(design, replace(batch, columns=columns), rows)
             variance = self._variances(block, covariance.meat)
             if interval.kind == "prediction":
-                variance += 1 / self._own_weights(block)
+                variance += 1 / self._precisions(block)
             quantile = t_beyond(1 - interval.level, float(covariance.df))
             margin[rows] = np.sqrt(variance) * covariance.sigma * quantile
         margin[np.isinf(margin)] = np.nan
         return [values - margin, values + margin]
 
     def diagnostics(self, design: Design, batch: Batch, rows: Integers) -> list[Floats]:
-        """As for rows that were in the fit. With frequencies, for one of a row's copies."""
-        found = np.full((len(DIAGNOSTIC_NAMES), batch.rows), np.nan)
+        """Return the diagnostics of rows that were fitted; with frequencies, of one copy."""
+        columns = np.full((len(DIAGNOSTIC_NAMES), batch.rows), np.nan)
         if design.weights:
             rows = rows[batch[design.weights][rows] > 0]
         if len(rows):
@@ -98,12 +97,12 @@ class RowStatistics:
             # If the other rows fit perfectly, what is left is rounding.
             rest[(rest < 1e-12 * df) | (df <= 1)] = np.nan
             student = standard * np.sqrt((df - 1) / rest)
-            found[:, rows] = residual, leverage, standard, student, cooks
-        return list(np.where(np.isinf(found), np.nan, found))
+            columns[:, rows] = residual, leverage, standard, student, cooks
+        return list(np.where(np.isinf(columns), np.nan, columns))
 
     def influence(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
-        """Each row's residual, leverage, standardised residual and Cook's distance."""
-        weights, solution = self._own_weights(block), self._solution
+        """Return each row's residual, leverage, standardised residual and Cook's distance."""
+        weights, solution = self._precisions(block), self._solution
         residual, leverage = self._geometry.residuals(block), self._variances(block)
         leverage *= weights
         free = 1 - leverage
@@ -115,6 +114,6 @@ class RowStatistics:
         cooks /= solution.rank + solution.spent
         return residual, leverage, standard, cooks
 
-    def _own_weights(self, block: Block) -> Floats | float:
+    def _precisions(self, block: Block) -> Floats | float:
         is_precision = self._fitted.design.weight_kind == "precision"
         return block.weights if block.weights is not None and is_precision else 1.0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ _TOO_MANY_ROWS = (
 )
 
 
-class _Scored(NamedTuple):
+class _HeldOutErrors(NamedTuple):
     """One target's held-out errors: in each fold that is listed, and in all."""
 
     folds: list[tuple[str, ErrorMeasures]]
@@ -52,9 +52,9 @@ class _Scored(NamedTuple):
 
 
 def cross_validate(
-    data: object, target: object, options: Mapping[str, Any]
+    data: object, target: object, options: Mapping[str, object]
 ) -> tuple[Table, list[Diagnosis]]:
-    """`options` are those of a fit, whose folds may be "loo"."""
+    """Return each fold's held-out errors. `options` are those of a fit, and folds may be "loo"."""
     is_by_row = isinstance(folds := options.get("folds"), str) and folds.lower() == "loo"
     is_ordered = options.get("cv_order") is not None
     require_compatible({Feature.LEAVE_ONE_OUT: is_by_row, Feature.FOLDS_IN_ORDER: is_ordered})
@@ -64,13 +64,12 @@ def cross_validate(
         spec = spec.changed(folds=DEFAULT_FOLDS)
     opened = open_rows(data, target, spec, keeps_rows=uses_leverage)
 
-    def scored(part: Opened) -> _Scored:
+    def scored(part: Opened) -> _HeldOutErrors:
         problem = stepped(replace(part.posed(spec), is_streamed=uses_leverage), spec)[0]
-        each = (
-            _by_leverage(problem, spec.objective)
-            if uses_leverage
-            else _by_folds(problem, spec, is_by_row)
-        )
+        if uses_leverage:
+            each = _by_leverage(problem, spec.objective)
+        else:
+            each = _by_folds(problem, spec, is_by_row=is_by_row)
         coding = problem.coding(problem.reading.tally)
         require_bounded_terms(spec.objective, coding)
         return each._replace(notes=[*problem.reading.notes, *diagnose_rows(coding), *each.notes])
@@ -80,7 +79,7 @@ def cross_validate(
         each = list(on_even_rows(opened, scored, is_apart=True)) if names[1:] else [scored(opened)]
     is_counted, first = spec.weighting.weight_kind == "frequency", int(len(names) == 1)
     rows = [
-        [name, fold, *map(measures.as_dict(is_counted).get, _MEASURES)][first:]
+        [name, fold, *map(measures.as_dict(counts_frequencies=is_counted).get, _MEASURES)][first:]
         for name, (folds, overall, _) in zip(names, each, strict=True)
         for fold, measures in [*folds, ("all", overall)]
     ]
@@ -90,7 +89,7 @@ def cross_validate(
 
 
 def _has_short_cut(spec: Spec) -> bool:
-    """Leverage gives each row's refit, unless leaving it out would change more than the sums."""
+    """Tell whether leverage gives each row's refit: leaving it out must change only the sums."""
     objective, formula = spec.objective, spec.terms.formula
     is_fixed = not objective.ridge or (spec.weighting.weights is None and not objective.standardize)
     has_stages = formula is not None and bool(Formula.parse(formula).parts.instruments)
@@ -98,7 +97,7 @@ def _has_short_cut(spec: Spec) -> bool:
     return is_smooth and is_fixed and spec.terms.missing != "impute" and not has_stages
 
 
-def _by_folds(problem: Problem, spec: Spec, is_by_row: bool) -> _Scored:
+def _by_folds(problem: Problem, spec: Spec, *, is_by_row: bool) -> _HeldOutErrors:
     solver, objective, design = spec.method.planned(problem), spec.objective, problem.design
     if is_by_row and (problem.source.rows or 0) > 2 * MAX_FOLDS:
         raise InputError(_TOO_MANY_ROWS)
@@ -118,30 +117,25 @@ def _by_folds(problem: Problem, spec: Spec, is_by_row: bool) -> _Scored:
             strength = searched(solver, training, objective, engine).curve(objective).best
         errors = fold_errors(solver, [(training, held)], objective, np.array([strength]), engine)
         is_named = spec.folding and spec.folding.cv_by is not None
-        name = (
-            level_name(held.fold) if is_named else str(number if is_by_row else int(held.fold) + 1)
-        )
+        name = level_name(held.fold if is_named else number if is_by_row else int(held.fold) + 1)
         (mean, variance), rmse = held.target_moments, math.sqrt(errors.errors.item())
         weight = held.rows if design.weight_kind == "frequency" else held.weight
-        rows = round(held.rows) or 1
-        listed.append(
-            (name, ErrorMeasures(rows, weight, rmse, math.nan, mean, math.sqrt(variance)))
-        )
+        rows, sd = round(held.rows) or 1, math.sqrt(variance)
+        listed.append((name, ErrorMeasures(rows, weight, rmse, math.nan, mean, sd)))
         notes += errors.notes
-    return _Scored(listed, sum((measures for _, measures in listed), ErrorMeasures()), notes)
+    return _HeldOutErrors(listed, sum((measures for _, measures in listed), ErrorMeasures()), notes)
 
 
-def _by_leverage(problem: Problem, objective: Objective) -> _Scored:
-    """A row's error without it is its residual over 1 − its leverage."""
+def _by_leverage(problem: Problem, objective: Objective) -> _HeldOutErrors:
+    """Score each row by its leave-one-out error, which is its residual over 1 − its leverage."""
     summary, coding = problem.summary(precise=True)
     count, listed, overall = coding.tally.rows, list[tuple[str, ErrorMeasures]](), ErrorMeasures()
     if not (problem.source.repeatable or problem.is_derived):
         raise InputError(f'{problem.source.name} is too long to read twice, as folds="loo" must.')
     weaker = objective.at(objective.ridge * (count - 1) / count)
     system = system_of(summary, Selection.of(summary, coding), weaker)
-    geometry = Geometry(
-        Cholesky(system, system.size <= CHEAP_FACTORISATION), is_flat=problem.is_derived
-    )
+    cholesky = Cholesky(system, system.size <= CHEAP_FACTORISATION)
+    geometry = Geometry(cholesky, is_flat=problem.is_derived)
     for actual, predicted, weights in _left_out(problem, geometry):
         overall += ErrorMeasures.of(actual, predicted, weights)
         for at in range(len(actual) if count <= MAX_FOLDS else 0):
@@ -154,7 +148,7 @@ def _by_leverage(problem: Problem, objective: Objective) -> _Scored:
         f"Not scored: {counted(unscored, 'row')} that the others cannot predict, "
         "such as one that is alone in its level."
     )
-    return _Scored(listed, overall, [note] * bool(unscored))
+    return _HeldOutErrors(listed, overall, [note] * bool(unscored))
 
 
 def _left_out(problem: Problem, geometry: Geometry) -> Iterator[tuple[Floats, ...]]:

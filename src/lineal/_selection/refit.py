@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import TypedDict
 
 import numpy as np
 
@@ -18,8 +19,18 @@ from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.lasso.scaled import require_bounded_terms, within_terms
 from lineal._spec.penalties import objective_of, options_of
+from lineal._spec.spec import Ends
 from lineal._spec.unknown import require_known
 from lineal._summary.summary import Summary
+
+
+class RefitOptions(TypedDict, total=False):
+    """The penalties that `Model.refit` may change. `lineal.fit` describes them."""
+
+    ridge: float
+    lasso: float
+    bounds: Ends | Mapping[str, Ends] | Mapping[int, Ends] | None
+    standardize: bool
 
 
 def refit_model(
@@ -27,7 +38,7 @@ def refit_model(
 ) -> tuple[Fit, list[Diagnosis]]:
     """Return the new model, and the diagnoses that are news to the caller."""
     sums, before = fitted.stored_sums("refitted"), fitted.objective
-    require_known("refit", penalties, ("ridge", "lasso", "bounds", "standardize"))
+    require_known("refit", penalties, tuple(RefitOptions.__annotations__))
     if (objective := objective_of(options_of(before) | dict(penalties))).search is not None:
         name = "lasso" if objective.searches_lasso else "ridge"
         raise OptionError(f"refit takes one {name}. Cross-validation needs the rows: use fit.")
@@ -69,7 +80,7 @@ def _named(spans: list[Span], names: object) -> set[str]:
 
 
 def _positions(summary: Summary, whole: Design, part: Design) -> tuple[Integers, list[int]]:
-    """Of the part's dense columns, and of its coded terms."""
+    """Return where the whole design has the part's dense columns, and its coded terms."""
     dense = {term: at for at, term in enumerate(whole.dense_terms, start=1)}
     coded = {term: at for at, term in enumerate(whole.coded_terms)}
     columns = np.array([0, *(dense[term] for term in part.dense_terms), summary.dense - 1])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from lineal._refusals import Feature, require_suitable
 from lineal._selection.refit import refit_model
 from lineal._selection.subsets import Subset, Subsets
 
-METHODS = ("stepwise", "forward", "backward", "best")
 # A search for the best subset is refused beyond that many terms, unless its subsets are no more
 # than those; and it gives up after about a minute's work.
 _MOST_TERMS, _MOST_SUBSETS, _MOST_WORK = 40, 10**6, 6e10
@@ -28,9 +26,9 @@ _Terms = frozenset[int]
 
 
 def select_model(
-    fitted: Fit, method: Any, criterion: Any, max_terms: Any
+    fitted: Fit, method: str, criterion: str, max_terms: int | None
 ) -> tuple[Fit, list[Diagnosis]]:
-    require_choice("method", method, METHODS)
+    require_choice("method", method, ("stepwise", "forward", "backward", "best"))
     require_choice("criterion", criterion := str(criterion).lower(), ("bic", "aic"))
     if max_terms is not None and (not isinstance(max_terms, Integral) or max_terms < 0):
         raise OptionError(f"max_terms must be a whole number from 0 up, not {max_terms!r}.")
@@ -41,26 +39,22 @@ def select_model(
         search = _Search(fitted, 2.0 if criterion == "aic" else math.log(fitted.n), most)
         chosen = search.best() if method == "best" else search.stepped(method)
     names = [span.name for span in spans_of(fitted)]
-    found, warnings = refit_model(fitted, [names[at] for at in sorted(chosen)], (), {})
+    refitted, warnings = refit_model(fitted, [names[at] for at in sorted(chosen)], (), {})
     how = "as the best subset" if method == "best" else method
     selection = f"{len(chosen):,} of {len(names):,} terms, {how} by {criterion.upper()}"
-    return replace(found, provenance=found.provenance._replace(selection=selection)), warnings
+    provenance = refitted.provenance._replace(selection=selection)
+    return replace(refitted, provenance=provenance), warnings
 
 
 class _Search:
-    """As in R, an interaction is only ever beside the terms that it is made of."""
+    """A search among subsets of terms. As in R, an interaction needs the terms it is made of."""
 
     def __init__(self, fitted: Fit, price: float, max_terms: int | None) -> None:
         self._subsets, self._n, self._price = Subsets(fitted), fitted.n, price
-        solution, terms = (
-            fitted.require_solution("selection"),
-            [set(s.term) for s in spans_of(fitted)],
-        )
-        self._room = fitted.n - solution.spent - fitted.design.intercept
-        self._all, self._most = (
-            frozenset(range(len(terms))),
-            len(terms) if max_terms is None else max_terms,
-        )
+        terms = [set(span.term) for span in spans_of(fitted)]
+        self._room = fitted.n - fitted.require_solution("selection").spent - fitted.design.intercept
+        self._all = frozenset(range(len(terms)))
+        self._most = len(terms) if max_terms is None else max_terms
         self._parts = [
             {at for at, part in enumerate(terms) if part < term} if len(term) > 1 else set()
             for term in terms
@@ -72,11 +66,8 @@ class _Search:
             return math.inf
         return self._n * math.log(max(subset.squares, _PERFECT)) + self._price * subset.rank
 
-    def _is_whole(self, terms: _Terms) -> bool:
-        return all(self._parts[term] <= terms for term in terms)
-
     def stepped(self, method: str) -> _Terms:
-        """As R's `step`. Both ways it starts from all the terms, unless they fit every row."""
+        """Search as R's `step` does. Stepwise starts from all terms, unless they fit every row."""
         is_saturated = math.isinf(self._score(self._subsets.of(self._all).subset))
         if is_saturated and method == "backward":
             raise InputError("The terms fit every row, so there is no backward step. Go forward.")
@@ -101,7 +92,7 @@ class _Search:
         return self._score(fit.subset), moves
 
     def best(self) -> _Terms:
-        """Branch and bound: no subset fits better than a set that holds it."""
+        """Search by branch and bound, since no subset fits better than a set that holds it."""
         count = len(self._all)
         subsets = sum(math.comb(count, size) for size in range(min(self._most, 6) + 1))
         if count > _MOST_TERMS and (self._most > 6 or subsets > _MOST_SUBSETS):
@@ -120,12 +111,12 @@ class _Search:
         return self._chosen
 
     def _offer(self, terms: _Terms, subset: Subset) -> None:
-        is_allowed = len(terms) <= self._most and self._is_whole(terms)
+        is_allowed = len(terms) <= self._most and all(self._parts[term] <= terms for term in terms)
         if is_allowed and (score := self._score(subset)) < self._least - _LEAST_GAIN:
             self._least, self._chosen = score, terms
 
     def _branches(self, forced: _Terms, free: _Terms) -> Iterator[tuple[_Terms, _Terms]]:
-        """Each drops one free term, and forces those that matter more."""
+        """Yield branches that each drop one free term, and force those that matter more."""
         base = self._subsets.of(forced)
         self._offer(forced, base.subset)
         if len(forced) + 1 >= self._most:
@@ -138,7 +129,7 @@ class _Search:
         order = [term for _, term in drops]
         for at in reversed(range(min(len(drops), self._most - len(forced) + 1))):
             # A forced term adds at least the rank that dropping it would lose.
-            rank = base.subset.rank + sum(whole.subset.rank - own.rank for own, _ in drops[:at])
+            rank = base.subset.rank + sum(whole.subset.rank - less.rank for less, _ in drops[:at])
             if self._score(Subset(drops[at][0].squares, rank)) < self._least - _LEAST_GAIN:
                 yield forced.union(order[:at]), _Terms(order[at + 1 :])
 

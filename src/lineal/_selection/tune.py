@@ -1,7 +1,7 @@
 """Searching SGD's settings on held-out rows, by successive halving."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Real
@@ -24,15 +24,15 @@ _SURVIVING_SHARE = 3
 
 @dataclass(frozen=True)
 class Space:
-    """Each is one value, a list of values, or a (low, high) tuple to search on a log scale."""
+    """The settings to search: each a value, a list, or a (low, high) range on a log scale."""
 
-    learning_rate: Any
-    batch_size: Any
-    epochs: Any
-    ridge: Any
+    learning_rate: object
+    batch_size: object
+    epochs: object
+    ridge: object
 
 
-class _Scored(SGD):
+class _UnstoppedSGD(SGD):
     _stops_early = False
 
 
@@ -43,6 +43,7 @@ class _Trial:
     # Infinite if it diverged.
     validation_loss: float = math.inf
     epochs_run: int = 0
+    # Its share of the progress bar.
     size: int = 1
 
     @property
@@ -53,27 +54,20 @@ class _Trial:
 def tune_model(data: object, target: object, spec: Spec, space: Space) -> Fit:
     base = spec.method.solver
     assert isinstance(base, SGD)
-    rates = (
-        ["auto", *_values((1e-5, 1e-1), 10)]
-        if space.learning_rate is None
-        else _values(space.learning_rate, 10)
-    )
-    trials = [
-        _Trial(
-            replace(base, learning_rate=rate, batch_size=batch),
-            spec.changed(ridge=ridge).objective.ridge,
-        )
-        for rate, batch, ridge in product(
-            rates, _values(space.batch_size, 2), _values(space.ridge, 10)
-        )
-    ]
+    if space.learning_rate is None:
+        rates = ["auto", *_values((1e-5, 1e-1), 10)]
+    else:
+        rates = _values(space.learning_rate, 10)
+    trials = []
+    for rate, size, ridge in product(rates, _values(space.batch_size, 2), _values(space.ridge, 10)):
+        solver = replace(base, learning_rate=rate, batch_size=size)
+        trials.append(_Trial(solver, spec.changed(ridge=ridge).objective.ridge))
     rungs = [replace(base, epochs=epochs).epochs for epochs in _values(space.epochs, 3.2)]
     rungs.sort(key=lambda epochs: math.inf if epochs == "auto" else epochs)
     opened = open_rows(data, target, spec)
-    require_compatible(
-        {Feature.TUNING: True, Feature.SEVERAL_TARGETS: opened.rows.design.targets[1:]}
-    )
-    if not (source := opened.rows.source).repeatable:
+    source, targets = opened.rows.source, opened.rows.design.targets
+    require_compatible({Feature.TUNING: True, Feature.SEVERAL_TARGETS: targets[1:]})
+    if not source.repeatable:
         raise InputError(
             f"{source.name} can be read only once, as a pipe can; tuning reads it twice."
         )
@@ -84,9 +78,9 @@ def tune_model(data: object, target: object, spec: Spec, space: Space) -> Fit:
     alone = replace(problem, rows=replace(problem.rows, engine=Threads(1)))
 
     def run(trial: _Trial) -> _Trial:
-        objective = spec.objective.at(float(trial.ridge))
+        unstopped, objective = _UnstoppedSGD(**vars(trial.solver)), spec.objective.at(trial.ridge)
         try:
-            history = _Scored(**vars(trial.solver)).solve(alone, objective).evidence.history or ()
+            history = unstopped.solve(alone, objective).evidence.history or ()
         except DivergenceError:
             return replace(trial, validation_loss=math.inf)
         # The plain algorithm's last iterate is noisy, and one lucky epoch would not come again.
@@ -98,10 +92,8 @@ def tune_model(data: object, target: object, spec: Spec, space: Space) -> Fit:
     finished: list[_Trial] = []
     for epochs in rungs:
         waiting = [replace(trial, solver=replace(trial.solver, epochs=epochs)) for trial in trials]
-        engine = Threads(
-            problem.engine.threads,
-            Progress(f"{epochs} epochs", len(waiting), spec.execution.progress),
-        )
+        progress = Progress(f"{epochs} epochs", len(waiting), spec.execution.progress)
+        engine = Threads(problem.engine.threads, progress)
         ranked = sorted(engine.map(waiting, run), key=lambda trial: trial.rank)
         alive = sum(math.isfinite(trial.validation_loss) for trial in ranked)
         cut = min(alive, -(-len(ranked) // _SURVIVING_SHARE))
@@ -119,22 +111,24 @@ def tune_model(data: object, target: object, spec: Spec, space: Space) -> Fit:
     return replace(refitted, provenance=refitted.provenance._replace(trials=described))
 
 
-def _values(given: Any, ratio: float) -> Sequence[Any]:
-    if isinstance(given, tuple) and len(given) == 2 and all(isinstance(end, Real) for end in given):
-        low, high = given
+def _values(choice: object, ratio: float) -> list[Any]:
+    """Return the values to try. Whatever takes one checks it."""
+    if isinstance(choice, tuple) and len(choice) == 2 and all(isinstance(v, Real) for v in choice):
+        low, high = choice
         if not 0 < low <= high < math.inf:
-            raise OptionError(f"A range to search runs from low to high above 0, unlike {given}.")
+            raise OptionError(f"A range to search runs from low to high above 0, unlike {choice}.")
         count = math.ceil(math.log(high / low, ratio) - 1e-9) + 1
         values = [float(f"{value:.12g}") for value in np.geomspace(low, high, count)]
-        is_whole = ratio < 10 and all(end == int(end) for end in given)
+        is_whole = ratio < 10 and all(end == int(end) for end in choice)
         return list(map(round, values)) if is_whole else values
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not listed:
+    if isinstance(choice, str) or not isinstance(choice, Iterable):
+        return [choice]
+    if not (listed := list(choice)):
         raise OptionError("A list of values to search is empty.")
     return listed
 
 
-def _describe(trial: _Trial) -> dict[str, Any]:
+def _describe(trial: _Trial) -> dict[str, object]:
     diverged = math.isinf(trial.validation_loss)
     return {
         "learning_rate": trial.solver.learning_rate,
