@@ -1,6 +1,7 @@
 site_name: lineal
 site_dir: build/site
 use_directory_urls: false
+exclude_docs: "*.py"
 theme:
   name: material
   font: false
@@ -26,5 +27,5 @@ nav:
   - Data: [reading.md, databases.md, large-data.md]
   - Models: [formulas.md, inference.md, asking.md, effects.md, penalties.md, many.md]
   - Results: [reports.md, sql.md, scikit-learn.md]
-  - Reference: [python.md, api.md, shell.md, model-file.md]
+  - Reference: [python.md, api.md, shell.md, warnings.md, model-file.md]
   - Inside: [theory.md, solvers.md, sgd.md, accuracy.md, performance.md, native.md, development.md]
