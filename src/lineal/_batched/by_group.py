@@ -1,4 +1,4 @@
-"""Fitting, updating and merging groups by the compiled loop, where it gives the one way's fits."""
+"""Fitting, updating and merging groups by the compiled loop, where it agrees with `fit`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,17 +18,8 @@ from lineal._design.design import Design
 from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import level_order
 from lineal._estimators.estimator import LeastSquares
+from lineal._flow import update
 from lineal._flow.prepare import Opened
-from lineal._flow.update import (
-    about_lost_errors,
-    about_new_rows,
-    about_repeats,
-    files_of,
-    joined_design,
-    merged_design,
-    require_alike,
-    require_share,
-)
 from lineal._problem.problem import Problem
 from lineal._rows.rows import Rows
 from lineal._rows.total import Total
@@ -49,7 +40,7 @@ def is_stackable(design: Design, spec: Spec) -> bool:
 
 
 def fit_stacked(opened: Opened, spec: Spec) -> Grouped | None:
-    """Return None if the rows turn out to need the one way."""
+    """Return the groups' models, or None if the rows turn out to need a whole fit for each."""
     design, remarks = opened.rows.design, opened.remarks
     rows, total = _read(opened.rows)
     if total.value is None or not total.tally.rows:
@@ -77,22 +68,31 @@ def update_stacked(
     grouped: Grouped, new: Rows, refuses_seen: bool, forget: object
 ) -> tuple[Grouped, list[Diagnosis]]:
     """Return the new models, and the diagnoses of the new rows."""
-    share, news = require_share(forget), about_repeats(grouped.files, new.source, refuses_seen)
-    design, (_, total) = joined_design(grouped.design, new), _read(new)
-    earlier = grouped.remembered if share == 1 else grouped.faded(share)
-    files, _ = files_of([grouped.files, new.source.fingerprints()])
+    share = update.require_share(forget)
+    repeats = update.about_repeats(grouped.files, new.source, refuses_seen)
+    design, (_, total) = update.joined_design(grouped.design, new), _read(new)
+    earlier = _stored_sums(grouped, share)
+    files, _ = update.files_of([grouped.files, new.source.fingerprints()])
     updated = _joined([grouped], design, earlier + total, files, ())
-    return updated, [*news, *about_new_rows(grouped.design, new, replace(total, value=None))]
+    news = update.about_new_rows(grouped.design, new, replace(total, value=None))
+    return updated, [*repeats, *news]
 
 
 def merge_stacked(parts: Sequence[Grouped], names: Sequence[str]) -> Grouped:
     first = parts[0]
     for other, name in zip(parts[1:], names[1:], strict=True):
         pair = (first.design, first.objective), (other.design, other.objective)
-        require_alike(*pair, names[0], name)
-    design = merged_design([part.design for part in parts])
-    total = reduce(add, (part.remembered for part in parts))
-    return _joined(parts, design, total, *files_of(part.files for part in parts))
+        update.require_alike(*pair, names[0], name)
+    design = update.merged_design([part.design for part in parts])
+    total = reduce(add, map(_stored_sums, parts))
+    return _joined(parts, design, total, *update.files_of(part.files for part in parts))
+
+
+def _stored_sums(grouped: Grouped, share: float = 1.0) -> Total[Stacking]:
+    stack, tally = grouped.stack, grouped.coding.tally
+    if share != 1:
+        stack, tally = stack.faded(share), tally.faded(share)
+    return Total(Stacking(stack.dense, (stack,)), tally)
 
 
 def _read(rows: Rows) -> tuple[Rows, Total[Stacking]]:
@@ -110,8 +110,7 @@ def _joined(
 ) -> Grouped:
     assert total.value
     has_errors = not all(isinstance(part.covariance, NoErrors) for part in parts)
-    notes = (*notes, *about_lost_errors(part.covariance.name for part in parts))
+    notes = (*notes, *update.about_lost_errors(part.covariance.name for part in parts))
     coding, covariance = Coding(design, total.tally), Classical() if has_errors else NoErrors()
-    return Grouped(
-        coding, parts[0].objective, total.value.stacked(), covariance, None, notes, files
-    )
+    stack = total.value.stacked()
+    return Grouped(coding, parts[0].objective, stack, covariance, notes=notes, files=files)

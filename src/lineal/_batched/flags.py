@@ -1,7 +1,6 @@
 """The rules of `_diagnostics` for a whole batch at once, and their summary for the user."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,40 +13,33 @@ from lineal._design.objective import Objective
 from lineal._diagnosis import Code, Diagnosis
 from lineal._diagnostics.rules import FEW_CLUSTERS, alike_levels, total_levels
 from lineal._inference.wald import NO_VARIANCE
-from lineal._native.doubledouble import UNIT, Floats, Integers, Mask
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.stacks import Solutions
 from lineal._solvers.findings import WARNING_VIF, has_collinear_terms
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
 from lineal._text import counted, quote
 
 # For each diagnosis, the models that it applies to.
-Flags: TypeAlias = dict[Diagnosis, Mask]
+Flags = dict[Diagnosis, Mask]
 # Terms that float32's rounding tells apart have more variance inflation than this.
 FLOAT32_INFLATION = 1e8
 
 
 def gist(code: Code) -> Diagnosis:
+    """Return a diagnosis in its code's general words, which suit any model."""
     return code.saying(code.value)
-
-
-def digits_of(solved: Solutions) -> Floats:
-    with np.errstate(all="ignore"):
-        digits = np.floor(-10 * np.log10(4 / 3 * solved.error + 5 * UNIT)) / 10
-        return np.asarray(digits.clip(0, 15))
 
 
 def of_levels(layout: SharedColumns, present: Mapping[Factor, Mask]) -> Flags:
     flags: Flags = {}
+    all_levels = layout.coding.levels
 
     def flag(diagnosis: Diagnosis, models: Mask) -> None:
         flags[diagnosis] = flags.get(diagnosis, False) | models
 
     for factor, has in present.items():
-        levels, count = layout.coding.levels[factor], has.sum(axis=1)
-        single = {
-            other: [level[0]] * (1 + (other != factor))
-            for other, level in layout.coding.levels.items()
-        }
+        levels, count = all_levels[factor], has.sum(axis=1)
+        single = {f: [all_levels[f][0]] * (1 + (f != factor)) for f in all_levels}
         if not any(factor in column.term for column in columns_of(layout.coding.design, single)):
             flag(gist(Code.ONE_LEVEL), count == 1)
         for level in total_levels(levels):
@@ -55,9 +47,8 @@ def of_levels(layout: SharedColumns, present: Mapping[Factor, Mask]) -> Flags:
                 flag(gist(Code.TOTAL_LEVEL), has[:, levels.index(level)])
         for alike in alike_levels(levels):
             flag(gist(Code.ALIKE_LEVELS), has[:, list(map(levels.index, alike))].sum(axis=1) > 1)
-        lacking = (
-            f"The model lacks the first level of {quote(factor.name)}, and has another baseline."
-        )
+        name = quote(factor.name)
+        lacking = f"The model lacks the first level of {name}, and has another baseline."
         flag(Code.OTHER_BASELINE.saying(lacking), ~has[:, 0] & (count > 0))
     return flags
 
@@ -69,12 +60,12 @@ def of_solutions(
     sizes: tuple[Floats, Integers],
     with_roots: Callable[[Mask], Solutions],
 ) -> Flags:
-    """`sizes` are the models' observations and coefficients. `with_roots` solves some again."""
+    """Flag solutions, given the counts of rows and coefficients. `with_roots` solves again."""
     if not objective.is_smooth:
         return {gist(Code.NOT_CONVERGED): np.isinf(solved.error)}
     (n, coefficients), is_constant = sizes, solved.total_squares == 0
-    has_df, is_plain = n > solved.rank, objective.is_unpenalised
-    is_collinear = has_df & (solved.inflation >= WARNING_VIF) & is_plain
+    has_df, is_unpenalised = n > solved.rank, objective.is_unpenalised
+    is_collinear = has_df & (solved.inflation >= WARNING_VIF) & is_unpenalised
     if is_collinear.any():
 
         def details() -> tuple[Floats, Floats]:
@@ -82,10 +73,10 @@ def of_solutions(
             return again.vif[1:].T, np.moveaxis(again.root, 2, 0)[..., 1:]
 
         is_collinear[is_collinear] = has_collinear_terms(layout.columns, details)
-    is_perfect = has_df & (solved.residual_squares <= solved.rounding_squares) & is_plain
+    is_perfect = has_df & (solved.residual_squares <= solved.rounding_squares) & is_unpenalised
     is_rough = (solved.error > 10**-WANTED_SUMMARY_DIGITS) & (solved.error < np.inf)
     return {
-        gist(Code.SATURATED): ~has_df & is_plain,
+        gist(Code.SATURATED): ~has_df & is_unpenalised,
         gist(Code.ALIASED): solved.rank < coefficients,
         gist(Code.COLLINEAR): is_collinear,
         gist(Code.CONSTANT_TARGET): is_constant,
@@ -100,7 +91,7 @@ def robust_variances(solved: Solutions, meat: Meat) -> Floats:
     return np.asarray(variances * (variances > NO_VARIANCE * solved.variances))
 
 
-def of_robust_errors(solved: Solutions, meat: Meat, is_lone: Mask, has_noise: Mask) -> Flags:
+def of_robust_errors(solved: Solutions, meat: Meat, unreplicated: Mask, has_noise: Mask) -> Flags:
     is_defined = np.isfinite(meat.matrix).all(axis=(1, 2))
     is_zero = ((robust_variances(solved, meat) == 0) & (solved.variances > 0)).any(axis=0)
     clusters = np.inf if meat.clusters is None else np.asarray(meat.clusters)
@@ -110,23 +101,26 @@ def of_robust_errors(solved: Solutions, meat: Meat, is_lone: Mask, has_noise: Ma
     return {
         undefined: has_noise & ~is_defined,
         gist(Code.ZERO_ERRORS): is_usable & is_zero,
-        gist(Code.LONE_TERMS): is_usable & is_lone & (clusters > 2),
+        gist(Code.LONE_TERMS): is_usable & unreplicated & (clusters > 2),
         gist(Code.FEW_CLUSTERS): is_usable & (clusters < FEW_CLUSTERS),
     }
 
 
-def has_lone_terms(layout: SharedColumns, roots: Floats, meats: Floats, products: Floats) -> Mask:
-    """`products` are each model's sums of the equations' columns with all, the ones first.
+def has_unreplicated_terms(
+    layout: SharedColumns, roots: Floats, meats: Floats, sums: Floats
+) -> Mask:
+    """Return which models have a term that rests on one row or cluster.
 
+    `sums` are each model's products of the equations' columns with all, the ones first.
     They are about the means if there is an intercept, as `roots` then are.
     """
-    squares, variation = products[:, -1], products[:, -1] - products[:, 0] ** 2 / products[:, :1, 0]
-    is_lone = are_lone(meats, roots @ products[:, :-1], squares, variation)
-    is_lone[:, [0, layout.dense - 1]] = False
-    slopes = layout.equations(Objective()).columns[1:-1]
+    squares, variation = sums[:, -1], sums[:, -1] - sums[:, 0] ** 2 / sums[:, :1, 0]
+    is_unreplicated = are_lone(meats, roots @ sums[:, :-1], squares, variation)
+    is_unreplicated[:, [0, layout.dense - 1]] = False
+    slopes = layout.equation_columns[1:-1]
     # An aliased term has no error to be too small.
-    is_lone[:, slopes] &= np.einsum("gjj->gj", roots)[:, 1:] != 0
-    return np.asarray(is_lone.any(axis=1))
+    is_unreplicated[:, slopes] &= np.einsum("gjj->gj", roots)[:, 1:] != 0
+    return np.asarray(is_unreplicated.any(axis=1))
 
 
 def summarised(flags: Flags, noun: str, name: Callable[[Integers], str]) -> Iterator[Diagnosis]:
@@ -146,12 +140,11 @@ def once_each(by_model: Mapping[str, Sequence[Diagnosis]]) -> list[Diagnosis]:
         for diagnosis in diagnoses:
             kind = diagnosis if diagnosis in shared else diagnosis.code
             firsts.setdefault(kind, (diagnosis, {}))[1][name] = None
-    said = []
+    summary = []
     for diagnosis, (first, *others) in firsts.values():
-        lead = f"For {quote(first)}" + f", and likewise for {len(others):,} more" * bool(others)
-        said.append(
-            diagnosis
-            if diagnosis in shared
-            else diagnosis.code.saying(f"{lead}: " + diagnosis.message)
-        )
-    return said
+        if diagnosis in shared:
+            summary.append(diagnosis)
+        else:
+            more = f", and likewise for {len(others):,} more" * bool(others)
+            summary.append(diagnosis.code.saying(f"For {quote(first)}{more}: " + diagnosis.message))
+    return summary

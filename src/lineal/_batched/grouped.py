@@ -1,26 +1,15 @@
 """A model for each group: all their results as arrays, and any one of them as a whole model."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
 from lineal._batched.columns import SharedColumns
-from lineal._batched.stack import (
-    FAULTY,
-    FORGOTTEN,
-    LOG_WEIGHT,
-    MISSING,
-    ROWS,
-    WEIGHTLESS,
-    Stack,
-    Stacking,
-)
+from lineal._batched.stack import FAULTY, FORGOTTEN, LOG_WEIGHT, MISSING, ROWS, WEIGHTLESS, Stack
+from lineal._batched.tables import positive_or_nan
 from lineal._cached import cached_property
 from lineal._covariance.covariance import Covariance, Meat
 from lineal._covariance.sandwich import with_meat
@@ -54,7 +43,7 @@ _ROBUST_DIGITS = 9
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
-    """Its arrays run over the groups in the order of their keys."""
+    """The models of all the groups, as arrays that run over them in the order of their keys."""
 
     # With all the groups' rows and levels.
     coding: Coding
@@ -69,7 +58,7 @@ class Grouped:
     float32_columns: frozenset[str] = frozenset()
     threads: int = 0
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @property
@@ -80,33 +69,22 @@ class Grouped:
     def levels(self) -> Levels:
         return self.coding.levels
 
-    @property
-    def remembered(self) -> Total[Stacking]:
-        return Total(Stacking(self.stack.dense, (self.stack,)), self.coding.tally)
-
-    def faded(self, share: float) -> Total[Stacking]:
-        return Total(
-            Stacking(self.stack.dense, (self.stack.faded(share),)), self.coding.tally.faded(share)
-        )
-
     @cached_property
     def layout(self) -> SharedColumns:
         return SharedColumns(self.coding, self.stack.keys)
 
     @cached_property
     def order(self) -> Integers:
-        """Each group's record."""
+        """The position of each group's record in the stack."""
         used = np.flatnonzero(self.stack.counts.any(axis=1))
-        return np.asarray(
-            used[np.lexsort([_ranks(taken(own, used)) for own in self.stack.labels[::-1]])]
-        )
+        return used[np.lexsort([_ranks(taken(labels, used)) for labels in self.stack.labels[::-1]])]
 
     @cached_property
     def labels(self) -> list[Sequence[Level]]:
-        return [taken(own, self.order) for own in self.stack.labels]
+        return [taken(labels, self.order) for labels in self.stack.labels]
 
     @cached_property
-    def positions(self) -> dict[Any, int]:
+    def positions(self) -> dict[Hashable, int]:
         keys = zip(*self.labels, strict=True) if len(self.labels) > 1 else self.labels[0]
         return {key: at for at, key in enumerate(keys)}
 
@@ -117,7 +95,7 @@ class Grouped:
     @cached_property
     def level_weights(self) -> dict[Factor, Floats]:
         return {
-            factor: np.column_stack([self.stack.entries(self.order, 0, at) for at in columns])
+            factor: np.column_stack([self.stack.weights(self.order, at) for at in columns])
             for factor, columns in self.layout.level_columns.items()
         }
 
@@ -127,21 +105,19 @@ class Grouped:
 
     @cached_property
     def allowed(self) -> Mask:
-        """For the ones, the columns and the target."""
+        """Whether each group has each of the ones, the columns and the target."""
         return self.layout.allowed(self.present, len(self.order))
 
     def solve(self, chosen: Mask | slice = slice(None), *, wants_root: bool = True) -> Solutions:
         records = self.stack.records, self.order[chosen], self.counts[chosen, ROWS]
         allowed = self.allowed[chosen] if self.stack.keys else None
-        equations, sharing = (
-            self.layout.equations(self.objective),
-            (self.threads or usable_cores(), side_by_side),
-        )
+        equations = self.layout.equations(self.objective)
+        sharing = self.threads or usable_cores(), side_by_side
         return solve_stack(equations, *records, allowed, wants_root, sharing)
 
     @cached_property
     def solved(self) -> Solutions:
-        """With NaN for a group that is refused."""
+        """The groups' solutions, with NaN for a group that is refused."""
         with np.errstate(all="ignore"):
             solved = self.solve(wants_root=self.covariance.needs_rows)
         for at in [] if self.objective.is_smooth else np.flatnonzero(~self._is_unfit).tolist():
@@ -157,41 +133,38 @@ class Grouped:
 
     @property
     def sigma(self) -> Floats:
-        df = self.df_resid
-        return np.asarray(np.sqrt(self.solved.residual_squares / np.where(df > 0, df, np.nan)))
+        return np.asarray(np.sqrt(self.solved.residual_squares / positive_or_nan(self.df_resid)))
 
-    def _descend(self, at: int, found: Solutions) -> None:
-        """One group under a lasso or bounds, in place of its least squares."""
+    def _descend(self, at: int, solved: Solutions) -> None:
+        """Replace one group's least squares by its solution under a lasso or bounds."""
         try:
             fitted = self._solved_alone(at)
         except InputError:
-            found.residual_squares[at] = np.nan
+            solved.residual_squares[at] = np.nan
             return
         estimates = dict(zip(fitted.coefficient_names, fitted.estimates.tolist(), strict=True))
-        found.estimates[:, at] = [estimates.get(name, 0.0) for name in self.layout.names]
-        found.variances[:, at], found.blind[:, at], found.rank[at] = 1.0, 0.0, np.nan
-        found.residual_squares[at] = fitted.state.squared_error * fitted.tally.weight
-        found.error[at] = np.nan if fitted.evidence.converged else np.inf
+        solved.estimates[:, at] = [estimates.get(name, 0.0) for name in self.layout.names]
+        solved.variances[:, at], solved.blind[:, at], solved.rank[at] = 1.0, 0.0, np.nan
+        solved.residual_squares[at] = fitted.state.squared_error * fitted.tally.weight
+        solved.error[at] = np.nan if fitted.evidence.converged else np.inf
 
     @property
     def n(self) -> Floats:
         if self.design.weight_kind == "frequency":
-            return self.stack.entries(self.order, 0, 0)
+            return self.stack.weights(self.order)
         return np.asarray(self.counts[:, ROWS] - self.counts[:, FORGOTTEN])
 
     @cached_property
     def _refusals(self) -> dict[str, Mask]:
-        found = {
+        causes = {
             "It has an infinite value or a negative weight.": self.counts[:, FAULTY] > 0,
             "It has no rows to fit.": self.counts[:, ROWS] == 0,
         }
         for factor, weights in self.level_weights.items():
             if factor.baseline is not None:
-                level = quote(level_name(factor.baseline))
-                found[f"{quote(factor.field.name)} has no level {level} to be its baseline."] = (
-                    weights[:, 0] == 0
-                )
-        return found
+                name, level = quote(factor.field.name), quote(level_name(factor.baseline))
+                causes[f"{name} has no level {level} to be its baseline."] = weights[:, 0] == 0
+        return causes
 
     @cached_property
     def _is_unfit(self) -> Mask:
@@ -199,12 +172,12 @@ class Grouped:
 
     @cached_property
     def refusals(self) -> dict[str, Mask]:
-        """Why `fit` would refuse a group's rows."""
+        """The reasons why `fit` would refuse a group's rows, each with its groups."""
         is_beyond = np.isnan(self.solved.residual_squares) & ~self._is_unfit
         return self._refusals | {"Its squares lie beyond float64.": is_beyond}
 
     def fitted(self, at: int) -> Fit:
-        """Return one group's whole fit, as the one way makes it of that group's sums."""
+        """Return one group's whole fit, as `fit` would make it of that group's sums."""
         for cause in (cause for cause, groups in self.refusals.items() if groups[at]):
             raise no_model(tuple(labels[at] for labels in self.labels), cause)
         fitted = self.covariance.named_in(self._solved_alone(at))
@@ -234,39 +207,30 @@ class Grouped:
             int(counts[MISSING]),
             int(counts[WEIGHTLESS]),
             +Counter({name: int(rows[self.order[at]]) for name, rows in self.stack.gaps.items()}),
-            float(self.stack.entries(self.order[at : at + 1], 0, 0)[0]),
+            float(self.stack.weights(self.order[at : at + 1])[0]),
             counts[LOG_WEIGHT],
             levels,
             counts[FORGOTTEN],
         )
+        solver = Exact() if self.objective.is_smooth else OnSums()
         with np.errstate(all="ignore"):
             problem = Problem.of_sums(design, [Total(self._summary(at), tally)])
             problem.earlier_float32 = self.float32_columns
-            return (Exact() if self.objective.is_smooth else OnSums()).solve(
-                problem, self.objective
-            )
+            return solver.solve(problem, self.objective)
 
     def _summary(self, at: int) -> Summary:
         stack, terms = self.stack, self.design.coded_terms
         matrix, rows = stack.matrix(int(self.order[at])), self.counts[at, ROWS]
         squares = matrix.hi.diagonal()
-        kept = [
-            *range(stack.dense),
-            *(
-                at
-                for at, key in enumerate(stack.keys, start=stack.dense)
-                if key[0] < len(terms) and squares[at]
-            ),
-        ]
+        numbered = enumerate(stack.keys, start=stack.dense)
+        keys = {column: key for column, key in numbered if key[0] < len(terms) and squares[column]}
+        kept = [*range(stack.dense), *keys]
         matrix, squares = matrix[np.ix_(kept, kept)], squares[kept]
         error = np.sqrt(2.0**-104 * (4 + rows**0.5) * squares)
         exponent = np.where(squares > 0, 0, EMPTY_EXPONENT)
         whole = Summary(np.zeros(len(kept)), exponent, error, (), matrix, NO_PAIRS)
-        summary = keyed(
-            whole, [stack.keys[at - stack.dense] for at in kept[stack.dense :]]
-        ).normalised()
         means = np.append(0.0, (matrix[0] / matrix[0, :1]).hi[1 : stack.dense])
-        summary = summary.shifted(means)
+        summary = keyed(whole, list(keys.values())).normalised().shifted(means)
         # Of a constant column, only rounding is left.
         varies = 1.0 * (summary.diagonal > 4 * summary.error**2)
         panel = summary.panel * (varies[:, None] * varies[: stack.dense])
@@ -278,7 +242,7 @@ def no_model(key: tuple[Level, ...], cause: str | Message) -> InputError:
     return InputError(f"The group {name} has no model. " + cause)
 
 
-def _ranks(levels: Sequence[Level]) -> Any:
+def _ranks(levels: Sequence[Level]) -> np.ndarray:
     if (numbers := whole_numbers(levels)) is not None:
         return numbers
     return np.argsort(sorted(range(len(levels)), key=list(levels).__getitem__))

@@ -1,35 +1,43 @@
 """From data and a spec to the results of a moving window."""
 
-import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lineal._batched.by_group import is_stackable
 from lineal._batched.columns import SharedColumns, with_main_effects
-from lineal._batched.flags import FLOAT32_INFLATION, once_each, summarised
-from lineal._batched.keys import key_column
-from lineal._batched.ordered_rows import read_rows
-from lineal._batched.separate_windows import WindowResults, fit_each_window, in_groups
-from lineal._batched.spans import Window, microseconds_of
-from lineal._batched.window_scores import robust_errors
-from lineal._batched.windows import Windows
+from lineal._batched.flags import FLOAT32_INFLATION, Flags, gist, once_each, summarised
+from lineal._batched.ordered_rows import OrderedRows, Window, microseconds_of, read_rows
+from lineal._batched.separate import excerpt, fit_member
+from lineal._batched.tables import LazyColumn, as_counts, key_column, key_heading
+from lineal._batched.windows import INESTIMABLE_FORECAST, Windows, robust_errors
 from lineal._covariance.covariance import NoErrors
 from lineal._design.block import offset_of
 from lineal._design.coding import Coding
 from lineal._diagnosis import Code, Diagnosis
 from lineal._diagnostics.rules import diagnose_rows, level_order
+from lineal._engines.progress import Progress
 from lineal._errors import InputError, OptionError
+from lineal._fitted import INTERCEPT_NAME, Fit
 from lineal._flow.prepare import Batching, Opened, open_rows
+from lineal._flow.solve import NO_REMARKS
+from lineal._inference.statistics import r_squared
 from lineal._message import option
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._prediction.predictor import Predictor
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_compatible
+from lineal._rows.rows import piece_of
 from lineal._rows.wide import keys_of
 from lineal._solvers.lasso.scaled import require_bounded_terms
+from lineal._sources.batch import Batch
+from lineal._sources.streams import joined
 from lineal._spec.spec import Spec
 from lineal._text import quote
 
@@ -40,7 +48,7 @@ _TOO_SHORT = Code.NO_MODEL.saying(
 
 
 class Rolling(NamedTuple):
-    """The options of `rolling` that are none of a fit."""
+    """The options that `rolling` has beyond those of `fit`."""
 
     window: object
     min_rows: object = None
@@ -48,28 +56,40 @@ class Rolling(NamedTuple):
 
 
 class Rolled(NamedTuple):
-    # For a `Table`, with a value for each row as it was given, target after target.
-    columns: dict[str, Any]
+    # For a `Table`, with a value for each row of the data, target after target.
+    columns: dict[str, LazyColumn]
     # Those of them that hold the keys, and `on`.
     by: list[str]
     on: str | None
     diagnoses: list[Diagnosis]
 
 
+class WindowResults(NamedTuple):
+    """One target's results, as arrays that run over the rows, group after group."""
+
+    ordered: OrderedRows
+    n: Floats | Integers
+    # By term, what makes its column.
+    estimates: Mapping[str, Callable[[], Floats]]
+    errors: Mapping[str, Callable[[], Floats]]
+    r2: Floats
+    forecast: Floats
+    flags: Flags
+    has_enough_rows: bool
+
+
 def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: Rolling) -> Rolled:
     span, objective, min_rows = Window.of(rolling.window), spec.objective, rolling.min_rows
     penalty = not objective.is_unpenalised and objective.penalty_name
-    require_compatible(
-        {Feature.ERRORS: rolling.stderr and option("stderr"), Feature.PENALTY: penalty}
-    )
-    if min_rows is not None and (not isinstance(min_rows, Integral) or int(min_rows) < 1):
-        raise OptionError(
-            option("min_rows") + f" must be a whole number from 1 up, not {min_rows!r}."
-        )
-    if (least := int(min_rows) if isinstance(min_rows, Integral) else 0) > (span.rows or math.inf):
-        raise OptionError(
-            option("min_rows", least) + f" is more than the window's {span.rows:,} rows."
-        )
+    errors = rolling.stderr and option("stderr")
+    require_compatible({Feature.ERRORS: errors, Feature.PENALTY: penalty})
+    least = int(min_rows) if isinstance(min_rows, Integral) else 0
+    if min_rows is not None and least < 1:
+        fault = f" must be a whole number from 1 up, not {min_rows!r}."
+        raise OptionError(option("min_rows") + fault)
+    if span.rows and least > span.rows:
+        fault = f" is more than the window's {span.rows:,} rows."
+        raise OptionError(option("min_rows", least) + fault)
     if span.microseconds and batching.on is None:
         raise OptionError(
             "A span of time needs " + option("on") + " to name the column of the rows' dates."
@@ -77,16 +97,12 @@ def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: 
     opened = open_rows(data, target, spec, batching)
     if span.microseconds and opened.on and opened.on.kind == "number":
         raise InputError(f"{quote(opened.on.name)} holds no dates, so give the window in rows.")
-    has_errors = spec.covariance.needs_rows or (
-        rolling.stderr and not isinstance(spec.covariance, NoErrors)
-    )
+    has_errors = rolling.stderr and not isinstance(spec.covariance, NoErrors)
+    settings = spec, span, least or span.rows, spec.covariance.needs_rows or has_errors
     if len(targets := opened.rows.design.targets) == 1:
-        return _roll_one(opened, spec, span, least or span.rows, has_errors)
+        return _roll_one(opened, *settings)
     opened = opened.stored()
-    each = [
-        _roll_one(opened.of_targets([one]), spec, span, least or span.rows, has_errors)
-        for one in targets
-    ]
+    each = [_roll_one(opened.of_targets([one]), *settings) for one in targets]
     return _stacked([one.name for one in targets], each)
 
 
@@ -97,16 +113,15 @@ def _roll_one(
     with np.errstate(all="ignore"):
         if is_stackable(design, spec) and spec.objective.is_smooth and not design.clusters:
             results = _compiled(opened, spec, span, min_rows)
-        results = results or fit_each_window(opened, spec, span, min_rows)
-        coding = Coding(design, results.reading.tally)
+        results = results or _fit_each_window(opened, spec, span, min_rows)
+        reading = results.ordered.reading
+        coding = Coding(design, reading.tally)
         require_bounded_terms(spec.objective, coding)
-        diagnoses = [*opened.remarks.notes, *results.reading.notes, *diagnose_rows(coding)]
-        said = {diagnosis.code for diagnosis in diagnoses} - {Code.ONE_LEVEL}
-        flags = {one: windows for one, windows in results.flags.items() if one.code not in said}
-        diagnoses += [
-            *summarised(flags, "window", lambda _: ""),
-            *[_TOO_SHORT] * (not results.has_enough_rows),
-        ]
+        diagnoses = [*opened.remarks.notes, *reading.notes, *diagnose_rows(coding)]
+        codes = {diagnosis.code for diagnosis in diagnoses} - {Code.ONE_LEVEL}
+        flags = {one: windows for one, windows in results.flags.items() if one.code not in codes}
+        diagnoses += summarised(flags, "window", lambda _: "")
+        diagnoses += [] if results.has_enough_rows else [_TOO_SHORT]
         diagnoses += level_order(coding, opened.remarks.unfollowed)
         return _tabled(results, has_errors, diagnoses)
 
@@ -114,42 +129,26 @@ def _roll_one(
 def _compiled(
     opened: Opened, spec: Spec, span: Window, min_rows: int | None
 ) -> WindowResults | None:
-    """Return None if the rows turn out to need the one way."""
+    """Return the compiled loop's results, or None if each window turns out to need a whole fit."""
     rows, design, covariance = opened.rows, opened.rows.design, spec.covariance
-    ordered, reads, reading = in_groups(
-        opened, rows.under(with_main_effects(design)).mapped(read_rows, opened.fields)
-    )
-    keys = dict.fromkeys(chain.from_iterable(keys_of(read.block) for read in reads if read.block))
-    layout = SharedColumns(Coding(design, reading.tally), tuple(keys))
-    places = (
-        span.starts(ordered.edges, ordered.checked_moments()),
-        ordered.edges,
-        ordered.unfitted(layout),
-    )
-    windows = Windows(
-        layout,
-        spec.objective,
-        *ordered.filled(layout),
-        *places,
-        min_rows,
-        rows.engine.threads,
-        covariance.needs_rows,
-    )
-    may_fit_rounding = rows.source.repeatable and Problem(rows).float32_columns
-    if (
-        may_fit_rounding
-        and (windows.is_fitted & (windows.solved.inflation > FLOAT32_INFLATION)).any()
-    ):
+    reads = rows.under(with_main_effects(design)).mapped(read_rows, opened.fields)
+    ordered = OrderedRows(opened, reads)
+    keys = chain.from_iterable(keys_of(read.block) for read in ordered.reads if read.block)
+    layout = SharedColumns(Coding(design, ordered.reading.tally), tuple(dict.fromkeys(keys)))
+    starts = span.starts(ordered.edges, ordered.checked_moments())
+    places = starts, ordered.edges, ordered.unfitted(layout)
+    settings = min_rows, rows.engine.threads, covariance.needs_rows
+    windows = Windows(layout, spec.objective, *ordered.filled(layout), *places, *settings)
+    is_float32 = rows.source.repeatable and Problem(rows).float32_columns
+    if is_float32 and (windows.is_fitted & (windows.solved.inflation > FLOAT32_INFLATION)).any():
         return None
     variances, flags = robust_errors(windows, covariance) if covariance.needs_rows else (None, {})
     terms, forecast = list(enumerate(layout.names))[not design.intercept :], windows.forecast()
     if design.offsets:
-        forecast += ordered.in_order(
-            np.concatenate([offset_of(design, b) for b in ordered.batches])
-        )
+        offsets = [offset_of(design, batch) for batch in ordered.batches]
+        forecast += ordered.in_order(np.concatenate(offsets))
     return WindowResults(
         ordered,
-        reading,
         windows.n,
         {name: partial(windows.estimates, at) for at, name in terms},
         {name: partial(windows.errors, at, variances) for at, name in terms},
@@ -161,20 +160,20 @@ def _compiled(
 
 
 def _tabled(results: WindowResults, has_errors: bool, diagnoses: list[Diagnosis]) -> Rolled:
-    ordered = results.ordered
+    ordered, restored = results.ordered, results.ordered.in_data_order
     names = {term: term + " (term)" * (term in _RESULTS) for term in results.estimates}
-    columns = {"n": ordered.as_given(results.n)}
-    columns |= {name: ordered.as_given(results.estimates[term]()) for term, name in names.items()}
+    columns: dict[str, LazyColumn] = {"n": restored(results.n)}
+    columns |= {name: restored(results.estimates[term]()) for term, name in names.items()}
     for term, name in names.items() if has_errors else ():
-        columns[f"stderr({name})"] = ordered.as_given(results.errors[term]())
-    columns |= {"r2": ordered.as_given(results.r2), "forecast": ordered.as_given(results.forecast)}
-    leading: dict[str, Any] = {
-        field.name + " (key)" * (field.name in columns): partial(key_column, key.levels, key.codes)
+        columns[f"stderr({name})"] = restored(results.errors[term]())
+    columns |= {"r2": restored(results.r2), "forecast": restored(results.forecast)}
+    leading: dict[str, LazyColumn] = {
+        key_heading(field.name, columns): partial(key_column, key.levels, key.codes)
         for field, key in zip(ordered.design.by, ordered.keys, strict=True)
     }
     by, on = list(leading), None
     if ordered.on and ordered.moments is not None:
-        on = ordered.on.name + " (key)" * (ordered.on.name in columns | leading)
+        on = key_heading(ordered.on.name, columns | leading)
         is_date = ordered.on.kind == "date"
         leading[on] = partial(_as_dates, ordered.moments) if is_date else ordered.moments
     return Rolled(leading | columns, by, on, diagnoses)
@@ -184,11 +183,11 @@ def _stacked(targets: list[str], each: list[Rolled]) -> Rolled:
     """Return the targets' tables one below the other."""
     tables = [{k: v() if callable(v) else v for k, v in one.columns.items()} for one in each]
     count, names = len(tables[0]["n"]), dict.fromkeys(chain.from_iterable(tables))
-    columns = {
+    columns: dict[str, LazyColumn] = {
         name: np.concatenate([t.get(name, np.full(count, np.nan)) for t in tables])
         for name in names
     }
-    key = "target" + " (key)" * ("target" in columns)
+    key = key_heading("target", columns)
     diagnoses = once_each({name: one.diagnoses for name, one in zip(targets, each, strict=True)})
     columns = {key: np.repeat(np.array(targets, object), count)} | columns
     return Rolled(columns, [key, *each[0].by], each[0].on, diagnoses)
@@ -197,3 +196,74 @@ def _stacked(targets: list[str], each: list[Rolled]) -> Rolled:
 def _as_dates(days: Floats) -> np.ndarray:
     ticks = microseconds_of(np.nan_to_num(days)).astype(np.int64).view("M8[us]")
     return np.where(np.isnan(days), np.datetime64("NaT", "us"), ticks)
+
+
+def _fit_each_window(
+    opened: Opened, spec: Spec, span: Window, min_rows: int | None
+) -> WindowResults:
+    rows, design, batches = opened.rows, opened.rows.design, list(opened.rows.raw(*opened.fields))
+    ordered = OrderedRows(opened, (read_rows(piece_of(design, b)) for b in batches))
+    whole = replace(next(joined([batch for batch in batches if batch.rows])), notes=())
+    whole = whole if ordered.order is None else whole.take(ordered.order)
+    starts = span.starts(ordered.edges, ordered.checked_moments())
+    usable = np.arange(whole.rows)[piece_of(design, whole).usable()[0]]
+    complete = usable.searchsorted(np.arange(whole.rows), "right") - usable.searchsorted(starts)
+    model = Coding(design.without_instruments, ordered.reading.tally)
+    results = _Collected(model, complete)
+    least = min_rows or model.design.width + design.intercept + 1
+    chosen = np.flatnonzero(complete >= least).tolist()
+    with Progress("Fitting windows", len(chosen), spec.execution.progress).bar() as advance:
+        for at in chosen:
+            advance(1)
+            window = whole.take(slice(starts[at], at + 1))
+            its_rows = excerpt(rows, partial(list, [window]), window.rows)
+            try:
+                fitted = fit_member(opened._replace(rows=its_rows, remarks=NO_REMARKS), spec)
+            except OptionError:
+                raise
+            except InputError as error:
+                results.refuse(at, error)
+                continue
+            if min_rows or complete[at] > len(fitted.estimates):
+                is_last = at + 1 in ordered.edges
+                results.add(at, fitted, None if is_last else whole.take(slice(at + 1, at + 2)))
+    return results.finished(ordered)
+
+
+class _Collected:
+    """The columns of results, filled in window by window."""
+
+    def __init__(self, model: Coding, complete_rows: Integers) -> None:
+        count = len(complete_rows)
+        blank = partial(np.full, count, np.nan)
+        names = [INTERCEPT_NAME] * model.design.intercept + [c.name for c in model.columns]
+        self.estimates = defaultdict(blank, {name: blank() for name in names})
+        self.errors = defaultdict(blank, {name: blank() for name in names})
+        self.flags = defaultdict[Diagnosis, Mask](lambda: np.zeros(count, bool))
+        self.n, self.r2, self.forecast = complete_rows.astype(float), blank(), blank()
+        self.has_enough_rows = False
+
+    def refuse(self, at: int, error: InputError) -> None:
+        causes = (one for one in self.flags if one.code is Code.NO_MODEL)
+        self.flags[next(causes, Code.NO_MODEL.saying(error.message))][at] = True
+        self.has_enough_rows = True
+
+    def add(self, at: int, fitted: Fit, following: Batch | None) -> None:
+        is_aliased = fitted.solution.aliased if fitted.solution else False
+        estimates = np.where(is_aliased, np.nan, fitted.estimates)
+        errors = fitted.covariance.errors if fitted.covariance else estimates * np.nan
+        for name, estimate, error in zip(fitted.coefficient_names, estimates, errors, strict=True):
+            self.estimates[name][at], self.errors[name][at] = estimate, error
+        self.n[at], self.r2[at], self.has_enough_rows = fitted.n, r_squared(fitted), True
+        for diagnosis in fitted.diagnoses:
+            self.flags[gist(diagnosis.code)][at] = True
+        if following:
+            batch = piece_of(fitted.design, following).batch
+            (self.forecast[at + 1],), gaps = Predictor(fitted, "blank")(batch)
+            self.flags[INESTIMABLE_FORECAST][at + 1] = gaps.blind_rows or gaps.empty_cell_rows
+
+    def finished(self, ordered: OrderedRows) -> WindowResults:
+        estimates = {name: values.view for name, values in self.estimates.items()}
+        errors = {name: values.view for name, values in self.errors.items()}
+        columns = as_counts(self.n), estimates, errors, self.r2, self.forecast
+        return WindowResults(ordered, *columns, self.flags, self.has_enough_rows)

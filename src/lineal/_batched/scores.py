@@ -1,15 +1,12 @@
 """The scores of every group at once, by a second pass, for a covariance to sum."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from lineal._batched.grouped import Grouped
-from lineal._batched.predictor import equation_rows
-from lineal._batched.stack import ROWS, Stack, Stacking, without_faults
+from lineal._batched.stack import ROWS, Stacking, without_faults
 from lineal._covariance.covariance import FULL_LEVERAGE, Meat, Scores
 from lineal._design.block import Block
 from lineal._native.doubledouble import DD, Floats, Integers
@@ -46,9 +43,8 @@ def row_factors(
         return residuals
     leverage = np.einsum("...i,...i->...", positions, positions)
     leverage *= 1 if weights is None else weights > 0 if is_repeated else weights
-    return np.asarray(
-        residuals / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan) ** (power / 2)
-    )
+    unexplained = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+    return np.asarray(residuals / unexplained ** (power / 2))
 
 
 class GroupScores(Scores):
@@ -59,38 +55,34 @@ class GroupScores(Scores):
         self._counts = grouped.counts[:, ROWS] * self._scoring.has_noise
 
     def by_row(self, leverage_power: int = 0) -> Meat:
-        meats, sums = self._stacked(leverage_power, ())
-        if sums:
-            stack, used, groups = sums
-            meats[groups] = stack.records[used][:, record_places(stack.width)[1:, 1:]]
+        meats = np.zeros(self._scoring.roots.shape)
+        groups, sums = self._sums(leverage_power, (), np.s_[1:, 1:])
+        meats[groups] = sums
         return Meat(meats)
 
     def by_cluster(self, columns: Sequence[Field]) -> Meat:
-        meats, sums = self._stacked(0, columns)
-        if not sums:
-            return Meat(meats, np.zeros(len(meats)))
-        stack, used, groups = sums
-        scores = stack.records[used][:, record_places(stack.width)[0, 1:]]
+        meats = np.zeros(self._scoring.roots.shape)
+        groups, scores = self._sums(0, columns, np.s_[0, 1:])
         np.add.at(meats, groups, scores[:, :, None] * scores[:, None])
         return Meat(meats, np.bincount(groups, minlength=len(meats)).astype(float))
 
-    def _stacked(
-        self, power: int, clusters: Sequence[Field]
-    ) -> tuple[Floats, tuple[Stack, Integers, Integers] | None]:
-        """Return meats of zeros; and the scores' sums by group and cluster, if there are any."""
-        meats = np.zeros(self._scoring.roots.shape)
+    def _sums(
+        self, power: int, clusters: Sequence[Field], part: tuple[int | slice, slice]
+    ) -> tuple[Integers, Floats]:
+        """Return each cluster's group, and a part of its cross-products of ones and scores."""
+        places = record_places(self._scoring.roots.shape[1] + 1)[part]
         stacking = self._rows.reduce(partial(self._scoring.stacking, power, clusters), _joined)
         if stacking is None:
-            return meats, None
+            return np.empty(0, int), np.empty((0, *places.shape))
         used = np.flatnonzero((stack := stacking.stacked()).counts[:, ROWS])
         groups = np.asarray(whole_numbers(stack.labels[0]))[used]
-        if (np.bincount(groups, stack.counts[used, ROWS], len(meats)) != self._counts).any():
+        if (np.bincount(groups, stack.counts[used, ROWS], len(self._counts)) != self._counts).any():
             raise changed(self._rows.source.name)
-        return meats, (stack, used, groups)
+        return groups, stack.records[used][:, places]
 
 
 class _GroupScoring:
-    """What a worker needs to score a piece of rows."""
+    """The part of the groups' models that a worker needs to score a piece of rows."""
 
     def __init__(self, grouped: Grouped) -> None:
         self._layout, self._positions = grouped.layout, grouped.positions
@@ -98,9 +90,7 @@ class _GroupScoring:
         self.roots, self._residuals = centred_equations(grouped.solved, grouped.sigma, intercept)
         self._means = DD.zeros(self._residuals.shape)
         if intercept:
-            sums = grouped.stack.sums(
-                grouped.order, self._layout.equations(grouped.objective).columns
-            )
+            sums = grouped.stack.sums(grouped.order, self._layout.equation_columns)
             self._means[:, 1:] = sums[:, 1:] / sums[:, :1]
 
     def stacking(self, power: int, clusters: Sequence[Field], piece: Piece) -> Stacking | None:
@@ -110,12 +100,10 @@ class _GroupScoring:
             return None
         block, groups, size = piece.take(rows).block, groups[rows], self.roots.shape[1]
         scores, step = np.empty((len(rows), size)), max(TILE_VALUES // size**2, 16)
-        is_repeated = design.weight_kind == "frequency" and not clusters
+        means, is_repeated = self._means, design.weight_kind == "frequency" and not clusters
         for start in range(0, len(rows), step):
             some, models = block.take(tile := slice(start, start + step)), groups[tile]
-            values = (
-                equation_rows(self._layout, some) - self._means.hi[models] - self._means.lo[models]
-            )
+            values = self._layout.equation_rows(some) - means.hi[models] - means.lo[models]
             positions = np.einsum("rij,rj->ri", self.roots[models], values[:, :-1])
             residuals = np.einsum("rj,rj->r", self._residuals[models], values)
             factors = row_factors(residuals, positions, some.weights, is_repeated, power)
@@ -126,9 +114,9 @@ class _GroupScoring:
 
 
 def centred_products(grouped: Grouped, groups: slice) -> Floats:
-    """Return those groups' products as `has_lone_terms` takes them, with the squares last."""
+    """Return those groups' products as `has_unreplicated_terms` takes them, the squares last."""
     stack, every = grouped.stack, np.arange(grouped.stack.width)
-    first = grouped.layout.equations(grouped.objective).columns[:-1]
+    first = grouped.layout.equation_columns[:-1]
     left = np.vstack([np.broadcast_to(first[:, None], (len(first), len(every))), every])
     records, places = stack.records[grouped.order[groups]], record_places(stack.width)[left, every]
     products = DD(records[:, places], records[:, places + record_half(stack.width)])

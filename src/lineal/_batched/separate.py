@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from lineal._batched.grouped import Grouped
-from lineal._batched.members import Key, fit_member, split_by_group
-from lineal._batched.predictor import UNFIT_GROUP
 from lineal._cached import cached_property
 from lineal._design.coding import Coding
 from lineal._design.impute import joint_design, without_flags
@@ -19,9 +17,12 @@ from lineal._design.tally import Tally
 from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import missing_rows
 from lineal._engines.progress import QUIET, Progress
-from lineal._errors import InputError, OptionError, require_choice
+from lineal._engines.threads import Threads
+from lineal._errors import InputError, OptionError
 from lineal._fitted import Fit
+from lineal._flow.pose import dealt, in_ordered_folds
 from lineal._flow.prepare import Opened
+from lineal._flow.targets import fit_targets
 from lineal._flow.update import (
     about_repeats,
     files_of,
@@ -31,19 +32,22 @@ from lineal._flow.update import (
     with_rows,
 )
 from lineal._message import Message
-from lineal._native.doubledouble import Floats
 from lineal._native.groups import Groups
-from lineal._prediction.predictor import Gaps, Predictor
 from lineal._problem.problem import Problem
-from lineal._rows.lookup import looked_up
+from lineal._rows.panel import KEPT_BYTES, room_for
 from lineal._rows.rows import Rows
-from lineal._rows.screen import gaps_in
-from lineal._sources.batch import Batch, Field
+from lineal._rows.screen import Piece, any_of
+from lineal._rows.total import NOTHING, Total
+from lineal._sources.batch import Batch, Field, Level
 from lineal._sources.scan import Fingerprint
+from lineal._sources.spooled import Excerpt, detached
+from lineal._sources.streams import joined
 from lineal._spec.penalties import objective_of, options_of
 from lineal._spec.spec import Spec
 from lineal._steps.step import Step
+from lineal._store import Store
 
+Key = tuple[Level, ...]
 _ROWS_ARE_GONE = Message.of("Some of its rows had no model, and are gone. Fit all of them again.")
 
 
@@ -54,7 +58,7 @@ class Separate:
     by: tuple[Field, ...]
     members: Mapping[Key, Fit | Message]
     # The options that a new group is fitted with. None if its folds would need a column.
-    options: Mapping[str, Any] | None
+    options: Mapping[str, object] | None
     # What holds for all the groups alike.
     notes: tuple[Diagnosis, ...] = ()
     files: tuple[Fingerprint, ...] = ()
@@ -64,13 +68,17 @@ class Separate:
         return {key: member for key, member in self.members.items() if isinstance(member, Fit)}
 
     @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        return {key if key[1:] else key[0]: at for at, key in enumerate(self.members)}
+
+    @cached_property
     def coding(self) -> Coding:
         """The design by which rows are read for predictions, with all the groups' levels."""
         return self._joint([fitted.coding for fitted in self.fits.values()])
 
     @cached_property
     def read(self) -> Coding:
-        """The same for more rows to fit."""
+        """The design by which more rows are read for an update, with all the groups' levels."""
         return self._joint([fitted.read for fitted in self.fits.values()])
 
     def _joint(self, codings: Sequence[Coding]) -> Coding:
@@ -85,9 +93,8 @@ class Separate:
             key: next((cause for cause, groups in causes if groups[at]), None) or grouped.fitted(at)
             for at, key in enumerate(keys)
         }
-        return Separate(
-            grouped.design.by, members, options_of(grouped.objective), (), grouped.files
-        )
+        options = options_of(grouped.objective)
+        return Separate(grouped.design.by, members, options, files=grouped.files)
 
 
 def fit_separately(opened: Opened, spec: Spec, target: int = 0) -> Separate:
@@ -105,19 +112,13 @@ def fit_separately(opened: Opened, spec: Spec, target: int = 0) -> Separate:
 
     options = options_of(spec.objective) | {"seed": int(spec.execution.seed)}
     options |= {"folds": int(folding.folds)} if folding else {}
-    is_repeatable = not (rows.design.folds or opened.fold_order)
+    repeatable = None if rows.design.folds or opened.fold_order else options
     notes = (*reading.notes, *missing_rows(reading.tally))
     members = _each(groups, fit, Progress("Fitting groups", len(groups), spec.execution.progress))
     causes = [member for member in members.values() if isinstance(member, Message)]
     if len(causes) == len(members):
         raise InputError("No group has a model. " + causes[0])
-    return Separate(
-        rows.design.by,
-        members,
-        options if is_repeatable else None,
-        notes,
-        rows.source.fingerprints(),
-    )
+    return Separate(rows.design.by, members, repeatable, notes, rows.source.fingerprints())
 
 
 def update_separately(
@@ -156,9 +157,8 @@ def _fit_new_group(separate: Separate, model: Fit, rows: Rows) -> Fit:
     if separate.options is None:
         raise InputError("It is new, and choosing its penalty needs the column of the folds.")
     solver = model.solver if separate.options.get("folds") is None else "auto"
-    spec = Spec.of(
-        {**separate.options, "solver": solver, "se": "auto" if model.covariance else "none"}
-    )
+    se = "auto" if model.covariance else "none"
+    spec = Spec.of({**separate.options, "solver": solver, "se": se})
     steps = tuple(step for step in model.steps if isinstance(step, Step))
     return fit_member(Opened(rows.under(without_flags(rows.design))), replace(spec, steps=steps))
 
@@ -169,11 +169,8 @@ def merge_separately(parts: Sequence[Separate], names: Sequence[str]) -> Separat
         require_alike(first, other, names[0], name)
     members: dict[Key, Fit | Message] = {}
     for key in sorted({key for part in parts for key in part.members}):
-        having = {
-            n: part.members[key]
-            for part, n in zip(parts, names, strict=True)
-            if key in part.members
-        }
+        named = zip(names, parts, strict=True)
+        having = {name: part.members[key] for name, part in named if key in part.members}
         fits = {name: member for name, member in having.items() if isinstance(member, Fit)}
         if len(fits) == len(having):
             members[key] = merge_models(list(fits.values()), list(fits))
@@ -199,52 +196,59 @@ def _each(
     return members
 
 
-class SeparatePredictor:
-    """Each row under its group's model. It stands in for a `Predictor`."""
+def excerpt(rows: Rows, batches: Callable[[], Iterable[Batch]], count: int) -> Rows:
+    """Return some of the rows, as those of one model."""
+    design = replace(rows.design, by=()) if rows.design.by else rows.design
+    return Rows(Excerpt(rows.source, batches, count), design, Threads(rows.engine.threads))
 
-    outputs = ("prediction",)
 
-    def __init__(self, separate: Separate, unseen: str) -> None:
-        require_choice("unseen", unseen, ("blank", "average", "error"))
-        self.coding, self.unseen = separate.coding, unseen
-        self._members = list(separate.members.values())
-        self._predictors: dict[tuple[int, str], Predictor] = {}
-        self._positions = {k if k[1:] else k[0]: at for at, k in enumerate(separate.members)}
+def fit_member(opened: Opened, spec: Spec, target: int = 0) -> Fit:
+    """Return the fit that a group's or a window's rows would get alone, with folds among them."""
+    rows, order = opened.rows, opened.fold_order
+    rows = in_ordered_folds(rows, order, spec) if order else dealt(rows, spec)
+    if len(rows.design.targets) == 1:
+        return opened._replace(rows=rows).solved(spec).finish(0)
+    draft, at = fit_targets(opened._replace(rows=rows), spec)[target]
+    return draft.finish(at)
 
-    def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
-        by, unseen = self.coding.design.by, Counter[tuple[str, str | None]]()
-        positions = looked_up(self._positions, batch, by, unseen, self.unseen == "error")
-        values, gaps = np.full(batch.rows, np.nan), Gaps(unseen=unseen, notes=batch.notes)
-        groups = Groups(positions + 2)
-        for at, rows in zip((groups.codes - 2).tolist(), groups.members(), strict=True):
-            some = batch.take(rows)
-            if at == -1:
-                lacking = gaps_in(some, by, (), np.ones(len(rows), bool))
-                gaps += Gaps(
-                    len(rows), Counter({name: int(m.sum()) for name, m in lacking.items()})
-                )
-            elif at == -2:
-                values[rows] = self._average(some) if self.unseen == "average" else np.nan
-            elif isinstance(self._members[at], Fit):
-                values[rows], more = self._predictor(at, self.unseen)(some)
-                gaps += more
-            else:
-                gaps += Gaps(notes=(UNFIT_GROUP,))
-        return values, gaps
 
-    def _average(self, batch: Batch) -> Floats:
-        """Return the mean prediction of the groups that can predict each row, by their weights."""
-        sums, weights = np.zeros((2, batch.rows))
-        for at, member in enumerate(self._members):
-            if isinstance(member, Fit):
-                values, _ = self._predictor(at, "blank")(batch)
-                sums += np.nan_to_num(values) * member.tally.weight
-                weights += np.isfinite(values) * member.tally.weight
-        return sums / np.where(weights > 0, weights, np.nan)
+def split_by_group(rows: Rows, *also: Field) -> tuple[dict[Key, Rows], Total[None]]:
+    """Return each group's rows; and the reading's notes, with the rows that have no key."""
+    design, reading, store = rows.design, NOTHING, Store[Batch](room_for(rows.source))
+    places: dict[Key, list[int]] = {}
+    counts = Counter[Key]()
+    for batches in _in_lots(rows.raw(*also), len(design.fields) + len(also)):
+        reading = sum((Piece(design, batch).remarks() for batch in batches), reading)
+        filled = (b if b.blank is None else b.take(np.flatnonzero(~b.blank)) for b in batches)
+        lot = replace(detached(next(joined(list(filled))), rows.source.name), notes=())
+        keys = [lot[field].compacted() for field in design.by]
+        gaps = {field.name: key.codes < 0 for field, key in zip(design.by, keys, strict=True)}
+        kept = np.flatnonzero(~any_of(gaps.values(), lot.rows))
+        by_column = +Counter({name: int(mask.sum()) for name, mask in gaps.items()})
+        dropped = Tally(missing_rows=lot.rows - len(kept), missing_by_column=by_column)
+        reading += Total(tally=dropped)
+        codes = np.zeros(len(kept), np.int64)
+        for key in keys:
+            codes = np.unique(codes * len(key.levels) + key.codes[kept], return_inverse=True)[1]
+        for members in Groups(codes).members() if len(kept) else ():
+            name = tuple(key.levels[key.codes[kept[members[0]]]] for key in keys)
+            group_rows = detached(lot.take(kept[members]), rows.source.name)
+            places.setdefault(name, []).append(store.append(group_rows))
+            counts[name] += len(members)
+    groups = {
+        key: excerpt(rows, partial(map, store.__getitem__, places[key]), counts[key])
+        for key in sorted(places)
+    }
+    return groups, reading.judged()
 
-    def _predictor(self, at: int, unseen: str) -> Predictor:
-        if (at, unseen) not in self._predictors:
-            member = self._members[at]
-            assert isinstance(member, Fit)
-            self._predictors[at, unseen] = Predictor(member, unseen)
-        return self._predictors[at, unseen]
+
+def _in_lots(batches: Iterable[Batch], width: int) -> Iterator[Sequence[Batch]]:
+    """Yield as many batches as may be sorted at once, so that a group comes in few pieces."""
+    lot, rows = [], 0
+    for batch in batches:
+        lot.append(batch)
+        if 8 * width * (rows := rows + batch.rows) > KEPT_BYTES // 2:
+            yield lot
+            lot, rows = [], 0
+    if rows:
+        yield lot

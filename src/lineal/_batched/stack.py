@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ _ROWS_A_GROUP, _WAITING_ROWS, _WAITING_GROUPS = 8, 2**21, 2**15
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The columns are a summary's: the ones, the dense terms, the target, and then `keys`."""
+    """Each group's cross-products of the ones, the dense terms, the target, and then `keys`."""
 
     # For each column that makes the groups, its value in each. Some groups may have no counts.
     labels: tuple[Sequence[Level], ...]
@@ -54,34 +54,33 @@ class Stack:
         places, record = record_places(self.width), self.records[group]
         return DD(record[places], record[places + len(record) // 2])
 
-    def entries(self, groups: Integers, first: int, second: int) -> Floats:
-        return np.asarray(self.records[groups, record_places(self.width)[first, second]])
+    def weights(self, groups: Integers, dummy: int = 0) -> Floats:
+        """Return the groups' total weights, or those of the rows in a dummy's column."""
+        return np.asarray(self.records[groups, record_places(self.width)[0, dummy]])
 
     def sums(self, groups: Integers, columns: Integers) -> DD:
-        """A row for each group."""
+        """Return the columns' weighted sums, with a row for each group."""
         places, records = record_places(self.width)[0, columns], self.records
         return DD(*(records[np.ix_(groups, places + at)] for at in (0, record_half(self.width))))
 
     def faded(self, share: float) -> Stack:
-        """With every row's weight times that share."""
+        """Return the stack with every row's weight multiplied by `share`."""
         sums, counts = DD(*np.hsplit(self.records, 2)) * share, self.counts.copy()
         counts[:, FORGOTTEN] = counts[:, ROWS] - share * (counts[:, ROWS] - counts[:, FORGOTTEN])
         counts[:, LOG_WEIGHT] *= share
         return replace(self, records=np.hstack([sums.hi, sums.lo]), counts=counts)
 
     def with_keys(self, keys: tuple[LevelKey, ...]) -> Floats:
-        """Its records, with zeros for the keys that it lacks."""
+        """Return the records, with zeros for the keys that it lacks."""
         if keys == self.keys:
             return self.records
         position = {key: at for at, key in enumerate(keys, start=self.dense)}
-        moved, width = (
-            [*range(self.dense), *map(position.__getitem__, self.keys)],
-            self.dense + len(keys),
-        )
-        records, own = _new_records(len(self.records), width), record_places(self.width).ravel()
+        moved = [*range(self.dense), *map(position.__getitem__, self.keys)]
+        width = self.dense + len(keys)
+        records, old = _new_records(len(self.records), width), record_places(self.width).ravel()
         places = record_places(width)[np.ix_(moved, moved)].ravel()
-        records[:, places] = self.records[:, own]
-        records[:, places + record_half(width)] = self.records[:, own + record_half(self.width)]
+        records[:, places] = self.records[:, old]
+        records[:, places + record_half(width)] = self.records[:, old + record_half(self.width)]
         return records
 
 
@@ -103,63 +102,51 @@ class Stacking:
     unused: tuple[_Unused, ...] = ()
 
     def __add__(self, later: Stacking) -> Stacking:
-        both = Stacking(
-            self.dense,
-            self.stacks + later.stacks,
-            self.blocks + later.blocks,
-            self.unused + later.unused,
-        )
-        sizes = [len(stack.counts) for stack in both.stacks] or [0]
-        rows = sum(block.rows for block in both.blocks) + sum(
-            len(own.counts) for own in both.unused
-        )
+        stacks, blocks = self.stacks + later.stacks, self.blocks + later.blocks
+        both = Stacking(self.dense, stacks, blocks, self.unused + later.unused)
+        sizes = [len(stack.counts) for stack in stacks] or [0]
+        rows = sum(block.rows for block in blocks) + sum(len(part.counts) for part in both.unused)
         is_due = sum(sizes) > max(_WAITING_GROUPS, 3 * max(sizes)) or len(sizes) > 64
         is_due |= rows > max(_WAITING_ROWS, _ROWS_A_GROUP * max(sizes))
         return Stacking(self.dense, (both.stacked(),)) if is_due else both
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Rows stay with the worker that read them."""
+    def __reduce__(self) -> tuple[object, ...]:
+        # Rows stay with the worker that read them.
         return Stacking, (self.dense, (self.stacked(),))
 
     def stacked(self) -> Stack:
         if len(self.stacks) == 1 and not (self.blocks or self.unused):
             return self.stacks[0]
-        used = [np.flatnonzero(stack.counts.any(axis=1)) for stack in self.stacks]
+        used = [(stack, np.flatnonzero(stack.counts.any(axis=1))) for stack in self.stacks]
         chunks = [
-            *(
-                [Coded(rows, own) for own in stack.labels]
-                for stack, rows in zip(self.stacks, used, strict=True)
-            ),
+            *([Coded(rows, labels) for labels in stack.labels] for stack, rows in used),
             *(list(block.ids.values()) for block in self.blocks),
-            *(own.ids for own in self.unused),
+            *(unused.ids for unused in self.unused),
         ]
         ids = crossing(Ids.of(column.__iter__, math.inf) for column in zip(*chunks, strict=True))
-        keys = tuple(
-            dict.fromkeys(chain(*(s.keys for s in self.stacks), *map(keys_of, self.blocks)))
-        )
-        records, counts = (
-            _new_records(ids.size, self.dense + len(keys)),
-            np.zeros((ids.size, len(COUNTS))),
-        )
+        every_key = chain(*(stack.keys for stack in self.stacks), *map(keys_of, self.blocks))
+        keys = tuple(dict.fromkeys(every_key))
+        records = _new_records(ids.size, self.dense + len(keys))
+        counts = np.zeros((ids.size, len(COUNTS)))
         codes, gaps = iter(ids.codes), defaultdict[str, Floats](partial(np.zeros, ids.size))
-        for stack, rows, own in zip(self.stacks, used, codes, strict=False):
-            add_stacks(records, own, stack.with_keys(keys), rows)
-            counts[own] += stack.counts[rows]
+        for (stack, rows), groups in zip(used, codes, strict=False):
+            add_stacks(records, groups, stack.with_keys(keys), rows)
+            counts[groups] += stack.counts[rows]
             for name, dropped in stack.gaps.items():
-                gaps[name][own] += dropped[rows]
-        for block, own in zip(self.blocks, codes, strict=False):
-            add_block(records, block, own, keys)
-            counts[:, ROWS] += count_codes(own, ids.size) if chunks[1:] else ids.counts
+                gaps[name][groups] += dropped[rows]
+        for block, groups in zip(self.blocks, codes, strict=False):
+            _add_block(records, block, groups, keys)
+            counts[:, ROWS] += count_codes(groups, ids.size) if chunks[1:] else ids.counts
             if block.weights is not None:
-                counts[:, LOG_WEIGHT] += np.bincount(own, np.log(block.weights), ids.size)
-        for unused, own in zip(self.unused, codes, strict=True):
-            np.add.at(counts, own, unused.counts)
+                counts[:, LOG_WEIGHT] += np.bincount(groups, np.log(block.weights), ids.size)
+        for unused, groups in zip(self.unused, codes, strict=True):
+            np.add.at(counts, groups, unused.counts)
             for name, is_missing in unused.gaps.items():
-                np.add.at(gaps[name], own[is_missing], 1)
+                np.add.at(gaps[name], groups[is_missing], 1)
         return Stack(ids.labels, self.dense, keys, records, counts, dict(gaps))
 
 
-def add_block(records: Floats, block: Block, codes: Integers, keys: Sequence[LevelKey]) -> None:
+def _add_block(records: Floats, block: Block, codes: Integers, keys: Sequence[LevelKey]) -> None:
     places = key_places(block, keys)
     step = batch_rows(block.width + len(keys)) if keys or block.is_sparse else block.rows
     for start in range(0, block.rows, step):
@@ -168,74 +155,59 @@ def add_block(records: Floats, block: Block, codes: Integers, keys: Sequence[Lev
 
 
 def stacking_of(piece: Piece) -> Total[Stacking]:
-    """Clean rows are not screened: the sums show a NaN at no cost."""
-    dense = len(piece.design.dense_terms) + 2
-    if piece.batch.rows and piece.looks_complete and (found := _of_block(dense, _block(piece))):
-        return piece.remarks() + Total(found, piece.tally())
+    """Return a piece's sums. Clean rows are not screened: the sums show a NaN at no cost."""
+    design, batch, dense = piece.design, piece.batch, len(piece.design.dense_terms) + 2
+    if batch.rows and piece.looks_complete:
+        clean = _stacking(dense, piece)
+        is_sound = all(math.isfinite(stack.records.sum()) for stack in clean.stacks)
+        if is_sound and all(map(is_finite, clean.blocks)):
+            return piece.remarks() + Total(clean, piece.tally())
     sound, is_faulty = without_faults(piece)
-    rows, dropped = Piece(piece.design, piece.batch.take(sound)).usable()
-    complete, value = piece.take(sound[rows]), Stacking(dense)
-    if len(rows):
-        value = Stacking(dense, blocks=(_block(complete),))
-        value = Stacking(dense, (value.stacked(),)) if _is_dense(value.blocks[0]) else value
-    ids = [piece.batch[column] for column in piece.design.by]
-    is_unused = ~any_of((own.codes < 0 for own in ids), piece.batch.rows)
+    rows, dropped = piece.take(sound).usable()
+    complete = piece.take(sound[rows])
+    value = _stacking(dense, complete) if len(rows) else Stacking(dense)
+    ids = [batch[column] for column in design.by]
+    is_unused = ~any_of((key.codes < 0 for key in ids), batch.rows)
     is_unused[sound[rows]] = False
     if len(unused := np.flatnonzero(is_unused)):
-        counts, weights = np.zeros((len(unused), len(COUNTS))), piece.design.weights
-        is_weightless = piece.batch[weights][unused] == 0 if weights else False
+        counts = np.zeros((len(unused), len(COUNTS)))
+        is_weightless = batch[design.weights][unused] == 0 if design.weights else False
         counts[:, FAULTY], counts[:, WEIGHTLESS] = is_faulty[unused], is_weightless
-        counts[:, MISSING] = ~counts.any(axis=1)
-        design, factors = piece.design, [*piece.design.targets, *piece.design.derived]
-        missing = piece.batch.take(unused[is_missing := counts[:, MISSING] > 0])
-        gaps = {}
-        for name, rows_with in gaps_in(
-            missing, design.needed(design.fields), factors, np.ones(missing.rows, bool)
-        ).items():
+        counts[:, MISSING] = is_missing = ~counts.any(axis=1)
+        fields, factors = design.needed(design.fields), [*design.targets, *design.derived]
+        missing, gaps = batch.take(unused[is_missing]), {}
+        for name, has_gap in gaps_in(missing, fields, factors, np.ones(missing.rows, bool)).items():
             gaps[name] = np.zeros(len(unused), bool)
-            gaps[name][is_missing] = rows_with
-        value = replace(value, unused=(_Unused([own[unused] for own in ids], counts, gaps),))
+            gaps[name][is_missing] = has_gap
+        value = replace(value, unused=(_Unused([key[unused] for key in ids], counts, gaps),))
     tally = dropped + (complete.tally() if len(rows) else Tally())
     is_empty = not (value.stacks or value.blocks or value.unused)
     return piece.remarks() + Total(None if is_empty else value, tally)
 
 
 def without_faults(piece: Piece) -> tuple[Integers, Mask]:
-    """The rows that have no infinite value or negative weight, and a mask of those that have."""
+    """Return the rows with no infinite value or negative weight, and a mask of the others."""
     design, batch = piece.design, piece.batch
     made = (factor.field for factor in (*design.targets, *design.derived) if factor.expression)
     read, derived = (
         [batch[column] for column in fields if not isinstance(batch[column], Coded)]
         for fields in (design.fields, made)
     )
-    has_gap = any_of((own != own for own in read), batch.rows)
-    is_faulty = (
-        any_of(map(np.isinf, read), batch.rows)
-        | any_of(map(np.isinf, derived), batch.rows) & ~has_gap
-    )
+    has_gap = any_of((values != values for values in read), batch.rows)
+    is_faulty = any_of(map(np.isinf, read), batch.rows)
+    is_faulty |= any_of(map(np.isinf, derived), batch.rows) & ~has_gap
     if design.weights:
         is_faulty = (is_faulty & (batch[design.weights] != 0)) | (batch[design.weights] < 0)
     return np.flatnonzero(~is_faulty), is_faulty
 
 
-def _block(piece: Piece) -> Block:
-    block = piece.block
-    return replace(
-        block, clusters=None, ids={column: block.ids[column] for column in piece.design.by}
-    )
-
-
-def _is_dense(block: Block) -> bool:
-    return math.prod(len(own.levels) for own in block.ids.values()) * _ROWS_A_GROUP <= block.rows
-
-
-def _of_block(dense: int, block: Block) -> Stacking | None:
-    """None if it holds NaN or infinity."""
-    waiting = Stacking(dense, blocks=(block,))
-    if not _is_dense(block):
-        return waiting if is_finite(block) else None
-    stack = waiting.stacked()
-    return Stacking(dense, (stack,)) if math.isfinite(stack.records.sum()) else None
+def _stacking(dense: int, piece: Piece) -> Stacking:
+    """Return complete rows as a stack if their groups have many rows each, and else waiting."""
+    ids = {column: piece.block.ids[column] for column in piece.design.by}
+    waiting = Stacking(dense, blocks=(replace(piece.block, clusters=None, ids=ids),))
+    groups = math.prod(len(key.levels) for key in ids.values())
+    is_due = groups * _ROWS_A_GROUP <= piece.block.rows
+    return Stacking(dense, (waiting.stacked(),)) if is_due else waiting
 
 
 def _new_records(count: int, width: int) -> Floats:

@@ -1,36 +1,34 @@
 """A fit for each row, on the window that ends with it."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from lineal._batched import flags as rules
 from lineal._batched.columns import SharedColumns
-from lineal._batched.flags import (
-    Flags,
-    gist,
-    of_levels,
-    of_solutions,
-)
+from lineal._batched.flags import Flags, gist
+from lineal._batched.scores import centred_equations, row_factors
+from lineal._batched.tables import as_counts
 from lineal._cached import cached_property
+from lineal._covariance.covariance import Covariance, Meat, Scores
 from lineal._design.design import Factor
 from lineal._design.objective import Objective
 from lineal._diagnosis import Code
 from lineal._engines.threads import side_by_side
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.stacks import Solutions, solve_windows
+from lineal._sources.batch import Field
 
-_TILE_ROWS = 4096
-LEANING_FORECAST = Code.NOT_ESTIMABLE.saying(
+_TILE_ROWS, _TILE_VALUES = 4096, 2**17
+INESTIMABLE_FORECAST = Code.NOT_ESTIMABLE.saying(
     "The forecast is made as if an aliased term had no effect."
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Its arrays run over the rows, group after group."""
+    """The fits of all the windows, as arrays that run over the rows, group after group."""
 
     layout: SharedColumns
     objective: Objective
@@ -48,7 +46,7 @@ class Windows:
     wants_root: bool
 
     def _within(self, has: Mask) -> Integers:
-        """How many of those rows each window has."""
+        """Return how many of the marked rows each window has."""
         if has.all():
             return np.arange(1, len(has) + 1) - self.starts
         sums = np.append(0, has.cumsum())
@@ -83,80 +81,73 @@ class Windows:
     def solved(self) -> Solutions:
         return self._solve(wants_root=self.wants_root)
 
-    @property
-    def names(self) -> list[str]:
-        return self.layout.names
-
     @cached_property
     def has_enough_rows(self) -> Mask:
         return np.asarray(self.rows >= (self.min_rows or self._coefficients + 1))
 
     @cached_property
     def is_fitted(self) -> Mask:
-        found = self.has_enough_rows.copy()
+        is_fitted = self.has_enough_rows.copy()
         for factor in (factor for factor in self._present if factor.baseline is not None):
-            found &= self._present[factor][:, 0]
-        return np.asarray(found & np.isfinite(self.solved.residual_squares))
+            is_fitted &= self._present[factor][:, 0]
+        return np.asarray(is_fitted & np.isfinite(self.solved.residual_squares))
 
     @cached_property
-    def n(self) -> Any:
-        if self.layout.coding.design.weight_kind == "precision":
-            return self.rows
-        return (
-            self.solved.weight if (self.solved.weight % 1).any() else self.solved.weight.astype(int)
-        )
+    def n(self) -> np.ndarray:
+        is_by_row = self.layout.coding.design.weight_kind == "precision"
+        return self.rows if is_by_row else as_counts(self.solved.weight)
 
     def estimates(self, term: int) -> Floats:
-        found: Floats = self.solved.estimates[term]
-        return np.where(self.is_fitted & (self.solved.variances[term] > 0), found, np.nan)
+        is_estimable = self.is_fitted & (self.solved.variances[term] > 0)
+        return np.where(is_estimable, self.solved.estimates[term], np.nan)
 
     @cached_property
-    def degrees_left(self) -> Floats:
-        left = self.n - self.solved.rank
-        return np.where(self.is_fitted & (left > 0), left, np.nan)
+    def df_resid(self) -> Floats:
+        df = self.n - self.solved.rank
+        return np.where(self.is_fitted & (df > 0), df, np.nan)
 
     @cached_property
     def sigma(self) -> Floats:
-        return np.asarray(np.sqrt(self.solved.residual_squares / self.degrees_left))
+        return np.asarray(np.sqrt(self.solved.residual_squares / self.df_resid))
 
-    def errors(self, term: int, variances: Floats | None = None) -> Floats:
-        """`variances` are robust ones, over σ²."""
+    def errors(self, term: int, variances: Floats | None) -> Floats:
+        """Return a term's standard errors. `variances` are the robust ones, over σ²."""
         classical = self.solved.variances[term]
         roots = np.sqrt(classical if variances is None else variances[term])
         return np.where(classical > 0, roots * self.sigma, np.nan)
 
     def r2(self) -> Floats:
-        total = np.where(
-            self.is_fitted & (self.solved.total_squares > 0), self.solved.total_squares, np.nan
-        )
+        total = self.solved.total_squares
+        total = np.where(self.is_fitted & (total > 0), total, np.nan)
         return np.asarray(1 - self.solved.residual_squares / total)
 
     def _by_earlier(self, factors: Floats) -> Floats:
-        """Each row but the first, times the column of the row before it."""
-        equations, (rows, values) = self.layout.equations(self.objective), self.unfitted
-        columns, found = (equations.columns[:-1] - 1) % equations.width, np.zeros(len(self.starts))
-        for start in range(1, len(found), _TILE_ROWS):
-            stop = min(start + _TILE_ROWS, len(found))
-            own = self.table[start:stop].T[columns]
-            np.einsum("jr,jr->r", own, factors[:, start - 1 : stop - 1], out=found[start:stop])
-        found[~self.is_complete] = np.nan
-        found[rows] = np.einsum("rj,jr->r", values[:, columns], factors[:, rows - 1])
-        return found
+        """Return the dot product of each row with the factors of the window before it."""
+        rows, values = self.unfitted
+        columns = (self.layout.equation_columns[:-1] - 1) % self.layout.width
+        products = np.zeros(len(self.starts))
+        for start in range(1, len(products), _TILE_ROWS):
+            stop = min(start + _TILE_ROWS, len(products))
+            tile = self.table[start:stop].T[columns]
+            np.einsum("jr,jr->r", tile, factors[:, start - 1 : stop - 1], out=products[start:stop])
+        products[~self.is_complete] = np.nan
+        products[rows] = np.einsum("rj,jr->r", values[:, columns], factors[:, rows - 1])
+        return products
 
     @cached_property
     def _is_forecast(self) -> Mask:
-        found, (rows, values) = np.roll(self.is_fitted, 1), self.unfitted
-        found[self.edges[:-1]] = False
+        is_forecast, (rows, values) = np.roll(self.is_fitted, 1), self.unfitted
+        is_forecast[self.edges[:-1]] = False
         for factor, columns in self.layout.level_columns.items():
-            own = self.table[: len(found), np.subtract(columns, 1)] > 0
-            own[rows] = values[:, np.subtract(columns, 1)] > 0
-            found &= (own & np.roll(self._present[factor], 1, axis=0)).any(axis=1)
-        return found
+            has_level = self.table[: len(is_forecast), np.subtract(columns, 1)] > 0
+            has_level[rows] = values[:, np.subtract(columns, 1)] > 0
+            is_forecast &= (has_level & np.roll(self._present[factor], 1, axis=0)).any(axis=1)
+        return is_forecast
 
     def forecast(self) -> Floats:
-        found = self._by_earlier(self.solved.estimates)
-        found[~self._is_forecast] = np.nan
-        return found
+        values = self._by_earlier(self.solved.estimates)
+        values[~self._is_forecast] = np.nan
+        return values
 
     def flags(self) -> Flags:
         """Return what the rules find in the windows that have enough rows."""
@@ -166,11 +157,64 @@ class Windows:
             return Solutions._make(values[..., chosen] for values in solved)
 
         solved, sizes = self.solved, (self.n, self._coefficients)
-        flags = of_levels(self.layout, self._present)
-        flags |= of_solutions(self.layout, self.objective, solved, sizes, with_roots)
+        flags = rules.of_levels(self.layout, self._present)
+        flags |= rules.of_solutions(self.layout, self.objective, solved, sizes, with_roots)
         flags = {diagnosis: windows & self.is_fitted for diagnosis, windows in flags.items()}
         beyond = Code.NO_MODEL.saying("Their squares lie beyond float64.")
         flags[beyond] = np.isnan(solved.residual_squares) & (self.rows > 0)
         if flags[gist(Code.ALIASED)].any():
-            flags[LEANING_FORECAST] = self._is_forecast & (abs(self._by_earlier(solved.blind)) > 1)
+            is_inestimable = abs(self._by_earlier(solved.blind)) > 1
+            flags[INESTIMABLE_FORECAST] = self._is_forecast & is_inestimable
         return flags
+
+
+def robust_errors(windows: Windows, covariance: Covariance) -> tuple[Floats, Flags]:
+    """Return the windows' variances over σ², and what the rules find in them."""
+    scores, has_noise = WindowScores(windows), windows.sigma > 0
+    meat, solved = covariance.meat(scores), windows.solved
+    variances = np.where(has_noise, rules.robust_variances(solved, meat), solved.variances)
+    return variances, rules.of_robust_errors(solved, meat, scores.unreplicated, has_noise)
+
+
+class WindowScores(Scores):
+    """The scores of every window, taken some windows at a time, each padded to the longest."""
+
+    def __init__(self, windows: Windows) -> None:
+        self.design, self.n = windows.layout.coding.design, windows.n
+        self.df_resid = self.df_clustered = windows.df_resid
+        self._windows, self.unreplicated = windows, np.zeros(len(windows.starts), bool)
+
+    def by_row(self, leverage_power: int = 0) -> Meat:
+        windows, intercept = self._windows, self.design.intercept
+        roots, vectors = centred_equations(windows.solved, windows.sigma, intercept)
+        meats, chosen = np.zeros(roots.shape), np.flatnonzero(windows.sigma > 0)
+        columns, width = windows.layout.equation_columns, windows.layout.width
+        is_repeated = self.design.weight_kind == "frequency"
+        table = np.roll(windows.table[: len(meats), :width], 1, axis=1)
+        row_weights = windows.is_complete * (1.0 if windows.weights is None else windows.weights)
+        longest = int(np.max(chosen - windows.starts[chosen] + 1, initial=1))
+        for some in np.array_split(chosen, len(chosen) * longest * width // _TILE_VALUES + 1):
+            if not len(some):
+                continue
+            rows = some[:, None] - np.arange(np.max(some - windows.starts[some]) + 1)
+            weights = row_weights[rows.clip(0)] * (rows >= windows.starts[some, None])
+            values = table[rows.clip(0)]
+            shares = (weights / weights.sum(axis=1, keepdims=True))[:, None]
+            values[weights == 0] = 0.0
+            # The second round takes up the rounding of the first.
+            for _ in range(2 * intercept):
+                values[..., 1:] -= shares @ values[..., 1:]
+            terms = values[..., columns]
+            positions = terms[..., :-1] @ roots[some].mT
+            residuals = (terms @ vectors[some, :, None])[..., 0]
+            factors = row_factors(residuals, positions, weights, is_repeated, leverage_power)
+            scores, weighted = positions * factors[..., None], values * weights[..., None]
+            meats[some] = scores.mT @ scores
+            squares = np.einsum("wrj,wrj->wj", weighted, values)
+            sums = np.concatenate([terms[..., :-1].mT @ weighted, squares[:, None]], axis=1)
+            tile = roots[some], meats[some], sums
+            self.unreplicated[some] = rules.has_unreplicated_terms(windows.layout, *tile)
+        return Meat(meats)
+
+    def by_cluster(self, columns: Sequence[Field]) -> Meat:
+        raise NotImplementedError

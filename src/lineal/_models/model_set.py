@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from lineal._batched.keys import key_column
+from lineal._batched.tables import key_column, key_heading
 from lineal._diagnosis import Diagnosis
 from lineal._inference.statistics import measures_of
 from lineal._message import joined_messages
@@ -16,6 +16,7 @@ from lineal._model import Model
 from lineal._native.doubledouble import Floats
 from lineal._prediction.predict import Predicting
 from lineal._rows.inputs import NewData
+from lineal._sources.batch import Level
 from lineal._storage.encoding import Json
 from lineal._table import Table
 
@@ -24,21 +25,12 @@ if TYPE_CHECKING:
     from lineal._batched.separate import Separate
     from lineal._fitted import Fit
 
-MEASURES = (
-    "n",
-    "n_missing",
-    "rank",
-    "df_resid",
-    "sigma",
-    "r2",
-    "adj_r2",
-    "digits",
-    "ridge",
-    "lasso",
-)
+_SIZES = "n", "n_missing", "rank", "df_resid"
+MEASURES = (*_SIZES, "sigma", "r2", "adj_r2", "digits", "ridge", "lasso")
+TableRows = Iterable[Mapping[str, object]]
 
 
-class ModelSet(Mapping[Any, Model]):
+class ModelSet(Mapping[Hashable, Model]):
     heading: str
     # Each kind of trouble once, as a user is warned of it.
     diagnoses: Sequence[Diagnosis]
@@ -71,8 +63,8 @@ class ModelSet(Mapping[Any, Model]):
         """Return the new models, and the diagnoses that are news."""
 
     @abstractmethod
-    def merged(self, parts: Sequence[Any], names: Sequence[str]) -> ModelSet:
-        """Return the fits of all the parts' rows. It is the first part."""
+    def merged(self, parts: Sequence[Self], names: Sequence[str]) -> ModelSet:
+        """Return the fits of all the parts' rows. The first part is `self`."""
 
     @abstractmethod
     def as_json(self) -> Json: ...
@@ -81,14 +73,13 @@ class ModelSet(Mapping[Any, Model]):
 def stats_row(model: Model, *, is_shell: bool) -> dict[str, object]:
     measures = measures_of(model._fitted)
     note = joined_messages(diagnosis.message for diagnosis in model._diagnoses)
-    return {key: measures[key] for key in MEASURES} | {
-        "note": note.spelled(is_shell=is_shell) or None
-    }
+    text = note.spelled(is_shell=is_shell) or None
+    return {key: measures[key] for key in MEASURES} | {"note": text}
 
 
 def keyed_table(
     names: Sequence[str],
-    rows: Iterable[tuple[Sequence[object], Mapping[str, object]]],
+    rows: Iterable[tuple[Sequence[Level], Mapping[str, object]]],
     empty: Sequence[str] = (),
 ) -> Table:
     """Return rows that are led by their keys. Without rows, the other columns are `empty`."""
@@ -96,9 +87,7 @@ def keyed_table(
     columns = {name: [row[name] for row in cells] for name in (cells[0] if cells else empty)}
     # With an array among its columns, a long table is shown by its ends.
     leading = {
-        name + " (key)" * (name in columns): key_column(
-            [key[at] for key in keys], np.arange(len(keys))
-        )
+        key_heading(name, columns): key_column([key[at] for key in keys], np.arange(len(keys)))
         for at, name in enumerate(names)
     }
     return Table(leading | columns)

@@ -1,9 +1,11 @@
 """The public face of the models of groups, or of targets."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +18,7 @@ from lineal._flow.targets import fit_targets
 from lineal._flow.update import merge_models
 from lineal._inference.terms import unknown
 from lineal._model import Dialect, Model, Unseen
-from lineal._prediction.predict import (
-    JointPredictor,
-    Predicting,
-    Predictions,
-    about_scale,
-    scores_of,
-)
+from lineal._prediction.predict import Predicting, Predictions, about_scale, scores_of
 from lineal._rows.inputs import NewData
 from lineal._sources.batch import level_name
 from lineal._sources.labels import is_dask, is_spark
@@ -33,31 +29,40 @@ from lineal._storage.fits import fit_from_json
 from lineal._table import Table
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from lineal._batched.grouped import Grouped
     from lineal._batched.separate import Separate
     from lineal._models.model_set import ModelSet
 
+    class PooledScores(TypedDict):
+        n: float
+        mse: float | None
+        rmse: float | None
+        mae: float | None
+        r2: float | None
 
-class Models(Mapping[Any, Model]):
+
+class Models(Mapping[Hashable, Model]):
     """A `Model` for each group, from `lineal.fit_by`, or for each target, from `lineal.fit`.
 
     It never changes. The key of a group of several columns is a tuple. A group that `fit` would
     refuse has null results and a note in `stats`; `items` and `values` skip it.
     """
 
-    def __init__(self, held: "ModelSet", /) -> None:
+    def __init__(self, held: ModelSet, /) -> None:
         self._held = held
 
     def __len__(self) -> int:
         return len(self._held)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self._held)
 
     def __contains__(self, key: object) -> bool:
         return key in self._held
 
-    def __getitem__(self, key: Any) -> Model:
+    def __getitem__(self, key: Hashable) -> Model:
         return self._held[key]
 
     def __eq__(self, other: object) -> bool:
@@ -65,30 +70,30 @@ class Models(Mapping[Any, Model]):
 
     __hash__ = object.__hash__
 
-    def items(self) -> ItemsView[Any, Model]:
-        return _Chosen(self._held).items()
+    def items(self) -> ItemsView[Hashable, Model]:
+        return _FittedModels(self._held).items()
 
     def values(self) -> ValuesView[Model]:
-        return _Chosen(self._held).values()
+        return _FittedModels(self._held).values()
 
     def tidy(self, level: float = 0.95) -> Table:
-        """The keys, and each coefficient's estimate, stderr, t, p, conf_low and conf_high."""
+        """Return the keys, and each term's estimate, stderr, t, p, conf_low and conf_high."""
         return self._held.tidy(level)
 
     @property
     def stats(self) -> Table:
-        """The keys, n, n_missing, rank, df_resid, sigma, r2, adj_r2, digits and any note."""
+        """A table of the keys, n, n_missing, rank, df_resid, sigma, r2, adj_r2, digits and note."""
         return self._held.stats(is_shell=False)
 
     @property
     def diagnoses(self) -> Table:
-        """The keys, and the `code` and `message` of each model's warnings."""
+        """A table of the keys, and the `code` and `message` of each model's warnings."""
         return self._held.diagnoses_table()
 
     def predict(
-        self, data: Any, unseen: Unseen = "blank", *, by: Any = None
+        self, data: object, unseen: Unseen = "blank", *, by: object = None
     ) -> NDArray[np.float64]:
-        """For each row, the prediction of its group's model; or a column for each target.
+        """Return each row's prediction by its group's model, or a column for each target.
 
         A new group, or a level that a group lacks, gets NaN. With `unseen="average"` it gets the
         mean of the groups' predictions, weighted by their rows, and with "error" it is refused.
@@ -112,51 +117,49 @@ class Models(Mapping[Any, Model]):
 
     def score(
         self,
-        data: Any,
-        target: Any = None,
+        data: object,
+        target: object = None,
         *,
-        weights: Any = None,
+        weights: object = None,
         unseen: Unseen = "blank",
-        by: Any = None,
-    ) -> Any:
-        """As `Model.score`: over all the groups' rows, or as a table with a row for each target."""
+        by: object = None,
+    ) -> PooledScores | Table:
+        """Return `Model.score` over all the groups' rows, or a table with a row for each target."""
         scores, warnings = self._scores(NewData(data, target, weights, by=by), unseen)
         warn_caller(warnings)
-        return scores
+        return cast("PooledScores | Table", scores)
 
     def update(
         self,
-        data: Any,
-        target: Any = None,
+        data: object,
+        target: object = None,
         *,
-        weights: Any = None,
-        client: Any = None,
+        weights: object = None,
+        client: object = None,
         forget: float = 1.0,
-        by: Any = None,
-    ) -> "Models":
-        """New models that also have the rows of `data`, in which there may be new groups.
+        by: object = None,
+    ) -> Models:
+        """Return new models that also have the rows of `data`, in which there may be new groups.
 
         The weights of all the earlier rows are first multiplied by `forget`.
         """
-        models, warnings = self._updated(
-            NewData(data, target, weights, client=client, by=by), forget
-        )
+        new = NewData(data, target, weights, client=client, by=by)
+        models, warnings = self._updated(new, forget)
         warn_caller(warnings)
         return models
 
-    def merge(self, *others: "Models | Iterable[Models]") -> "Models":
-        """The exact fits of these models' rows and of the others'."""
-        listed = [
-            self,
-            *(one for own in others for one in ([own] if isinstance(own, Models | Model) else own)),
-        ]
+    def merge(self, *others: Models | Iterable[Models]) -> Models:
+        """Return the exact fits of these models' rows and of the others'."""
+        listed: list[Model | Models] = [self]
+        for other in others:
+            listed += [other] if isinstance(other, Models | Model) else other
         models = merge_any(listed, [f"models {number}" for number in range(len(listed))])
         assert isinstance(models, Models)
         warn_caller(models._diagnoses)
         return models
 
-    def plot(self, term: str, level: float = 0.95) -> Any:
-        """One coefficient across the models, with its intervals, as a Matplotlib figure."""
+    def plot(self, term: str, level: float = 0.95) -> Figure:
+        """Plot one coefficient across the models, with its intervals, as a Matplotlib figure."""
         from lineal._report.figures import figure_by
         from lineal._report.plots import across
 
@@ -164,14 +167,12 @@ class Models(Mapping[Any, Model]):
         if not (rows := table["term"] == term).any():
             raise unknown("coefficient", term, dict.fromkeys(table["term"]))
         keys = table.columns[: table.columns.index("term")]
-        names = [
-            ", ".join(map(level_name, own))
-            for own in zip(*(table[key][rows].tolist() for key in keys), strict=True)
-        ]
-        values = np.array(
-            [table[key][rows] for key in ("estimate", "conf_low", "conf_high")], float
-        )
-        return figure_by(partial(across, term, ", ".join(keys), names, values))
+        labels = zip(*(table[key][rows].tolist() for key in keys), strict=True)
+        names = [", ".join(map(level_name, label)) for label in labels]
+        columns = "estimate", "conf_low", "conf_high"
+        values = np.array([table[column][rows] for column in columns], float)
+        figure: Figure = figure_by(partial(across, term, ", ".join(keys), names, values))
+        return figure
 
     def to_sql(
         self,
@@ -182,7 +183,7 @@ class Models(Mapping[Any, Model]):
         column: str = "prediction",
         unseen: Unseen = "blank",
     ) -> str:
-        """A SELECT of the table's columns and the new `column`, or one for each target."""
+        """Return a SELECT of the table's columns and the new `column`, or one for each target."""
         from lineal._deploy.sql import Select, select_for
 
         select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
@@ -194,10 +195,10 @@ class Models(Mapping[Any, Model]):
         model_file.write(self._held.as_json(), path)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Models":
+    def load(path: str | os.PathLike[str]) -> Models:
         """Read what `save` or `lineal fit -o` wrote."""
-        if isinstance(found := load_any(path), Models):
-            return found
+        if isinstance(loaded := load_any(path), Models):
+            return loaded
         raise InputError(f"{os.fspath(path)} holds one model. Open it with lineal.load.")
 
     def __repr__(self) -> str:
@@ -217,31 +218,33 @@ class Models(Mapping[Any, Model]):
         return self._held.diagnoses
 
     @property
-    def _fits(self) -> "Sequence[Fit | Grouped | Separate]":
+    def _fits(self) -> Sequence[Fit | Grouped | Separate]:
         return self._held.fits
 
-    def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, Any] | Table, list[Diagnosis]]:
+    def _scores(
+        self, new: NewData, unseen: str
+    ) -> tuple[dict[str, float | None] | Table, list[Diagnosis]]:
         from lineal._batched.flags import once_each
-        from lineal._models.of_targets import by_target
+        from lineal._models.model_set import keyed_table
 
         each = scores_of(predictor := self._predictor(unseen), new)
-        if not isinstance(predictor, JointPredictor):
+        if len(each) == 1:
             return each[0]
         named = dict(zip((y.name for y in predictor.coding.design.targets), each, strict=True))
-        table = by_target({name: [scores] for name, (scores, _) in named.items()})
-        return table, once_each({name: said for name, (_, said) in named.items()})
+        table = keyed_table(["target"], (([name], scores) for name, (scores, _) in named.items()))
+        return table, once_each({name: diagnoses for name, (_, diagnoses) in named.items()})
 
     def _updated(
         self, new: NewData, forget: float, *, refuses_seen: bool = False
-    ) -> tuple["Models", list[Diagnosis]]:
+    ) -> tuple[Models, list[Diagnosis]]:
         held, news = self._held.updated(new, refuses_seen, forget)
         return Models(held), news
 
 
-class _Chosen(Mapping[Any, Model]):
-    """The models that exist, which are still made on demand."""
+class _FittedModels(Mapping[Hashable, Model]):
+    """The models without the refused groups. Each is still made on demand."""
 
-    def __init__(self, models: "ModelSet") -> None:
+    def __init__(self, models: ModelSet) -> None:
         self._models, self._keys = models, list(models.keys_with_models())
 
     def __len__(self) -> int:
@@ -262,9 +265,8 @@ def fit_any(opened: Opened, spec: Spec) -> Model | Models:
             return Model(*each[0])
         from lineal._models.of_targets import OfTargets
 
-        return Models(OfTargets({one.name: Model(*one) for one in each}))
-    from lineal._models.of_groups import OfGroups
-    from lineal._models.of_groups_and_targets import OfGroupsAndTargets
+        return Models(OfTargets((one.name, Model(*one)) for one in each))
+    from lineal._models.of_groups import OfGroups, OfGroupsAndTargets
 
     if len(design.targets) == 1:
         return Models(OfGroups.fit(opened, spec))
@@ -275,9 +277,8 @@ def fit_any(opened: Opened, spec: Spec) -> Model | Models:
 def merge_any(parts: Sequence[Model | Models], names: Sequence[str]) -> Model | Models:
     held = [part._held for part in parts if isinstance(part, Models)]
     if not held:
-        return Model(
-            merge_models([part._fits[0] for part in parts if isinstance(part, Model)], names)
-        )
+        fits = [part._fitted for part in parts if isinstance(part, Model)]
+        return Model(merge_models(fits, names))
     kinds = {(len(one.fits) > 1, bool(one.fits[0].coding.design.by)) for one in held}
     if len(held) < len(parts) or len(kinds) > 1:
         raise OptionError("Models by group merge only with each other, as do models by target.")
@@ -291,8 +292,7 @@ def load_any(path: str | os.PathLike[str]) -> Model | Models:
 def _converted(body: Json) -> Model | Models:
     if "terms" in body:
         return Model(fit_from_json(body))
-    from lineal._models.of_groups import OfGroups
-    from lineal._models.of_groups_and_targets import OfGroupsAndTargets
+    from lineal._models.of_groups import OfGroups, OfGroupsAndTargets
     from lineal._models.of_targets import OfTargets
     from lineal._storage.many import targets_from_json
 

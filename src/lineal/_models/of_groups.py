@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -13,17 +14,12 @@ from lineal._batched import results
 from lineal._batched.by_group import fit_stacked, is_stackable, merge_stacked, update_stacked
 from lineal._batched.flags import Flags, once_each
 from lineal._batched.grouped import Grouped, no_model
-from lineal._batched.keys import as_held
-from lineal._batched.predictor import GroupPredictor
-from lineal._batched.separate import (
-    Separate,
-    SeparatePredictor,
-    fit_separately,
-    merge_separately,
-    update_separately,
-)
+from lineal._batched.predictor import GroupPredictor, SeparatePredictor
+from lineal._batched.separate import Separate, fit_separately, merge_separately, update_separately
+from lineal._batched.tables import key_heading
 from lineal._cached import cached_property
 from lineal._design.coding import Coding
+from lineal._design.impute import joint_design
 from lineal._diagnosis import Code, Diagnosis
 from lineal._fitted import Fit
 from lineal._flow.prepare import Opened
@@ -32,29 +28,35 @@ from lineal._inference.statistics import diagnoses_table
 from lineal._inference.wald import PER_TERM
 from lineal._message import Message
 from lineal._model import Model
-from lineal._models.model_set import MEASURES, ModelSet, keyed_table, stats_row
+from lineal._models.model_set import MEASURES, ModelSet, TableRows, keyed_table, stats_row
+from lineal._models.of_targets import require_same_targets
+from lineal._prediction.predict import JointPredictor
 from lineal._rows.inputs import NewData
 from lineal._rows.lookup import label_of
 from lineal._rows.rows import Rows
 from lineal._solvers.lasso.scaled import require_bounded_terms
 from lineal._spec.spec import Spec
+from lineal._storage import many
 from lineal._storage.encoding import Json
 from lineal._storage.fits import diagnoses_from_json, diagnoses_to_json
-from lineal._storage.many import (
-    separate_from_json,
-    separate_to_json,
-    stacked_from_json,
-    stacked_to_json,
-)
 from lineal._table import Table
 from lineal._text import counted, listing
+
+_OF_ALL_ROWS = Code.MISSING_ROWS, Code.TOTAL_LEVEL, Code.ALIKE_LEVELS
 
 
 class OfGroups(ModelSet):
     """The models of one target."""
 
-    # The design by which more rows are read.
-    read: Coding
+    def __init__(self, groups: Grouped | Separate, read: Coding) -> None:
+        """`read` is the design by which more rows are read."""
+        self._groups, self.fits, self.read = groups, [groups], read
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._groups.positions)
+
+    def __contains__(self, key: object) -> bool:
+        return _stored_key(key) in self._groups.positions
 
     @staticmethod
     def fit(opened: Opened, spec: Spec, target: int = 0) -> OfGroups:
@@ -69,14 +71,14 @@ class OfGroups(ModelSet):
     @staticmethod
     def from_json(body: Json) -> OfGroups:
         if "members" in body:
-            return OfSeparate(separate_from_json(body))
-        groups = OfStack(stacked_from_json(body))
+            return OfSeparate(many.separate_from_json(body))
+        groups = OfStack(many.stacked_from_json(body))
         groups.diagnoses = diagnoses_from_json(body["diagnoses"])
         return groups
 
     @property
     def heading(self) -> str:  # type: ignore[override]
-        design, rows = self.read.design, counted(self.fits[0].coding.tally.rows, "row")
+        design, rows = self.read.design, counted(self._groups.coding.tally.rows, "row")
         by = listing(field.name for field in design.by)
         title = f"Linear regressions of {design.target.name} by {by}"
         return f"{title}: {counted(len(self), 'group')}, {rows} used"
@@ -92,28 +94,23 @@ class OfGroups(ModelSet):
     ) -> tuple[OfGroups, list[Diagnosis]]: ...
 
     def merged(self, parts: Sequence[OfGroups], names: Sequence[str]) -> OfGroups:
-        held = [part.fits[0] for part in parts]
+        held = [part._groups for part in parts]
         if len(stacks := [one for one in held if isinstance(one, Grouped)]) == len(held):
             return OfStack(merge_stacked(stacks, names))
         each = [Separate.of_stacked(one) if isinstance(one, Grouped) else one for one in held]
-        return OfSeparate(merge_separately(each, names))  # type: ignore[arg-type]
+        return OfSeparate(merge_separately(each, names))
 
 
 class OfStack(OfGroups):
     def __init__(self, grouped: Grouped) -> None:
-        self._grouped, self.fits, self.read = grouped, [grouped], grouped.coding
+        super().__init__(grouped, grouped.coding)
+        self._grouped = grouped
 
     def __len__(self) -> int:
         return len(self._grouped.order)
 
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._grouped.positions)
-
-    def __contains__(self, key: object) -> bool:
-        return as_held(key) in self._grouped.positions
-
     def __getitem__(self, key: Hashable) -> Model:
-        return Model(self._grouped.fitted(self._grouped.positions[as_held(key)]))
+        return Model(self._grouped.fitted(self._grouped.positions[_stored_key(key)]))
 
     def keys_with_models(self) -> Iterable[Hashable]:
         return compress(self, np.isfinite(self._grouped.solved.residual_squares).tolist())
@@ -127,12 +124,10 @@ class OfStack(OfGroups):
         return [*self._grouped.notes, *results.about_groups(self._grouped, self._flags)]
 
     def tidy(self, level: float) -> Table:
-        with np.errstate(all="ignore"):
-            return results.tidy(self._grouped, level)
+        return results.tidy(self._grouped, level)
 
     def stats(self, *, is_shell: bool) -> Table:
-        with np.errstate(all="ignore"):
-            return results.stats(self._grouped, self._flags)
+        return results.stats(self._grouped, self._flags)
 
     def diagnoses_table(self) -> Table:
         return results.diagnoses_table(self._grouped, self._flags)
@@ -148,30 +143,22 @@ class OfStack(OfGroups):
         return updated, [*news, *(one for one in updated.diagnoses if one.code not in _OF_ALL_ROWS)]
 
     def as_json(self) -> Json:
-        return stacked_to_json(self._grouped) | {"diagnoses": diagnoses_to_json(self.diagnoses)}
-
-
-_OF_ALL_ROWS = Code.MISSING_ROWS, Code.TOTAL_LEVEL, Code.ALIKE_LEVELS
+        diagnoses = diagnoses_to_json(self.diagnoses)
+        return many.stacked_to_json(self._grouped) | {"diagnoses": diagnoses}
 
 
 class OfSeparate(OfGroups):
     def __init__(self, separate: Separate) -> None:
-        self._separate, self.fits, self.read = separate, [separate], separate.read
-        self._members = {
-            key if key[1:] else key[0]: Model(member) if isinstance(member, Fit) else member
-            for key, member in separate.members.items()
-        }
-        by_group = {
-            label_of(key): self._diagnoses_of(member) for key, member in self._members.items()
-        }
-        fitted = {label_of(key) for key in self.keys_with_models()}
-        self.diagnoses = [
-            *separate.notes,
-            *once_each({name: said for name, said in by_group.items() if name in fitted}),
-            *once_each(
-                {name: said for name, said in by_group.items() if name not in fitted} | {"": ()}
-            ),
-        ]
+        super().__init__(separate, separate.read)
+        members = (Model(one) if isinstance(one, Fit) else one for one in separate.members.values())
+        self._separate = separate
+        self._members = dict(zip(separate.positions, members, strict=True))
+        by_group = {label_of(key): self._diagnoses_of(one) for key, one in self._members.items()}
+        labels = set(map(label_of, self.keys_with_models()))
+        fitted = {label: each for label, each in by_group.items() if label in labels}
+        refused = {label: each for label, each in by_group.items() if label not in labels}
+        # With an empty entry no refusal counts as shared, so each names its group.
+        self.diagnoses = [*separate.notes, *once_each(fitted), *once_each(refused | {"": ()})]
 
     @staticmethod
     def _diagnoses_of(member: Model | Message) -> Sequence[Diagnosis]:
@@ -182,25 +169,16 @@ class OfSeparate(OfGroups):
     def __len__(self) -> int:
         return len(self._members)
 
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._members)
-
-    def __contains__(self, key: object) -> bool:
-        return as_held(key) in self._members
-
     def __getitem__(self, key: Hashable) -> Model:
-        held: Any = as_held(key)
-        if isinstance(member := self._members[held], Message):
-            raise no_model(held if isinstance(held, tuple) else (held,), member)
+        if isinstance(member := self._members[key := _stored_key(key)], Message):
+            raise no_model(key if isinstance(key, tuple) else (key,), member)
         return member
 
     def keys_with_models(self) -> Iterable[Hashable]:
         return (key for key, member in self._members.items() if isinstance(member, Model))
 
     def _table(
-        self,
-        rows_of: Callable[[Model | Message], Iterable[Mapping[str, object]]],
-        empty: Sequence[str] = (),
+        self, rows_of: Callable[[Model | Message], TableRows], empty: Sequence[str] = ()
     ) -> Table:
         pairs = zip(self._separate.members, self._members.values(), strict=True)
         rows = ((key, row) for key, member in pairs for row in rows_of(member))
@@ -209,9 +187,7 @@ class OfSeparate(OfGroups):
     def tidy(self, level: float) -> Table:
         terms = next(iter(self._separate.fits.values())).coefficient_names
         null = [{"term": term} | dict.fromkeys(PER_TERM) for term in terms]
-        return self._table(
-            lambda one: one.tidy(level).to_dicts() if isinstance(one, Model) else null
-        )
+        return self._table(lambda m: m.tidy(level).to_dicts() if isinstance(m, Model) else null)
 
     def stats(self, *, is_shell: bool) -> Table:
         def rows_of(member: Model | Message) -> list[dict[str, object]]:
@@ -235,8 +211,97 @@ class OfSeparate(OfGroups):
         separate, news = update_separately(self._separate, rows, refuses_seen, forget)
         updated = OfSeparate(separate)
         refused = (one for one in updated.diagnoses if one.code is Code.NO_MODEL)
-        by_group = {label_of(key): said for key, said in news.items()}
+        by_group = {label_of(key): each for key, each in news.items()}
         return updated, [*separate.notes, *once_each(by_group), *refused]
 
     def as_json(self) -> Json:
-        return separate_to_json(self._separate)
+        return many.separate_to_json(self._separate)
+
+
+class OfGroupsAndTargets(ModelSet):
+    """The models of groups with several targets. A key ends with the target."""
+
+    def __init__(self, each: Iterable[OfGroups]) -> None:
+        self._each = {groups.read.design.target.name: groups for groups in each}
+        self.fits = [groups.fits[0] for groups in self._each.values()]
+        self._by = [field.name for field in self.fits[0].coding.design.by]
+        targets = counted(len(self._each), "target")
+        self.heading = f"Linear regressions of {targets} by {listing(self._by)}"
+        self.diagnoses = once_each({name: groups.diagnoses for name, groups in self._each.items()})
+
+    def __len__(self) -> int:
+        return sum(map(len, self._each.values()))
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return self._keys(iter)
+
+    def keys_with_models(self) -> Iterable[Hashable]:
+        return self._keys(lambda groups: groups.keys_with_models())
+
+    def _keys(self, keys_of: Callable[[OfGroups], Iterable[Hashable]]) -> Iterator[Hashable]:
+        for target, groups in self._each.items():
+            for key in keys_of(groups):
+                yield (*key, target) if isinstance(key, tuple) else (key, target)
+
+    def _find(self, key: object) -> tuple[OfGroups, Hashable] | None:
+        if not isinstance(key, tuple) or len(key) < 2 or key[-1] not in self._each:
+            return None
+        return self._each[key[-1]], key[:-1] if key[2:] else key[0]
+
+    def __contains__(self, key: object) -> bool:
+        return (place := self._find(key)) is not None and place[1] in place[0]
+
+    def __getitem__(self, key: Hashable) -> Model:
+        if (place := self._find(key)) is None:
+            raise KeyError(f"{key!r}: a key is a tuple of {listing(self._by)} and the target.")
+        return place[0][place[1]]
+
+    def _table(self, table_of: Callable[[OfGroups], Table]) -> Table:
+        tables = list(map(table_of, self._each.values()))
+        names = [name for name in tables[0].columns if all(name in t.columns for t in tables)]
+        columns = [(name, np.concatenate([table[name] for table in tables])) for name in names]
+        targets = np.repeat(np.array(list(self._each), object), list(map(len, tables)))
+        columns.insert(len(self._by), (key_heading("target", names), targets))
+        return Table(dict(columns))
+
+    def tidy(self, level: float) -> Table:
+        return self._table(lambda groups: groups.tidy(level))
+
+    def stats(self, *, is_shell: bool) -> Table:
+        return self._table(lambda groups: groups.stats(is_shell=is_shell))
+
+    def diagnoses_table(self) -> Table:
+        return self._table(lambda groups: groups.diagnoses_table())
+
+    def predictor(self, unseen: str) -> JointPredictor:
+        return JointPredictor([groups.predictor(unseen) for groups in self._each.values()])
+
+    def updated(
+        self, new: NewData, refuses_seen: bool, forget: object
+    ) -> tuple[ModelSet, list[Diagnosis]]:
+        reads = [groups.read for groups in self._each.values()]
+        joint = Coding(joint_design([read.design for read in reads]), reads[0].tally)
+        rows, each, news = open_update(joint, new).stored(), [], {}
+        for (name, groups), target in zip(self._each.items(), rows.design.targets, strict=True):
+            narrowed = rows.under(replace(rows.design, targets=(target,)))
+            updated, news[name] = groups.with_rows(narrowed, refuses_seen, forget)
+            each.append(updated)
+        return OfGroupsAndTargets(each), once_each(news)
+
+    def merged(self, parts: Sequence[OfGroupsAndTargets], names: Sequence[str]) -> ModelSet:
+        require_same_targets([part._each for part in parts], names)
+        return OfGroupsAndTargets(
+            groups.merged([part._each[target] for part in parts], names)
+            for target, groups in self._each.items()
+        )
+
+    def as_json(self) -> Json:
+        return {"groups_by_target": [groups.as_json() for groups in self._each.values()]}
+
+
+def _stored_key(key: object) -> Hashable:
+    """Return a group's key as it is stored, which for a date is as text."""
+    if isinstance(key, tuple):
+        return tuple(map(_stored_key, key))
+    key = key.astype("M8[us]").item() if isinstance(key, np.datetime64) else key
+    return str(key).removesuffix(" 00:00:00") if isinstance(key, date) else key

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -14,7 +14,7 @@ from lineal._fitted import Fit
 from lineal._flow.targets import update_targets
 from lineal._flow.update import merge_models
 from lineal._model import Model
-from lineal._models.model_set import ModelSet, keyed_table, stats_row
+from lineal._models.model_set import ModelSet, TableRows, keyed_table, stats_row
 from lineal._native.doubledouble import Floats
 from lineal._prediction.predict import JointPredictor
 from lineal._rows.inputs import NewData
@@ -25,16 +25,14 @@ from lineal._text import counted, quoted_listing
 
 
 class OfTargets(ModelSet):
-    def __init__(self, models: dict[str, Model]) -> None:
-        self._models, self.heading = (
-            models,
-            f"Linear regressions of {counted(len(models), 'target')}",
-        )
-        self.diagnoses = once_each({name: model._diagnoses for name, model in models.items()})
+    def __init__(self, models: Iterable[tuple[str, Model]]) -> None:
+        self._models = dict(models)
+        self.heading = f"Linear regressions of {counted(len(self), 'target')}"
+        self.diagnoses = once_each({name: model._diagnoses for name, model in self._models.items()})
 
     @staticmethod
     def of_fits(fits: Iterable[Fit]) -> OfTargets:
-        return OfTargets({fitted.design.target.name: Model(fitted) for fitted in fits})
+        return OfTargets((fitted.design.target.name, Model(fitted)) for fitted in fits)
 
     def __len__(self) -> int:
         return len(self._models)
@@ -53,14 +51,17 @@ class OfTargets(ModelSet):
         return [model._fitted for model in self.values()]
 
     def tidy(self, level: float) -> Table:
-        return by_target({name: model.tidy(level).to_dicts() for name, model in self.items()})
+        return self._table(lambda model: model.tidy(level).to_dicts())
 
     def stats(self, *, is_shell: bool) -> Table:
-        return by_target({name: [stats_row(m, is_shell=is_shell)] for name, m in self.items()})
+        return self._table(lambda model: [stats_row(model, is_shell=is_shell)])
 
     def diagnoses_table(self) -> Table:
-        rows = {name: model.diagnoses.to_dicts() for name, model in self.items()}
-        return by_target(rows, ("code", "message"))
+        return self._table(lambda model: model.diagnoses.to_dicts(), ("code", "message"))
+
+    def _table(self, rows_of: Callable[[Model], TableRows], empty: Sequence[str] = ()) -> Table:
+        rows = (([name], row) for name, model in self._models.items() for row in rows_of(model))
+        return keyed_table(["target"], rows, empty)
 
     def of_matrix(self, data: object, unseen: str) -> Floats | None:
         if type(data) is not np.ndarray or data.dtype not in (np.float32, np.float64):
@@ -80,20 +81,14 @@ class OfTargets(ModelSet):
         self, new: NewData, refuses_seen: bool, forget: object
     ) -> tuple[OfTargets, list[Diagnosis]]:
         fits, news = zip(*update_targets(self.fits, new, refuses_seen, forget), strict=True)
-        return self.of_fits(fits), once_each(dict(zip(self, news, strict=True)))
+        return self.of_fits(fits), once_each(dict(zip(self._models, news, strict=True)))
 
     def merged(self, parts: Sequence[OfTargets], names: Sequence[str]) -> OfTargets:
-        require_same_targets(parts, names)
+        require_same_targets([part._models for part in parts], names)
         return self.of_fits(merge_models([part[y]._fitted for part in parts], names) for y in self)
 
     def as_json(self) -> Json:
         return targets_to_json(self.fits)
-
-
-def by_target(
-    rows: Mapping[str, Sequence[Mapping[str, object]]], empty: Sequence[str] = ()
-) -> Table:
-    return keyed_table(["target"], (([name], row) for name in rows for row in rows[name]), empty)
 
 
 def require_same_targets(parts: Sequence[Iterable[str]], names: Sequence[str]) -> None:
