@@ -2,10 +2,12 @@
 
 from base64 import b64decode, b64encode
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lineal._design.coding import Coding, LevelKey
 from lineal._design.design import Design, Factor, Fill
@@ -13,13 +15,9 @@ from lineal._design.tally import Tally
 from lineal._formula.arithmetic import require_arithmetic
 from lineal._formula.bases import basis_of
 from lineal._formula.settings import MAX_DEGREE
-from lineal._formula.syntax import (
-    names_in,
-    parse_expression,
-    spell,
-)
-from lineal._native.doubledouble import DD
-from lineal._sources.batch import Field
+from lineal._formula.syntax import names_in, parse_expression, spell
+from lineal._native.doubledouble import DD, Floats
+from lineal._sources.batch import Field, Level
 from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
 from lineal._summary.summary import Pairs, Probe, Summary
 from lineal._summary.swept import Effect, LevelPairs, Swept
@@ -29,24 +27,28 @@ Json: TypeAlias = dict[str, Any]
 _EFFECT_TYPES = {"weights": "<f8", "sizes": "<i8", "table": "<f8", "blind": "<i8"}
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
+    """Return a value with its dataclasses as dicts, and its arrays as lists."""
     if isinstance(value, dict) or is_dataclass(value):
         return {k: plain(v) for k, v in (value if isinstance(value, dict) else vars(value)).items()}
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def coding_to_json(coding: Coding) -> Json:
-    return {"design": design_to_json(coding.design), "tally": tally_to_json(coding.tally)}
+    return {"design": _design_to_json(coding.design), "tally": _tally_to_json(coding.tally)}
 
 
 def coding_from_json(saved: Json) -> Coding:
-    return Coding(design_from_json(saved["design"]), tally_from_json(saved["tally"]))
+    return Coding(_design_from_json(saved["design"]), _tally_from_json(saved["tally"]))
 
 
-def design_to_json(design: Design) -> Json:
+def _design_to_json(design: Design) -> Json:
     factors = dict.fromkeys(factor for term in design.terms for factor in term)
     position = {factor: index for index, factor in enumerate(factors)}
-    later = {
+    optional = {
+        "missing": design.missing != "drop" and design.missing,
+        "habits": design.read_options != DEFAULT_READ_OPTIONS and design.read_options._asdict(),
+        "offsets": list(map(_factor_to_json, design.offsets)),
         "more_clusters": design.clusters[1:],
         "absorbed": [list(map(_factor_to_json, term)) for term in design.absorbed],
         "instrumented": design.instrumented,
@@ -54,52 +56,42 @@ def design_to_json(design: Design) -> Json:
         "fills": design.fills,
         "by": design.by,
     }
-    return (
-        {
-            "target": _factor_to_json(design.target),
-            "factors": [_factor_to_json(factor) for factor in factors],
-            "terms": [[position[factor] for factor in term] for term in design.terms],
-            "intercept": design.intercept,
-            "weights": design.weights,
-            "weight_kind": design.weight_kind,
-            "cluster": design.clusters[0] if design.clusters else None,
-            "matrix_width": design.matrix_width,
-        }
-        | ({} if design.missing == "drop" else {"missing": design.missing})
-        | (
-            {}
-            if design.read_options == DEFAULT_READ_OPTIONS
-            else {"habits": design.read_options._asdict()}
-        )
-        | ({"offsets": list(map(_factor_to_json, design.offsets))} if design.offsets else {})
-        | {key: value for key, value in later.items() if value}
-    )
+    return {
+        "target": _factor_to_json(design.target),
+        "factors": [_factor_to_json(factor) for factor in factors],
+        "terms": [[position[factor] for factor in term] for term in design.terms],
+        "intercept": design.intercept,
+        "weights": design.weights,
+        "weight_kind": design.weight_kind,
+        "cluster": design.clusters[0] if design.clusters else None,
+        "matrix_width": design.matrix_width,
+    } | {key: value for key, value in optional.items() if value}
 
 
-def design_from_json(saved: Json) -> Design:
+def _design_from_json(saved: Json) -> Design:
     factors = [_factor_from_json(factor) for factor in saved["factors"]]
+    clusters = saved["cluster"], *saved.get("more_clusters", ())
+    read_options: Json = {key: _tuples(value) for key, value in saved.get("habits", {}).items()}
     return Design(
         (_factor_from_json(saved["target"]),),
         tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
         saved["intercept"],
         saved["weights"] and Field(*saved["weights"]),
         saved["weight_kind"],
-        tuple(Field(*own) for own in (saved["cluster"], *saved.get("more_clusters", ())) if own),
+        tuple(Field(*column) for column in clusters if column),
         saved["matrix_width"],
         missing=saved.get("missing", "drop"),
-        read_options=ReadOptions(
-            **{key: _tuples(value) for key, value in saved.get("habits", {}).items()}
-        ),
+        read_options=ReadOptions(**read_options),
         offsets=tuple(map(_factor_from_json, saved.get("offsets", ()))),
         absorbed=tuple(tuple(map(_factor_from_json, term)) for term in saved.get("absorbed", ())),
         instrumented=saved.get("instrumented", 0),
         instruments=saved.get("instruments", 0),
         fills=tuple(Fill(*fill) for fill in saved.get("fills", ())),
-        by=tuple(Field(*own) for own in saved.get("by", ())),
+        by=tuple(Field(*column) for column in saved.get("by", ())),
     )
 
 
-def _tuples(value: Any) -> Any:
+def _tuples(value: object) -> object:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
@@ -129,43 +121,34 @@ def _factor_from_json(saved: Json) -> Factor:
     return Factor(name, field, expression, columns, degree=degree, **levels)
 
 
-def keys_from_json(saved: list[Any]) -> tuple[LevelKey, ...]:
+def keys_from_json(saved: Iterable[tuple[int, list[Level]]]) -> tuple[LevelKey, ...]:
     return tuple((term, tuple(levels)) for term, levels in saved)
 
 
-def tally_to_json(tally: Tally) -> Json:
+def _tally_to_json(tally: Tally) -> Json:
     # JSON keys are text and levels need not be, so counts are lists of pairs.
     levels = {name: list(weights.items()) for name, weights in tally.levels.items()}
     return vars(tally) | {"levels": levels}
 
 
-def tally_from_json(saved: Json) -> Tally:
+def _tally_from_json(saved: Json) -> Tally:
     levels = {name: Counter(dict(weights)) for name, weights in saved["levels"].items()}
-    counters: Json = {
-        "levels": levels,
-        "missing_by_column": Counter(saved["missing_by_column"]),
-    }
+    counters: Json = {"levels": levels, "missing_by_column": Counter(saved["missing_by_column"])}
     return Tally(**saved | counters)
 
 
 def summary_to_json(summary: Summary, like: Summary | None = None) -> Json:
-    """If its panel is that of `like` but for the target, only the target's part is written."""
-    pairs, target = summary.pairs, summary.panel[:, -1]
-    is_like = like is not None and like.panel.hi.shape == summary.panel.hi.shape
-    if like and is_like:
-        made, own = _with_target(like, target), summary.panel
-        is_like = np.array_equal(made.hi, own.hi) and np.array_equal(made.lo, own.lo)
+    """Return a summary's JSON, with only the target's column of a panel that `like` shares."""
+    pairs, panel, is_like = summary.pairs, summary.panel, False
+    if like and like.panel.hi.shape == panel.hi.shape:
+        rebuilt = _with_target(like, panel[:, -1])
+        is_like = np.array_equal(rebuilt.hi, panel.hi) and np.array_equal(rebuilt.lo, panel.lo)
+    places = {"first": pairs.first.tolist(), "second": pairs.second.tolist()}
     return {
-        **plain({"shift": summary.shift, "exponent": summary.exponent, "error": summary.error}),
-        "keys": summary.keys,
+        **{name: plain(getattr(summary, name)) for name in ("shift", "exponent", "error", "keys")},
         **({} if summary.sds is None else {"sds": summary.sds.tolist()}),
-        **(
-            {"target": _pair_of_lists(target)}
-            if is_like
-            else {"panel": _pair_of_lists(summary.panel)}
-        ),
-        "pairs": plain({"first": pairs.first, "second": pairs.second})
-        | _pair_of_lists(pairs.values),
+        "target" if is_like else "panel": _pair_of_lists(panel[:, -1] if is_like else panel),
+        "pairs": places | _pair_of_lists(pairs.values),
         "probes": [
             {"column": column, "vector": probe.vector.tolist(), "drift": probe.drift}
             | _pair_of_lists(probe.product)
@@ -183,27 +166,28 @@ def _with_target(like: Summary, target: DD) -> DD:
 def summary_from_json(saved: Json, like: Summary | None = None) -> Summary:
     dense, pairs = len(saved["shift"]), saved["pairs"]
     size, count = dense + len(saved["keys"]), len(pairs["first"])
+    first, second = (np.array(pairs[key], int).reshape(count) for key in ("first", "second"))
+    probes = {
+        one["column"]: Probe(floats(one["vector"]), _double_double(one, size), one["drift"])
+        for one in saved["probes"]
+    }
     return Summary(
-        np.array(saved["shift"], float),
+        floats(saved["shift"]),
         np.array(saved["exponent"], int).reshape(size),
-        np.array(saved["error"], float).reshape(size),
+        floats(saved["error"], size),
         keys_from_json(saved["keys"]),
         _with_target(like, _double_double(saved["target"], size))
         if like and "target" in saved
         else _double_double(saved["panel"], size, dense),
-        Pairs(
-            np.array(pairs["first"], int),
-            np.array(pairs["second"], int).reshape(count),
-            _double_double(pairs, count),
-        ),
-        {
-            probe["column"]: Probe(
-                np.array(probe["vector"], float), _double_double(probe, size), probe["drift"]
-            )
-            for probe in saved["probes"]
-        },
-        np.array(saved["sds"], float).reshape(size) if "sds" in saved else None,
+        Pairs(first, second, _double_double(pairs, count)),
+        probes,
+        floats(saved["sds"], size) if "sds" in saved else None,
     )
+
+
+def floats(saved: ArrayLike, *shape: int) -> Floats:
+    """Return saved numbers as an array. A count that does not suit the shape is a ValueError."""
+    return np.array(saved, float).reshape(shape) if shape else np.array(saved, float)
 
 
 def _pair_of_lists(values: DD) -> Json:
@@ -211,15 +195,16 @@ def _pair_of_lists(values: DD) -> Json:
 
 
 def _double_double(saved: Json, *shape: int) -> DD:
-    return DD(*(np.array(saved[part], float).reshape(shape) for part in ("hi", "lo")))
+    return DD(*(floats(saved[part], *shape) for part in ("hi", "lo")))
 
 
 def swept_to_json(swept: Swept) -> Json:
     parts: Json = {
         "summary": summary_to_json(swept.summary),
-        "dropped": tally_to_json(swept.dropped),
+        "dropped": _tally_to_json(swept.dropped),
+        "effects": list(map(_effect_to_json, swept.effects)),
+        "pairs": _pairs_to_json(swept),
     }
-    parts |= {"effects": list(map(_effect_to_json, swept.effects)), "pairs": _pairs_to_json(swept)}
     names = (field.name for field in fields(Swept) if field.name not in parts)
     return {name: plain(getattr(swept, name)) for name in names} | parts
 
@@ -231,11 +216,8 @@ def _pairs_to_json(swept: Swept) -> Json | None:
 
     is_used = np.concatenate([effect.sizes > 0 for effect in swept.effects])
     upper = triu(swept.pairs.matrix[is_used][:, is_used], format="coo")
-    return {
-        "first": packed(upper.row, "<i4"),
-        "second": packed(upper.col, "<i4"),
-        "weights": packed(upper.data),
-    }
+    first, second = packed(upper.row, "<i4"), packed(upper.col, "<i4")
+    return {"first": first, "second": second, "weights": packed(upper.data)}
 
 
 def _pairs_from_json(saved: Json, size: int) -> LevelPairs:
@@ -253,21 +235,21 @@ def swept_from_json(saved: Json) -> Swept:
     summary, arrays = summary_from_json(saved["summary"]), ("shift", "spreads", "errors")
     restored: Json = {
         "summary": summary,
-        "dropped": tally_from_json(saved["dropped"]),
+        "dropped": _tally_from_json(saved["dropped"]),
         "effects": tuple(_effect_from_json(one, summary.size - 1) for one in saved["effects"]),
-        **{key: saved[key] and np.array(saved[key], float).reshape(summary.size) for key in arrays},
+        **{key: saved[key] and floats(saved[key], summary.size) for key in arrays},
     }
     if pairs := saved.get("pairs"):
         restored["pairs"] = _pairs_from_json(pairs, sum(len(e.sizes) for e in restored["effects"]))
     return Swept(**saved | restored)
 
 
-def packed(values: Any, kind: str = "<f8") -> str:
-    """For numbers that may be millions: their bytes, in base 64."""
-    return b64encode(values.astype(kind, copy=False).tobytes()).decode()
+def packed(values: ArrayLike, kind: str = "<f8") -> str:
+    """Return the numbers' bytes in base 64, since there may be millions of them."""
+    return b64encode(np.asarray(values, kind).tobytes()).decode()
 
 
-def unpacked(text: str, kind: str = "<f8") -> Any:
+def unpacked(text: str, kind: str = "<f8") -> np.ndarray:
     return np.frombuffer(b64decode(text), kind)
 
 
@@ -277,8 +259,8 @@ def _effect_to_json(effect: Effect) -> Json:
     used = np.flatnonzero(effect.sizes)
     arrays = {key: getattr(effect, key) for key in _EFFECT_TYPES}
     return {"labels": [list(taken(labels, used)) for labels in effect.labels]} | {
-        key: None if own is None else packed(own[used], _EFFECT_TYPES[key])
-        for key, own in arrays.items()
+        key: None if values is None else packed(values[used], _EFFECT_TYPES[key])
+        for key, values in arrays.items()
     }
 
 

@@ -23,17 +23,8 @@ from lineal._solvers.sgd import SGD
 from lineal._sources.scan import Fingerprint
 from lineal._spec.options import STEPS
 from lineal._steps.record import recorded
-from lineal._storage.encoding import (
-    Json,
-    coding_from_json,
-    coding_to_json,
-    keys_from_json,
-    plain,
-    summary_from_json,
-    summary_to_json,
-    swept_from_json,
-    swept_to_json,
-)
+from lineal._storage import encoding
+from lineal._storage.encoding import Json, floats, keys_from_json, plain
 from lineal._summary.solution import Solution
 from lineal._summary.summary import Summary
 from lineal._summary.vcov import Vcov
@@ -41,20 +32,19 @@ from lineal._table import finite
 
 
 def fit_to_json(fitted: Fit, like: Summary | None = None) -> Json:
-    """What its summary shares with `like` is left out."""
+    """Return a fit's JSON, without what its summary shares with `like`."""
     body = _equation_to_json(fitted, like)
     if sums := fitted.before_steps:
-        body["sweep"] = coding_to_json(sums.coding) | {"swept": swept_to_json(sums.swept)}
-        body["first_stages"] = [
-            [name, _equation_to_json(f)] for name, f in fitted.first_stages.items()
-        ]
+        swept, stages = encoding.swept_to_json(sums.swept), fitted.first_stages.items()
+        body["sweep"] = encoding.coding_to_json(sums.coding) | {"swept": swept}
+        body["first_stages"] = [[name, _equation_to_json(stage)] for name, stage in stages]
     return body
 
 
 def fit_from_json(body: Json, like: Summary | None = None) -> Fit:
     if not (sweep := body.get("sweep")):
         return _equation_from_json(body, None, like)
-    sums = StoredSums.of(coding_from_json(sweep), swept_from_json(sweep["swept"]))
+    sums = StoredSums.of(encoding.coding_from_json(sweep), encoding.swept_from_json(sweep["swept"]))
     stages = {name: _equation_from_json(saved, sums) for name, saved in body["first_stages"]}
     return replace(_equation_from_json(body, sums, like), first_stages=stages)
 
@@ -85,7 +75,7 @@ def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
     body: Json = {
         "terms": fitted.coefficient_names,
         "penalty": penalty_to_json(fitted.objective),
-        **coding_to_json(fitted.coding),
+        **encoding.coding_to_json(fitted.coding),
         "left_out": left_out,
         "diagnoses": diagnoses_to_json(fitted.diagnoses),
         "seen": files,
@@ -101,7 +91,7 @@ def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
     else:
         raise LinealError(f"A model fitted by {fitted.solver.title} cannot be saved.")
     if fitted.summary:
-        body["summary"] = summary_to_json(fitted.summary, like)
+        body["summary"] = encoding.summary_to_json(fitted.summary, like)
     if sums := fitted.before_steps:
         measures = {key: finite(value) for key, value in fitted.evidence.measures.items()}
         body |= {"target_column": sums.target, "measures": measures}
@@ -111,16 +101,14 @@ def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
 
 
 def _equation_from_json(body: Json, sums: StoredSums | None, like: Summary | None = None) -> Fit:
-    """A model and its first stages share the `sums` before their steps."""
+    """Return a model or one of its first stages, which share the `sums` before their steps."""
     if "summary" in body:
-        body = body | {"summary": summary_from_json(body["summary"], like)}
-    key, steps = (
-        next((key for key in _READERS if key in body), "solution"),
-        {s.__name__: s for s in STEPS},
-    )
+        body = body | {"summary": encoding.summary_from_json(body["summary"], like)}
+    key = next((key for key in _READERS if key in body), "solution")
+    steps = {step.__name__: step for step in STEPS}
     origin = tuple(body["left_out"]), files_from_json(body), body.get("selection")
     fitted = replace(
-        _READERS[key](body, coding_from_json(body), penalty_from_json(body["penalty"])),
+        _READERS[key](body, encoding.coding_from_json(body), penalty_from_json(body["penalty"])),
         curve=body["curve"] and Curve(**body["curve"]),
         steps=tuple(steps[name](**settings) for name, settings in body.get("steps", ())),
         provenance=Provenance(*origin, tuple(body.get("trials", ()))),
@@ -144,22 +132,20 @@ def _exact_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
     fitted = Exact(body["precision"]).model_of(coding, objective, body["summary"], solution)
     if not (saved := body["covariance"]):
         return replace(fitted, covariance=None)
-    meat = None if saved["meat"] is None else np.array(saved["meat"], float)
+    meat = None if saved["meat"] is None else floats(saved["meat"])
     return replace(fitted, covariance=replace(Vcov(solution, fitted.n, **saved), meat=meat))
 
 
 def _descent_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
     saved, solver = body["descent"], SGD(**body["descent"]["solver"])
     size, moments = len(saved["beta"]), saved["moments"]
-    arrays = (
-        np.array(moments[name], float).reshape(size + 1) for name in ("mean", "variance", "peak")
-    )
+    arrays = (floats(moments[name], size + 1) for name in ("mean", "variance", "peak"))
     restored: Json = {
         "solver": solver,
         "keys": keys_from_json(saved["keys"]),
         "moments": Moments(moments["rows"], moments["weight"], *arrays),
-        "beta": np.array(saved["beta"], float),
-        "iterate": np.array(saved["iterate"], float).reshape(size),
+        "beta": floats(saved["beta"]),
+        "iterate": floats(saved["iterate"], size),
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
     }
     return solver.model_of(coding, objective, Descent(**saved | restored))
@@ -169,8 +155,8 @@ def _conjugate_from_json(body: Json, coding: Coding, objective: Objective) -> Fi
     saved = body["conjugate"]
     restored: Json = {
         "keys": keys_from_json(saved["keys"]),
-        "beta": np.array(saved["beta"], float),
-        "spread": np.array(saved["spread"], float).reshape(len(saved["beta"]) + 1),
+        "beta": floats(saved["beta"]),
+        "spread": floats(saved["spread"], len(saved["beta"]) + 1),
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
     }
     solver = Dual() if saved["is_dual"] else CG()
@@ -180,7 +166,7 @@ def _conjugate_from_json(body: Json, coding: Coding, objective: Objective) -> Fi
 def _coordinate_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
     saved, slopes = body["coordinate"], len(body["terms"]) - coding.design.intercept
     sizes = {"estimates": len(body["terms"]), "spreads": slopes + 1, "means": slopes}
-    arrays = {key: np.array(saved[key], float).reshape(size) for key, size in sizes.items()}
+    arrays = {key: floats(saved[key], size) for key, size in sizes.items()}
     end = Coordinate(**saved | arrays | {"keys": keys_from_json(saved["keys"])})
     summary = body.get("summary")
     return model_of(OnSums() if summary else OnColumns(), coding, objective, end, summary)

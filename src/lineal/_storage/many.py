@@ -15,64 +15,48 @@ from lineal._native.doubledouble import Integers
 from lineal._native.stacks import new_stack, record_half, record_places
 from lineal._sources.batch import Field
 from lineal._spec.options import COVARIANCES
-from lineal._storage.encoding import (
-    Json,
-    coding_from_json,
-    coding_to_json,
-    keys_from_json,
-    packed,
-    unpacked,
-)
-from lineal._storage.fits import (
-    diagnoses_from_json,
-    diagnoses_to_json,
-    files_from_json,
-    fit_from_json,
-    fit_to_json,
-    penalty_from_json,
-    penalty_to_json,
-)
+from lineal._storage import encoding, fits
+from lineal._storage.encoding import Json, packed, unpacked
 
 
-def targets_to_json(fits: Iterable[Fit]) -> Json:
+def targets_to_json(each: Iterable[Fit]) -> Json:
     saved, like = [], None
-    for fitted in fits:
-        saved.append(fit_to_json(fitted, like))
+    for fitted in each:
+        saved.append(fits.fit_to_json(fitted, like))
         like = fitted.summary
     return {"targets": saved}
 
 
 def targets_from_json(body: Json) -> list[Fit]:
-    fits: list[Fit] = []
+    each: list[Fit] = []
     for saved in body["targets"]:
-        fits.append(fit_from_json(saved, fits[-1].summary if fits else None))
-    return fits
+        each.append(fits.fit_from_json(saved, each[-1].summary if each else None))
+    return each
 
 
 def separate_to_json(separate: Separate) -> Json:
     members = [
-        {"key": key, "fit": fit_to_json(member)}
+        {"key": key, "fit": fits.fit_to_json(member)}
         if isinstance(member, Fit)
         else {"key": key, "refusal": [member.python, member.shell]}
         for key, member in separate.members.items()
     ]
+    options: Json | None = None if separate.options is None else dict(separate.options)
     # The name of a bound on every slope is null, which no key of an object can be.
-    options = separate.options and {
-        **separate.options,
-        "bounds": list(separate.options["bounds"].items()),
-    }
-    shared = {"by": separate.by, "options": options, "notes": diagnoses_to_json(separate.notes)}
+    options = options and options | {"bounds": list(options["bounds"].items())}
+    notes = fits.diagnoses_to_json(separate.notes)
+    shared = {"by": separate.by, "options": options, "notes": notes}
     return shared | {"seen": separate.files, "members": members}
 
 
 def separate_from_json(body: Json) -> Separate:
-    members = {
-        tuple(one["key"]): fit_from_json(one["fit"]) if "fit" in one else Message(*one["refusal"])
-        for one in body["members"]
-    }
+    def member(saved: Json) -> Fit | Message:
+        return fits.fit_from_json(saved["fit"]) if "fit" in saved else Message(*saved["refusal"])
+
+    members = {tuple(saved["key"]): member(saved) for saved in body["members"]}
     options = body["options"] and body["options"] | {"bounds": dict(body["options"]["bounds"])}
-    by, notes = tuple(Field(*column) for column in body["by"]), diagnoses_from_json(body["notes"])
-    return Separate(by, members, options, notes, files_from_json(body))
+    by, files = tuple(Field(*column) for column in body["by"]), fits.files_from_json(body)
+    return Separate(by, members, options, fits.diagnoses_from_json(body["notes"]), files)
 
 
 def stacked_to_json(grouped: Grouped) -> Json:
@@ -89,17 +73,17 @@ def stacked_to_json(grouped: Grouped) -> Json:
         "clusters": None if not meat or meat.clusters is None else packed(meat.clusters),
     }
     return {
-        "penalty": penalty_to_json(grouped.objective),
-        **coding_to_json(grouped.coding),
-        "notes": diagnoses_to_json(grouped.notes),
+        "penalty": fits.penalty_to_json(grouped.objective),
+        **encoding.coding_to_json(grouped.coding),
+        "notes": fits.diagnoses_to_json(grouped.notes),
         "seen": grouped.files,
         "groups": groups,
     }
 
 
 def stacked_from_json(body: Json) -> Grouped:
-    coding, saved, meat = coding_from_json(body), body["groups"], None
-    (count,), keys = set(map(len, saved["labels"])), keys_from_json(saved["keys"])
+    coding, saved, meat = encoding.coding_from_json(body), body["groups"], None
+    (count,), keys = set(map(len, saved["labels"])), encoding.keys_from_json(saved["keys"])
     dense = len(coding.design.dense_terms) + 2
     records, places = new_stack(count, dense + len(keys)), _triangles(dense + len(keys))
     records[:, places] = unpacked(saved["products"]).reshape(count, len(places))
@@ -112,12 +96,12 @@ def stacked_from_json(body: Json) -> Grouped:
     kinds = {"cluster": Clustered} | {name: kind for kind in COVARIANCES for name in kind.names}
     return Grouped(
         coding,
-        penalty_from_json(body["penalty"]),
+        fits.penalty_from_json(body["penalty"]),
         Stack(tuple(saved["labels"]), dense, keys, records, counts, gaps),
         kinds[saved["se"]].asked(saved["se"], {}),
         meat,
-        diagnoses_from_json(body["notes"]),
-        files_from_json(body),
+        fits.diagnoses_from_json(body["notes"]),
+        fits.files_from_json(body),
         frozenset(saved["float32"]),
     )
 

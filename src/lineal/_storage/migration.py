@@ -93,9 +93,8 @@ def migrated(body: Json) -> Json:
         return _equation(body, None)
     sums = StoredSums.of(coding_from_json(sweep), swept_from_json(sweep["swept"]))
     design, firsts = sums.coding.design, body["structure"]["first_stages"]
-    steps = [["Absorb", {}]] * bool(design.absorbed) + [["Instrument", {}]] * bool(
-        design.instruments
-    )
+    applied = {"Absorb": design.absorbed, "Instrument": design.instruments}
+    steps = [[name, {}] for name, applies in applied.items() if applies]
     first_stages = [[name, _equation(first, sums)] for name, first in firsts]
     return _equation(body, sums) | {"steps": steps, "first_stages": first_stages}
 
