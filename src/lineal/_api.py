@@ -146,7 +146,7 @@ def rolling(
         data: As for `fit`, as are `target` and `options`.
         window: A number of rows, a span of `on` such as "90d", or "expanding".
         on: The column that the rows are sorted by, within each group.
-        by: Columns whose values each get windows of their own.
+        by: Columns whose values each get separate windows.
         min_rows: With fewer complete rows, results are null. By default a full window of rows, or
             else one more than the coefficients.
         stderr: Whether to add a column `stderr(term)` for each term.

@@ -84,7 +84,7 @@ def rewriting(output: str | None, inputs: Sequence[str]) -> Iterator[None]:
     with ExitStack() as held:
         try:
             if sys.platform == "win32":
-                # There an open file cannot be replaced, so the lock is a file of its own.
+                # There an open file cannot be replaced, so the lock is a separate file.
                 flags = os.O_CREAT | os.O_EXCL | os.O_TEMPORARY
                 held.callback(os.close, os.open(f"{target.resolve()}.lock", flags))
             else:

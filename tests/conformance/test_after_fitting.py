@@ -57,8 +57,9 @@ def test_intervals_for_rows(terms, weights, tmp_path):
 
 @each("terms", TERMS, without=("plain", "instruments", "both"))
 @each("weights", WEIGHTS)
-def test_checks_and_diagnostics_are_those_of_the_dummies(terms, weights):
-    frame = rows_of(2, "none")
+@pytest.mark.parametrize("rows", [90, None])
+def test_checks_and_diagnostics_are_those_of_the_dummies(terms, weights, rows):
+    frame = rows_of(2, "none")[:rows]
     model = lineal.fit(frame, formula=terms.formula(), **weights)
     spelled = " + ".join(["y ~ x + kind", *(f"C({name})" for name in terms.effects)])
     truth = lineal.fit(frame, formula=spelled, **weights)

@@ -52,9 +52,10 @@ class EffectLeverage:
         effects = swept.effects
         self._first = first = int(np.argmax([effect.count for effect in effects]))
         weights, self._sizes = effects[first].weights, [len(effect.sizes) for effect in effects]
-        self._inverse = np.divide(1, weights, np.zeros(len(weights)), where=weights > 0)
+        self.inverse = np.divide(1, weights, np.zeros(len(weights)), where=weights > 0)
         # F with S⁺ = FFᵀ, as far as z can tell.
         self.root = np.zeros((sum(self._sizes) - len(weights), 0))
+        self.means: csr_array | Floats = np.broadcast_to(0.0, (len(weights), len(self.root)))
         if (rank := swept.absorbed - effects[first].count) > 0:
             self._factorise(swept.pairs, rank)
 
@@ -70,34 +71,32 @@ class EffectLeverage:
         require_room_for(len(self.root), " among the levels of its smaller effects", matrices=4)
         is_first = np.repeat(np.arange(len(self._sizes)) == self._first, self._sizes)
         links = pairs.matrix[is_first][:, ~is_first]
-        self._means = (links * self._inverse[:, None]).tocsr()
+        self.means = (links * self.inverse[:, None]).tocsr()
         others = pairs.matrix[~is_first][:, ~is_first]
         scale = 1 / np.sqrt(np.where(others.diagonal() > 0, others.diagonal(), 1))
-        schur = (others - links.T @ self._means).toarray() * scale * scale[:, None]
+        schur = (others - links.T @ self.means).toarray() * scale * scale[:, None]
         # The rank is known exactly, so the largest pivots are the real ones.
         triangle, pivots, *_ = lapack.dpstrf(schur, tol=0)
         chosen, self.root = pivots[:rank] - 1, np.zeros((len(scale), rank))
         self.root[chosen] = solve_triangular(triangle[:rank, :rank], np.eye(rank))
         self.root *= scale[:, None]
 
-    def coordinates(self, codes: Sequence[Integers]) -> tuple[csr_array, csr_array]:
-        """Return each row's position in the largest effect; and z, which `root` makes one."""
+    def dummies(self, codes: Sequence[Integers]) -> tuple[csr_array, csr_array]:
+        """Return the rows' dummies: for the largest effect, and for the others."""
         from scipy.sparse import csr_array
 
         sizes, others = list(self._sizes), list(codes)
-        size, levels = sizes.pop(self._first), others.pop(self._first)
-        first = dummies_of([size], [levels]) * np.sqrt(self._inverse)
-        if not self.root.size:
-            return first.tocsr(), csr_array((len(levels), len(self.root)))
-        return first.tocsr(), dummies_of(sizes, others) - self._means[levels]
+        first = dummies_of([sizes.pop(self._first)], [others.pop(self._first)])
+        return first, dummies_of(sizes, others) if others else csr_array((first.shape[0], 0))
 
     def __call__(self, codes: Sequence[Integers]) -> Floats:
         """Return the leverage for a weight of 1. A row whose codes are -1 has none."""
         is_kept, codes = codes[0] >= 0, [levels.clip(0) for levels in codes]
-        leverage = self._inverse[codes[self._first]]
+        leverage = self.inverse[codes[self._first]]
         step = max(_TILE_VALUES // max(self.root.shape[1], 1), 1)
         for start in range(0, len(leverage) if self.root.size else 0, step):
             rows = slice(start, start + step)
-            positions = self.coordinates([levels[rows] for levels in codes])[1] @ self.root
+            first, others = self.dummies([levels[rows] for levels in codes])
+            positions = (others - first @ self.means) @ self.root
             leverage[rows] += np.einsum("ij,ij->i", positions, positions)
         return np.asarray(leverage * is_kept)

@@ -78,7 +78,9 @@ class Sweeper:
             del sums, left
             is_checked = not is_alone or self._sizes[0].max() > _SMALL_GROUP
             summary, sums = swept_summary(self.panel, self.tables, precise, wants_sums=is_checked)
-            swept = Swept(summary, self.panel.shift, self._effects(), self._rank, spreads=centred)
+            swept = Swept(
+                summary, self.panel.shift, self._effects(), self._rank, unswept_norms=centred
+            )
             if not is_checked:
                 return swept
             left = self._reduced(sums)

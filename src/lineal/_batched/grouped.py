@@ -144,7 +144,7 @@ class Grouped:
             return
         estimates = dict(zip(fitted.coefficient_names, fitted.estimates.tolist(), strict=True))
         solved.estimates[:, at] = [estimates.get(name, 0.0) for name in self.layout.names]
-        solved.variances[:, at], solved.blind[:, at], solved.rank[at] = 1.0, 0.0, np.nan
+        solved.variances[:, at], solved.null_vector[:, at], solved.rank[at] = 1.0, 0.0, np.nan
         solved.residual_squares[at] = fitted.state.squared_error * fitted.tally.weight
         solved.error[at] = np.nan if fitted.evidence.converged else np.inf
 

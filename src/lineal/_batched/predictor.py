@@ -38,8 +38,8 @@ class GroupPredictor:
         self._estimates = np.pad(solved.estimates.T, ((0, 2), (0, 0)), constant_values=np.nan)
         self._estimates[-2] = 0.0 if is_averaged else np.nan
         self._null_vectors = None
-        if np.nansum(abs(solved.blind)):
-            self._null_vectors = np.pad(np.nan_to_num(solved.blind.T), ((0, 2), (0, 0)))
+        if np.nansum(abs(solved.null_vector)):
+            self._null_vectors = np.pad(np.nan_to_num(solved.null_vector.T), ((0, 2), (0, 0)))
         self._places = {
             factor: {level: at for at, level in enumerate(levels)}
             for factor, levels in grouped.coding.levels.items()

@@ -81,7 +81,7 @@ class WindowResults(NamedTuple):
 def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: Rolling) -> Rolled:
     span, objective, min_rows = Window.of(rolling.window), spec.objective, rolling.min_rows
     penalty = not objective.is_unpenalised and objective.penalty_name
-    errors = rolling.stderr and option("stderr")
+    errors = rolling.stderr and option("stderr", True)
     require_compatible({Feature.ERRORS: errors, Feature.PENALTY: penalty})
     least = int(min_rows) if isinstance(min_rows, Integral) else 0
     if min_rows is not None and least < 1:
@@ -97,8 +97,13 @@ def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: 
     opened = open_rows(data, target, spec, batching)
     if span.microseconds and opened.on and opened.on.kind == "number":
         raise InputError(f"{quote(opened.on.name)} holds no dates, so give the window in rows.")
-    has_errors = rolling.stderr and not isinstance(spec.covariance, NoErrors)
-    settings = spec, span, least or span.rows, spec.covariance.needs_rows or has_errors
+    has_errors = rolling.stderr or spec.method.shape.errors == "wanted"
+    settings = (
+        spec,
+        span,
+        least or span.rows,
+        has_errors and not isinstance(spec.covariance, NoErrors),
+    )
     if len(targets := opened.rows.design.targets) == 1:
         return _roll_one(opened, *settings)
     opened = opened.stored()
@@ -260,7 +265,7 @@ class _Collected:
         if following:
             batch = piece_of(fitted.design, following).batch
             (self.forecast[at + 1],), gaps = Predictor(fitted, "blank")(batch)
-            self.flags[INESTIMABLE_FORECAST][at + 1] = gaps.blind_rows or gaps.empty_cell_rows
+            self.flags[INESTIMABLE_FORECAST][at + 1] = gaps.inestimable_rows or gaps.empty_cell_rows
 
     def finished(self, ordered: OrderedRows) -> WindowResults:
         estimates = {name: values.view for name, values in self.estimates.items()}

@@ -163,7 +163,7 @@ class Windows:
         beyond = Code.NO_MODEL.saying("Their squares lie beyond float64.")
         flags[beyond] = np.isnan(solved.residual_squares) & (self.rows > 0)
         if flags[gist(Code.ALIASED)].any():
-            is_inestimable = abs(self._by_earlier(solved.blind)) > 1
+            is_inestimable = abs(self._by_earlier(solved.null_vector)) > 1
             flags[INESTIMABLE_FORECAST] = self._is_forecast & is_inestimable
         return flags
 

@@ -12,6 +12,7 @@ from lineal._design.block import Block
 from lineal._design.objective import Objective
 from lineal._fitted import Fit
 from lineal._inference.wald import Coefficients
+from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats, Integers
 from lineal._rows.panel import Panel
 from lineal._solvers.exact import Exact
@@ -78,22 +79,29 @@ class AbsorbedChecker(Checker):
             return math.nan, None, math.nan
         roots, leverage = np.concatenate(self._roots), self._problem.spent_leverage
         residuals = np.concatenate([block.targets[2] for block in self._blocks]) * roots
-        first, others = leverage.coordinates([np.concatenate(list(e.codes)) for e in panel.effects])
+        first, others = leverage.dummies([np.concatenate(list(e.codes)) for e in panel.effects])
         terms = sparse.csr_array(np.vstack([block.matrix for block in self._blocks]))
-        plain = sparse.diags_array(roots) @ sparse.hstack([first, terms], "csr")
-        others, root, rows = sparse.diags_array(roots) @ others, leverage.root, len(roots)
+        parts = first @ sparse.diags_array(np.sqrt(leverage.inverse)), terms, others, first
+        rows, plain = len(roots), first.shape[1] + terms.shape[1]
+        dummies = sparse.diags_array(roots) @ sparse.hstack(parts, "csr")
         step = sparse.eye_array(rows - 1, rows, k=1) - sparse.eye_array(rows - 1, rows)
-
-        def gram(matrix: sparse.csr_array) -> Floats:
-            return np.asarray(root.T @ ((matrix.T @ matrix) @ root))
-
-        a, b = step @ plain, step @ others
-        traces = (
-            a.power(2).sum() + gram(b).trace(),
-            (step.T @ a).power(2).sum() + gram(step.T @ b).trace(),
-            (a.T @ a).power(2).sum() + 2 * gram(a.T @ b).trace() + np.sum(gram(b) ** 2),
+        steps, bends = ((m.T @ m).tocsr() for m in (step @ dummies, step.T @ step @ dummies))
+        # The positions are the first `plain` of those columns, and the rest times `mixture`.
+        require_room_for(
+            math.isqrt(dummies.shape[1] * leverage.root.shape[1]), " among its levels", 4
         )
-        positions = np.hstack([plain[:EXACT_ROWS].toarray(), others[:EXACT_ROWS] @ root])
+        mixture = np.vstack([leverage.root, -(leverage.means @ leverage.root)])
+        moved = steps[:, plain:] @ mixture
+        mixed = mixture.T @ moved[plain:]
+        traces = (
+            steps.diagonal()[:plain].sum() + mixed.trace(),
+            bends.diagonal()[:plain].sum() + np.vdot(mixture, bends[plain:, plain:] @ mixture),
+            steps[:plain, :plain].power(2).sum()
+            + 2 * np.sum(moved[:plain] ** 2)
+            + np.sum(mixed**2),
+        )
+        head = dummies[: rows * (rows < EXACT_ROWS)]
+        positions = np.hstack([head[:, :plain].toarray(), head[:, plain:] @ mixture])
         statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
         rank = self._solution.rank + self._solution.spent
         return statistic, None, p_value(statistic, rows, rank, positions, traces)

@@ -175,7 +175,9 @@ class Checker:
         return statistic, df, f_tail(statistic / max(df, 1), df, math.inf)
 
     def _reset(self, curve: Cholesky) -> tuple[float, int, float]:
-        is_new = rounded(curve.root).diagonal()[-2:] > _NEW_DIRECTION * curve.system.spread[-3:-1]
+        is_new = (
+            rounded(curve.root).diagonal()[-2:] > _NEW_DIRECTION * curve.system.centred_norm[-3:-1]
+        )
         df = int(is_new.sum())
         free = self._solution.df_resid(self._fitted.n) - df
         gain = np.sum(curve.target_projections[-2:][is_new] ** 2)

@@ -27,7 +27,7 @@ def of_terms(model: Coefficients, kind: object) -> Table:
     products = [(set(span.term), span) for span in model.spans if len(span.term) > 1]
     for span in model.spans:
         if kind == 1:
-            df = (basis := model.own_axes(span.positions)).shape[1]
+            df = (basis := model.added_axes(span.positions)).shape[1]
         else:
             relatives = (other.positions for factors, other in products if factors > set(span.term))
             basis, df = model.lost_without(*relatives, span.positions)

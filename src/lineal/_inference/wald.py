@@ -122,7 +122,7 @@ class Coefficients:
             lengths += shift * basis[0]
         return np.asarray(lengths)
 
-    def own_axes(self, positions: Sequence[int]) -> Floats:
+    def added_axes(self, positions: Sequence[int]) -> Floats:
         """Return a basis of what those coefficients add to all before them."""
         rows = self._rows[[at for at in positions if not self.aliased[at]]]
         basis = np.zeros((len(self.projections), len(rows)))
@@ -199,4 +199,4 @@ def overall_test(fitted: Fit) -> tuple[float, float]:
     df = sum(not model.aliased[at] for at in slopes)
     if model.covariance.meat is None or df >= (model.covariance.clusters or math.inf):
         return math.nan, math.nan
-    return (f := model.f_within(model.own_axes(slopes), df)), model.p_of(f, df)
+    return (f := model.f_within(model.added_axes(slopes), df)), model.p_of(f, df)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import partial
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,13 +34,7 @@ if TYPE_CHECKING:
     from lineal._batched.grouped import Grouped
     from lineal._batched.separate import Separate
     from lineal._models.model_set import ModelSet
-
-    class PooledScores(TypedDict):
-        n: float
-        mse: float | None
-        rmse: float | None
-        mae: float | None
-        r2: float | None
+    from lineal._prediction.measures import ErrorScores
 
 
 class Models(Mapping[Hashable, Model]):
@@ -123,11 +117,11 @@ class Models(Mapping[Hashable, Model]):
         weights: object = None,
         unseen: Unseen = "blank",
         by: object = None,
-    ) -> PooledScores | Table:
+    ) -> ErrorScores | Table:
         """Return `Model.score` over all the groups' rows, or a table with a row for each target."""
         scores, warnings = self._scores(NewData(data, target, weights, by=by), unseen)
         warn_caller(warnings)
-        return cast("PooledScores | Table", scores)
+        return cast("ErrorScores | Table", scores)
 
     def update(
         self,

@@ -80,7 +80,7 @@ class Solutions(NamedTuple):
     # For a noise of variance 1; 0 for an aliased term.
     variances: Floats
     # Times a row, it is within ±1 if the row keeps the dependencies among the terms.
-    blind: Floats
+    null_vector: Floats
     residual_squares: Floats
     total_squares: Floats
     rank: Floats

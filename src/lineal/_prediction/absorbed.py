@@ -37,7 +37,7 @@ class EffectEstimates:
     @property
     def null_vector(self) -> list[Integers]:
         """A null vector of the dummies modulo PRIME, by effect. Empty if all sums are known."""
-        parts = [(e.blind, e.is_known) for e in self.effects if e.blind is not None]
+        parts = [(e.null_vector, e.is_known) for e in self.effects if e.null_vector is not None]
         is_split = any(np.ptp(part[is_known]) for part, is_known in parts)
         return [part for part, _ in parts] if is_split else []
 

@@ -76,7 +76,7 @@ def sums_of(
 
     add(_ONES, (), np.ones(1), is_slope=False)
     if design.offsets and not isinstance(subject, Factor):
-        add(_OFFSET, (), offset_of(design, batch))
+        add(_OFFSET, (), np.asarray(offset_of(design, batch)))
     for at, term in enumerate(design.products):
         numbers = [batch[factor.field] for factor in numerics_of(term)]
         if subject is None or subject in term or any(map(np.iscomplexobj, numbers)):

@@ -16,7 +16,7 @@ def null_direction(fitted: Fit) -> Floats:
     if fitted.design.absorbed:
         return _beside_effects(fitted, cholesky)
     system = cholesky.system
-    norm, centred = system.uncentred_norm[:-1], system.spread[:-1]
+    norm, centred = system.uncentred_norm[:-1], system.centred_norm[:-1]
     sizes = np.where(centred > 0, centred, np.where(norm > 0, 1e-3 * norm, 1e-100))
     mixture = np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes * ~cholesky.kept[:-1]
     vector, rows = mixture - _projected(cholesky, mixture), fitted.tally.rows

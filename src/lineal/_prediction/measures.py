@@ -31,7 +31,7 @@ class ErrorMeasures:
     mae: float = 0.0
     # The target's mean and standard deviation.
     mean: float = 0.0
-    spread: float = 0.0
+    sd: float = 0.0
 
     @staticmethod
     def of(actual: Floats, predicted: Floats, weights: Floats) -> ErrorMeasures:
@@ -55,12 +55,12 @@ class ErrorMeasures:
             math.hypot(a * self.rmse, b * other.rmse),
             a * a * self.mae + b * b * other.mae,
             self.mean + b * b * gap,
-            math.hypot(a * self.spread, b * other.spread, a * b * gap),
+            math.hypot(a * self.sd, b * other.sd, a * b * gap),
         )
 
     def as_dict(self, *, counts_frequencies: bool) -> dict[str, float | None]:
         n = self.weight if counts_frequencies else float(self.rows)
-        unexplained = self.rmse / self.spread if self.spread else math.nan
+        unexplained = self.rmse / self.sd if self.sd else math.nan
         mse, r2 = self.rmse * self.rmse, 1 - unexplained * unexplained
         measures = {"mse": mse, "rmse": self.rmse, "mae": self.mae, "r2": r2}
         finite = {name: value if math.isfinite(value) else None for name, value in measures.items()}

@@ -111,7 +111,9 @@ class JointPredictor:
 
     def __call__(self, batch: Batch) -> tuple[Floats, Gaps]:
         values, gaps = zip(*(predictor(batch) for predictor in self.each), strict=True)
-        return np.array(values), max(gaps, key=lambda one: one.unseen.total() + one.blind_rows)
+        return np.array(values), max(
+            gaps, key=lambda one: one.unseen.total() + one.inestimable_rows
+        )
 
 
 def scores_of(

@@ -43,7 +43,7 @@ class Gaps:
     empty_cell_rows: int = 0
     notes: tuple[Diagnosis, ...] = ()
     # Rows that break a dependency among the terms that every training row kept.
-    blind_rows: int = 0
+    inestimable_rows: int = 0
     # Rows whose absorbed levels lie in sets that no training row links.
     unlinked_rows: int = 0
 
@@ -57,7 +57,7 @@ class Gaps:
             unseen,
             self.empty_cell_rows + later.empty_cell_rows,
             joined_notes(self.notes, later.notes),
-            self.blind_rows + later.blind_rows,
+            self.inestimable_rows + later.inestimable_rows,
             self.unlinked_rows + later.unlinked_rows,
         )
 
@@ -86,10 +86,10 @@ class Gaps:
                 f"{counted(self.empty_cell_rows, 'row')} with levels never seen together in "
                 "training: predicted as if their interaction were zero, which is not estimable."
             )
-        if self.blind_rows:
+        if self.inestimable_rows:
             yield Code.NOT_ESTIMABLE.saying(
-                f"{counted(self.blind_rows, 'row')} that the fit cannot estimate: an aliased term "
-                "was constant or followed from others in training, and here it does not. "
+                f"{counted(self.inestimable_rows, 'row')} that the fit cannot estimate: an aliased "
+                "term was constant or followed from others in training, and here it does not. "
                 "Predicted as if it had no effect, and given no interval."
             )
         if self.unlinked_rows:

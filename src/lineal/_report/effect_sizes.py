@@ -48,7 +48,7 @@ def column_sds(fitted: Fit) -> tuple[Floats, Mask]:
         sds, means = np.zeros((2, len(fitted.estimates)))
         with np.errstate(all="ignore"):
             system = fitted.system()
-            norms = np.array([system.spread, system.uncentred_norm])
+            norms = np.array([system.centred_norm, system.uncentred_norm])
             sizes = norms / np.sqrt(system.summary.diagonal[0])
             exponent = system.exponent - system.summary.exponent[0]
             sds[system.present], roots = np.ldexp(sizes, exponent)[:, :-1]

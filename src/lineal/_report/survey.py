@@ -90,7 +90,7 @@ def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
     assert survey.plotted
     scores, tally, variance = survey.plotted.scores, fitted.tally, stats_of(fitted).sigma2_mle
     rmse = scores.rmse if variance is None else math.sqrt(variance * fitted.n / tally.weight)
-    rounding = 1e-9 * (scores.spread + abs(scores.mean))
+    rounding = 1e-9 * (scores.sd + abs(scores.mean))
     is_as_far = math.isclose(scores.rmse, rmse, rel_tol=1e-5, abs_tol=rounding)
     return scores.rows == tally.rows and math.isclose(scores.weight, tally.weight) and is_as_far
 

@@ -15,7 +15,9 @@ from lineal._design.objective import Objective
 from lineal._diagnosis import Code, Diagnosis
 from lineal._diagnostics.rules import diagnose_rows
 from lineal._engines.threads import Threads
-from lineal._errors import InputError
+from lineal._errors import InputError, OptionError
+from lineal._estimators.estimator import LeastSquares
+from lineal._estimators.search import PenaltySearch
 from lineal._flow.prepare import Opened, open_rows
 from lineal._flow.solve import stepped
 from lineal._flow.targets import on_even_rows
@@ -60,6 +62,8 @@ def cross_validate(
     require_compatible({Feature.LEAVE_ONE_OUT: is_by_row, Feature.FOLDS_IN_ORDER: is_ordered})
     options = {**options, "folds": MAX_FOLDS} if is_by_row else options
     spec = Spec.of(options, "cross_validate", is_scored=True)
+    if not isinstance(spec.estimator, LeastSquares | PenaltySearch):
+        raise OptionError("cross_validate scores least squares, with or without a penalty.")
     if uses_leverage := is_by_row and _has_short_cut(spec):
         spec = spec.changed(folds=DEFAULT_FOLDS)
     opened = open_rows(data, target, spec, keeps_rows=uses_leverage)

@@ -18,8 +18,8 @@ from lineal._problem.problem import Problem
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.lasso.scaled import require_bounded_terms, within_terms
+from lineal._spec.options import Ends
 from lineal._spec.penalties import objective_of, options_of
-from lineal._spec.spec import Ends
 from lineal._spec.unknown import require_known
 from lineal._summary.summary import Summary
 

@@ -96,7 +96,7 @@ class CG(Solver):
         iterations = len(end.history)
         verdict = "converged" if end.converged else "not converged"
         outcome = f"CG, {verdict} to {end.tol:g} in {counted(iterations, 'iteration')}"
-        estimates, sds = in_model_order(coding, end.keys, end.beta, end.spread)
+        estimates, sds = in_model_order(coding, end.keys, end.beta, end.sds)
         measures = loss_measures(coding, end.loss, end.squared_error, end.total_square)
         evidence = Evidence(
             "exact solver (dual system)" if end.is_dual and end.converged else outcome,
@@ -173,7 +173,7 @@ class CG(Solver):
                 report(history[-1])
         return Conjugate(
             beta=beta,
-            spread=np.sqrt(moments.variance),
+            sds=np.sqrt(moments.variance),
             history=tuple(history),
             converged=converged,
             tol=tolerance,

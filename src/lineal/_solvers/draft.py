@@ -128,7 +128,7 @@ def with_estimates(fitted: Fit, estimates: Floats, proved: float) -> Fit:
         np.ldexp(values[system.present], system.exponent[:-1] - system.exponent[-1])[first:]
         for values in (estimates, fitted.estimates)
     )
-    for sd in system.spreads:
+    for sd in system.slope_norms:
         if gap := np.abs((scaled - solved) * sd).max(initial=0):
             error = max(error, gap / np.abs(solved * sd).max())
     digits = solution.digits

@@ -36,7 +36,7 @@ _OTHER_NAMES = {
 
 
 class UnknownOptionError(OptionError, TypeError):
-    """A TypeError too, as Python's own refusal would be."""
+    """A TypeError too, as Python's refusal would be."""
 
 
 def require_known(function: str, options: Iterable[str], known: Collection[str]) -> None:

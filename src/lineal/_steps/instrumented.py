@@ -106,5 +106,5 @@ class Instrumented(_Stage):
 def _strength(stage: Fit, controls: int) -> float | None:
     """Return the F of a first stage's instruments, with that stage's kind of error."""
     model = Coefficients(stage)
-    basis = model.own_axes(range(stage.design.intercept + controls, len(stage.estimates)))
+    basis = model.added_axes(range(stage.design.intercept + controls, len(stage.estimates)))
     return finite(model.f_within(basis, basis.shape[1]))

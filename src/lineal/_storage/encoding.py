@@ -24,7 +24,7 @@ from lineal._summary.swept import Effect, LevelPairs, Swept
 
 # An object of a model file. What it holds is known only by its keys.
 Json: TypeAlias = dict[str, Any]
-_EFFECT_TYPES = {"weights": "<f8", "sizes": "<i8", "table": "<f8", "blind": "<i8"}
+_EFFECT_TYPES = {"weights": "<f8", "sizes": "<i8", "table": "<f8", "null_vector": "<i8"}
 
 
 def plain(value: object) -> object:
@@ -47,7 +47,8 @@ def _design_to_json(design: Design) -> Json:
     position = {factor: index for index, factor in enumerate(factors)}
     optional = {
         "missing": design.missing != "drop" and design.missing,
-        "habits": design.read_options != DEFAULT_READ_OPTIONS and design.read_options._asdict(),
+        "read_options": design.read_options != DEFAULT_READ_OPTIONS
+        and design.read_options._asdict(),
         "offsets": list(map(_factor_to_json, design.offsets)),
         "more_clusters": design.clusters[1:],
         "absorbed": [list(map(_factor_to_json, term)) for term in design.absorbed],
@@ -71,7 +72,9 @@ def _design_to_json(design: Design) -> Json:
 def _design_from_json(saved: Json) -> Design:
     factors = [_factor_from_json(factor) for factor in saved["factors"]]
     clusters = saved["cluster"], *saved.get("more_clusters", ())
-    read_options: Json = {key: _tuples(value) for key, value in saved.get("habits", {}).items()}
+    read_options: Json = {
+        key: _tuples(value) for key, value in saved.get("read_options", {}).items()
+    }
     return Design(
         (_factor_from_json(saved["target"]),),
         tuple(tuple(factors[index] for index in term) for term in saved["terms"]),
@@ -232,7 +235,7 @@ def _pairs_from_json(saved: Json, size: int) -> LevelPairs:
 
 
 def swept_from_json(saved: Json) -> Swept:
-    summary, arrays = summary_from_json(saved["summary"]), ("shift", "spreads", "errors")
+    summary, arrays = summary_from_json(saved["summary"]), ("shift", "unswept_norms", "errors")
     restored: Json = {
         "summary": summary,
         "dropped": _tally_from_json(saved["dropped"]),

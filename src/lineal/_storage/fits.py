@@ -156,7 +156,7 @@ def _conjugate_from_json(body: Json, coding: Coding, objective: Objective) -> Fi
     restored: Json = {
         "keys": keys_from_json(saved["keys"]),
         "beta": floats(saved["beta"]),
-        "spread": floats(saved["spread"], len(saved["beta"]) + 1),
+        "sds": floats(saved["sds"], len(saved["beta"]) + 1),
         "history": tuple(Epoch(*epoch) for epoch in saved["history"]),
     }
     solver = Dual() if saved["is_dual"] else CG()
@@ -165,7 +165,7 @@ def _conjugate_from_json(body: Json, coding: Coding, objective: Objective) -> Fi
 
 def _coordinate_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
     saved, slopes = body["coordinate"], len(body["terms"]) - coding.design.intercept
-    sizes = {"estimates": len(body["terms"]), "spreads": slopes + 1, "means": slopes}
+    sizes = {"estimates": len(body["terms"]), "sds": slopes + 1, "means": slopes}
     arrays = {key: floats(saved[key], size) for key, size in sizes.items()}
     end = Coordinate(**saved | arrays | {"keys": keys_from_json(saved["keys"])})
     summary = body.get("summary")

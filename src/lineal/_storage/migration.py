@@ -84,6 +84,7 @@ _FLAG = re.compile(
 
 
 def migrated(body: Json) -> Json:
+    _rename_keys(body)
     if "targets" in body:
         return {"targets": list(map(migrated, body["targets"]))}
     if "groups" in body:
@@ -97,6 +98,23 @@ def migrated(body: Json) -> Json:
     steps = [[name, {}] for name, applies in applied.items() if applies]
     first_stages = [[name, _equation(first, sums)] for name, first in firsts]
     return _equation(body, sums) | {"steps": steps, "first_stages": first_stages}
+
+
+def _rename_keys(body: Json) -> None:
+    sweep = body.get("sweep") or {}
+    swept, firsts = sweep.get("swept", {}), (body.get("structure") or {}).get("first_stages", ())
+    for place, old, new in (
+        *(
+            (part.get("design"), "habits", "read_options")
+            for part in (body, sweep, *dict(firsts).values())
+        ),
+        (body.get("conjugate"), "spread", "sds"),
+        (body.get("coordinate"), "spreads", "sds"),
+        (swept, "spreads", "unswept_norms"),
+        *((effect, "blind", "null_vector") for effect in swept.get("effects", ())),
+    ):
+        if place and old in place:
+            place[new] = place.pop(old)
 
 
 def _equation(body: Json, sums: StoredSums | None) -> Json:

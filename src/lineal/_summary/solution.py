@@ -80,7 +80,7 @@ def accuracy_of(cholesky: Cholesky) -> Accuracy:
 
     first = int(system.intercept)
     slopes = np.abs(target.vector.hi[first:-1])
-    norms = system.spreads
+    norms = system.slope_norms
 
     def slope_digits(bounds: Floats) -> float:
         bounds = bounds[first:] + UNIT * slopes
@@ -132,7 +132,7 @@ def solution_of(cholesky: Cholesky, accuracy: Accuracy, spent: int = 0) -> Solut
     estimates = np.zeros(len(system.present))
     estimates[system.present] = np.ldexp(scaled.hi, exponent[-1] - exponent[:-1]) + 0.0
     # A slope that matters but underflows is as wrong as one that overflows.
-    matters = np.abs(scaled.hi) * system.spread[:-1] > 1e-10 * system.spread[-1]
+    matters = np.abs(scaled.hi) * system.centred_norm[:-1] > 1e-10 * system.centred_norm[-1]
     vanished = matters & (np.abs(estimates[system.present]) < np.finfo(float).tiny)
     estimates[np.flatnonzero(system.present)[vanished & (system.penalty.hi[:-1] == 0)]] = np.nan
     aliased = np.ones(len(system.present), bool)
@@ -141,7 +141,7 @@ def solution_of(cholesky: Cholesky, accuracy: Accuracy, spent: int = 0) -> Solut
     norms = np.linalg.norm(unshifted_root(cholesky), axis=0)
     unit_errors[system.present] = np.ldexp(norms, -exponent[:-1])
     vif = np.zeros(len(system.present))
-    scales = system.spread if system.intercept else system.uncentred_norm
+    scales = system.centred_norm if system.intercept else system.uncentred_norm
     vif[system.present] = (norms * scales[:-1]) ** 2
     vif[: int(system.intercept)] = 0.0
 

@@ -33,7 +33,7 @@ class Effect:
     # The level's part in each of the summary's columns but the ones.
     table: Floats
     # With several effects: a row is identified if these add up to 0 modulo the prime.
-    blind: Integers | None = None
+    null_vector: Integers | None = None
 
     @cached_property
     def is_known(self) -> Mask:
@@ -67,7 +67,7 @@ class Swept:
     rank: int = 0
     dropped: Tally = field(default_factory=Tally)
     # Each column's norm about its mean before the sweep, and how far the sweep may be off.
-    spreads: Floats | None = None
+    unswept_norms: Floats | None = None
     errors: Floats | None = None
     # Whether those errors are bounds rather than estimates, and whether they are small enough.
     is_proven: bool = True
@@ -100,8 +100,8 @@ class Swept:
     @cached_property
     def centred_norms(self) -> Floats:
         """Each column's norm about its mean, before the sweep."""
-        if self.spreads is not None:
-            return self.spreads
+        if self.unswept_norms is not None:
+            return self.unswept_norms
         (effect,) = self.effects
         weights = effect.weights * effect.is_known
         means = effect.table - weights @ effect.table / weights.sum()
@@ -163,7 +163,7 @@ class Swept:
             summary=self.summary.of_terms(dense, coded),
             shift=self.shift[kept],
             effects=tuple(replace(e, table=e.table[:, kept[1:] - 1]) for e in self.effects),
-            spreads=None if self.spreads is None else self.spreads[kept],
+            unswept_norms=None if self.unswept_norms is None else self.unswept_norms[kept],
             errors=None if self.errors is None else self.errors[kept],
         )
 

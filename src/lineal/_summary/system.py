@@ -29,7 +29,7 @@ class System:
     # The root of the bound on each penalty's error.
     penalty_error: Floats
     # The norm of each column about its mean.
-    spread: Floats
+    centred_norm: Floats
 
     @property
     def size(self) -> int:
@@ -58,12 +58,12 @@ class System:
     def uncentred_norm(self) -> Floats:
         ones = self.summary.panel.hi[:, 0]
         mean = np.ldexp(ones[self.columns], self.rescale) / ones[0] + self.offset
-        return np.asarray(np.hypot(self.spread, mean * np.sqrt(ones[0])))
+        return np.asarray(np.hypot(self.centred_norm, mean * np.sqrt(ones[0])))
 
     @property
-    def spreads(self) -> list[Floats]:
+    def slope_norms(self) -> list[Floats]:
         """The norms that weigh the slopes in `digits`. Without an intercept, both kinds count."""
-        centred = self.spread[int(self.intercept) : -1]
+        centred = self.centred_norm[int(self.intercept) : -1]
         return (
             [centred] if self.intercept else [*filter(np.any, [centred]), self.uncentred_norm[:-1]]
         )

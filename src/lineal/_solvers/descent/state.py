@@ -76,7 +76,7 @@ class Conjugate:
 
     beta: Floats
     # The standard deviation of each parameter's column, and of the target.
-    spread: Floats
+    sds: Floats
     history: tuple[Epoch, ...]
     converged: bool
     tol: float

@@ -21,10 +21,10 @@ ALLOWED_GAP = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
-    """The end of coordinate descent. `spreads` are the sds of the columns and then the target."""
+    """The end of coordinate descent. `sds` are the sds of the columns and then the target."""
 
     estimates: Floats
-    spreads: Floats
+    sds: Floats
     means: Floats
     loss: float
     # The mean squares of the residuals, and of the target about what an intercept alone explains.
@@ -56,7 +56,7 @@ def model_of(
         (Message.of(f"{count}; duality gap {end.gap:.1g}"),),
         end.converged,
         measures | {"duality_gap": end.gap, "iterations": end.sweeps},
-        sds=end.spreads,
+        sds=end.sds,
         means=end.means,
     )
     fitted = Fit(coding, objective, solver, end.estimates, evidence, end.keys, summary, state=end)
