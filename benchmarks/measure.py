@@ -34,7 +34,7 @@ def side_by_side(calls, rounds=ROUNDS, pause=0.2):
         for name, call in calls.items():
             if not turn or best[name] < SLOW_SECONDS:
                 _settle(pause)
-                best[name] = min(best[name], _seconds(call))
+                best[name] = min(best[name], seconds_of(call))
     gc.unfreeze()
     return best, results
 
@@ -44,7 +44,7 @@ def _settle(pause=0.2):
     time.sleep(pause)  # BLAS threads spin for a while after the previous call
 
 
-def _seconds(call):
+def seconds_of(call):
     """A very short call is repeated for 20 ms."""
     start, count = time.perf_counter(), 0
     while not count or time.perf_counter() - start < 0.02:

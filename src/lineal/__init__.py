@@ -3,7 +3,6 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from lineal._diagnosis import LinealWarning
 from lineal._errors import InputError, LinealError
 from lineal._version import __version__
 
@@ -51,12 +50,14 @@ if _TYPE_CHECKING:
         scan,
         tune,
     )
+    from lineal._diagnosis import LinealWarning
 else:
     # The rest is imported when first used, so that `lineal --help` need not load NumPy.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'lineal' has no attribute {name!r}")
-        globals()[name] = value = getattr(_import_module("lineal._api"), name)
+        module = "lineal._diagnosis" if name == "LinealWarning" else "lineal._api"
+        globals()[name] = value = getattr(_import_module(module), name)
         return value
 
     def __dir__() -> list[str]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 import numpy as np
@@ -27,7 +28,6 @@ from lineal._table import Table
 if TYPE_CHECKING:
     from lineal._models.of_windows import RollingTable
 
-_PLAIN = Spec.of({})
 _Searched: TypeAlias = float | str | Iterable[float | str]
 
 __all__ = [
@@ -49,6 +49,12 @@ __all__ = [
     "scan",
     "tune",
 ]
+
+
+@lru_cache(maxsize=16, typed=True)
+def _spec_of(**options: object) -> Spec:
+    """Keep the latest, since checking options takes a tenth of a small fit."""
+    return Spec.of(options)
 
 
 @overload
@@ -107,7 +113,8 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
     Raises:
         LinealError: With the cause, if the data or an option cannot be used.
     """
-    spec = Spec.of(options) if options else _PLAIN
+    is_plain = all(type(value) in (bool, int, float, str) for value in options.values())
+    spec = _spec_of(**options) if is_plain else Spec.of(options)
     fitted = fit_any(open_rows(data, target, spec), spec)
     warn_caller(fitted._diagnoses)
     return fitted

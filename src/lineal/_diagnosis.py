@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, unique
+from functools import cache
 
 from lineal._errors import require_choice
 from lineal._message import Message
@@ -90,7 +91,7 @@ class Code(Enum):
         return Diagnosis(self, Message.of(message))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Diagnosis:
     """Something that a user should know about the data or a result."""
 
@@ -110,22 +111,23 @@ class LinealWarning(UserWarning):
     @staticmethod
     def of(code: str) -> type[LinealWarning]:
         """Return the category of the warnings with that code, for `warnings.filterwarnings`."""
-        require_choice("code", code, tuple(_CATEGORIES))
-        return _CATEGORIES[code]
+        require_choice("code", code, tuple(one.label for one in Code))
+        return _category(code)
 
 
-def _category(code: Code) -> type[LinealWarning]:
-    # Pickle finds a class by its name in its module.
-    name = f"LinealWarning[{code.label}]"
-    category = type(name, (LinealWarning,), {"code": code.label, "__module__": __name__})
-    globals()[name] = category
-    return category
+@cache
+def _category(code: str) -> type[LinealWarning]:
+    return type(f"LinealWarning[{code}]", (LinealWarning,), {"code": code, "__module__": __name__})
 
 
-_CATEGORIES = {code.label: _category(code) for code in Code}
+def __getattr__(name: str) -> type[LinealWarning]:
+    """Let pickle find a category by its name."""
+    if name.startswith("LinealWarning["):
+        return _category(name.removeprefix("LinealWarning[")[:-1])
+    raise AttributeError(name)
 
 
 def warn_caller(diagnoses: Iterable[Diagnosis], depth: int = 1) -> None:
     """Warn at the user's line, which is `depth` calls above the function that calls this."""
     for diagnosis in diagnoses:
-        warnings.warn(str(diagnosis), _CATEGORIES[diagnosis.code.label], stacklevel=2 + depth)
+        warnings.warn(str(diagnosis), _category(diagnosis.code.label), stacklevel=2 + depth)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NoReturn
 
 
-@dataclass(frozen=True, slots=True)
 class Message:
     """One sentence in two spellings. Adding text or another message to it extends both."""
 
-    python: str
-    shell: str
+    # No dataclass, since that module would add half to the time of `import lineal`.
+    def __init__(self, python: str, shell: str) -> None:
+        self.python, self.shell = python, shell
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Message) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.python)
 
     @staticmethod
     def of(text: str | Message) -> Message:
@@ -52,6 +55,9 @@ def option(name: str, value: str | float | None = None) -> Message:
         return Message(f"{name}={value}", f"--{'' if value else 'no-'}{flag}")
     if value is None:
         return Message(f"{name}=", f"--{flag}")
+    import json
+    import shlex
+
     spelled = json.dumps(value, ensure_ascii=False)
     return Message(f"{name}={spelled}", f"--{flag} {shlex.quote(str(value))}")
 

@@ -13,6 +13,9 @@ from lineal._message import Message, option
 class Feature(Enum):
     """An option, a kind of data or a question, under the name that messages give it."""
 
+    # Every fit looks some up, and an Enum's hash is slow.
+    __hash__ = object.__hash__
+
     PENALTY = Message.of("a penalty or bounds")
     RIDGE_SEARCH = option("ridge", "cv")
     LASSO_SEARCH = option("lasso", "cv")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from lineal._diagnosis import Code
 from lineal._sources.names import CommaSeparated
 from lineal._version import __version__
 
@@ -361,6 +360,8 @@ def _ignoring(parser: ArgumentParser) -> None:
 
 
 def _codes(text: str) -> list[str]:
+    from lineal._diagnosis import Code
+
     known, codes = [code.label for code in Code], text.replace(",", " ").split()
     if unknown := [code for code in codes if code not in known]:
         raise ArgumentTypeError(f"{unknown[0]!r} is none of {', '.join(known)}")

@@ -1,6 +1,6 @@
 """Cluster-robust errors, in one way or several (Cameron, Gelbach and Miller, 2011)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -17,7 +17,6 @@ _REPAIRED = Code.REPAIRED_VARIANCE.saying(
 )
 
 
-@dataclass(frozen=True)
 class Clustered(Covariance):
     """No value of `se` names it: the option `cluster` asks for it."""
 

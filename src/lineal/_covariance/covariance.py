@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -117,7 +117,6 @@ class Covariance(ABC):
         return Code.UNDEFINED_ERRORS.saying(Code.UNDEFINED_ERRORS.value)
 
 
-@dataclass(frozen=True)
 class Classical(Covariance):
     names, needs_rows = ("classical",), False
 
@@ -125,7 +124,6 @@ class Classical(Covariance):
         return classical
 
 
-@dataclass(frozen=True)
 class NoErrors(Covariance):
     names, needs_rows = ("none",), False
 

@@ -30,7 +30,7 @@ def lone_in_scores(fitted: Fit, cholesky: Cholesky, meat: Floats) -> list[str]:
     system, summary, design = cholesky.system, cholesky.system.summary, fitted.design
     unknowns, coordinates = system.columns[:-1], np.zeros((system.size - 1, summary.size))
     coordinates[:, unknowns] = np.ldexp(rounded(cholesky.root), -system.rescale[:-1])
-    others = np.setdiff1d(np.arange(summary.size), system.columns)
+    others = np.delete(np.arange(summary.size), system.columns)
     products = np.ldexp(summary.matrix(unknowns, others, precise=False), system.rescale[:-1, None])
     coordinates[:, others] = rounded(cholesky.inverse_root) @ products
     variation = variation_of(summary, np.arange(summary.size))[0].hi

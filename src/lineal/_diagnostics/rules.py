@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from lineal._design.coding import Coding
 from lineal._design.design import effect_name
@@ -121,9 +122,15 @@ def _saturation(coding: Coding, findings: Findings) -> Diagnoses:
         )
 
 
+# Fits of one shape come in loops.
+@lru_cache(maxsize=16)
+def _first_of(names: tuple[str, ...], count: int) -> str:
+    return quoted_listing(names) + f" and {count - len(names):,} more" * (count > len(names))
+
+
 def _aliasing(coding: Coding, findings: Findings) -> Diagnoses:
     def aliased(names: Sequence[str], cause: str) -> Diagnosis:
-        shown = quoted_listing(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+        shown = _first_of(tuple(names[:8]), len(names))
         return Code.ALIASED.saying(
             f"Aliased, so not estimable and given no slope: {shown}. {cause}."
         )

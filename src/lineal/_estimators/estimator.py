@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from lineal._design.objective import Objective
@@ -24,7 +23,6 @@ class Estimator(ABC):
         """Return the fits of the problem's targets."""
 
 
-@dataclass(frozen=True)
 class LeastSquares(Estimator):
     """One call of a solver, under fixed penalties."""
 

@@ -69,7 +69,7 @@ def _fit_several(opened: Opened, spec: Spec) -> list[Draft]:
 
 
 def _is_complete(rows: Rows) -> bool:
-    whole = None if rows.design.makes_columns else rows.whole()
+    whole = None if rows.design.makes_columns else rows.whole
     fields = rows.design.target_fields
     return whole is not None and all(np.isfinite(whole.batch[field]).all() for field in fields)
 

@@ -331,7 +331,7 @@ class Problem:
 
     def whole(self) -> Piece | None:
         """Return every row, if they already lie in one matrix."""
-        return self.memo(id(self.design), lambda: (self.design, self.rows.whole()))[1]
+        return self.rows.whole
 
     def stream(self) -> Stream:
         """Return the rows that the summary was made of, for a covariance to pass over."""

@@ -34,7 +34,7 @@ class Loader:
     """A reader that packs rows. `total` counts all the rows that it has read."""
 
     def __init__(self, passes: Rows, keys: Sequence[LevelKey] = ()) -> None:
-        self._passes, self._design = passes, passes.design
+        self._rows, self._design = passes, passes.design
         self.engine = Threads(passes.engine.threads)
         self.packer = Packer(dense_count(passes.design), keys)
         self.total: Total[None] = NOTHING
@@ -53,7 +53,7 @@ class Loader:
         is_held = partial(_is_held, rng, share) if share and rng else None
         moments = self._load(training, is_held, spare)
         if not self.total.tally.rows:
-            raise self._passes.no_rows(self.total.tally)
+            raise self._rows.no_rows(self.total.tally)
         if isinstance(held_out, Rows):
             Loader(held_out, tuple(self.packer.columns))._load(spare, learns=False)
         keys = tuple(self.packer.columns)
@@ -75,7 +75,7 @@ class Loader:
         """Yield the windows of one pass, each with its moments."""
         whole = self._whole()
         if whole or self._design.whole_width:
-            for piece in [whole] if whole else self._passes.mapped(_itself, shares=1):
+            for piece in [whole] if whole else self._rows.mapped(_itself, shares=1):
                 yield from filter(None, [self._in_place(piece)])
             return
         waiting = []
@@ -114,7 +114,7 @@ class Loader:
         """Return all the rows, if they lie in a matrix that the kernels can read in place."""
         design = self._design
         is_computed = design.derived or design.coded_terms or design.fills
-        whole = None if is_computed else self._passes.whole()
+        whole = None if is_computed else self._rows.whole
         if not whole or not whole.batch.rows or (block := whole.block).vectors:
             return None
         return whole if design.whole_width or block.matrix.dtype in KERNEL_DTYPES else None
@@ -129,7 +129,7 @@ class Loader:
         """Fill `kept` and `spare`. Return the moments of `kept`, if measured on the way."""
         whole = self._whole()
         if not whole and self._design.whole_width:
-            batches = [piece.batch for piece in self._passes.mapped(_itself, shares=1)]
+            batches = [piece.batch for piece in self._rows.mapped(_itself, shares=1)]
             whole = Piece(self._design, next(joined(batches))) if batches else None
         if not whole:
             for table in self._tables(is_held, spare, learns):
@@ -162,7 +162,7 @@ class Loader:
         self, is_held: _Chooser | None = None, spare: RowWindows | None = None, learns: bool = True
     ) -> Iterator[Floats]:
         # Screening may copy a part, so a table in memory is cut finely, whatever the threads.
-        for remarks, pieces in self._passes.mapped(_screened, shares=64):
+        for remarks, pieces in self._rows.mapped(_screened, shares=64):
             self.total += remarks
             for piece, dropped in pieces:
                 held = None

@@ -13,6 +13,7 @@ from operator import add, attrgetter
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._design.block import Block, numeric_product
 from lineal._design.coding import column_count, terms_so_far
 from lineal._design.derived import with_derived
@@ -97,7 +98,7 @@ class Rows:
     ) -> T | None:
         """Combine the pieces' results where they arise. Return None if there are no rows."""
         is_tiny = 0 < (self.source.rows or 0) * self.design.width <= _TINY_VALUES
-        if is_tiny and not self.engine.progress.wanted and (whole := self.whole()):
+        if is_tiny and not self.engine.progress.wanted and (whole := self.whole):
             with np.errstate(all="ignore"):
                 return function(whole)
         parts = self.source.parts(self.design.fields, shares or self.engine.threads)
@@ -126,8 +127,9 @@ class Rows:
             raise changed(self.source.name)
         return total.value
 
+    @cached_property
     def whole(self) -> Piece | None:
-        """Return every row as one piece, if they already lie in one matrix."""
+        """Every row as one piece, if they already lie in one matrix."""
         batch = self.source.whole(self.design.fields)
         return piece_of(self.design, batch) if batch else None
 

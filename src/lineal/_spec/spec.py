@@ -173,7 +173,7 @@ _Part = TypeVar("_Part", Terms, Weighting, Folding, Execution)
 
 
 def _picked(part: type[_Part], options: Mapping[str, Any]) -> _Part:
-    return part(**{name: options[name] for name in part._fields if name in options})
+    return part(**{name: options[name] for name in options.keys() & part._fields})
 
 
 def _covariance(se: object, options: Mapping[str, Any]) -> Covariance:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from lineal._design.design import Design
@@ -10,7 +9,10 @@ from lineal._problem.problem import Problem
 
 
 class Step(ABC):
-    """A frozen dataclass whose fields JSON can hold: a fit keeps it, to take it again."""
+    """A value whose attributes JSON can hold: a fit keeps it, to take it again."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
 
     @classmethod
     def asked(cls, options: Mapping[str, Any]) -> Self | None:
@@ -24,7 +26,6 @@ class Step(ABC):
     def __call__(self, problem: Problem) -> Problem: ...
 
 
-@dataclass(frozen=True)
 class Absorb(Step):
     def applies(self, design: Design) -> bool:
         return bool(design.absorbed)
@@ -35,7 +36,6 @@ class Absorb(Step):
         return Absorbed(problem)
 
 
-@dataclass(frozen=True)
 class Instrument(Step):
     def applies(self, design: Design) -> bool:
         return bool(design.instruments)
