@@ -27,7 +27,7 @@ import tables
 import lineal
 import lineal.sklearn
 
-FEWEST_TURNS, MOST_TURNS, SECONDS = 5, 9, 4.0
+FEWEST_TURNS, MOST_TURNS, SECONDS = 7, 15, 4.0
 
 
 def small():
@@ -125,7 +125,7 @@ def serve(group):
     for name, call in GROUPS[group]():
         print(json.dumps(name), flush=True)
         while input() == "time":
-            time.sleep(0.1)  # The other's BLAS threads spin for a while.
+            time.sleep(0.15)  # The other's BLAS threads spin for a while.
             print(measure.seconds_of(call), flush=True)
     print("null", flush=True)
 

@@ -114,7 +114,7 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
         LinealError: With the cause, if the data or an option cannot be used.
     """
     is_plain = all(type(value) in (bool, int, float, str) for value in options.values())
-    spec = _spec_of(**options) if is_plain else Spec.of(options)
+    spec = _spec_of(**options) if is_plain else Spec.of(options)  # type: ignore[arg-type]
     fitted = fit_any(open_rows(data, target, spec), spec)
     warn_caller(fitted._diagnoses)
     return fitted

@@ -144,6 +144,8 @@ class Spec:
 
     def minimising(self, objective: Objective) -> Spec:
         """Return the spec of one fit under those fixed penalties."""
+        if objective == self.objective and objective.search is None:
+            return self
         method = self.method._replace(objective=objective)
         estimator = LeastSquares() if self.objective.search is not None else self.estimator
         return replace(self, method=method, estimator=estimator)

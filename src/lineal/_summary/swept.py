@@ -104,9 +104,13 @@ class Swept:
             return self.unswept_norms
         (effect,) = self.effects
         weights = effect.weights * effect.is_known
-        means = effect.table - weights @ effect.table / weights.sum()
-        between = np.sqrt(weights @ np.square(means, out=means))
-        return np.append(0.0, np.hypot(self.norms[1:], between))
+        mean, singletons = weights @ effect.table / weights.sum(), np.flatnonzero(~effect.is_known)
+        between = effect.squares - effect.weights[singletons] @ effect.table[singletons] ** 2
+        between -= weights.sum() * mean**2
+        # Where that has cancelled, a column is worth a second pass.
+        for at in np.flatnonzero(between < 0.1 * effect.squares):
+            between[at] = weights @ (effect.table[:, at] - mean[at]) ** 2
+        return np.append(0.0, np.hypot(self.norms[1:], np.sqrt(between)))
 
     @cached_property
     def parts(self) -> Floats:
