@@ -30,7 +30,6 @@ class Code(Enum):
     DOUBTFUL_COLUMN = "A column may not be what it is taken for."
     UNUSED_OPTION = "An option has no effect."
     FORMULA_TERMS = "The formula's terms may not be those that were meant."
-    UNDEFINED_VALUES = "A function in the formula is undefined on some rows."
     EXTRAPOLATION = "Some rows lie beyond the ends of a spline."
     SHARED_KNOTS = "The formula's centres and knots were found on all the rows together."
     LEVEL_ORDER = "A category's declared order of levels was not followed."
@@ -64,7 +63,7 @@ class Code(Enum):
     ZERO_ERRORS = "Some robust errors are zero by construction."
     REPAIRED_VARIANCE = "The clustered variance was not positive, and was repaired."
     NESTED_DUMMIES = "Many dummies that are nested in the clusters widen the errors."
-    LONE_TERMS = "Only one cluster or row tells a term's effect, so its error is too small."
+    UNREPLICATED_TERMS = "Only one cluster or row tells a term's effect, so its error is too small."
     FEW_CLUSTERS = "With under 10 clusters, the errors tend to be too small."
     CLASSICAL_ERRORS = "Robust errors need the old rows, so the errors are now classical."
     # Many models.

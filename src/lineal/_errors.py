@@ -18,6 +18,10 @@ class InputError(LinealError, ValueError):
     """The data or a model file cannot be used."""
 
 
+class NoRowsError(InputError):
+    """The data has no usable row."""
+
+
 class OptionError(InputError):
     """An option has a value that lineal does not take, whatever the data."""
 

@@ -61,7 +61,7 @@ class Findings(NamedTuple):
     # Of robust errors.
     clusters: int | None = None
     has_zero_errors: bool = False
-    lone_terms: tuple[str, ...] = ()
+    unreplicated_terms: tuple[str, ...] = ()
     nested_levels: Mapping[str, int] = {}
     # What only one solver, estimator or covariance can know of.
     notes: tuple[Diagnosis, ...] = ()

@@ -162,3 +162,11 @@ def test_each_target_reads_a_recomputed_source_again():
     frame = rows_of(9, "none")
     models = lineal.fit(as_dask(frame, None), formula="cbind(y, other) ~ x + kind", se="hc1")
     assert_agrees(models["other"], dummies.answer(frame, dummies.Terms("other"), {"se": "hc1"}))
+
+
+def test_checks_with_a_level_of_one_repeated_row():
+    frame = rows_of(10, "none")
+    frame.loc[0, ["firm", "count"]] = 99, 2
+    formulas = "y ~ x | firm", "y ~ x + C(firm)"
+    models = (lineal.fit(frame, formula=formula, **WEIGHTS["counts"]) for formula in formulas)
+    pd.testing.assert_frame_equal(*(model.checks(frame).to_pandas() for model in models))

@@ -10,21 +10,24 @@ import numpy as np
 from lineal._batched.columns import with_main_effects
 from lineal._batched.grouped import Grouped
 from lineal._batched.scores import GroupScores
-from lineal._batched.stack import Stacking, stacking_of
+from lineal._batched.stack import FAULTY, Stacking, stacking_of
 from lineal._covariance.covariance import Classical, NoErrors
 from lineal._covariance.scores import MANY_DUMMIES
 from lineal._design.coding import Coding
 from lineal._design.design import Design
 from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import level_order
+from lineal._errors import InputError
 from lineal._estimators.estimator import LeastSquares
 from lineal._flow import update
 from lineal._flow.prepare import Opened
 from lineal._problem.problem import Problem
+from lineal._rows.lookup import label_of
 from lineal._rows.rows import Rows
 from lineal._rows.total import Total
 from lineal._sources.scan import Fingerprint
 from lineal._spec.spec import Spec
+from lineal._text import quote
 
 
 def is_stackable(design: Design, spec: Spec) -> bool:
@@ -74,6 +77,12 @@ def update_stacked(
     earlier = _stored_sums(grouped, share)
     files, _ = update.files_of([grouped.files, new.source.fingerprints()])
     updated = _joined([grouped], design, earlier + total, files, ())
+    for at in np.flatnonzero(updated.counts[:, FAULTY]).tolist():
+        key = tuple(labels[at] for labels in updated.labels)
+        before = grouped.positions.get(key if key[1:] else key[0])
+        if before is not None and not grouped.counts[before, FAULTY]:
+            cause = "an infinite value or a negative weight"
+            raise InputError(f"{new.source.name} has {cause} in the group {quote(label_of(key))}.")
     news = update.about_new_rows(grouped.design, new, replace(total, value=None))
     return updated, [*repeats, *news]
 

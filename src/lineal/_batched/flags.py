@@ -1,12 +1,12 @@
 """The rules of `_diagnostics` for a whole batch at once, and their summary for the user."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from lineal._batched.columns import SharedColumns
 from lineal._covariance.covariance import Meat
-from lineal._covariance.lone_terms import are_lone
+from lineal._covariance.unreplicated import are_unreplicated
 from lineal._design.coding import columns_of
 from lineal._design.design import Factor
 from lineal._design.objective import Objective
@@ -15,14 +15,12 @@ from lineal._diagnostics.rules import FEW_CLUSTERS, alike_levels, total_levels
 from lineal._inference.wald import NO_VARIANCE
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.stacks import Solutions
-from lineal._solvers.findings import WARNING_VIF, has_collinear_terms
+from lineal._solvers.findings import FLOAT32_ROUNDING, WARNING_VIF, has_collinear_terms
 from lineal._solvers.ladder import WANTED_SUMMARY_DIGITS
 from lineal._text import counted, quote
 
 # For each diagnosis, the models that it applies to.
 Flags = dict[Diagnosis, Mask]
-# Terms that float32's rounding tells apart have more variance inflation than this.
-FLOAT32_INFLATION = 1e8
 
 
 def gist(code: Code) -> Diagnosis:
@@ -59,6 +57,7 @@ def of_solutions(
     solved: Solutions,
     sizes: tuple[Floats, Integers],
     with_roots: Callable[[Mask], Solutions],
+    float32_columns: Collection[str],
 ) -> Flags:
     """Flag solutions, given the counts of rows and coefficients. `with_roots` solves again."""
     if not objective.is_smooth:
@@ -73,16 +72,35 @@ def of_solutions(
             return again.vif[1:].T, np.moveaxis(again.root, 2, 0)[..., 1:]
 
         is_collinear[is_collinear] = has_collinear_terms(layout.columns, details)
+    is_float32 = np.array([name in float32_columns for name in layout.names])
+    fits_rounding = (solved.inflation > 1 / FLOAT32_ROUNDING) & (
+        is_unpenalised and is_float32.any()
+    )
+    if fits_rounding.any():
+        fits_rounding[fits_rounding] = _fit_rounding(with_roots(fits_rounding), is_float32)
     is_perfect = has_df & (solved.residual_squares <= solved.rounding_squares) & is_unpenalised
     is_rough = (solved.error > 10**-WANTED_SUMMARY_DIGITS) & (solved.error < np.inf)
     return {
         gist(Code.SATURATED): ~has_df & is_unpenalised,
         gist(Code.ALIASED): solved.rank < coefficients,
         gist(Code.COLLINEAR): is_collinear,
+        gist(Code.FLOAT32_ROUNDING): fits_rounding,
         gist(Code.CONSTANT_TARGET): is_constant,
         gist(Code.PERFECT_FIT): is_perfect & ~is_constant,
         gist(Code.FEW_DIGITS): is_rough & ~is_constant,
     }
+
+
+def _fit_rounding(solved: Solutions, is_float32: Mask) -> Mask:
+    """Return the models with a term that differs from a combination only by float32's rounding."""
+    # A row of R⁻ᵀ is a column's regression vector over the norm of its residual.
+    vectors = np.nan_to_num(np.moveaxis(solved.root, 2, 0))
+    is_aliased = np.einsum("gjj->gj", vectors) == 0
+    norms = np.linalg.norm(
+        np.linalg.inv(vectors + is_aliased[:, None] * np.eye(len(is_float32))), axis=2
+    )
+    parts = np.einsum("gij,gj->gi", abs(vectors), norms * is_float32)
+    return np.asarray((FLOAT32_ROUNDING * parts >= 1).any(axis=1))
 
 
 def robust_variances(solved: Solutions, meat: Meat) -> Floats:
@@ -101,7 +119,7 @@ def of_robust_errors(solved: Solutions, meat: Meat, unreplicated: Mask, has_nois
     return {
         undefined: has_noise & ~is_defined,
         gist(Code.ZERO_ERRORS): is_usable & is_zero,
-        gist(Code.LONE_TERMS): is_usable & unreplicated & (clusters > 2),
+        gist(Code.UNREPLICATED_TERMS): is_usable & unreplicated & (clusters > 2),
         gist(Code.FEW_CLUSTERS): is_usable & (clusters < FEW_CLUSTERS),
     }
 
@@ -115,7 +133,7 @@ def has_unreplicated_terms(
     They are about the means if there is an intercept, as `roots` then are.
     """
     squares, variation = sums[:, -1], sums[:, -1] - sums[:, 0] ** 2 / sums[:, :1, 0]
-    is_unreplicated = are_lone(meats, roots @ sums[:, :-1], squares, variation)
+    is_unreplicated = are_unreplicated(meats, roots @ sums[:, :-1], squares, variation)
     is_unreplicated[:, [0, layout.dense - 1]] = False
     slopes = layout.equation_columns[1:-1]
     # An aliased term has no error to be too small.

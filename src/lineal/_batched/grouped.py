@@ -39,6 +39,7 @@ from lineal._text import quote
 
 # Positions and residuals are taken in float64.
 _ROBUST_DIGITS = 9
+NO_ROWS = "It has no rows to fit."
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +159,7 @@ class Grouped:
     def _refusals(self) -> dict[str, Mask]:
         causes = {
             "It has an infinite value or a negative weight.": self.counts[:, FAULTY] > 0,
-            "It has no rows to fit.": self.counts[:, ROWS] == 0,
+            NO_ROWS: self.counts[:, ROWS] == 0,
         }
         for factor, weights in self.level_weights.items():
             if factor.baseline is not None:

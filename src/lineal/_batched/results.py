@@ -32,12 +32,19 @@ def tidy(grouped: Grouped, level: float) -> Table:
     has[np.isnan(solved.rank) & ~has.any(axis=1), -1] = True
     groups, terms = np.nonzero(has)
     variances = rules.robust_variances(solved, grouped.meat) if grouped.meat else solved.variances
+    # A perfect fit has no scores, and so no clusters.
+    has_noise = grouped.sigma > 0
+    variances = np.where(has_noise, variances, solved.variances)
     has_errors = grouped.objective.is_unpenalised and not isinstance(grouped.covariance, NoErrors)
     is_estimable = solved.variances > 0
     estimate = np.where(is_estimable, solved.estimates, np.nan).T[has]
     stderr = np.where(is_estimable & has_errors, np.sqrt(variances) * grouped.sigma, np.nan).T[has]
     clusters = grouped.meat.clusters if grouped.meat else None
-    df = grouped.df_resid if clusters is None else np.asarray(clusters) - 1
+    df = (
+        grouped.df_resid
+        if clusters is None
+        else np.where(has_noise, clusters - 1, grouped.df_resid)
+    )
 
     def t() -> Floats:
         return estimate / positive_or_nan(stderr)
@@ -90,15 +97,12 @@ def flags_of(grouped: Grouped) -> Flags:
     with np.errstate(all="ignore"):
         flags = {gist(Code.MISSING_ROWS): grouped.counts[:, MISSING] > 0}
         flags |= rules.of_levels(layout, grouped.present)
-        flags |= rules.of_solutions(layout, grouped.objective, solved, sizes, grouped.solve)
+        flags |= rules.of_solutions(
+            layout, grouped.objective, solved, sizes, grouped.solve, grouped.float32_columns
+        )
         if grouped.meat:
             unreplicated = _has_unreplicated_terms(grouped, grouped.meat.matrix)
             flags |= rules.of_robust_errors(solved, grouped.meat, unreplicated, grouped.sigma > 0)
-    if grouped.float32_columns and grouped.objective.is_unpenalised:
-        is_rounding = solved.inflation > rules.FLOAT32_INFLATION
-        suspects = (grouped.fitted(at) for at in np.flatnonzero(is_rounding).tolist())
-        is_rounding[is_rounding] = [bool(fitted.findings.float32_terms) for fitted in suspects]
-        flags[gist(Code.FLOAT32_ROUNDING)] = is_rounding
     has_model = np.isfinite(solved.residual_squares)
     refusals = {Code.NO_MODEL.saying(cause): groups for cause, groups in grouped.refusals.items()}
     return refusals | {diagnosis: groups & has_model for diagnosis, groups in flags.items()}

@@ -12,12 +12,11 @@ import numpy as np
 
 from lineal._batched.by_group import is_stackable
 from lineal._batched.columns import SharedColumns, with_main_effects
-from lineal._batched.flags import FLOAT32_INFLATION, Flags, gist, once_each, summarised
+from lineal._batched.flags import Flags, gist, once_each, summarised
 from lineal._batched.ordered_rows import OrderedRows, Window, microseconds_of, read_rows
 from lineal._batched.separate import excerpt, fit_member
 from lineal._batched.tables import LazyColumn, as_counts, key_column, key_heading
 from lineal._batched.windows import INESTIMABLE_FORECAST, Windows, robust_errors
-from lineal._covariance.covariance import NoErrors
 from lineal._design.block import offset_of
 from lineal._design.coding import Coding
 from lineal._diagnosis import Code, Diagnosis
@@ -83,6 +82,8 @@ def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: 
     penalty = not objective.is_unpenalised and objective.penalty_name
     errors = rolling.stderr and option("stderr", True)
     require_compatible({Feature.ERRORS: errors, Feature.PENALTY: penalty})
+    if rolling.stderr and spec.method.shape.errors == "auto":
+        spec = spec.changed(se="classical")
     least = int(min_rows) if isinstance(min_rows, Integral) else 0
     if min_rows is not None and least < 1:
         fault = f" must be a whole number from 1 up, not {min_rows!r}."
@@ -97,13 +98,7 @@ def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: 
     opened = open_rows(data, target, spec, batching)
     if span.microseconds and opened.on and opened.on.kind == "number":
         raise InputError(f"{quote(opened.on.name)} holds no dates, so give the window in rows.")
-    has_errors = rolling.stderr or spec.method.shape.errors == "wanted"
-    settings = (
-        spec,
-        span,
-        least or span.rows,
-        has_errors and not isinstance(spec.covariance, NoErrors),
-    )
+    settings = spec, span, least or span.rows, spec.method.shape.errors == "wanted"
     if len(targets := opened.rows.design.targets) == 1:
         return _roll_one(opened, *settings)
     opened = opened.stored()
@@ -114,11 +109,10 @@ def roll(data: object, target: object, spec: Spec, batching: Batching, rolling: 
 def _roll_one(
     opened: Opened, spec: Spec, span: Window, min_rows: int | None, has_errors: bool
 ) -> Rolled:
-    design, results = opened.rows.design, None
+    design = opened.rows.design
+    is_compiled = is_stackable(design, spec) and spec.objective.is_smooth and not design.clusters
     with np.errstate(all="ignore"):
-        if is_stackable(design, spec) and spec.objective.is_smooth and not design.clusters:
-            results = _compiled(opened, spec, span, min_rows)
-        results = results or _fit_each_window(opened, spec, span, min_rows)
+        results = (_compiled if is_compiled else _fit_each_window)(opened, spec, span, min_rows)
         reading = results.ordered.reading
         coding = Coding(design, reading.tally)
         require_bounded_terms(spec.objective, coding)
@@ -131,10 +125,7 @@ def _roll_one(
         return _tabled(results, has_errors, diagnoses)
 
 
-def _compiled(
-    opened: Opened, spec: Spec, span: Window, min_rows: int | None
-) -> WindowResults | None:
-    """Return the compiled loop's results, or None if each window turns out to need a whole fit."""
+def _compiled(opened: Opened, spec: Spec, span: Window, min_rows: int | None) -> WindowResults:
     rows, design, covariance = opened.rows, opened.rows.design, spec.covariance
     reads = rows.under(with_main_effects(design)).mapped(read_rows, opened.fields)
     ordered = OrderedRows(opened, reads)
@@ -144,9 +135,6 @@ def _compiled(
     places = starts, ordered.edges, ordered.unfitted(layout)
     settings = min_rows, rows.engine.threads, covariance.needs_rows
     windows = Windows(layout, spec.objective, *ordered.filled(layout), *places, *settings)
-    is_float32 = rows.source.repeatable and Problem(rows).float32_columns
-    if is_float32 and (windows.is_fitted & (windows.solved.inflation > FLOAT32_INFLATION)).any():
-        return None
     variances, flags = robust_errors(windows, covariance) if covariance.needs_rows else (None, {})
     terms, forecast = list(enumerate(layout.names))[not design.intercept :], windows.forecast()
     if design.offsets:
@@ -159,7 +147,7 @@ def _compiled(
         {name: partial(windows.errors, at, variances) for at, name in terms},
         windows.r2(),
         forecast,
-        windows.flags() | flags,
+        windows.flags(Problem(rows).float32_columns) | flags,
         bool(windows.has_enough_rows.any()),
     )
 
@@ -229,7 +217,8 @@ def _fit_each_window(
             except InputError as error:
                 results.refuse(at, error)
                 continue
-            if min_rows or complete[at] > len(fitted.estimates):
+            spent = fitted.before_steps.swept.absorbed if fitted.before_steps else 0
+            if min_rows or fitted.tally.rows > len(fitted.estimates) + spent:
                 is_last = at + 1 in ordered.edges
                 results.add(at, fitted, None if is_last else whole.take(slice(at + 1, at + 2)))
     return results.finished(ordered)

@@ -9,8 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from lineal._batched.grouped import Grouped
+from lineal._batched.grouped import NO_ROWS, Grouped
 from lineal._cached import cached_property
+from lineal._covariance.clustered import Clustered
 from lineal._design.coding import Coding
 from lineal._design.impute import joint_design, without_flags
 from lineal._design.tally import Tally
@@ -18,7 +19,7 @@ from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import missing_rows
 from lineal._engines.progress import QUIET, Progress
 from lineal._engines.threads import Threads
-from lineal._errors import InputError, OptionError
+from lineal._errors import InputError, NoRowsError, OptionError
 from lineal._fitted import Fit
 from lineal._flow.pose import dealt, in_ordered_folds
 from lineal._flow.prepare import Opened
@@ -35,7 +36,7 @@ from lineal._message import Message
 from lineal._native.groups import Groups
 from lineal._problem.problem import Problem
 from lineal._rows.panel import KEPT_BYTES, room_for
-from lineal._rows.rows import Rows
+from lineal._rows.rows import Rows, piece_of
 from lineal._rows.screen import Piece, any_of
 from lineal._rows.total import NOTHING, Total
 from lineal._sources.batch import Batch, Field, Level
@@ -48,6 +49,7 @@ from lineal._steps.step import Step
 from lineal._store import Store
 
 Key = tuple[Level, ...]
+_NO_ROWS = Message.of(NO_ROWS)
 _ROWS_ARE_GONE = Message.of("Some of its rows had no model, and are gone. Fit all of them again.")
 
 
@@ -129,9 +131,10 @@ def update_separately(
     share = require_updatable(first, forget)
     repeats = about_repeats(separate.files, new.source, refuses_seen)
     groups, reading = split_by_group(new)
+    kept = {k: one for k, one in separate.members.items() if one != _NO_ROWS or k not in groups}
 
     def update(key: Key) -> Fit | Message:
-        member = separate.members.get(key)
+        member = kept.get(key)
         if isinstance(member, Message):
             return _ROWS_ARE_GONE if key in groups else member
         if member is None:
@@ -146,7 +149,7 @@ def update_separately(
         return fitted
 
     # New rows that cannot be added are an error: the group would lose the model that it has.
-    old = {key: update(key) for key in separate.members}
+    old = {key: update(key) for key in kept}
     members = old | _each([key for key in groups if key not in old], update)
     files, _ = files_of([separate.files, new.source.fingerprints()])
     notes = (*repeats, *reading.notes, *missing_rows(reading.tally))
@@ -170,12 +173,14 @@ def merge_separately(parts: Sequence[Separate], names: Sequence[str]) -> Separat
     members: dict[Key, Fit | Message] = {}
     for key in sorted({key for part in parts for key in part.members}):
         named = zip(names, parts, strict=True)
-        having = {name: part.members[key] for name, part in named if key in part.members}
-        fits = {name: member for name, member in having.items() if isinstance(member, Fit)}
-        if len(fits) == len(having):
-            members[key] = merge_models(list(fits.values()), list(fits))
+        having = [
+            (n, one) for n, part in named if (one := part.members.get(key, _NO_ROWS)) != _NO_ROWS
+        ]
+        fits = [member for _, member in having if isinstance(member, Fit)]
+        if fits and len(fits) == len(having):
+            members[key] = merge_models(fits, [name for name, _ in having])
         else:
-            members[key] = _ROWS_ARE_GONE if len(having) > 1 else next(iter(having.values()))
+            members[key] = _ROWS_ARE_GONE if having[1:] else having[0][1] if having else _NO_ROWS
     files, twice = files_of(part.files for part in parts)
     return replace(parts[0], members=members, notes=tuple(twice), files=files)
 
@@ -190,6 +195,8 @@ def _each(
                 members[key] = fit(key)
             except OptionError:
                 raise
+            except NoRowsError:
+                members[key] = _NO_ROWS
             except InputError as error:
                 members[key] = error.message
             advance(1)
@@ -205,6 +212,8 @@ def excerpt(rows: Rows, batches: Callable[[], Iterable[Batch]], count: int) -> R
 def fit_member(opened: Opened, spec: Spec, target: int = 0) -> Fit:
     """Return the fit that a group's or a window's rows would get alone, with folds among them."""
     rows, order = opened.rows, opened.fold_order
+    if isinstance(spec.covariance, Clustered):
+        spec = replace(spec, covariance=Clustered(refuses_one=False))
     rows = in_ordered_folds(rows, order, spec) if order else dealt(rows, spec)
     if len(rows.design.targets) == 1:
         return opened._replace(rows=rows).solved(spec).finish(0)
@@ -218,6 +227,9 @@ def split_by_group(rows: Rows, *also: Field) -> tuple[dict[Key, Rows], Total[Non
     places: dict[Key, list[int]] = {}
     counts = Counter[Key]()
     for batches in _in_lots(rows.raw(*also), len(design.fields) + len(also)):
+        for batch in batches if design.missing == "error" else ():
+            # This names the row of a gap, which a group's excerpt could not.
+            piece_of(design, batch).screened()
         reading = sum((Piece(design, batch).remarks() for batch in batches), reading)
         filled = (b if b.blank is None else b.take(np.flatnonzero(~b.blank)) for b in batches)
         lot = replace(detached(next(joined(list(filled))), rows.source.name), notes=())

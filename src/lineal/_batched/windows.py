@@ -149,7 +149,7 @@ class Windows:
         values[~self._is_forecast] = np.nan
         return values
 
-    def flags(self) -> Flags:
+    def flags(self, float32_columns: frozenset[str]) -> Flags:
         """Return what the rules find in the windows that have enough rows."""
 
         def with_roots(chosen: Mask) -> Solutions:
@@ -158,7 +158,9 @@ class Windows:
 
         solved, sizes = self.solved, (self.n, self._coefficients)
         flags = rules.of_levels(self.layout, self._present)
-        flags |= rules.of_solutions(self.layout, self.objective, solved, sizes, with_roots)
+        flags |= rules.of_solutions(
+            self.layout, self.objective, solved, sizes, with_roots, float32_columns
+        )
         flags = {diagnosis: windows & self.is_fitted for diagnosis, windows in flags.items()}
         beyond = Code.NO_MODEL.saying("Their squares lie beyond float64.")
         flags[beyond] = np.isnan(solved.residual_squares) & (self.rows > 0)

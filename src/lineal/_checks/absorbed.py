@@ -53,7 +53,9 @@ class AbsorbedChecker(Checker):
     def checks(self, *, is_shell: bool) -> Table:
         width, weight = self._blocks[0].width, self.refit.tally.weight
         panel = replace(self._stream.panel, blocks=self._blocks, keys=(), shift=np.zeros(width))
-        plain = weighted = Sweeper(panel).swept(precise=True)
+        plain = weighted = Sweeper(panel, self.refit.design.weight_kind == "frequency").swept(
+            precise=True
+        )
         if self._has_precisions:
             blocks = Store(panel.room, (replace(block, weights=None) for block in self._blocks))
             plain = Sweeper(replace(panel, blocks=blocks)).swept(precise=True)

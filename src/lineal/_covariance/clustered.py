@@ -8,8 +8,10 @@ import numpy as np
 from lineal._covariance.covariance import Covariance, Meat, Scores
 from lineal._design.design import Design
 from lineal._diagnosis import Code, Diagnosis
+from lineal._errors import InputError
 from lineal._native.doubledouble import Floats
 from lineal._summary.vcov import Vcov
+from lineal._text import quote
 
 _REPAIRED = Code.REPAIRED_VARIANCE.saying(
     "The clustered variance was not positive, as can happen with several ways or few clusters. Its "
@@ -21,6 +23,10 @@ class Clustered(Covariance):
     """No value of `se` names it: the option `cluster` asks for it."""
 
     names, options = (), ("cluster",)
+
+    def __init__(self, *, refuses_one: bool = True) -> None:
+        """A group or a window with one cluster keeps its estimates, and has undefined errors."""
+        self._refuses_one = refuses_one
 
     @property
     def name(self) -> str:
@@ -35,6 +41,10 @@ class Clustered(Covariance):
 
     def meat(self, scores: Scores) -> Meat:
         ways = [scores.by_cluster([column]) for column in scores.design.clusters]
+        for column, way in zip(scores.design.clusters, ways, strict=True):
+            if self._refuses_one and isinstance(way.clusters, int) and way.clusters == 1:
+                name = quote(column.name)
+                raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
         meat = _of_all_ways(scores, ways) if ways[1:] else ways[0]
         count = np.asarray(meat.clusters, float)
         free = np.where((count > 1) & (np.asarray(scores.df_clustered) > 0), count - 1, np.nan)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from lineal._covariance.covariance import Covariance, Meat
-from lineal._covariance.lone_terms import lone_in_rows, lone_in_scores
 from lineal._covariance.scores import RowScores
+from lineal._covariance.unreplicated import unreplicated_in_rows, unreplicated_in_scores
 from lineal._engines.threads import blas_threads_for
 from lineal._fitted import Fit
 from lineal._inference.wald import NO_VARIANCE
@@ -38,9 +38,9 @@ def with_errors(solved: Sequence[tuple[Problem, Fit]], covariance: Covariance) -
                 meat = meat._replace(digits=min(meat.digits, _digits_of_rows(fitted, stream)))
             fits[at] = with_meat(fitted, scores.cholesky, meat, covariance)
             if not at and problem.spent and isinstance(stream, PanelStream):
-                hidden = lone_in_rows(fitted, problem.rows.design, stream.panel)
-                lone = dict.fromkeys([*fits[0].findings.lone_terms, *hidden])
-                fits[0] = fits[0].with_findings(lone_terms=tuple(lone))
+                hidden = unreplicated_in_rows(fitted, problem.rows.design, stream.panel)
+                terms = dict.fromkeys([*fits[0].findings.unreplicated_terms, *hidden])
+                fits[0] = fits[0].with_findings(unreplicated_terms=tuple(terms))
     for scores in siblings:
         scores.siblings = []
     return fits
@@ -69,12 +69,12 @@ def with_meat(fitted: Fit, cholesky: Cholesky, meat: Meat, covariance: Covarianc
     solution = replace(solution, unit_errors=unit_errors, summary_digits=digits)
     # Two clusters' scores cancel, so that every term would look alone.
     ways = [way for way in meat.ways or [meat] if way.clusters is None or way.clusters > 2]
-    lone = (name for way in ways for name in lone_in_scores(fitted, cholesky, way.matrix))
+    terms = (name for way in ways for name in unreplicated_in_scores(fitted, cholesky, way.matrix))
     vcov = replace(vcov, solution=solution, meat=matrix)
     return replace(fitted, solution=solution, covariance=vcov).with_findings(
         clusters=clusters,
         has_zero_errors=not ratio.all(),
-        lone_terms=tuple(dict.fromkeys(lone)),
+        unreplicated_terms=tuple(dict.fromkeys(terms)),
         nested_levels=meat.nested,
         notes=notes,
     )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from lineal._covariance.cluster_sums import ClusterScores
 from lineal._covariance.covariance import FULL_LEVERAGE, Meat, Scores
 from lineal._design.block import Block, CodedTerm
 from lineal._engines.threads import reduce_pairwise
-from lineal._errors import InputError
 from lineal._fitted import Fit
 from lineal._native.dense import GRAM_ROUNDING
 from lineal._native.doubledouble import UNIT, Floats, Integers, Reals, ldexp, rounded
@@ -32,7 +31,6 @@ from lineal._sources.batch import Field
 from lineal._summary.blocks import summarise_fast, summarise_high
 from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
-from lineal._text import quote
 
 _TILE_VALUES, MANY_DUMMIES = 2**21, 100
 # From that many rows, and up to that many coded columns, clusters get a dense table of scores.
@@ -53,33 +51,44 @@ class RowScores(Scores):
         # Where a step has rounded the rows, double-double pays only against cancellation.
         is_rounded = problem.is_derived and geometry.suits_float64
         self._is_precise = self.cholesky.precise and not is_rounded
-        self._by_clusters: dict[tuple[Field, ...], Meat] = {}
+        self._waiting: list[Any] = []
         if self.design.clusters:
             self.df_clustered = fitted.n - solution.rank - problem.spent_beside_clusters
 
     def by_row(self, leverage_power: int = 0) -> Meat:
         spent = self._problem.spent_leverage if leverage_power else None
-        weighing = partial(self._scoring.weighted_by_squares, leverage_power, spent)
-        second, leverage = self._second_summary(self._stream, weighing)
+
+        def reducer(scores: RowScores) -> Reducer[_Second]:
+            weighing = partial(scores._scoring.weighted_by_squares, leverage_power, spent)
+            return scores._summarising(weighing)
+
+        total = self._shared(self._stream, reducer)
+        second = total.summary.shifted(self._scoring.geometry.shift)
         columns, powers, root = self._matching(second)
         middle = ldexp(second.matrix(columns, columns, self._is_precise), powers[:, None] + powers)
-        return Meat(rounded(root.T @ middle @ root), leverage=leverage)
+        return Meat(rounded(root.T @ middle @ root), leverage=total.leverage)
 
     def by_cluster(self, columns: Sequence[Field]) -> Meat:
-        if (key := tuple(columns)) not in self._by_clusters:
-            stream = self._stream
-            stream = stream.clustered_by(columns) if isinstance(stream, PanelStream) else stream
-            if all(sibling._suits_table for sibling in self.siblings):
-                self._by_tables(stream, key)
-            else:
-                self._by_clusters[key] = self._by_coded_clusters(stream)
-        if (meat := self._by_clusters.pop(key)).clusters == 1:
-            name = quote(columns[0].name)
-            raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
-        return meat
+        stream = self._stream
+        if isinstance(stream, PanelStream) and not self._waiting:
+            stream = stream.clustered_by(columns)
+        has_tables = all(sibling._suits_table for sibling in self.siblings)
+        return self._by_table(stream) if has_tables else self._by_coded_clusters(stream)
 
     def add_up(self, function: Callable[[Floats], T]) -> T:
-        return self._stream.add_up(Reducer(partial(self._scoring.summed, function)))
+        return self._shared(self._stream, lambda s: Reducer(partial(s._scoring.summed, function)))
+
+    def _shared(
+        self, stream: Stream, reducer_of: Callable[[RowScores], Reducer[T]], sum_bytes: int = 0
+    ) -> T:
+        """Return a sum. The siblings ask for theirs in the same order, so one pass gets all."""
+        if not self._waiting:
+            reducer = _Each.reducer([reducer_of(sibling) for sibling in self.siblings])
+            totals = stream.add_up(reducer, sum_bytes * len(self.siblings))
+            for sibling, total in zip(self.siblings, totals.values, strict=True):
+                sibling._waiting.append(total)
+        first: T = self._waiting.pop(0)
+        return first
 
     def coefficient_root(self) -> Floats:
         exponent = self.cholesky.system.exponent[:-1]
@@ -92,24 +101,26 @@ class RowScores(Scores):
         is_narrow = is_long and len(geometry.frame.keys) <= _FEW_LEVELS
         return geometry.suits_float64 and (is_narrow or isinstance(self._stream, PanelStream))
 
-    def _by_tables(self, stream: Stream, key: tuple[Field, ...]) -> None:
-        """Find the meats of all the siblings, in one pass."""
-        scorings, frame = [one._scoring for one in self.siblings], self._scoring.geometry.frame
-        tabled = partial(_Tables.of, scorings, None)
-        reducer = Reducer(tabled, tabled, not frame.keys, partial(_Tables.added, scorings))
+    def _by_table(self, stream: Stream) -> Meat:
+        geometry, frame = self._scoring.geometry, self._scoring.geometry.frame
+
+        def reducer(scores: RowScores) -> Reducer[ClusterScores]:
+            tabled = partial(scores._scoring.tabled, None)
+            return Reducer(tabled, tabled, not frame.keys, scores._scoring.added)
+
         count = stream.clusters.size if isinstance(stream, PanelStream) and stream.clusters else 1
-        tables = stream.add_up(reducer, 8 * count * (frame.size + 1) * len(scorings))
-        for sibling, table in zip(self.siblings, tables.each, strict=True):
-            (products, sizes), geometry = table.products(), sibling._scoring.geometry
-            root = geometry.root.hi[:-1]
-            squares = np.ldexp(frame.diagonal, 2 * (frame.exponent - geometry.exponent[:-1]))
-            # A cluster's rows were added one by one.
-            error = (GRAM_ROUNDING + UNIT * sizes.max()) * np.max((root**2).sum(axis=1) * squares)
-            clusters, digits = int(np.count_nonzero(sizes)), -math.log10(error)
-            sibling._by_clusters[key] = Meat(root.T @ products @ root, clusters, digits=digits)
+        products, sizes = self._shared(stream, reducer, 8 * count * (frame.size + 1)).products()
+        root = geometry.root.hi[:-1]
+        squares = np.ldexp(frame.diagonal, 2 * (frame.exponent - geometry.exponent[:-1]))
+        # A cluster's rows were added one by one.
+        error = (GRAM_ROUNDING + UNIT * sizes.max()) * np.max((root**2).sum(axis=1) * squares)
+        return Meat(
+            root.T @ products @ root, int(np.count_nonzero(sizes)), digits=-math.log10(error)
+        )
 
     def _by_coded_clusters(self, stream: Stream) -> Meat:
-        second, _ = self._second_summary(stream, self._scoring.with_clusters_coded)
+        total = self._shared(stream, lambda s: s._summarising(s._scoring.with_clusters_coded))
+        second = total.summary.shifted(self._scoring.geometry.shift)
         terms = np.array([-1] * second.dense + [term for term, _ in second.keys])
         clusters, (columns, powers, root) = (
             np.flatnonzero(terms == terms.max()),
@@ -134,12 +145,11 @@ class RowScores(Scores):
         }
         return Meat(np.asarray(reduce_pairwise(products(), add)), len(clusters), nested=nested)
 
-    def _second_summary(
-        self, stream: Stream, measure: Callable[[_Summarise, Block], _Second | None]
-    ) -> tuple[Summary, float]:
+    def _summarising(
+        self, measure: Callable[[_Summarise, Block], _Second | None]
+    ) -> Reducer[_Second]:
         fast = None if self._is_precise else partial(measure, summarise_fast)
-        second = stream.add_up(Reducer(partial(measure, summarise_high), fast))
-        return second.summary.shifted(self._scoring.geometry.shift), second.leverage
+        return Reducer(partial(measure, summarise_high), fast)
 
     def _matching(self, second: Summary) -> tuple[Integers, Integers, Reals]:
         """Return the second summary's columns that count, their exponents, and their positions."""
@@ -172,6 +182,13 @@ class _Scoring(NamedTuple):
         factors = self.geometry.residuals(block)
         factors *= 1 / self.sigma if block.weights is None else block.weights / self.sigma
         return factors if math.isfinite(factors.sum()) else None
+
+    def tabled(self, earlier: ClusterScores | None, block: Block) -> ClusterScores | None:
+        factors = self.factors(block)
+        return None if factors is None else ClusterScores.of(block, self.geometry, factors, earlier)
+
+    def added(self, earlier: ClusterScores, block: Block) -> ClusterScores:
+        return self.tabled(earlier, block) or earlier
 
     def summed(self, function: Callable[[Floats], T], block: Block) -> T | None:
         if not (block := _without_dropped(block)).rows or (factors := self.factors(block)) is None:
@@ -217,27 +234,35 @@ class _Scoring(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Tables:
-    """The clusters' scores for each sibling."""
+class _Each:
+    """A sum for each sibling."""
 
-    each: list[ClusterScores]
-
-    @staticmethod
-    def of(scorings: Sequence[_Scoring], earlier: _Tables | None, block: Block) -> _Tables | None:
-        each = []
-        for at, scoring in enumerate(scorings):
-            if (factors := scoring.factors(block)) is None:
-                return None
-            before = earlier.each[at] if earlier else None
-            each.append(ClusterScores.of(block, scoring.geometry, factors, before))
-        return _Tables(each)
+    values: list[Any]
 
     @staticmethod
-    def added(scorings: Sequence[_Scoring], earlier: _Tables, block: Block) -> _Tables:
-        return _Tables.of(scorings, earlier, block) or earlier
+    def reducer(each: Sequence[Reducer[T]]) -> Reducer[_Each]:
+        on_small = partial(_Each._of, [one.on_small for one in each])
+        in_place = partial(_Each._of, [one.in_place or one.on_small for one in each])
+        into = partial(_Each._into, [one.into for one in each if one.into])
+        is_in_place = all(one.in_place for one in each)
+        return Reducer(
+            on_small,
+            in_place if is_in_place else None,
+            each[0].copies_nothing,
+            into if each[0].into else None,
+        )
 
-    def __add__(self, later: _Tables) -> _Tables:
-        return _Tables(list(map(add, self.each, later.each)))
+    @staticmethod
+    def _of(functions: Sequence[Callable[[Block], object]], block: Block) -> _Each | None:
+        values = [function(block) for function in functions]
+        return None if any(value is None for value in values) else _Each(values)
+
+    @staticmethod
+    def _into(functions: Sequence[Callable[[T, Block], T]], sums: _Each, block: Block) -> _Each:
+        return _Each([f(value, block) for f, value in zip(functions, sums.values, strict=True)])
+
+    def __add__(self, later: _Each) -> _Each:
+        return _Each(list(map(add, self.values, later.values)))
 
 
 def _without_dropped(block: Block) -> Block:

@@ -205,11 +205,11 @@ def _robust_errors(coding: Coding, findings: Findings) -> Diagnoses:
             "against the degrees of freedom, which widens the errors. "
             f'Absorb it, as in "y ~ x | {name}".'
         )
-    if findings.lone_terms:
-        yield Code.LONE_TERMS.saying(
+    if findings.unreplicated_terms:
+        yield Code.UNREPLICATED_TERMS.saying(
             f"Only one {'cluster' if coding.design.clusters else 'row'} tells the effect of "
-            f"{quoted_listing(findings.lone_terms)}, or only rows that are fitted exactly, so the "
-            "errors that rest on it are far too small."
+            f"{quoted_listing(findings.unreplicated_terms)}, or only rows that are fitted "
+            "exactly, so the errors that rest on it are far too small."
         )
     if findings.clusters and findings.clusters < FEW_CLUSTERS:
         yield Code.FEW_CLUSTERS.saying(

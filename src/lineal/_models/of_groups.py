@@ -218,6 +218,12 @@ class OfSeparate(OfGroups):
         return many.separate_to_json(self._separate)
 
 
+def _joined(columns: list[np.ndarray]) -> np.ndarray:
+    """Join parts of a column. Beside text, a part that is all null has been given as NaN."""
+    values = np.concatenate(columns)
+    return np.where(values != values, np.array(None), values) if values.dtype == object else values
+
+
 class OfGroupsAndTargets(ModelSet):
     """The models of groups with several targets. A key ends with the target."""
 
@@ -259,7 +265,7 @@ class OfGroupsAndTargets(ModelSet):
     def _table(self, table_of: Callable[[OfGroups], Table]) -> Table:
         tables = list(map(table_of, self._each.values()))
         names = [name for name in tables[0].columns if all(name in t.columns for t in tables)]
-        columns = [(name, np.concatenate([table[name] for table in tables])) for name in names]
+        columns = [(name, _joined([table[name] for table in tables])) for name in names]
         targets = np.repeat(np.array(list(self._each), object), list(map(len, tables)))
         columns.insert(len(self._by), (key_heading("target", names), targets))
         return Table(dict(columns))

@@ -230,7 +230,7 @@ class Problem:
         """Whether sums in float64 are worth a try before those in double-double."""
         # What earlier rows needed a probe for, these need double-double for.
         had_probes = any(total.value and total.value.probes for total in self.earlier)
-        return suits_float64(self.rows) and not had_probes
+        return suits_float64((self.joint[0] if self.joint else self).rows) and not had_probes
 
     @property
     def is_summed_precisely(self) -> bool:

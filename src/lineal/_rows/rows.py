@@ -22,7 +22,7 @@ from lineal._design.impute import imputed
 from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
-from lineal._errors import InputError, TooWideError, pointing_to_peek
+from lineal._errors import InputError, NoRowsError, TooWideError, pointing_to_peek
 from lineal._message import FEATURES, Message, option
 from lineal._native.doubledouble import Mask
 from lineal._rows.screen import Piece
@@ -157,7 +157,7 @@ class Rows:
         if tally.missing_rows and len(self.design.terms) > 1:
             only += ". Give " + option("missing", "impute")
             only += ", or choose features with fewer gaps by " + FEATURES
-        error = InputError(f"{self.source.name} has no rows to fit" + only + ".")
+        error = NoRowsError(f"{self.source.name} has no rows to fit" + only + ".")
         return pointing_to_peek(error) if self.source.files else error
 
 

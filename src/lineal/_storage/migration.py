@@ -56,7 +56,7 @@ _CODES = {
     Code.ZERO_ERRORS: "zero by construction",
     Code.REPAIRED_VARIANCE: "was not positive",
     Code.NESTED_DUMMIES: "each within one cluster",
-    Code.LONE_TERMS: "^Only one",
+    Code.UNREPLICATED_TERMS: "^Only one",
     Code.FEW_CLUSTERS: "tend to be too small",
     Code.CLASSICAL_ERRORS: "now classical",
     Code.OTHER_BASELINE: "lacks the first level",

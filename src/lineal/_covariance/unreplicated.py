@@ -11,7 +11,7 @@ from lineal._summary.cholesky import Cholesky
 from lineal._summary.system import variation_of
 
 
-def are_lone(meat: Floats, coordinates: Floats, squares: Floats, variation: Floats) -> Mask:
+def are_unreplicated(meat: Floats, coordinates: Floats, squares: Floats, variation: Floats) -> Mask:
     """Return which columns have no scores beyond those of the ones, which are the first.
 
     `coordinates` are R⁻ᵀXᵀW times each column, and `squares` and `variation` its sums of squares
@@ -25,7 +25,7 @@ def are_lone(meat: Floats, coordinates: Floats, squares: Floats, variation: Floa
     return np.asarray(is_spanned & (seen < 1e-10 * variation) & (variation > 1e-10 * squares))
 
 
-def lone_in_scores(fitted: Fit, cholesky: Cholesky, meat: Floats) -> list[str]:
+def unreplicated_in_scores(fitted: Fit, cholesky: Cholesky, meat: Floats) -> list[str]:
     """Return the columns, baselines among them, that are constant outside one cluster or row."""
     system, summary, design = cholesky.system, cholesky.system.summary, fitted.design
     unknowns, coordinates = system.columns[:-1], np.zeros((system.size - 1, summary.size))
@@ -34,8 +34,8 @@ def lone_in_scores(fitted: Fit, cholesky: Cholesky, meat: Floats) -> list[str]:
     products = np.ldexp(summary.matrix(unknowns, others, precise=False), system.rescale[:-1, None])
     coordinates[:, others] = rounded(cholesky.inverse_root) @ products
     variation = variation_of(summary, np.arange(summary.size))[0].hi
-    is_lone = are_lone(meat, coordinates, summary.diagonal, variation)
-    is_lone[[0, *unknowns[~cholesky.kept[:-1]]]] = False
+    is_unreplicated = are_unreplicated(meat, coordinates, summary.diagonal, variation)
+    is_unreplicated[[0, *unknowns[~cholesky.kept[:-1]]]] = False
 
     def name(column: int) -> str:
         if column < summary.dense:
@@ -46,10 +46,10 @@ def lone_in_scores(fitted: Fit, cholesky: Cholesky, meat: Floats) -> list[str]:
         shown, term = map(level_name, levels), design.coded_terms[number]
         return ":".join(f"{f.name}[{next(shown)}]" if f.is_category else f.name for f in term)
 
-    return list(map(name, np.flatnonzero(is_lone).tolist()))
+    return list(map(name, np.flatnonzero(is_unreplicated).tolist()))
 
 
-def lone_in_rows(fitted: Fit, read: Design, panel: Panel) -> list[str]:
+def unreplicated_in_rows(fitted: Fit, read: Design, panel: Panel) -> list[str]:
     """Return the terms that leave their usual value in one place only, which a sweep would hide.
 
     Most terms are ruled out by the first few rows.
@@ -74,5 +74,5 @@ def lone_in_rows(fitted: Fit, read: Design, panel: Panel) -> list[str]:
         start += len(values)
         if not candidates:
             break
-    lone = sorted({at for (_, at), place in candidates.items() if place is not None})
-    return [fitted.columns[at].name for at in lone]
+    terms = sorted({at for (_, at), place in candidates.items() if place is not None})
+    return [fitted.columns[at].name for at in terms]
