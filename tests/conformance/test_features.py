@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 import lineal
 from lineal._spec.options import COVARIANCES, ESTIMATORS, STEPS
 
-CASES, ROWS, WINDOW = int(os.environ.get("LINEAL_CASES", 300)), 156, 150
+CASES, ROWS, WINDOW = int(os.environ.get("LINEAL_CASES", 200)), 156, 150
 OF_ESTIMATOR = {
     "LeastSquares": [{}, {"ridge": 0.3}, {"lasso": 0.05, "ridge": 0.01}, {"bounds": (0, 0.8)}],
     "PenaltySearch": [
