@@ -137,8 +137,8 @@ class Coefficients:
         gone = [at for group in groups for at in group]
         if not self._dependencies.size:
             rows = [self._rows[at] for at in gone if not self.aliased[at]]
-            is_single = len(rows) == 1
-            basis = self._unit_root[:, rows] if is_single else np.linalg.qr(self._root[:, rows])[0]
+            first = self._unit_root[:, rows[0], None] if len(rows) == 1 else None
+            basis = np.linalg.qr(self._root[:, rows])[0] if first is None else first
             return basis, sum(not self.aliased[at] for at in groups[-1])
         first, both = self._lost(gone[: len(gone) - len(groups[-1])]), self._lost(gone)
         rest = np.linalg.qr(both.T @ first, "complete")[0]
