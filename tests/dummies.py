@@ -166,9 +166,10 @@ class Regression:
         else:
             whole = bread * self.sigma() ** 2
         shown = int((~self.is_aliased).sum()) + (not self.terms.effects)
-        values, vectors = np.linalg.eigh(whole := whole[-shown:, -shown:])
-        is_negative = values[0] < -1e-12 * values[-1]
-        return vectors * values.clip(0) @ vectors.T if is_negative else whole, is_negative
+        root = np.linalg.cholesky(bread[-shown:, -shown:])
+        whitened = np.linalg.solve(root, np.linalg.solve(root, whole[-shown:, -shown:]).T)
+        values, vectors = np.linalg.eigh(whitened)
+        return root @ vectors * values.clip(0) @ (root @ vectors).T, values[0] < -1e-10 * values[-1]
 
     def _clustered(self, influence, columns):
         """As fixest counts: the levels of an effect that is nested in a cluster are free."""

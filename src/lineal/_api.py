@@ -162,7 +162,9 @@ def rolling(
     from lineal._models.of_windows import RollingTable
 
     spec, by = Spec.of(options, "rolling"), list(by) if isinstance(by, Iterator) else by
-    rolled = roll(data, target, spec, Batching(by, on), Rolling(window, min_rows, stderr))
+    rolled = roll(
+        data, target, spec, Batching(by, on, has_windows=True), Rolling(window, min_rows, stderr)
+    )
     warn_caller(rolled.diagnoses)
     return RollingTable(rolled)
 

@@ -310,9 +310,9 @@ class Model:
         target: object = None,
         *,
         weights: object = None,
-        unseen: Unseen = "blank",
+        unseen: Unseen = "average",
     ) -> ErrorScores:
-        """Return `n`, `mse`, `rmse`, `mae` and `r2` over the rows of `data` that can be predicted.
+        """Return `n`, `n_unseen`, `mse`, `rmse`, `mae` and `r2` over the complete rows of `data`.
 
         `target` and `weights` are columns or vectors. They default to the columns of the fit.
         """
@@ -473,7 +473,7 @@ class Model:
         return dict(zip(predictions.names, columns, strict=True))
 
     def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, float | None], list[Diagnosis]]:
-        return scores_of(self._predictor(unseen), new)[0]
+        return scores_of(self._predictor, unseen, new)[0]
 
     def _updated(
         self, new: NewData, forget: float, *, refuses_seen: bool = False

@@ -137,7 +137,10 @@ def test_a_variance_that_is_not_positive_is_repaired(rows):
     X = pd.DataFrame(plain.model.exog).iloc[:, [0, 3, 4, 5, 6, 7, 1, 2]]
     scores = pd.DataFrame(X.to_numpy() @ np.linalg.inv(X.T @ X)).mul(plain.resid, axis=0)
     b, c, both = (scores.groupby(by).sum() for by in (rows.b, rows.c, [rows.b, rows.c]))
-    values, vectors = np.linalg.eigh((b.T @ b + c.T @ c - both.T @ both) * 3 / 2 * 299 / 292)
+    variance = (b.T @ b + c.T @ c - both.T @ both).to_numpy() * 3 / 2 * 299 / 292
+    root = np.linalg.qr(X, "r")
+    values, vectors = np.linalg.eigh(root @ variance @ root.T)
+    vectors = np.linalg.solve(root, vectors)
     assert values[0] < 0 and "was not positive" in warned(model)
     np.testing.assert_allclose(model.cov(), vectors * values.clip(0) @ vectors.T, atol=1e-10)
 

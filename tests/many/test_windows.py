@@ -84,7 +84,7 @@ def test_windows_within_groups_are_what_fit_gives(window, options):
     assert table.stock.tolist() == frame.stock.tolist() and (table.day == frame.day).all()
     assert table.loc[70, "n"] == 0 and table.loc[70, ["a", "forecast"]].isna().all()
     for _, own in frame.groupby("stock"):
-        earlier = None
+        earlier = of_earlier_day = None
         for at, row in enumerate(own.index):
             rows = own[: at + 1]
             if window != "expanding":
@@ -93,7 +93,9 @@ def test_windows_within_groups_are_what_fit_gives(window, options):
                     if window == 12
                     else rows[rows.day > own.day[row] - pd.Timedelta(window)]
                 )
-            forecast = earlier.predict(own[at : at + 1])[0] if earlier else np.nan
+            if at and own.day.iloc[at - 1] < own.day[row]:
+                of_earlier_day = earlier
+            forecast = of_earlier_day.predict(own[at : at + 1])[0] if of_earlier_day else np.nan
             assert_allclose(table.forecast[row], forecast, rtol=1e-9)
             complete = rows.dropna().query("w > 0" if "weights" in options else "w >= 0")
             if not (earlier := len(complete) >= 5 and lineal.fit(rows, **options)):

@@ -132,7 +132,7 @@ def _compiled(opened: Opened, spec: Spec, span: Window, min_rows: int | None) ->
     keys = chain.from_iterable(keys_of(read.block) for read in ordered.reads if read.block)
     layout = SharedColumns(Coding(design, ordered.reading.tally), tuple(dict.fromkeys(keys)))
     starts = span.starts(ordered.edges, ordered.checked_moments())
-    places = starts, ordered.edges, ordered.unfitted(layout)
+    places = starts, ordered.earlier_rows(), ordered.unfitted(layout)
     settings = min_rows, rows.engine.threads, covariance.needs_rows
     windows = Windows(layout, spec.objective, *ordered.filled(layout), *places, *settings)
     variances, flags = robust_errors(windows, covariance) if covariance.needs_rows else (None, {})
@@ -205,6 +205,7 @@ def _fit_each_window(
     results = _Collected(model, complete)
     least = min_rows or model.design.width + design.intercept + 1
     chosen = np.flatnonzero(complete >= least).tolist()
+    followers = np.bincount(ordered.earlier_rows() + 1, minlength=whole.rows + 1)[1:]
     with Progress("Fitting windows", len(chosen), spec.execution.progress).bar() as advance:
         for at in chosen:
             advance(1)
@@ -219,8 +220,7 @@ def _fit_each_window(
                 continue
             spent = fitted.before_steps.swept.absorbed if fitted.before_steps else 0
             if min_rows or fitted.tally.rows > len(fitted.estimates) + spent:
-                is_last = at + 1 in ordered.edges
-                results.add(at, fitted, None if is_last else whole.take(slice(at + 1, at + 2)))
+                results.add(at, fitted, whole.take(slice(at + 1, at + 1 + followers[at])))
     return results.finished(ordered)
 
 
@@ -242,7 +242,7 @@ class _Collected:
         self.flags[next(causes, Code.NO_MODEL.saying(error.message))][at] = True
         self.has_enough_rows = True
 
-    def add(self, at: int, fitted: Fit, following: Batch | None) -> None:
+    def add(self, at: int, fitted: Fit, following: Batch) -> None:
         is_aliased = fitted.solution.aliased if fitted.solution else False
         estimates = np.where(is_aliased, np.nan, fitted.estimates)
         errors = fitted.covariance.errors if fitted.covariance else estimates * np.nan
@@ -251,10 +251,11 @@ class _Collected:
         self.n[at], self.r2[at], self.has_enough_rows = fitted.n, r_squared(fitted), True
         for diagnosis in fitted.diagnoses:
             self.flags[gist(diagnosis.code)][at] = True
-        if following:
+        if following.rows:
+            rows = slice(at + 1, at + 1 + following.rows)
             batch = piece_of(fitted.design, following).batch
-            (self.forecast[at + 1],), gaps = Predictor(fitted, "blank")(batch)
-            self.flags[INESTIMABLE_FORECAST][at + 1] = gaps.inestimable_rows or gaps.empty_cell_rows
+            self.forecast[rows], gaps = Predictor(fitted, "blank")(batch)
+            self.flags[INESTIMABLE_FORECAST][rows] = gaps.inestimable_rows or gaps.empty_cell_rows
 
     def finished(self, ordered: OrderedRows) -> WindowResults:
         estimates = {name: values.view for name, values in self.estimates.items()}

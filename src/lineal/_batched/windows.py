@@ -37,8 +37,8 @@ class Windows:
     weights: Floats | None
     is_complete: Mask
     starts: Integers
-    # Where each group begins.
-    edges: Integers
+    # The last row of an earlier time, whose window gives the forecast; -1 if its group has none.
+    earlier: Integers
     # The incomplete rows that have all their predictors, and their rows of the table.
     unfitted: tuple[Integers, Floats]
     min_rows: int | None
@@ -128,20 +128,22 @@ class Windows:
         products = np.zeros(len(self.starts))
         for start in range(1, len(products), _TILE_ROWS):
             stop = min(start + _TILE_ROWS, len(products))
-            tile = self.table[start:stop].T[columns]
-            np.einsum("jr,jr->r", tile, factors[:, start - 1 : stop - 1], out=products[start:stop])
+            tile, earlier = self.table[start:stop].T[columns], self.earlier[start:stop]
+            has_ties = (earlier != np.arange(start - 1, stop - 1)).any()
+            before = factors[:, earlier] if has_ties else factors[:, start - 1 : stop - 1]
+            np.einsum("jr,jr->r", tile, before, out=products[start:stop])
         products[~self.is_complete] = np.nan
-        products[rows] = np.einsum("rj,jr->r", values[:, columns], factors[:, rows - 1])
+        products[rows] = np.einsum("rj,jr->r", values[:, columns], factors[:, self.earlier[rows]])
         return products
 
     @cached_property
     def _is_forecast(self) -> Mask:
-        is_forecast, (rows, values) = np.roll(self.is_fitted, 1), self.unfitted
-        is_forecast[self.edges[:-1]] = False
+        is_forecast, (rows, values) = self.is_fitted[self.earlier], self.unfitted
+        is_forecast &= self.earlier >= 0
         for factor, columns in self.layout.level_columns.items():
             has_level = self.table[: len(is_forecast), np.subtract(columns, 1)] > 0
             has_level[rows] = values[:, np.subtract(columns, 1)] > 0
-            is_forecast &= (has_level & np.roll(self._present[factor], 1, axis=0)).any(axis=1)
+            is_forecast &= (has_level & self._present[factor][self.earlier]).any(axis=1)
         return is_forecast
 
     def forecast(self) -> Floats:

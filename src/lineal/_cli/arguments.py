@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -49,7 +49,7 @@ def build_parser() -> ArgumentParser:
         "peek": [_peeking, _table, _data],
         "tune": [_fitting, _tuning, _json, _data],
         "predict": [_model, _predicting, _roles, _unseen, _data],
-        "score": [_model, _roles, _unseen, _json, _data],
+        "score": [_model, _roles, partial(_unseen, choices="average blank error"), _json, _data],
         "update": [_model, _saving, _roles, _updating, _json, _data, _scheduler],
         "merge": [partial(_models, meaning="exact models of one design"), _saving, _json],
         "show": [_model, _showing, _table],
@@ -128,7 +128,7 @@ def _solving(parser: ArgumentParser) -> None:
     add("--lasso", type=_strengths, default=0.0, help="a penalty that sets slopes to 0; as --ridge")
     add("--l1-ratio", type=float, metavar="R", help="for --lasso cv: its share of lasso + ridge")
     _bounding(parser)
-    add("--folds", type=_setting, default=5, metavar="K", help="to cross-validate on (default: 5)")
+    add("--folds", type=_setting, default=SUPPRESS, metavar="K", help="to cross-validate on (5)")
     add("--cv-order", metavar="COLUMN", help="score each fold along it by the earlier ones only")
     _choice(parser, "--cv-rule", "min 1se", "1se takes the strongest penalty near the best")
     _choice(parser, "--cv-targets", "each all", "all chooses one strength for several targets")
@@ -339,8 +339,8 @@ def _scheduler(parser: ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read the files on a Dask cluster")
 
 
-def _unseen(parser: ArgumentParser) -> None:
-    _choice(parser, "--unseen", "blank average error", "what to do with a level new to the model")
+def _unseen(parser: ArgumentParser, choices: str = "blank average error") -> None:
+    _choice(parser, "--unseen", choices, "what to do with a level new to the model")
 
 
 def _roles(parser: ArgumentParser) -> None:

@@ -75,7 +75,7 @@ def rolling(args: Namespace) -> None:
     from lineal._batched.rolling import Rolling, roll
 
     require_other_file(args.output, data := files_of(args))
-    spec, batching = Spec.of(options_of(args, data)), Batching(args.by, args.on)
+    spec, batching = Spec.of(options_of(args, data)), Batching(args.by, args.on, has_windows=True)
     windows = Rolling(args.window, args.min_rows, args.stderr)
     rolled = roll(data, args.target, spec, batching, windows)
     _answer(args, Table(rolled.columns), rolled.diagnoses)

@@ -49,7 +49,7 @@ class Clustered(Covariance):
         count = np.asarray(meat.clusters, float)
         free = np.where((count > 1) & (np.asarray(scores.df_clustered) > 0), count - 1, np.nan)
         meat = meat.times(count / free * (scores.n - 1) / scores.df_clustered)
-        repaired = _repaired(meat.matrix, scores.coefficient_root()) if ways[1:] else None
+        repaired = _repaired(meat.matrix) if ways[1:] else None
         return meat if repaired is None else meat._replace(matrix=repaired, notes=(_REPAIRED,))
 
     @property
@@ -67,16 +67,13 @@ def _of_all_ways(scores: Scores, ways: list[Meat]) -> Meat:
     return Meat(matrix, clusters, digits=min(way.digits for way in ways), ways=ways)
 
 
-def _repaired(meat: Floats, root: Floats) -> Floats | None:
-    """Return a meat whose covariance has no negative eigenvalue; None if it had none."""
-    kept = np.ix_(*[root.any(axis=1)] * 2)
-    if not np.isfinite(meat[kept]).all():
+def _repaired(meat: Floats) -> Floats | None:
+    """Return a meat without its negative eigenvalues; None if it had none.
+
+    Its basis is orthonormal, so the result depends on no column's units or origin.
+    """
+    if not np.isfinite(meat).all():
         return None
-    sizes, root = np.linalg.eigvalsh(meat[kept]), root[kept]
-    if sizes[0] > -1e-10 * abs(sizes[-1]):
-        return None
-    values, vectors = np.linalg.eigh(root.T @ meat[kept] @ root)
-    lift = np.linalg.solve(root.T, vectors * np.sqrt((-values).clip(0)))
-    repaired = meat.copy()
-    repaired[kept] += lift @ lift.T
-    return repaired
+    values, vectors = np.linalg.eigh(meat)
+    is_negative = values[0] < -1e-10 * abs(values[-1])
+    return vectors * values.clip(0) @ vectors.T if is_negative else None

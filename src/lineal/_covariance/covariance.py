@@ -70,10 +70,6 @@ class Scores(ABC):
         """Return the sum of a function over runs of rows in their order, a score to a row."""
         raise NotImplementedError
 
-    def coefficient_root(self) -> Floats:
-        """Return G for the coefficients' covariance GᵀCG, with zeros for aliased terms."""
-        raise NotImplementedError
-
 
 class Covariance(ABC):
     """A kind of standard error. It is a small value, made from a user's options."""

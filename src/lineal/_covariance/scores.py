@@ -29,7 +29,6 @@ from lineal._rows.streams import PanelStream, Stream
 from lineal._rows.total import Reducer, T
 from lineal._sources.batch import Field
 from lineal._summary.blocks import summarise_fast, summarise_high
-from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
 
 _TILE_VALUES, MANY_DUMMIES = 2**21, 100
@@ -89,10 +88,6 @@ class RowScores(Scores):
                 sibling._waiting.append(total)
         first: T = self._waiting.pop(0)
         return first
-
-    def coefficient_root(self) -> Floats:
-        exponent = self.cholesky.system.exponent[:-1]
-        return np.asarray(np.ldexp(unshifted_root(self.cholesky), -exponent) * self._scoring.sigma)
 
     @property
     def _suits_table(self) -> bool:

@@ -94,10 +94,7 @@ class Chooser:
 
     def factor(self, column: str, as_category: bool = False) -> Factor:
         name = self._names.resolve(column)
-        profile = self._profile(name)
-        if profile.content == "empty" and self._source.repeatable and profile.rows >= HEAD_ROWS:
-            # Read on to the first values of a column that begins empty.
-            profile = self._profiles[name] = self._source.profile_first_values(name)
+        profile = self._profile_of_values(name)
         content = profile.content
         if content == "unusable":
             raise InputError(f"{quote(name)} holds neither numbers, text, booleans nor dates.")
@@ -173,6 +170,13 @@ class Chooser:
             self._profiles[name] = self._source.profile(name)
         return self._profiles[name]
 
+    def _profile_of_values(self, name: str) -> Profile:
+        """Return a column's profile. One that begins empty is read on to its first values."""
+        profile = self._profile(name)
+        if profile.content == "empty" and self._source.repeatable and profile.rows >= HEAD_ROWS:
+            profile = self._profiles[name] = self._source.profile_first_values(name)
+        return profile
+
     def objection(self, name: str, position: int) -> str | None:
         """Say why a column is no feature by default, or return None if it is one."""
         if name in self._categorical:
@@ -181,7 +185,7 @@ class Chooser:
             return "an unnamed index"
         if not name:
             return "no name"
-        profile = self._profile(name)
+        profile = self._profile_of_values(name)
         match profile.content:
             case "empty":
                 whole = profile.rows < HEAD_ROWS

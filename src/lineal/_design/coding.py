@@ -108,7 +108,10 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
         for factor in categories_of(term):
             rest = frozenset(term) - {factor}
             spanned = not rest or rest in earlier or any(rest <= other for other in earlier)
-            chosen[term].append(levels[factor][1 if spanned and has_constant else 0 :])
+            kept = levels[factor][1 if spanned and has_constant else 0 :]
+            if not spanned and design.baseline_last and factor.baseline is not None:
+                kept = [*kept[1:], *kept[:1]]
+            chosen[term].append(kept)
             has_constant = True
         earlier.add(frozenset(term))
     return chosen

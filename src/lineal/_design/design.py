@@ -144,6 +144,8 @@ class Design:
     fills: tuple[Fill, ...] = ()
     # The columns whose values each get a separate model.
     by: tuple[Field, ...] = ()
+    # Where an interaction keeps a named baseline, it comes last: if one level is aliased, it is.
+    baseline_last: bool = False
 
     def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
         def changed(*terms: Term) -> tuple[Term, ...]:

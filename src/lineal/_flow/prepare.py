@@ -22,7 +22,7 @@ from lineal._message import option
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_compatible
 from lineal._rows.inputs import Inputs, Named, listed_groupings, listed_targets, open_inputs
-from lineal._rows.learn import has_unknowns, learned
+from lineal._rows.learn import has_unknowns, learned, require_no_look_ahead
 from lineal._rows.levels import require_few_levels
 from lineal._rows.rows import Rows, engine_for
 from lineal._solvers.draft import Draft
@@ -43,6 +43,7 @@ class Batching(NamedTuple):
 
     by: ColumnOrVector = None
     on: ColumnOrVector = None
+    has_windows: bool = False
 
 
 class Opened(NamedTuple):
@@ -152,6 +153,8 @@ def open_targets(
     roles = _Roles(*(list(islice(names, len(role))) for role in roles))
     try:
         opened = _designed(data, inputs, roles, formula, spec, is_batch=batching is not None)
+        if batching and batching.has_windows:
+            require_no_look_ahead(opened.rows.design, spec.objective)
         return _readied(opened, spec, is_batch=batching is not None, keeps_rows=keeps_rows)
     except InputError as error:
         raise pointing_to_peek(error) if inputs.source.files else error from None
@@ -163,7 +166,7 @@ def _roles(data: object, spec: Spec, batching: Batching | None) -> _Roles:
             [] if column is None else [column if isinstance(column, str) else Named(name, column)]
         )
 
-    by, on = batching or Batching()
+    by, on, _ = batching or Batching()
     keys = enumerate(listed_groupings(by, data), start=1)
     return _Roles(
         listed_groupings(spec.terms.absorb, data),
@@ -257,6 +260,7 @@ def _designed(
         instrumented=stages[0],
         instruments=stages[1],
         by=by,
+        baseline_last=any(factor.baseline is not None for term in terms for factor in term),
     )
     if source.files:
         design = replace(design, read_options=source.read_options(design.fields))

@@ -115,7 +115,7 @@ class Models(Mapping[Hashable, Model]):
         target: object = None,
         *,
         weights: object = None,
-        unseen: Unseen = "blank",
+        unseen: Unseen = "average",
         by: object = None,
     ) -> ErrorScores | Table:
         """Return `Model.score` over all the groups' rows, or a table with a row for each target."""
@@ -221,10 +221,12 @@ class Models(Mapping[Hashable, Model]):
         from lineal._batched.flags import once_each
         from lineal._models.model_set import keyed_table
 
-        each = scores_of(predictor := self._predictor(unseen), new)
+        each = scores_of(self._predictor, unseen, new)
         if len(each) == 1:
             return each[0]
-        named = dict(zip((y.name for y in predictor.coding.design.targets), each, strict=True))
+        named = dict(
+            zip((fits.coding.design.target.name for fits in self._fits), each, strict=True)
+        )
         table = keyed_table(["target"], (([name], scores) for name, (scores, _) in named.items()))
         return table, once_each({name: diagnoses for name, (_, diagnoses) in named.items()})
 

@@ -19,6 +19,7 @@ class ErrorScores(TypedDict):
     rmse: float | None
     mae: float | None
     r2: float | None
+    n_unseen: float
 
 
 @dataclass(frozen=True)

@@ -117,14 +117,15 @@ class JointPredictor:
 
 
 def scores_of(
-    predictor: Predicting, new: NewData
+    predictor_for: Callable[[str], Predicting], unseen: str, new: NewData
 ) -> list[tuple[dict[str, float | None], list[Diagnosis]]]:
     """Return the measures of error for each target, with their diagnoses."""
+    predictor, blank = predictor_for(unseen), predictor_for("blank")
     rows = open_for(predictor.coding.design, predictor.coding.levels, new, "Scoring")
-    each = predictor.each if isinstance(predictor, JointPredictor) else [predictor]
+    each, blanks = (p.each if isinstance(p, JointPredictor) else [p] for p in (predictor, blank))
     sums, scores = [(ErrorMeasures(), Gaps())] * len(each), []
     is_counted = rows.design.weight_kind == "frequency"
-    for more in rows.mapped(partial(_score_each, each)):
+    for more in rows.mapped(partial(_score_each, each, blanks)):
         sums = [(a + c, b + d) for (a, b), (c, d) in zip(sums, more, strict=True)]
     for one, (measures, gaps) in zip(each, sums, strict=True):
         diagnoses = list(gaps.diagnoses("not scored", one.unseen))
@@ -132,7 +133,9 @@ def scores_of(
             refusal = f"{rows.source.name} has no rows to score."
             raise InputError(joined_messages([refusal, *(one.message for one in diagnoses)]))
         diagnoses += about_scale(one.coding.design, "Scores")
-        scores.append((measures.as_dict(counts_frequencies=is_counted), diagnoses))
+        errors = measures.as_dict(counts_frequencies=is_counted)
+        n_unseen = int(gaps.unseen_rows) if gaps.unseen_rows % 1 == 0 else gaps.unseen_rows
+        scores.append((errors | {"n_unseen": n_unseen}, diagnoses))
     return scores
 
 
@@ -167,14 +170,16 @@ def _predict(
     return convert(columns), gaps
 
 
-def _score_each(predictors: Sequence[Predicting], piece: Piece) -> list[tuple[ErrorMeasures, Gaps]]:
+def _score_each(
+    predictors: Sequence[Predicting], blanks: Sequence[Predicting], piece: Piece
+) -> list[tuple[ErrorMeasures, Gaps]]:
     if len(predictors) == 1:
-        return [_score(predictors[0], piece)]
+        return [_score(predictors[0], blanks[0], piece)]
     designs = (replace(piece.design, targets=(target,)) for target in piece.design.targets)
-    return list(map(_score, predictors, (Piece(design, piece.batch) for design in designs)))
+    return list(map(_score, predictors, blanks, (Piece(design, piece.batch) for design in designs)))
 
 
-def _score(predictor: Predicting, piece: Piece) -> tuple[ErrorMeasures, Gaps]:
+def _score(predictor: Predicting, blank: Predicting, piece: Piece) -> tuple[ErrorMeasures, Gaps]:
     complete, dropped = piece.screened()
     design, batch = complete.design, complete.batch
     values, gaps = predictor(batch)
@@ -182,4 +187,7 @@ def _score(predictor: Predicting, piece: Piece) -> tuple[ErrorMeasures, Gaps]:
     actual = np.asarray(batch[design.target.field], dtype=np.float64)[known]
     shares = batch[design.weights][known] if design.weights else np.ones(len(actual))
     scores = ErrorMeasures.of(actual, values[known], shares.astype(np.float64))
-    return scores, gaps + Gaps(dropped.missing_rows, dropped.missing_by_column)
+    is_counted = design.weights and design.weight_kind == "frequency"
+    copies = batch[design.weights] if design.weights and is_counted else 1.0
+    unseen = float(np.sum(np.isnan(blank(batch)[0]) * copies)) if gaps.unseen else 0.0
+    return scores, gaps + Gaps(dropped.missing_rows, dropped.missing_by_column, unseen_rows=unseen)

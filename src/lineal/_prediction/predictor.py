@@ -46,6 +46,8 @@ class Gaps:
     inestimable_rows: int = 0
     # Rows whose absorbed levels lie in sets that no training row links.
     unlinked_rows: int = 0
+    # Rows with any new level, which only a score counts.
+    unseen_rows: float = 0.0
 
     def __add__(self, later: Gaps) -> Gaps:
         unseen = self.unseen.copy()
@@ -59,6 +61,7 @@ class Gaps:
             joined_notes(self.notes, later.notes),
             self.inestimable_rows + later.inestimable_rows,
             self.unlinked_rows + later.unlinked_rows,
+            self.unseen_rows + later.unseen_rows,
         )
 
     def diagnoses(self, outcome: str, unseen: str) -> Iterator[Diagnosis]:

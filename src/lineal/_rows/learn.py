@@ -15,8 +15,9 @@ import numpy as np
 
 from lineal._design.derived import values_of
 from lineal._design.design import Design, Factor
+from lineal._design.objective import Objective
 from lineal._engines.threads import Engine
-from lineal._errors import InputError
+from lineal._errors import InputError, OptionError
 from lineal._formula.bases import Polynomial, Spline, basis_of
 from lineal._formula.settings import Scale, written
 from lineal._formula.syntax import Call, Node, children, names_in, rewritten, spell
@@ -34,6 +35,24 @@ _Reader = Callable[[Piece], Floats]
 
 def has_unknowns(design: Design) -> bool:
     return bool(_unknowns(design))
+
+
+def require_no_look_ahead(design: Design, objective: Objective) -> None:
+    """Refuse what a window would learn from later rows, if it can change a forecast."""
+    # Least squares undoes a change of centre or scale in a term that stands alone.
+    is_undone = objective.is_unpenalised and design.has_constant
+    for call in _unknowns(design):
+        terms = [t for t in design.terms if any(f.expression == call for f in t)]
+        if isinstance(basis_of(call), Spline):
+            example = "ns(x, knots = c(2, 5), Boundary.knots = c(0, 9))"
+        elif not (is_undone and terms and max(map(len, terms)) == 1):
+            example = "scale(x, 5, 2) or poly(x, 2, raw = TRUE)"
+        else:
+            continue
+        raise OptionError(
+            f"In a moving window, {quote(spell(call))} would learn from later rows. "
+            f"Write out its knots or its centre and scale, as in {example}."
+        )
 
 
 def learned(design: Design, source: Source, engine: Engine, also: Sequence[Field] = ()) -> Design:

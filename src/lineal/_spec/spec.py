@@ -110,7 +110,7 @@ class Spec:
                 Feature.HELD_OUT_ERROR: is_scored,
                 Feature.ORDERED_ERRORS: covariance.needs_order and errors,
                 Feature.FREQUENCIES: weighting.weight_kind == "frequency",
-                Feature.FOLDS: folding.folds != DEFAULT_FOLDS,
+                Feature.FOLDS: "folds" in options,
                 Feature.FOLDS_BY: folding.cv_by is not None,
                 Feature.FOLDS_IN_ORDER: folding.cv_order is not None,
             }

@@ -56,6 +56,7 @@ def _design_to_json(design: Design) -> Json:
         "instruments": design.instruments,
         "fills": design.fills,
         "by": design.by,
+        "baseline_last": design.baseline_last,
     }
     return {
         "target": _factor_to_json(design.target),
@@ -91,6 +92,7 @@ def _design_from_json(saved: Json) -> Design:
         instruments=saved.get("instruments", 0),
         fills=tuple(Fill(*fill) for fill in saved.get("fills", ())),
         by=tuple(Field(*column) for column in saved.get("by", ())),
+        baseline_last=saved.get("baseline_last", False),
     )
 
 
