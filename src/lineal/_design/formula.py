@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from lineal._design.choose import Chooser
@@ -105,6 +105,7 @@ class Formula:
             raise OptionError("An offset has no slope, so it cannot be part of an interaction.")
         if any(stages):
             _require_distinct_roles(bound, instrumented, instruments)
+            _require_exogenous(bound, instrumented, instruments)
         return BoundFormula(
             tuple(targets.values()),
             (*(term for term in bound if term not in offsets), *instrumented, *instruments),
@@ -137,6 +138,30 @@ def _require_distinct_roles(*parts: list[Term]) -> None:
                     f"{quote(term_name(term))} is both {earlier} and {role}. Write each term "
                     'once, as in "y ~ controls | instrumented ~ instruments".'
                 )
+
+
+def _require_exogenous(
+    controls: list[Term], instrumented: list[Term], instruments: list[Term]
+) -> None:
+    """Refuse a term that has all the columns of an instrumented one, and so shares its bias."""
+    for term, inner in product(controls + instruments, instrumented):
+        if _columns(inner) <= _columns(term) and not _has_offset(term):
+            name, source, instrument = map(term_name, (term, inner, instruments[0]))
+            others = [factor.name for factor in term if not _columns((factor,)) & _columns(inner)]
+            partner = ":".join([instrument, *others]) if others else f"I({instrument}^2)"
+            advice = (
+                f'Instrument it too, as in "| {source} + {name} ~ {instrument} + {partner}".'
+                if term in controls
+                else f'Make it of other columns, as in "| {source} + {source}:w ~ z + z:w".'
+            )
+            raise OptionError(
+                f"{quote(name)} shares the columns of {quote(source)}, which is instrumented, so "
+                f"it cannot be {'a control' if term in controls else 'an instrument'}. {advice}"
+            )
+
+
+def _columns(term: Term) -> set[str]:
+    return {field.name for factor in term for field in factor.columns}
 
 
 def _effects(node: Node, chooser: Chooser) -> Iterator[Term]:
