@@ -40,3 +40,15 @@ def test_an_interaction_can_be_instrumented(rows, formula, instruments):
     rows = rows.assign(pw=rows.p * rows.w, zw=rows.z * rows.w)
     expected = IV2SLS(rows.y, rows[["one", "w", "p", "pw"]], rows[["one", "w", *instruments]]).fit()
     np.testing.assert_allclose(lineal.fit(rows, formula=formula).coef, expected.params[1:])
+
+
+@pytest.mark.parametrize("control", ["g", "C(g)", "exp(w)"])
+def test_a_term_that_is_absorbed_too_names_both_readings(rows, control):
+    with pytest.raises(lineal.LinealError, match=r"To absorb it.*instrumented ~ instruments"):
+        lineal.fit(rows, formula=f"y ~ p + {control} | z + {control}")
+
+
+def test_an_absorbed_column_may_be_in_an_interaction(rows):
+    X = np.column_stack([rows.w, rows.w * rows.g, np.eye(5)[rows.g]])
+    model = lineal.fit(rows, formula="y ~ w + w:g | g")
+    np.testing.assert_allclose(model.coef, np.linalg.lstsq(X, rows.y)[0][:2])

@@ -106,12 +106,14 @@ class Formula:
         if any(stages):
             _require_distinct_roles(bound, instrumented, instruments)
             _require_exogenous(bound, instrumented, instruments)
+        effects = tuple(_effects(absorbed, chooser)) if absorbed else ()
+        _require_unabsorbed(bound, effects)
         return BoundFormula(
             tuple(targets.values()),
             (*(term for term in bound if term not in offsets), *instrumented, *instruments),
             intercept,
             tuple(term[0] for term in offsets),
-            tuple(_effects(absorbed, chooser)) if absorbed else (),
+            effects,
             len(instrumented),
             len(instruments),
         )
@@ -162,6 +164,18 @@ def _require_exogenous(
 
 def _columns(term: Term) -> set[str]:
     return {field.name for factor in term for field in factor.columns}
+
+
+def _require_unabsorbed(terms: Sequence[Term], effects: Sequence[Term]) -> None:
+    """Refuse a column on both sides of the bar, which is how R's ivreg writes a control."""
+    absorbed = {factor.field.name for factor, *others in effects if not others}
+    for factor, *others in terms:
+        if not others and (name := factor.field.name) in absorbed:
+            raise OptionError(
+                f"{quote(name)} is both a term and an absorbed effect. To absorb it, write it only "
+                f'after the "|": an interaction such as "x:{name}" may stay. If the "|" lists '
+                'instruments, as in ivreg, write "y ~ controls | instrumented ~ instruments".'
+            )
 
 
 def _effects(node: Node, chooser: Chooser) -> Iterator[Term]:
