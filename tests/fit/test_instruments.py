@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
+from scipy import stats
 from statsmodels.sandbox.regression.gmm import IV2SLS
 
 import lineal
@@ -52,3 +54,82 @@ def test_an_absorbed_column_may_be_in_an_interaction(rows):
     X = np.column_stack([rows.w, rows.w * rows.g, np.eye(5)[rows.g]])
     model = lineal.fit(rows, formula="y ~ w + w:g | g")
     np.testing.assert_allclose(model.coef, np.linalg.lstsq(X, rows.y)[0][:2])
+
+
+ERRORS = [
+    {},
+    {"se": "hc0"},
+    {"se": "hc1"},
+    {"se": "hc3"},
+    {"se": "hac", "lags": 2},
+    {"cluster": "c"},
+]
+# The controls and effects; the same as columns; and the weights.
+MODELS = [
+    ("w", ["one", "w"], None),
+    ("0 + w", ["w"], "k"),
+    ("w + C(g)", ["w", *range(5)], "k"),
+    ("w | g", ["w", *range(5)], "k"),
+]
+
+
+def matrices(rows, weights, *lists):
+    rows = rows.join(pd.get_dummies(rows.g, dtype=float))
+    return (
+        rows[names].to_numpy() * np.sqrt(rows[[weights or "one"]].to_numpy()) for names in lists
+    )
+
+
+def regressed(rows, errors, y, X):
+    if "cluster" in errors:
+        return sm.OLS(y, X).fit(cov_type="cluster", cov_kwds={"groups": rows.c})
+    if "lags" in errors:
+        return sm.OLS(y, X).fit(cov_type="HAC", cov_kwds={"maxlags": 2, "use_correction": True})
+    return sm.OLS(y, X).fit(cov_type=errors["se"].upper() if errors else "nonrobust")
+
+
+def last_terms_test(result, count):
+    return result.f_test(np.eye(len(result.params))[-count:])
+
+
+def hansen_j(rows, errors, y, X, Z):
+    """The minimum of the second step of efficient GMM."""
+    (n, k), u = Z.shape, IV2SLS(y, X, Z).fit().resid
+    scores = Z * u[:, None]
+    if "cluster" in errors:
+        scores = np.eye(40)[rows.c].T @ scores * np.sqrt(40 / 39 * (n - 1) / (n - k))
+    elif errors.get("se") == "hc3":
+        scores /= 1 - np.sum(Z * np.linalg.pinv(Z).T, axis=1, keepdims=True)
+    S = scores.T @ scores if errors else Z.T @ Z * (u @ u / n)
+    if "lags" in errors:
+        S = sm.stats.sandwich_covariance.S_hac_simple(scores, 2)
+    root = np.linalg.cholesky(S * (n / (n - k) if errors.get("se") in ("hc1", "hac") else 1))
+    return sm.OLS(np.linalg.solve(root, Z.T @ y), np.linalg.solve(root, Z.T @ X)).fit().ssr
+
+
+@pytest.mark.parametrize("errors", ERRORS, ids=str)
+@pytest.mark.parametrize(("right", "controls", "weights"), MODELS)
+@pytest.mark.parametrize("terms", [["p"], ["p", "q"]], ids="+".join)
+def test_the_tests_use_the_models_kind_of_error(rows, terms, right, controls, weights, errors):
+    formula = f"y ~ {right} | {' + '.join(terms)} ~ z + v + s"
+    model = lineal.fit(rows, formula=formula, weights=weights, **errors)
+    y, X, Z = matrices(rows, weights, ["y"], controls + terms, [*controls, *"zvs"])
+    y, count = y[:, 0], len(terms)
+    V = (X - Z @ np.linalg.lstsq(Z, X)[0])[:, -count:]
+    wu_hausman = last_terms_test(regressed(rows, errors, y, np.hstack([X, V])), count)
+    assert model.stats.wu_hausman_p == pytest.approx(wu_hausman.pvalue, rel=1e-7, abs=0)
+    sargan = stats.chi2.sf(hansen_j(rows, errors, y, X, Z), 3 - count)
+    assert model.stats.sargan_p == pytest.approx(sargan, rel=1e-7, abs=0)
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+def test_too_few_clusters_leave_the_tests_undefined(rows):
+    model = lineal.fit(rows.assign(c=rows.c % 2), formula="y ~ w | p ~ z + v + s", cluster="c")
+    assert model.stats.sargan_p is None
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+@pytest.mark.parametrize("errors", [{}, {"se": "hc1"}])
+def test_a_perfect_fit_has_no_tests(rows, errors):
+    model = lineal.fit(rows.assign(y=2 * rows.p), formula="y ~ w | p ~ z + v", **errors)
+    assert (model.stats.wu_hausman_p, model.stats.sargan_p) == (None, None)

@@ -32,7 +32,13 @@ def test_it_agrees_with_fixest(case):
     for key, tolerance in (("estimate", 1e-8), ("stderr", 1e-6), ("p", 1e-6)):
         own = [rows[plainly(term)][key] for term in case["terms"]]
         assert own == pytest.approx(case[key], rel=tolerance, abs=0), key
-    for key in {"r2", "within_r2", "wu_hausman_p", "sargan_p"} & case.keys():
+    for key in {"r2", "within_r2"} & case.keys():
         assert found[key] == pytest.approx(case[key], rel=1e-6, abs=0), key
+    # These tests of fixest's are classical, whatever its errors are.
+    for key in {"wu_hausman_p", "sargan_p"} & case.keys():
+        plain = lineal.fit(
+            panel(case["data"]), formula=case["formula"], weights=case.get("weights")
+        )
+        assert plain.stats[key] == pytest.approx(case[key], rel=1e-6, abs=0), key
     if "first_stage_f" in case:
         assert list(found["first_stage_f"].values()) == pytest.approx(case["first_stage_f"], 1e-6)

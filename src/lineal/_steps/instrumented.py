@@ -1,7 +1,10 @@
 """Instrumenting terms: the problem of the second stage, and those of the first."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from lineal._covariance.covariance import Covariance
 from lineal._covariance.sandwich import with_errors
@@ -10,6 +13,7 @@ from lineal._design.objective import Objective
 from lineal._diagnostics.rules import diagnose_solution
 from lineal._fitted import Fit
 from lineal._inference.wald import Coefficients
+from lineal._native.doubledouble import Floats
 from lineal._problem.geometry import Geometry
 from lineal._problem.problem import Problem
 from lineal._solvers.exact import Exact
@@ -20,6 +24,10 @@ from lineal._summary.cholesky import Cholesky
 from lineal._summary.folds import Fold
 from lineal._summary.summary import Summary
 from lineal._table import finite
+
+# What an equation is for, and the instrumented term that it is about, if any.
+_Key = tuple[str, str]
+_WU_HAUSMAN, _SARGAN = ("Wu-Hausman", ""), ("Sargan", "")
 
 
 class _Stage(Derived):
@@ -42,8 +50,8 @@ class _Stage(Derived):
         return self.memo((Summary, equation.source), equation.summary), equation.coding
 
     def geometry(self, cholesky: Cholesky, is_flat: bool) -> Geometry:
-        source, _, columns, _ = self.equation(precise=False)
-        return Geometry(cholesky, (source, columns), is_flat=is_flat)
+        source, _, columns, _, scored = self.equation(precise=False)
+        return Geometry(cholesky, (source, scored or columns), is_flat=is_flat)
 
 
 class Instrumented(_Stage):
@@ -75,36 +83,92 @@ class Instrumented(_Stage):
     def finish(self, fitted: Fit, covariance: Covariance) -> Fit:
         stages, sums = self._stages(precise=False), self.stored_sums()
         model: _Stage = self
-        tests = {}
-        if fitted.objective.is_unpenalised:
-            tests = stages.tests(self.spent)
-        else:
+        if not fitted.objective.is_unpenalised:
             # The slopes stay. Only now are their residuals known.
             model = _Stage(self.parent, stages.second_stage(fitted.slopes))
             again = fitted.solver.solve(model, fitted.objective)
             fitted = replace(again, curve=fitted.curve, findings=fitted.findings)
-        firsts = {name: _Stage(self.parent, equation) for name, equation in stages.first_stages()}
-        classical = [Exact().solve(stage, Objective()) for stage in firsts.values()]
-        solved = zip([model, *firsts.values()], [fitted, *classical], strict=True)
-        fitted, *robust = with_errors(list(solved), covariance)
-        strengths, first_stages = {}, {}
-        for (name, stage), plain, first in zip(firsts.items(), classical, robust, strict=True):
-            tested = first if first.covariance else plain
-            strengths[name] = _strength(tested, stages.controls), _strength(plain, stages.controls)
-            equation = stage.equation(precise=False)
-            target = int(equation.columns.like[equation.target])
-            first = recorded(tested, replace(sums, target=target))
+        firsts = dict(stages.first_stages())
+        equations = {("first", name): equation for name, equation in firsts.items()}
+        # The residuals of a perfect fit are rounding, which tests nothing.
+        if fitted.objective.is_unpenalised and (
+            not fitted.solution or fitted.solution.residual_norm
+        ):
+            equations[_WU_HAUSMAN] = stages.control_function()
+            if stages.surplus:
+                equations[_SARGAN] = stages.overidentification()
+        fitted, plain, tested = self._solved_beside(model, fitted, equations, covariance)
+        strengths, first_stages, controls = {}, {}, stages.controls
+        for name, equation in firsts.items():
+            key, target = ("first", name), int(equation.columns.like[equation.target])
+            strengths[name] = _strength(tested[key], controls), _strength(plain[key], controls)
+            first = recorded(tested[key], replace(sums, target=target))
             diagnoses = diagnose_solution(first.coding, first.findings)
             first_stages[name] = replace(first, diagnoses=diagnoses)
-        measures = {"first_stage_f": {name: f for name, (f, _) in strengths.items()}, **tests}
+        measures: dict[str, object] = {"first_stage_f": {k: f for k, (f, _) in strengths.items()}}
+        if stage := tested.get(_WU_HAUSMAN):
+            measures["wu_hausman_p"] = _wu_hausman_p(stage, len(fitted.columns))
+        if stage := tested.get(_SARGAN):
+            measures["sargan_p"] = _sargan_p(stage, [plain["first", k] for k in firsts], controls)
         evidence = replace(fitted.evidence, measures={**fitted.evidence.measures, **measures})
         fitted = replace(fitted, evidence=evidence, first_stages=first_stages)
         # The first stages' F says more of X̂ than its variance inflation does.
         return recorded(fitted, sums).with_findings(strengths=strengths, collinear={})
 
+    def _solved_beside(
+        self, model: _Stage, fitted: Fit, equations: dict[_Key, Equation], covariance: Covariance
+    ) -> tuple[Fit, dict[_Key, Fit], dict[_Key, Fit]]:
+        """Return the fit with its errors, and the equations' fits with classical errors and those.
+
+        They share one pass. Where the model has no errors, the equations keep classical ones.
+        """
+        stages = [_Stage(self.parent, equation) for equation in equations.values()]
+        plain = [Exact().solve(stage, Objective()) for stage in stages]
+        solved = zip([model, *stages], [fitted, *plain], strict=True)
+        fitted, *robust = with_errors(list(solved), covariance)
+        tested = robust if robust[0].covariance else plain
+        return (
+            fitted,
+            dict(zip(equations, plain, strict=True)),
+            dict(zip(equations, tested, strict=True)),
+        )
+
+
+def _axes_after(model: Coefficients, slopes: int) -> Floats:
+    return model.added_axes(range(model.fitted.design.intercept + slopes, len(model.names)))
+
+
+def _f(model: Coefficients, basis: Floats) -> float:
+    return model.f_within(basis, basis.shape[1]) if model.covariance.is_defined else math.nan
+
 
 def _strength(stage: Fit, controls: int) -> float | None:
     """Return the F of a first stage's instruments, with that stage's kind of error."""
     model = Coefficients(stage)
-    basis = model.added_axes(range(stage.design.intercept + controls, len(stage.estimates)))
+    basis = _axes_after(model, controls)
     return finite(model.f_within(basis, basis.shape[1]))
+
+
+def _wu_hausman_p(stage: Fit, slopes: int) -> float | None:
+    model = Coefficients(stage)
+    basis = _axes_after(model, slopes)
+    return finite(model.p_of(_f(model, basis), basis.shape[1]))
+
+
+def _sargan_p(stage: Fit, firsts: Sequence[Fit], controls: int) -> float | None:
+    """Return the p of Sargan's test or, with robust errors, of Hansen's J.
+
+    J is the score test of the instruments' directions at right angles to X̂ (Wooldridge, 1995).
+    """
+    from scipy.special import chdtrc
+
+    model, residual = Coefficients(stage), stage.require_solution("tests").residual_norm
+    axes = _axes_after(model, controls)
+    moved = axes.T @ np.column_stack([Coefficients(first).projections for first in firsts])
+    basis = axes @ np.linalg.qr(moved, "complete")[0][:, len(firsts) :]
+    if stage.se == "classical":
+        explained = np.hypot.reduce(model.projections @ basis, initial=0)
+        statistic = stage.n * (explained / np.hypot(explained, residual)) ** 2
+    else:
+        statistic = basis.shape[1] * _f(model, basis)
+    return finite(float(chdtrc(basis.shape[1], statistic)))

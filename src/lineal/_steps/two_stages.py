@@ -16,13 +16,11 @@ from lineal._design.coding import Coding, Column, LevelKey, column_counts
 from lineal._design.design import Design, Factor, number_factor, term_name
 from lineal._errors import InputError
 from lineal._fitted import StoredSums
-from lineal._inference.distributions import f_tail
 from lineal._native.doubledouble import DD, Floats
 from lineal._summary.mixtures import Mixtures, Regressed, mixed
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept, keyed
 from lineal._summary.system import sds_of
-from lineal._table import finite
 from lineal._text import counted, quote, quoted_listing
 
 
@@ -33,6 +31,8 @@ class Equation(NamedTuple):
     coding: Coding
     columns: Mixtures
     keys: tuple[LevelKey, ...]
+    # The columns that the rows' scores are made of, if they differ.
+    scored: Mixtures | None = None
 
     @staticmethod
     def of(source: Summary, read: Coding, coding: Coding, target: int) -> "Equation":
@@ -67,14 +67,14 @@ class TwoStages:
         self.controls = sum(column_counts(coding.design, coding.levels)[: len(controls)])
         self._terms, self._instruments = self._columns(coding), self._columns(self._outer)
         self._target = Mixtures.of(self._source, np.array([summary.dense - 1]))
-        self._plain = self._regressed(self._terms, self._target).solution
-        is_aliased = self._plain.aliased[design.intercept :]
+        is_aliased = self._regressed(self._terms, self._target).solution.aliased[design.intercept :]
         self._firsts = {
             at: self._regressed(self._instruments, self._terms.at([at]))
             for at in range(self.controls, len(coding.columns))
             if not is_aliased[at]
         }
-        self._count = self._count_instruments()
+        # The instruments beyond one for each instrumented term.
+        self.surplus = self._count_instruments() - len(self._firsts)
         self._projected = self._project()
         self._second = self._regressed(self._projected, self._target)
         if (is_lost := self._second.solution.aliased[design.intercept :] & ~is_aliased).any():
@@ -103,24 +103,27 @@ class TwoStages:
             coding, target = Coding(design, outer.tally), int(self._terms.like[at])
             yield column.name, Equation.of(self._source, self._read, coding, target)
 
-    def tests(self, spent: int) -> dict[str, float | None]:
-        """Return the p of Wu and Hausman's test and of Sargan's, which assume equal variances."""
-        from scipy.special import chdtrc
+    def control_function(self) -> Equation:
+        """Return the regression of y on the terms and then X̂, whose slopes Wu and Hausman test."""
+        terms = self._terms.beside(self._projected.at(list(self._firsts)))
+        return self._auxiliary(terms, self._target)
 
-        instrumented, (target, overfit) = list(self._firsts), self._corrected(None)
-        beside = self._terms.beside(self._projected.at(instrumented))
-        both, n = self._regressed(beside, self._target).solution, self._coding.observations
-        added, free = both.rank - self._plain.rank, n - both.rank - spent
-        gain = np.float64(self._plain.residual_norm) ** 2 / both.residual_norm**2 - 1
-        residual = np.float64(self._regressed(self._projected, target).solution.residual_norm)
-        sargan, df = (
-            n * (overfit.solution.explained_norm / residual) ** 2,
-            self._count - len(instrumented),
-        )
-        return {
-            "wu_hausman_p": finite(f_tail(float(gain * free / np.float64(added)), added, free)),
-            "sargan_p": finite(float(chdtrc(df, sargan))) if df else None,
-        }
+    def overidentification(self) -> Equation:
+        """Return the regression of the residuals on the instruments, for a score test."""
+        overfit = self._corrected(None)[1]
+        residual = overfit.columns.at([-1])
+        equation = self._auxiliary(self._instruments, residual)
+        # With the fitted values added to its target, a row's residual is that of the model.
+        weights = equation.columns.weights.copy()
+        weights[:, -1:] = residual.weights + overfit.fitted_values().weights
+        return equation._replace(scored=equation.columns._replace(weights=weights))
+
+    def _auxiliary(self, terms: Mixtures, target: Mixtures) -> Equation:
+        """Return a regression that serves only a test, so that its terms need no names."""
+        numbered = tuple((number_factor(str(at)),) for at in range(len(terms.like)))
+        coding = Coding(replace(self._outer.design, terms=numbered), self._outer.tally)
+        ones = Mixtures.of(self._source, np.zeros(1, np.intp))
+        return Equation(self._source, coding, ones.beside(terms, target), ())
 
     def _corrected(self, slopes: Floats | None) -> tuple[Mixtures, Regressed]:
         """Return y*, and the regression of its residuals on the instruments."""
