@@ -58,6 +58,8 @@ class Findings(NamedTuple):
     has_unconverged_effects: bool = False
     # For each instrumented term, the first stage's F with the model's errors and with classical.
     strengths: Mapping[str, tuple[float | None, float | None]] = {}
+    # The same, given the other instrumented terms.
+    conditional_strengths: Mapping[str, Sequence[float | None]] = {}
     # Of robust errors.
     clusters: int | None = None
     has_zero_errors: bool = False

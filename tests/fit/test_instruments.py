@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import stats
+from scipy import linalg, stats
 from statsmodels.sandbox.regression.gmm import IV2SLS
 
 import lineal
@@ -133,3 +133,50 @@ def test_too_few_clusters_leave_the_tests_undefined(rows):
 def test_a_perfect_fit_has_no_tests(rows, errors):
     model = lineal.fit(rows.assign(y=2 * rows.p), formula="y ~ w | p ~ z + v", **errors)
     assert (model.stats.wu_hausman_p, model.stats.sargan_p) == (None, None)
+
+
+@pytest.mark.parametrize("errors", [{}, {"se": "hc1"}, {"cluster": "c"}], ids=str)
+@pytest.mark.parametrize(("right", "controls", "weights"), MODELS)
+def test_the_strength_of_several_terms_together(rows, right, controls, weights, errors):
+    formula = f"y ~ {right} | p + q ~ z + v + s"
+    model = lineal.fit(rows, formula=formula, weights=weights, **errors)
+    P, W, Z = matrices(rows, weights, ["p", "q"], controls, [*controls, *"zvs"])
+    for at, name in enumerate("pq"):
+        rest = IV2SLS(P[:, at], np.column_stack([W, P[:, 1 - at]]), Z).fit().resid
+        f = last_terms_test(regressed(rows, errors, rest, Z), 3).fvalue
+        assert model.stats.conditional_f[name] == pytest.approx(f * 3 / 2, rel=1e-8)
+    total, V = (P - A @ np.linalg.lstsq(A, P)[0] for A in (W, Z))
+    least = linalg.eigvalsh(total.T @ total - V.T @ V, V.T @ V / (600 - Z.shape[1]))[0]
+    assert model.stats.cragg_donald == pytest.approx(least / 3, rel=1e-8)
+    assert model.stats.warning_codes == []
+
+
+def test_one_term_has_one_strength(rows):
+    measures = lineal.fit(rows, formula="y ~ w | p ~ z + v").stats
+    first = sm.OLS(rows.p, rows[["one", *"wzv"]]).fit()
+    strengths = measures.first_stage_f["p"], measures.conditional_f["p"], measures.cragg_donald
+    np.testing.assert_allclose(strengths, last_terms_test(first, 2).fvalue)
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+def test_instruments_that_move_two_terms_alike_are_weak(rows, tmp_path):
+    model = lineal.fit(rows.assign(q=rows.p + rows.f), formula="y ~ w | p + q ~ z + v", se="hc1")
+    assert min(model.stats.first_stage_f.values()) > 50
+    assert model.stats.warning_codes == ["weak_instruments"]
+    assert "conditional F below 10" in model.stats.warnings[0]
+    assert "Cragg-Donald: " in str(model)
+    model.save(tmp_path / "model.json")
+    assert lineal.load(tmp_path / "model.json").to_dict() == model.to_dict()
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+@pytest.mark.parametrize("errors", [{}, {"cluster": "c"}], ids=str)
+def test_aliased_columns_change_no_test(rows, errors):
+    rows = rows.assign(w2=2 * rows.w, p2=2 * rows.p, h=rows.g.astype(str), low=1.0 * (rows.g == 1))
+    formulas = (
+        "y ~ w + w2 + low | p + p2 + q ~ z + h + s",
+        "y ~ w + low | p + q ~ z + s + I(g == 2) + I(g == 3) + I(g == 4)",
+    )
+    measures, expected = (lineal.fit(rows, formula=one, **errors).stats for one in formulas)
+    for key in ("conditional_f", "cragg_donald", "wu_hausman_p", "sargan_p"):
+        assert measures[key] == pytest.approx(expected[key], rel=1e-8, abs=0), key

@@ -218,22 +218,23 @@ def _robust_errors(coding: Coding, findings: Findings) -> Diagnoses:
 
 
 def _instruments(coding: Coding, findings: Findings) -> Diagnoses:
-    weak = []
     for name, (robust, classical) in findings.strengths.items():
-        f = classical if robust is None else robust
         if robust is None:
             yield Code.UNTESTED_INSTRUMENTS.saying(
                 f"The clusters or residuals are too few to test the instruments of {quote(name)} "
-                f"robustly. Their classical F is {f:.3g}."
-                if f
+                f"robustly. Their classical F is {classical:.3g}."
+                if classical
                 else f"The instruments fit {quote(name)} perfectly, as if it were one of them."
             )
-        weak += [f"{quote(name)} {f:.3g}"] if f is not None and f < _WEAK_F else []
-    if weak:
-        yield Code.WEAK_INSTRUMENTS.saying(
-            f"The instruments are weak (first-stage F below {_WEAK_F}: {listing(weak)}), so the "
-            "slopes lean toward least squares and their intervals are too narrow."
-        )
+    tests = {"first-stage": findings.strengths, "conditional": findings.conditional_strengths}
+    for test, strengths in tests.items():
+        fs = {name: plain if f is None else f for name, (f, plain) in strengths.items()}
+        if weak := [f"{quote(k)} {f:.3g}" for k, f in fs.items() if f is not None and f < _WEAK_F]:
+            yield Code.WEAK_INSTRUMENTS.saying(
+                f"The instruments are weak ({test} F below {_WEAK_F}: {listing(weak)}), so the "
+                "slopes lean toward least squares and their intervals are too narrow."
+            )
+            return
 
 
 RULES = (

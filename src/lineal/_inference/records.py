@@ -71,6 +71,8 @@ class Stats(Record):
     absorbed: dict[str, int] | None
     n_singletons: int | None
     first_stage_f: dict[str, float | None] | None
+    conditional_f: dict[str, float | None] | None
+    cragg_donald: float | None
     wu_hausman_p: float | None
     sargan_p: float | None
     duality_gap: float | None

@@ -119,6 +119,9 @@ def _instruments(read: Design, stats: Stats) -> Iterator[str]:
     names = listing(map(term_name, read.terms[-read.instruments :]))
     strengths = listing(f"{name} {number(f, 4)}" for name, f in (stats.first_stage_f or {}).items())
     yield f"Instruments: {names}; first-stage F: {strengths}"
+    if len(conditional := stats.conditional_f or {}) > 1:
+        strengths = listing(f"{name} {number(f, 4)}" for name, f in conditional.items())
+        yield f"Conditional F: {strengths}; Cragg-Donald: {number(stats.cragg_donald, 4)}"
     tests = {"Wu-Hausman": stats.wu_hausman_p, "Sargan": stats.sargan_p}
     if shown := [f"{name} p {cell('p', p)}" for name, p in tests.items() if p is not None]:
         yield ", ".join(shown)

@@ -90,6 +90,8 @@ class Instrumented(_Stage):
             fitted = replace(again, curve=fitted.curve, findings=fitted.findings)
         firsts = dict(stages.first_stages())
         equations = {("first", name): equation for name, equation in firsts.items()}
+        if len(firsts) > 1:
+            equations |= {("conditional", name): one for name, one in stages.conditional_stages()}
         # The residuals of a perfect fit are rounding, which tests nothing.
         if fitted.objective.is_unpenalised and (
             not fitted.solution or fitted.solution.residual_norm
@@ -98,14 +100,22 @@ class Instrumented(_Stage):
             if stages.surplus:
                 equations[_SARGAN] = stages.overidentification()
         fitted, plain, tested = self._solved_beside(model, fitted, equations, covariance)
-        strengths, first_stages, controls = {}, {}, stages.controls
+        strengths, conditional, first_stages, controls = {}, {}, {}, stages.controls
+        # The other terms use up an instrument each (Sanderson and Windmeijer, 2016).
+        factor = (stages.surplus + len(firsts)) / (stages.surplus + 1)
         for name, equation in firsts.items():
             key, target = ("first", name), int(equation.columns.like[equation.target])
             strengths[name] = _strength(tested[key], controls), _strength(plain[key], controls)
+            rest = ("conditional", name) if len(firsts) > 1 else key
+            conditional[name] = [_strength(f[rest], controls, factor) for f in (tested, plain)]
             first = recorded(tested[key], replace(sums, target=target))
             diagnoses = diagnose_solution(first.coding, first.findings)
             first_stages[name] = replace(first, diagnoses=diagnoses)
-        measures: dict[str, object] = {"first_stage_f": {k: f for k, (f, _) in strengths.items()}}
+        measures: dict[str, object] = {
+            "first_stage_f": {name: f for name, (f, _) in strengths.items()},
+            "conditional_f": {name: f for name, (f, _) in conditional.items()},
+            "cragg_donald": finite(stages.cragg_donald(Coefficients(plain[key]).covariance.df)),
+        }
         if stage := tested.get(_WU_HAUSMAN):
             measures["wu_hausman_p"] = _wu_hausman_p(stage, len(fitted.columns))
         if stage := tested.get(_SARGAN):
@@ -113,7 +123,8 @@ class Instrumented(_Stage):
         evidence = replace(fitted.evidence, measures={**fitted.evidence.measures, **measures})
         fitted = replace(fitted, evidence=evidence, first_stages=first_stages)
         # The first stages' F says more of X̂ than its variance inflation does.
-        return recorded(fitted, sums).with_findings(strengths=strengths, collinear={})
+        fitted = recorded(fitted, sums).with_findings(collinear={})
+        return fitted.with_findings(strengths=strengths, conditional_strengths=conditional)
 
     def _solved_beside(
         self, model: _Stage, fitted: Fit, equations: dict[_Key, Equation], covariance: Covariance
@@ -142,11 +153,11 @@ def _f(model: Coefficients, basis: Floats) -> float:
     return model.f_within(basis, basis.shape[1]) if model.covariance.is_defined else math.nan
 
 
-def _strength(stage: Fit, controls: int) -> float | None:
+def _strength(stage: Fit, controls: int, factor: float = 1.0) -> float | None:
     """Return the F of a first stage's instruments, with that stage's kind of error."""
     model = Coefficients(stage)
     basis = _axes_after(model, controls)
-    return finite(model.f_within(basis, basis.shape[1]))
+    return finite(factor * model.f_within(basis, basis.shape[1]))
 
 
 def _wu_hausman_p(stage: Fit, slopes: int) -> float | None:

@@ -16,7 +16,7 @@ from lineal._design.coding import Coding, Column, LevelKey, column_counts
 from lineal._design.design import Design, Factor, number_factor, term_name
 from lineal._errors import InputError
 from lineal._fitted import StoredSums
-from lineal._native.doubledouble import DD, Floats
+from lineal._native.doubledouble import DD, Floats, rounded
 from lineal._summary.mixtures import Mixtures, Regressed, mixed
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept, keyed
@@ -117,6 +117,26 @@ class TwoStages:
         weights = equation.columns.weights.copy()
         weights[:, -1:] = residual.weights + overfit.fitted_values().weights
         return equation._replace(scored=equation.columns._replace(weights=weights))
+
+    def conditional_stages(self) -> Iterator[tuple[str, Equation]]:
+        """Yield the first stage of what 2SLS on the other terms leaves of each instrumented one."""
+        for at in self._firsts:
+            term, others = self._terms.at([at]), [*range(self.controls), *self._firsts]
+            others.remove(at)
+            slopes = self._regressed(self._projected.at(others), term).slopes()
+            rest = term.weights - self._terms.at(others).weights @ slopes[:, None]
+            equation = self._auxiliary(self._instruments, term._replace(weights=rest))
+            yield self._coding.columns[at].name, equation
+
+    def cragg_donald(self, df_resid: float) -> float:
+        """Return the least classical first-stage F of any combination of the instrumented terms."""
+        terms, count = self._terms.at(list(self._firsts)), len(self._firsts)
+        cholesky = self._regressed(self._instruments.beside(terms), self._target).cholesky
+        # Below the controls, R has the terms' parts along the instruments, then their residuals.
+        parts = rounded(cholesky.root)[self._read.design.intercept + self.controls :, -count:]
+        moved = np.linalg.qr(parts[:-count])[1]
+        noise = np.linalg.norm(np.linalg.solve(moved.T, parts[-count:].T), 2)
+        return float(df_resid / (count + self.surplus) / noise**2) if noise else np.nan
 
     def _auxiliary(self, terms: Mixtures, target: Mixtures) -> Equation:
         """Return a regression that serves only a test, so that its terms need no names."""
