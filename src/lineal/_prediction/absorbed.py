@@ -31,8 +31,12 @@ class EffectEstimates:
 
     def mean_row(self) -> Floats:
         """Return each slope's column averaged over the fitted rows."""
-        means = sum(np.average(e.table, 0, e.weights * e.is_known) for e in self.effects)
-        return np.where(self._columns >= 0, (self._shift + np.append(0, means))[self._columns], 0)
+        return self.row(sum(np.average(e.table, 0, e.weights * e.is_known) for e in self.effects))
+
+    def row(self, parts: Floats | float, total: float = 1.0) -> Floats:
+        """Return the slopes' columns for a sum of the effects' tables, with that total share."""
+        row = total * self._shift + np.append(0, parts)
+        return np.where(self._columns >= 0, row[self._columns], 0)
 
     @property
     def null_vector(self) -> list[Integers]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,29 @@ from lineal._design.coding import LevelKey
 from lineal._design.derived import with_derived
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
 from lineal._fitted import Fit
+from lineal._formula.calendar import days_of
+from lineal._inference.wald import Coefficients, with_tests
 from lineal._native.doubledouble import Floats
+from lineal._prediction.absorbed import EffectEstimates, unidentified
+from lineal._rows.lookup import positions_among
 from lineal._sources.batch import Batch, Coded, Field, Level, Numbers
 
 # The imaginary part that a column is given, so that what is made of it carries its derivative.
 _STEP = 2.0**-332
 # Only an infinite slope, as of a root at 0, comes out this large.
 _INFINITE = 1e40
-_ONES, _OFFSET = -1, -2
+_ONES, _OFFSET, _ABSORBED = -1, -2, -3
+ROWS: LevelKey = (_ONES, ())
+# By absorbed effect, counting down from _ABSORBED, and by position: -1 if there is no estimate.
+Shares = dict[LevelKey, float]
+NO_ABSORBED_ERROR = "Absorbed levels have errors only with one effect and classical errors."
+
+
+class Combination(NamedTuple):
+    gradient: Floats
+    value: float
+    # What absorbed effects add to the variance, in units of σ²; NaN if the model cannot tell.
+    variance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -93,10 +109,10 @@ class MeanRows:
         self._keys = [(number[column.term], column.levels) for column in fitted.columns]
 
     def row(self, sums: Mapping[LevelKey, float], *, is_slope: bool) -> tuple[Floats, float]:
-        """Return the mean row, and the offset's part, which no coefficient multiplies."""
+        """Return the mean row, and its value with any offset."""
         means = (sums.get(key, 0.0) / sums[_ONES, ()] for key in self._keys)
         row = np.array([*[float(not is_slope)] * self._first, *means])
-        return row, sums.get((_OFFSET, ()), 0.0) / sums[_ONES, ()]
+        return row, row @ self._fitted.estimates + sums.get((_OFFSET, ()), 0.0) / sums[_ONES, ()]
 
     def contrasts(self, sums: Mapping[LevelKey, float], factor: Factor) -> Floats:
         """Return each level's mean row less the baseline's."""
@@ -111,3 +127,90 @@ class MeanRows:
                     (number, cell[:axis] + cell[axis + 1 :]), 0.0
                 )
         return np.asarray((rows[1:] - rows[0]) / sums[_ONES, ()])
+
+
+class AbsorbedPart:
+    """The part that absorbed effects have in a mean prediction, when some columns are set."""
+
+    def __init__(self, model: Coefficients) -> None:
+        self._model, self._estimates = model, EffectEstimates(model.fitted)
+        self._effects = list(zip(self._estimates.terms, self._estimates.effects, strict=True))
+        self._links = self._estimates.null_vector
+
+    def weights(self, field: Field) -> Counter[Level]:
+        """Return the weight of each level of an absorbed column."""
+        weights = Counter[Level]()
+        term, effect = next(pair for pair in self._effects if field in (f.field for f in pair[0]))
+        labels = effect.labels[[factor.field for factor in term].index(field)]
+        for at in effect.positions.values():
+            weights[labels[at]] += effect.weights[at]
+        return weights
+
+    def shares(self, batch: Batch, counts: Numbers | float, names: Collection[str]) -> Shares:
+        """Sum the rows in each level of the effects that those columns are part of."""
+        positions = [
+            positions_among(effect.positions, [batch[factor.field] for factor in term])[0]
+            for term, effect in self._effects
+        ]
+        is_unlinked = unidentified(self._links, positions) if self._links else False
+        shares: Shares = {}
+        for at, (term, _) in enumerate(self._effects):
+            if any(field.name in names for factor in term for field in factor.columns):
+                places = np.where(is_unlinked, 0, np.maximum(positions[at] + 1, 0))
+                totals = np.bincount(places, np.broadcast_to(counts, places.shape))
+                for place in np.flatnonzero(totals).tolist():
+                    shares[_ABSORBED - at, (place - 1,)] = totals[place]
+        return shares
+
+    def added(self, row: Floats, value: float, shares: Shares, total: float) -> Combination:
+        """Add the effects to a mean (a `total` of 1) or to a contrast (0).
+
+        An effect without shares is at its average. Each estimate is the target's part in a level,
+        less the columns' parts times β, so those parts leave the gradient.
+        """
+        fitted, parts, sizes, variance = self._model.fitted, 0.0, 0.0, 0.0
+        is_classical = fitted.covariance and fitted.covariance.meat is None
+        for at, (_, effect) in enumerate(self._effects):
+            chosen = {int(key[0]): s for (k, key), s in shares.items() if k == _ABSORBED - at}
+            if -1 in chosen:
+                return Combination(row, np.nan)
+            places, amounts = np.array(list(chosen), int), np.array(list(chosen.values()))
+            if not chosen:
+                places = np.flatnonzero(effect.is_known)
+                amounts = total * effect.weights[places] / effect.weights[places].sum()
+            elif is_classical and len(self._effects) == 1:
+                variance = amounts**2 @ (1 / effect.weights[places])
+            else:
+                variance = np.nan
+            value += amounts @ self._estimates.values[at][places]
+            parts += amounts @ effect.table[places]
+            sizes += np.abs(amounts) @ np.abs(effect.table[places])
+        gradient = row - self._estimates.row(parts, total)
+        # Only rounding is left of a term that the effects explain.
+        is_small = np.abs(gradient) <= 1e-7 * (np.abs(row) + self._estimates.row(sizes, 0))
+        gradient[is_small & self._model.aliased] = 0
+        return Combination(gradient, value, variance or total / fitted.tally.weight)
+
+
+def table_for(
+    model: Coefficients, combinations: Sequence[Combination], level: float
+) -> dict[str, Floats]:
+    gradients, values, variances = map(np.array, zip(*combinations, strict=True))
+    covariance = model.fitted.covariance
+    with np.errstate(all="ignore"):
+        errors = model.table(values, gradients, level)["stderr"]
+        errors = np.hypot(errors, np.sqrt(variances) * (covariance.sigma if covariance else np.nan))
+    return with_tests(values, np.where(np.isnan(values), np.nan, errors), covariance, level)
+
+
+def absorbed_field(design: Design, name: str) -> Field | None:
+    """Return the levels of an absorbed column, which terms may also read as a number."""
+    fields = (factor.field for factor in design.id_factors if not factor.expression)
+    return next((field for field in fields if field.name == name), None)
+
+
+def setting_of(design: Design, field: Field, level: Level) -> dict[Field, Level]:
+    """Return an absorbed level as each field of its column holds it."""
+    as_held = {"date": lambda: days_of(str(level)), "number": lambda: float(level)}
+    twins = (twin for twin in design.predictor_fields if twin.name == field.name)
+    return {twin: as_held.get(twin.kind, lambda: level)() for twin in twins}

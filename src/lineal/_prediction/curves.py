@@ -12,10 +12,19 @@ from lineal._design.design import Design
 from lineal._errors import OptionError
 from lineal._fitted import Fit
 from lineal._inference.terms import unknown
-from lineal._inference.wald import Coefficients, with_tests
+from lineal._inference.wald import Coefficients
 from lineal._native.doubledouble import Floats, Integers, Mask
-from lineal._prediction.absorbed import EffectEstimates
-from lineal._prediction.averages import MeanRows, set_to, sums_of
+from lineal._prediction.averages import (
+    NO_ABSORBED_ERROR,
+    AbsorbedPart,
+    Combination,
+    MeanRows,
+    absorbed_field,
+    set_to,
+    setting_of,
+    sums_of,
+    table_for,
+)
 from lineal._prediction.predictor import has_known_levels
 from lineal._sources.batch import (
     CATEGORY_KINDS,
@@ -75,6 +84,8 @@ class Curves(NamedTuple):
     lines: Sequence[Level | None]
     # The prediction and its 95% band, by line and by point.
     values: Floats
+    # Why there is no band, though the model has errors.
+    note: str | None
 
 
 def column_named(design: Design, name: object) -> Field:
@@ -88,41 +99,54 @@ def column_named(design: Design, name: object) -> Field:
 
 def curves_of(model: Coefficients, sample: RowSample, column: Field, by: Field | None) -> Curves:
     fitted, size = model.fitted, len(sample.keys)
+    design = fitted.design
     if by == column:
         raise OptionError(f"{quote(column.name)} is the column to plot, so it cannot be by too.")
-    points = _points(fitted, sample, column, _MOST_LEVELS)
-    lines: Sequence[Level | None] = _points(fitted, sample, by, _MOST_LINES) if by else [None]
-    if by and by.kind not in CATEGORY_KINDS and len(lines) > FEW_VALUES:
-        lines = np.unique(np.nanquantile(sample.columns[by], [0.25, 0.5, 0.75])).tolist()
-    means, mean_rows = MeanRows(fitted), []
+    absorbed = AbsorbedPart(model) if design.absorbed else None
+    names = [field.name for field in (column, by) if field]
+
+    def settings(field: Field, most: int) -> tuple[Field, list[dict[Field, Level]]]:
+        if absorbed and (levels := absorbed_field(design, field.name)):
+            commonest = sorted(dict(absorbed.weights(levels).most_common(most)))
+            return levels, [setting_of(design, levels, level) for level in commonest]
+        values = _points(fitted, sample, field, most)
+        if field == by and field.kind not in CATEGORY_KINDS and len(values) > FEW_VALUES:
+            values = np.unique(np.nanquantile(sample.columns[field], [0.25, 0.5, 0.75])).tolist()
+        return field, [{field: value} for value in values]
+
+    column, points = settings(column, _MOST_LEVELS)
+    by, lines = settings(by, _MOST_LINES) if by else (None, [{}])
+    means, combinations = MeanRows(fitted), []
     groups = Coded(np.repeat(np.arange(len(points)), size), range(len(points)))
     repeats = np.tile(np.arange(size), len(points))
     columns = {f: _as_read(f, values, repeats) for f, values in sample.columns.items()}
-    columns[column] = _as_read(column, points, groups.codes)
+    columns |= {f: _as_read(f, [point[f] for point in points], groups.codes) for f in points[0]}
     grid, blank = Batch(len(repeats), columns, RowPlace("", 0)), np.zeros(len(model.names))
     for line in lines:
-        setting = {by: _as_read(by, [line], groups.codes * 0)} if by else {}
+        setting = {f: _as_read(f, [value], groups.codes * 0) for f, value in line.items()}
         with np.errstate(all="ignore"):
-            batch = set_to(fitted.design, grid, setting)
+            batch = set_to(design, grid, setting)
             rows = np.flatnonzero(_is_known(fitted, batch))
-            sums = sums_of(fitted.design, batch.take(rows), groups[rows], 1.0).groups
-        for at in groups.levels:
-            mean_rows.append(means.row(sums[at], is_slope=False) if at in sums else (blank, np.nan))
-    gradients, offsets = map(np.array, zip(*mean_rows, strict=True))
-    table = _with_band(model, gradients @ fitted.estimates + offsets, gradients)
+            sums = sums_of(design, batch.take(rows), groups[rows], 1.0).groups
+        for at in range(len(points)):
+            mean = means.row(sums[at], is_slope=False) if at in sums else (blank, np.nan)
+            if absorbed and at in sums:
+                part = batch.take(rows[groups.codes[rows] == at])
+                shares = absorbed.shares(part, 1 / part.rows, names)
+                combinations.append(absorbed.added(*mean, shares, 1))
+            else:
+                combinations.append(Combination(*mean))
+    table = table_for(model, combinations, 0.95)
     shown = np.array([table[key] for key in ("estimate", "conf_low", "conf_high")])
-    return Curves(column, points, by, lines, shown.reshape(3, len(lines), -1))
-
-
-def _with_band(model: Coefficients, values: Floats, gradients: Floats) -> dict[str, Floats]:
-    if not (fitted := model.fitted).design.absorbed:
-        return model.table(values, gradients, 0.95)
-    # At the average effect, a curve pivots about the means, which have an error of σ/√n.
-    effects = EffectEstimates(fitted)
-    values = values + sum(table[-2] for table in effects.tables(is_averaged=True))
-    errors = model.table(values, gradients - effects.mean_row(), 0.95)["stderr"]
-    level = fitted.covariance.sigma / np.sqrt(fitted.tally.weight) if fitted.covariance else np.nan
-    return with_tests(values, np.hypot(errors, level), fitted.covariance, 0.95)
+    lacks_errors = fitted.covariance and any(np.isnan(one.variance) for one in combinations)
+    return Curves(
+        column,
+        [point[column] for point in points],
+        by,
+        [line[by] if by else None for line in lines],
+        shown.reshape(3, len(lines), -1),
+        NO_ABSORBED_ERROR if lacks_errors else None,
+    )
 
 
 def _points(fitted: Fit, sample: RowSample, field: Field, most_levels: int) -> list[Level]:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import compress, product
 from numbers import Real
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,19 @@ from lineal._formula.calendar import days_of
 from lineal._inference.terms import unknown
 from lineal._inference.wald import PER_TERM, Coefficients
 from lineal._native.doubledouble import Floats
-from lineal._prediction.averages import ColumnSums, MeanRows, set_to, sums_of
+from lineal._prediction.averages import (
+    NO_ABSORBED_ERROR,
+    ROWS,
+    AbsorbedPart,
+    ColumnSums,
+    Combination,
+    MeanRows,
+    absorbed_field,
+    set_to,
+    setting_of,
+    sums_of,
+    table_for,
+)
 from lineal._prediction.curves import Curves, RowSample, column_named, curves_of
 from lineal._prediction.predict import about_scale
 from lineal._prediction.predictor import has_known_levels
@@ -28,7 +41,7 @@ from lineal._rows.inputs import NewData, open_for
 from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece, any_of, gaps_in
 from lineal._rows.total import Total
-from lineal._sources.batch import CATEGORY_KINDS, Coded, Field, Level, level_name
+from lineal._sources.batch import CATEGORY_KINDS, Batch, Coded, Field, Level, Numbers, level_name
 from lineal._sources.names import Names
 from lineal._table import Table, table_of
 from lineal._text import counted, quote, quoted_listing
@@ -38,11 +51,23 @@ _Setting = dict[Field, Level]
 _NO_MARGINS = "The model has no column with a slope or a contrast."
 
 
+class _AbsorbedLevel(NamedTuple):
+    """A level of an absorbed column, whose contrast takes in both its effect and its terms."""
+
+    part: AbsorbedPart
+    field: Field
+    level: Level
+    baseline: Level
+
+
+_Subject = Field | Factor | _AbsorbedLevel
+
+
 def margins(
     model: Coefficients, new: NewData, columns: _Names, at: object, by: str | None, level: float
 ) -> tuple[Table, list[Diagnosis]]:
     fitted = model.fitted
-    subjects, warnings = _subjects(fitted.design, columns)
+    subjects, warnings = _subjects(model, columns)
     settings, data = _settings(fitted, at), _opened(fitted, new, by)
     if not subjects:
         raise InputError(_NO_MARGINS)
@@ -54,24 +79,27 @@ def margins(
     left_out, sums = totals or (0, [])
     if not any(total.groups for total in sums):
         raise InputError(f"{data.source.name} has no rows that the model can predict.")
-    labels, rows, means = list[list[Level]](), [], MeanRows(fitted)
+    labels, rows, means = list[list[Level]](), list[Combination](), MeanRows(fitted)
     for (subject, setting), total in zip(product(subjects, settings), sums, strict=True):
         for group in sorted(total.groups):
             shown = [*[group] * (by is not None), *(_shown(f, v) for f, v in setting.items())]
-            for name, row, offset in _effects(fitted, means, subject, total.groups[group]):
+            for name, row in _effects(fitted, means, subject, total.groups[group]):
                 labels.append([name, *shown])
-                rows.append((row, offset))
+                rows.append(row)
     if not rows:
         raise InputError(_NO_MARGINS)
-    gradients, offsets = map(np.array, zip(*rows, strict=True))
+    gradients, estimates, variances = map(np.array, zip(*rows, strict=True))
     heads = ["term", *filter(None, [by]), *(field.name for field in settings[0])]
     for index, head in enumerate(heads):
         heads[index] += " (column)" * (head in (*heads[:index], *PER_TERM))
     table = dict(zip(heads, zip(*labels, strict=True), strict=True))
-    with np.errstate(all="ignore"):
-        numbers = model.table(gradients @ fitted.estimates + offsets, gradients, level)
+    numbers = table_for(model, rows, level)
+    if fitted.covariance and np.isnan(variances).any():
+        terms = quoted_listing(dict.fromkeys(compress(table["term"], np.isnan(variances))))
+        note = f"The margins of {terms} have no standard errors. {NO_ABSORBED_ERROR}"
+        warnings.append(Code.NOT_ESTIMABLE.saying(f"{note} Fit the column as a category instead."))
     is_slope = np.isin(table["term"], [s.name for s in subjects if isinstance(s, Field)])
-    if (is_flat := is_slope & ~gradients.any(axis=1) & (offsets == 0)).any():
+    if (is_flat := is_slope & ~gradients.any(axis=1) & (estimates == 0)).any():
         flat = dict.fromkeys(compress(table["term"], is_flat))
         numbers = {name: np.where(is_flat, np.nan, values) for name, values in numbers.items()}
         note = (
@@ -111,11 +139,11 @@ def _sampled(levels: Levels, piece: Piece) -> Total[RowSample]:
     return Total(RowSample.of(piece.design, batch) if batch.rows else None)
 
 
-def _subjects(design: Design, columns: _Names) -> tuple[list[Field | Factor], list[Diagnosis]]:
+def _subjects(model: Coefficients, columns: _Names) -> tuple[list[_Subject], list[Diagnosis]]:
     """Return the numeric columns, which have slopes, and the categories, which have contrasts."""
-    if design.whole_width:
+    if (design := model.fitted.design).whole_width:
         column_named(design, None)
-    by_column: dict[str, list[Field | Factor]] = {name: [] for name in design.predictor_names}
+    by_column: dict[str, list[_Subject]] = {name: [] for name in design.predictor_names}
     mixed: dict[str, str] = {}
     for factor in (*design.factors, *design.offsets):
         for field in factor.columns:
@@ -123,9 +151,24 @@ def _subjects(design: Design, columns: _Names) -> tuple[list[Field | Factor], li
                 mixed[field.name] = factor.name
             else:
                 by_column[field.name].append(factor if factor.is_category else field)
+    for factor in design.id_factors:
+        mixed |= {field.name: factor.name for field in factor.inputs if by_column[field.name]}
+    for name, subjects in by_column.items():
+        # An absorbed column may have very many levels, so alone it has margins only on request.
+        is_named = name in ([columns] if isinstance(columns, str) else columns or ())
+        if (subjects or is_named or name in mixed) and (ids := absorbed_field(design, name)):
+            part = AbsorbedPart(model)
+            coded = (levels for f, levels in model.fitted.levels.items() if f.field == ids)
+            baseline, *others = next(coded, None) or sorted(part.weights(ids))
+            subjects[:] = [_AbsorbedLevel(part, ids, level, baseline) for level in others]
+            mixed.pop(name, None)
     columns = list(by_column) if columns is None else columns
     names = [columns] if isinstance(columns, str) else columns
-    named = {factor.name: [factor] for factor in design.categories} | by_column
+    named: dict[str, list[_Subject]] = {
+        f.name: by_column[f.field.name] if absorbed_field(design, f.field.name) else [f]
+        for f in design.categories
+    }
+    named |= by_column
     if missing := [name for name in names if name not in named]:
         raise unknown("column", missing[0], by_column)
     warnings = [
@@ -136,10 +179,10 @@ def _subjects(design: Design, columns: _Names) -> tuple[list[Field | Factor], li
     warnings += [
         f"{quote(name)} acts in more than one way. Each of its margins holds the others fixed."
         for name in names
-        if len(set(named[name])) > 1
+        if len(set(named[name])) > 1 and not isinstance(named[name][0], _AbsorbedLevel)
     ]
-    subjects = dict.fromkeys(subject for name in names for subject in named[name])
-    return list(subjects), list(map(Code.PARTIAL_MARGIN.saying, warnings))
+    chosen = dict.fromkeys(subject for name in names for subject in named[name])
+    return list(chosen), list(map(Code.PARTIAL_MARGIN.saying, warnings))
 
 
 def _settings(fitted: Fit, at: object) -> list[_Setting]:
@@ -199,7 +242,7 @@ def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
 
 
 def _sum_up(
-    levels: Levels, subjects: Sequence[Field | Factor], settings: Sequence[_Setting], piece: Piece
+    levels: Levels, subjects: Sequence[_Subject], settings: Sequence[_Setting], piece: Piece
 ) -> tuple[int, list[ColumnSums]]:
     """Return the number of rows left out, and the sums for each subject and setting."""
     design, (complete, dropped) = piece.design, piece.screened()
@@ -207,16 +250,46 @@ def _sum_up(
     one_group = Coded(np.zeros(whole.rows, np.int32), [""])
     groups = whole[design.clusters[0]] if design.clusters else one_group
     for index, setting in enumerate(settings):
-        batch = set_to(design, whole, {f: _filled(f, v, whole.rows) for f, v in setting.items()})
+        batch = _with_setting(design, whole, setting)
         gaps = gaps_in(batch, (), design.derived, np.ones(batch.rows, bool))
         rows = np.flatnonzero(has_known_levels(levels, batch) & ~any_of(gaps.values(), batch.rows))
         batch, fewest, used = batch.take(rows), min(fewest, len(rows)), groups[rows].compacted()
         is_counted = design.weight_kind == "frequency"
         counts = batch[design.weights] if design.weights and is_counted else 1.0
         for subject in subjects:
-            sums[subject, index] = sums_of(design, batch, used, counts, subject)
+            sums[subject, index] = (
+                _contrast_sums(design, batch, used, counts, subject)
+                if isinstance(subject, _AbsorbedLevel)
+                else sums_of(design, batch, used, counts, subject)
+            )
     left_out = dropped.missing_rows + whole.rows - fewest
     return left_out, [sums[key] for key in product(subjects, range(len(settings)))]
+
+
+def _contrast_sums(
+    design: Design, batch: Batch, groups: Coded, counts: Numbers | float, subject: _AbsorbedLevel
+) -> ColumnSums:
+    """Sum the columns and the effects at a level, less those at the baseline."""
+    total, weights = ColumnSums({}), np.broadcast_to(counts, batch.rows)
+    for level, sign in (subject.level, 1.0), (subject.baseline, -1.0):
+        moved = _with_setting(design, batch, setting_of(design, subject.field, level))
+        sums = sums_of(design, moved, groups, sign * weights)
+        for code, group in enumerate(groups.levels):
+            rows = np.flatnonzero(groups.codes == code)
+            shares = subject.part.shares(
+                moved.take(rows), sign * weights[rows], [subject.field.name]
+            )
+            sums.groups[group].update(shares)
+            sums.groups[group][ROWS] *= sign / 2
+        total += sums
+    return total
+
+
+def _with_setting(design: Design, batch: Batch, setting: _Setting) -> Batch:
+    """Set columns in every row. The level of an absorbed number follows it."""
+    twins = ((absorbed_field(design, f.name), _shown(f, value)) for f, value in setting.items())
+    setting = {field: value for field, value in twins if field} | setting
+    return set_to(design, batch, {f: _filled(f, v, batch.rows) for f, v in setting.items()})
 
 
 def _filled(field: Field, value: Level, rows: int) -> Floats | Coded:
@@ -226,10 +299,15 @@ def _filled(field: Field, value: Level, rows: int) -> Floats | Coded:
 
 
 def _effects(
-    fitted: Fit, means: MeanRows, subject: Field | Factor, sums: Mapping[LevelKey, float]
-) -> Iterator[tuple[str, Floats, float]]:
+    fitted: Fit, means: MeanRows, subject: _Subject, sums: Mapping[LevelKey, float]
+) -> Iterator[tuple[str, Combination]]:
+    if isinstance(subject, _AbsorbedLevel):
+        shares = {key: value / sums[ROWS] for key, value in sums.items()}
+        contrast = subject.part.added(*means.row(sums, is_slope=True), shares, 0)
+        yield f"{subject.field.name}[{level_name(subject.level)}]", contrast
+        return
     if isinstance(subject, Field):
-        yield subject.name, *means.row(sums, is_slope=True)
+        yield subject.name, Combination(*means.row(sums, is_slope=True))
         return
     for level, row in zip(fitted.levels[subject][1:], means.contrasts(sums, subject), strict=True):
-        yield f"{subject.name}[{level_name(level)}]", row, 0.0
+        yield f"{subject.name}[{level_name(level)}]", Combination(row, row @ fitted.estimates)

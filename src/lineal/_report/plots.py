@@ -166,7 +166,7 @@ def influence(axes: Axes, fitted: Fit, survey: Survey) -> None:
 
 
 def effect(axes: Axes, fitted: Fit, curves: Curves) -> None:
-    column, points, by, lines, values = curves
+    column, points, by, lines, values, note = curves
     is_coded = column.kind in CATEGORY_KINDS
     x = np.arange(len(points)) if is_coded else np.array(points)
     if column.kind == "date":
@@ -189,6 +189,8 @@ def effect(axes: Axes, fitted: Fit, curves: Curves) -> None:
         axes.margins(x=0.5 / len(points))
     elif column.kind == "date":
         _mark_dates(axes)
+    if note:
+        axes.set_title(note, fontsize="small")
     if by:
         axes.legend(title=_label(by.name), frameon=False)
     axes.set(xlabel=_label(column.name), ylabel=f"Predicted {_label(fitted.design.target.name)}")

@@ -1,0 +1,83 @@
+"""Margins and effect plots, against statsmodels."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from patsy import build_design_matrices
+
+import lineal
+
+pytestmark = pytest.mark.filterwarnings("ignore:The design matrix")
+
+
+@pytest.fixture(params=[["a", "b", "c"], [1, 2, 5]], ids=["words", "numbers"])
+def rows(request):
+    rng = np.random.default_rng(0)
+    g, h = rng.integers(3, size=(2, 200))
+    x, w = rng.normal(size=200) + g, rng.uniform(1, 9, 200)
+    y = 10 * g + h + x * (1 + g) + rng.normal(size=200)
+    return pd.DataFrame({"y": y, "x": x, "w": w, "h": h, "g": np.array(request.param)[g]})
+
+
+def mean_row(truth, rows, weights=None, **setting):
+    (matrix,) = build_design_matrices([truth.model.data.model_spec], rows.assign(**setting))
+    return np.average(matrix, 0, weights)
+
+
+def contrasts(truth, rows, weights=None, **setting):
+    first, *others = (mean_row(truth, rows, weights, g=g, **setting) for g in np.unique(rows.g))
+    return truth.t_test(np.array(others) - first)
+
+
+def drawn(model, *args, **options):
+    figure = model.plot(*args, **options)
+    plt.close(figure)
+    return figure.axes[0]
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("at", [{}, {"x": 2.0}])
+def test_an_absorbed_column_has_the_margins_of_its_dummies(rows, weights, at):
+    truth = smf.wls("y ~ x + x:g + C(g)", rows, weights=rows.w if weights else 1.0).fit()
+    expected = contrasts(truth, rows, **at)
+    table = lineal.fit(rows, formula="y ~ x + x:g | g", weights=weights).margins(rows, "g", at)
+    assert_allclose(table["estimate"], expected.effect)
+    assert_allclose(table["stderr"], expected.sd)
+
+
+@pytest.mark.parametrize(
+    ("effects", "dummies", "se"),
+    [("g + h", "C(g) + C(h)", "classical"), ("g^h", "C(g) * C(h)", "hc1"), ("g", "C(g)", "hc1")],
+)
+def test_an_error_that_the_model_cannot_know_is_null(rows, effects, dummies, se):
+    truth = smf.ols(f"y ~ x + x:g + {dummies}", rows).fit()
+    model = lineal.fit(rows, formula=f"y ~ x + x:g | {effects}", se=se)
+    with pytest.warns(lineal.LinealWarning, match="no standard errors"):
+        table = model.margins(rows, "g")
+    assert_allclose(table["estimate"], contrasts(truth, rows).effect, 1e-6)
+    assert [row["stderr"] for row in table.to_dicts()] == [None, None]
+    axes = drawn(model, "effect", rows, column="g")
+    expected = [truth.predict(rows.assign(g=g)).mean() for g in np.unique(rows.g)]
+    assert_allclose(axes.lines[0].get_ydata(), expected, 1e-6)
+    assert "classical errors" in axes.get_title()
+
+
+def test_at_sets_an_absorbed_level(rows):
+    truth = smf.ols("y ~ x + x:h + C(g) * C(h)", rows).fit()
+    table = lineal.fit(rows, formula="y ~ x + x:h | g^h").margins(rows, "g", {"h": 2})
+    assert_allclose(table["estimate"], contrasts(truth, rows, h=2).effect)
+
+
+def test_the_effect_plot_has_the_absorbed_effect(rows):
+    truth = smf.ols("y ~ x + x:g + C(g)", rows).fit()
+    model, levels = lineal.fit(rows, formula="y ~ x + x:g | g"), np.unique(rows.g)
+    axes = drawn(model, "effect", rows, column="g")
+    expected = truth.t_test(np.array([mean_row(truth, rows, g=g) for g in levels]))
+    assert_allclose(axes.lines[0].get_ydata(), expected.effect)
+    assert_allclose(np.array(axes.collections[0].get_segments())[..., 1], expected.conf_int())
+    for line, g in zip(drawn(model, "effect", rows, column="x", by="g").lines, levels, strict=True):
+        x, y = line.get_data()
+        assert_allclose(y, truth.predict(pd.DataFrame({"x": x, "g": g})))
