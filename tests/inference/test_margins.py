@@ -81,3 +81,14 @@ def test_the_effect_plot_has_the_absorbed_effect(rows):
     for line, g in zip(drawn(model, "effect", rows, column="x", by="g").lines, levels, strict=True):
         x, y = line.get_data()
         assert_allclose(y, truth.predict(pd.DataFrame({"x": x, "g": g})))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * C(g)", "y ~ x + x:C(g) | g"])
+def test_weights_that_are_passed_weight_the_average(rows, formula):
+    truth, weights = smf.ols("y ~ x * C(g)", rows).fit(), np.exp(rows.x.to_numpy())
+    slope = truth.t_test(mean_row(truth, rows, weights, x=1) - mean_row(truth, rows, weights, x=0))
+    expected = slope, contrasts(truth, rows, weights)
+    for passed in (weights, "w"):
+        table = lineal.fit(rows, formula=formula).margins(rows.assign(w=weights), weights=passed)
+        assert_allclose(table["estimate"], np.hstack([one.effect for one in expected]))
+        assert_allclose(table["stderr"], np.hstack([one.sd.ravel() for one in expected]))

@@ -74,7 +74,8 @@ def margins(
     if fitted.design.weight_kind == "frequency" and not data.design.weights:
         note = "The fit had frequencies and these rows have none, so each counts once."
         warnings.append(Code.NO_WEIGHTS.saying(note))
-    work = partial(_sum_up, fitted.levels, subjects, settings)
+    is_weighted = new.weights is not None or fitted.design.weight_kind == "frequency"
+    work = partial(_sum_up, fitted.levels, subjects, settings, is_weighted=is_weighted)
     totals = data.reduce(work, lambda a, b: (a[0] + b[0], list(map(add, a[1], b[1]))))
     left_out, sums = totals or (0, [])
     if not any(total.groups for total in sums):
@@ -242,7 +243,12 @@ def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
 
 
 def _sum_up(
-    levels: Levels, subjects: Sequence[_Subject], settings: Sequence[_Setting], piece: Piece
+    levels: Levels,
+    subjects: Sequence[_Subject],
+    settings: Sequence[_Setting],
+    piece: Piece,
+    *,
+    is_weighted: bool,
 ) -> tuple[int, list[ColumnSums]]:
     """Return the number of rows left out, and the sums for each subject and setting."""
     design, (complete, dropped) = piece.design, piece.screened()
@@ -254,8 +260,7 @@ def _sum_up(
         gaps = gaps_in(batch, (), design.derived, np.ones(batch.rows, bool))
         rows = np.flatnonzero(has_known_levels(levels, batch) & ~any_of(gaps.values(), batch.rows))
         batch, fewest, used = batch.take(rows), min(fewest, len(rows)), groups[rows].compacted()
-        is_counted = design.weight_kind == "frequency"
-        counts = batch[design.weights] if design.weights and is_counted else 1.0
+        counts = batch[design.weights] if design.weights and is_weighted else 1.0
         for subject in subjects:
             sums[subject, index] = (
                 _contrast_sums(design, batch, used, counts, subject)
