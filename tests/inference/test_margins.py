@@ -92,3 +92,23 @@ def test_weights_that_are_passed_weight_the_average(rows, formula):
         table = lineal.fit(rows, formula=formula).margins(rows.assign(w=weights), weights=passed)
         assert_allclose(table["estimate"], np.hstack([one.effect for one in expected]))
         assert_allclose(table["stderr"], np.hstack([one.sd.ravel() for one in expected]))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(g) * C(h)", "y ~ x | g^h"])
+def test_a_margin_that_needs_an_empty_cell_is_null(rows, formula):
+    first, second, last = np.unique(rows.g)
+    rows = rows[(rows.g != last) | (rows.h != 2)]
+    truth = smf.ols("y ~ x + C(g) * C(h)", rows).fit()
+    with pytest.warns(lineal.LinealWarning, match="not estimable"):
+        known, unknown = lineal.fit(rows, formula=formula).margins(rows, "g").to_dicts()
+    change = truth.predict(rows.assign(g=second)) - truth.predict(rows.assign(g=first))
+    assert_allclose(known["estimate"], change.mean())
+    assert set(unknown.values()) == {unknown["term"], None}
+
+
+def test_a_margin_that_needs_an_aliased_term_is_null(rows):
+    rows = rows.assign(twice=2 * rows.x)
+    with pytest.warns(lineal.LinealWarning, match="not estimable"):
+        x, twice, w = lineal.fit(rows, formula="y ~ x + twice + w").margins(rows).to_dicts()
+    assert [x["estimate"], x["p"], twice["estimate"], twice["p"]] == [None] * 4
+    assert_allclose(w["p"], smf.ols("y ~ x + w", rows).fit().pvalues["w"])

@@ -111,11 +111,15 @@ def margins(
     if left_out:
         note = f"Left out {counted(left_out, 'row')} with missing values or new levels."
         warnings.append(Code.MISSING_ROWS.saying(note))
-    if model.aliased.any() and not (is_known := model.is_estimable(gradients)).all():
-        doubtful = dict.fromkeys(compress(table["term"], ~is_known))
+    is_unknown = np.isnan(estimates) & np.isfinite(gradients).all(axis=1)
+    if model.aliased.any():
+        is_unknown |= ~model.is_estimable(gradients)
+    if is_unknown.any():
+        doubtful = dict.fromkeys(compress(table["term"], is_unknown))
+        numbers = {name: np.where(is_unknown, np.nan, values) for name, values in numbers.items()}
         note = (
-            f"The margins of {quoted_listing(doubtful)} lean on aliased terms or empty cells, "
-            "which are taken to have no effect. They are not estimable."
+            f"The margins of {quoted_listing(doubtful)} are not estimable, so they are left empty: "
+            "they need aliased terms, empty cells or absorbed levels that no rows link."
         )
         warnings.append(Code.NOT_ESTIMABLE.saying(note))
     return table_of(table | numbers), warnings + about_scale(fitted.design, "Margins")
