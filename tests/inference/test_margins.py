@@ -1,5 +1,7 @@
 """Margins and effect plots, against statsmodels."""
 
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -112,3 +114,29 @@ def test_a_margin_that_needs_an_aliased_term_is_null(rows):
         x, twice, w = lineal.fit(rows, formula="y ~ x + twice + w").margins(rows).to_dicts()
     assert [x["estimate"], x["p"], twice["estimate"], twice["p"]] == [None] * 4
     assert_allclose(w["p"], smf.ols("y ~ x + w", rows).fit().pvalues["w"])
+
+
+@pytest.mark.parametrize(
+    "terms", ["x * sex + species", "sex + x:sex + species", "x * sex | species"]
+)
+def test_the_chart_of_effects_is_at_the_means(terms):
+    birds = pd.read_csv(Path(__file__).parents[2] / "examples" / "penguins.csv").dropna()
+    birds = birds.assign(x=birds.flipper_length_mm, y=np.log(birds.body_mass_g))
+    truth = smf.ols("y ~ x * sex + species", birds).fit()
+    sex = truth.t_test(mean_row(truth, birds, sex="male") - mean_row(truth, birds, sex="female"))
+    axes = drawn(lineal.fit(birds, formula=f"y ~ {terms}"), "coefficients")
+    names = [text.get_text() for text in axes.texts]
+    sizes = dict(zip(names, axes.lines[1].get_xdata(), strict=True))
+    assert_allclose(sizes["sex[male]"], sex.effect)
+    assert axes.get_xlabel().endswith("per level or standard deviation, others at their means")
+    interval = axes.collections[1].get_segments()[names.index("sex[male]")][:, 0]
+    assert_allclose(interval, sex.conf_int()[0])
+    if terms == "x * sex + species":
+        slope = truth.predict(birds.assign(x=1)).mean() - truth.predict(birds.assign(x=0)).mean()
+        expected = np.array([slope, truth.params["x:sex[T.male]"]]) * birds.x.std(ddof=0)
+        assert_allclose([sizes["x"], sizes["x:sex[male]"]], expected)
+
+
+def test_the_chart_leaves_out_an_effect_whose_means_are_not_kept(rows):
+    axes = drawn(lineal.fit(rows, formula="y ~ x + x:w + h"), "coefficients")
+    assert {text.get_text() for text in axes.texts} == {"h", "x:w"}

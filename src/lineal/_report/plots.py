@@ -41,7 +41,7 @@ def _label(text: str) -> str:
 
 def coefficients(axes: Axes, fitted: Fit) -> None:
     effects = largest_effects(fitted, PLOTTED_TERMS)
-    _set_height(axes, 0.9 + 0.34 * max(len(effects), 2))
+    _set_height(axes, 1.05 + 0.34 * max(len(effects), 2))
     rows = np.arange(len(effects))
     axes.axvline(0, color=_GUIDE, linewidth=0.8)
     axes.hlines(rows, 0, 1, "#dddddd", linewidth=0.6, transform=axes.get_yaxis_transform())
@@ -53,7 +53,10 @@ def coefficients(axes: Axes, fitted: Fit) -> None:
         text.set(in_layout=False, bbox={"facecolor": "white", "linewidth": 0, "pad": 0})
     axes.set(ylim=(len(effects) - 0.6, -0.8), yticks=[])
     axes.spines["left"].set_visible(False)
-    axes.set_xlabel(f"Change in {_label(fitted.design.target.name)}")
+    units = dict.fromkeys("level" if e.is_level else "standard deviation" for e in effects)
+    unit = f"\nper {' or '.join(sorted(units))}" * bool(units)
+    where = ", others at their means" * any(len(term) > 1 for term in fitted.design.terms)
+    axes.set_xlabel(f"Change in {_label(fitted.design.target.name)}{unit}{where}")
 
 
 def loss(axes: Axes, fitted: Fit) -> None:
