@@ -113,8 +113,8 @@ class Regression:
             both = np.column_stack([self.fitted, self.y])
             both = both - self.dummies @ projected(both, self.dummies, self.weights)
             gram = both.T * self.weights @ both / self.weights.sum()
-            # A flag's slope only stands in for the missing values, and has no bounds.
-            ends = [None if name.startswith("missing(") else bounds for name in self.names]
+            # Flags and dummies, which are no columns of the data, have no bounds.
+            ends = [bounds if name in frame else None for name in self.names]
             self.slopes = descended(gram[:-1, :-1], gram[-1, :-1], ridge, lasso, ends)
             self.is_aliased = np.zeros(len(self.names), bool)
         else:

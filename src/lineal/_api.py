@@ -83,7 +83,7 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
             strengths, takes the best by cross-validation.
         lasso: Adds lasso · ‖w‖₁, which sets some slopes to exactly 0. It takes what `ridge` does.
         l1_ratio: While the lasso is cross-validated, the share of lasso + ridge that it has.
-        bounds: `(low, high)` for every slope, or a dict of them by name. None is no bound.
+        bounds: `(low, high)` for every numeric slope, or a dict of them by name. None is no bound.
         standardize: Penalise each numeric slope times its column's standard deviation.
         folds: The number of seeded folds to cross-validate on, by default 5.
         cv_by: A column's name, or a vector, whose values are the folds instead.

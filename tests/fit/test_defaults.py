@@ -1,5 +1,7 @@
 """What a user gets who sets no option."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,3 +93,18 @@ def test_later_rows_change_no_forecast(terms):
         lineal.rolling(panel()[:rows], formula=f"y ~ {terms}", window=20) for rows in (30, 48)
     )
     assert_allclose(short["forecast"], long["forecast"][:30], rtol=1e-8)
+
+
+def test_a_general_bound_does_not_depend_on_the_names_of_levels():
+    frames = [panel().assign(g=np.repeat(list(names), 16)) for names in ("abc", "cba")]
+    models = [lineal.fit(frame, formula="y ~ x + w + g", bounds=(0, None)) for frame in frames]
+    assert_allclose(*(m.predict(f) for m, f in zip(models, frames, strict=True)), atol=1e-8)
+    assert models[1]["g[c]"].estimate < 0
+    named = lineal.fit(frames[1], formula="y ~ x + w + g", bounds={"g": (0, None)})
+    assert named["g[c]"].estimate == 0
+
+
+def test_a_released_model_keeps_its_bounds_on_levels():
+    model = lineal.load(Path(__file__).parents[1] / "fixtures" / "general-bound-version-2.json")
+    rows = {"x": [1, 2, 3, 4, 2, 5], "g": list("aaabbb"), "y": [9, 11, 12, 3, 1, 5]}
+    assert model.update(rows)["g[b]"].estimate == 0

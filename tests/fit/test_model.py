@@ -77,7 +77,7 @@ def test_score(model):
     y, w = new.y[:4], weights[:4]
     mse = np.average(errors[:4] ** 2, weights=w)
     r2 = 1 - mse / np.average((y - np.average(y, weights=w)) ** 2, weights=w)
-    expected = {"n": 4, "mse": mse, "rmse": mse**0.5, "mae": 1.7, "r2": r2}
+    expected = {"n": 4, "mse": mse, "rmse": mse**0.5, "mae": 1.7, "r2": r2, "n_unseen": 0}
     assert model.score(new, weights=weights) == pytest.approx(expected)
     assert model.score(new.drop(columns="y"), new.y, weights=weights) == pytest.approx(expected)
     weighted = lineal.fit(TRAIN.assign(w=1.0), "y", weights="w")

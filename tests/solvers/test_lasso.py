@@ -210,7 +210,7 @@ def test_cross_validation_is_refitting_each_fold(frame, options):
     *found, whole = lineal.cross_validate(frame, cv_by="k", **options).to_dicts()
     nested = {"cv_by": "k"} if isinstance(options.get("lasso"), list) else {}
     for fold, expected in zip("wxyz", held_out(frame, frame.k, **options, **nested), strict=True):
-        del expected["mae"]
+        del expected["mae"], expected["n_unseen"]
         own = next(row for row in found if row["fold"] == fold)
         assert {key: own[key] for key in expected} == pytest.approx(expected, 1e-6)
     mse = np.average(

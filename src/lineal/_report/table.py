@@ -34,7 +34,10 @@ def format_table(fitted: Fit, *, is_shell: bool = False) -> str:
 
 
 def format_scores(scores: Mapping[str, float | None]) -> str:
-    rows = [[key, f"{value:,}" if key == "n" else number(value)] for key, value in scores.items()]
+    rows = [
+        [key, f"{value:,}" if key in ("n", "n_unseen") else number(value)]
+        for key, value in scores.items()
+    ]
     return "\n".join(aligned(rows))
 
 
@@ -87,7 +90,8 @@ def footing(fitted: Fit, stats: Stats, *, is_shell: bool) -> Iterator[str]:
     if fitted.provenance.left_out:
         yield f"Left out: {listing(name or '(unnamed)' for name in fitted.provenance.left_out)}"
     if bounds := fitted.objective.bounds:
-        every = "every other slope" if bounds[1:] else "every slope"
+        kind = "numeric slope" if fitted.design.categories else "slope"
+        every = f"every other {kind}" if bounds[1:] else f"every {kind}"
         shown = (
             f"{name or every} {_range(low, high)}"
             for name, low, high in sorted(bounds, key=lambda bound: bound.name is None)

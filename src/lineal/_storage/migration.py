@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 
+from lineal._design.design import categories_of, term_name
 from lineal._diagnosis import Code
 from lineal._fitted import StoredSums
 from lineal._message import CATEGORICAL, FEATURES, option, scan_option, solver_option
@@ -87,6 +88,7 @@ def migrated(body: Json) -> Json:
     _rename_keys(body)
     if "targets" in body:
         return {"targets": list(map(migrated, body["targets"]))}
+    _name_bounded_categories(body)
     if "groups" in body:
         added: Json = {"groups": body["groups"] | {"gaps": {}, "float32": []}, "notes": []}
         return body | added | {"diagnoses": list(map(_diagnosis, body["warnings"]))}
@@ -98,6 +100,14 @@ def migrated(body: Json) -> Json:
     steps = [[name, {}] for name, applies in applied.items() if applies]
     first_stages = [[name, _equation(first, sums)] for name, first in firsts]
     return _equation(body, sums) | {"steps": steps, "first_stages": first_stages}
+
+
+def _name_bounded_categories(body: Json) -> None:
+    """A general bound held for the levels of categories too."""
+    ends = {name: pair for name, *pair in body["penalty"].get("bounds") or ()}
+    for term in coding_from_json(body).design.terms if None in ends else ():
+        if categories_of(term) and term_name(term) not in ends:
+            body["penalty"]["bounds"].append([term_name(term), *ends[None]])
 
 
 def _rename_keys(body: Json) -> None:

@@ -103,8 +103,10 @@ def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
     for name, low, high in known:
         ends[0, places[name]] = -np.inf if low is None else low
         ends[1, places[name]] = np.inf if high is None else high
-        if name is None and coding.design.fills:
-            ends[:, [is_flag(column.term) for column in coding.columns]] = [[-np.inf], [np.inf]]
+        if name is None and (coding.design.fills or coding.design.categories):
+            # The sign of a level's slope depends on which level is the baseline.
+            is_free = [bool(column.levels) or is_flag(column.term) for column in coding.columns]
+            ends[:, is_free] = [[-np.inf], [np.inf]]
     return ends
 
 
