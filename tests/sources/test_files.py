@@ -263,7 +263,7 @@ def test_values_that_come_late(suffix, tmp_path, monkeypatch):
     model = lineal.fit(file, "y", features=["x", "late", "word"])
     assert model.terms == ["x", "late", "word[b]"]
     np.testing.assert_allclose(model.coef, [1, 0, 0], atol=1e-12)
-    assert '"late" (empty in the first 10,000 rows)' in warned(lineal.fit(file, "y"))
+    assert lineal.fit(file, "y").terms == model.terms
 
 
 def test_a_quote_inside_a_cell_does_not_mislead_the_chunks(write, small_chunks):
