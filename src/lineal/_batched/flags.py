@@ -63,9 +63,16 @@ def of_solutions(
     if not objective.is_smooth:
         return {gist(Code.NOT_CONVERGED): np.isinf(solved.error)}
     (n, coefficients), is_constant = sizes, solved.total_squares == 0
-    has_df, is_unpenalised = n > solved.rank, objective.is_unpenalised
-    is_collinear = has_df & (solved.inflation >= WARNING_VIF) & is_unpenalised
-    if is_collinear.any():
+    is_rough = (solved.error > 10**-WANTED_SUMMARY_DIGITS) & (solved.error < np.inf)
+    flags = {
+        gist(Code.ALIASED): solved.rank < coefficients,
+        gist(Code.CONSTANT_TARGET): is_constant,
+        gist(Code.FEW_DIGITS): is_rough & ~is_constant,
+    }
+    if not objective.is_unpenalised:
+        return flags
+    has_df = n > solved.rank
+    if (is_collinear := has_df & (solved.inflation >= WARNING_VIF)).any():
 
         def details() -> tuple[Floats, Floats]:
             again = with_roots(is_collinear)
@@ -73,22 +80,12 @@ def of_solutions(
 
         is_collinear[is_collinear] = has_collinear_terms(layout.columns, details)
     is_float32 = np.array([name in float32_columns for name in layout.names])
-    fits_rounding = (solved.inflation > 1 / FLOAT32_ROUNDING) & (
-        is_unpenalised and is_float32.any()
-    )
-    if fits_rounding.any():
-        fits_rounding[fits_rounding] = _fit_rounding(with_roots(fits_rounding), is_float32)
-    is_perfect = has_df & (solved.residual_squares <= solved.rounding_squares) & is_unpenalised
-    is_rough = (solved.error > 10**-WANTED_SUMMARY_DIGITS) & (solved.error < np.inf)
-    return {
-        gist(Code.SATURATED): ~has_df & is_unpenalised,
-        gist(Code.ALIASED): solved.rank < coefficients,
-        gist(Code.COLLINEAR): is_collinear,
-        gist(Code.FLOAT32_ROUNDING): fits_rounding,
-        gist(Code.CONSTANT_TARGET): is_constant,
-        gist(Code.PERFECT_FIT): is_perfect & ~is_constant,
-        gist(Code.FEW_DIGITS): is_rough & ~is_constant,
-    }
+    if is_float32.any() and (suspects := solved.inflation > 1 / FLOAT32_ROUNDING).any():
+        suspects[suspects] = _fit_rounding(with_roots(suspects), is_float32)
+        flags[gist(Code.FLOAT32_ROUNDING)] = suspects
+    is_perfect = has_df & (solved.residual_squares <= solved.rounding_squares) & ~is_constant
+    flags |= {gist(Code.COLLINEAR): is_collinear, gist(Code.PERFECT_FIT): is_perfect}
+    return {gist(Code.SATURATED): ~has_df} | flags
 
 
 def _fit_rounding(solved: Solutions, is_float32: Mask) -> Mask:

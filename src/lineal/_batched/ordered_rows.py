@@ -91,16 +91,14 @@ class OrderedRows:
             return values
         return np.append(values, np.nan if values.dtype.kind == "f" else 0)[self._places]
 
-    def earlier_rows(self) -> Integers:
-        """Return for each row the last of an earlier time in its group, or -1."""
-        rows = np.arange(self.edges[-1])
-        earlier, is_tied = rows - 1, np.zeros(len(rows), bool)
-        if self.moments is not None:
-            is_tied[1:] = np.diff(self.in_order(self.moments)) == 0
-        is_tied[self.edges[:-1]], earlier[self.edges[:-1]] = False, -1
-        if not is_tied.any():
-            return earlier
-        return earlier[np.maximum.accumulate(np.where(is_tied, 0, rows))]
+    def tied_rows(self) -> tuple[Integers, Integers]:
+        """Return the rows whose time is that of the row before, and the first of that time."""
+        if self.moments is None:
+            return np.empty(0, int), np.empty(0, int)
+        is_first = np.diff(self.in_order(self.moments), prepend=np.nan) != 0
+        is_first[self.edges[:-1]] = True
+        tied, firsts = np.flatnonzero(~is_first), np.flatnonzero(is_first)
+        return tied, firsts[firsts.searchsorted(tied) - 1]
 
     def checked_moments(self) -> Floats | None:
         if self.on is None or self.moments is None:

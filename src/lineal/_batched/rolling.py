@@ -132,9 +132,10 @@ def _compiled(opened: Opened, spec: Spec, span: Window, min_rows: int | None) ->
     keys = chain.from_iterable(keys_of(read.block) for read in ordered.reads if read.block)
     layout = SharedColumns(Coding(design, ordered.reading.tally), tuple(dict.fromkeys(keys)))
     starts = span.starts(ordered.edges, ordered.checked_moments())
-    places = starts, ordered.earlier_rows(), ordered.unfitted(layout)
+    table, weights, is_complete = ordered.filled(layout)
+    places = starts, ordered.edges, ordered.tied_rows(), ordered.unfitted(layout)
     settings = min_rows, rows.engine.threads, covariance.needs_rows
-    windows = Windows(layout, spec.objective, *ordered.filled(layout), *places, *settings)
+    windows = Windows(layout, spec.objective, table, weights, is_complete, *places, *settings)
     variances, flags = robust_errors(windows, covariance) if covariance.needs_rows else (None, {})
     terms, forecast = list(enumerate(layout.names))[not design.intercept :], windows.forecast()
     if design.offsets:
@@ -205,7 +206,11 @@ def _fit_each_window(
     results = _Collected(model, complete)
     least = min_rows or model.design.width + design.intercept + 1
     chosen = np.flatnonzero(complete >= least).tolist()
-    followers = np.bincount(ordered.earlier_rows() + 1, minlength=whole.rows + 1)[1:]
+    # How many rows each window forecasts: those of the next time in its group.
+    tied, firsts = ordered.tied_rows()
+    sizes = 1 + np.bincount(firsts, minlength=whole.rows + 1)
+    sizes[tied] = sizes[ordered.edges] = 0
+    followers = sizes[1:]
     with Progress("Fitting windows", len(chosen), spec.execution.progress).bar() as advance:
         for at in chosen:
             advance(1)

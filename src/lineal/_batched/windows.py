@@ -37,8 +37,10 @@ class Windows:
     weights: Floats | None
     is_complete: Mask
     starts: Integers
-    # The last row of an earlier time, whose window gives the forecast; -1 if its group has none.
-    earlier: Integers
+    # Where each group begins.
+    edges: Integers
+    # As `tied_rows` gives them. Such a row is forecast by the same window as the first of its time.
+    ties: tuple[Integers, Integers]
     # The incomplete rows that have all their predictors, and their rows of the table.
     unfitted: tuple[Integers, Floats]
     min_rows: int | None
@@ -121,29 +123,36 @@ class Windows:
         total = np.where(self.is_fitted & (total > 0), total, np.nan)
         return np.asarray(1 - self.solved.residual_squares / total)
 
+    def _before(self, values: np.ndarray) -> np.ndarray:
+        """Return for each row the value of the window that forecasts it, or 0 if none does."""
+        before, (tied, firsts) = np.roll(values, 1, axis=0), self.ties
+        before[self.edges[:-1]] = 0
+        before[tied] = before[firsts]
+        return before
+
     def _by_earlier(self, factors: Floats) -> Floats:
         """Return the dot product of each row with the factors of the window before it."""
         rows, values = self.unfitted
         columns = (self.layout.equation_columns[:-1] - 1) % self.layout.width
         products = np.zeros(len(self.starts))
+        earlier = self._before(np.arange(len(products))) if len(self.ties[0]) else None
         for start in range(1, len(products), _TILE_ROWS):
             stop = min(start + _TILE_ROWS, len(products))
-            tile, earlier = self.table[start:stop].T[columns], self.earlier[start:stop]
-            has_ties = (earlier != np.arange(start - 1, stop - 1)).any()
-            before = factors[:, earlier] if has_ties else factors[:, start - 1 : stop - 1]
+            tile, before = self.table[start:stop].T[columns], factors[:, start - 1 : stop - 1]
+            before = before if earlier is None else factors[:, earlier[start:stop]]
             np.einsum("jr,jr->r", tile, before, out=products[start:stop])
         products[~self.is_complete] = np.nan
-        products[rows] = np.einsum("rj,jr->r", values[:, columns], factors[:, self.earlier[rows]])
+        before = factors[:, rows - 1 if earlier is None else earlier[rows]]
+        products[rows] = np.einsum("rj,jr->r", values[:, columns], before)
         return products
 
     @cached_property
     def _is_forecast(self) -> Mask:
-        is_forecast, (rows, values) = self.is_fitted[self.earlier], self.unfitted
-        is_forecast &= self.earlier >= 0
+        is_forecast, (rows, values) = self._before(self.is_fitted), self.unfitted
         for factor, columns in self.layout.level_columns.items():
             has_level = self.table[: len(is_forecast), np.subtract(columns, 1)] > 0
             has_level[rows] = values[:, np.subtract(columns, 1)] > 0
-            is_forecast &= (has_level & self._present[factor][self.earlier]).any(axis=1)
+            is_forecast &= (has_level & self._before(self._present[factor])).any(axis=1)
         return is_forecast
 
     def forecast(self) -> Floats:
