@@ -64,7 +64,7 @@ def fit_stacked(opened: Opened, spec: Spec) -> Grouped | None:
     if not spec.covariance.needs_rows:
         return grouped
     with np.errstate(all="ignore"):
-        return replace(grouped, meat=spec.covariance.meat(GroupScores(grouped, rows)))
+        return replace(grouped, meat=spec.covariance.for_member().meat(GroupScores(grouped, rows)))
 
 
 def update_stacked(

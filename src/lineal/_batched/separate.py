@@ -11,7 +11,6 @@ import numpy as np
 
 from lineal._batched.grouped import NO_ROWS, Grouped
 from lineal._cached import cached_property
-from lineal._covariance.clustered import Clustered
 from lineal._design.coding import Coding
 from lineal._design.impute import joint_design, without_flags
 from lineal._design.tally import Tally
@@ -177,10 +176,12 @@ def merge_separately(parts: Sequence[Separate], names: Sequence[str]) -> Separat
             (n, one) for n, part in named if (one := part.members.get(key, _NO_ROWS)) != _NO_ROWS
         ]
         fits = [member for _, member in having if isinstance(member, Fit)]
-        if fits and len(fits) == len(having):
+        if not having:
+            members[key] = _NO_ROWS
+        elif len(fits) == len(having):
             members[key] = merge_models(fits, [name for name, _ in having])
         else:
-            members[key] = _ROWS_ARE_GONE if having[1:] else having[0][1] if having else _NO_ROWS
+            members[key] = _ROWS_ARE_GONE if having[1:] else having[0][1]
     files, twice = files_of(part.files for part in parts)
     return replace(parts[0], members=members, notes=tuple(twice), files=files)
 
@@ -212,8 +213,7 @@ def excerpt(rows: Rows, batches: Callable[[], Iterable[Batch]], count: int) -> R
 def fit_member(opened: Opened, spec: Spec, target: int = 0) -> Fit:
     """Return the fit that a group's or a window's rows would get alone, with folds among them."""
     rows, order = opened.rows, opened.fold_order
-    if isinstance(spec.covariance, Clustered):
-        spec = replace(spec, covariance=Clustered(refuses_one=False))
+    spec = replace(spec, covariance=spec.covariance.for_member())
     rows = in_ordered_folds(rows, order, spec) if order else dealt(rows, spec)
     if len(rows.design.targets) == 1:
         return opened._replace(rows=rows).solved(spec).finish(0)

@@ -25,8 +25,11 @@ class Clustered(Covariance):
     names, options = (), ("cluster",)
 
     def __init__(self, *, refuses_one: bool = True) -> None:
-        """A group or a window with one cluster keeps its estimates, and has undefined errors."""
         self._refuses_one = refuses_one
+
+    def for_member(self) -> Covariance:
+        """With one cluster, it keeps its estimates and has undefined errors."""
+        return Clustered(refuses_one=False)
 
     @property
     def name(self) -> str:
@@ -42,7 +45,7 @@ class Clustered(Covariance):
     def meat(self, scores: Scores) -> Meat:
         ways = [scores.by_cluster([column]) for column in scores.design.clusters]
         for column, way in zip(scores.design.clusters, ways, strict=True):
-            if self._refuses_one and isinstance(way.clusters, int) and way.clusters == 1:
+            if self._refuses_one and way.clusters == 1:
                 name = quote(column.name)
                 raise InputError(f"{name} has one cluster, and clustered errors need at least two.")
         meat = _of_all_ways(scores, ways) if ways[1:] else ways[0]

@@ -91,6 +91,10 @@ class Covariance(ABC):
         """The kind, as `stats.se` gives it."""
         return self.names[0]
 
+    def for_member(self) -> Covariance:
+        """Return the kind as a group or a window takes it, where a refusal would cost the model."""
+        return self
+
     def suits_batch(self, design: Design) -> bool:
         """Return whether `meat` takes a batch's scores, as it may if it only sums them once."""
         return False

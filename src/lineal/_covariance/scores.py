@@ -44,7 +44,7 @@ class RowScores(Scores):
         solution = fitted.require_solution("standard errors")
         self.design, self.n, self.df_resid = fitted.design, fitted.n, solution.df_resid(fitted.n)
         self.cholesky, self.siblings = fitted.factorise(), [self]
-        self._problem, self._stream, self._rank = problem, stream, solution.rank
+        self._problem, self._stream = problem, stream
         geometry = problem.geometry(self.cholesky, isinstance(stream, PanelStream))
         self._scoring = _Scoring(geometry, solution.sigma(fitted.n), self.design.weight_kind)
         # Where a step has rounded the rows, double-double pays only against cancellation.
