@@ -110,9 +110,9 @@ class MeanRows:
 
     def row(self, sums: Mapping[LevelKey, float], *, is_slope: bool) -> tuple[Floats, float]:
         """Return the mean row, and its value with any offset."""
-        means = (sums.get(key, 0.0) / sums[_ONES, ()] for key in self._keys)
+        means = (sums.get(key, 0.0) / sums[ROWS] for key in self._keys)
         row = np.array([*[float(not is_slope)] * self._first, *means])
-        return row, row @ self._fitted.estimates + sums.get((_OFFSET, ()), 0.0) / sums[_ONES, ()]
+        return row, row @ self._fitted.estimates + sums.get((_OFFSET, ()), 0.0) / sums[ROWS]
 
     def contrasts(self, sums: Mapping[LevelKey, float], factor: Factor) -> Floats:
         """Return each level's mean row less the baseline's."""
@@ -126,7 +126,7 @@ class MeanRows:
                 rows[place[cell[axis]], at] = sums.get(
                     (number, cell[:axis] + cell[axis + 1 :]), 0.0
                 )
-        return np.asarray((rows[1:] - rows[0]) / sums[_ONES, ()])
+        return np.asarray((rows[1:] - rows[0]) / sums[ROWS])
 
 
 class AbsorbedPart:

@@ -20,7 +20,7 @@ from lineal._fitted import Fit
 from lineal._formula.calendar import days_of
 from lineal._inference.terms import unknown
 from lineal._inference.wald import PER_TERM, Coefficients
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Mask
 from lineal._prediction.averages import (
     NO_ABSORBED_ERROR,
     ROWS,
@@ -95,16 +95,18 @@ def margins(
         heads[index] += " (column)" * (head in (*heads[:index], *PER_TERM))
     table = dict(zip(heads, zip(*labels, strict=True), strict=True))
     numbers = table_for(model, rows, level)
+
+    def named(rows: Mask) -> str:
+        return quoted_listing(dict.fromkeys(compress(table["term"], rows)))
+
     if fitted.covariance and np.isnan(variances).any():
-        terms = quoted_listing(dict.fromkeys(compress(table["term"], np.isnan(variances))))
+        terms = named(np.isnan(variances))
         note = f"The margins of {terms} have no standard errors. {NO_ABSORBED_ERROR}"
         warnings.append(Code.NOT_ESTIMABLE.saying(f"{note} Fit the column as a category instead."))
     is_slope = np.isin(table["term"], [s.name for s in subjects if isinstance(s, Field)])
     if (is_flat := is_slope & ~gradients.any(axis=1) & (estimates == 0)).any():
-        flat = dict.fromkeys(compress(table["term"], is_flat))
-        numbers = {name: np.where(is_flat, np.nan, values) for name, values in numbers.items()}
         note = (
-            f"On these rows, predictions are flat in {quoted_listing(flat)} or move only in "
+            f"On these rows, predictions are flat in {named(is_flat)} or move only in "
             "steps, so there is no slope. Plot the effect, or read the coefficients."
         )
         warnings.append(Code.NOT_ESTIMABLE.saying(note))
@@ -115,13 +117,13 @@ def margins(
     if model.aliased.any():
         is_unknown |= ~model.is_estimable(gradients)
     if is_unknown.any():
-        doubtful = dict.fromkeys(compress(table["term"], is_unknown))
-        numbers = {name: np.where(is_unknown, np.nan, values) for name, values in numbers.items()}
         note = (
-            f"The margins of {quoted_listing(doubtful)} are not estimable, so they are left empty: "
+            f"The margins of {named(is_unknown)} are not estimable, so they are left empty: "
             "they need aliased terms, empty cells or absorbed levels that no rows link."
         )
         warnings.append(Code.NOT_ESTIMABLE.saying(note))
+    is_empty = is_flat | is_unknown
+    numbers = {name: np.where(is_empty, np.nan, values) for name, values in numbers.items()}
     return table_of(table | numbers), warnings + about_scale(fitted.design, "Margins")
 
 
