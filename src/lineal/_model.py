@@ -17,6 +17,7 @@ from lineal._errors import InputError, OptionError, optional, public_methods, re
 from lineal._fitted import Fit
 from lineal._flow.errors import restored, with_se
 from lineal._flow.update import update_model
+from lineal._gpu.arrays import is_on_gpu
 from lineal._inference import statistics
 from lineal._inference.records import Coefficient, Stats
 from lineal._inference.wald import Coefficients
@@ -293,12 +294,18 @@ class Model:
 
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
-        collection gives a lazy Dask array, and a Spark frame gives itself with a column more.
+        collection gives a lazy Dask array, a Spark frame gives itself with a column more, and an
+        array on a GPU gives another.
         """
         if type(data) is np.ndarray and (slopes := self._plain_slopes(unseen)) is not None:
             direct = of_matrix(data, slopes, self.intercept)
             if direct is not None:
                 return direct
+        if is_on_gpu(data):
+            from lineal._prediction.gpu import predict_on_gpu
+
+            on_host = partial(self._predicted, unseen, 4)
+            return predict_on_gpu(data, [self._line(unseen)], on_host)  # type: ignore[no-any-return]
         if is_spark(data):
             from lineal._prediction.lazy_spark import predict_on_spark
 
@@ -307,8 +314,7 @@ class Model:
             from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
-        (values,) = self._columns(NewData(data), unseen).values()
-        return values
+        return self._predicted(unseen, 3, data)
 
     def predict_interval(
         self,
@@ -380,6 +386,7 @@ class Model:
         *,
         weights: object = None,
         client: object = None,
+        device: str | None = None,
         forget: float = 1.0,
         na: Markers = None,
         not_na: Markers = None,
@@ -390,7 +397,10 @@ class Model:
         The weights of the earlier rows are first multiplied by `forget`. `na` and `not_na` are as
         for `fit`, and add to those that the model remembers.
         """
-        new = NewData(data, target, weights, client=client, read_options=ReadOptions.of(na, not_na))
+        read_options = ReadOptions.of(na, not_na)
+        new = NewData(
+            data, target, weights, client=client, read_options=read_options, device=device
+        )
         model, warnings = self._updated(new, forget)
         warn_caller(warnings)
         return model
@@ -522,12 +532,19 @@ class Model:
 
         return table_html(self._fitted)
 
+    def _predicted(self, unseen: str, depth: int, data: object) -> NDArray[np.float64]:
+        (values,) = self._columns(NewData(data), unseen, depth=depth).values()
+        return values
+
+    def _line(self, unseen: str) -> tuple[float, NDArray[np.float64] | None]:
+        return self.intercept, self._plain_slopes(unseen)
+
     def _columns(
-        self, new: NewData, unseen: str, extras: Extras | None = None
+        self, new: NewData, unseen: str, extras: Extras | None = None, depth: int = 2
     ) -> dict[str, NDArray[np.float64]]:
         predictions = Predictions(self._point_predictor(unseen), new, extras=extras)
         batches = list(predictions) or [[np.empty(0)] * len(predictions.names)]
-        warn_caller(predictions.diagnoses, depth=2)
+        warn_caller(predictions.diagnoses, depth)
         pieces = zip(*batches, strict=True)
         columns = batches[0] if len(batches) == 1 else map(np.concatenate, pieces)
         return dict(zip(predictions.names, columns, strict=True))

@@ -23,7 +23,15 @@ from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.extremes import unknown_extremes
 from lineal._rows.extremes import CODES, Extremes, with_codes
 from lineal._rows.total import Total
-from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, Numbers, batch_rows
+from lineal._sources.batch import (
+    CATEGORY_KINDS,
+    WHOLE_MATRIX,
+    Batch,
+    Field,
+    Numbers,
+    batch_rows,
+    screened_rows,
+)
 from lineal._sources.text.totals import Ending
 from lineal._text import quote
 
@@ -41,7 +49,14 @@ class Piece:
     batch: Batch
 
     def split(self, rows: int) -> list[Piece]:
-        return [Piece(self.design, batch) for batch in self.batch.split(rows)]
+        return [type(self)(self.design, batch) for batch in self.batch.split(rows)]
+
+    def for_screening(self) -> list[Piece]:
+        """Return it in pieces that are small enough to copy."""
+        return self.split(screened_rows(self.design.width))
+
+    def measuring(self) -> Measuring | None:
+        return Measuring(**vars(self.block))
 
     @cached_property
     def block(self) -> Block:
@@ -68,7 +83,7 @@ class Piece:
         return self if len(rows) == self.batch.rows else self.take(rows), dropped
 
     def take(self, rows: Integers) -> Piece:
-        return Piece(self.design, self.batch.take(rows))
+        return type(self)(self.design, self.batch.take(rows))
 
     def usable(self) -> tuple[Integers, Tally]:
         """Return the usable rows' positions and a tally of the others. Slices bound the memory."""
@@ -81,7 +96,7 @@ class Piece:
         """Count all the rows, or some. They must be usable."""
         design, batch, levels = self.design, self.batch, {}
         chosen, count = (slice(None), batch.rows) if rows is None else (rows, len(rows))
-        weights = np.asarray(batch[design.weights][chosen], float) if design.weights else None
+        weights = design.weights and batch[design.weights][chosen].astype(float, copy=False)
         for factor in design.categories:
             coded = batch[factor.field]
             codes, size = coded.codes[chosen], len(coded.levels)
