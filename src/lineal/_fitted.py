@@ -22,7 +22,7 @@ from lineal._problem.stored_folds import StoredFolds
 from lineal._rows.total import Total
 from lineal._sources.scan import Fingerprint
 from lineal._summary.calibration import Calibration
-from lineal._summary.cholesky import Cholesky
+from lineal._summary.cholesky import Cholesky, factorised
 from lineal._summary.solution import Solution
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept
@@ -302,5 +302,5 @@ class Fit:
         return system_of(self.summary, Selection.of(self.summary, self.coding), self.objective)
 
     def factorise(self) -> Cholesky:
-        """Factorise the summary again. The result is as large as it, and so is not stored."""
-        return Cholesky(self.system(), self.require_solution("factorisation").precise)
+        """Factorise the summary again. The result is as large as it, and so is no part of a fit."""
+        return factorised(self.system(), self.require_solution("factorisation").precise)

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import rational
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
 from support import column, warned
 
 import lineal
@@ -218,3 +220,27 @@ def test_uneven_weights_do_not_slow_the_search_for_the_rank(monkeypatch):
     rank = np.linalg.matrix_rank(np.hstack([pd.get_dummies(cells[name]) for name in cells]) * 1.0)
     assert model.stats.df_resid == len(frame) - rank - 1
     assert weights[0] is None
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("effects", [["firm"], ["firm", "year"]], ids=" + ".join)
+def test_many_dummies_are_swept_by_subtraction(effects, is_nested, monkeypatch):
+    monkeypatch.setattr("lineal._steps.absorbed._SMALL_VALUES", 0)
+    rng, rows = np.random.default_rng(0), 3000
+    sizes = {"firm": 40, "year": 70, "kind": 110}
+    frame = pd.DataFrame({name: rng.integers(size, size=rows) for name, size in sizes.items()})
+    frame["x"], frame["w"] = rng.normal(size=rows) + frame.firm, rng.uniform(0.1, 3, rows)
+    frame["y"] = frame.x + np.sin(frame.kind) + frame.firm + rng.normal(size=rows)
+    frame.loc[0, "firm"] = 99
+    if is_nested:
+        frame.loc[frame.firm == 3, "kind"] = 200
+    formula = f"y ~ x + C(kind) | {' + '.join(effects)}"
+    model, kept = lineal.fit(frame, formula=formula, weights="w"), frame[1:]
+    terms = " + ".join(f"C({name})" for name in effects)
+    merged = kept.assign(kind=kept.kind % 200)
+    expected = smf.wls(f"y ~ x + C(kind) + {terms}", merged, weights=kept.w).fit()
+    names = ["x", *(f"C(kind)[T.{level}]" for level in range(1, 110))]
+    tidy = model.tidy().to_pandas()
+    assert tidy.stderr.isna().sum() == is_nested and model.digits >= 10
+    assert_allclose(tidy.estimate[:110], expected.params[names], atol=1e-10)
+    assert_allclose(tidy.stderr[:110].astype(float), expected.bse[names], 1e-10)

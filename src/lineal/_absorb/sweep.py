@@ -9,6 +9,7 @@ from operator import add
 
 import numpy as np
 
+from lineal._absorb.dummies import by_subtraction, repays_subtraction
 from lineal._absorb.links import Links
 from lineal._absorb.schur import Schur
 from lineal._absorb.singletons import sizes_of
@@ -74,7 +75,7 @@ class Sweeper:
     def swept(self, precise: bool, cells: Ids | None = None) -> Swept:
         """Sweep the rows. The last pass over them also makes the `records` of any cells."""
         last, is_alone = self.panel.width - 1, len(self.tables) == 1
-        sums, squares = self._first_sums(self.panel)
+        sums, squares = self._sums(self.panel)
         self._weights = [table[:, last].copy() for table in sums]
         centred = None if is_alone else self._centred_norms(sums[0].sum(axis=0), squares)
         norms, left = np.sqrt(squares), self._reduced(sums)
@@ -82,9 +83,11 @@ class Sweeper:
             self._step(*left, _AIM * norms, is_first=not done)
             del sums, left
             is_checked = not is_alone or self._sizes[0].max() > _SMALL_GROUP
-            summary, sums, self.records = swept_summary(
-                self.panel, self.tables, precise, wants_sums=is_checked, cells=cells
-            )
+            summary, sums = (None, []) if precise or cells else self._by_subtraction()
+            if summary is None:
+                summary, sums, self.records = swept_summary(
+                    self.panel, self.tables, precise, wants_sums=is_checked, cells=cells
+                )
             swept = Swept(
                 summary, self.panel.shift, self._effects(), self._rank, unswept_norms=centred
             )
@@ -104,13 +107,20 @@ class Sweeper:
         is_proven = converged and (self._schur is None or self._schur.solver.is_direct)
         return replace(swept, errors=errors, is_proven=is_proven, converged=converged)
 
+    def _by_subtraction(self) -> tuple[Summary | None, list[Floats]]:
+        if not repays_subtraction(self.panel):
+            return None, []
+        sums, _ = self._sums(self.panel, self.tables)
+        summary = by_subtraction(self.panel, self.tables, sums, self._weights)
+        return summary and keyed(summary, self.panel.keys), sums
+
     def _centred_norms(self, totals: Floats, squares: Floats, may_repeat: bool = True) -> Floats:
         panel, last = self.panel, self.panel.width - 1
         variation = (squares - totals**2 / totals[last]).clip(0)
         # A row of great weight may leave the shift far from the mean, and then it is moved.
         if may_repeat and (variation < 1e-6 * squares)[:last].any():
             moved = replace(panel, shift=panel.shift + _listed(totals / totals[last], last))
-            sums, squares = self._first_sums(moved)
+            sums, squares = self._sums(moved)
             return self._centred_norms(sums[0].sum(axis=0), squares, may_repeat=False)
         return _listed(np.sqrt(variation), last)
 
@@ -123,11 +133,13 @@ class Sweeper:
         null_vector: Sequence[Integers | None] = self._null_vector
         return tuple(map(Effect, labels, self._weights, self._sizes, tables, null_vector or [None]))
 
-    def _first_sums(self, panel: Panel) -> tuple[list[Floats], Floats]:
+    def _sums(self, panel: Panel, tables: Sequence[Floats] = ()) -> tuple[list[Floats], Floats]:
+        """Return the sums by level and the squares of the rows, less any effects."""
+
         def work(chunks: range) -> list[Floats]:
             sums = [new_table(*table.shape) for table in self.tables]
             squares = np.zeros(self.tables[0].shape[1])
-            deque(panel.swept(chunks, (), sums, squares))
+            deque(panel.swept(chunks, tables, sums, squares))
             return [*sums, squares]
 
         *sums, squares = added_tables(self.panel.shared(work, sum(t.nbytes for t in self.tables)))

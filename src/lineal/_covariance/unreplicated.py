@@ -8,7 +8,6 @@ from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats, Mask, rounded
 from lineal._rows.panel import Panel
 from lineal._summary.cholesky import Cholesky
-from lineal._summary.system import variation_of
 
 
 def are_unreplicated(meat: Floats, coordinates: Floats, squares: Floats, variation: Floats) -> Mask:
@@ -33,7 +32,7 @@ def unreplicated_in_scores(fitted: Fit, cholesky: Cholesky, meat: Floats) -> lis
     others = np.delete(np.arange(summary.size), system.columns)
     products = np.ldexp(summary.matrix(unknowns, others, precise=False), system.rescale[:-1, None])
     coordinates[:, others] = rounded(cholesky.inverse_root) @ products
-    variation = variation_of(summary, np.arange(summary.size))[0].hi
+    variation = summary.variation.hi
     is_unreplicated = are_unreplicated(meat, coordinates, summary.diagonal, variation)
     is_unreplicated[[0, *unknowns[~cholesky.kept[:-1]]]] = False
 

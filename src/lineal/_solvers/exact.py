@@ -133,7 +133,8 @@ class Exact(Solver):
         attempt = climb(problem, system, is_last=precise, is_high=self.precision == "high")
         if not (attempt.is_good or precise):
             return None
-        summary = replace(summary, probes=attempt.cholesky.system.summary.probes)
+        if (probes := attempt.cholesky.system.summary.probes) is not summary.probes:
+            summary = replace(summary, probes=probes)
         solution = solution_of(attempt.cholesky, attempt.accuracy, problem.spent)
         fitted = self.model_of(coding, objective, summary, solution)
         _require_representable(fitted, solution)

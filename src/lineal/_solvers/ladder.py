@@ -10,7 +10,7 @@ from lineal._engines.threads import blas_threads_for
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
-from lineal._summary.cholesky import CHEAP_FACTORISATION, Cholesky
+from lineal._summary.cholesky import CHEAP_FACTORISATION, Cholesky, factorised
 from lineal._summary.solution import Accuracy, accuracy_of
 from lineal._summary.system import System
 
@@ -83,5 +83,5 @@ def _attempt(system: System, threads: int, *, precise: bool) -> Attempt:
     if precise:
         require_room_for(system.size, " and needs double-double arithmetic", matrices=24)
     with blas_threads_for(system.size, threads):
-        cholesky = Cholesky(system, precise)
+        cholesky = factorised(system, precise)
         return Attempt(cholesky, accuracy_of(cholesky))

@@ -130,6 +130,9 @@ class Absorbed(Derived):
     @property
     def spent_beside_clusters(self) -> int:
         """As fixest counts: all but one level of each effect, unless it is nested in a cluster."""
+        return self.memo("spent beside clusters", self._count_beside_clusters)
+
+    def _count_beside_clusters(self) -> int:
         panel, count = self.sweep.kept, 1
         for term, ids in zip(self.design.absorbed, panel.effects, strict=True):
             is_named = any(factor.field in self.design.clusters for factor in term)

@@ -7,12 +7,13 @@ column, the target, it is the solution and the residual sum of squares.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from lineal._native.doubledouble import DD, HIGH_ROUNDING, UNIT, Floats, Reals, eliminate, rounded
-from lineal._summary.system import System
+from lineal._summary.system import KEPT_SIZE, System
 
 RANK_TOLERANCE = 1e-13
 # Up to this many columns, a factorisation in double-double takes under a second.
@@ -203,3 +204,11 @@ class Cholesky:
         error = drift**2 + blur * (4 * residual + blur)
         squares = float((before - gain).hi)
         return Regression(step + start, squares, error, drift, HIGH_ROUNDING * residual, blur)
+
+
+def factorised(system: System, precise: bool) -> Cholesky:
+    """Return the factorisation. A small one is kept for a while, and must not be changed."""
+    return (_kept if system.summary.size <= KEPT_SIZE else Cholesky)(system, precise)
+
+
+_kept = lru_cache(maxsize=8)(Cholesky)

@@ -16,6 +16,8 @@ from lineal._summary.solution import Solution, accuracy_of, solution_of
 from lineal._summary.summary import EMPTY_EXPONENT, NO_PAIRS, Summary
 from lineal._summary.system import Selection, System, system_of
 
+_MANY_COLUMNS = 48
+
 
 class Mixtures(NamedTuple):
     """New columns, each with the shift and scale of the one that it is `like`; -1 for zeros."""
@@ -43,13 +45,24 @@ class Mixtures(NamedTuple):
 def mixed(source: Summary, columns: Mixtures) -> Summary:
     """Return the summary of those mixtures, all as dense columns. The first must be the ones."""
     weights, like, doubt = columns
-    panel = weights.T @ (source.full_matrix() @ weights)
+    panel = _times(_times(source.full_matrix(), weights).T, weights)
     is_zero = panel.hi.diagonal() <= 0
     panel[is_zero], panel[:, is_zero] = 0.0, 0.0
     shift = np.where(like < 0, 0.0, source.shifts[like])
     exponent = np.where(is_zero, EMPTY_EXPONENT, source.exponent[like])
     error = (source.error @ np.abs(weights.hi) + doubt) * ~is_zero
     return Summary(shift, exponent, error, (), panel, NO_PAIRS).normalised()
+
+
+def _times(matrix: DD, weights: DD) -> DD:
+    """Return the product. Among many columns, most are one of the source's, and are copied."""
+    if len(weights) < _MANY_COLUMNS:
+        return matrix @ weights
+    product = matrix[:, weights.hi.argmax(axis=0)]
+    is_copy = (np.count_nonzero(weights.hi, axis=0) == 1) & (weights.hi.max(axis=0) == 1)
+    others = np.flatnonzero(~is_copy | weights.lo.any(axis=0))
+    product[:, others] = matrix @ weights[:, others]
+    return product
 
 
 def system_weights(source: Summary, columns: Mixtures, system: System) -> DD:

@@ -112,6 +112,14 @@ class Summary:
         squares[self.pairs.first[is_square]] = self.pairs.values[is_square]
         return squares
 
+    @cached_property
+    def variation(self) -> DD:
+        """Σw(x − mean)² of each column."""
+        sums = self.panel[:, 0]
+        variation = self.squares - sums * sums / sums[:1]
+        variation[variation.hi < 0] = 0.0
+        return variation
+
     @property
     def diagonal(self) -> Floats:
         return self.squares.hi if self.keys else self.panel.hi.diagonal()
@@ -128,9 +136,10 @@ class Summary:
 
     def matrix(self, rows: Integers, columns: Integers, precise: bool) -> Reals:
         """Return a part of S, as DD or as float64."""
-        everything = np.arange(self.size)
-        if not self.keys and all(np.array_equal(some, everything) for some in (rows, columns)):
-            return self.panel.copy() if precise else self.panel.hi.copy()
+        if not self.keys:
+            is_all = rows.tolist() == columns.tolist() == list(range(self.size))
+            whole = self.panel if precise else self.panel.hi
+            return whole.copy() if is_all else whole[rows[:, None], columns]
         row_of, column_of = np.full((2, self.size), -1)
         row_of[rows], column_of[columns] = np.arange(len(rows)), np.arange(len(columns))
         dense_rows, dense_columns = rows < self.dense, columns < self.dense
@@ -157,7 +166,7 @@ class Summary:
 
     def products(self, shift: Floats, keys: tuple[LevelKey, ...]) -> DD:
         """Return the whole matrix in the data's units, about that shift and with those keys."""
-        moved = self.shifted(shift)._widened(keys)
+        moved = self.shifted(shift).widened(keys)
         return moved.full_matrix().ldexp(moved.exponent[:, None] + moved.exponent)
 
     def normalised(self) -> Summary:
@@ -229,13 +238,13 @@ class Summary:
 
     def aligned(self, whole: Summary) -> Summary:
         """Take on the columns, shifts and scales of a summary that holds these rows and more."""
-        return self.shifted(whole.shift)._widened(whole.keys)._rescaled(whole.exponent)
+        return self.shifted(whole.shift).widened(whole.keys)._rescaled(whole.exponent)
 
     def __add__(self, other: Summary) -> Summary:
         """Return the summary of both sets of rows. Probes describe one set, so they go."""
         shift = _common_shift(self, other)
         keys = tuple(dict.fromkeys(self.keys + other.keys))
-        a, b = self.shifted(shift)._widened(keys), other.shifted(shift)._widened(keys)
+        a, b = self.shifted(shift).widened(keys), other.shifted(shift).widened(keys)
         exponent = np.maximum(a.exponent, b.exponent)
         panel, (errors, squares) = DD.zeros(a.panel.hi.shape), np.zeros((2, a.size))
         for side in (a, b):
@@ -261,7 +270,7 @@ class Summary:
         carried = self.probes, self.sds
         return Summary(self.shift, exponent, error, self.keys, DD(hi, lo), pairs, *carried)
 
-    def _widened(self, keys: tuple[LevelKey, ...]) -> Summary:
+    def widened(self, keys: tuple[LevelKey, ...]) -> Summary:
         """Add a column of zeros for each of `keys` that has none."""
         if keys == self.keys:
             return self

@@ -1,18 +1,23 @@
 """The normal equations of one model, picked out of a summary."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from lineal._cached import cached_property
 from lineal._design.coding import Coding
 from lineal._design.design import Design, numerics_of
 from lineal._design.objective import Objective
 from lineal._native.doubledouble import DD, Floats, Integers, Mask, Reals, exponent_of, ldexp
 from lineal._summary.summary import Summary
 
+# Up to this size, a system is kept for the next question: making it is all Python's overhead.
+KEPT_SIZE = 64
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class System:
     """Normal equations over any intercept, the slopes that have rows, and the responses.
 
@@ -35,26 +40,26 @@ class System:
     def size(self) -> int:
         return len(self.columns)
 
-    @property
+    @cached_property
     def exponent(self) -> Integers:
         return self.summary.exponent[self.columns] - self.rescale
 
-    @property
+    @cached_property
     def error(self) -> Floats:
         summed = np.ldexp(self.summary.error[self.columns], self.rescale)
         return np.hypot(summed, self.penalty_error)
 
-    @property
+    @cached_property
     def diagonal(self) -> Floats:
         return np.ldexp(self.summary.diagonal[self.columns], 2 * self.rescale) + self.penalty.hi
 
-    @property
+    @cached_property
     def offset(self) -> Floats:
         """Each column's shift, as a multiple of the column of ones."""
         shift = self.summary.shifts
         return np.asarray(np.ldexp(shift[self.columns], self.summary.exponent[0] - self.exponent))
 
-    @property
+    @cached_property
     def uncentred_norm(self) -> Floats:
         ones = self.summary.panel.hi[:, 0]
         mean = np.ldexp(ones[self.columns], self.rescale) / ones[0] + self.offset
@@ -104,6 +109,23 @@ class Selection(NamedTuple):
 
 
 def system_of(summary: Summary, selection: Selection, objective: Objective) -> System:
+    if summary.size > KEPT_SIZE:
+        return _system_of(summary, selection, objective)
+    intercept, *columns = selection
+    return _kept_system(summary, objective, intercept, *(tuple(one.tolist()) for one in columns))
+
+
+@lru_cache(maxsize=8)
+def _kept_system(
+    summary: Summary, objective: Objective, intercept: bool, *columns: tuple[int, ...]
+) -> System:
+    predictors, is_numeric, responses = (np.array(one, np.intp) for one in columns)
+    return _system_of(
+        summary, Selection(intercept, predictors, is_numeric > 0, responses), objective
+    )
+
+
+def _system_of(summary: Summary, selection: Selection, objective: Objective) -> System:
     intercept, predictors, is_numeric, responses = selection
     selected = np.concatenate([np.zeros(int(intercept), np.intp), predictors, responses])
     slopes = slice(int(intercept), -len(responses))
@@ -133,7 +155,7 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
             amounts, powers = amounts * fractions * fractions, powers + 2 * sd_powers
     strength = np.zeros(len(indices))
     strength[slopes] = mantissa
-    amounts = amounts * strength
+    amounts = amounts * strength if mantissa else DD.zeros(len(indices))
     # A penalty may dwarf its column by more than float64 spans: then it sets the column's scale.
     rescale = np.where(amounts.hi > 0, np.minimum(-(powers + exponent_of(amounts.hi)) // 2, 0), 0)
     # A constant column has no scale but that of its shift.
@@ -154,25 +176,22 @@ def system_of(summary: Summary, selection: Selection, objective: Objective) -> S
 
 def variation_of(summary: Summary, indices: Integers) -> tuple[DD, Floats]:
     """Return Σw(x − mean)² of each column, and a bound on its error."""
-    sums = summary.panel[indices, 0]
-    variation = summary.squares[indices] - sums * sums / summary.panel[:1, 0]
-    variation[variation.hi < 0] = 0.0
-    mean = np.abs(sums.hi) / summary.diagonal[0]
-    return variation, (summary.error[indices] + mean * summary.error[0]) ** 2
+    mean = np.abs(summary.panel.hi[indices, 0]) / summary.diagonal[0]
+    return summary.variation[indices], (summary.error[indices] + mean * summary.error[0]) ** 2
 
 
 def sds_of(summary: Summary) -> Floats:
     """Return each column's standard deviation in the data's units, before any step changed it."""
     if summary.sds is not None:
         return summary.sds
-    variances = variation_of(summary, np.arange(summary.size))[0].hi / summary.diagonal[0]
+    variances = summary.variation.hi / summary.diagonal[0]
     return np.asarray(np.ldexp(np.sqrt(variances), summary.exponent - summary.exponent[0]))
 
 
 def target_moments(summary: Summary) -> tuple[float, float]:
     """Return the weighted mean and standard deviation of the target, less any offset."""
     at, sums = summary.dense - 1, summary.panel.hi
-    variance = variation_of(summary, np.array([at]))[0].hi[0] / sums[0, 0]
+    variance = summary.variation.hi[at] / sums[0, 0]
     scaled = sums[at, 0] / sums[0, 0], np.sqrt(variance)
     mean, sd = np.ldexp(scaled, summary.exponent[at] - summary.exponent[0]).tolist()
     return float(summary.shift[at] + mean), sd
