@@ -75,6 +75,12 @@ def independent(matrix):
     return diagonal
 
 
+def ways(columns):
+    """Each set of the columns, with its sign in a variance that is clustered by them all."""
+    for size in range(1, len(columns) + 1):
+        yield from ((-((-1) ** size), crossed) for crossed in combinations(columns, size))
+
+
 def without_singletons(frame, effects):
     while effects:
         counts = [frame.groupby(name).copies.transform("sum") for name in effects]
@@ -102,7 +108,8 @@ def descended(gram, products, ridge, lasso, bounds):
 class Regression:
     """Two stages, of which the first changes nothing without instruments."""
 
-    def __init__(self, frame, terms, ridge=0.0, lasso=0.0, bounds=None):
+    def __init__(self, frame, terms, ridge=0.0, lasso=0.0, bounds=None, sample=None):
+        self.sample = sample
         self.read, self.terms, self.every_level = frame, terms, bool(ridge or lasso)
         self.frame = frame = without_singletons(frame, terms.effects)
         self.weights, self.y = frame.weight.to_numpy(), frame[terms.target].to_numpy()
@@ -112,7 +119,7 @@ class Regression:
         self.fitted = self.actual
         if terms.instrumented:
             exogenous = columns_of(frame, terms.controls + terms.instruments, self.read)
-            basis = np.hstack([self.dummies, exogenous])
+            basis = self.instruments = np.hstack([self.dummies, exogenous])
             self.fitted = basis @ projected(self.actual, basis, self.weights)
         if ridge or lasso or bounds:
             both = np.column_stack([self.fitted, self.y])
@@ -160,17 +167,30 @@ class Regression:
     def sigma(self):
         return np.sqrt(self.weights @ self.residuals**2 / (self.n - len(self.kept)))
 
-    def covariance(self, se="classical", cluster=(), lags=None, time=None):
+    def covariance(self, se="classical", cluster=(), lags=None, time=None, strata=None):
         """That of the coefficients that are shown, and whether it had negative eigenvalues."""
         bread, copies = self.bread(), self.frame.copies.to_numpy()
         influence = self.design * (self.weights * self.residuals)[:, None] @ bread
         adjustment = self.n / (self.n - len(self.kept))
-        if cluster:
+        if se == "survey":
+            whole = self._by_design(influence, list(cluster), strata)
+        elif se == "cr2":
+            whole = self._bias_reduced(cluster[0])
+        elif se == "cr3":
+            whole = sum(sign * self._jackknife(crossed) for sign, crossed in ways(cluster))
+        elif cluster:
             whole = self._clustered(influence, list(cluster))
-        elif se == "hac":
+        elif not isinstance(se, str):
+            lat, lon = np.radians(self.frame[[se.lat, se.lon]].to_numpy().T)
+            sines = np.sin(np.subtract.outer(lat, lat) / 2), np.sin(np.subtract.outer(lon, lon) / 2)
+            haversine = sines[0] ** 2 + np.outer(np.cos(lat), np.cos(lat)) * sines[1] ** 2
+            whole = influence.T @ (12752 * np.arcsin(haversine**0.5) <= se.km) @ influence
+            whole *= adjustment
+        elif se in ("hac", "dk"):
             times = self.frame[time].to_numpy() if time else np.arange(len(influence))
             apart = abs(np.subtract.outer(times, times))
             whole = influence.T @ (1 - apart / (lags + 1)).clip(0) @ influence * adjustment
+            whole *= (1 - 1 / self.n) / (1 - 1 / len(set(times))) if se == "dk" else 1
         elif se.startswith("hc"):
             power = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}[se]
             whole = influence.T / copies / (1 - self.leverages()) ** power @ influence
@@ -186,10 +206,9 @@ class Regression:
     def _clustered(self, influence, columns):
         """As fixest counts: the levels of an effect that is nested in a cluster are free."""
         frame, total = self.frame, 0
-        for size in range(1, len(columns) + 1):
-            for crossed in combinations(columns, size):
-                sums = pd.DataFrame(influence, frame.index).groupby([frame[c] for c in crossed])
-                total = total - (-1) ** size * sums.sum().T.to_numpy() @ sums.sum().to_numpy()
+        for sign, crossed in ways(columns):
+            sums = pd.DataFrame(influence, frame.index).groupby([frame[c] for c in crossed]).sum()
+            total = total + sign * sums.T.to_numpy() @ sums.to_numpy()
         spent = int((~self.is_aliased).sum()) + 1
         for name in self.terms.effects:
             if all(frame.groupby(name)[column].nunique().max() > 1 for column in columns):
@@ -197,15 +216,45 @@ class Regression:
         count = frame[columns].nunique().min()
         return total * count / (count - 1) * (self.n - 1) / (self.n - spent)
 
+    def _bias_reduced(self, column):
+        copies = self.frame.copies.to_numpy()
+        rows = np.arange(len(copies)).repeat(copies.astype(int))
+        weighted = (self.design * (self.weights / copies)[:, None])[rows] @ self.bread()
+        annihilator, scores = np.eye(len(rows)) - self.design[rows] @ weighted.T, []
+        for own in self.frame.iloc[rows].groupby(column).indices.values():
+            sizes, axes = np.linalg.eigh(annihilator[own] @ annihilator[own].T)
+            root = axes / np.sqrt(np.where(sizes > 1e-9, sizes, np.inf)) @ axes.T
+            scores.append(self.residuals[rows][own] @ root @ weighted[own])
+        return np.transpose(scores) @ scores
+
+    def _jackknife(self, columns):
+        actual, moves = np.hstack([self.dummies, self.actual])[:, self.kept], []
+        for own in self.frame.groupby(list(columns)).indices.values():
+            weights, fitted = self.weights * ~np.isin(np.arange(len(actual)), own), actual
+            if self.terms.instrumented:
+                fitted = self.instruments @ projected(actual, self.instruments, weights)
+            moves.append(projected(self.residuals, fitted, weights))
+        return np.transpose(moves) @ moves * (1 - 1 / len(moves))
+
+    def _by_design(self, influence, columns, strata):
+        """A unit that has no fitted row still counts."""
+        scores, total = pd.DataFrame(influence, self.frame.index), 0
+        for _, rows in self.sample.groupby(strata):
+            its = scores.reindex(rows.index, fill_value=0)
+            its = its.groupby(rows[columns[0]]).sum() if columns else its
+            total = total + len(its) * its.cov().to_numpy()
+        return total
+
     def errors(self, **kind):
         roots, errors = np.sqrt(self.covariance(**kind)[0].diagonal()), np.zeros(len(self.names))
         errors[~self.is_aliased] = roots[not self.terms.effects :]
         return self.named(roots[0], errors)
 
 
-def first_stage_f(frame, terms, **kind):
+def first_stage_f(frame, terms, sample=None, **kind):
     (name,), count = terms.instrumented, len(terms.instruments)
-    stage = Regression(frame, Terms(name, terms.controls + terms.instruments, terms.effects))
+    first = Terms(name, terms.controls + terms.instruments, terms.effects)
+    stage = Regression(frame, first, sample=sample)
     slopes, covariance = stage.slopes[-count:], stage.covariance(**kind)[0][-count:, -count:]
     return slopes @ np.linalg.solve(covariance, slopes) / count
 
@@ -228,24 +277,31 @@ def usable(frame, terms, options):
     return frame.dropna(subset=[terms.target, *terms.effects, *terms_used])
 
 
-def answer(frame, terms, options):
-    """What `lineal.fit(frame, formula=terms.formula(), **options)` should give and say."""
+def answer(frame, terms, options, sample=None):
+    """What `lineal.fit(frame, formula=terms.formula(), **options)` should give and say.
+
+    In a survey, the frame may be a part of the `sample`.
+    """
+    sample = frame if sample is None else sample
     rows = usable(frame, terms, options)
     penalties = {key: options[key] for key in ("ridge", "lasso", "bounds") if key in options}
-    kind = {key: options[key] for key in ("se", "cluster", "lags", "time") if key in options}
+    kind = {
+        key: options[key] for key in ("se", "cluster", "lags", "time", "strata") if key in options
+    }
     said = {"missing_rows": len(rows) < len(frame)}
     said["imputed"] = rows[list(terms.controls)].isna().any(axis=None)
     for name, tried in list(penalties.items()):
         if isinstance(tried, list):
             penalties[name] = min(tried, key=lambda one: held_out_error(rows, terms, **{name: one}))
             said["strongest_penalty"] = penalties[name] == max(tried)
-    fitted = Regression(rows, terms, **penalties)
+    fitted = Regression(rows, terms, **penalties, sample=sample)
     estimates = fitted.named(fitted.levels[0], fitted.slopes)
     errors = estimates * np.nan
     said |= {"singletons": len(fitted.frame) < len(rows), "aliased": fitted.is_aliased.any()}
     if not penalties and options.get("se") != "none":
         errors, said["repaired_variance"] = fitted.errors(**kind), fitted.covariance(**kind)[1]
-        said["few_clusters"] = fitted.frame[kind.get("cluster", [])].nunique().min() < 10
+        clusters = kind.get("cluster", []) * (kind.get("se", "auto") == "auto")
+        said["few_clusters"] = fitted.frame[clusters].nunique().min() < 10
     if terms.instrumented:
-        said["weak_instruments"] = first_stage_f(rows, terms, **kind) < 10
+        said["weak_instruments"] = first_stage_f(rows, terms, sample, **kind) < 10
     return Answer(estimates, errors, fitted.n, {code for code, holds in said.items() if holds})

@@ -9,6 +9,7 @@ from lineal._version import __version__
 __all__ = [
     "CG",
     "SGD",
+    "Conley",
     "Exact",
     "InputError",
     "LinealError",
@@ -34,6 +35,7 @@ if _TYPE_CHECKING:
     from lineal._api import (
         CG,
         SGD,
+        Conley,
         Exact,
         Model,
         Models,

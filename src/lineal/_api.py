@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
+from lineal._covariance.conley import Conley
 from lineal._diagnosis import Code, warn_caller
 from lineal._errors import OptionError, public
 from lineal._files.scan import scan
@@ -33,6 +34,7 @@ _Searched: TypeAlias = float | str | Iterable[float | str]
 __all__ = [
     "CG",
     "SGD",
+    "Conley",
     "Exact",
     "Model",
     "Models",
@@ -78,7 +80,9 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
             Effects and instruments follow: "y ~ a | firm + year | price ~ cost".
         categorical: Numeric columns to treat as categories. Text and booleans always are.
         weights: A column's name, or a vector. A row of weight 0 is absent.
-        weight_kind: "precision" for inverse variances, "frequency" for counts of repeated rows.
+        weight_kind: "precision" for inverse variances, "frequency" for counts of repeated rows,
+            "sampling" for a survey, whose primary units are `cluster`.
+        strata: A column's name, or a vector, with a survey's strata.
         intercept: Whether to fit b.
         ridge: Adds ridge/2 · ‖w‖² to half the mean squared error. "cv", or a list of
             strengths, takes the best by cross-validation.
@@ -98,15 +102,17 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
         cv_targets: "all" chooses one strength for several targets, by their mean error.
         solver: "auto", "exact", "cg", "sgd" or, for a lasso or bounds, "cd". `lineal.Exact`, `CG`
             and `SGD` take settings.
-        se: The kind of standard error. "auto" is clustered with `cluster`, none with ridge, and
-            otherwise classical. "hc0" to "hc3" are robust to unequal variances, and "hac"
-            (Newey-West) also to correlation between neighbouring rows.
-        lags: How far apart "hac" looks. By default ⌊4(n/100)^(2/9)⌋, or in a panel ⌊T^¼⌋.
+        se: The kind of standard error. "auto" is by design for a survey, clustered with `cluster`,
+            none with ridge, and otherwise classical. "hc0" to "hc3" are robust to unequal
+            variances, and "robust" is "hc1". "cr2" and "cr3" suit few clusters. "hac" (Newey-West)
+            and "dk" (Driscoll-Kraay) allow for correlation in time, and `lineal.Conley` in space.
+        lags: How far apart "hac" and "dk" look.
+            By default ⌊4(n/100)^(2/9)⌋, or in a panel ⌊T^¼⌋.
         unit: A column's name, or a vector, whose equal values mark one series of a panel.
         time: A column's name, or a vector, that places the rows in time, whatever their order.
         cluster: A column's name, or a vector, whose equal values mark correlated rows. A list
-            of up to three clusters in several ways. Where rows are held out, it only keeps them
-            together.
+            of up to three clusters in several ways, and "a^b" crosses two. Where rows are held
+            out, it only keeps them together.
         absorb: Columns whose levels each get an effect that is swept out, as `| a + b^c` does in a
             formula: `["a", "b^c"]`.
         level_order: "sorted" sorts levels even where a frame or file declares their order.

@@ -174,6 +174,20 @@ class StoredSums:
         return np.array(columns), tuple(keys.values())
 
 
+@dataclass(frozen=True, eq=False)
+class ReducedForm:
+    """What one instrumented slope, at its estimate plus δ steps, leaves along the instruments."""
+
+    # That is the first row less δ times the second.
+    projections: Floats
+    # Its covariance, as the coefficients of 1, δ and δ².
+    covariances: Floats
+    step: float
+    # Wald's F times this factor has an F distribution with these residual degrees of freedom.
+    factor: float
+    df: float
+
+
 class Provenance(NamedTuple):
     """Where a model came from."""
 
@@ -217,6 +231,7 @@ class Fit:
     # The sums before the steps, if those have changed them.
     before_steps: StoredSums | None = None
     first_stages: Mapping[str, Fit] = field(default_factory=dict)
+    reduced_form: ReducedForm | None = None
     provenance: Provenance = Provenance()  # noqa: RUF009
     findings: Findings = NO_FINDINGS
     diagnoses: tuple[Diagnosis, ...] = ()

@@ -200,6 +200,39 @@ class Model:
 
         return estimate(self._coefficients, expression, level)
 
+    def bootstrap(
+        self,
+        hypothesis: str,
+        data: object = None,
+        target: object = None,
+        *,
+        draws: int = 9999,
+        seed: int = 0,
+        level: float = 0.95,
+        signs: Literal["rademacher", "webb"] = "rademacher",
+        weights: object = None,
+        client: object = None,
+    ) -> Table:
+        """Test one restriction by the wild cluster bootstrap: `estimate`, `p` and an interval.
+
+        `data` must be the fitted rows. It is needed if the model lacks its clusters' summaries.
+        """
+        from lineal._selection.bootstrap import bootstrap
+
+        new = NewData(data, target, weights, client=client)
+        table, warnings = bootstrap(self._fitted, hypothesis, new, draws, seed, level, signs)
+        warn_caller(warnings)
+        return table
+
+    def anderson_rubin(self, level: float = 0.95) -> Table:
+        """Return a confidence set for the instrumented slope that holds under weak instruments.
+
+        It has a row for each interval, whose ends may be infinite. `p` tests that the slope is 0.
+        """
+        from lineal._inference.anderson_rubin import anderson_rubin
+
+        return anderson_rubin(self._fitted, level)
+
     def anova(self, type: Literal[1, 2] = 1) -> Table:
         """Test each term by F, after the terms before it or, for type 2, all that lack it."""
         from lineal._inference.anova import of_terms

@@ -38,6 +38,8 @@ class Feature(Enum):
     ANOVA = Message.of("anova")
     RESIDUAL_CHECKS = Message.of("checking residuals")
     INTERVALS = Message.of("an interval for a row")
+    BOOTSTRAP = Message("bootstrap", "lineal bootstrap")
+    SEVERAL_WAYS = Message.of("several ways to cluster")
     REPORT = Message("report", "--report")
     ONNX = Message("to_onnx", "--onnx")
     AVERAGE_IN_SQL = option("unseen", "average") + " in SQL"
@@ -57,6 +59,7 @@ _BIASED = "its slopes are biased"
 _ONE_BY_ONE = "take the models one by one"
 REFUSALS = (
     Refusal(_F.ERRORS, _F.PENALTY, _BIASED),
+    Refusal(_F.BOOTSTRAP, _F.PENALTY, _BIASED),
     Refusal(_F.INTERVALS, _F.PENALTY, f"{_BIASED}. Use calibrate"),
     Refusal(_F.RESIDUAL_CHECKS, _F.PENALTY, "their tests need least squares"),
     Refusal(_F.SELECTION, _F.PENALTY, "AIC and BIC need least squares"),
@@ -77,6 +80,9 @@ REFUSALS = (
         _F.LASSO_SEARCH,
         "one penalty is searched. Tie the ridge to it by l1_ratio",
         has_meaning=True,
+    ),
+    Refusal(
+        _F.BOOTSTRAP, _F.SEVERAL_WAYS, "use cr3, or cluster in the coarsest way", has_meaning=True
     ),
     Refusal(_F.IMPUTATION, _F.SPARSE, "fill its gaps first", has_meaning=True),
     Refusal(_F.TUNING, _F.SEVERAL_TARGETS, "tune them one by one", has_meaning=True),

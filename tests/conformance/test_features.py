@@ -31,7 +31,11 @@ OF_STEP = {
     "Absorb": [{"effects": ("firm",)}, {"effects": ("firm", "year")}],
     "Instrument": [{"instrumented": ("price",), "instruments": ("cost", "tax")}],
 }
-OF_SETTING = {"cluster": [["town"], ["firm"], ["firm", "town"]], "lags": [3]}
+OF_SETTING = {
+    "cluster": [["town"], ["firm"], ["firm", "town"]],
+    "lags": [3],
+    "strata": ["fold"],
+}
 # Beyond these, rows are summed in float64 and clusters in a table.
 THRESHOLDS = [
     "_problem.summing._SMALL_VALUES",
@@ -43,7 +47,8 @@ THRESHOLDS = [
 def kinds_of_error():
     for kind in COVARIANCES:
         for name, *settings in product(kind.names or ["auto"], *map(OF_SETTING.get, kind.options)):
-            yield {"se": name} | dict(zip(kind.options, settings, strict=True))
+            se = lineal.Conley("lat", "lon", km=300) if name == "conley" else name
+            yield {"se": se} | dict(zip(kind.options, settings, strict=True))
 
 
 def rows_of(seed, flaw):
@@ -59,6 +64,7 @@ def rows_of(seed, flaw):
     frame["other"] = frame.price / 5 + frame.year + rng.normal(size=count)
     frame["precision"], frame["count"] = rng.uniform(0.5, 2, count), rng.integers(1, 4, count)
     frame["day"] = np.arange(count) + np.arange(count) // 17
+    frame["lat"], frame["lon"] = rng.integers(60, 80, count), rng.integers(160, 220, count)
     frame["twice"], some = 2 * frame.x, np.arange(40, 60)
     if flaw in ("gaps", "imputed gaps"):
         frame.loc[some, "x"], frame.loc[[70, 71], "y"] = np.nan, np.nan
@@ -126,7 +132,7 @@ def many_models(frame, store, terms, options, folder, by, targets):
     loaded, tidy, expected_codes = lineal.load(folder / "models.json"), models.tidy(), set()
     tidy, diagnoses = tidy.to_pandas(), models.diagnoses.to_pandas()
     for (shop, rows), target in product(frame.groupby("shop") if by else [(0, frame)], targets):
-        expected = dummies.answer(rows, terms._replace(target=target), options)
+        expected = dummies.answer(rows, terms._replace(target=target), options, frame)
         key = ({"shop": shop} if by else {}) | ({"target": target} if targets[1:] else {})
         for held in (models, loaded):
             assert_agrees(held[(shop, target) if len(key) > 1 else shop or target], expected)
@@ -163,7 +169,7 @@ def windows(frame, store, terms, options, folder):
     assert table.r2[: WINDOW - 1].isna().all()
     for end in range(WINDOW, ROWS + 1):
         expected, row = (
-            dummies.answer(frame[end - WINDOW : end], terms, options),
+            dummies.answer(frame[end - WINDOW : end], terms, options, frame),
             table.loc[end - 1],
         )
         names = expected.estimates.index
@@ -179,7 +185,12 @@ AXES = {
     "estimator": [options for kind in ESTIMATORS for options in OF_ESTIMATOR[kind.__name__]],
     "errors": list(kinds_of_error()),
     **{kind.__name__: [{}, *OF_STEP[kind.__name__]] for kind in STEPS},
-    "weights": [{}, {"weights": "precision"}, {"weights": "count", "weight_kind": "frequency"}],
+    "weights": [
+        {},
+        {"weights": "precision"},
+        {"weights": "count", "weight_kind": "frequency"},
+        {"weights": "precision", "weight_kind": "sampling"},
+    ],
     "flaw": ["none", "gaps", "imputed gaps", "aliased", "singletons", "few clusters", "weak"],
     "source": [as_frame, as_csv, as_parquet_files, as_iterator, as_dask],
     "size": ["small", "large"],
@@ -188,11 +199,19 @@ AXES = {
 
 
 def has_meaning(case):
-    """Penalised slopes have no errors, and copies of a row have no order."""
-    errors = case.get("errors", {"se": "none"})
-    is_counted = "weight_kind" in case.get("weights", {})
-    is_biased = case.get("estimator") and errors["se"] != "none"
-    return not (is_biased or (is_counted and errors["se"] == "hac"))
+    """Penalised slopes have no errors, copies have no order, and a survey has its own weights."""
+    errors, weights = case.get("errors", {"se": "none"}), case.get("weights")
+    kind = weights and weights.get("weight_kind", "precision")
+    unsuitable = {
+        "precision": ["survey"],
+        "frequency": ["hac", "survey"],
+        "sampling": ["classical", "auto"],
+    }
+    return not (
+        (case.get("estimator") and errors["se"] != "none")
+        or errors["se"] in unsuitable.get(kind or "", [])
+        or (errors["se"] in ("cr2", "survey") and errors["cluster"][1:])
+    )
 
 
 def pairs_in(case):
@@ -248,7 +267,7 @@ def check(seed, tmp_path, monkeypatch, execution):
     options |= {"missing": "impute"} if case["flaw"] == "imputed gaps" else {}
     parts = {key: value for kind in STEPS for key, value in case[kind.__name__].items()}
     options |= {key: parts.pop(key) for key in parts.keys() - set(dummies.Terms._fields)}
-    if options["se"] == "hac" and (parts.get("effects") or seed % 2):
+    if options["se"] == "dk" or (options["se"] == "hac" and (parts.get("effects") or seed % 2)):
         options["time"] = "day"
     # A penalty on two equal columns may have many minima.
     is_aliased = case["flaw"] == "aliased" and not case["estimator"]

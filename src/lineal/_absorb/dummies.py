@@ -77,8 +77,7 @@ def _with_dummies_unswept(
     for run in dense.swept(range(len(panel.blocks)), narrow):
         coded = [term.take(run.rows) for term in panel.blocks[run.chunk].coded]
         codes = [ids.codes[run.chunk][run.rows] for ids in panel.effects]
-        block = replace(run.block, coded=coded, effects=codes)
-        block = block if codes[0].min() >= 0 else block.take(np.flatnonzero(codes[0] >= 0))
+        block = replace(run.block, coded=coded, effects=codes).without_dropped()
         if not block.rows:
             continue
         weights = np.ones(block.rows) if block.weights is None else block.weights

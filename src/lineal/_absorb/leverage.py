@@ -50,7 +50,7 @@ def level_pairs(panel: Panel, most_cells: float = _MOST_CELLS) -> LevelPairs | N
 class EffectLeverage:
     def __init__(self, swept: Swept) -> None:
         effects = swept.effects
-        self._first = first = int(np.argmax([effect.count for effect in effects]))
+        self.first = first = int(np.argmax([effect.count for effect in effects]))
         weights, self._sizes = effects[first].weights, [len(effect.sizes) for effect in effects]
         self.inverse = np.divide(1, weights, np.zeros(len(weights)), where=weights > 0)
         # F with S⁺ = FFᵀ, as far as z can tell.
@@ -69,7 +69,7 @@ class EffectLeverage:
                 "combinations of levels, and files of format 2 lack it."
             )
         require_room_for(len(self.root), " among the levels of its smaller effects", matrices=4)
-        is_first = np.repeat(np.arange(len(self._sizes)) == self._first, self._sizes)
+        is_first = np.repeat(np.arange(len(self._sizes)) == self.first, self._sizes)
         links = pairs.matrix[is_first][:, ~is_first]
         self.means = (links * self.inverse[:, None]).tocsr()
         others = pairs.matrix[~is_first][:, ~is_first]
@@ -86,17 +86,21 @@ class EffectLeverage:
         from scipy.sparse import csr_array
 
         sizes, others = list(self._sizes), list(codes)
-        first = dummies_of([sizes.pop(self._first)], [others.pop(self._first)])
+        first = dummies_of([sizes.pop(self.first)], [others.pop(self.first)])
         return first, dummies_of(sizes, others) if others else csr_array((first.shape[0], 0))
+
+    def beyond_first(self, codes: Sequence[Integers]) -> Floats:
+        """Return the rows' orthonormal positions in what the other effects add to the largest."""
+        first, others = self.dummies(codes)
+        return np.asarray((others - first @ self.means) @ self.root)
 
     def __call__(self, codes: Sequence[Integers]) -> Floats:
         """Return the leverage for a weight of 1. A row whose codes are -1 has none."""
         is_kept, codes = codes[0] >= 0, [levels.clip(0) for levels in codes]
-        leverage = self.inverse[codes[self._first]]
+        leverage = self.inverse[codes[self.first]]
         step = max(_TILE_VALUES // max(self.root.shape[1], 1), 1)
         for start in range(0, len(leverage) if self.root.size else 0, step):
             rows = slice(start, start + step)
-            first, others = self.dummies([levels[rows] for levels in codes])
-            positions = (others - first @ self.means) @ self.root
+            positions = self.beyond_first([levels[rows] for levels in codes])
             leverage[rows] += np.einsum("ij,ij->i", positions, positions)
         return np.asarray(leverage * is_kept)

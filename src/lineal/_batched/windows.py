@@ -107,7 +107,7 @@ class Windows:
 
     @cached_property
     def n(self) -> np.ndarray:
-        is_by_row = self.layout.coding.design.weight_kind == "precision"
+        is_by_row = self.layout.coding.design.weight_kind != "frequency"
         return self.rows if is_by_row else as_counts(self.solved.weight)
 
     def estimates(self, term: int) -> Floats:

@@ -144,7 +144,7 @@ class Checker:
 
     @property
     def _has_precisions(self) -> bool:
-        return bool(self._fitted.design.weights) and self._fitted.design.weight_kind == "precision"
+        return bool(self._fitted.design.weights) and self._fitted.design.weight_kind != "frequency"
 
     def __call__(self, block: Block) -> Checked | None:
         targets, sums, roots = self._targets(block, block.targets[0])

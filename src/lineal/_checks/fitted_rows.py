@@ -48,7 +48,9 @@ def open_as_fitted(fitted: Fit, new: NewData) -> Rows:
         factor for term in fitted.read.design.terms[len(design.terms) :] for factor in term
     )
     screens = *fitted.provenance.screens, *instruments
-    rows = open_fitted(fitted.coding, screens, new, error_spec({}, design.depending_like(None)))
+    rows = open_fitted(
+        fitted.coding, screens, new, error_spec({"se": "none"}, design.depending_like(None))
+    )
     is_there = Names(rows.source.names, "").matches
     if all(is_there(field.name) for field in (design.unit, design.time) if field):
         return rows.under(replace(rows.design, unit=design.unit, time=design.time))

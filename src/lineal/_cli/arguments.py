@@ -30,6 +30,7 @@ _SUMMARIES_AND_USAGES = {
     "merge": ("Join models of different rows.", "MODEL... -o MODEL"),
     "show": ("Print a saved model.", "MODEL"),
     "test": ("Test a linear hypothesis.", 'MODEL "a = b"'),
+    "bootstrap": ("Test by the wild cluster bootstrap.", 'MODEL "a = 0" [DATA...]'),
     "estimate": ("Estimate arithmetic of coefficients.", 'MODEL "a / b"'),
     "anova": ("Test each term, or nested models.", "MODEL..."),
     "margins": ("Average slopes and contrasts.", "MODEL DATA..."),
@@ -65,6 +66,7 @@ def build_parser() -> ArgumentParser:
         "merge": [partial(_models, meaning="exact models of one design"), _saving, _json],
         "show": [_model, _showing, _table],
         "test": [_model, _text, _table],
+        "bootstrap": [_model, _bootstrapping, _level, _roles, _table, any_data, _scheduler],
         "estimate": [_model, _text, _level, _table],
         "anova": [_models, _anova, _table],
         "margins": [_model, _margins, _level, _roles, _table, _data],
@@ -114,7 +116,12 @@ def _fitting(parser: ArgumentParser, saves: bool = True) -> None:
     _list(parser, "--categorical", default=[], help="numeric columns to treat as categories")
     _choice(parser, "--level-order", "declared sorted", "declared follows a file's order of levels")
     add("--weights", metavar="COLUMN", help="the column of weights")
-    _choice(parser, "--weight-kind", "precision frequency", "inverse variances, or counts of rows")
+    _choice(
+        parser,
+        "--weight-kind",
+        "precision frequency sampling",
+        "inverse variances, counts of rows, or a survey's",
+    )
     add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
     meaning = "penalise slopes times their column's SD (default: yes)"
     add("--standardize", action=BooleanOptionalAction, help=meaning)
@@ -154,8 +161,13 @@ def _solving(parser: ArgumentParser) -> None:
 
 def _errors(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--se", default=SUPPRESS, metavar="KIND", help="classical, hc0 to hc3, hac, none or auto")
-    add("--lags", type=int, metavar="L", help="for --se hac (default: grows with the rows)")
+    meaning = "classical, robust, hc0 to hc3, cr2, cr3, hac, dk, conley, survey, none or auto"
+    add("--se", default=SUPPRESS, metavar="KIND", help=meaning)
+    add("--lags", type=int, metavar="L", help="for --se hac or dk (default: grows with the rows)")
+    add("--lat", metavar="COLUMN", help="for --se conley: the latitudes, in degrees")
+    add("--lon", metavar="COLUMN", help="for --se conley: the longitudes")
+    add("--km", type=float, help="for --se conley: the distance within which rows are correlated")
+    add("--strata", metavar="COLUMN", help="a survey's strata; --cluster names its primary units")
     _dependence(parser)
 
 
@@ -187,11 +199,24 @@ def _showing(parser: ArgumentParser) -> None:
     add("--key", action="append", help="for many models: take this one, as A or A,B")
     add("--path", action="store_true", help="show the slopes along the cross-validated path")
     add("--effects", action="store_true", help="show the estimates of the absorbed effects")
+    add(
+        "--anderson-rubin",
+        action="store_true",
+        help="show the set that holds under weak instruments",
+    )
     add("--first-stage", metavar="TERM", help="show this instrumented term's first stage")
 
 
 def _text(parser: ArgumentParser) -> None:
     parser.add_argument("text", nargs="+", metavar="TEXT", help="with names as they are printed")
+
+
+def _bootstrapping(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("text", metavar="TEXT", help="one restriction, with names as they are printed")
+    add("--draws", type=int, default=9999, metavar="B", help="default: 9999")
+    add("--seed", type=int, default=0, help="default: 0")
+    _choice(parser, "--signs", "rademacher webb", "webb's six values suit under 12 clusters")
 
 
 def _models(parser: ArgumentParser, meaning: str = "files that `lineal fit -o` wrote") -> None:

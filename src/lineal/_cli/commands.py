@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import mkstemp
 from typing import TYPE_CHECKING, TypeVar
 
+from lineal._covariance.conley import Conley
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import LinealError, OptionError, optional
 from lineal._files.scan import Files, scan
@@ -95,6 +96,7 @@ def update(args: Namespace) -> None:
 def se(args: Namespace) -> None:
     with rewriting(args.output, [args.model]), connected(args.scheduler) as client:
         asked = {name: vars(args).get(name) for name in ErrorOptions.__annotations__}
+        asked |= _spatial(args)
         errors = {name: value for name, value in asked.items() if value is not None}
         model = keeping_clusters(args, load_any(args.model))
         finish(model._with_se(fitted_rows(args, client), errors)[0], args)
@@ -353,7 +355,16 @@ def options_of(
     options = {name: value for name, value in vars(args).items() if name in names}
     if data and isinstance(options.get("validation"), str):
         options["validation"] = replace(data, paths=(args.validation,))
-    return options | {"solver": solver or _solver_of(args)}
+    return options | _spatial(args) | {"solver": solver or _solver_of(args)}
+
+
+def _spatial(args: Namespace) -> dict[str, Conley]:
+    lat, lon, km, se = map(vars(args).get, ("lat", "lon", "km", "se"))
+    if (lat, lon, km) == (None, None, None):
+        return {}
+    if str(se or "conley").lower() != "conley":
+        raise OptionError("--lat, --lon and --km go with --se conley.")
+    return {"se": Conley(lat, lon, args.km)}
 
 
 def finish(

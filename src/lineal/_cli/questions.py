@@ -1,6 +1,7 @@
 """The commands that ask a saved model, and answer with a table."""
 
 import json
+import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
@@ -52,7 +53,9 @@ def show(args: Namespace) -> None:
             raise unknown("instrumented term", name, stages)
         fitted = stages[name]
     saves_model = args.key and args.output and args.output.endswith(".json")
-    if args.effects or args.path:
+    if args.anderson_rubin:
+        _answer(args, Model(fitted).anderson_rubin(level))
+    elif args.effects or args.path:
         _answer(args, (path_table if args.path else effects_table)(fitted))
     elif args.level is None and (args.output is None or saves_model):
         finish(keeping_clusters(args, Model(fitted)), args)
@@ -63,6 +66,7 @@ def show(args: Namespace) -> None:
 
 def _show_many(models: Models, args: Namespace, level: float) -> None:
     asked = {"--path": args.path, "--effects": args.effects, "--first-stage": args.first_stage}
+    asked["--anderson-rubin"] = args.anderson_rubin
     refuse(asked, "many models. Choose one by --key")
     table = models._held.stats(is_shell=True) if args.stats else models.tidy(level)
     _answer(args, table._captioned(models._held.heading), models._diagnoses)
@@ -105,6 +109,16 @@ def test(args: Namespace) -> None:
     from lineal._inference import hypotheses
 
     _answer(args, hypotheses.test(_opened(args), args.text))
+
+
+def bootstrap(args: Namespace) -> None:
+    from lineal._selection.bootstrap import bootstrap
+
+    with connected(args.scheduler) as client:
+        settings = args.draws, args.seed, args.level, args.signs
+        _answer(
+            args, *bootstrap(_opened(args).fitted, args.text, fitted_rows(args, client), *settings)
+        )
 
 
 def estimate(args: Namespace) -> None:
@@ -237,4 +251,11 @@ def _answer(args: Namespace, table: Table, diagnoses: Iterable[Diagnosis] = ()) 
         raise
     finally:
         if args.json or not args.output:
-            print(json.dumps(table.to_dicts(), indent=2) if args.json else table)
+            print(
+                json.dumps(list(map(_strict, table.to_dicts())), indent=2) if args.json else table
+            )
+
+
+def _strict(row: dict[str, object]) -> dict[str, object]:
+    """JSON has no infinity, so it is text."""
+    return {k: str(v) if isinstance(v, float) and math.isinf(v) else v for k, v in row.items()}

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from lineal._design.block import Block
 from lineal._design.design import Design
 from lineal._diagnosis import Code, Diagnosis
 from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats
 from lineal._rows.total import T
-from lineal._sources.batch import Field
+from lineal._sources.batch import Field, Level
+from lineal._summary.satterthwaite import ClusterParts
 from lineal._summary.vcov import Vcov
 
 if TYPE_CHECKING:
+    from lineal._covariance.cluster_products import ClusterProducts
     from lineal._covariance.timeline import Timeline
 
 # Nearer to 1 than this, a leverage is 1: the row fits itself, and 1/(1 − h) is rounding noise.
@@ -26,6 +29,12 @@ FULL_LEVERAGE = 1 - 1e-10
 FEW_EFFECTIVE_CLUSTERS = 4
 # So many dummies within the clusters widen the errors enough to say so.
 MANY_DUMMIES = 100
+# Of sums over the rows' scores: positions may cancel three digits, and their sums two.
+ROW_DIGITS = 11
+_REPAIRED = Code.REPAIRED_VARIANCE.saying(
+    "The robust variance was not positive, as can happen with several ways or with places. "
+    "Its negative eigenvalues were raised to zero, so the errors are approximate."
+)
 # One model's number, or an array of those of a batch of models.
 PerModel = float | Floats
 
@@ -52,9 +61,27 @@ class Meat(NamedTuple):
     effective_clusters: Floats | None = None
     # What only the rows have told of the `Vcov`, by the names of its fields.
     labels: Mapping[str, Any] = {}
+    # If each combination of coefficients has degrees of freedom of its own.
+    parts: ClusterParts | None = None
 
     def times(self, factor: PerModel) -> Meat:
         return self._replace(matrix=self.matrix * np.asarray(factor)[..., None, None])
+
+    def repaired(self) -> Meat:
+        """Return it without negative eigenvalues.
+
+        Its basis is orthonormal, so the result depends on no column's units or origin.
+        """
+        if not np.isfinite(self.matrix).all():
+            return self
+        values, vectors = np.linalg.eigh(self.matrix)
+        if values[0] >= -1e-10 * abs(values[-1]):
+            return self
+        return self._replace(matrix=vectors * values.clip(0) @ vectors.T, notes=(_REPAIRED,))
+
+
+class RowsNeededError(Exception):
+    """The clusters' summaries do not hold what was asked of the scores."""
 
 
 def effective_clusters(shares: Floats) -> Floats:
@@ -76,6 +103,9 @@ class Scores(ABC):
     # The residual degrees of freedom; and those that are left for clustered errors.
     df_resid: PerModel
     df_clustered: PerModel
+    # The primary units in each stratum of a survey.
+    census: Mapping[Level, int] = {}
+    threads: int = 1
 
     @abstractmethod
     def by_row(self, leverage_power: int = 0) -> Meat:
@@ -89,6 +119,16 @@ class Scores(ABC):
         """Return the sum of a function over runs of rows in their order, a score to a row."""
         raise NotImplementedError
 
+    def over_runs(self, function: Callable[[Block, Floats], T]) -> T:
+        """Return the sum of a function of runs of rows and of their scores."""
+        raise NotImplementedError
+
+    def cluster_products(
+        self, columns: Sequence[Field], *, is_split: bool = False, with_instruments: bool = False
+    ) -> ClusterProducts:
+        """Return the cross-products within the clusters that those columns make."""
+        raise NotImplementedError
+
     def timeline(self) -> Timeline:
         """Return the scores with their units and times."""
         raise NotImplementedError
@@ -99,13 +139,15 @@ class Covariance(ABC):
 
     # The values of `se` that ask for it.
     names: ClassVar[tuple[str, ...]]
-    # Those of the options `cluster` and `lags` that it takes.
+    # Those of the options `cluster`, `strata` and `lags` that it takes.
     options: ClassVar[tuple[str, ...]] = ()
     # Whether it passes over the rows again; and whether it goes by their order.
     needs_rows: ClassVar[bool] = True
     needs_order: ClassVar[bool] = False
     # Whether the clusters' summaries may stand in for the rows.
     takes_summaries: ClassVar[bool] = False
+    # Whether its tests allow for few clusters, so that those draw no warning.
+    suits_few_clusters: ClassVar[bool] = False
 
     @classmethod
     def asked(cls, name: str, options: Mapping[str, Any]) -> Self:

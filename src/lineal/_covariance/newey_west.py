@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lineal._covariance.covariance import Covariance, Meat, Scores
+from lineal._covariance.covariance import ROW_DIGITS, Covariance, Meat, Scores
+from lineal._covariance.timeline import Timeline
 from lineal._design.design import Design
 from lineal._errors import InputError, OptionError
 from lineal._inference.neighbours import Banded
@@ -18,14 +19,12 @@ from lineal._native.doubledouble import Floats
 from lineal._summary.vcov import Vcov
 from lineal._text import counted
 
-# Positions may cancel three digits, and their running sums two.
-_DIGITS = 11
-
 
 @dataclass(frozen=True)
 class NeweyWest(Covariance):
     lags: int | None = None
     names, options, needs_order = ("hac",), ("lags",), True
+    title: ClassVar[str] = "Newey-West"
 
     @classmethod
     def asked(cls, name: str, options: Mapping[str, Any]) -> Self:
@@ -43,12 +42,12 @@ class NeweyWest(Covariance):
             )
 
     def labelled(self, classical: Vcov, design: Design) -> Vcov:
-        is_known = self.lags is not None or not design.unit
-        return replace(classical, kind=self.name, **_labels(self._lags(classical.n), is_known))
+        is_known = self.lags is not None or not self._is_of_panel(design)
+        return replace(classical, kind=self.name, **self._labels(self._lags(classical.n), is_known))
 
     def meat(self, scores: Scores) -> Meat:
         lags, design = self._lags(n := float(scores.n)), scores.design
-        if design.unit:
+        if self._is_of_panel(design):
             return self._of_panel(scores)
         if lags >= n:
             raise InputError(f"{lags:,} lags need more rows than that, and there are {n:,.0f}.")
@@ -56,15 +55,17 @@ class NeweyWest(Covariance):
             total = scores.timeline().bartlett(lags)
         else:
             total = scores.add_up(partial(Banded.of, partial(_bartlett, lags), lags + 1)).total
-        return Meat(total, digits=_DIGITS).times(n / scores.df_resid)
+        return Meat(total, digits=ROW_DIGITS).times(n / scores.df_resid)
 
     def _of_panel(self, scores: Scores) -> Meat:
         """Return the meat with fixest's lags and factor."""
-        timeline = scores.timeline()
+        timeline = self._timeline(scores)
         periods = len(timeline.times)
         lags = math.floor(periods**0.25 + 1e-9) if self.lags is None else self.lags
         meat = Meat(
-            timeline.bartlett(lags), digits=_DIGITS, labels=_labels(lags) | {"periods": periods}
+            timeline.bartlett(lags),
+            digits=ROW_DIGITS,
+            labels=self._labels(lags) | {"periods": periods},
         )
         return meat.times(
             np.divide(periods, periods - 1 or np.nan) * (scores.n - 1) / scores.df_resid
@@ -73,11 +74,16 @@ class NeweyWest(Covariance):
     def _lags(self, n: float) -> int:
         return math.floor(4 * (n / 100) ** (2 / 9) + 1e-9) if self.lags is None else self.lags
 
+    def _is_of_panel(self, design: Design) -> bool:
+        return bool(design.unit)
 
-def _labels(lags: int, is_known: bool = True) -> dict[str, Any]:
-    if not is_known:
-        return {"title": "Newey-West"}
-    return {"title": f"Newey-West, {counted(lags, 'lag')}", "lags": lags}
+    def _timeline(self, scores: Scores) -> Timeline:
+        return scores.timeline()
+
+    def _labels(self, lags: int, is_known: bool = True) -> dict[str, Any]:
+        if not is_known:
+            return {"title": self.title}
+        return {"title": f"{self.title}, {counted(lags, 'lag')}", "lags": lags}
 
 
 def _bartlett(lags: int, rows: Floats) -> Floats:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from lineal._covariance.covariance import FEW_EFFECTIVE_CLUSTERS, Covariance, Meat
+from lineal._covariance.covariance import FEW_EFFECTIVE_CLUSTERS, Covariance, Meat, RowsNeededError
 from lineal._covariance.scores import RowScores
 from lineal._covariance.summary_scores import SummaryScores
 from lineal._covariance.unreplicated import unreplicated_in_rows, unreplicated_in_scores
@@ -17,6 +18,7 @@ from lineal._native.doubledouble import UNIT
 from lineal._problem.problem import Problem
 from lineal._rows.streams import PanelStream
 from lineal._summary.cholesky import Cholesky
+from lineal._summary.satterthwaite import Satterthwaite
 from lineal._summary.solution import unshifted_root
 
 # Errors that the clusters' summaries give less well than this wait for the rows.
@@ -60,8 +62,9 @@ def with_errors(solved: Sequence[tuple[Problem, Fit]], covariance: Covariance) -
 def _from_summaries(problem: Problem, fitted: Fit, covariance: Covariance) -> Fit:
     if covariance.takes_summaries and problem.clusters:
         scores = SummaryScores(problem, fitted, cholesky := fitted.factorise(), problem.clusters)
-        if scores.digits >= _LEAST_DIGITS:
-            return with_meat(fitted, cholesky, covariance.meat(scores), covariance)
+        with suppress(RowsNeededError):
+            if scores.digits >= _LEAST_DIGITS:
+                return with_meat(fitted, cholesky, covariance.meat(scores), covariance)
     return without_rows(fitted)
 
 
@@ -99,8 +102,12 @@ def with_meat(fitted: Fit, cholesky: Cholesky, meat: Meat, covariance: Covarianc
     ways = [way for way in meat.ways or [meat] if way.clusters is None or way.clusters > 2]
     terms = [name for way in ways for name in unreplicated_in_scores(fitted, cholesky, way.matrix)]
     vcov = replace(vcov, solution=solution, meat=matrix)
+    if meat.parts:
+        each = np.full(len(unit_errors), np.nan)
+        each[cholesky.system.present] = meat.parts.each_df(root / np.sqrt(classical))
+        vcov = replace(vcov, satterthwaite=Satterthwaite(each, meat.parts))
     return replace(fitted, solution=solution, covariance=vcov).with_findings(
-        clusters=clusters,
+        clusters=None if covariance.suits_few_clusters else clusters,
         concentrated=_concentrated(fitted, cholesky, meat, terms),
         has_zero_errors=not ratio.all(),
         unreplicated_terms=tuple(dict.fromkeys(terms)),

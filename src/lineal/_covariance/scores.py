@@ -9,20 +9,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from operator import add
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from lineal._cached import cached_property
+from lineal._covariance.cluster_products import ClusterProducts, EffectColumns, OfRows
 from lineal._covariance.cluster_sums import ClusterScores
 from lineal._covariance.covariance import (
     FULL_LEVERAGE,
     MANY_DUMMIES,
+    ROW_DIGITS,
     Meat,
+    RowsNeededError,
     Scores,
 )
 from lineal._covariance.summariser import summarised
@@ -43,6 +47,9 @@ from lineal._store import Store
 from lineal._summary.blocks import summarise_fast, summarise_high
 from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
+
+if TYPE_CHECKING:
+    from lineal._absorb.leverage import EffectLeverage
 
 _TILE_VALUES = 2**21
 # If the clusters' summaries give fewer, the rows are scored.
@@ -66,8 +73,9 @@ class RowScores(Scores):
         is_rounded = problem.is_derived and geometry.suits_float64
         self._is_precise = self.cholesky.precise and not is_rounded
         self._waiting: list[Any] = []
-        if self.design.clusters:
-            self.df_clustered = fitted.n - solution.rank - problem.spent_beside_clusters
+        spent = problem.spent_beside_clusters if self.design.clusters else problem.spent
+        self.df_clustered = fitted.n - solution.rank - spent
+        self.census, self.threads = problem.design.census or {}, problem.engine.threads
 
     def by_row(self, leverage_power: int = 0) -> Meat:
         spent = self._problem.spent_leverage if leverage_power else None
@@ -109,12 +117,45 @@ class RowScores(Scores):
         return SummaryScores(*fit, self.summaries) if self.summaries else None
 
     def add_up(self, function: Callable[[Floats], T]) -> T:
-        return self._shared(self._stream, lambda s: Reducer(partial(s._scoring.summed, function)))
+        return self.over_runs(partial(_of_scores, function))
+
+    def over_runs(self, function: Callable[[Block, Floats], T]) -> T:
+        stream = self._stream
+        if isinstance(stream, PanelStream):
+            stream = stream.clustered_by(ways) if (ways := self.design.clusters) else stream
+            stream = replace(stream, is_labelled=True)
+        return self._shared(stream, lambda s: Reducer(partial(s._scoring.summed, function)))
+
+    def cluster_products(
+        self, columns: Sequence[Field], *, is_split: bool = False, with_instruments: bool = False
+    ) -> ClusterProducts:
+        summarised = None if is_split else self._summarised
+        with suppress(RowsNeededError):
+            if summarised and summarised.digits >= _ENOUGH_DIGITS:
+                return summarised.cluster_products(columns, with_instruments=with_instruments)
+        stream, problem, geometries, effects = (
+            self._stream,
+            self._problem,
+            [self._scoring.geometry],
+            None,
+        )
+        if with_instruments:
+            geometries += problem.unprojected(self.cholesky, isinstance(stream, PanelStream))
+        if isinstance(stream, PanelStream):
+            stream = stream.clustered_by(columns)
+            clusters, absorbed = stream.clusters, stream.panel.effects
+            assert clusters is not None
+            if absorbed and (is_split or any(ids.within(clusters) is None for ids in absorbed)):
+                leverage = cast("EffectLeverage", problem.spent_leverage)
+                effects = EffectColumns(leverage, absorbed, clusters, is_split=is_split)
+        tally = self._fitted.tally
+        unit = tally.weight / tally.rows if is_split else None
+        return OfRows(geometries, effects, self._scoring.sigma, unit).summed(stream, ROW_DIGITS + 1)
 
     def timeline(self) -> Timeline:
         stream = self._stream
         assert isinstance(stream, PanelStream)
-        blocks = replace(stream, has_times=True).blocks(range(len(stream.panel.blocks)))
+        blocks = replace(stream, is_labelled=True).blocks(range(len(stream.panel.blocks)))
         runs = chain.from_iterable(map(self._scoring.timed, blocks))
         units = stream.panel.units.labels[0] if stream.panel.units else None
         return Timeline(Store(stream.panel.room, runs), units, self.design)
@@ -205,6 +246,10 @@ class RowScores(Scores):
         return moved[used], second.exponent[moved[used]] - geometry.exponent[used], root
 
 
+def _of_scores(function: Callable[[Floats], T], block: Block, scores: Floats) -> T:
+    return function(scores)
+
+
 @dataclass(frozen=True)
 class _Second:
     summary: Summary
@@ -234,14 +279,15 @@ class _Scoring(NamedTuple):
     def added(self, earlier: ClusterScores, block: Block) -> ClusterScores:
         return self.tabled(earlier, block) or earlier
 
-    def summed(self, function: Callable[[Floats], T], block: Block) -> T | None:
-        if not (block := _without_dropped(block)).rows or (factors := self.factors(block)) is None:
+    def summed(self, function: Callable[[Block, Floats], T], block: Block) -> T | None:
+        if not (block := block.without_dropped()).rows or (factors := self.factors(block)) is None:
             return None
-        runs = (tile * factors[rows, None] for rows, tile in self.geometry.positions(block))
-        return reduce_pairwise(map(function, runs), add)
+        runs = self.geometry.positions(block)
+        sums = (function(block.take(rows), tile * factors[rows, None]) for rows, tile in runs)
+        return reduce_pairwise(sums, add)
 
     def timed(self, block: Block) -> Iterator[TimedScores]:
-        if not (block := _without_dropped(block)).rows:
+        if not (block := block.without_dropped()).rows:
             return
         factors, times = self.factors(block), block.times
         assert factors is not None and times is not None
@@ -261,7 +307,7 @@ class _Scoring(NamedTuple):
             return None
         # A precision weight scales one row; a frequency repeats it.
         weights = 1.0 if block.weights is None else block.weights
-        precision = weights if self.weight_kind == "precision" else 1.0
+        precision = weights if self.weight_kind != "frequency" else 1.0
         if power:
             spent = spent_leverage(block.effects) if spent_leverage else 0.0
             leverage = precision * (self.geometry.variances(block) + spent)
@@ -272,7 +318,7 @@ class _Scoring(NamedTuple):
         return _Second(summary, float(leverage.max())) if summary else None
 
     def with_clusters_coded(self, summarise: _Summarise, block: Block) -> _Second | None:
-        if not (block := _without_dropped(block)).rows:
+        if not (block := block.without_dropped()).rows:
             return None
         assert block.clusters is not None
         residuals, clusters = (
@@ -317,8 +363,3 @@ class _Each:
 
     def __add__(self, later: _Each) -> _Each:
         return _Each(list(map(add, self.values, later.values)))
-
-
-def _without_dropped(block: Block) -> Block:
-    has_dropped = block.effects and block.effects[0].min() < 0
-    return block.take(np.flatnonzero(block.effects[0] >= 0)) if has_dropped else block

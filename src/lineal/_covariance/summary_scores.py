@@ -7,7 +7,14 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from lineal._covariance.covariance import MANY_DUMMIES, Meat, Scores, effective_clusters
+from lineal._covariance.cluster_products import ClusterProducts, Layout, of_summaries
+from lineal._covariance.covariance import (
+    MANY_DUMMIES,
+    Meat,
+    RowsNeededError,
+    Scores,
+    effective_clusters,
+)
 from lineal._engines.threads import blas_threads
 from lineal._fitted import Fit
 from lineal._native.doubledouble import DD, UNIT, Floats, Integers, Reals, rounded
@@ -32,6 +39,12 @@ class SummaryScores(Scores):
         self.design, self.n, self.df_resid = fitted.design, fitted.n, solution.df_resid(fitted.n)
         self.df_clustered = self.n - solution.rank - summaries.spent_by(swept, self.design.clusters)
         geometry, sigma = problem.geometry(cholesky, is_flat=False), solution.sigma(self.n)
+        self._problem, self._cholesky, self._geometry, self._sigma = (
+            problem,
+            cholesky,
+            geometry,
+            sigma,
+        )
         self._summaries, self._is_fitted = summaries, summaries.are_fitted(swept)
         keys, shift, directions = geometry.frame.keys, geometry.shift, unshifted_root(cholesky)
         root, residual = geometry.unscaled
@@ -68,6 +81,29 @@ class SummaryScores(Scores):
             clusters = int(np.count_nonzero(np.bincount(codes)))
         meat = Meat(scores.T @ scores, clusters, digits=self.digits, nested=self._nested)
         return meat._replace(effective_clusters=effective_clusters(shares))
+
+    def cluster_products(
+        self, columns: Sequence[Field], *, is_split: bool = False, with_instruments: bool = False
+    ) -> ClusterProducts:
+        summaries, swept, geometries = self._summaries, self._problem.swept, [self._geometry]
+        ways = self.design.clusters
+        if is_split or (swept and (ways[1:] or summaries.spent_by(swept, ways) > 1)):
+            raise RowsNeededError
+        if with_instruments:
+            geometries += self._problem.unprojected(self._cholesky, is_flat=False)
+        is_precise = not all(geometry.suits_float64 for geometry in geometries)
+        cells = summaries.products(
+            self._geometry.frame.keys, self._geometry.shift, swept, is_precise
+        )
+        matrices = of_summaries(cells, geometries, self._sigma)[self._is_fitted]
+        if set(columns) != set(summaries.fields):
+            codes = summaries.codes(columns)[self._is_fitted]
+            sums = _summed(
+                matrices.reshape(len(codes), -1), np.unique(codes, return_inverse=True)[1]
+            )
+            matrices = sums.reshape(-1, *matrices.shape[1:])
+        counts = [geometry.root.hi.shape[1] for geometry in geometries]
+        return ClusterProducts(matrices, Layout(counts[0], 0, sum(counts[2:])), self.digits)
 
 
 def _of_matrices(products: Reals, root: Reals, residual: Reals, directions: Floats) -> _Forms:

@@ -52,6 +52,9 @@ class Block:
     # For swept rows, their level in each absorbed effect. A dropped singleton has -1, and zeros.
     effects: Sequence[Integers] = ()
     times: Numbers | None = None
+    # Latitude + longitude·i.
+    places: Numbers | None = None
+    strata: Coded | None = None
 
     @property
     def rows(self) -> int:
@@ -113,7 +116,14 @@ class Block:
             {column: coded[rows] for column, coded in self.ids.items()},
             [codes[rows] for codes in self.effects],
             None if self.times is None else self.times[rows],
+            None if self.places is None else self.places[rows],
+            self.strata and self.strata[rows],
         )
+
+    def without_dropped(self) -> Block:
+        """Return swept rows without the singletons."""
+        has_dropped = self.effects and self.effects[0].min() < 0
+        return self.take(np.flatnonzero(self.effects[0] >= 0)) if has_dropped else self
 
     def column(self, index: int) -> Numbers:
         """Return a dense column other than the ones."""
@@ -150,6 +160,8 @@ def block_of(design: Design, batch: Batch) -> Block:
         design.folds and batch[design.folds],
         {column: batch[column] for column in design.id_fields},
         times=design.time and batch[design.time],
+        places=batch[design.places[0]] + 1j * batch[design.places[1]] if design.places else None,
+        strata=design.strata and batch[design.strata],
     )
 
 

@@ -32,6 +32,8 @@ class Dependence(TypedDict):
     clusters: tuple[Field, ...]
     unit: Field | None
     time: Field | None
+    strata: Field | None
+    places: tuple[Field, ...]
 
 
 class Chooser:
@@ -195,22 +197,46 @@ class Chooser:
 
     def groupings(self, columns: Sequence[str]) -> tuple[Field, ...]:
         for name in (name for name in columns if "^" in name and not self._names.matches(name)):
-            raise InputError(f"Only effects are crossed by ^. For {quote(name)}, make a column.")
+            raise InputError(
+                f"Only effects and clusters are crossed by ^. For {quote(name)}, make a column."
+            )
         names = dict.fromkeys(self._names.expand(columns))
         return tuple(self.factor(name, as_category=True).field for name in names)
 
     def dependence(
-        self, clusters: Sequence[str], unit: Sequence[str], time: Sequence[str]
+        self,
+        clusters: Sequence[str],
+        unit: Sequence[str],
+        time: Sequence[str],
+        strata: Sequence[str],
+        places: Sequence[str],
     ) -> Dependence:
         """Return the columns that tell which rows are correlated. Each list may be empty."""
-        if len(ways := self.groupings(clusters)) > _MOST_WAYS:
+        stratum = next(iter(self.groupings(strata)), None)
+        listed = (name for one in clusters for name in self._crossed_apart(one))
+        # Surveys often number the primary units anew in each stratum.
+        ways = tuple(dict.fromkeys(self._crossing(name, stratum) for name in listed))
+        if len(ways) > _MOST_WAYS:
             raise OptionError(
                 option("cluster") + f" takes up to {_MOST_WAYS} columns, not {len(ways)}."
             )
-        times = map(self._time, time)
         return Dependence(
-            clusters=ways, unit=next(iter(self.groupings(unit)), None), time=next(times, None)
+            clusters=ways,
+            unit=next(iter(self.groupings(unit)), None),
+            time=next(map(self._time, time), None),
+            strata=stratum,
+            places=tuple(self.number(name, "coordinate").field for name in places),
         )
+
+    def _crossed_apart(self, text: str) -> Sequence[str]:
+        if "^" not in text or self._names.matches(text):
+            return self._names.expand([text])
+        return text.split(",") if isinstance(text, CommaSeparated) else [text]
+
+    def _crossing(self, name: str, outer: Field | None) -> Field:
+        parts = (*filter(None, [outer]), *self.groupings(crossed_names(name, self._source)))
+        first, *others = dict.fromkeys(parts)
+        return Field("^".join(part.name for part in (first, *others)), "text") if others else first
 
     def effects(self, columns: Sequence[str]) -> list[Term]:
         """Return the effects to absorb, each written as a column's name or several joined by ^."""
@@ -283,3 +309,9 @@ class Chooser:
 
 def _about_column(name: str, finding: str | Message) -> Diagnosis:
     return Code.DOUBTFUL_COLUMN.saying(f"{quote(name)} " + finding)
+
+
+def crossed_names(name: str, source: Source) -> list[str]:
+    """Return the columns that a name such as "state^year" crosses, or else the name."""
+    is_column = "^" not in name or Names(source.names, "").matches(name)
+    return [name] if is_column else list(map(str.strip, name.split("^")))

@@ -48,7 +48,7 @@ class Coding:
     @property
     def observations(self) -> int | float:
         """The rows, or the sum of their frequencies."""
-        if self.design.weight_kind == "precision":
+        if self.design.weight_kind != "frequency":
             return self.tally.rows - (self.tally.forgotten or 0)
         return int(self.tally.weight) if self.tally.weight.is_integer() else self.tally.weight
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from operator import attrgetter
@@ -17,7 +18,7 @@ from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Field, Level
 from lineal._sources.memory.arrays import matrix_names
 from lineal._sources.read_options import DEFAULT_READ_OPTIONS, ReadOptions
 
-WeightKind: TypeAlias = Literal["precision", "frequency"]
+WeightKind: TypeAlias = Literal["precision", "frequency", "sampling"]
 
 
 class Factor(NamedTuple):
@@ -158,6 +159,11 @@ class Design:
     # A panel's columns. Time alone makes one series.
     unit: Field | None = None
     time: Field | None = None
+    # Latitude and longitude.
+    places: tuple[Field, ...] = ()
+    # A survey's strata, and the primary units that each has in the whole sample.
+    strata: Field | None = None
+    census: Mapping[Level, int] | None = dataclasses.field(default=None, compare=False)
     # Factors that are no terms, but that a row must have, as those of a larger model that it had.
     screens: tuple[Factor, ...] = ()
     # Whether a category has a column for every level unless it names a baseline, as a penalty asks.
@@ -213,7 +219,9 @@ class Design:
         factors = (*self.targets, *self.factors, *self.offsets, *self.id_factors, *self.screens)
         inputs = {field for factor in factors for field in factor.inputs}
         needed = (field for factor in factors for field in factor.needed)
-        return inputs and inputs.difference(needed, [self.weights, self.time, *self.groupings])
+        return inputs and inputs.difference(
+            needed, [self.weights, *self.dependence, *self.groupings]
+        )
 
     @cached_property
     def named(self) -> Design:
@@ -238,19 +246,17 @@ class Design:
 
     @property
     def groupings(self) -> tuple[Field, ...]:
-        return tuple(filter(None, (*self.clusters, self.unit, self.folds, *self.by)))
+        return tuple(filter(None, (*self.clusters, self.unit, self.strata, self.folds, *self.by)))
 
     @property
     def dependence(self) -> set[Field]:
         """The columns that tell which rows are correlated."""
-        return set(filter(None, (*self.clusters, self.unit, self.time)))
+        return set(filter(None, (*self.clusters, self.unit, self.time, self.strata, *self.places)))
 
     def depending_like(self, other: Design | None) -> Design:
         """Return the design with another's `dependence`, or with none."""
-        clusters, unit, time = (
-            (other.clusters, other.unit, other.time) if other else ((), None, None)
-        )
-        return replace(self, clusters=clusters, unit=unit, time=time)
+        other, roles = other or Design((), ()), ("clusters", "unit", "time", "places", "strata")
+        return replace(self, **{role: getattr(other, role) for role in roles})
 
     @cached_property
     def target_fields(self) -> tuple[Field, ...]:
@@ -355,5 +361,5 @@ class Design:
     def fields(self) -> tuple[Field, ...]:
         """All the columns that a fit reads."""
         screened = (field for factor in self.screens for field in factor.columns)
-        others = filter(None, (self.weights, self.time, *self.groupings, *screened))
+        others = filter(None, (self.weights, self.time, *self.places, *self.groupings, *screened))
         return tuple(dict.fromkeys((*self.predictor_fields, *self.target_fields, *others)))

@@ -9,7 +9,7 @@ from lineal._design.design import effect_name
 from lineal._design.tally import Tally, count_by_column
 from lineal._diagnosis import Code, Diagnosis
 from lineal._fitted import NO_FINDINGS, Findings
-from lineal._message import option, solver_option
+from lineal._message import Message, option, solver_option
 from lineal._sources.batch import Level, level_name
 from lineal._sources.names import loosely
 from lineal._sources.text.totals import TOTAL_LABEL
@@ -206,7 +206,8 @@ def _robust_errors(coding: Coding, findings: Findings) -> Diagnoses:
         )
     if findings.clusters and findings.clusters < FEW_CLUSTERS:
         yield Code.FEW_CLUSTERS.saying(
-            f"With only {findings.clusters} clusters, clustered errors tend to be too small."
+            f"With only {findings.clusters} clusters, clustered errors tend to be too small. "
+            + _for_few(coding)
         )
     elif findings.concentrated:
         shown = listing(
@@ -214,8 +215,20 @@ def _robust_errors(coding: Coding, findings: Findings) -> Diagnoses:
         )
         yield Code.FEW_EFFECTIVE_CLUSTERS.saying(
             f"Of the {findings.clusters:,} clusters, few tell some effects (in effect: {shown}), "
-            "so those errors are too small, and their tests reject too often."
+            "so those errors are too small, and their tests reject too often. " + _for_few(coding)
         )
+
+
+def _for_few(coding: Coding) -> Message:
+    if coding.design.clusters[1:]:
+        return "Use " + option("se", "cr3") + "."
+    return (
+        "Use "
+        + option("se", "cr2")
+        + ", or test by "
+        + Message("bootstrap", "lineal bootstrap")
+        + "."
+    )
 
 
 def _instruments(coding: Coding, findings: Findings) -> Diagnoses:
@@ -231,9 +244,11 @@ def _instruments(coding: Coding, findings: Findings) -> Diagnoses:
     for test, strengths in tests.items():
         fs = {name: plain if f is None else f for name, (f, plain) in strengths.items()}
         if weak := [f"{quote(k)} {f:.3g}" for k, f in fs.items() if f is not None and f < _WEAK_F]:
+            call = Message("anderson_rubin()", "lineal show --anderson-rubin")
             yield Code.WEAK_INSTRUMENTS.saying(
                 f"The instruments are weak ({test} F below {_WEAK_F}: {listing(weak)}), so the "
                 "slopes lean toward least squares and their intervals are too narrow."
+                + (" " + call + " gives one that holds." if len(strengths) == 1 else "")
             )
             return
 

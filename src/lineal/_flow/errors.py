@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -19,13 +19,17 @@ from lineal._inference.wald import Coefficients
 from lineal._message import Message, option
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_suitable
+from lineal._rows.census import with_census
+from lineal._rows.crossed import with_crossings
 from lineal._rows.inputs import Named, NewData, listed_groupings, open_beside
 from lineal._rows.rows import Rows
 from lineal._sources.batch import Field
 from lineal._sources.names import Names
-from lineal._spec.options import ErrorOptions
+from lineal._spec.options import COVARIANCES, ErrorOptions
 from lineal._spec.spec import Spec
 from lineal._spec.unknown import require_known
+
+_CALL = "with_se(data, ...)", "lineal se MODEL DATA"
 
 
 def with_se(
@@ -33,27 +37,39 @@ def with_se(
 ) -> tuple[Fit, list[Diagnosis]]:
     """Return the model with those errors, and what there is to say of them."""
     require_suitable(Feature.ERRORS, fitted.design, fitted.objective)
-    sums, design = fitted.stored_sums("given other errors"), fitted.read.design
-    spec = other_errors(fitted.errors, design, options)
-    if new.data is None or not spec.covariance.needs_rows:
-        has_summaries = spec.covariance.takes_summaries and fitted.clusters
-        is_enough = has_summaries and options.keys() <= {"se"}
-        require_no_rows(spec, is_enough=bool(is_enough))
-        design = design if is_enough else replace(design, clusters=())
-        problem = Problem.of_sums(design, [sums.total], fitted.clusters if is_enough else None)
-        again, _ = solve_again(fitted, problem, fitted.solver, fitted.objective, spec)
-    else:
-        rows = open_fitted(fitted.read, fitted.provenance.screens, new, spec)
-        method = spec.method._replace(solver=fitted.solver)
-        spec = replace(spec, steps=fitted.steps, method=method)  # type: ignore[arg-type]
-        again = solve(Problem(rows.kept(), is_streamed=True), spec).finish(0)
-        _require_same_rows(fitted, again, rows)
+    spec = other_errors(fitted.errors, fitted.read.design, options)
+    again = solved_with(fitted, new, spec, *_CALL)
     news = [one for one in again.diagnoses if one.code in OF_ERRORS]
     diagnoses = (*(one for one in fitted.diagnoses if one.code not in OF_ERRORS), *news)
     gone = _with_gaps(fitted, map(_as_factor, fitted.design.dependence - again.design.dependence))
     provenance = fitted.provenance._replace(screens=(*fitted.provenance.screens, *gone))
     again = _with_estimates(again, fitted)
     return replace(again, diagnoses=diagnoses, provenance=provenance), news
+
+
+def solved_with(fitted: Fit, new: NewData, spec: Spec, python: str, shell: str) -> Fit:
+    """Solve again for a spec's errors. If the rows are needed, the calls are named."""
+    sums, design = fitted.stored_sums("given other errors"), fitted.read.design
+    if new.data is not None and spec.covariance.needs_rows:
+        rows = open_fitted(fitted.read, fitted.provenance.screens, new, spec)
+        method = spec.method._replace(solver=fitted.solver)
+        spec = replace(spec, steps=fitted.steps, method=method)  # type: ignore[arg-type]
+        again = solve(Problem(rows.kept(), is_streamed=True), spec).finish(0)
+        _require_same_rows(fitted, again, rows)
+        return again
+    ways = [spec.cluster] if isinstance(spec.cluster, str) else spec.cluster
+    names = [field.name for field in design.clusters]
+    is_alike = isinstance(ways, list) and all(isinstance(w, str) for w in ways) and ways == names
+    clusters = fitted.clusters if spec.covariance.takes_summaries and is_alike else None
+    if spec.covariance.needs_rows and not clusters:
+        raise _needs_rows(python, shell)
+    design = replace(design, clusters=design.clusters if clusters else (), places=(), strata=None)
+    spec.covariance.require_suitable(design)
+    problem = Problem.of_sums(design, [sums.total], clusters)
+    again, _ = solve_again(fitted, problem, fitted.solver, fitted.objective, spec)
+    if again.covariance and again.covariance.needs_rows:
+        raise _needs_rows(python, shell)
+    return again
 
 
 def restored(fitted: Fit, news: list[Diagnosis], new: NewData) -> tuple[Fit, list[Diagnosis]]:
@@ -69,38 +85,53 @@ def other_errors(
 ) -> Spec:
     """Return the spec of a model's errors under further options. Naming a kind starts anew."""
     require_known("with_se", options, ErrorOptions.__annotations__)
-    is_anew = "se" in options or "cluster" in options
-    if options.get("se", "auto") != "auto" or "cluster" in options:
-        design = replace(design, clusters=())
+    is_anew, se = "se" in options or "cluster" in options, options.get("se", "auto")
+    kind = next((kind for kind in COVARIANCES if se in kind.names), None)
+    takes = ("cluster", "strata") if se == "auto" else kind.options if kind else ()
+    design = replace(
+        design,
+        clusters=design.clusters if "cluster" in takes and "cluster" not in options else (),
+        strata=design.strata if "strata" in takes else None,
+    )
     return error_spec({**({} if is_anew else errors), **options}, design)
 
 
-def require_no_rows(spec: Spec, *, is_enough: bool = False) -> None:
-    if spec.covariance.needs_rows and not is_enough:
-        call = Message("with_se(data, ...)", "lineal se MODEL DATA")
-        raise OptionError("Those errors need the rows that were fitted. Give them: " + call + ".")
+def require_no_rows(spec: Spec) -> None:
+    if spec.covariance.needs_rows:
+        raise _needs_rows(*_CALL)
+
+
+def _needs_rows(python: str, shell: str) -> OptionError:
+    call = Message(python, shell)
+    return OptionError("Those errors need the rows that were fitted. Give them: " + call + ".")
 
 
 def open_fitted(read: Coding, screens: Iterable[Factor], new: NewData, spec: Spec) -> Rows:
     """Open a model's rows again, with the columns that a spec's errors go by."""
     design, clusters = read.design, listed_groupings(spec.cluster, new.data)
     panel: list[list[object]] = [
-        [] if column is None else [column if isinstance(column, str) else Named(role, column)]
-        for role, column in zip(("(unit)", "(time)"), spec.panel, strict=True)
+        []
+        if column is None
+        else [column if isinstance(column, str) else Named(f"({role})", column)]
+        for role, column in spec.panel._asdict().items()
     ]
     screens = (*screens, *map(_as_factor, design.dependence))
     also = [column.name for factor in screens for column in factor.columns]
     rows, names = open_beside(
-        design, read.levels, new, "Reading", also, [*clusters, *panel[0], *panel[1]]
+        design, read.levels, new, "Reading", also, [*clusters, *chain(*panel)]
     )
     chooser, remaining = Chooser(rows.source, ()), iter(names)
-    ways, unit, time = (list(islice(remaining, len(role))) for role in (clusters, *panel))
+    ways, unit, time, strata, lat, lon = (
+        list(islice(remaining, len(role))) for role in (clusters, *panel)
+    )
     is_there = Names(rows.source.names, "").matches
     gaps = read.tally.missing_by_column
     kept = (f.powers[0] for f in screens if all(is_there(c.name) for c in f.columns) and gaps)
-    design = replace(rows.design, **chooser.dependence(ways, unit, time), screens=tuple(kept))
+    dependence = chooser.dependence(ways, unit, time, strata, lat + lon)
+    design = replace(rows.design, **dependence, screens=tuple(kept))
     spec.covariance.require_suitable(design)
-    return rows.under(design)
+    rows = replace(rows, source=with_crossings(rows.source, design.clusters), design=design)
+    return with_census(rows) if spec.is_survey else rows
 
 
 def with_screens(refitted: Fit, fitted: Fit) -> Fit:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._design.choose import Chooser
+from lineal._design.choose import Chooser, crossed_names
 from lineal._design.clocks import in_zones
 from lineal._design.design import WHOLE_MATRIX_TERM, Design, Factor, Term, number_factor
 from lineal._design.formula import Formula
@@ -25,6 +25,8 @@ from lineal._gpu.engine import Gpu
 from lineal._message import Message
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_compatible
+from lineal._rows.census import with_census
+from lineal._rows.crossed import with_crossings
 from lineal._rows.folds import folded
 from lineal._rows.inputs import Inputs, Named, listed_groupings, listed_targets, open_inputs
 from lineal._rows.learn import has_unknowns, learned, require_no_look_ahead
@@ -117,6 +119,8 @@ class _Roles(NamedTuple):
     on: Sequence[Any]
     unit: Sequence[Any]
     time: Sequence[Any]
+    strata: Sequence[Any]
+    places: Sequence[Any]
 
 
 def open_rows(
@@ -194,6 +198,8 @@ def _roles(data: object, spec: Spec, batching: Batching | None) -> _Roles:
         named("time", on),
         named("(unit)", spec.panel.unit),
         named("(time)", spec.panel.time),
+        named("(strata)", spec.panel.strata),
+        named("(lat)", spec.panel.lat) + named("(lon)", spec.panel.lon),
     )
 
 
@@ -232,11 +238,15 @@ def _designed(
     on = next((chooser.number(name, "order of the rows").field for name in roles.on), None)
     order = next((chooser.number(n, "order of the folds").field for n in roles.fold_order), None)
     by, folds = map(chooser.groupings, (roles.by, roles.folds))
-    dependence = chooser.dependence(roles.clusters, roles.unit, roles.time)
+    dependence = chooser.dependence(
+        roles.clusters, roles.unit, roles.time, roles.strata, roles.places
+    )
     others = *dependence["clusters"], dependence["unit"], dependence["time"], *folds, order
+    others += dependence["strata"], *dependence["places"]
     ids = (factor.field for term in absorbed for factor in term)
     taken = [field.name for field in (weights, *others, *ids, *by, on) if field]
     clusters = dependence["clusters"]
+    taken += (name for field in clusters for name in crossed_names(field.name, source))
     if spec.holds_out:
         dependence["clusters"] = ()
     offsets: Term = ()
@@ -286,7 +296,9 @@ def _designed(
     )
     design = distinctly_named(design).with_every_level(spec.objective.shrinks)
     spec.covariance.require_suitable(design)
-    if source.files or isinstance(source, Marked):
+    has_options = source.files or isinstance(source, Marked)
+    source = with_crossings(source, clusters)
+    if has_options:
         design = replace(design, read_options=source.read_options([*design.fields, *folds]))
     chooser.note_unused_categories(design)
     _, _, client, threads, progress, device = spec.execution
@@ -333,6 +345,7 @@ def _readied(opened: Opened, spec: Spec, *, is_batch: bool, keeps_rows: bool) ->
         rows = rows.kept(*others, is_needed=is_needed)
     if must_learn:
         rows = rows.under(learned(design, rows.source, rows.engine, others))
+    rows = with_census(rows, *others) if spec.is_survey else rows
     opened = opened._replace(rows=rows, unlearned=unlearned)
     if is_split_later and not is_batch:
         opened = opened.in_folds(spec)

@@ -8,8 +8,10 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from lineal._covariance.conley import Conley
+from lineal._design.choose import crossed_names
 from lineal._design.coding import Coding
 from lineal._design.compare import difference, with_joint_orders
 from lineal._design.design import Design, Fill
@@ -39,6 +41,7 @@ from lineal._message import Message
 from lineal._problem.problem import Problem
 from lineal._problem.stored_folds import MOST_KEPT
 from lineal._refusals import Feature, require_suitable
+from lineal._rows.crossed import with_crossings
 from lineal._rows.fills import fills_by_fold, has_its_flags
 from lineal._rows.inputs import NewData, open_for
 from lineal._rows.rows import Rows
@@ -94,8 +97,11 @@ def open_update(read: Coding, new: NewData) -> Rows:
     """Open more rows, with the columns that the errors go by if they have them."""
     design, also = read.design, sorted(field.name for field in read.design.dependence)
     rows = open_for(design, read.levels, replace(new, missing=design.missing), "Updating", also)
-    has_them = also and all(map(Names(rows.source.names, "").matches, also))
-    return watched(rows.under(rows.design.depending_like(design)) if has_them else rows, read)
+    columns = [column for name in also for column in crossed_names(name, rows.source)]
+    if columns and all(map(Names(rows.source.names, "").matches, columns)):
+        source = with_crossings(rows.source, design.clusters)
+        rows = replace(rows, source=source, design=rows.design.depending_like(design))
+    return watched(rows, read)
 
 
 def with_rows(fitted: Fit, new: Problem, share: float) -> tuple[Fit, list[Diagnosis]]:
@@ -228,10 +234,19 @@ def solve_again(
 
 def error_spec(errors: Mapping[str, object], design: Design) -> Spec:
     """Return the spec of those errors. Columns that they do not name are the design's."""
-    if not (errors or design.dependence):
+    if not (errors or design.dependence or design.weight_kind == "sampling"):
         return _CLASSICAL
-    columns = {"unit": design.unit, "time": design.time, "weights": design.weights}
+    columns = {
+        "unit": design.unit,
+        "time": design.time,
+        "weights": design.weights,
+        "strata": design.strata,
+    }
     named = {role: column.name for role, column in columns.items() if column}
+    if "km" in errors:
+        lat, lon = (place.name for place in design.places)
+        errors = dict(errors)
+        errors["se"] = Conley(lat, lon, cast(float, errors.pop("km")))
     ways = [field.name for field in design.clusters]
     return Spec.of({"cluster": ways, "weight_kind": design.weight_kind, **named, **errors})
 

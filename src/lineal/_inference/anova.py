@@ -32,9 +32,9 @@ def of_terms(model: Coefficients, kind: object) -> Table:
         else:
             relatives = (other.positions for factors, other in products if factors > set(span.term))
             basis, df = model.lost_without(*relatives, span.positions)
-        f = model.f_within(basis, df)
+        f, _, p = model.test_within(basis, df)
         lengths = model.projections @ basis[:, basis.shape[1] - df :]
-        rows.append((span.name, df, float(lengths @ lengths), f, model.p_of(f, df)))
+        rows.append((span.name, df, float(lengths @ lengths), f, p))
     how = "added to those above it" if kind == 1 else "added to all that do not contain it"
     return _with_residuals(model, rows, f"each term {how}")
 
@@ -80,8 +80,9 @@ def of_models(
         if largest.covariance.kind == "classical":
             noise = largest.covariance.sigma
             f = max(gain, 0) / df / noise / noise if noise else math.nan
+            p = largest.p_of(f, df)
         elif is_subset and _errors_of(large) == _errors_of(largest):
-            f = large.f_within(basis, df, lengths)
+            f, _, p = large.test_within(basis, df, lengths)
         else:
             raise InputError(
                 f"A robust test of {both} needs the smaller's terms among the larger's, and one "
@@ -89,7 +90,7 @@ def of_models(
             )
         names = (span.name for span in large.spans if span.name not in small_terms)
         name = f"+ {listing(names) or large.names[0]}"
-        rows.append((name, df, gain, f, largest.p_of(f, df)))
+        rows.append((name, df, gain, f, p))
     return _with_residuals(largest, rows, "what each model adds to the next smaller"), warnings
 
 

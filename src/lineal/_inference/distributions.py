@@ -1,7 +1,8 @@
 """The tails of t and F. Importing scipy.special for them would take a third of a short run."""
 
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 _STIRLING_FROM = 100.0
 
@@ -14,11 +15,17 @@ def t_tails(t: float, df: float) -> float:
 @lru_cache(maxsize=64)
 def t_beyond(tails: float, df: float) -> float:
     """Return the critical value of t whose two tails hold that probability, by bisection."""
-    if not df > 0:
-        return math.nan
+    return _beyond(tails, partial(t_tails, df=df)) if df > 0 else math.nan
+
+
+def f_beyond(tail: float, df_model: float, df_resid: float) -> float:
+    return _beyond(tail, partial(f_tail, df_model=df_model, df_resid=df_resid))
+
+
+def _beyond(probability: float, tail_of: Callable[[float], float]) -> float:
     low, high = 1e-150, 1e150
     while low < (middle := math.sqrt(low * high)) < high:
-        low, high = (middle, high) if t_tails(middle, df) > tails else (low, middle)
+        low, high = (middle, high) if tail_of(middle) > probability else (low, middle)
     return high
 
 

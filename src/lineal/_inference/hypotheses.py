@@ -17,6 +17,7 @@ from lineal._formula.syntax import Call, Chain, Constant, Name, Node, names_in, 
 from lineal._inference.terms import Span, spellings_of, unknown
 from lineal._inference.wald import Coefficients, require_errors
 from lineal._native.doubledouble import Floats
+from lineal._summary.satterthwaite import MOST_DIRECTIONS
 from lineal._table import Table, table_of, table_of_rows
 from lineal._text import counted, quote, quoted_listing
 
@@ -37,13 +38,29 @@ def test(model: Coefficients, hypothesis: object) -> Table:
             f"{quote(parser.text)} makes {counted(len(values), 'restriction')}, and "
             f"{covariance.clusters:,} clusters support only {covariance.clusters - 1:,}."
         )
-    if math.isnan(f := model.f_of(combinations, values)):
+    f, df_resid, p = model.test_of(combinations, values)
+    if math.isnan(f):
         cause = "the fit leaves no residuals, or its errors are undefined"
-        if covariance.sigma > 0:
+        model.require_df(df_resid)
+        if covariance.satterthwaite and (df_resid <= 0 or len(values) > MOST_DIRECTIONS):
+            cause = "it makes too many restrictions for CR2's degrees of freedom"
+        elif covariance.sigma > 0:
             cause = "the robust variance of some of it is zero by construction"
         raise InputError(f"{quote(parser.text)} cannot be tested: {cause}.")
-    result = parser.text, f, len(values), covariance.df, model.p_of(f, len(values))
+    result = parser.text, f, len(values), df_resid, p
     return table_of_rows(("hypothesis", "f", "df", "df_resid", "p"), [result])
+
+
+def one_restriction(model: Coefficients, hypothesis: object) -> tuple[str, Floats, float]:
+    """Return a hypothesis's text, its combination of coefficients, and the value."""
+    parser = _HypothesisParser(model, hypothesis)
+    rows = [row for _, sides in parser.clauses() for row in parser.restrictions(sides)]
+    combinations, values = _independent(np.array(rows), parser.text)
+    if len(values) > 1:
+        raise OptionError(
+            f"{quote(parser.text)} makes {len(values)} restrictions, and this takes one."
+        )
+    return parser.text, combinations[0], float(values[0])
 
 
 def estimate(model: Coefficients, expressions: object, level: float) -> Table:

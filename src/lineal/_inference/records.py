@@ -42,6 +42,8 @@ class Coefficient(Record):
     p: float | None
     conf_low: float | None
     conf_high: float | None
+    # Only under CR2, where each coefficient has its own.
+    df: float | None
 
 
 class Stats(Record):
@@ -59,6 +61,7 @@ class Stats(Record):
     f: float | None
     f_p: float | None
     wald_f: float | None
+    wald_df: float | None
     wald_p: float | None
     loglik: float | None
     aic: float | None
@@ -72,6 +75,7 @@ class Stats(Record):
     n_singletons: int | None
     first_stage_f: dict[str, float | None] | None
     conditional_f: dict[str, float | None] | None
+    effective_f: float | None
     cragg_donald: float | None
     wu_hausman_p: float | None
     sargan_p: float | None

@@ -59,7 +59,8 @@ def tidy(fitted: Fit, level: float, rows: slice | list[int] = slice(None)) -> Ta
         estimate = np.where(fitted.solution.aliased, np.nan, estimate)
     with np.errstate(all="ignore"):
         stderr = covariance.errors if covariance else np.full(len(estimate), np.nan)
-    tests = with_tests(estimate[rows], stderr[rows], covariance, level)
+    dfs = covariance.satterthwaite.each[rows] if covariance and covariance.satterthwaite else None
+    tests = with_tests(estimate[rows], stderr[rows], covariance, level, dfs)
     columns = {name: values.tolist() for name, values in tests.items()}
     return table_of({"term": np.array(fitted.coefficient_names, object)[rows]} | columns)
 
@@ -121,14 +122,15 @@ def _measures(fitted: Fit, solution: Solution) -> dict[str, object]:
     total = np.hypot(residual, explained)
     log_weight = fitted.tally.log_weight if design.weight_kind == "precision" else 0.0
     loglik = (log_weight - n * (np.log(2 * np.pi / n) + 1 + 2 * np.log(residual))) / 2
-    # Two stages maximise no likelihood.
-    loglik = np.nan if design.instrumented else loglik
+    # Two stages maximise no likelihood, and nor does a survey's fit.
+    loglik = np.nan if design.instrumented or design.weight_kind == "sampling" else loglik
     # The variance counts as a parameter. A penalised fit has no whole number of them.
     parameters = solution.rank + solution.spent + 1 if fitted.objective.is_unpenalised else np.nan
     has_test = df_resid and fitted.covariance
     f = (explained / residual) ** 2 * df_resid / df_model if has_test else np.nan
     f_p = f_tail(float(f), float(df_model), float(df_resid))
-    wald_f, wald_p = (f, f_p) if fitted.se in ("classical", "none") else overall_test(fitted)
+    is_classical = fitted.se in ("classical", "none")
+    wald_f, wald_df, wald_p = (f, df_resid, f_p) if is_classical else overall_test(fitted)
     # Under a penalty, these degrees of freedom are not the fit's.
     unpenalised_df = df_resid if fitted.objective.is_unpenalised else np.nan
     return {
@@ -146,6 +148,7 @@ def _measures(fitted: Fit, solution: Solution) -> dict[str, object]:
         "f": f,
         "f_p": f_p,
         "wald_f": wald_f,
+        "wald_df": wald_df if wald_f == wald_f else None,
         "wald_p": wald_p,
         "loglik": loglik,
         "aic": -2 * loglik + 2 * parameters,

@@ -7,6 +7,7 @@ hypothesis is a subspace of them, and its test never inverts an ill-conditioned 
 import math
 from collections.abc import Sequence
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,18 +62,32 @@ def require_level(level: object) -> None:
 
 
 def with_tests(
-    estimate: Floats, stderr: Floats, covariance: Vcov | None, level: float
+    estimate: Floats,
+    stderr: Floats,
+    covariance: Vcov | None,
+    level: float,
+    each_df: Floats | None = None,
 ) -> dict[str, Floats]:
-    """Return the estimates with their t tests and intervals, under the names in `PER_TERM`."""
+    """Return the estimates with their t tests and intervals, under the names in `PER_TERM`.
+
+    If each has degrees of freedom of its own, those follow.
+    """
     require_level(level)
     df = float(covariance.df) if covariance else math.nan
+    dfs = [df] * len(estimate) if each_df is None else each_df.tolist()
     with np.errstate(all="ignore"):
-        t, margin = estimate / stderr, t_beyond(1 - level, df) * stderr
+        t, margin = estimate / stderr, stderr * [t_beyond(1 - level, one) for one in dfs]
         if covariance and covariance.sigma:
             t[stderr == 0] = np.nan
-        p = np.array([t_tails(value, df) for value in t.tolist()]) if covariance else t
+        p = np.array(list(map(t_tails, t.tolist(), dfs))) if covariance else t
         columns = estimate, stderr, t, p, estimate - margin, estimate + margin
-    return dict(zip(PER_TERM, columns, strict=True))
+    return dict(zip(PER_TERM, columns, strict=True)) | ({} if each_df is None else {"df": each_df})
+
+
+class Test(NamedTuple):
+    f: float
+    df_resid: float
+    p: float
 
 
 class Coefficients:
@@ -103,20 +118,24 @@ class Coefficients:
         return np.asarray(np.ldexp(cholesky.target_projections, cholesky.system.exponent[-1]))
 
     def table(self, estimates: Floats, gradients: Floats, level: float) -> dict[str, Floats]:
-        covariance, errors = self.fitted.covariance, np.full(len(estimates), np.nan)
+        covariance, errors, dfs = self.fitted.covariance, np.full(len(estimates), np.nan), None
         if covariance:
-            directions, sizes = self._directions(gradients)
+            directions, sizes = self.directions(gradients)
             weighted = directions if covariance.meat is None else covariance.meat @ directions
             variances = np.einsum("ij,ij->j", directions, weighted)
             errors = np.sqrt(variances * (variances > NO_VARIANCE)) * sizes * covariance.sigma
-        return with_tests(estimates, errors, covariance, level)
+        if covariance and covariance.satterthwaite:
+            dfs = np.full(len(errors), np.nan)
+            dfs[errors > 0] = [self._df_of(one[:, None]) for one in directions.T[errors > 0]]
+            self.require_df(dfs[errors > 0])
+        return with_tests(estimates, errors, covariance, level, dfs)
 
-    def f_of(self, combinations: Floats, values: Floats) -> float:
-        """Return F for the hypothesis that independent combinations have those values."""
-        directions, sizes = self._directions(combinations)
+    def test_of(self, combinations: Floats, values: Floats) -> Test:
+        """Test the hypothesis that independent combinations have those values."""
+        directions, sizes = self.directions(combinations)
         basis, triangle = np.linalg.qr(directions)
         gaps = (combinations @ self.fitted.estimates - values) / sizes
-        return self.f_within(basis, len(values), np.linalg.solve(triangle.T, gaps))
+        return self.test_within(basis, len(values), np.linalg.solve(triangle.T, gaps))
 
     def f_within(self, basis: Floats, df: int, lengths: Floats | None = None) -> float:
         """Return F for a basis's last `df` columns, given the rest; NaN if it is undefined."""
@@ -130,6 +149,42 @@ class Coefficients:
                 return math.nan
             scores = np.linalg.solve(np.linalg.cholesky(meat), scores)
         return float(scores[-df:] @ scores[-df:]) / df
+
+    def test_within(self, basis: Floats, df: int, lengths: Floats | None = None) -> Test:
+        """Test what `f_within` measures. Under CR2, F is that of Hotelling's T²."""
+        f, (factor, df_resid) = (
+            self.f_within(basis, df, lengths),
+            self.hotelling(basis[:, basis.shape[1] - df :]),
+        )
+        return Test(f * factor, df_resid, f_tail(f * factor, float(df), float(df_resid)))
+
+    def hotelling(self, basis: Floats) -> tuple[float, float]:
+        """Return the factor on Wald's F for a basis, and its residual degrees of freedom."""
+        if not (self.covariance.satterthwaite and basis.size):
+            return 1.0, self.covariance.df
+        df_resid = (df := self._df_of(basis)) - basis.shape[1] + 1
+        return (df_resid / df, df_resid) if df_resid > 0 else (math.nan, df_resid)
+
+    def require_df(self, dfs: Floats | float) -> None:
+        """Refuse combinations whose degrees of freedom the model's file has left out."""
+        known = self.covariance.satterthwaite
+        if known and not known.parts and np.isnan(dfs).any():
+            remedy = Message("save(..., clusters=True)", "--clusters") + ", or renew them by "
+            raise LinealError(
+                "The file of this large model has CR2's degrees of freedom only for single "
+                "coefficients and for its first numeric terms. Keep them all by "
+                + (remedy + Message("with_se(data)", "lineal se MODEL DATA") + ".")
+            )
+
+    def _df_of(self, directions: Floats) -> float:
+        known = self.covariance.satterthwaite
+        assert known is not None
+        if directions.shape[1] == 1:
+            gaps = np.abs(np.abs(self.unit_root) - np.abs(directions)).max(axis=0)
+            for row in np.flatnonzero(gaps < 1e-13).tolist():
+                if abs(self.unit_root[:, row] @ directions[:, 0]) > 1 - 1e-12:
+                    return float(known.each[self.cholesky.system.present][row])
+        return known.df(directions)
 
     def p_of(self, f: float, df: int) -> float:
         return f_tail(f, float(df), float(self.covariance.df))
@@ -157,7 +212,7 @@ class Coefficients:
         gone = [at for group in groups for at in group]
         if not self._dependencies.size:
             rows = [self._rows[at] for at in gone if not self.aliased[at]]
-            first = self._unit_root[:, rows[0], None] if len(rows) == 1 else None
+            first = self.unit_root[:, rows[0], None] if len(rows) == 1 else None
             basis = np.linalg.qr(self._root[:, rows])[0] if first is None else first
             return basis, sum(not self.aliased[at] for at in groups[-1])
         first, both = self._lost(gone[: len(gone) - len(groups[-1])]), self._lost(gone)
@@ -180,7 +235,7 @@ class Coefficients:
         free = left[:, np.count_nonzero(sizes > _NO_PART) :]
         return np.linalg.qr((self._root * self._sizes)[:, is_gone & kept] @ free)[0]
 
-    def _directions(self, combinations: Floats) -> tuple[Floats, Floats]:
+    def directions(self, combinations: Floats) -> tuple[Floats, Floats]:
         """Return the combinations as unit vectors among the projections, and their lengths."""
         system = self.cholesky.system
         directions = self._root @ np.ldexp(combinations[:, system.present], -system.exponent[:-1]).T
@@ -192,8 +247,10 @@ class Coefficients:
         return unshifted_root(self.cholesky)
 
     @cached_property
-    def _unit_root(self) -> Floats:
-        return np.asarray(self._root / np.linalg.norm(self._root, axis=0))
+    def unit_root(self) -> Floats:
+        """Each coefficient that has rows as a unit vector among the projections, or zeros."""
+        norms = np.linalg.norm(self._root, axis=0)
+        return np.asarray(self._root / np.where(norms > 0, norms, 1))
 
     @cached_property
     def _rows(self) -> Integers:
@@ -213,10 +270,10 @@ class Coefficients:
         return np.asarray(parts * self._sizes[:, None] / self._sizes[aliased])
 
 
-def overall_test(fitted: Fit) -> tuple[float, float]:
-    """Return Wald's F and its p for the hypothesis that all slopes are zero."""
+def overall_test(fitted: Fit) -> Test:
+    """Test that all slopes are zero."""
     model, slopes = Coefficients(fitted), range(fitted.design.intercept, len(fitted.estimates))
     df = sum(not model.aliased[at] for at in slopes)
     if model.covariance.meat is None or df >= (model.covariance.clusters or math.inf):
-        return math.nan, math.nan
-    return (f := model.f_within(model.added_axes(slopes), df)), model.p_of(f, df)
+        return Test(math.nan, math.nan, math.nan)
+    return model.test_within(model.added_axes(slopes), df)

@@ -224,9 +224,15 @@ class OfSeparate(OfGroups):
         return keyed_table([field.name for field in self._separate.by], rows, empty)
 
     def tidy(self, level: float) -> Table:
-        terms = next(iter(self._separate.fits.values())).coefficient_names
-        null = [{"term": term} | dict.fromkeys(PER_TERM) for term in terms]
-        return self._table(lambda m: m.tidy(level).to_dicts() if isinstance(m, Model) else null)
+        first = next(iter(self._separate.fits.values()))
+        null = dict.fromkeys((*PER_TERM, *["df"] * (first.se == "cr2")))
+
+        def rows_of(member: Model | Message) -> list[dict[str, object]]:
+            rows = [{"term": term} for term in first.coefficient_names]
+            rows = member.tidy(level).to_dicts() if isinstance(member, Model) else rows
+            return [{"term": row["term"], **null, **row} for row in rows]
+
+        return self._table(rows_of)
 
     def stats(self, *, is_shell: bool) -> Table:
         def rows_of(member: Model | Message) -> list[dict[str, object]]:

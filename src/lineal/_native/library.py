@@ -77,6 +77,7 @@ _SIGNATURES = {
     "add_stacks": "ppppi pii",
     "solve_stack": "pppi pii",
     "solve_windows": "ppi pii",
+    "add_nearby": "pidpppiipp pii",
     "usable_levels": "",
 }
 # A call does about this many nanoseconds of work. Python answers Ctrl-C between calls.

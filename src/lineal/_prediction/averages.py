@@ -198,9 +198,12 @@ def table_for(
     gradients, values, variances = map(np.array, zip(*combinations, strict=True))
     covariance = model.fitted.covariance
     with np.errstate(all="ignore"):
-        errors = model.table(values, gradients, level)["stderr"]
-        errors = np.hypot(errors, np.sqrt(variances) * (covariance.sigma if covariance else np.nan))
-    return with_tests(values, np.where(np.isnan(values), np.nan, errors), covariance, level)
+        table = model.table(values, gradients, level)
+        errors = np.hypot(
+            table["stderr"], np.sqrt(variances) * (covariance.sigma if covariance else np.nan)
+        )
+    errors = np.where(np.isnan(values), np.nan, errors)
+    return with_tests(values, errors, covariance, level, table.get("df"))
 
 
 def absorbed_field(design: Design, name: str) -> Field | None:

@@ -61,7 +61,12 @@ def calibrated(predictor: Predictor, new: NewData) -> tuple[Fit, list[Diagnosis]
     _, predicted, errors, weights = held.sample
     is_counted = fitted.design.weight_kind == "frequency"
     copies = weights if is_counted else np.ones(len(weights))
-    precisions = weights if rows.design.weights and not is_counted else None
+    if fitted.design.weight_kind == "sampling":
+        # The rows stand for the population, and count as many as would tell as much (Kish).
+        copies = weights * weights.sum() / (weights @ weights)
+    precisions = (
+        weights if rows.design.weights and fitted.design.weight_kind == "precision" else None
+    )
     calibration = Calibration.of(predicted, errors, copies, precisions)
     diagnoses += about_scale(fitted.design, "Intervals")
     return replace(fitted, calibration=calibration), diagnoses

@@ -46,7 +46,7 @@ _NOT_ESTIMABLE = "Points that need an empty cell or an aliased term are left out
 
 def is_weighted_mean(design: Design, new: NewData) -> bool:
     """Tell whether a mean over rows is weighted. Precisions count only if they are asked for."""
-    return new.weights is not None or design.weight_kind == "frequency"
+    return new.weights is not None or design.weight_kind != "precision"
 
 
 @dataclass(frozen=True)

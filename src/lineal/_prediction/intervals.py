@@ -90,7 +90,7 @@ class Interval:
 
     def _precisions(self, design: Design, batch: Batch) -> Floats:
         """Return each row's precision weight, or NaN."""
-        if design.weight_kind == "frequency":
+        if design.weight_kind != "precision":
             return np.ones(batch.rows)
         if self._weight is None and design.weights:
             return np.asarray(batch[design.weights], float)

@@ -74,8 +74,9 @@ def margins(
     settings, data = _settings(fitted, at), _opened(fitted, new, by)
     if not subjects:
         raise InputError(_NO_MARGINS)
-    if fitted.design.weight_kind == "frequency" and not data.design.weights:
-        note = "The fit had frequencies and these rows have none, so each counts once."
+    if fitted.design.weight_kind != "precision" and not data.design.weights:
+        kind = "frequencies" if fitted.design.weight_kind == "frequency" else "sampling weights"
+        note = f"The fit had {kind} and these rows have none, so each counts once."
         warnings.append(Code.NO_WEIGHTS.saying(note))
     is_weighted = is_weighted_mean(data.design, new)
     work = partial(_sum_up, fitted.levels, subjects, settings, is_weighted=is_weighted)
@@ -96,7 +97,7 @@ def margins(
     gradients, estimates, variances = map(np.array, zip(*rows, strict=True))
     heads = ["term", *filter(None, [by]), *(field.name for field in settings[0])]
     for index, head in enumerate(heads):
-        heads[index] += " (column)" * (head in (*heads[:index], *PER_TERM))
+        heads[index] += " (column)" * (head in (*heads[:index], *PER_TERM, "df"))
     table = dict(zip(heads, zip(*labels, strict=True), strict=True))
     numbers = table_for(model, rows, level)
 

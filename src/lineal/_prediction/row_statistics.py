@@ -93,5 +93,5 @@ class RowStatistics:
         return residual, leverage, standard, cooks
 
     def _precisions(self, block: Block) -> Floats | float:
-        is_precision = self._fitted.design.weight_kind == "precision"
+        is_precision = self._fitted.design.weight_kind != "frequency"
         return block.weights if block.weights is not None and is_precision else 1.0

@@ -394,6 +394,10 @@ class Problem:
         """Return what gives a streamed row its residual and position."""
         return Geometry(cholesky, is_flat=is_flat)
 
+    def unprojected(self, cholesky: Cholesky, is_flat: bool) -> list[Geometry]:
+        """Return, with instruments, what gives the terms' own positions and the instruments'."""
+        return []
+
     @property
     def swept(self) -> Swept | None:
         """What absorbing has taken from the rows."""

@@ -42,11 +42,16 @@ def call_of(fitted: Fit, files: Scan | None, target: object) -> str:
     options |= _settings(fitted) | _markers(design, files)
     arguments += [f"{key}={value!r}" for key, value in options.items()]
     roles = {"weights": [design.weights], "cluster": design.clusters}
-    for key, columns in (roles | {"unit": [design.unit], "time": [design.time]}).items():
+    for key, columns in (
+        roles | {"unit": [design.unit], "time": [design.time], "strata": [design.strata]}
+    ).items():
         if names := [column.name for column in columns if column]:
             is_variable = design.matrix_width or names[0].startswith((f"({key})", "(groups"))
             spelled = key if is_variable else repr(names if names[1:] else names[0])
             arguments.append(f"{key}={spelled}")
+    if design.places:
+        lat, lon = (repr(place.name) for place in design.places)
+        arguments.append(f"se=lineal.Conley({lat}, {lon}, km={fitted.errors['km']:g})")
     if (settings := changed_settings(fitted.solver)) or fitted.solver.name not in ("exact", "cd"):
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
     if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
@@ -106,7 +111,7 @@ def _variable(factor: Factor) -> str:
 
 def _settings(fitted: Fit) -> dict[str, object]:
     design, objective = fitted.design, fitted.objective
-    se = None if fitted.se in ("classical", "cluster", "none") else fitted.se
+    se = None if fitted.se in ("classical", "cluster", "conley", "none") else fitted.se
     # Earlier formats sorted levels by default.
     orders = [factor.order for factor in design.categories if not factor.expression]
     is_sorted = (design.sorts_levels or objective.has_old_defaults) and orders and not any(orders)

@@ -70,7 +70,8 @@ def heading(fitted: Fit) -> Iterator[str]:
 def coefficient_rows(fitted: Fit) -> tuple[list[list[str]], list[str]]:
     """Return the cells under their headings, and a line about any terms that are left out."""
     keys = list(_HEADINGS) if fitted.se != "none" else ["estimate"]
-    rows, count = [["term", *(_HEADINGS[key] for key in keys)]], len(fitted.estimates)
+    keys += ["df"] * bool(fitted.covariance and fitted.covariance.satterthwaite)
+    rows, count = [["term", *(_HEADINGS.get(key, key) for key in keys)]], len(fitted.estimates)
     for entry in coefficient_records(fitted, slice(_FIRST_TERMS if count > _MOST_TERMS else None)):
         cells = [cell(key, entry[key]) for key in keys]
         if entry.estimate is None:
@@ -126,7 +127,9 @@ def _range(low: float | None, high: float | None) -> str:
 def _instruments(read: Design, stats: Stats) -> Iterator[str]:
     names = listing(map(term_name, read.terms[-read.instruments :]))
     strengths = listing(f"{name} {number(f, 4)}" for name, f in (stats.first_stage_f or {}).items())
-    yield f"Instruments: {names}; first-stage F: {strengths}"
+    is_other = stats.effective_f and number(stats.effective_f, 4) not in strengths
+    effective = f"; effective F {number(stats.effective_f, 4)}" if is_other else ""
+    yield f"Instruments: {names}; first-stage F: {strengths}{effective}"
     if len(conditional := stats.conditional_f or {}) > 1:
         strengths = listing(f"{name} {number(f, 4)}" for name, f in conditional.items())
         yield f"Conditional F: {strengths}; Cragg-Donald: {number(stats.cragg_donald, 4)}"
@@ -139,8 +142,12 @@ def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
     covariance = fitted.covariance
     if covariance and covariance.kind != "classical":
         count = covariance.clusters
-        detail = f" ({count:,} clusters, t on {covariance.df:,} df)" if count else ""
-        detail += f" (t on {covariance.df:,} df)" if covariance.periods else ""
+        facts = (
+            [f"{count:,} {'units' if covariance.kind == 'survey' else 'clusters'}"] if count else []
+        )
+        if (count or covariance.periods or covariance.design_df) and not covariance.satterthwaite:
+            facts.append(f"t on {covariance.df:,} df")
+        detail = f" ({', '.join(facts)})" if facts else ""
         detail += ", null without the rows" * covariance.needs_rows
         yield f"Standard errors: {errors_name(fitted)}{detail}"
     shown = {key: number(stats[key], 4) for key in ("r2", "adj_r2", "sigma", "sigma2_mle")}
@@ -154,7 +161,8 @@ def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
     if covariance and stats.rank is not None and stats.wald_f is not None:
         df_model = stats.rank - fitted.design.intercept
         test = "F" if fitted.se == "classical" else "Wald F"
-        fit += f"; {test} {number(stats.wald_f, 4)} on {df_model:,} and {covariance.df:,} df"
+        df_resid = number(stats.wald_df, 3) if covariance.satterthwaite else f"{covariance.df:,}"
+        fit += f"; {test} {number(stats.wald_f, 4)} on {df_model:,} and {df_resid} df"
         fit += f", p {cell('p', stats.wald_p)}"
     yield fit
     variance = None if stats.sigma is None else stats.sigma * stats.sigma

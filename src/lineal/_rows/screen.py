@@ -70,7 +70,11 @@ class Piece:
             weights = batch[design.weights]
             if not 0 < weights.min() <= weights.max() < np.inf:
                 return False
-        unsummed = (*filter(None, [design.time]), *(factor.field for factor in design.screens))
+        unsummed = (
+            *filter(None, [design.time]),
+            *design.places,
+            *(factor.field for factor in design.screens),
+        )
         if _missing_cells(batch, unsummed):
             return False
         fields = (*design.needed(design.fields), *(factor.field for factor in design.derived))

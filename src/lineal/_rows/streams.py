@@ -55,7 +55,8 @@ class PanelStream:
     cells: Ids | None = None
     # Those of the cells that `cells_within` gives, if the sweep has made them, about zero.
     records: CellRecords | None = None
-    has_times: bool = False
+    # Whether the blocks carry their times, places and strata.
+    is_labelled: bool = False
     _crossings: dict[tuple[Field, ...], Ids] = field(default_factory=dict)
 
     def without_dropped(self) -> "PanelStream":
@@ -118,7 +119,10 @@ class PanelStream:
                 Coded(ids.codes[chunk], range(ids.size)) if ids else None
                 for ids in (self.cells, self.panel.units)
             )
-            times = self.panel.blocks[chunk].times if self.has_times else None
+            labels = vars(self.panel.blocks[chunk]) if self.is_labelled else {}
+            labels = {
+                k: labels[k] for k in ("times", "places", "strata") if labels.get(k) is not None
+            }
             for run in runs:
                 codes = [codes[run.rows] for codes in effects]
                 ids = {} if cells is None else {CELLS: cells[run.rows]}
@@ -127,7 +131,7 @@ class PanelStream:
                     clusters=clusters and clusters[run.rows],
                     ids=ids | ({} if units is None else {UNITS: units[run.rows]}),
                     effects=codes,
-                    times=None if times is None else times[run.rows],
+                    **{name: values[run.rows] for name, values in labels.items()},
                 )
 
 

@@ -6,9 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 from lineal._covariance.clustered import Clustered
+from lineal._covariance.conley import Conley
 from lineal._covariance.covariance import Classical, Covariance, NoErrors
+from lineal._covariance.cr2 import BiasReduced
+from lineal._covariance.cr3 import Jackknife
+from lineal._covariance.driscoll_kraay import DriscollKraay
 from lineal._covariance.heteroskedastic import Heteroskedastic
 from lineal._covariance.newey_west import NeweyWest
+from lineal._covariance.survey import Survey
 from lineal._design.design import WeightKind
 from lineal._estimators.estimator import Estimator, LeastSquares
 from lineal._estimators.search import PenaltySearch
@@ -23,7 +28,18 @@ if TYPE_CHECKING:
 STEPS: list[type[Step]] = [Absorb, Instrument]
 # A fit takes the first that its options ask for.
 ESTIMATORS: list[type[Estimator]] = [PenaltySearch, LeastSquares]
-COVARIANCES: list[type[Covariance]] = [Classical, Heteroskedastic, NeweyWest, Clustered, NoErrors]
+COVARIANCES: list[type[Covariance]] = [
+    Classical,
+    Heteroskedastic,
+    NeweyWest,
+    DriscollKraay,
+    Conley,
+    Clustered,
+    BiasReduced,
+    Jackknife,
+    Survey,
+    NoErrors,
+]
 
 # A column's name, or a vector of any library.
 ColumnOrVector: TypeAlias = object
@@ -56,11 +72,29 @@ class DataOptions(TypedDict, total=False):
 class ErrorOptions(TypedDict, total=False):
     """The options that choose a kind of standard error. `lineal.fit` describes them."""
 
-    se: Literal["auto", "classical", "hc0", "hc1", "hc2", "hc3", "hac", "none"]
+    se: (
+        Literal[
+            "auto",
+            "classical",
+            "hc0",
+            "hc1",
+            "hc2",
+            "hc3",
+            "robust",
+            "cr2",
+            "cr3",
+            "hac",
+            "dk",
+            "survey",
+            "none",
+        ]
+        | Conley
+    )
     lags: int | None
     cluster: ColumnOrVector
     unit: ColumnOrVector
     time: ColumnOrVector
+    strata: ColumnOrVector
 
 
 class FitOptions(DataOptions, ErrorOptions, total=False):

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from lineal._cached import cached_property
 from lineal._covariance.clustered import Clustered
+from lineal._covariance.conley import Conley
 from lineal._covariance.covariance import Covariance
+from lineal._covariance.survey import Survey
 from lineal._design.design import Design, WeightKind
 from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
@@ -65,8 +67,13 @@ class Folding(NamedTuple):
 
 
 class PanelColumns(NamedTuple):
+    """The columns, other than clusters, that errors go by."""
+
     unit: ColumnOrVector = None
     time: ColumnOrVector = None
+    strata: ColumnOrVector = None
+    lat: ColumnOrVector = None
+    lon: ColumnOrVector = None
 
 
 class Execution(NamedTuple):
@@ -109,10 +116,18 @@ class Spec:
         cluster = options.get("cluster")
         cluster = None if isinstance(cluster, list | tuple) and not cluster else cluster
         se = se.lower() if isinstance(se := options.get("se", "auto"), str) else se
-        has_folds = is_scored or objective.search is not None
+        has_folds, panel = is_scored or objective.search is not None, _picked(PanelColumns, options)
+        solver = options.get("solver", "auto")
+        is_exact = objective.is_unpenalised and getattr(solver, "name", solver) in ("auto", "exact")
+        is_survey = weighting.weight_kind == "sampling" or panel.strata is not None
+        if se == "auto" and is_survey and is_exact and not has_folds:
+            se = "survey"
+        _check_survey(se, weighting, panel)
         # Where rows are held out, clusters only say which stay together.
         of_errors = None if has_folds or isinstance(execution.validation, Real) else cluster
         covariance = _covariance(se, {**options, "cluster": of_errors})
+        if isinstance(covariance, Conley):
+            se, panel = "conley", panel._replace(lat=covariance.lat, lon=covariance.lon)
         errors = (of_errors is not None and option("cluster")) or (
             se not in ("auto", "none") and option("se", se)
         )
@@ -129,7 +144,7 @@ class Spec:
                 Feature.FOLDS_IN_ORDER: folding.cv_order is not None,
             }
         )
-        if not isinstance(solver := options.get("solver", "auto"), Solver):
+        if not isinstance(solver, Solver):
             require_choice("solver", solver, ("auto", *NAMES))
         shape = Shape(
             folds=int(folding.folds) * has_folds,
@@ -151,7 +166,7 @@ class Spec:
             Method(objective, solver, shape),
             covariance,
             cluster,
-            _picked(PanelColumns, options),
+            panel,
         )
 
     def changed(self, **options: object) -> Spec:
@@ -185,6 +200,10 @@ class Spec:
         """Whether some of the rows are held out: in folds, or as a share to stop early on."""
         return self.folding is not None or isinstance(self.execution.validation, Real)
 
+    @property
+    def is_survey(self) -> bool:
+        return isinstance(self.covariance, Survey)
+
     @cached_property
     def read_options(self) -> ReadOptions:
         return ReadOptions.of(self.options.get("na"), self.options.get("not_na"))
@@ -205,6 +224,7 @@ class Spec:
         elsewhere = self.execution.validation, self.execution.client
         is_plain = isinstance(categorical, tuple) and not categorical and missing != "impute"
         is_whole = self.method.solver_name != "sgd"
+        is_plain = is_plain and not self.is_survey
         return is_plain and is_whole and all(one is None for one in (*others, *elsewhere))
 
 
@@ -218,25 +238,38 @@ def _picked(part: type[_Part], options: Mapping[str, Any]) -> _Part:
 
 def _covariance(se: object, options: Mapping[str, Any]) -> Covariance:
     kinds = {name: kind for kind in COVARIANCES for name in kind.names}
-    require_choice("se", se, ("auto", *kinds))
-    name = "classical" if se == "auto" else str(se)
-    is_clustered = options["cluster"] is not None and se in ("auto", "hc1")
+    name = se.name if isinstance(se, Conley) else "hc1" if se == "robust" else se
+    require_choice("se", name, ("auto", "robust", *kinds))
+    is_clustered = options["cluster"] is not None and name in ("auto", "hc1")
+    name = "classical" if name == "auto" else str(name)
     kind = Clustered if is_clustered else kinds[name]
-    for setting in ("cluster", "lags"):
+    for setting in ("cluster", "strata", "lags"):
         if options.get(setting) is not None and setting not in kind.options:
             takers = [n for n, other in kinds.items() if setting in other.options]
             takers = ["hc1", *takers] if setting == "cluster" else takers
             choices = joined_messages((option("se", taker) for taker in takers), " or ")
             raise OptionError(option(setting) + " goes with " + choices + ".")
-    return kind.asked(name, options)
+    return se if isinstance(se, Conley) else kind.asked(name, options)
+
+
+def _check_survey(se: object, weighting: Weighting, panel: PanelColumns) -> None:
+    sampling = option("weight_kind", "sampling")
+    if se == "survey" and weighting.weights is not None and weighting.weight_kind != "sampling":
+        raise OptionError("A survey's weights need " + sampling + ".")
+    if se == "classical" and weighting.weight_kind == "sampling":
+        raise OptionError(
+            "Classical errors would take the weights for inverse variances. With "
+            + sampling
+            + ", errors are by design or robust."
+        )
 
 
 def _check_values(terms: Terms, weighting: Weighting, execution: Execution) -> None:
     require_choice("level_order", terms.level_order, ("declared", "sorted"))
     require_choice("missing", terms.missing, ("drop", "error", "impute"))
-    require_choice("weight_kind", weighting.weight_kind, ("precision", "frequency"))
-    if weighting.weight_kind == "frequency" and weighting.weights is None:
-        raise OptionError("weight_kind is 'frequency', but no weights were given.")
+    require_choice("weight_kind", weighting.weight_kind, ("precision", "frequency", "sampling"))
+    if weighting.weight_kind != "precision" and weighting.weights is None:
+        raise OptionError(f"weight_kind is {weighting.weight_kind!r}, but no weights were given.")
     if not isinstance(seed := execution.seed, Integral) or seed < 0:
         raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
     checked_device(execution.device)

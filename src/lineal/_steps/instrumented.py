@@ -11,7 +11,7 @@ from lineal._covariance.sandwich import with_errors
 from lineal._design.coding import Coding, terms_so_far
 from lineal._design.objective import Objective
 from lineal._diagnostics.rules import diagnose_solution
-from lineal._fitted import Fit
+from lineal._fitted import Fit, ReducedForm
 from lineal._inference.wald import Coefficients
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats
@@ -29,6 +29,7 @@ from lineal._table import finite
 # What an equation is for, and the instrumented term that it is about, if any.
 _Key = tuple[str, str]
 _WU_HAUSMAN, _SARGAN = ("Wu-Hausman", ""), ("Sargan", "")
+_AT_ESTIMATE, _A_STEP_LESS = ("reduced form", ""), ("reduced form, moved", "")
 
 
 class _Stage(Derived):
@@ -75,6 +76,15 @@ class Instrumented(_Stage):
         stages = self._stages(precise)
         return self.memo(stages, stages.second_stage)
 
+    def unprojected(self, cholesky: Cholesky, is_flat: bool) -> list[Geometry]:
+        source, coding, *_ = self.equation(precise=False)
+        read, first = self.parent.summary(precise=False)[1], self._stages(precise=False).first_stage
+        terms = Equation.of(source, read, coding, source.dense - 1).columns
+        return [
+            Geometry(cholesky, (source, terms), is_flat=is_flat),
+            Geometry(first.cholesky, (source, first.with_ones), is_flat=is_flat),
+        ]
+
     def splits(self, folds: Sequence[Fold]) -> Iterator[tuple[Summary, Summary]]:
         """Yield the training rows' second stage, and the held rows' terms as they are."""
         read = self.parent.summary(precise=False)[1]
@@ -103,6 +113,8 @@ class Instrumented(_Stage):
             equations[_WU_HAUSMAN] = stages.control_function()
             if stages.surplus:
                 equations[_SARGAN] = stages.overidentification()
+            if len(firsts) == 1:
+                step, equations[_AT_ESTIMATE], equations[_A_STEP_LESS] = stages.reduced_forms()
         fitted, plain, tested = self._solved_beside(model, fitted, equations, covariance)
         strengths, conditional, first_stages, controls = {}, {}, {}, stages.controls
         # The other terms use up an instrument each (Sanderson and Windmeijer, 2016).
@@ -120,6 +132,11 @@ class Instrumented(_Stage):
             "conditional_f": {name: f for name, (f, _) in conditional.items()},
             "cragg_donald": finite(stages.cragg_donald(Coefficients(plain[key]).covariance.df)),
         }
+        if len(firsts) == 1:
+            measures["effective_f"] = _effective_f(tested[key], controls)
+        if _AT_ESTIMATE in tested:
+            forms = tested[_AT_ESTIMATE], tested[_A_STEP_LESS], tested[key]
+            fitted = replace(fitted, reduced_form=_reduced_form(forms, step, controls))
         if stage := tested.get(_WU_HAUSMAN):
             measures["wu_hausman_p"] = _wu_hausman_p(stage, len(fitted.columns))
         if stage := tested.get(_SARGAN):
@@ -169,7 +186,39 @@ def _strength(stage: Fit, controls: int, factor: float = 1.0) -> float | None:
 def _wu_hausman_p(stage: Fit, slopes: int) -> float | None:
     model = Coefficients(stage)
     basis = _axes_after(model, slopes)
-    return finite(model.p_of(_f(model, basis), basis.shape[1]))
+    return (
+        finite(model.test_within(basis, basis.shape[1]).p) if model.covariance.is_defined else None
+    )
+
+
+def _along_instruments(stage: Fit, controls: int) -> tuple[Floats, Floats]:
+    """Return the projections of a stage's target on the instruments, and their covariance."""
+    model = Coefficients(stage)
+    basis, (meat, sigma) = (
+        _axes_after(model, controls),
+        (model.covariance.meat, model.covariance.sigma),
+    )
+    covariance = np.eye(basis.shape[1]) if meat is None else basis.T @ meat @ basis
+    return model.projections @ basis, covariance * sigma**2
+
+
+def _effective_f(stage: Fit, controls: int) -> float | None:
+    """Return the F of Montiel Olea and Pflueger (2013)."""
+    projections, covariance = _along_instruments(stage, controls)
+    return finite(float(projections @ projections / covariance.trace()))
+
+
+def _reduced_form(stages: tuple[Fit, Fit, Fit], step: float, controls: int) -> ReducedForm | None:
+    """`stages` have as targets the residual, that plus a step times the term, and the term."""
+    (a, at), (_, less), (b, alone) = (_along_instruments(stage, controls) for stage in stages)
+    model, size = Coefficients(stages[0]), math.sqrt(at.trace())
+    factor, df = model.hotelling(basis := _axes_after(model, controls))
+    at, less, alone = at / size**2, less / size**2, alone * (step / size) ** 2
+    form = ReducedForm(
+        np.array([a, b * step]) / size, np.array([at, at + alone - less, alone]), step, factor, df
+    )
+    is_defined = math.isfinite(_f(model, basis) + form.covariances.sum() + factor) and df > 0
+    return form if is_defined else None
 
 
 def _sargan_p(stage: Fit, firsts: Sequence[Fit], controls: int) -> float | None:

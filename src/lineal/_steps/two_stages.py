@@ -5,6 +5,7 @@ is the regression of y* = y − (X − X̂)β on X̂. It has the same slopes, si
 angles to X̂, and its residuals are y − Xβ. Both hold under a penalty too.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import compress
@@ -17,7 +18,7 @@ from lineal._design.coding import Coding, Column, LevelKey, column_counts
 from lineal._design.design import Design, Factor, number_factor, term_name
 from lineal._errors import InputError
 from lineal._fitted import StoredSums
-from lineal._native.doubledouble import DD, Floats, rounded
+from lineal._native.doubledouble import DD, Floats, exponent_of, rounded
 from lineal._summary.mixtures import Mixtures, Regressed, mixed
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept, keyed
@@ -111,6 +112,30 @@ class TwoStages:
         terms = self._terms.beside(self._projected.at(list(self._firsts)))
         return self._auxiliary(terms, self._target)
 
+    def reduced_forms(self) -> tuple[float, Equation, Equation]:
+        """Return, for one instrumented term, what gives its Anderson-Rubin test at any slope.
+
+        Those are a step in the slope, and the regressions on the instruments of what is left of the
+        target at the estimate, and at one step less.
+        """
+        (at,), exponent = self._firsts, self._source.exponent
+        residual, term = self._corrected(None)[1].columns.at([-1]), self._terms.at([at])
+        sizes = (self._source.full_matrix() @ one.weights * one.weights for one in (residual, term))
+        left, moved = (float(size.sum().hi[0]) for size in sizes)
+        power = int(exponent_of(left / moved)) // 2
+        less = residual._replace(weights=residual.weights + term.weights.ldexp(power))
+        step = math.ldexp(1.0, int(power + exponent[residual.like[0]] - exponent[term.like[0]]))
+        return (
+            step,
+            self._auxiliary(self._instruments, residual),
+            self._auxiliary(self._instruments, less),
+        )
+
+    @property
+    def first_stage(self) -> Regressed:
+        """Any one: they have the same terms."""
+        return next(iter(self._firsts.values()))
+
     def overidentification(self) -> Equation:
         """Return the regression of the residuals on the instruments, for a score test."""
         overfit = self._corrected(None)[1]
@@ -193,7 +218,7 @@ class TwoStages:
         if not self._firsts:
             names = _named(columns[self.controls :])
             raise InputError(f"The controls or effects explain {names}: nothing is instrumented.")
-        first, start = next(iter(self._firsts.values())), 0
+        first, start = self.first_stage, 0
         is_kept = ~first.solution.aliased[design.intercept + self.controls :]
         counts = column_counts(outer.design, outer.levels)[-design.instruments :]
         for term, count in zip(design.terms[-design.instruments :], counts, strict=True):

@@ -62,6 +62,8 @@ def _design_to_json(design: Design) -> Json:
         "baseline_last": design.baseline_last,
         "unit": design.unit,
         "time": design.time,
+        "places": design.places,
+        "strata": design.strata,
         "every_level": design.every_level,
         "sorts_levels": design.sorts_levels,
     }
@@ -102,6 +104,8 @@ def _design_from_json(saved: Json) -> Design:
         baseline_last=saved.get("baseline_last", False),
         unit=saved.get("unit") and Field(*saved["unit"]),
         time=saved.get("time") and Field(*saved["time"]),
+        places=tuple(Field(*column) for column in saved.get("places", ())),
+        strata=saved.get("strata") and Field(*saved["strata"]),
         every_level=saved.get("every_level", False),
         sorts_levels=saved.get("sorts_levels", False),
     )

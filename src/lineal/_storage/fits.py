@@ -9,7 +9,7 @@ from lineal._design.coding import Coding
 from lineal._design.objective import Bound, Objective
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import LinealError
-from lineal._fitted import Curve, Epoch, Fit, Provenance, StoredSums
+from lineal._fitted import Curve, Epoch, Fit, Provenance, ReducedForm, StoredSums
 from lineal._message import Message
 from lineal._rows.moments import Moments
 from lineal._solvers.cg import CG
@@ -27,6 +27,7 @@ from lineal._storage import encoding
 from lineal._storage.consistency import require_fit
 from lineal._storage.encoding import Json, floats, keys_from_json, plain
 from lineal._storage.folds import search_from_json, search_to_json
+from lineal._storage.satterthwaite import satterthwaite_from_json, satterthwaite_to_json
 from lineal._summary.calibration import Calibration, ErrorCounts
 from lineal._summary.solution import Solution
 from lineal._summary.summary import Summary
@@ -36,7 +37,7 @@ from lineal._table import finite
 
 def fit_to_json(fitted: Fit, like: Summary | None = None, *, has_clusters: bool = False) -> Json:
     """Return a fit's JSON, without what its summary shares with `like`."""
-    body = _equation_to_json(fitted, like)
+    body = _equation_to_json(fitted, like, has_clusters=has_clusters)
     if has_clusters and fitted.clusters:
         from lineal._storage.stacks import summaries_to_json
 
@@ -80,7 +81,9 @@ def files_from_json(body: Json) -> tuple[Fingerprint, ...]:
     return tuple(Fingerprint(*file) for file in body["seen"])
 
 
-def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
+def _equation_to_json(
+    fitted: Fit, like: Summary | None = None, *, has_clusters: bool = False
+) -> Json:
     left_out, files, selection, trials, screens = fitted.provenance
     body: Json = {
         "terms": fitted.coefficient_names,
@@ -96,6 +99,8 @@ def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
         body["covariance"] = fitted.covariance and {
             key: plain(getattr(fitted.covariance, key)) for key in _OF_COVARIANCE
         }
+        if known := fitted.covariance and fitted.covariance.satterthwaite:
+            body["satterthwaite"] = satterthwaite_to_json(known, fitted, has_clusters=has_clusters)
     elif (key := type(fitted.state).__name__.lower()) in _READERS:
         body[key] = plain(fitted.state)
     else:
@@ -108,7 +113,10 @@ def _equation_to_json(fitted: Fit, like: Summary | None = None) -> Json:
     steps = [[type(step).__name__, vars(step)] for step in fitted.steps]
     optional: Json = {"steps": steps, "trials": trials, "selection": selection}
     optional |= {"errors": fitted.errors, "screens": list(map(encoding.factor_to_json, screens))}
-    optional["calibration"] = plain(fitted.calibration)
+    optional |= {
+        "calibration": plain(fitted.calibration),
+        "reduced_form": plain(fitted.reduced_form),
+    }
     return body | {key: value for key, value in optional.items() if value}
 
 
@@ -131,6 +139,13 @@ def _equation_from_json(body: Json, sums: StoredSums | None, like: Summary | Non
     if saved := body.get("calibration"):
         counts = (saved[name] and ErrorCounts(*saved[name]) for name in ("plain", "weighted"))
         fitted = replace(fitted, calibration=Calibration(saved["edges"], *counts))
+    if saved := body.get("reduced_form"):
+        count = len((projections := floats(saved["projections"]))[0])
+        arrays = {
+            "projections": projections.reshape(2, count),
+            "covariances": floats(saved["covariances"]).reshape(3, count, count),
+        }
+        fitted = replace(fitted, reduced_form=ReducedForm(**saved | arrays))
     if saved := body.get("search"):
         fitted = replace(fitted, stored_folds=search_from_json(saved))
     if saved := body.get("cluster_summaries"):
@@ -157,7 +172,11 @@ def _exact_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
     if (saved := body["covariance"]) is None:
         return replace(fitted, covariance=None)
     meat = None if saved["meat"] is None else floats(saved["meat"])
-    return replace(fitted, covariance=replace(Vcov(solution, fitted.n, **saved), meat=meat))
+    covariance = replace(Vcov(solution, fitted.n, **saved), meat=meat)
+    if meat is not None and "satterthwaite" in body:
+        known = satterthwaite_from_json(body["satterthwaite"], len(body["terms"]), len(meat))
+        covariance = replace(covariance, satterthwaite=known)
+    return replace(fitted, covariance=covariance)
 
 
 def _descent_from_json(body: Json, coding: Coding, objective: Objective) -> Fit:
@@ -204,4 +223,4 @@ _READERS = {
     "conjugate": _conjugate_from_json,
     "coordinate": _coordinate_from_json,
 }
-_OF_COVARIANCE = [field.name for field in fields(Vcov)[2:]]
+_OF_COVARIANCE = [field.name for field in fields(Vcov)[2:-1]]

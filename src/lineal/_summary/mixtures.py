@@ -80,12 +80,12 @@ class Regressed:
     columns: Mixtures
 
     @cached_property
-    def _with_ones(self) -> Mixtures:
+    def with_ones(self) -> Mixtures:
         return Mixtures.of(self.source, np.zeros(1, np.intp)).beside(self.columns)
 
     @cached_property
     def summary(self) -> Summary:
-        return mixed(self.source, self._with_ones)
+        return mixed(self.source, self.with_ones)
 
     @cached_property
     def cholesky(self) -> Cholesky:
@@ -101,7 +101,7 @@ class Regressed:
         """The residual as a mixture, with the target's shift and scale."""
         system, like = self.cholesky.system, self.columns.like[-1:]
         power = system.exponent[-1] - self.source.exponent[like[0]] if system.diagonal[-1] else 0
-        scaled = system_weights(self.source, self._with_ones, system)
+        scaled = system_weights(self.source, self.with_ones, system)
         weights = (scaled @ self.cholesky.target.vector[:, None]).ldexp(power)
         return Mixtures(weights, like, self.source.error @ np.abs(weights.hi))
 

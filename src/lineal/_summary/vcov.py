@@ -8,6 +8,7 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._native.doubledouble import Floats
 from lineal._summary.cholesky import Cholesky
+from lineal._summary.satterthwaite import Satterthwaite
 from lineal._summary.solution import Solution, unshifted_root
 
 
@@ -29,6 +30,9 @@ class Vcov:
     needs_rows: bool = False
     # Of a panel whose errors go by time. Tests have one degree of freedom less.
     periods: int | None = None
+    # Of a survey, which its tests have.
+    design_df: int | None = None
+    satterthwaite: Satterthwaite | None = None
 
     @cached_property
     def sigma(self) -> float:
@@ -37,7 +41,11 @@ class Vcov:
 
     @cached_property
     def df(self) -> int | float:
-        """The degrees of freedom of t tests and intervals."""
+        """The degrees of freedom of t tests and intervals. Under CR2, the least."""
+        if self.design_df is not None:
+            return self.design_df
+        if self.satterthwaite:
+            return float(np.nanmin(self.satterthwaite.each, initial=(self.clusters or 1) - 1))
         groups = self.clusters or self.periods
         return groups - 1 if groups else self.solution.df_resid(self.n)
 
