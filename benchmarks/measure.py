@@ -3,8 +3,10 @@
 import gc
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -94,6 +96,18 @@ def processes(commands, rounds=5):
     return {
         n: (min(found)[0], max(run[1] for run in found), found[0][2]) for n, found in runs.items()
     }
+
+
+def in_r(script, frame, *arguments):
+    """What R prints, given the frame as a CSV file. None without RSCRIPT or an Rscript."""
+    import polars
+
+    if not (rscript := os.environ.get("RSCRIPT") or shutil.which("Rscript")):
+        return None
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        polars.from_pandas(frame).write_csv(file.name)
+        command = [rscript, "-e", script, file.name, *arguments]
+        return subprocess.run(command, capture_output=True, check=True, text=True).stdout
 
 
 def print_heading():

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -104,16 +102,9 @@ def in_time(*arguments):
 
 
 def by_fixest(kind, *arguments):
-    import polars
-
-    if not (rscript := os.environ.get("RSCRIPT") or shutil.which("Rscript")):
+    if not (output := measure.in_r(_FIXEST, workers(kind), *arguments)):
         return None
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        polars.from_pandas(workers(kind)).write_csv(file.name)
-        done = subprocess.run(
-            [rscript, "-e", _FIXEST, file.name, *arguments], capture_output=True, check=True
-        )
-    (seconds,), slopes = json.loads(done.stdout)
+    (seconds,), slopes = json.loads(output)
     return seconds, None, np.array(slopes)
 
 

@@ -10,6 +10,7 @@ import descent
 import drop_in
 import effects
 import elsewhere
+import errors
 import everyday
 import exact
 import formats
@@ -32,6 +33,9 @@ MAIN_TABLE = {
     "tables": tables.fits,
     "errors": tables.errors,
     "clusters": tables.many_clusters,
+    "kinds": errors.beside_plain_fit,
+    "kinds-in-r": errors.beside_r,
+    "long-cr2": errors.from_parquet,
     "predict": tables.predictions_and_report,
     "questions": questions.of_saved_model,
     "spline": questions.spline,
@@ -62,6 +66,7 @@ OTHERS = {
     "everyday": everyday.table,
     "random": everyday.random_shapes,
     "text": everyday.text,
+    "rejections": errors.rejections,
     "libsvm": formats.libsvm,
     "damaged": formats.damaged,
     "long-files": partial(exact.files, copies=10),

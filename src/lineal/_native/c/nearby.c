@@ -16,7 +16,8 @@ EXPORT i64 add_nearby(const double *points, i64 count, double squared_reach, con
                 double squares[RUN];
                 i64 near[RUN], found = 0, length = least(RUN, range[1] - from);
                 for (i64 j = 0; j < length; j++) {
-                    double dx = x[from + j] - x[i], dy = y[from + j] - y[i], dz = z[from + j] - z[i];
+                    double dx = x[from + j] - x[i], dy = y[from + j] - y[i],
+                           dz = z[from + j] - z[i];
                     squares[j] = dx * dx + dy * dy + dz * dz;
                 }
                 // Without a branch, which would be guessed wrong half of the time.
