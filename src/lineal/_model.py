@@ -210,17 +210,20 @@ class Model:
         seed: int = 0,
         level: float = 0.95,
         signs: Literal["rademacher", "webb"] = "rademacher",
+        cluster: object = None,
         weights: object = None,
         client: object = None,
     ) -> Table:
         """Test one restriction by the wild cluster bootstrap: `estimate`, `p` and an interval.
 
-        `data` must be the fitted rows. It is needed if the model lacks its clusters' summaries.
+        `data` must be the fitted rows. It is needed if the model lacks its clusters' summaries,
+        or for another `cluster`.
         """
-        from lineal._selection.bootstrap import bootstrap
+        from lineal._selection.bootstrap import Drawing, bootstrap
 
         new = NewData(data, target, weights, client=client)
-        table, warnings = bootstrap(self._fitted, hypothesis, new, draws, seed, level, signs)
+        drawing = Drawing(draws, seed, level, signs)
+        table, warnings = bootstrap(self._fitted, hypothesis, new, drawing, cluster)
         warn_caller(warnings)
         return table
 

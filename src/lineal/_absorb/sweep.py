@@ -189,7 +189,9 @@ def swept_summary(
 
     def work(chunks: range) -> tuple[Summary | None, list[Floats], CellRecords | None]:
         sums = [new_table(*table.shape) for table in tables if wants_sums]
-        records = CellRecords.empty(cells.size, panel.width, np.zeros(1)) if cells else None
+        records = (
+            CellRecords.empty(cells.size, panel.width, np.zeros(panel.width)) if cells else None
+        )
 
         def summary_of(run: Run) -> Summary:
             if cells and records:

@@ -84,11 +84,10 @@ def _stop(number: int, frame: object) -> None:
 
 
 def _run(args: Namespace) -> int:
-    from lineal._cli.commands import COMMANDS
-    from lineal._cli.questions import QUESTIONS
+    from lineal._cli import commands, questions
 
     try:
-        next(run for run in (*COMMANDS, *QUESTIONS) if run.__name__ == args.command)(args)
+        getattr(commands if hasattr(commands, args.command) else questions, args.command)(args)
         sys.stdout.flush()
     except LinealError as error:
         say("error", error.message.shell)

@@ -214,6 +214,7 @@ def _text(parser: ArgumentParser) -> None:
 def _bootstrapping(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("text", metavar="TEXT", help="one restriction, with names as they are printed")
+    add("--cluster", metavar="COLUMN", help="default: the model's")
     add("--draws", type=int, default=9999, metavar="B", help="default: 9999")
     add("--seed", type=int, default=0, help="default: 0")
     _choice(parser, "--signs", "rademacher webb", "webb's six values suit under 12 clusters")

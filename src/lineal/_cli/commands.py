@@ -229,9 +229,6 @@ def _export_onnx(model: Model | Models, args: Namespace) -> None:
         stream.write(graph.SerializeToString())
 
 
-COMMANDS = (fit, update, se, calibrate, merge, plan, tune, predict, score, export)
-
-
 @contextmanager
 def _followed_by(report: Callable[[], None]) -> Iterator[None]:
     """Write the report even if saving fails. That error stands, as it says where the model is."""

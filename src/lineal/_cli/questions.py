@@ -112,13 +112,12 @@ def test(args: Namespace) -> None:
 
 
 def bootstrap(args: Namespace) -> None:
-    from lineal._selection.bootstrap import bootstrap
+    from lineal._selection.bootstrap import Drawing, bootstrap
 
     with connected(args.scheduler) as client:
-        settings = args.draws, args.seed, args.level, args.signs
-        _answer(
-            args, *bootstrap(_opened(args).fitted, args.text, fitted_rows(args, client), *settings)
-        )
+        drawing = Drawing(args.draws, args.seed, args.level, args.signs)
+        fitted, new = _opened(args).fitted, fitted_rows(args, client)
+        _answer(args, *bootstrap(fitted, args.text, new, drawing, args.cluster))
 
 
 def estimate(args: Namespace) -> None:
@@ -205,9 +204,6 @@ def compare(args: Namespace) -> None:
     keep, drop = _split(args.keep, names) or None, _split(args.drop, names)
     renames = dict(_pairs("--rename", args.rename))
     _answer(args, side_by_side(models, args.stars, keep, drop, renames))
-
-
-QUESTIONS = (show, peek, test, estimate, anova, margins, check, refit, select, cv, compare, rolling)
 
 
 def _loaded(path: str) -> Fit:

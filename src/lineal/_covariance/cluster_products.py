@@ -81,6 +81,7 @@ class ClusterProducts(NamedTuple):
     matrices: Floats
     layout: Layout
     digits: float
+    rows: Floats
     is_split: bool = False
 
     def between(self, rows: Integers, columns: Integers) -> Floats:
@@ -154,8 +155,9 @@ class OfRows(NamedTuple):
                 "much for this memory. An absorbed effect adds a column for each level, unless it "
                 "lies within the clusters. With many clusters, the usual clustered errors will do."
             ) from None
-        matrices = stack.matrix(np.flatnonzero(stack.counts[:, ROWS])).hi[:, 1:, 1:]
-        return ClusterProducts(matrices, layout, digits, self.unit is not None)
+        used = np.flatnonzero(rows := stack.counts[:, ROWS])
+        matrices = stack.matrix(used).hi[:, 1:, 1:]
+        return ClusterProducts(matrices, layout, digits, rows[used], self.unit is not None)
 
     def columns(self, block: Block) -> Floats:
         first, *others = (

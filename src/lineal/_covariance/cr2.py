@@ -73,7 +73,7 @@ def _adjusted(products: ClusterProducts) -> tuple[Floats, ClusterParts, float]:
         form = np.block([[squared[0, :shared, :shared], form], [form, 0 * form]])
     sizes, turns = np.linalg.eigh(form)
     links = (turns * np.sqrt(np.abs(sizes))).T @ first
-    parts = ClusterParts(along.mT @ along, links, np.sign(sizes))
+    parts = ClusterParts(along.mT @ along, links, np.sign(sizes), products.rows)
     return (
         (influence.mT @ residuals)[:, :, 0],
         parts,

@@ -15,10 +15,11 @@ from lineal._covariance.timeline import TimedScores, Timeline
 from lineal._design.block import Block
 from lineal._design.design import Design
 from lineal._diagnosis import Code
-from lineal._errors import OptionError
+from lineal._errors import InputError, OptionError
 from lineal._message import option
 from lineal._native.doubledouble import Floats
 from lineal._store import Store
+from lineal._text import counted
 
 # With fewer, a test at 5% rejects a true null over twice as often.
 _FEW_PERIODS = 20
@@ -42,7 +43,13 @@ class DriscollKraay(NeweyWest):
 
     def meat(self, scores: Scores) -> Meat:
         meat = super().meat(scores)
-        if (periods := meat.labels["periods"]) >= _FEW_PERIODS:
+        periods, lags = meat.labels["periods"], meat.labels["lags"]
+        if lags >= periods:
+            raise InputError(
+                f"With {counted(lags, 'lag')}, Driscoll-Kraay errors need more than "
+                f"{counted(periods, 'time')}."
+            )
+        if periods >= _FEW_PERIODS:
             return meat
         note = f"With only {periods} times, Driscoll-Kraay errors tend to be too small."
         return meat._replace(notes=(Code.FEW_CLUSTERS.saying(note),))

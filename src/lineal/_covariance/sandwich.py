@@ -11,6 +11,7 @@ from lineal._covariance.covariance import FEW_EFFECTIVE_CLUSTERS, Covariance, Me
 from lineal._covariance.scores import RowScores
 from lineal._covariance.summary_scores import SummaryScores
 from lineal._covariance.unreplicated import unreplicated_in_rows, unreplicated_in_scores
+from lineal._diagnosis import Code
 from lineal._engines.threads import blas_threads_for
 from lineal._fitted import Fit
 from lineal._inference.wald import NO_VARIANCE, about_gone_rows
@@ -100,6 +101,8 @@ def with_meat(fitted: Fit, cholesky: Cholesky, meat: Meat, covariance: Covarianc
     solution = replace(solution, unit_errors=unit_errors, summary_digits=digits)
     # Two clusters' scores cancel, so that every term would look alone.
     ways = [way for way in meat.ways or [meat] if way.clusters is None or way.clusters > 2]
+    # So would some in a matrix whose negative eigenvalues were raised to zero.
+    ways = [way for way in ways if all(n.code is not Code.REPAIRED_VARIANCE for n in way.notes)]
     terms = [name for way in ways for name in unreplicated_in_scores(fitted, cholesky, way.matrix)]
     vcov = replace(vcov, solution=solution, meat=matrix)
     if meat.parts:

@@ -21,6 +21,7 @@ from lineal._native.doubledouble import DD, UNIT, Floats, Integers, Reals, round
 from lineal._native.stacks import record_places
 from lineal._problem.problem import Problem
 from lineal._rows.cluster_summaries import ClusterSummaries, each_times
+from lineal._rows.stack import ROWS
 from lineal._sources.batch import Field
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.solution import unshifted_root
@@ -96,14 +97,13 @@ class SummaryScores(Scores):
             self._geometry.frame.keys, self._geometry.shift, swept, is_precise
         )
         matrices = of_summaries(cells, geometries, self._sigma)[self._is_fitted]
+        rows = summaries.stack.counts[summaries.cells[self._is_fitted], ROWS]
         if set(columns) != set(summaries.fields):
-            codes = summaries.codes(columns)[self._is_fitted]
-            sums = _summed(
-                matrices.reshape(len(codes), -1), np.unique(codes, return_inverse=True)[1]
-            )
-            matrices = sums.reshape(-1, *matrices.shape[1:])
+            codes = np.unique(summaries.codes(columns)[self._is_fitted], return_inverse=True)[1]
+            sums = _summed(matrices.reshape(len(codes), -1), codes)
+            matrices, rows = sums.reshape(-1, *matrices.shape[1:]), np.bincount(codes, rows)
         counts = [geometry.root.hi.shape[1] for geometry in geometries]
-        return ClusterProducts(matrices, Layout(counts[0], 0, sum(counts[2:])), self.digits)
+        return ClusterProducts(matrices, Layout(counts[0], 0, sum(counts[2:])), self.digits, rows)
 
 
 def _of_matrices(products: Reals, root: Reals, residual: Reals, directions: Floats) -> _Forms:

@@ -51,8 +51,8 @@ class Survey(Covariance):
             if not design.strata:
                 raise InputError(f"The sample has one {unit}, and its errors need at least two.")
             raise InputError(
-                f"In {quote(design.strata.name)}, {quoted_listing(lonely)} has only one {unit}, so "
-                "its variance is unknown. Join such a stratum with a similar one."
+                f"{quote(design.strata.name)} has only one {unit} in {quoted_listing(lonely)}, so "
+                "the variance there is unknown. Join such a stratum with a similar one."
             )
         units, products = float(scores.n), sums.products
         if sums.by_unit:
@@ -61,7 +61,8 @@ class Survey(Covariance):
         # As svyglm counts: the design's, less the coefficients beyond a constant.
         df = int(units - len(strata) + 1 - (scores.n - scores.df_clustered))
         clusters = units if design.clusters else None
-        meat = Meat(matrix, clusters, digits=ROW_DIGITS, labels={"design_df": max(df, 0)})
+        labels = {"design_df": max(df, 0), "sampled": sum(census.values())}
+        meat = Meat(matrix, clusters, digits=ROW_DIGITS, labels=labels)
         note = Code.UNDEFINED_ERRORS.saying(
             "The coefficients use up the design's degrees of freedom, so there are no tests."
         )

@@ -56,6 +56,7 @@ def solved_with(fitted: Fit, new: NewData, spec: Spec, python: str, shell: str) 
         spec = replace(spec, steps=fitted.steps, method=method)  # type: ignore[arg-type]
         again = solve(Problem(rows.kept(), is_streamed=True), spec).finish(0)
         _require_same_rows(fitted, again, rows)
+        _require_same_sample(fitted, again, rows)
         return again
     ways = [spec.cluster] if isinstance(spec.cluster, str) else spec.cluster
     names = [field.name for field in design.clusters]
@@ -88,11 +89,10 @@ def other_errors(
     is_anew, se = "se" in options or "cluster" in options, options.get("se", "auto")
     kind = next((kind for kind in COVARIANCES if se in kind.names), None)
     takes = ("cluster", "strata") if se == "auto" else kind.options if kind else ()
-    design = replace(
-        design,
-        clusters=design.clusters if "cluster" in takes and "cluster" not in options else (),
-        strata=design.strata if "strata" in takes else None,
-    )
+    ways = design.clusters if "cluster" in takes and "cluster" not in options else ()
+    if design.strata and "strata" in options:
+        ways = tuple(f._replace(name=f.name.removeprefix(f"{design.strata.name}^")) for f in ways)
+    design = replace(design, clusters=ways, strata=design.strata if "strata" in takes else None)
     return error_spec({**({} if is_anew else errors), **options}, design)
 
 
@@ -115,6 +115,8 @@ def open_fitted(read: Coding, screens: Iterable[Factor], new: NewData, spec: Spe
         else [column if isinstance(column, str) else Named(f"({role})", column)]
         for role, column in spec.panel._asdict().items()
     ]
+    if any(isinstance(one, str) and one.startswith("(groups") for one in clusters):
+        raise OptionError("The model's clusters were a vector. Give it again, as cluster=.")
     screens = (*screens, *map(_as_factor, design.dependence))
     also = [column.name for factor in screens for column in factor.columns]
     rows, names = open_beside(
@@ -166,6 +168,15 @@ def _require_same_rows(fitted: Fit, again: Fit, rows: Rows) -> None:
         ) <= share * np.hypot.reduce(first):
             return
     raise other_rows(rows, before, now, lacks_weights=bool(fitted.design.weights))
+
+
+def _require_same_sample(fitted: Fit, again: Fit, rows: Rows) -> None:
+    before, now = (one.covariance and one.covariance.sampled for one in (fitted, again))
+    if before and now and before != now and fitted.design.dependence == again.design.dependence:
+        raise InputError(
+            f"{rows.source.name} has {now:,} primary units, and the model's sample {before:,}. "
+            "A survey's errors take all of its rows, fitted or not."
+        )
 
 
 def other_rows(rows: Rows, before: int, now: int, *, lacks_weights: bool) -> InputError:

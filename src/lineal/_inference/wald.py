@@ -40,12 +40,14 @@ def require_covariance(fitted: Fit, result: str = "covariance or intervals") -> 
 
 def about_gone_rows(title: str, *, is_faded: bool) -> Diagnosis:
     classical = Message('with_se(se="classical")', "lineal se MODEL --se classical")
-    remedy = Message("Call with_se(data)", "Run lineal se MODEL DATA") + " on all of them, or "
+    again = Message("Call with_se(data)", "Run lineal se MODEL DATA")
+    remedy = again + " on all of them, or "
     remedy = Message.of("The rows are partly forgotten, so use ") if is_faded else remedy
-    return Code.NEEDS_ROWS.saying(
-        f"The standard errors, {title}, are null, since they need the rows. "
-        + (remedy + classical + " for classical errors.")
-    )
+    remedy += classical + " for classical errors."
+    if title.startswith("by design"):
+        remedy = again + " on the whole sample."
+    cause = f"The standard errors, {title}, are null, since they need the rows. "
+    return Code.NEEDS_ROWS.saying(cause + remedy)
 
 
 def require_errors(fitted: Fit, result: str = "covariance or intervals") -> Vcov:
@@ -171,7 +173,7 @@ class Coefficients:
         if known and not known.parts and np.isnan(dfs).any():
             remedy = Message("save(..., clusters=True)", "--clusters") + ", or renew them by "
             raise LinealError(
-                "The file of this large model has CR2's degrees of freedom only for single "
+                "The file of this model has CR2's degrees of freedom only for single "
                 "coefficients and for its first numeric terms. Keep them all by "
                 + (remedy + Message("with_se(data)", "lineal se MODEL DATA") + ".")
             )

@@ -10,12 +10,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
 from lineal._covariance.cluster_products import ClusterProducts
 from lineal._covariance.clustered import Clustered
 from lineal._covariance.covariance import Meat, Scores
+from lineal._design.design import Design
 from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.threads import blas_threads
 from lineal._errors import InputError, OptionError, require_choice
@@ -39,18 +41,28 @@ _RUN_VALUES = 2**16
 _TIE = 1 + 1e-9
 
 
+class Drawing(NamedTuple):
+    draws: int
+    seed: int
+    level: float
+    signs: str
+
+
 def bootstrap(
-    fitted: Fit, hypothesis: object, new: NewData, draws: int, seed: int, level: float, signs: str
+    fitted: Fit, hypothesis: object, new: NewData, drawing: Drawing, cluster: object = None
 ) -> tuple[Table, list[Diagnosis]]:
+    draws, seed, level, signs = drawing
     require_level(level)
     require_choice("signs", signs, ("rademacher", "webb"))
     for name, value, least in (("draws", draws, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
             raise OptionError(f"{name} must be a whole number from {least} up, not {value!r}.")
     text, combination, null = one_restriction(Coefficients(fitted), hypothesis)
-    again, products = _with_products(fitted, new)
+    again, products = _with_products(fitted, new, cluster)
     directions, sizes = Coefficients(again).directions(combination[None])
     unit, count = sizes[0] * again.require_solution("tests").sigma(again.n), len(products.matrices)
+    if count < 3:
+        raise InputError(f"The bootstrap needs more than {count} clusters.")
     is_every = signs == "rademacher" and count < 63 and 2**count <= draws
     draws = 2**count if is_every else int(draws)
     with blas_threads(1):
@@ -65,7 +77,7 @@ def bootstrap(
     how = f"all {draws:,} signs" if is_every else f"{draws:,} draws of {signs.title()}'s signs"
     caption = [f"Wild cluster bootstrap: {count:,} clusters, {how}"]
     table = Table({"hypothesis": [text]} | {k: [finite(v)] for k, v in row.items()}, caption)
-    few = f"With only {count} clusters, few draws differ, so p is coarse. Use "
+    few = f"With only {count} clusters, few draws differ, so p may be far too small. Use "
     warning = Code.FEW_CLUSTERS.saying(few + option("signs", "webb") + ".")
     return table, [warning] * (count < _FEW_CLUSTERS and signs != "webb")
 
@@ -75,23 +87,24 @@ class _Keeping(Clustered):
 
     products: ClusterProducts | None = None
 
+    def require_suitable(self, design: Design) -> None:
+        require_compatible({Feature.BOOTSTRAP: True, Feature.SEVERAL_WAYS: design.clusters[1:]})
+
     def meat(self, scores: Scores) -> Meat:
         columns = scores.design.clusters
         self.products = self.products or scores.cluster_products(columns, with_instruments=True)
         return super().meat(scores)
 
 
-def _with_products(fitted: Fit, new: NewData) -> tuple[Fit, ClusterProducts]:
+def _with_products(fitted: Fit, new: NewData, cluster: object) -> tuple[Fit, ClusterProducts]:
     design = fitted.read.design
     require_suitable(Feature.BOOTSTRAP, design, fitted.objective)
-    if not design.clusters:
+    if not design.clusters and cluster is None:
         raise OptionError(
-            "The bootstrap draws a sign for each cluster. Give the model " + option("cluster") + "."
+            "The bootstrap draws a sign for each cluster. Give " + option("cluster") + "."
         )
-    require_compatible({Feature.BOOTSTRAP: True, Feature.SEVERAL_WAYS: design.clusters[1:]})
-    spec = replace(
-        error_spec({"se": "cr3"}, replace(design, strata=None)), covariance=(kind := _Keeping())
-    )
+    asked = {"se": "cr3"} | ({} if cluster is None else {"cluster": cluster})
+    spec = replace(error_spec(asked, replace(design, strata=None)), covariance=(kind := _Keeping()))
     again = solved_with(
         fitted, new, spec, "bootstrap(..., data)", "lineal bootstrap MODEL TEXT DATA"
     )

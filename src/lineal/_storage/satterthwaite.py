@@ -33,6 +33,8 @@ def _of_main_terms(parts: ClusterParts, fitted: Fit) -> Moments | None:
     )
     order = np.argsort(is_dummy[present], kind="stable")
     chosen = order[~model.aliased[present][order]][: parts.most_directions]
+    # Unless the clusters outnumber the moments, those would give away a small cluster's rows.
+    chosen = chosen[: max(math.isqrt(len(parts.own)), int(parts.rows.min()) // 2)]
     return parts.moments(model.unit_root[:, chosen]) if len(chosen) else None
 
 
@@ -40,10 +42,10 @@ def satterthwaite_from_json(saved: Json, coefficients: int, size: int) -> Satter
     """`size` is that of the meat."""
     each = np.array(saved["each"], float).reshape(coefficients)
     if "own" in saved:
-        own, links, signs = (unpacked(saved[name]) for name in ClusterParts._fields)
+        own, links, signs, rows = (unpacked(saved[name]) for name in ClusterParts._fields)
         own = own.reshape(-1, size, size)
         return Satterthwaite(
-            each, ClusterParts(own, links.reshape(len(own), len(signs), size), signs)
+            each, ClusterParts(own, links.reshape(len(own), len(signs), size), signs, rows)
         )
     if "mean" not in saved:
         return Satterthwaite(each)

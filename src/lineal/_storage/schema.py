@@ -241,7 +241,7 @@ _EQUATION: _Keys = {
             **_each(_TEXT, "kind title"),
             **_each(Nullable(_POSITIVE), "clusters periods"),
             **_each(_FLAG, "is_defined needs_rows"),
-            **_each(Nullable(_COUNT), "lags design_df"),
+            **_each(Nullable(_COUNT), "lags design_df sampled"),
             "meat": Nullable([[_NUMBER]]),
         }
     ),

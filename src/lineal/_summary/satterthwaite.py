@@ -49,6 +49,7 @@ class ClusterParts(NamedTuple):
     own: Floats
     links: Floats
     signs: Floats
+    rows: Floats
 
     @property
     def most_directions(self) -> int:

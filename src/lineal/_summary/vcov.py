@@ -30,8 +30,9 @@ class Vcov:
     needs_rows: bool = False
     # Of a panel whose errors go by time. Tests have one degree of freedom less.
     periods: int | None = None
-    # Of a survey, which its tests have.
+    # Of a survey: the degrees of freedom of its tests, and the primary units in its whole sample.
     design_df: int | None = None
+    sampled: int | None = None
     satterthwaite: Satterthwaite | None = None
 
     @cached_property
