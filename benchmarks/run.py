@@ -8,6 +8,7 @@ import chart
 import cluster
 import descent
 import drop_in
+import dynamics
 import effects
 import elsewhere
 import errors
@@ -60,6 +61,8 @@ MAIN_TABLE = {
     "many-columns": exact.many_columns,
     "awkward-groups": many.awkward_groups,
     "panels": panels.run,
+    "did": dynamics.rivals,
+    "lags": dynamics.lags,
     "long-panels": panels.from_parquet,
 }
 OTHERS = {
@@ -67,6 +70,7 @@ OTHERS = {
     "random": everyday.random_shapes,
     "text": everyday.text,
     "rejections": errors.rejections,
+    "did-coverage": dynamics.coverage,
     "libsvm": formats.libsvm,
     "damaged": formats.damaged,
     "long-files": partial(exact.files, copies=10),

@@ -49,13 +49,19 @@ def columns_of(frame, names, training, every_level=False):
     return pd.DataFrame(columns, index=frame.index, dtype=float)
 
 
+def parts_of(effect):
+    """The column of firm[year], and then its slope."""
+    return effect.removesuffix("]").split("[")
+
+
 def dummies_of(frame, effects, training):
     """A level that the training rows lack is a mixture of theirs. Without effects, the ones."""
     blocks = []
-    for name in effects:
+    for name, *slopes in map(parts_of, effects):
         shares = training.groupby(name).weight.sum() / training.weight.sum()
         block = (frame[name].to_numpy()[:, None] == shares.index.to_numpy()).astype(float)
-        blocks.append(np.where(block.any(axis=1, keepdims=True), block, shares))
+        blocks.append(block := np.where(block.any(axis=1, keepdims=True), block, shares))
+        blocks += (block * frame[[slope]].to_numpy() for slope in slopes)
     return np.hstack(blocks) if blocks else np.ones((len(frame), 1))
 
 
@@ -83,7 +89,7 @@ def ways(columns):
 
 def without_singletons(frame, effects):
     while effects:
-        counts = [frame.groupby(name).copies.transform("sum") for name in effects]
+        counts = [frame.groupby(parts_of(name)[0]).copies.transform("sum") for name in effects]
         if (is_kept := np.min(counts, axis=0) > 1).all():
             break
         frame = frame[is_kept]
@@ -210,7 +216,8 @@ class Regression:
             sums = pd.DataFrame(influence, frame.index).groupby([frame[c] for c in crossed]).sum()
             total = total + sign * sums.T.to_numpy() @ sums.to_numpy()
         spent = int((~self.is_aliased).sum()) + 1
-        for name in self.terms.effects:
+        for name, *slopes in map(parts_of, self.terms.effects):
+            spent += frame[name].nunique() * len(slopes)
             if all(frame.groupby(name)[column].nunique().max() > 1 for column in columns):
                 spent += frame[name].nunique() - 1
         count = frame[columns].nunique().min()
@@ -274,7 +281,9 @@ def usable(frame, terms, options):
     is_counted = options.get("weight_kind") == "frequency"
     frame = frame.assign(weight=weight, copies=weight if is_counted else 1.0)
     terms_used = [] if options.get("missing") == "impute" else terms.controls
-    return frame.dropna(subset=[terms.target, *terms.effects, *terms_used])
+    return frame.dropna(
+        subset=[terms.target, *(parts_of(one)[0] for one in terms.effects), *terms_used]
+    )
 
 
 def answer(frame, terms, options, sample=None):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -42,6 +42,7 @@ __all__ = [
     "anova",
     "compare",
     "cross_validate",
+    "did",
     "fit",
     "fit_by",
     "load",
@@ -78,6 +79,7 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
             empty columns and an unnamed index.
         formula: In R's syntax, instead of `target` and `features`: "log(y) ~ a * b + C(year)".
             Effects and instruments follow: "y ~ a | firm + year | price ~ cost".
+            For panels it has lag(x, 1:3), lead, diff, i(year, treated, ref = 2010) and firm[year].
         categorical: Numeric columns to treat as categories. Text and booleans always are.
         weights: A column's name, or a vector. A row of weight 0 is absent.
         weight_kind: "precision" for inverse variances, "frequency" for counts of repeated rows,
@@ -115,6 +117,8 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
             out, it only keeps them together.
         absorb: Columns whose levels each get an effect that is swept out, as `| a + b^c` does in a
             formula: `["a", "b^c"]`.
+        where: The rows to use, in the formula's syntax: "age >= 18 & state != 'AK'". Lags and a
+            survey's design still take in all the rows.
         level_order: "sorted" sorts levels even where a frame or file declares their order.
         seed: For the folds, SGD's start, its order of rows, and the validation split.
         validation: A fraction, a table or an (X, y) pair for SGD to stop early on.
@@ -188,6 +192,44 @@ def rolling(
     )
     warn_caller(rolled.diagnoses)
     return RollingTable(rolled)
+
+
+@public
+def did(
+    data: object,
+    target: str,
+    *,
+    unit: str,
+    time: str,
+    treated: str | None = None,
+    cohort: str | None = None,
+    controls: str | Iterable[str] | None = None,
+    method: Literal["cohorts", "imputation"] = "cohorts",
+    **options: object,
+) -> Model:
+    """Difference in differences that stays right where units are treated at different times.
+
+    The terms are the mean effects by steps `since` treatment, with −1 as the reference. `stats`
+    has the average effect `att`, `att_stderr`, and `pretrend_p`. `plot("event")` draws them.
+
+    Args:
+        data: A table, as for `fit`.
+        target: A column, or an expression such as "log(sales)".
+        unit: The column of the units, by which the errors are clustered.
+        time: The column of the times.
+        treated: A column that is 0 before a unit's treatment, and 1 from then on.
+        cohort: Or a column with each unit's first treated time: missing, or past the last time,
+            for a unit that is never treated.
+        controls: Columns, or terms of a formula.
+        method: Sun and Abraham's "cohorts", or Gardner's "imputation".
+        **options: `cluster`, `weights`, `weight_kind`, `where`, `categorical`, `na`, `not_na` and
+            `threads`, as for `fit`.
+    """
+    from lineal._did.fit import Roles, fit_did
+
+    fitted = fit_did(data, Roles(target, unit, time, treated, cohort, controls, method), options)
+    warn_caller(fitted.diagnoses)
+    return Model(fitted)
 
 
 @public

@@ -62,6 +62,8 @@ class Code(Enum):
     STRONGEST_PENALTY = "Cross-validation chose the strongest penalty that it tried."
     ALIKE_NEIGHBOURS = "Rows were dealt to folds, though neighbours have alike residuals."
     PARTED_GROUPS = "Merged models had some of the same groups in different folds."
+    STAGGERED_TREATMENT = "Two-way effects are biased where a treatment starts at several times."
+    TREATMENT_TIMING = "Difference in differences left out some units, or took them as controls."
     WEAK_INSTRUMENTS = "The instruments are weak."
     UNTESTED_INSTRUMENTS = "The strength of the instruments cannot be tested."
     # Standard errors.

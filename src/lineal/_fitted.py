@@ -203,6 +203,22 @@ class Provenance(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Estimand:
+    """What a fit estimates, if that is not least squares on its rows.
+
+    Its summary then only gives the estimates and their covariance, and cannot take more rows.
+    """
+
+    # "did", "huber", "quantile" or "mixed"; and as a heading names it.
+    kind: str
+    title: str
+    # Entries of `to_dict`, in place of those that the summary would give.
+    measures: Mapping[str, Any]
+    # Those that ask for it.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """The estimates of a model, and the evidence for them."""
 
@@ -237,6 +253,7 @@ class Fit:
     diagnoses: tuple[Diagnosis, ...] = ()
     # The held-out errors of these very estimates.
     calibration: Calibration | None = None
+    estimand: Estimand | None = None
 
     @property
     def design(self) -> Design:
@@ -283,7 +300,8 @@ class Fit:
     @property
     def digits(self) -> tuple[float | None, float | None]:
         """Bounds for the slopes and for the summary. An iteration gives only estimates."""
-        if not self.solution or (self.before_steps and not self.before_steps.swept.is_proven):
+        is_unproven = self.before_steps and not self.before_steps.swept.is_proven
+        if not self.solution or self.estimand or is_unproven:
             return None, None
         return self.solution.digits, self.solution.summary_digits
 
@@ -292,15 +310,26 @@ class Fit:
 
     def stored_sums(self, action: str) -> StoredSums:
         """Return the sums that stand in for the rows, or refuse the action by name."""
-        if self.summary is None:
+        if self.summary is None or self.estimand:
+            method = self.estimand.title if self.estimand else self.solver.title
             raise LinealError(
-                f"A model fitted by {self.solver.title} keeps no summary of its rows, so it cannot "
+                f"A model fitted by {method} keeps no summary of its rows, so it cannot "
                 f"be {action}. Fit all the rows again."
             )
         sums = self.before_steps or StoredSums.of(self.coding, Swept.of(self.summary))
         if sums.target != sums.swept.summary.dense - 1:
             raise LinealError(f"A first stage cannot be {action} by itself. Use its model.")
         return sums
+
+    @property
+    def is_did(self) -> bool:
+        return bool(self.estimand and self.estimand.kind == "did")
+
+    def require_predictions(self) -> None:
+        if self.is_did:
+            raise LinealError(
+                "Difference in differences gives average effects, and predicts no row."
+            )
 
     def require_solution(self, result: str) -> Solution:
         if not self.objective.is_smooth:

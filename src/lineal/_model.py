@@ -27,7 +27,7 @@ from lineal._prediction.intervals import Interval
 from lineal._prediction.predict import Extras, Predictions, about_scale, scores_of
 from lineal._prediction.predictor import Predictor, of_matrix
 from lineal._prediction.row_statistics import RowStatistics
-from lineal._refusals import Feature, require_suitable
+from lineal._refusals import Feature, require_compatible, require_suitable
 from lineal._rows.inputs import NewData
 from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
@@ -343,10 +343,11 @@ class Model:
             on_host = partial(self._predicted, unseen, 4)
             return predict_on_gpu(data, [self._line(unseen)], on_host)  # type: ignore[no-any-return]
         if is_spark(data):
+            require_compatible({Feature.LAGS: self._fitted.design.lags, Feature.SPARK: True})
             from lineal._prediction.lazy_spark import predict_on_spark
 
             return predict_on_spark(Model(self._fitted).predict, self._predictor(unseen), data)  # type: ignore[no-any-return]
-        if is_dask(data):
+        if is_dask(data) and not self._fitted.design.lags:
             from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
@@ -479,6 +480,7 @@ class Model:
         "loss", "cv", "path" and "tuning", which only models fitted so have. "effect" needs
         `data` too, and shows the prediction along `column`, with a line for each value of `by`.
         "levels" shows the coefficient of each level of the category `column`, as in an event study.
+        A model from `did` has "event".
         """
         from lineal._prediction.margins import effect_curves
         from lineal._report.figures import figure_of

@@ -40,6 +40,9 @@ class Feature(Enum):
     INTERVALS = Message.of("an interval for a row")
     BOOTSTRAP = Message("bootstrap", "lineal bootstrap")
     SEVERAL_WAYS = Message.of("several ways to cluster")
+    LAGS = Message.of("a lag")
+    SPARK = Message.of("predicting a Spark frame")
+    SLOPES = Message.of("absorbed slopes")
     REPORT = Message("report", "--report")
     ONNX = Message("to_onnx", "--onnx")
     AVERAGE_IN_SQL = option("unseen", "average") + " in SQL"
@@ -84,6 +87,10 @@ REFUSALS = (
     Refusal(
         _F.BOOTSTRAP, _F.SEVERAL_WAYS, "use cr3, or cluster in the coarsest way", has_meaning=True
     ),
+    Refusal(_F.LAGS, _F.SPARK, "use to_sql, with the lags as columns", has_meaning=True),
+    Refusal(_F.MORE_ROWS, _F.SLOPES, "fit all the rows again", has_meaning=True),
+    Refusal(_F.INTERVALS, _F.SLOPES, "use calibrate", has_meaning=True),
+    Refusal(_F.RESIDUAL_CHECKS, _F.SLOPES, "write them as terms", has_meaning=True),
     Refusal(_F.IMPUTATION, _F.SPARSE, "fill its gaps first", has_meaning=True),
     Refusal(_F.TUNING, _F.SEVERAL_TARGETS, "tune them one by one", has_meaning=True),
     Refusal(_F.AVERAGE_IN_SQL, _F.UNLIKE_GROUPS, "use predict", has_meaning=True),
@@ -112,6 +119,7 @@ def require_suitable(question: Feature, design: Design, objective: Objective) ->
             question: True,
             _F.PENALTY: not objective.is_unpenalised and objective.penalty_name,
             _F.INSTRUMENTS: design.instrumented,
-            _F.SEVERAL_EFFECTS: len(design.absorbed) > 1,
+            _F.SEVERAL_EFFECTS: len(design.absorbed) > 1 and not design.has_slopes,
+            _F.SLOPES: design.has_slopes,
         }
     )

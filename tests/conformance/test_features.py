@@ -28,7 +28,11 @@ OF_ESTIMATOR = {
     ],
 }
 OF_STEP = {
-    "Absorb": [{"effects": ("firm",)}, {"effects": ("firm", "year")}],
+    "Absorb": [
+        {"effects": ("firm",)},
+        {"effects": ("firm", "year")},
+        {"effects": ("year[lat]", "firm")},
+    ],
     "Instrument": [{"instrumented": ("price",), "instruments": ("cost", "tax")}],
 }
 OF_SETTING = {

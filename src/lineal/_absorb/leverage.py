@@ -7,12 +7,15 @@ row's other dummies less their means in that level, and S is the Schur complemen
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lineal._design.block import Block
 from lineal._errors import LinealError
 from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats, Integers
@@ -47,21 +50,59 @@ def level_pairs(panel: Panel, most_cells: float = _MOST_CELLS) -> LevelPairs | N
     return LevelPairs(partial(pair_weights, sizes, levels, shares))
 
 
-class EffectLeverage:
+class Leverage(ABC):
+    """The rows' orthonormal positions among the effects."""
+
+    # The effect that was eliminated, and its columns in each level.
+    first: int
+    width = 1
+    # F with S⁺ = FFᵀ, as far as z can tell.
+    root: Floats
+
+    @abstractmethod
+    def within_first(self, block: Block) -> Floats:
+        """Return the rows' positions among the columns of their level of that effect."""
+
+    @abstractmethod
+    def beyond_first(self, block: Block) -> Floats:
+        """Return the rows' positions in what the other effects add to it."""
+
+    def __call__(self, block: Block) -> Floats:
+        """Return the leverage for a weight of 1. A row whose codes are -1 has none."""
+        leverage, step = np.zeros(block.rows), max(_TILE_VALUES // max(self.root.shape[1], 8), 1)
+        kept = np.flatnonzero(block.effects[0] >= 0)
+        bare = replace(block, matrix=np.empty((block.rows, 0)), vectors=[], coded=[], ids={})
+        for rows in np.split(kept, range(step, len(kept), step)):
+            for part in (self.within_first, self.beyond_first)[: 1 + bool(self.root.size)]:
+                positions = part(bare.take(rows))
+                leverage[rows] += np.einsum("ij,ij->i", positions, positions)
+        return leverage
+
+
+def inverse_root_of(matrix: Floats, least: float = 0, rank: int | None = None) -> Floats:
+    """Return F with FFᵀ a generalised inverse, from the pivots above the least, or so many."""
+    from scipy.linalg import lapack, solve_triangular
+
+    if not matrix.diagonal().max(initial=0) > least:
+        return np.zeros((len(matrix), 0))
+    triangle, pivots, found, _ = lapack.dpstrf(matrix, tol=least)
+    root = np.zeros((len(matrix), rank := rank or found))
+    root[pivots[:rank] - 1] = solve_triangular(triangle[:rank, :rank], np.eye(rank))
+    return root
+
+
+class EffectLeverage(Leverage):
     def __init__(self, swept: Swept) -> None:
         effects = swept.effects
         self.first = first = int(np.argmax([effect.count for effect in effects]))
         weights, self._sizes = effects[first].weights, [len(effect.sizes) for effect in effects]
         self.inverse = np.divide(1, weights, np.zeros(len(weights)), where=weights > 0)
-        # F with S⁺ = FFᵀ, as far as z can tell.
         self.root = np.zeros((sum(self._sizes) - len(weights), 0))
         self.means: csr_array | Floats = np.broadcast_to(0.0, (len(weights), len(self.root)))
         if (rank := swept.absorbed - effects[first].count) > 0:
             self._factorise(swept.pairs, rank)
 
     def _factorise(self, pairs: LevelPairs | None, rank: int) -> None:
-        from scipy.linalg import lapack, solve_triangular
-
         if pairs is None:
             raise LinealError(
                 "The model does not know how the levels of its effects are linked, so it has no "
@@ -76,10 +117,7 @@ class EffectLeverage:
         scale = 1 / np.sqrt(np.where(others.diagonal() > 0, others.diagonal(), 1))
         schur = (others - links.T @ self.means).toarray() * scale * scale[:, None]
         # The rank is known exactly, so the largest pivots are the real ones.
-        triangle, pivots, *_ = lapack.dpstrf(schur, tol=0)
-        chosen, self.root = pivots[:rank] - 1, np.zeros((len(scale), rank))
-        self.root[chosen] = solve_triangular(triangle[:rank, :rank], np.eye(rank))
-        self.root *= scale[:, None]
+        self.root = inverse_root_of(schur, rank=rank) * scale[:, None]
 
     def dummies(self, codes: Sequence[Integers]) -> tuple[csr_array, csr_array]:
         """Return the rows' dummies: for the largest effect, and for the others."""
@@ -89,18 +127,9 @@ class EffectLeverage:
         first = dummies_of([sizes.pop(self.first)], [others.pop(self.first)])
         return first, dummies_of(sizes, others) if others else csr_array((first.shape[0], 0))
 
-    def beyond_first(self, codes: Sequence[Integers]) -> Floats:
-        """Return the rows' orthonormal positions in what the other effects add to the largest."""
-        first, others = self.dummies(codes)
-        return np.asarray((others - first @ self.means) @ self.root)
+    def within_first(self, block: Block) -> Floats:
+        return np.asarray(np.sqrt(self.inverse[block.effects[self.first], None]))
 
-    def __call__(self, codes: Sequence[Integers]) -> Floats:
-        """Return the leverage for a weight of 1. A row whose codes are -1 has none."""
-        is_kept, codes = codes[0] >= 0, [levels.clip(0) for levels in codes]
-        leverage = self.inverse[codes[self.first]]
-        step = max(_TILE_VALUES // max(self.root.shape[1], 1), 1)
-        for start in range(0, len(leverage) if self.root.size else 0, step):
-            rows = slice(start, start + step)
-            positions = self.beyond_first([levels[rows] for levels in codes])
-            leverage[rows] += np.einsum("ij,ij->i", positions, positions)
-        return np.asarray(leverage * is_kept)
+    def beyond_first(self, block: Block) -> Floats:
+        first, others = self.dummies(block.effects)
+        return np.asarray((others - first @ self.means) @ self.root)

@@ -25,12 +25,13 @@ def sizes_of(panel: Panel, ids: Ids, has_frequencies: bool) -> Integers:
 
 def dropping_singletons(panel: Panel, has_frequencies: bool) -> tuple[Panel, Tally]:
     """Return the panel without singletons, and their tally. Dropping one may make another."""
-    sizes = [sizes_of(panel, ids, has_frequencies) for ids in panel.effects]
+    plain = panel.effects[: len(panel.effects) - panel.slopes]
+    sizes = [sizes_of(panel, ids, has_frequencies) for ids in plain]
     if not any((counts == 1).any() for counts in sizes):
         return panel, Tally()
 
     def single_rows() -> Iterator[list[Integers]]:
-        for codes, weights in panel.codes(panel.effects):
+        for codes, weights in panel.codes(plain):
             if has_frequencies and weights is not None:
                 codes = [levels[weights <= 1] for levels in codes]
             yield codes
@@ -39,10 +40,11 @@ def dropping_singletons(panel: Panel, has_frequencies: bool) -> tuple[Panel, Tal
         sizes = without_singletons(sizes, single_rows())
     marks = [np.where(counts > 1, 0, -1).astype(np.int8) for counts in sizes]
     masks, dropped = Store[Integers](panel.effects[0].room), Tally()
-    for codes, weights in panel.codes(panel.effects):
+    for codes, weights in panel.codes(plain):
         masks.append(mask := np.bitwise_or.reduce(list(map(np.take, marks, codes))))
         gone = np.ones(np.count_nonzero(mask)) if weights is None else weights[mask < 0]
         dropped += Tally(len(gone), weight=float(gone.sum()), log_weight=float(np.log(gone).sum()))
-    effects = [ids.only(masks) for ids in panel.effects]
+    kept = {ids: ids.only(masks) for ids in dict.fromkeys(panel.effects)}
+    effects = list(map(kept.__getitem__, panel.effects))
     clusters = [ids.only(masks) for ids in panel.clusters]
     return replace(panel, effects=effects, clusters=clusters), dropped

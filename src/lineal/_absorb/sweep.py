@@ -37,8 +37,15 @@ class Sweeper:
     """The solver for a panel's effects. With several, the panel must have no singletons."""
 
     def __init__(self, panel: Panel, has_frequencies: bool = False) -> None:
-        self.panel, effects = panel, panel.effects
-        self._sizes = [sizes_of(panel, ids, has_frequencies) for ids in effects]
+        self.panel, self.is_alone = panel, len(panel.effects) == 1 and not panel.slopes
+        self._sizes = [sizes_of(panel, ids, has_frequencies) for ids in panel.effects]
+        self.tables = [new_table(ids.size, panel.width) for ids in panel.effects]
+        self._schur: Schur | None = None
+        self.records: CellRecords | None = None
+        self._null_vector: list[Integers] = []
+        self._prepare(panel.effects)
+
+    def _prepare(self, effects: Sequence[Ids]) -> None:
         used = [int(np.count_nonzero(sizes)) for sizes in self._sizes]
         self._order, nested = list[int](), {}
         for at in sorted(range(len(effects)), key=lambda at: -used[at]):
@@ -48,11 +55,7 @@ class Sweeper:
             else:
                 self._order.append(at)
         # An effect that is made of whole levels of another adds nothing, and gets zeros.
-        self.tables = [new_table(ids.size, panel.width) for ids in effects]
         self._rank = used[self._order[0]]
-        self._schur: Schur | None = None
-        self.records: CellRecords | None = None
-        self._null_vector: list[Integers] = []
         if len(effects) > 1:
             self._null_vector = [np.zeros(ids.size, np.int64) for ids in effects]
         if len(self._order) > 1:
@@ -74,10 +77,10 @@ class Sweeper:
 
     def swept(self, precise: bool, cells: Ids | None = None) -> Swept:
         """Sweep the rows. The last pass over them also makes the `records` of any cells."""
-        last, is_alone = self.panel.width - 1, len(self.tables) == 1
+        last, is_alone = self.panel.width - 1, self.is_alone
         sums, squares = self._sums(self.panel)
         self._weights = [table[:, last].copy() for table in sums]
-        centred = None if is_alone else self._centred_norms(sums[0].sum(axis=0), squares)
+        centred = None if is_alone else self._centred_norms(self._totals(self.panel, sums), squares)
         norms, left = np.sqrt(squares), self._reduced(sums)
         for done in range(_MOST_ROUNDS):
             self._step(*left, _AIM * norms, is_first=not done)
@@ -108,11 +111,18 @@ class Sweeper:
         return replace(swept, errors=errors, is_proven=is_proven, converged=converged)
 
     def _by_subtraction(self) -> tuple[Summary | None, list[Floats]]:
-        if not repays_subtraction(self.panel):
+        if self.panel.slopes or not repays_subtraction(self.panel):
             return None, []
         sums, _ = self._sums(self.panel, self.tables)
         summary = by_subtraction(self.panel, self.tables, sums, self._weights)
         return summary and keyed(summary, self.panel.keys), sums
+
+    def _totals(self, panel: Panel, sums: Sequence[Floats]) -> Floats:
+        if panel.slopes < len(sums):
+            return np.asarray(sums[0].sum(axis=0))
+        runs = panel.swept(range(len(panel.blocks)))
+        totals = sum(np.sum(r.values.T * (1 if r.weights is None else r.weights), 1) for r in runs)
+        return np.pad(totals, (0, sums[0].shape[1] - panel.width))
 
     def _centred_norms(self, totals: Floats, squares: Floats, may_repeat: bool = True) -> Floats:
         panel, last = self.panel, self.panel.width - 1
@@ -121,7 +131,7 @@ class Sweeper:
         if may_repeat and (variation < 1e-6 * squares)[:last].any():
             moved = replace(panel, shift=panel.shift + _listed(totals / totals[last], last))
             sums, squares = self._sums(moved)
-            return self._centred_norms(sums[0].sum(axis=0), squares, may_repeat=False)
+            return self._centred_norms(self._totals(moved, sums), squares, may_repeat=False)
         return _listed(np.sqrt(variation), last)
 
     def precisely(self, swept: Swept) -> Swept:

@@ -37,8 +37,7 @@ from lineal._flow.update import (
 from lineal._message import Message
 from lineal._native.groups import Groups
 from lineal._problem.problem import Problem
-from lineal._rows.panel import KEPT_BYTES, room_for
-from lineal._rows.rows import Rows, piece_of
+from lineal._rows.rows import KEPT_BYTES, Rows, piece_of, room_for
 from lineal._rows.screen import Piece, any_of
 from lineal._rows.split import Split
 from lineal._rows.total import NOTHING, Total

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lineal._absorb.leverage import EffectLeverage
 from lineal._absorb.sweep import Sweeper
 from lineal._checks.checker import Checker, jarque_bera
 from lineal._checks.lagged import numbers_of
@@ -90,6 +91,7 @@ class AbsorbedChecker(Checker):
         if isinstance(pairs, Message):
             return pairs
         roots, leverage = np.concatenate(self._roots), self._problem.spent_leverage
+        assert isinstance(leverage, EffectLeverage)
         residuals = np.concatenate([block.targets[2] for block in self._blocks]) * roots
         first, others = leverage.dummies([np.concatenate(list(e.codes)) for e in panel.effects])
         terms = sparse.csr_array(np.vstack([block.matrix for block in self._blocks]))

@@ -43,6 +43,7 @@ def check_rows(model: Coefficients, new: NewData, *, is_shell: bool = False) -> 
 
 def open_as_fitted(fitted: Fit, new: NewData) -> Rows:
     """Open rows that gaps cost what they cost the fit, with its unit and time if they have them."""
+    fitted.require_predictions()
     design = fitted.design
     instruments = (
         factor for term in fitted.read.design.terms[len(design.terms) :] for factor in term

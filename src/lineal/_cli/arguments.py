@@ -19,6 +19,10 @@ _PLAN_USAGE = "(DATA... -y COLUMN | --rows N --terms M)"
 _SUMMARIES_AND_USAGES = {
     "fit": ("Fit a model and print it.", _FIT_USAGE),
     "rolling": ("Fit a moving window, with a result for each row.", f"{_FIT_USAGE} --window SIZE"),
+    "did": (
+        "Estimate a staggered treatment's effects.",
+        "DATA... -y A --unit B --time C --treated D",
+    ),
     "plan": ("Show what each solver would cost, and which one auto picks.", _PLAN_USAGE),
     "cv": ("Measure a fit's errors on rows that it has not seen.", _FIT_USAGE),
     "peek": ("Show how a file is read.", "DATA..."),
@@ -55,6 +59,7 @@ def build_parser() -> ArgumentParser:
     arguments: dict[str, list[Callable[[ArgumentParser], None]]] = {
         "fit": [_fitting, _grouping, _solving, _iterating, _json, _data, _scheduler, _device],
         "rolling": [unsaved_fit, _grouping, _rolling, _solving, _table, _data],
+        "did": [_differencing, _saving, _selecting_rows, _json, _data],
         "plan": [planned_fit, _solving, _sizing, _json, any_data],
         "cv": [unsaved_fit, _solving, _table, _data, _scheduler, _device],
         "peek": [_peeking, _table, _data],
@@ -113,8 +118,20 @@ def _fitting(parser: ArgumentParser, saves: bool = True) -> None:
     if saves:
         _saving(parser)
         add("--report", type=_file, metavar="FILE.html", help="also write a page with plots")
-    _list(parser, "--categorical", default=[], help="numeric columns to treat as categories")
+    _selecting_rows(parser)
     _choice(parser, "--level-order", "declared sorted", "declared follows a file's order of levels")
+    add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
+    meaning = "penalise slopes times their column's SD (default: yes)"
+    add("--standardize", action=BooleanOptionalAction, help=meaning)
+    add("--seed", type=int, default=0, help="for folds and SGD (default: 0)")
+    meaning = "what to do with a row that has a missing value"
+    _choice(parser, "--missing", "drop error impute", meaning)
+
+
+def _selecting_rows(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    _list(parser, "--categorical", default=[], help="numeric columns to treat as categories")
+    add("--where", metavar="TEXT", help="the rows to use, as \"age >= 18 & state != 'AK'\"")
     add("--weights", metavar="COLUMN", help="the column of weights")
     _choice(
         parser,
@@ -122,12 +139,19 @@ def _fitting(parser: ArgumentParser, saves: bool = True) -> None:
         "precision frequency sampling",
         "inverse variances, counts of rows, or a survey's",
     )
-    add("--no-intercept", dest="intercept", action="store_false", help="fit through the origin")
-    meaning = "penalise slopes times their column's SD (default: yes)"
-    add("--standardize", action=BooleanOptionalAction, help=meaning)
-    add("--seed", type=int, default=0, help="for folds and SGD (default: 0)")
-    meaning = "what to do with a row that has a missing value"
-    _choice(parser, "--missing", "drop error impute", meaning)
+
+
+def _differencing(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, metavar="COLUMN")
+    add("-y", "--target", required=True, help="the outcome, or an expression such as log(sales)")
+    add("--unit", required=True, help="the units that are treated or not")
+    add("--time", required=True, help="the rows' times")
+    add("--treated", help="0 before a unit's treatment, and 1 from then on")
+    add("--cohort", help="instead: each unit's first treated time, empty if it has none")
+    add("--cluster", help="larger clusters than the units")
+    _list(parser, "--controls", help="columns, or terms of a formula")
+    _choice(parser, "--method", "cohorts imputation", "Sun and Abraham's, or Gardner's")
+    add("--report", type=_file, metavar="FILE.html", help="also write a page with the event plot")
 
 
 def _grouping(parser: ArgumentParser) -> None:
@@ -196,6 +220,8 @@ def _showing(parser: ArgumentParser) -> None:
     _level(parser, None)
     add = parser.add_argument
     add("--stats", action="store_true", help="for many models: show each one's measures of fit")
+    add("--average", action="store_true", help="for groups: Fama and MacBeth's mean coefficients")
+    add("--lags", type=int, default=0, metavar="L", help="for --average: Newey-West's lags")
     add("--key", action="append", help="for many models: take this one, as A or A,B")
     add("--path", action="store_true", help="show the slopes along the cross-validated path")
     add("--effects", action="store_true", help="show the estimates of the absorbed effects")

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, fields, replace
 from functools import partial
@@ -81,6 +81,19 @@ def fit(args: Namespace) -> None:
             model, text = fit_files(spec), ""
         with _followed_by(partial(_report, model, args, data, client, kept)):
             finish(model, args, more, text)
+
+
+def did(args: Namespace) -> None:
+    from lineal._did.fit import OPTIONS, Roles, fit_did
+
+    args.validation = None
+    data = _training_data(args)
+    args.controls = args.controls and split_names(args.controls, ())
+    roles = Roles(*map(vars(args).__getitem__, Roles._fields))
+    options = {name: vars(args)[name] for name in OPTIONS if name not in Scan.__annotations__}
+    model = Model(fit_did(data, roles, options))
+    with _followed_by(partial(_report, model, args, data)):
+        finish(model, args)
 
 
 def update(args: Namespace) -> None:
@@ -268,7 +281,7 @@ def _report(
     if not kept and (data.is_database or any(file.size is None for file in find_files(data))):
         note = "A pipe cannot be read again, so the report has no plots of the rows."
         notes = [Code.NOT_SHOWN.saying(note)]
-    else:
+    elif not fitted.is_did:
         new = NewData(kept or data, threads=args.threads, progress=args.progress, client=client)
         survey = survey_rows(fitted, new, with_checks=True, is_shell=True)
     warn(args, notes)
@@ -398,6 +411,18 @@ def _save(model: Model | Models, output: str, *, clusters: bool) -> None:
             undo.pop_all()
             error.message += f" The model is in {spare} instead."
         raise
+
+
+def split_names(values: Iterable[str], known: Sequence[str]) -> list[str]:
+    """Split each value at the commas that are neither in brackets nor in a known name."""
+    names: list[str] = []
+    for value in values:
+        parts = [""]
+        for part in [value] if value in known else value.split(","):
+            is_open = sum(map(parts[-1].count, "([")) > sum(map(parts[-1].count, ")]"))
+            parts[-1:] = [f"{parts[-1]},{part}"] if is_open else [parts[-1], part]
+        names += filter(None, map(str.strip, parts))
+    return names
 
 
 def _json(value: object) -> str:

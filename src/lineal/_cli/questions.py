@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from lineal._cli.commands import (
@@ -16,6 +16,7 @@ from lineal._cli.commands import (
     new_rows,
     options_of,
     refuse,
+    split_names,
     warn,
 )
 from lineal._diagnosis import Diagnosis
@@ -45,6 +46,7 @@ def show(args: Namespace) -> None:
     loaded, level = load_any(args.model), 0.95 if args.level is None else args.level
     if isinstance(loaded, Models) and args.key is None:
         return _show_many(loaded, args, level)
+    refuse({"--average": args.average}, "one model")
     refuse({"--stats": args.stats, "--key": args.key and isinstance(loaded, Model)}, "one model")
     fitted = (_chosen(loaded, args.key) if isinstance(loaded, Models) else loaded)._fitted
     if (name := args.first_stage) is not None:
@@ -68,8 +70,10 @@ def _show_many(models: Models, args: Namespace, level: float) -> None:
     asked = {"--path": args.path, "--effects": args.effects, "--first-stage": args.first_stage}
     asked["--anderson-rubin"] = args.anderson_rubin
     refuse(asked, "many models. Choose one by --key")
+    if args.average:
+        return _answer(args, models.average(args.lags, level), models._diagnoses)
     table = models._held.stats(is_shell=True) if args.stats else models.tidy(level)
-    _answer(args, table._captioned(models._held.heading), models._diagnoses)
+    return _answer(args, table._captioned(models._held.heading), models._diagnoses)
 
 
 def _chosen(models: Models, words: list[str]) -> Model:
@@ -143,7 +147,7 @@ def margins(args: Namespace) -> None:
     from lineal._prediction import margins
 
     model = _opened(args)
-    columns = _split(args.columns, model.fitted.design.predictor_names) or None
+    columns = split_names(args.columns, model.fitted.design.predictor_names) or None
     at: dict[str, list[str]] = {}
     for name, values in _pairs("--at", args.at):
         at.setdefault(name, []).extend(values.split(","))
@@ -162,7 +166,7 @@ def refit(args: Namespace) -> None:
     with rewriting(args.output, [args.model]):
         model = Coefficients(keeping_clusters(args, Model.load(args.model))._fitted)
         names = [span.name for span in model.spans]
-        terms, drop = _split(args.terms, names) or None, _split(args.drop, names)
+        terms, drop = split_names(args.terms, names) or None, split_names(args.drop, names)
         options = {key: vars(args)[key] for key in ("ridge", "lasso", "bounds", "standardize")}
         penalties = {key: value for key, value in options.items() if value is not None}
         refitted = refit_model(model.fitted, terms, drop, penalties)
@@ -194,14 +198,14 @@ def compare(args: Namespace) -> None:
     from lineal._report.paper import side_by_side
 
     require_other_file(args.output, *args.models)
-    labels = _split(args.names, ()) or [Path(path).stem for path in args.models]
+    labels = split_names(args.names, ()) or [Path(path).stem for path in args.models]
     if not args.names and len(set(labels)) < len(labels):
         labels = [f"({number})" for number in range(1, len(labels) + 1)]
     if not len(set(labels)) == len(labels) == len(args.models):
         raise OptionError("--names needs a different name for each model.")
     models = dict(zip(labels, map(_loaded, args.models), strict=True))
     names = [name for fitted in models.values() for name in fitted.coefficient_names]
-    keep, drop = _split(args.keep, names) or None, _split(args.drop, names)
+    keep, drop = split_names(args.keep, names) or None, split_names(args.drop, names)
     renames = dict(_pairs("--rename", args.rename))
     _answer(args, side_by_side(models, args.stars, keep, drop, renames))
 
@@ -213,18 +217,6 @@ def _loaded(path: str) -> Fit:
 def _opened(args: Namespace) -> Coefficients:
     require_other_file(args.output, files_of(args) if "data" in args else None, args.model)
     return Coefficients(_loaded(args.model))
-
-
-def _split(values: Iterable[str], known: Sequence[str]) -> list[str]:
-    """Split each value at the commas that are neither in brackets nor in a known name."""
-    names: list[str] = []
-    for value in values:
-        parts = [""]
-        for part in [value] if value in known else value.split(","):
-            is_open = sum(map(parts[-1].count, "([")) > sum(map(parts[-1].count, ")]"))
-            parts[-1:] = [f"{parts[-1]},{part}"] if is_open else [parts[-1], part]
-        names += filter(None, map(str.strip, parts))
-    return names
 
 
 def _pairs(flag: str, values: Iterable[str]) -> list[tuple[str, str]]:

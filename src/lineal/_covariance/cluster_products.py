@@ -28,7 +28,7 @@ from lineal._rows.total import Reducer
 from lineal._sources.batch import Field
 
 if TYPE_CHECKING:
-    from lineal._absorb.leverage import EffectLeverage
+    from lineal._absorb.leverage import Leverage
 
 _RUN_VALUES = 2**20
 # The products and the arithmetic on them take so many times their own size.
@@ -105,28 +105,29 @@ class EffectColumns:
     """An orthonormal basis of the absorbed effects, as far as some clusters need one."""
 
     def __init__(
-        self, leverage: EffectLeverage, effects: Sequence[Ids], clusters: Ids, *, is_split: bool
+        self, leverage: Leverage, effects: Sequence[Ids], clusters: Ids, *, is_split: bool
     ) -> None:
         self._leverage, largest = leverage, effects[leverage.first]
         self._slots: Integers | None = np.arange(largest.size)
         self.shared, self.nested = leverage.root.shape[1], 0
         if (holders := largest.within(clusters)) is None:
-            self.shared += largest.size
+            self.shared += largest.size * leverage.width
         elif is_split:
             order = np.argsort(holders, kind="stable")
             self._slots[order] = np.arange(len(order)) - holders[order].searchsorted(holders[order])
-            self.nested = int(self._slots[holders >= 0].max()) + 1
+            self.nested = (int(self._slots[holders >= 0].max()) + 1) * leverage.width
         else:
             self._slots = None
 
-    def __call__(self, codes: Sequence[Integers]) -> Floats:
+    def __call__(self, block: Block) -> Floats:
         leverage, others = self._leverage, self._leverage.root.shape[1]
-        columns = np.zeros((len(levels := codes[leverage.first]), self.shared + self.nested))
+        columns = np.zeros((block.rows, self.shared + self.nested))
         if others:
-            columns[:, :others] = leverage.beyond_first(codes)
+            columns[:, :others] = leverage.beyond_first(block)
         if self._slots is not None:
-            places = np.arange(len(levels)), others + self._slots[levels]
-            columns[places] = np.sqrt(leverage.inverse[levels])
+            starts = others + self._slots[block.effects[leverage.first], None] * leverage.width
+            places = starts + np.arange(leverage.width)
+            np.put_along_axis(columns, places, leverage.within_first(block), axis=1)
         return columns
 
 
@@ -163,9 +164,7 @@ class OfRows(NamedTuple):
         first, *others = (
             np.vstack([t for _, t in one.positions(block)]) for one in self.geometries
         )
-        columns = np.hstack(
-            [first, *([self.effects(block.effects)] if self.effects else []), *others]
-        )
+        columns = np.hstack([first, *([self.effects(block)] if self.effects else []), *others])
         residuals = self.geometries[0].residuals(block)[:, None] / self.sigma
         if self.unit is None or block.weights is None:
             return np.hstack([columns, residuals])

@@ -49,7 +49,7 @@ from lineal._summary.solution import unshifted_root
 from lineal._summary.summary import Summary
 
 if TYPE_CHECKING:
-    from lineal._absorb.leverage import EffectLeverage
+    from lineal._absorb.leverage import Leverage
 
 _TILE_VALUES = 2**21
 # If the clusters' summaries give fewer, the rows are scored.
@@ -146,7 +146,7 @@ class RowScores(Scores):
             clusters, absorbed = stream.clusters, stream.panel.effects
             assert clusters is not None
             if absorbed and (is_split or any(ids.within(clusters) is None for ids in absorbed)):
-                leverage = cast("EffectLeverage", problem.spent_leverage)
+                leverage = cast("Leverage", problem.spent_leverage)
                 effects = EffectColumns(leverage, absorbed, clusters, is_split=is_split)
         tally = self._fitted.tally
         unit = tally.weight / tally.rows if is_split else None
@@ -298,7 +298,7 @@ class _Scoring(NamedTuple):
     def weighted_by_squares(
         self,
         power: int,
-        spent_leverage: Callable[[Sequence[Integers]], Floats] | None,
+        spent_leverage: Callable[[Block], Floats] | None,
         summarise: _Summarise,
         block: Block,
     ) -> _Second | None:
@@ -309,7 +309,7 @@ class _Scoring(NamedTuple):
         weights = 1.0 if block.weights is None else block.weights
         precision = weights if self.weight_kind != "frequency" else 1.0
         if power:
-            spent = spent_leverage(block.effects) if spent_leverage else 0.0
+            spent = spent_leverage(block) if spent_leverage else 0.0
             leverage = precision * (self.geometry.variances(block) + spent)
             squares /= (1 - np.minimum(leverage, FULL_LEVERAGE)) ** power
         # A block's weights must be positive, even where a residual is exactly zero.

@@ -11,12 +11,10 @@ from lineal._cached import cached_property
 from lineal._design.design import Design
 from lineal._errors import InputError
 from lineal._machine import usable_memory
-from lineal._message import option
 from lineal._native.doubledouble import Floats, Integers
-from lineal._rows.clock import steps_of
-from lineal._sources.batch import Level, Numbers, level_name
+from lineal._rows.clock import repeated_time, steps_of
+from lineal._sources.batch import Level, Numbers
 from lineal._store import Store
-from lineal._text import quote
 
 # The most bytes of scores that are sorted at once, and how thinly the rows are sampled for that.
 _SORTED_BYTES, _SAMPLE_STEP = 2**28, 61
@@ -88,13 +86,5 @@ class Timeline:
     def _repeated(self, unit: int, time: float) -> InputError:
         design = self.design
         assert design.time is not None
-        shown = level_name(int(time) if time.is_integer() else float(time))
-        if design.time.kind == "date":
-            shown = np.datetime_as_string(np.datetime64(round(time * 86_400_000), "ms"), "auto")
-        repeat = f"Several rows have {quote(design.time.name)} {shown}"
-        if not design.unit or self.units is None:
-            return InputError(
-                f"{repeat}. If they are of several series, name " + option("unit") + "."
-            )
-        name = f"{quote(design.unit.name)} {quote(level_name(self.units[unit]))}"
-        return InputError(f"{repeat} and {name}, so they have no order. Keep one row for each.")
+        series = {design.unit: self.units[unit]} if design.unit and self.units else {}
+        return repeated_time(design.time, time, series)

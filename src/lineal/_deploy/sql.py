@@ -105,7 +105,8 @@ def _unless_new_cell(query: Query, direction: Fit) -> str:
     """Return an addend that is 0, except in a row whose levels the fit cannot estimate."""
     departure, refusal = _sum(_of_estimates(query, direction, is_direction=True)), "NULL"
     if query.unseen == "error":
-        key, _ = query.matching_level(direction.design.categories[0])
+        design = direction.design
+        key = query.matching_level(design.categories[0])[0] if design.categories else "''"
         refusal = query.dialect.failure(f"A row has {NEW_CELL}: ", key)
     return f"CASE WHEN ABS({departure}) > 1 THEN {refusal} ELSE 0 END"
 
@@ -138,7 +139,8 @@ def _of_absorbed(query: Query, absorbed: EffectEstimates) -> list[str]:
         cells |= {"link": null_vector[at]} if null_vector else {}
         known = np.flatnonzero(effect.is_known).tolist()
         joined, keys = query.by_labels(absorbed.terms[at], effect.labels, known, cells)
-        addends.append(query.or_unseen(joined["effect"], keys, dialect.double(values[-2])))
+        estimate = query.or_unseen(joined["effect"], keys, dialect.double(values[-2]))
+        addends.append(" * ".join([*query.numerics(absorbed.slopes[at]), estimate]))
         links += [f"CAST({joined['link']} AS {dialect.integer})"] if null_vector else []
     total = " + ".join(links)
     rest = f"({total}) % {PRIME}" if dialect.name == "sqlite" else f"MOD({total}, {PRIME})"

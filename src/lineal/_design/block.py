@@ -55,6 +55,8 @@ class Block:
     # Latitude + longitude·i.
     places: Numbers | None = None
     strata: Coded | None = None
+    # What the last absorbed effects are slopes of.
+    slopes: Sequence[Numbers] = ()
 
     @property
     def rows(self) -> int:
@@ -63,6 +65,11 @@ class Block:
     @property
     def width(self) -> int:
         return int(self.matrix.shape[1]) + len(self.vectors) + len(self.targets) + 1
+
+    @property
+    def effect_values(self) -> list[Numbers | float]:
+        """What each absorbed effect is multiplied by."""
+        return [*[1.0] * (len(self.effects) - len(self.slopes)), *self.slopes]
 
     @property
     def is_sparse(self) -> bool:
@@ -118,6 +125,7 @@ class Block:
             None if self.times is None else self.times[rows],
             None if self.places is None else self.places[rows],
             self.strata and self.strata[rows],
+            [values[rows] for values in self.slopes],
         )
 
     def without_dropped(self) -> Block:
@@ -162,6 +170,7 @@ def block_of(design: Design, batch: Batch) -> Block:
         times=design.time and batch[design.time],
         places=batch[design.places[0]] + 1j * batch[design.places[1]] if design.places else None,
         strata=design.strata and batch[design.strata],
+        slopes=[batch[factor.field] for term in design.absorbed for factor in numerics_of(term)],
     )
 
 

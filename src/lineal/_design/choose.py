@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from lineal._design.clocks import column_zone, naming_advice, offset_field
-from lineal._design.design import Design, Factor, Term
+from lineal._design.design import Design, Factor, Shift, Term
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
 from lineal._formula.calendar import with_zones
+from lineal._formula.shifts import shift_name
 from lineal._formula.syntax import Call, Name, Node, names_in, spell
 from lineal._message import CATEGORICAL, FEATURES, Message, joined_messages, option
 from lineal._sources.batch import Field, Kind
@@ -50,13 +51,21 @@ class Chooser:
         self._zones: dict[Field, str | None] = {}
         self.notes: list[Diagnosis] = []
         self.left_out: list[str] = []
+        self.shifts: dict[str, Shift] = {}
 
     def resolve(self, column: str) -> str:
-        return self._names.resolve(column)
+        return column if column in self.shifts else self._names.resolve(column)
+
+    def shifted(self, column: str, steps: int) -> str:
+        """Return the name of a column so many steps earlier, which is judged as that column is."""
+        if (name := shift_name(column, steps)) != column:
+            self.shifts[name] = Shift(name, column, steps)
+            self._profiles[name] = self._profile_of_values(column)
+        return name
 
     def number(self, column: str, role: str) -> Factor:
         """Return the factor of a column that must be numeric for its `role`."""
-        name = self._names.resolve(column)
+        name = self.resolve(column)
         if name in self._categorical:
             raise InputError(f"{quote(name)} is the {role}, so it cannot be a category.")
         profile = self._profile(name)
@@ -94,7 +103,8 @@ class Chooser:
     def _zone(self, column: Field) -> str | None:
         if column not in self._zones:
             profile = self._profile_of_values(column.name)
-            self._zones[column] = column_zone(self._source, column, profile)
+            read = self.shifts[column.name].column if column.name in self.shifts else column.name
+            self._zones[column] = column_zone(self._source, column._replace(name=read), profile)
         return self._zones[column]
 
     def utc_offset(self, column: Field | None) -> Field | None:
@@ -139,7 +149,7 @@ class Chooser:
     def factor(self, column: str, as_category: bool = False) -> Factor:
         if column in self._plain_numbers and not as_category:
             return Factor(column, Field(column, "number"))
-        name = self._names.resolve(column)
+        name = self.resolve(column)
         profile = self._profile_of_values(name)
         if profile.cells["unusable"]:
             raise InputError(f"{quote(name)} holds neither numbers, text, booleans nor dates.")
@@ -275,7 +285,8 @@ class Chooser:
     def _profile_of_values(self, name: str) -> Profile:
         """Return a column's profile. One that begins empty is read on to its first values."""
         profile = self._profile(name)
-        if not profile.cells.total() and self._source.repeatable and profile.rows >= HEAD_ROWS:
+        begins_empty = not profile.cells.total() and profile.rows >= HEAD_ROWS
+        if begins_empty and self._source.repeatable and name not in self.shifts:
             profile = self._profiles[name] = self._source.profile_first_values(name)
         return profile
 

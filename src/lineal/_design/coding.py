@@ -112,8 +112,9 @@ def coded_levels(design: Design, levels: Levels) -> dict[Term, list[Sequence[Lev
             rest = frozenset(term) - {factor}
             spanned = not rest or rest in earlier or any(rest <= other for other in earlier)
             has_baseline = spanned and has_constant and not design.has_every_level(factor)
-            kept = levels[factor][int(has_baseline) :]
-            if not spanned and design.baseline_last and factor.baseline is not None:
+            kept = levels[factor][int(has_baseline or factor.drops_baseline) :]
+            is_named = factor.baseline is not None and not factor.drops_baseline
+            if not spanned and design.baseline_last and is_named:
                 kept = [*kept[1:], *kept[:1]]
             chosen[term].append(kept)
             has_constant = True

@@ -1,11 +1,14 @@
 """Telling how two designs differ."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
+
 from lineal._design.clocks import zone_difference
-from lineal._design.design import Design, Factor, Term, term_name
+from lineal._design.design import Design, Factor, Lags, Term, term_name
 from lineal._message import FEATURES, Message
 from lineal._sources.profile import joined_order
 from lineal._text import quote, quoted_listing
@@ -34,6 +37,8 @@ def difference(first: Design, second: Design) -> str | Message | None:
         return "they absorb different effects"
     if (first.instrumented, first.instruments) != (second.instrumented, second.instruments):
         return "they have different instruments"
+    if first.lags and second.lags and not _have_one_step(first.lags, second.lags):
+        return "their lags go by different times"
     if first.offsets != second.offsets:
         return "they have different offsets"
     if first.target != second.target:
@@ -61,6 +66,12 @@ def difference(first: Design, second: Design) -> str | Message | None:
     if first.terms != second.terms and not (first.whole_width or second.whole_width):
         return "they have different baselines"
     return None
+
+
+def _have_one_step(first: Lags, second: Lags) -> bool:
+    clocks = (np.diff(np.reshape(lags.clock or (), (-1, 2)), axis=0) for lags in (first, second))
+    a, b = (np.min(gaps[:, 0] / gaps[:, 1], initial=np.inf) for gaps in clocks)
+    return first.time == second.time and math.isclose(a, b, rel_tol=0.15)
 
 
 def with_joint_orders(designs: Sequence[Design]) -> Design:

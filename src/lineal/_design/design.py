@@ -36,6 +36,8 @@ class Factor(NamedTuple):
     power: int = 1
     # The names of a category's levels, if their order is not the sorted one.
     order: tuple[str, ...] = ()
+    # Whether the baseline has no column in any term, as in i(year, treated, ref = 2010).
+    drops_baseline: bool = False
 
     @property
     def is_category(self) -> bool:
@@ -89,7 +91,8 @@ def term_name(term: Term) -> str:
 
 
 def effect_name(term: Term) -> str:
-    return "^".join(factor.name for factor in term)
+    ids = "^".join(factor.name for factor in categories_of(term))
+    return ids + "".join(f"[[{slope.name}]]" for slope in numerics_of(term))
 
 
 def categories_of(term: Term) -> Term:
@@ -115,6 +118,22 @@ def pooled(fills: Sequence[Fill]) -> Fill:
     weight, first = sum(fill.weight for fill in fills), max(fills, key=lambda fill: fill.weight)
     gap = sum((fill.mean - first.mean) * (fill.weight / (weight or 1)) for fill in fills)
     return Fill(first.name, first.mean + gap, weight, any(fill.has_gaps for fill in fills))
+
+
+class Shift(NamedTuple):
+    """A column as it was so many steps of time earlier. Terms read it under its own name."""
+
+    name: str
+    column: str
+    steps: int
+
+
+class Lags(NamedTuple):
+    shifts: tuple[Shift, ...]
+    series: tuple[Field, ...]
+    time: Field
+    # Some neighbouring times of the fit, with their steps. Empty if the times were irregular.
+    clock: tuple[tuple[float, int], ...] | None = None
 
 
 # The cached properties of a design that do not depend on its targets.
@@ -143,7 +162,8 @@ class Design:
     deferred: tuple[str, ...] | None = None
     # Terms whose slope is 1: they are taken off the target, and added to predictions.
     offsets: tuple[Factor, ...] = ()
-    # Effects that are swept out of the rows. Each is one category, or several crossed.
+    # Effects that are swept out of the rows. Each is one category, or several crossed. With a
+    # number among its factors it is a slope for each level, and follows those without.
     absorbed: tuple[Term, ...] = ()
     # How many of the last terms are instruments, and how many before those are instrumented.
     # A fitted model's design lacks the instruments, which predictions do not need.
@@ -170,6 +190,9 @@ class Design:
     every_level: bool = False
     # Whether the orders of levels that the data declares were set aside.
     sorts_levels: bool = False
+    # The columns that are shifted in time, and the condition that the fitted rows meet.
+    lags: Lags | None = None
+    where: Factor | None = None
 
     def with_factors(self, change: Callable[[Factor], Factor]) -> Design:
         def changed(*terms: Term) -> tuple[Term, ...]:
@@ -205,10 +228,19 @@ class Design:
     @cached_property
     def id_fields(self) -> tuple[Field, ...]:
         """The categories whose levels get no coefficient, and may be very many."""
-        effects = (factor.field for factor in self.id_factors)
+        effects = (factor.field for factor in categories_of(self.id_factors))
         return tuple(
             dict.fromkeys((*effects, *self.clusters, *filter(None, [self.unit]), *self.by))
         )
+
+    @property
+    def is_one_way(self) -> bool:
+        """Whether it absorbs just one effect, whose sums add up over pieces of the rows."""
+        return len(self.absorbed) == 1 and not self.has_slopes
+
+    @cached_property
+    def has_slopes(self) -> bool:
+        return bool(numerics_of(self.id_factors))
 
     def needed(self, fields: Iterable[Field]) -> list[Field]:
         """Return the fields, among those, that a row must have."""

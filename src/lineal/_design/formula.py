@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lineal._cached import cached_property
 from lineal._design.choose import Chooser
 from lineal._design.design import Factor, Term, term_name
-from lineal._design.naming import is_column
+from lineal._design.naming import INTERCEPT_NAME, is_column
 from lineal._errors import InputError, OptionError
 from lineal._formula.algebra import expand
 from lineal._formula.arithmetic import (
@@ -20,7 +20,8 @@ from lineal._formula.arithmetic import (
 )
 from lineal._formula.bases import Polynomial, basis_of
 from lineal._formula.calendar import date_parts
-from lineal._formula.settings import CATEGORY_FUNCTIONS, Cut
+from lineal._formula.settings import CATEGORY_FUNCTIONS, Cut, Settings, constants
+from lineal._formula.shifts import unshifted, with_each_shift
 from lineal._formula.syntax import (
     Call,
     Chain,
@@ -30,14 +31,17 @@ from lineal._formula.syntax import (
     Parts,
     children,
     names_in,
+    parse_expression,
     parse_formula,
     renamed,
     spell,
 )
+from lineal._message import option
 from lineal._sources.batch import Field, Kind, Level
 from lineal._text import quote
 
 _BASELINE_KEYWORDS = ("base", "baseline", "ref", "reference")
+_NO_EFFECTS = ("+", "-", "offset", "i", "[", "[[")
 _TREATMENTS = ("Treatment", "contr.treatment")
 
 
@@ -66,15 +70,16 @@ class Formula:
     @lru_cache(maxsize=16)
     def _of_text(text: str) -> "Formula":
         """Keep the latest, since parsing takes a tenth of a small fit."""
-        target, *others = parts = parse_formula(text)
+        target, *others = parse_formula(text)
         assert target is not None
+        others = [part and with_each_shift(part) for part in others]
         for one in _targets(target):
-            require_arithmetic(one)
+            require_arithmetic(unshifted(one))
             if kind_of(one) == "text":
                 raise OptionError(f"The target must be numeric, unlike {quote(spell(one))}.")
         for variable in chain.from_iterable(map(_variables, filter(None, others))):
-            require_arithmetic(_argument(variable))
-        return Formula(parts)
+            require_arithmetic(unshifted(_argument(variable)))
+        return Formula(Parts(target, *others))  # type: ignore[arg-type]
 
     @cached_property
     def names(self) -> list[str]:
@@ -93,13 +98,13 @@ class Formula:
         }
         named = list(chain.from_iterable(map(names_in, filter(None, (left, absorbed, *stages)))))
         others = cache(lambda: chooser.usable([*named, *taken]))
-        factor = cache(lambda variable: _factor(variable, chooser))
+        factors = cache(lambda variable: _factors(variable, chooser))
 
         def terms_of(part: Node) -> tuple[list[Term], bool]:
             terms, intercept = expand(part, others, chooser.notes)
             for name in (targets[one].name for one in targets if any(one in t for t in terms)):
                 raise InputError(f"{quote(name)} is the target, so it cannot be a term too.")
-            bound = (tuple(dict.fromkeys(map(factor, term))) for term in terms)
+            bound = (tuple(dict.fromkeys(chain(*map(factors, term)))) for term in terms)
             return list(dict.fromkeys(bound)), intercept
 
         bound, intercept = terms_of(right)
@@ -190,8 +195,55 @@ def _effects(node: Node, chooser: Chooser) -> Iterator[Term]:
     if isinstance(node, Chain) and all(sign == "+" for sign, _ in node.rest):
         for operand in children(node):
             yield from _effects(operand, chooser)
-    else:
-        yield tuple(dict.fromkeys(_crossed(node, chooser)))
+        return
+    # In a^b[x], the slopes are those of the crossed levels.
+    *outer, last = _powers(node)
+    has_slopes = isinstance(last, Call) and last.function in ("[", "[[")
+    inner, *slopes = children(last) if has_slopes else [last]
+    ids = tuple(dict.fromkeys(f for one in (*outer, inner) for f in _crossed(one, chooser)))
+    if not (isinstance(last, Call) and last.function == "[["):
+        yield ids
+    yield from ((*ids, _number(slope, chooser)) for slope in slopes)
+
+
+def _powers(node: Node) -> list[Node]:
+    is_power = isinstance(node, Call) and node.function == "^"
+    return [children(node)[0], *_powers(children(node)[1])] if is_power else [node]
+
+
+def _number(node: Node, chooser: Chooser) -> Factor:
+    """Return the factor of a column or an expression, in which a truth is 0 or 1."""
+    if isinstance(node, Name):
+        return chooser.number(node.text, "slope")
+    if kind_of(unshifted(node)) == "text" or basis_of(node):
+        raise OptionError(f"{quote(spell(node))} must be one number.")
+    return _derived(spell(node if isinstance(node, Call) else Call("I", (node,))), node, chooser)
+
+
+def constant_term(beside: Factor) -> Term:
+    """Return an intercept that is swept like any term, for slopes that have no effects."""
+    zero = Call("is.na", (Name(beside.columns[0].name),))
+    field, one = Field(INTERCEPT_NAME, "derived"), Chain(Constant(1.0), (("-", zero),))
+    return (Factor(INTERCEPT_NAME, field, one, beside.columns[:1]),)
+
+
+def condition(text: object, chooser: Chooser) -> Factor:
+    """Return the factor that is 1 in the rows that the option `where` selects."""
+    node = renamed(parse_condition(text), chooser.resolve)
+    return _derived(spell(node), node, chooser)
+
+
+def parse_condition(text: object) -> Node:
+    example = option("where") + " takes a condition as text, such as \"age >= 18 & state != 'AK'\""
+    if not isinstance(text, str):
+        raise OptionError(example + ".")
+    try:
+        require_arithmetic(plain := unshifted(node := parse_expression(text)))
+    except OptionError as error:
+        raise OptionError(example + ". Join parts by & and |. " + error.message) from None
+    if kind_of(plain) != "boolean" and not isinstance(plain, Name):
+        raise OptionError(example + f", unlike {quote(text)}.")
+    return node
 
 
 def _crossed(node: Node, chooser: Chooser) -> Iterator[Factor]:
@@ -203,7 +255,7 @@ def _crossed(node: Node, chooser: Chooser) -> Iterator[Factor]:
                 yield from _crossed(operand, chooser)
         case Call(function, (inside, *_)) if function in CATEGORY_FUNCTIONS:
             yield from _crossed(inside, chooser)
-        case Call(function) if function not in ("+", "-", "offset") and not basis_of(node):
+        case Call(function) if function not in _NO_EFFECTS and not basis_of(node):
             yield _category(_derived(spell(node), node, chooser), "code")
         case _:
             raise OptionError(
@@ -219,8 +271,36 @@ def _variables(node: Node) -> Iterator[Node]:
                 yield from _variables(operand)
         case Call("(" | "+" | "-" | "^", (inside, *_)):
             yield from _variables(inside)
+        case Call("[" | "[[", (effect, *slopes)):
+            yield from (*_variables(effect), *slopes)
+        case Call("i"):
+            yield from _interacted(node)[0]
         case Call():
             yield node
+
+
+def _interacted(call: Call) -> tuple[list[Node], Level | None]:
+    """Return the category of i(f, x, ref) with any second variable, and the reference level."""
+    settings = Settings(call, "var", "ref")
+    references = constants(settings.arguments["ref"]) if "ref" in settings.arguments else [None]
+    if len(references) != 1:
+        raise settings.refusal("ref is one level")
+    return [call.arguments[0], *filter(None, [settings.arguments.get("var")])], references[0]
+
+
+def _factors(variable: Node, chooser: Chooser) -> Term:
+    if not (isinstance(variable, Call) and variable.function == "i"):
+        return (_factor(variable, chooser),)
+    (first, *others), reference = _interacted(variable)
+    category = _factor(Call("C", (first,)), chooser)._replace(
+        name=spell(Call("i", (first,))), baseline=reference, drops_baseline=reference is not None
+    )
+    return category, *(
+        chooser.factor(one.text)
+        if isinstance(one, Name) and chooser.holds_text(one.text)
+        else _number(one, chooser)
+        for one in others
+    )
 
 
 def _argument(variable: Node) -> Node:
@@ -267,6 +347,8 @@ def _category(factor: Factor, otherwise: Kind) -> Factor:
     """Make the factor a category if its expression gives booleans or text."""
     expression = factor.expression
     assert expression is not None
+    if factor.is_category:
+        return factor
     kind = otherwise if kind_of(expression) == "derived" else kind_of(expression)
     while isinstance(expression, Call) and expression.function in ("I", "("):
         (expression,) = expression.arguments
@@ -276,6 +358,11 @@ def _category(factor: Factor, otherwise: Kind) -> Factor:
 
 
 def _derived(name: str, expression: Node, chooser: Chooser) -> Factor:
+    expression = unshifted(expression, chooser.shifted)
+    is_shift = isinstance(expression, Name) and expression.text in chooser.shifts
+    if is_shift and chooser.holds_text(shifted := next(names_in(expression))):
+        plain = chooser.factor(shifted)
+        return Factor(name, Field(name, "text"), expression, (plain.field,), order=plain.order)
     role, text = f"argument of {quote(name)}", set(names_beside_text(expression))
     text |= set(filter(chooser.holds_text, names_of_any_kind(expression)))
     inputs = {

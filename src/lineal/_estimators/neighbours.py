@@ -7,6 +7,7 @@ import numpy as np
 
 from lineal._design.block import Block
 from lineal._design.coding import Coding
+from lineal._design.design import categories_of
 from lineal._diagnosis import Code, Diagnosis
 from lineal._message import option
 from lineal._native.doubledouble import Floats, Integers
@@ -37,7 +38,8 @@ def about_neighbours(
         residuals = actual - fitted
         ids = (
             np.ravel_multi_index([part.codes for part in parts], [len(p.levels) for p in parts])
-            for parts in ([block.ids[f.field] for f in term] for term in problem.design.absorbed)
+            for term in map(categories_of, problem.design.absorbed)
+            for parts in [[block.ids[factor.field] for factor in term]]
         )
         # A penalty may have left a category's effects in the residuals.
         levels = (term.codes for term in block.coded if term.values is None)

@@ -21,7 +21,7 @@ from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_suitable
 from lineal._rows.census import with_census
 from lineal._rows.crossed import with_crossings
-from lineal._rows.inputs import Named, NewData, listed_groupings, open_beside
+from lineal._rows.inputs import Named, NewData, listed_groupings, open_beside, selected_if_told
 from lineal._rows.rows import Rows
 from lineal._sources.batch import Field
 from lineal._sources.names import Names
@@ -133,7 +133,7 @@ def open_fitted(read: Coding, screens: Iterable[Factor], new: NewData, spec: Spe
     design = replace(rows.design, **dependence, screens=tuple(kept))
     spec.covariance.require_suitable(design)
     rows = replace(rows, source=with_crossings(rows.source, design.clusters), design=design)
-    return with_census(rows) if spec.is_survey else rows
+    return selected_if_told(with_census(rows) if spec.is_survey else rows)
 
 
 def with_screens(refitted: Fit, fitted: Fit) -> Fit:

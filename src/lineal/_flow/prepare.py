@@ -10,19 +10,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lineal._design.choose import Chooser, crossed_names
+from lineal._design.choose import Chooser, Dependence, crossed_names
 from lineal._design.clocks import in_zones
-from lineal._design.design import WHOLE_MATRIX_TERM, Design, Factor, Term, number_factor
-from lineal._design.formula import Formula
+from lineal._design.design import (
+    WHOLE_MATRIX_TERM,
+    Design,
+    Factor,
+    Lags,
+    Term,
+    number_factor,
+    numerics_of,
+)
+from lineal._design.formula import Formula, condition, constant_term, parse_condition
 from lineal._design.naming import distinctly_named
 from lineal._diagnosis import Code
 from lineal._errors import InputError, OptionError, pointing_to_peek
 from lineal._flow.arrays import NAMED_COLUMNS, of_plain_arrays
 from lineal._flow.pose import held_out, pose, split_of
 from lineal._flow.solve import NO_REMARKS, Remarks, solve
+from lineal._formula.syntax import names_in
 from lineal._gpu.arrays import is_on_gpu
 from lineal._gpu.engine import Gpu
-from lineal._message import Message
+from lineal._message import Message, option
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_compatible
 from lineal._rows.census import with_census
@@ -164,6 +173,8 @@ def open_targets(
     others = (*chain(*roles), *(one for one in targets if isinstance(one, CommaSeparated)))
     named = spellings(name for name in others if isinstance(name, str))
     mentioned = formula.names if formula else spellings(map(str, columns))
+    if (where := spec.options.get("where")) is not None:
+        mentioned = [*mentioned, *names_in(parse_condition(where))]
     expected = Expected([*mentioned, *(part for name in named for part in name.split("^"))])
     expected = expected._replace(read_options=spec.read_options)
     weights, client = spec.weighting.weights, spec.execution.client
@@ -175,6 +186,8 @@ def open_targets(
         opened = _designed(data, inputs, roles, formula, spec, is_batch=batching is not None)
         if batching and batching.has_windows:
             require_no_look_ahead(opened.rows.design, spec.objective)
+        if (batching and batching.has_windows) or (opened.split and opened.split.order):
+            _require_no_leads(opened.rows.design)
         return _readied(opened, spec, is_batch=batching is not None, keeps_rows=keeps_rows)
     except InputError as error:
         raise pointing_to_peek(error) if inputs.source.files else error from None
@@ -255,6 +268,9 @@ def _designed(
         bound = formula.bind(chooser, [*taken, *inputs.origins])
         targets, terms, offsets = list(bound.targets), bound.terms, bound.offsets
         intercept, absorbed = intercept and bound.intercept, [*bound.absorbed, *absorbed]
+        absorbed.sort(key=lambda term: bool(numerics_of(term)))
+        if intercept and absorbed and (slope := numerics_of(absorbed[0])):
+            terms = constant_term(slope[0]), *terms
         stages = bound.instrumented, bound.instruments
     elif not inputs.targets:
         ways = Message("name a column, pass a vector, or give a formula", "give -y or --formula")
@@ -264,7 +280,7 @@ def _designed(
         taken, width = [*(target.name for target in targets), *taken], source.matrix_width or 0
         is_all = features is None and not _listed(categorical)
         is_matrix = is_all and width > 0 and len(source.names) == width + len(set(taken))
-        needs_terms = absorbed or missing == "impute" or is_batch
+        needs_terms = absorbed or missing == "impute" or is_batch or spec.options.get("where")
         if is_matrix and not needs_terms and _is_read_whole(source, spec):
             terms = (WHOLE_MATRIX_TERM,)
         elif is_matrix and (isinstance(data, np.ndarray | Source) or is_on_gpu(data)):
@@ -277,6 +293,8 @@ def _designed(
             raise OptionError(f"{quote(name)} is given twice as a target.")
     if not terms and not intercept and not absorbed:
         raise OptionError("The model has no features and no intercept.")
+    where = spec.options.get("where")
+    where = None if where is None else condition(where, chooser)
     design = Design(
         tuple(targets),
         terms,
@@ -293,17 +311,26 @@ def _designed(
         by=by,
         baseline_last=any(factor.baseline is not None for term in terms for factor in term),
         sorts_levels=level_order == "sorted",
+        lags=_lags(chooser, dependence, by, on),
+        where=where,
     )
     design = distinctly_named(design).with_every_level(spec.objective.shrinks)
     spec.covariance.require_suitable(design)
     has_options = source.files or isinstance(source, Marked)
     source = with_crossings(source, clusters)
-    if has_options:
-        design = replace(design, read_options=source.read_options([*design.fields, *folds]))
-    chooser.note_unused_categories(design)
     _, _, client, threads, progress, device = spec.execution
+    lagged = None
+    if design.lags:
+        from lineal._rows.lagged import Lagged
+
+        source = lagged = Lagged(source, design.lags, threads)
+    of_condition = where.inputs if where else ()
+    if has_options:
+        read_options = source.read_options([*design.fields, *folds, *of_condition])
+        design = replace(design, read_options=read_options)
+    chooser.note_unused_categories(design)
     notes = list(chooser.notes)
-    if client is not None and not source.is_distributed:
+    if client is not None and not inputs.source.is_distributed:
         local = (
             f"{source.name} was fitted in this process, not on the cluster: its workers read only "
             "Dask collections, and files that hold the target too."
@@ -320,11 +347,41 @@ def _designed(
     rows = Rows(source, design, engine_for(source, "Fitting", threads, progress, device))
     if is_batch and isinstance(rows.engine, Gpu):
         notes += rows.engine.diagnoses()
-    # The scikit-learn estimators bring their own source, and take every number as it is.
-    rows = rows if isinstance(data, Source) else watched(rows)
-    remarks = Remarks(notes, chooser.left_out)
     split = split_of(design, spec, next(iter(folds), None), order, clusters)
-    return Opened(rows, remarks, on, split, utc_offset=chooser.utc_offset(on))
+    remarks, utc_offset = Remarks(notes, chooser.left_out), chooser.utc_offset(on)
+    opened = Opened(rows, remarks, on, split, utc_offset=utc_offset)
+    if lagged:
+        lagged.load([*opened.fields, *of_condition])
+        rows = rows.under(replace(design, lags=lagged.lags))
+    # Lags and a survey's design take in the rows that are not selected too.
+    rows = (with_census(rows, *opened.fields) if spec.is_survey else rows).selected()
+    # The scikit-learn estimators bring their own source, and take every number as it is.
+    return opened._replace(rows=rows if isinstance(data, Source) else watched(rows))
+
+
+def _lags(
+    chooser: Chooser, dependence: Dependence, by: tuple[Field, ...], on: Field | None
+) -> Lags | None:
+    if not chooser.shifts:
+        return None
+    if not (time := dependence["time"] or on):
+        raise OptionError(
+            f"{quote(next(iter(chooser.shifts)))} goes by time, not by the order of the rows. Name "
+            + (option("time") + ", and for several series " + option("unit") + ".")
+        )
+    unit = dependence["unit"]
+    return Lags(tuple(chooser.shifts.values()), (unit,) if unit else by, time)
+
+
+def _require_no_leads(design: Design) -> None:
+    """Refuse what a forecast could not know. The next step's target is only what it forecasts."""
+    read = {field.name for field in design.predictor_fields}
+    for name, _, steps in design.lags.shifts if design.lags else ():
+        if steps < (0 if name in read else -1):
+            raise OptionError(
+                f"{quote(name)} looks ahead of a moving window, or of folds in time. Forecast the "
+                "target from lags of the terms instead."
+            )
 
 
 def _readied(opened: Opened, spec: Spec, *, is_batch: bool, keeps_rows: bool) -> Opened:
@@ -345,7 +402,6 @@ def _readied(opened: Opened, spec: Spec, *, is_batch: bool, keeps_rows: bool) ->
         rows = rows.kept(*others, is_needed=is_needed)
     if must_learn:
         rows = rows.under(learned(design, rows.source, rows.engine, others))
-    rows = with_census(rows, *others) if spec.is_survey else rows
     opened = opened._replace(rows=rows, unlearned=unlearned)
     if is_split_later and not is_batch:
         opened = opened.in_folds(spec)

@@ -43,7 +43,7 @@ from lineal._problem.stored_folds import MOST_KEPT
 from lineal._refusals import Feature, require_suitable
 from lineal._rows.crossed import with_crossings
 from lineal._rows.fills import fills_by_fold, has_its_flags
-from lineal._rows.inputs import NewData, open_for
+from lineal._rows.inputs import NewData, open_for, selected_if_told
 from lineal._rows.rows import Rows
 from lineal._rows.total import T, Total
 from lineal._rows.watched import watched
@@ -101,7 +101,7 @@ def open_update(read: Coding, new: NewData) -> Rows:
     if columns and all(map(Names(rows.source.names, "").matches, columns)):
         source = with_crossings(rows.source, design.clusters)
         rows = replace(rows, source=source, design=rows.design.depending_like(design))
-    return watched(rows, read)
+    return watched(selected_if_told(rows), read)
 
 
 def with_rows(fitted: Fit, new: Problem, share: float) -> tuple[Fit, list[Diagnosis]]:
@@ -296,6 +296,7 @@ def merged_design(designs: Sequence[Design]) -> Design:
     return replace(
         with_joint_orders(designs),
         missing="error" if is_strict else designs[0].missing,
+        where=designs[0].where if len({design.where for design in designs}) == 1 else None,
         every_level=all(design.every_level for design in designs),
         read_options=reduce(ReadOptions.joined, (design.read_options for design in designs)),
     )

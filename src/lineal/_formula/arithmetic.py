@@ -15,6 +15,7 @@ import numpy as np
 from lineal._errors import OptionError
 from lineal._formula.calendar import DATE_PARTS, date_part, days_of, zone_of
 from lineal._formula.settings import BASES, CATEGORY_FUNCTIONS, Cut, Scale, constants
+from lineal._formula.shifts import SHIFTS
 from lineal._formula.syntax import (
     COMPARISONS,
     MISSING,
@@ -51,7 +52,20 @@ _BINARY: dict[str, Callable[[Numbers, Numbers], Numbers]] = {
     "|": lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1.0, _compared(np.not_equal, a, b)),
 }
 _EXTREMES = {"pmin": np.minimum, "pmax": np.maximum}
-_OTHERS = ("I", "ifelse", "is.na", *_EXTREMES, "scale", "cut", "offset", "C", "factor", *BASES)
+_OTHERS = (
+    "I",
+    "ifelse",
+    "is.na",
+    *_EXTREMES,
+    "scale",
+    "cut",
+    "offset",
+    "C",
+    "factor",
+    "i",
+    *SHIFTS,
+    *BASES,
+)
 # Their result may be known where an argument is missing.
 _FORGIVING = ("ifelse", "is.na", "&", "|", "%in%")
 

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
     rf"|(?P<name>{_NAME})"
     r"|(?P<quoted>`(?:[^`\\]|\\.)*+`)"
     r"""|(?P<text>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
-    r"|(?P<sign>\*\*|%in%|[=!<>]=|[-+*/:^~(),=<>!&|])|(?P<other>\S)",
+    r"|(?P<sign>\*\*|%in%|[=!<>]=|[-+*/:^~(),=<>!&|\[\]])|(?P<other>\S)",
     re.DOTALL,
 )
 _TRUTHS = {"TRUE": True, "FALSE": False}
@@ -49,7 +49,10 @@ class Dot:
 
 @dataclass(frozen=True)
 class Call:
-    """A function, or one of "(", "+", "-" and "!" applied to one argument, or "^" to two."""
+    """A function, or one of "(", "+", "-" and "!" applied to one argument, or "^" to two.
+
+    "[" and "[[" have an effect, and then its slopes.
+    """
 
     function: str
     arguments: tuple[Node, ...]
@@ -87,7 +90,9 @@ def parse_formula(text: str) -> Parts:
     parser.expect("~")
     terms, later, instruments = parser.expression(), list[Node](), None
     while (sign := parser.expect("end", "|", *["~"] * bool(later)).kind) == "|":
+        parser.is_among_effects = not later
         later.append(parser.expression())
+        parser.is_among_effects = False
     if sign == "~":
         instruments = parser.expression()
         sign = parser.expect("end", "|").kind
@@ -121,6 +126,9 @@ def spell(node: Node) -> str:
             return spell(first) + "".join(joined)
         case Call("+" | "-" | "!", (operand,)):
             return node.function + spell(operand)
+        case Call("[" | "[[", (effect, *slopes)):
+            closing = "]" * len(node.function)
+            return f"{spell(effect)}{node.function}{', '.join(map(spell, slopes))}{closing}"
         case Call("NA", ()):
             return "NA"
         case Call("^", (base, power)):
@@ -188,6 +196,7 @@ class _Parser:
             for m in _TOKEN.finditer(text)
         ] + [_Token("end", "", len(text))]
         self._next = self._depth = self._calls = 0
+        self.is_among_effects = False
 
     def argument(self) -> Node:
         self._calls += 1
@@ -242,8 +251,18 @@ class _Parser:
             node = self._atom()
             if self._accept("^"):
                 node = Call("^", (node, self._signed()))
+            elif self.is_among_effects and self._accept("["):
+                node = self._slopes(node)
         self._depth -= 1
         return node
+
+    def _slopes(self, effect: Node) -> Call:
+        opening, slopes = "[[" if self._accept("[") else "[", [self.argument()]
+        while self.expect(",", "]").kind == ",":
+            slopes.append(self.argument())
+        if opening == "[[":
+            self.expect("]")
+        return Call(opening, (effect, *slopes))
 
     def _atom(self) -> Node:
         kind, text, _ = self.expect("number", "name", "quoted", "text", "(")

@@ -79,6 +79,10 @@ class Stats(Record):
     cragg_donald: float | None
     wu_hausman_p: float | None
     sargan_p: float | None
+    att: float | None
+    att_stderr: float | None
+    att_p: float | None
+    pretrend_p: float | None
     duality_gap: float | None
     epochs: int | None
     learning_rate: float | None

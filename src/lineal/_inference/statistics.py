@@ -15,6 +15,19 @@ from lineal._native.doubledouble import Floats
 from lineal._summary.solution import Solution
 from lineal._table import Table, finite, table_of
 
+_OF_LEAST_SQUARES = [
+    "loss",
+    "sigma2_mle",
+    "r2",
+    "adj_r2",
+    "f",
+    "f_p",
+    "loglik",
+    "aic",
+    "bic",
+    "vif",
+]
+
 
 class UnknownNameError(OptionError, KeyError):
     """A KeyError too, as for any lookup."""
@@ -90,6 +103,8 @@ def measures_of(fitted: Fit, *, is_shell: bool = False) -> dict[str, object]:
     if fitted.solution:
         with np.errstate(all="ignore"):
             measures = _measures(fitted, fitted.solution) | measures
+    if fitted.estimand:
+        measures |= dict.fromkeys(_OF_LEAST_SQUARES) | dict(fitted.estimand.measures)
     return {
         **dict.fromkeys(Stats.__annotations__),
         "n": fitted.n,

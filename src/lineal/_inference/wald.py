@@ -79,9 +79,10 @@ def with_tests(
     dfs = [df] * len(estimate) if each_df is None else each_df.tolist()
     with np.errstate(all="ignore"):
         t, margin = estimate / stderr, stderr * [t_beyond(1 - level, one) for one in dfs]
-        if covariance and covariance.sigma:
+        if (covariance and covariance.sigma) or each_df is not None:
             t[stderr == 0] = np.nan
-        p = np.array(list(map(t_tails, t.tolist(), dfs))) if covariance else t
+        has_df = covariance or each_df is not None
+        p = np.array(list(map(t_tails, t.tolist(), dfs))) if has_df else t
         columns = estimate, stderr, t, p, estimate - margin, estimate + margin
     return dict(zip(PER_TERM, columns, strict=True)) | ({} if each_df is None else {"df": each_df})
 

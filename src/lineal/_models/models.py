@@ -23,6 +23,7 @@ from lineal._inference.terms import unknown
 from lineal._model import Dialect, Model, Unseen
 from lineal._prediction.calibrate import about_lost_calibration
 from lineal._prediction.predict import Predicting, Predictions, about_scale, scores_of
+from lineal._refusals import Feature, require_compatible
 from lineal._rows.inputs import NewData
 from lineal._sources.batch import level_name
 from lineal._sources.labels import is_dask, is_spark
@@ -82,6 +83,16 @@ class Models(Mapping[Hashable, Model]):
         """Return the keys, and each term's estimate, stderr, t, p, conf_low and conf_high."""
         return self._held.tidy(level)
 
+    def average(self, lags: int = 0, level: float = 0.95) -> Table:
+        """Return Fama and MacBeth's mean of each coefficient over the groups, as `tidy` does.
+
+        With `lags`, the groups are times, and the errors are Newey and West's.
+        """
+        from lineal._models.average import averaged
+
+        by = [field.name for field in self._fits[0].coding.design.by]
+        return averaged(self.tidy(), lags, level, by)
+
     @property
     def stats(self) -> Table:
         """A table of the keys, n, n_missing, rank, df_resid, sigma, r2, adj_r2, digits and note."""
@@ -105,10 +116,11 @@ class Models(Mapping[Hashable, Model]):
             return direct
         outputs = len((predictor := self._predictor(unseen)).outputs)
         if is_spark(data):
+            require_compatible({Feature.LAGS: predictor.coding.design.lags, Feature.SPARK: True})
             from lineal._prediction.lazy_spark import predict_on_spark
 
             return predict_on_spark(self.predict, predictor, data)  # type: ignore[no-any-return]
-        if is_dask(data):
+        if is_dask(data) and not predictor.coding.design.lags:
             from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]

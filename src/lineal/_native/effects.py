@@ -30,14 +30,16 @@ def sweep_rows(
     weights: Floats | None = None,
     out: Floats | None = None,
     squares: Floats | None = None,
+    slopes: Sequence[Floats] = (),
 ) -> None:
     """Set out = columns − shift − each effect's table at its codes, with the ones last.
 
     Each effect's `sums` gain those rows times their weights, and `squares` their weighted squares.
-    A row whose codes are -1 gives zeros.
+    A row whose codes are -1 gives zeros. The last effects are multiplied by `slopes`.
     """
     rows, pitch = columns.rows, -(-columns.width // VECTOR) * VECTOR
     codes, fields = [plain(effect, np.int32) for effect in codes], list[int]()
+    factors = [*[None] * (len(codes) - len(slopes)), *map(plain, slopes)]
     for at, effect in enumerate(codes):
         table, total = (arrays[at] if arrays else None for arrays in (tables, sums))
         height = min((len(arrays[at]) for arrays in (tables, sums) if arrays), default=2**31)
@@ -45,7 +47,7 @@ def sweep_rows(
             _require_codes(np.maximum(effect, (codes[0] < 0).view(np.int8) - 1), height)
             _require_codes(effect + 1, height + 1)
         fields += _codes(effect, rows), floats(table, height, pitch)
-        fields.append(floats(total, height, pitch, written=True))
+        fields += floats(total, height, pitch, written=True), floats(factors[at], rows)
     shift, scale = plain(shift), np.ones(columns.width)
     weights = None if weights is None else plain(weights)
     arguments = (

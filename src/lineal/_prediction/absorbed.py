@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lineal._design.design import effect_name
+from lineal._design.design import categories_of, effect_name, numerics_of
 from lineal._errors import LinealError
 from lineal._fitted import Fit
 from lineal._native.doubledouble import Floats, Integers, Mask
@@ -24,14 +24,18 @@ class EffectEstimates:
         vector = np.zeros(swept.summary.size)
         vector[columns[columns >= 0]] = -fitted.slopes[columns >= 0]
         vector[sums.target] = has_target
-        self.terms, self.effects = fitted.design.absorbed, swept.effects
+        # For each effect, its categories, and the number that it is a slope of, if any.
+        self.terms = list(map(categories_of, fitted.design.absorbed))
+        self.slopes, self.effects = list(map(numerics_of, fitted.design.absorbed)), swept.effects
         self.values = [effect.table @ vector[1:] for effect in swept.effects]
+        for values, effect in zip(self.values, swept.effects, strict=True):
+            values += 0 if has_target or effect.free is None else effect.free
         self.values[0] += swept.shift @ vector
         self._shift, self._columns = swept.shift, columns
 
     def mean_row(self) -> Floats:
         """Return each slope's column averaged over the fitted rows."""
-        return self.row(sum(np.average(e.table, 0, e.weights * e.is_known) for e in self.effects))
+        return self.row(sum(effect.mean(effect.table) for effect in self.effects))
 
     def row(self, parts: Floats | float, total: float = 1.0) -> Floats:
         """Return the slopes' columns for a sum of the effects' tables, with that total share."""
@@ -58,10 +62,11 @@ def effects_table(fitted: Fit) -> Table:
         raise LinealError('The model has no absorbed effects. They follow a bar: "y ~ x | firm".')
     absorbed = EffectEstimates(fitted)
     names, levels, estimates = list[str](), list[str](), list[Floats]()
-    for term, effect, values in zip(absorbed.terms, absorbed.effects, absorbed.values, strict=True):
+    terms = fitted.design.absorbed
+    for term, effect, values in zip(terms, absorbed.effects, absorbed.values, strict=True):
         known = sorted(effect.positions)
         ordered = values[list(map(effect.positions.__getitem__, known))]
-        if estimates:
+        if estimates and not numerics_of(term):
             estimates[0], ordered = estimates[0] + ordered[0], ordered - ordered[0]
         names += [effect_name(term)] * len(known)
         levels += map(label_of, known)

@@ -154,10 +154,11 @@ class AbsorbedPart:
         ]
         is_unlinked = unidentified(self._links, positions) if self._links else False
         shares: Shares = {}
-        for at, (term, _) in enumerate(self._effects):
+        for at, term in enumerate(self._model.fitted.design.absorbed):
             if any(field.name in names for factor in term for field in factor.columns):
                 places = np.where(is_unlinked, 0, np.maximum(positions[at] + 1, 0))
-                totals = np.bincount(places, np.broadcast_to(counts, places.shape))
+                values = reduce(np.multiply, (batch[f.field] for f in numerics_of(term)), counts)
+                totals = np.bincount(places, np.broadcast_to(values, places.shape))
                 for place in np.flatnonzero(totals).tolist():
                     shares[_ABSORBED - at, (place - 1,)] = totals[place]
         return shares
@@ -178,7 +179,8 @@ class AbsorbedPart:
             if not chosen:
                 places = np.flatnonzero(effect.is_known)
                 amounts = total * effect.weights[places] / effect.weights[places].sum()
-            elif is_classical and len(self._effects) == 1:
+                amounts *= 1 if effect.means is None else effect.means[places]
+            elif is_classical and fitted.design.is_one_way:
                 variance = amounts**2 @ (1 / effect.weights[places])
             else:
                 variance = np.nan
@@ -208,7 +210,7 @@ def table_for(
 
 def absorbed_field(design: Design, name: str) -> Field | None:
     """Return the levels of an absorbed column, which terms may also read as a number."""
-    fields = (factor.field for factor in design.id_factors if not factor.expression)
+    fields = (factor.field for factor in categories_of(design.id_factors) if not factor.expression)
     return next((field for field in fields if field.name == name), None)
 
 

@@ -37,7 +37,8 @@ class Dependencies:
     def of_levels(self) -> Fit | None:
         """The direction of the new cells."""
         if not self._of_levels.any():
-            return None
+            fitted = self._fitted
+            return self._with(np.zeros(len(fitted.estimates))) if fitted.design.has_slopes else None
         direction = self._direction(self._of_levels)
         absent = ~self._cholesky.system.present
         direction[absent] = _FAR * np.random.default_rng(0).uniform(1, 2, absent.sum())

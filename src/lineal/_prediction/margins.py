@@ -39,7 +39,7 @@ from lineal._prediction.averages import (
 from lineal._prediction.curves import Curves, RowSample, column_named, curves_of, is_weighted_mean
 from lineal._prediction.predict import about_scale
 from lineal._prediction.predictor import has_known_levels
-from lineal._rows.inputs import NewData, open_for
+from lineal._rows.inputs import NewData, open_for, selected_if_told
 from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece, any_of, gaps_in
 from lineal._rows.total import Total
@@ -165,7 +165,9 @@ def _subjects(model: Coefficients, columns: _Names) -> tuple[list[_Subject], lis
             else:
                 by_column[field.name].append(factor if factor.is_category else field)
     for factor in design.id_factors:
-        mixed |= {field.name: factor.name for field in factor.inputs if by_column[field.name]}
+        columns_of = factor.inputs if factor.is_category else factor.columns
+        shown = factor.name if factor.is_category else f"[[{factor.name}]]"
+        mixed |= {field.name: shown for field in columns_of if by_column[field.name]}
     for name, subjects in by_column.items():
         # An absorbed column may have very many levels, so alone it has margins only on request.
         is_named = name in ([columns] if isinstance(columns, str) else columns or ())
@@ -239,9 +241,11 @@ def _shown(field: Field, value: Level, zone: str | None = None) -> Level:
 
 def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
     """Return the rows that a fit would use. They need not have the target."""
+    fitted.require_predictions()
     if not isinstance(by, str | None):
         raise OptionError(f"by must be one column's name, not {by!r}.")
     data = open_for(fitted.design, fitted.levels, new, "Averaging", [by] if by else [])
+    data = selected_if_told(data)
     design, names = data.design, Names(data.source.names, data.source.name)
     has_target = all(
         names.matches(field.name) and data.source.profile(field.name).cells

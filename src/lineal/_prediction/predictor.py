@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import compress
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._design.block import dense_columns, numeric_product, offset_of
 from lineal._design.coding import Levels
-from lineal._design.design import Design, Factor, Term, categories_of
+from lineal._design.design import Design, Factor, Term, categories_of, numerics_of
 from lineal._design.impute import with_means_of
 from lineal._design.tally import count_by_column
 from lineal._diagnosis import Code, Diagnosis
@@ -166,6 +167,7 @@ class Predictor:
     def __init__(self, fitted: Fit, unseen: str, *, is_direction: bool = False) -> None:
         """With `is_direction`, the target has no part in the absorbed effects."""
         require_unseen(unseen)
+        fitted.require_predictions()
         self.fitted, self.coding, self.unseen = fitted, fitted.coding, unseen
         design, dependencies = fitted.design, Dependencies(fitted)
         self.estimated = estimated = dependencies.estimated(unseen)
@@ -178,7 +180,9 @@ class Predictor:
             self.dense_slopes = np.array([self._slopes[term][()] for term in design.dense_terms])
         self._intercept = estimated.intercept
         self._null, self.new_cells = (
-            Predictor(direction, "blank", is_direction=True) if direction else None
+            Predictor(direction, "blank", is_direction=True)
+            if direction and not is_direction
+            else None
             for direction in (dependencies.others, dependencies.of_levels)
         )
         self._absorbed, self._absorbed_tables, self._links = None, [], []
@@ -275,7 +279,7 @@ class Predictor:
     def _positions(self, batch: Batch, unseen: _Unseen) -> _Positions:
         positions: _Positions = {f: self._level_positions(f, batch, unseen) for f in self._position}
         if absorbed := self._absorbed:
-            for term, effect in zip(absorbed.terms, absorbed.effects, strict=True):
+            for term, effect in dict(zip(absorbed.terms, absorbed.effects, strict=True)).items():
                 fields, refuses = [factor.field for factor in term], self.unseen == "error"
                 positions[term] = looked_up(effect.positions, batch, fields, unseen, refuses)
         return positions
@@ -289,7 +293,8 @@ class Predictor:
             numbers = numeric_product(term, batch)
             values += effect if numbers is None else effect * numbers
         for term, table in zip(self.fitted.design.absorbed, self._absorbed_tables, strict=True):
-            values += table[positions[term]]
+            effect = table[positions[categories_of(term)]]
+            values += reduce(np.multiply, (batch[f.field] for f in numerics_of(term)), effect)
         return values
 
     def _inestimable(self, batch: Batch, positions: _Positions) -> tuple[Mask, Mask, Mask]:

@@ -52,7 +52,7 @@ class RowStatistics:
     def _variances(self, block: Block, meat: Floats | None = None) -> Floats:
         """Return each fitted value's variance over σ². The effects' part is always classical."""
         variances = self._geometry.variances(block, meat)
-        return variances + self._effects(block.effects) if self._effects else variances
+        return variances + self._effects(block) if self._effects else variances
 
     def of_means(self, design: Design, batch: Batch, rows: Integers) -> tuple[Floats, Integers]:
         """Return the predictions' variances over σ², and those of the rows that have one."""

@@ -19,7 +19,7 @@ from lineal._engines.threads import Engine, Threads, reduce_pairwise
 from lineal._errors import InputError
 from lineal._gpu.engine import Gpu
 from lineal._machine import require_room_for, usable_cores, usable_memory
-from lineal._native.doubledouble import Floats, Integers, Mask
+from lineal._native.doubledouble import Floats, Mask
 from lineal._problem.geometry import Geometry
 from lineal._problem.stored_folds import StoredFolds
 from lineal._problem.summing import suits_float64, summed
@@ -404,7 +404,7 @@ class Problem:
         return None
 
     @property
-    def spent_leverage(self) -> Callable[[Sequence[Integers]], Floats] | None:
+    def spent_leverage(self) -> Callable[[Block], Floats] | None:
         """What gives a streamed row's leverage in the spent dimensions, over its weight."""
         return None
 

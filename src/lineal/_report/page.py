@@ -117,7 +117,12 @@ def _table_parts(fitted: Fit, stats: Stats, *, is_shell: bool) -> dict[str, obje
 def _anova_rows(model: Coefficients) -> list[list[str]]:
     covariance = model.fitted.covariance
     has_tests = covariance and not covariance.needs_rows and not model.fitted.design.instrumented
-    if not has_tests or not 0 < len(model.spans) <= _LISTED_TERMS or len(model.names) > 1000:
+    if (
+        not has_tests
+        or model.fitted.estimand
+        or not 0 < len(model.spans) <= _LISTED_TERMS
+        or len(model.names) > 1000
+    ):
         return []
     rows = [["term", "df", "sum of squares", "F", "p"]]
     for term, df, squares, f, p in map(dict.values, of_terms(model, 2).to_dicts()):

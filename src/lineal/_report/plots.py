@@ -18,7 +18,7 @@ from lineal._native.doubledouble import Floats
 from lineal._prediction.curves import FEW_VALUES, Curves
 from lineal._report.bins import Grid
 from lineal._report.effect_sizes import column_sds, lacking_means, largest_effects
-from lineal._report.levels import ByLevel
+from lineal._report.levels import ByLevel, levels_of
 from lineal._report.survey import Plotted, Survey, has_leverage
 from lineal._sources.batch import CATEGORY_KINDS, level_name
 from lineal._text import printable, shorten
@@ -218,6 +218,13 @@ def levels(axes: Axes, fitted: Fit, by_level: ByLevel) -> None:
     axes.set(xlabel=_label(name), ylabel=f"Change in {_label(fitted.design.target.name)}")
 
 
+def event(axes: Axes, fitted: Fit) -> None:
+    levels(axes, fitted, levels_of(fitted, "since"))
+    axes.axvline(-0.5, color=_GUIDE, linestyle="--", linewidth=0.8)
+    time = fitted.design.time.name if fitted.design.time else "time"
+    axes.set_xlabel(f"Steps of {_label(time)} since treatment")
+
+
 def across(term: str, keys: str, names: Sequence[str], values: Floats, axes: Axes) -> None:
     """Plot a term's estimate and interval, the rows of `values`, in each model, by rank."""
     order = np.argsort(values[0])[: np.count_nonzero(np.isfinite(values[0]))]
@@ -252,11 +259,13 @@ def over_time(
     axes.set(xlabel=_label(on), ylabel=_label(term))
 
 
-OF_MODEL = {plot.__name__: plot for plot in (coefficients, loss, cv, path, tuning)}
+OF_MODEL = {plot.__name__: plot for plot in (coefficients, loss, cv, path, tuning, event)}
 OF_ROWS = {plot.__name__: plot for plot in (predicted, residuals, qq, influence)}
 
 
 def kinds_of(fitted: Fit) -> list[str]:
+    if fitted.is_did:
+        return ["event"]
     has = {
         "coefficients": fitted.slopes.size,
         "loss": fitted.evidence.history,

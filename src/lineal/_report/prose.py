@@ -15,6 +15,13 @@ from lineal._text import counted, quote, quoted_listing
 
 def sentences(fitted: Fit, stats: Stats, survey: Survey | None) -> Iterator[str]:
     target = quote(fitted.design.target.name)
+    if fitted.is_did:
+        yield (
+            f"On average, treatment changes {target} by {number(stats.att, 4)}, with a standard "
+            f"error of {number(stats.att_stderr, 3)}. That assumes that without it, the treated "
+            "units would have moved as the others did."
+        )
+        return
     terms, rows = counted(len(fitted.slopes), "term"), counted(fitted.tally.rows, "row")
     yield f"This model predicts {target} from {terms}, and was fitted on {rows}."
     if stats.r2 is not None and stats.r2 < 0:

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterable
 
-from lineal._design.design import Design, Factor
+from lineal._design.design import Design, Factor, categories_of, numerics_of
 from lineal._design.impute import without_flags
-from lineal._design.naming import is_column
+from lineal._design.naming import INTERCEPT_NAME, is_column
 from lineal._fitted import Fit
 from lineal._formula.settings import CATEGORY_FUNCTIONS
 from lineal._formula.syntax import Call, Constant, Name, spell
@@ -19,6 +19,9 @@ def command_of(arguments: Iterable[str]) -> str:
 
 def call_of(fitted: Fit, files: Scan | None, target: object) -> str:
     """Return the call that fits the model again. A frame or a vector appears as a variable."""
+    if fitted.estimand and fitted.is_did:
+        written = (f"    {key}={value!r},\n" for key, value in fitted.estimand.options.items())
+        return f"lineal.did(\n    {_scan_call(files) if files else 'data'},\n{''.join(written)})"
     design = without_flags(fitted.read.design)
     if fitted.objective.shrinks and not design.every_level:
         # Earlier formats kept their baselines under a penalty.
@@ -27,7 +30,7 @@ def call_of(fitted: Fit, files: Scan | None, target: object) -> str:
     arguments = [_scan_call(files) if files else "X" if design.matrix_width else "data"]
     is_vector = design.matrix_width or not isinstance(target, str | None)
     plain = [term[0] for term in design.terms if len(term) == 1 and _is_plain(term[0])]
-    options: dict[str, object] = {}
+    options = dict(fitted.estimand.options) if fitted.estimand else {}
     has_expressions = len(plain) < len(design.terms) or design.target.expression
     if has_expressions or design.offsets or fitted.before_steps:
         options["formula"] = _formula(design)
@@ -82,9 +85,14 @@ def _is_plain(factor: Factor) -> bool:
 
 def _formula(design: Design) -> str:
     terms = [":".join(map(_variable, term)) for term in design.terms]
+    terms = ["1" if term == INTERCEPT_NAME else term for term in terms]
     edge = len(terms) - design.instruments
     start = edge - design.instrumented
-    effects = ("^".join(map(_variable, term)) for term in design.absorbed)
+    effects = (
+        "^".join(map(_variable, categories_of(term)))
+        + "".join(f"[[{_variable(slope)}]]" for slope in numerics_of(term))
+        for term in design.absorbed
+    )
     parts = [" + ".join([*terms[:start], *(factor.name for factor in design.offsets)]) or "1"]
     parts += filter(None, [" + ".join(effects)])
     if design.instrumented:
@@ -94,6 +102,8 @@ def _formula(design: Design) -> str:
 
 def _variable(factor: Factor) -> str:
     column = Name(factor.field.name)
+    if factor.drops_baseline and factor.baseline is not None:
+        return f"{factor.name[:-1]}, ref = {spell(Constant(factor.baseline))})"
     if factor.expression:
         base = "" if factor.baseline is None else f", base = {spell(Constant(factor.baseline))}"
         is_wrapped = factor.name.partition("(")[0] in CATEGORY_FUNCTIONS
@@ -121,6 +131,7 @@ def _settings(fitted: Fit) -> dict[str, object]:
         "lasso": objective.lasso,
         "bounds": {name: (low, high) for name, low, high in objective.bounds},
         "missing": design.missing == "impute" and design.missing,
+        "where": design.where and design.where.name,
         "se": se,
         "level_order": is_sorted and "sorted",
         "seed": fitted.evidence.seed,

@@ -89,7 +89,7 @@ def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
 
 
 def has_leverage(fitted: Fit) -> bool:
-    solution = None if fitted.before_steps else fitted.solution
+    solution = None if fitted.before_steps or fitted.estimand else fitted.solution
     if not solution or not fitted.objective.is_unpenalised or solution.rank > _LEVERAGE_TERMS:
         return False
     return solution.sigma(fitted.n) > 0
@@ -114,6 +114,9 @@ def survey_rows(
     checked = survey.plotted.checked
     if checker and checked and checker.is_of_fitted_rows(checked.powers):
         survey = replace(survey, checks=checker.table(checked, is_shell=is_shell))
+    if design.where:
+        note = f"Rows are numbered among those where {design.where.name}."
+        survey = replace(survey, gaps=survey.gaps + Gaps(notes=(Code.NOT_SHOWN.saying(note),)))
     if fitted.design.weights and not design.weights:
         note = "The fit had weights and these rows have none, so influence is off. Give weights."
         survey = replace(survey, gaps=survey.gaps + Gaps(notes=(Code.NO_WEIGHTS.saying(note),)))

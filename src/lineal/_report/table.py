@@ -44,7 +44,7 @@ def format_scores(scores: Mapping[str, float | None]) -> str:
 def heading(fitted: Fit) -> Iterator[str]:
     design, tally, objective = fitted.design, fitted.tally, fitted.objective
     traits = [fitted.evidence.outcome]
-    if not design.has_constant:
+    if not (design.has_constant or fitted.is_did):
         traits.append("no intercept")
     if design.weights:
         traits.append(f"{design.weight_kind} weights {design.weights.name}")
@@ -55,7 +55,8 @@ def heading(fitted: Fit) -> Iterator[str]:
         traits.append("calibrated")
     if (digits := fitted.digits[0]) is not None:
         traits.append(f"at least {int(digits)} correct digits")
-    yield f"Linear regression of {design.target.name}: {', '.join(traits)}"
+    kind = "Difference in differences" if fitted.is_did else "Linear regression"
+    yield f"{kind} of {design.target.name}: {', '.join(traits)}"
     rows = [f"{counted(tally.rows, 'row')} used"]
     if fitted.n != tally.rows:
         rows[0] += f" for {counted(round(fitted.n, 2), 'observation')}"
@@ -64,7 +65,7 @@ def heading(fitted: Fit) -> Iterator[str]:
         rows.append(f"{tally.zero_weight_rows:,} of weight 0")
     if singletons := fitted.evidence.measures.get("n_singletons"):
         rows.append(counted(singletons, "singleton"))
-    yield ", ".join(rows)
+    yield ", ".join(rows) + (f"; where {design.where.name}" if design.where else "")
 
 
 def coefficient_rows(fitted: Fit) -> tuple[list[list[str]], list[str]]:
@@ -150,6 +151,13 @@ def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
         detail = f" ({', '.join(facts)})" if facts else ""
         detail += ", null without the rows" * covariance.needs_rows
         yield f"Standard errors: {errors_name(fitted)}{detail}"
+    if fitted.is_did:
+        yield (
+            f"Average effect on the treated: {number(stats.att)} (std. error "
+            f"{number(stats.att_stderr, 4)}, p {cell('p', stats.att_p)})"
+        )
+        yield f"Test of no effect before treatment: p {cell('p', stats.pretrend_p)}"
+        return
     shown = {key: number(stats[key], 4) for key in ("r2", "adj_r2", "sigma", "sigma2_mle")}
     fit = f"{_r2_name(fitted)} {shown['r2']}"
     if not fitted.objective.is_unpenalised:

@@ -11,6 +11,7 @@ from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece
 from lineal._sources.batch import Coded, Field, Level
 from lineal._sources.levels import taken
+from lineal._sources.names import Names
 
 # The one stratum of a sample that has none.
 WHOLE_SAMPLE = ""
@@ -18,7 +19,11 @@ WHOLE_SAMPLE = ""
 
 def with_census(rows: Rows, *also: Field) -> Rows:
     """Return kept rows whose design knows how many units each stratum has."""
-    rows, design = rows.stored(*also), rows.design
+    design = rows.design
+    of_condition = design.where.inputs if design.where else ()
+    rows = rows.stored(
+        *also, *(f for f in of_condition if Names(rows.source.names, "").matches(f.name))
+    )
     fields = [*filter(None, [design.strata]), *design.clusters] or [design.target_fields[0]]
     work = partial(_units, design.strata, design.clusters[0] if design.clusters else None)
     counts = Counter[tuple[Level, Level]]()

@@ -1,12 +1,20 @@
 """Times as whole steps, so that a gap counts as one however the rows are sorted."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
+from lineal._errors import InputError
+from lineal._message import option
 from lineal._native.doubledouble import Floats, Integers
+from lineal._sources.batch import Field, Level, level_name
+from lineal._text import quote
 
 # Times that leave more of their steps empty than this follow no clock, unless they come in runs.
 _MOST_EMPTY = 0.9
 _MILLISECONDS = 86_400_000
+# So many show whether the times skip weekdays or keep to months.
+_CLOCK_TIMES = 16
 
 
 def steps_of(times: Floats, *, are_dates: bool) -> Integers:
@@ -15,14 +23,66 @@ def steps_of(times: Floats, *, are_dates: bool) -> Integers:
     A step is the gaps' greatest common divisor, in months if the dates keep to those. Irregular
     times, such as trading days, step from one to the next.
     """
+    steps = _regular_steps(times, are_dates=are_dates)
+    return np.arange(len(times)) if steps is None else steps
+
+
+def clock_of(times: Floats, *, are_dates: bool) -> tuple[tuple[float, int], ...]:
+    """Return a few of the times with their steps, by which other times are to be counted."""
+    if (steps := _regular_steps(times, are_dates=are_dates)) is None:
+        return ()
+    start = max(int(np.diff(steps).argmin()) - _CLOCK_TIMES // 2, 0)
+    return tuple(
+        zip(*(a[start : start + _CLOCK_TIMES].tolist() for a in (times, steps)), strict=True)
+    )
+
+
+def ticks_by(
+    clock: Sequence[tuple[float, int]], times: Floats, *, are_dates: bool
+) -> tuple[Integers, int] | None:
+    """Return rising times in whole ticks, and the ticks in a step. None if they keep other time."""
+    if not clock:
+        return np.arange(len(times)), 1
+    known, steps = map(np.array, zip(*clock, strict=True))
+    if (ticks := _ticks(both := np.union1d(known, times), are_dates=are_dates)) is None:
+        return None
+    gaps = np.diff(ticks[both.searchsorted(known)])
+    step = int(gaps[0] // (steps[1] - steps[0]))
+    return (
+        (ticks[both.searchsorted(times)], step) if (gaps == step * np.diff(steps)).all() else None
+    )
+
+
+def shown_time(time: float, *, is_date: bool) -> str:
+    if is_date:
+        return str(np.datetime_as_string(np.datetime64(round(time * _MILLISECONDS), "ms"), "auto"))
+    return level_name(int(time) if time.is_integer() else float(time))
+
+
+def _regular_steps(times: Floats, *, are_dates: bool) -> Integers | None:
+    if len(times) < 2 or (ticks := _ticks(times, are_dates=are_dates)) is None:
+        return None
+    steps = (ticks - ticks[0]) // np.gcd.reduce(np.diff(ticks))
+    is_regular = len(steps) > (1 - _MOST_EMPTY) * steps[-1] or np.median(np.diff(steps)) == 1
+    return steps if is_regular else None
+
+
+def _ticks(times: Floats, *, are_dates: bool) -> Integers | None:
     if not are_dates and (days := _days_spelled_by(times)) is not None:
         times, are_dates = days, True
     ticks = _ticks_of_dates(times) if are_dates else _ticks_of_numbers(times)
-    if ticks is None or len(times) < 2 or not np.diff(ticks).all():
-        return np.arange(len(times))
-    steps = (ticks - ticks[0]) // np.gcd.reduce(np.diff(ticks))
-    is_regular = len(steps) > (1 - _MOST_EMPTY) * steps[-1] or np.median(np.diff(steps)) == 1
-    return steps if is_regular else np.arange(len(times))
+    return ticks if ticks is not None and np.diff(ticks).all() else None
+
+
+def repeated_time(column: Field, time: float, series: Mapping[Field, Level]) -> InputError:
+    shown = shown_time(time, is_date=column.kind == "date")
+    repeat = f"Several rows have {quote(column.name)} {shown}"
+    if not series:
+        return InputError(f"{repeat}. If they are of several series, name " + option("unit") + ".")
+    names = (f"{quote(field.name)} {quote(level_name(level))}" for field, level in series.items())
+    return InputError(
+        f"{repeat} and {' and '.join(names)}, so they have no order. Keep one row for each."
+    )
 
 
 def _days_spelled_by(times: Floats) -> Floats | None:

@@ -255,8 +255,10 @@ def open_beside(
 ) -> tuple[Rows, list[str]]:
     """Return what `open_for` does, and the names of further columns or vectors."""
     targets = [column.name for target in design.targets for column in target.columns]
+    lags = design.lags
+    unshifted = {shift.name: shift.column for shift in lags.shifts} if lags else {}
     expected = Expected(
-        [*design.input_names, *targets, *also],
+        [unshifted.get(name, name) for name in (*design.input_names, *targets, *also)],
         design.matrix_columns,
         targets[0],
         targets,
@@ -278,6 +280,10 @@ def open_beside(
         raise OptionError("A matrix does not tell its rows' groups. Give them as by=.")
     if not weights and design.weights and Names(source.names, "").matches(design.weights.name):
         weights = design.weights.name
+    if lags and (lacking := tuple(one for one in lags.shifts if one.name not in source.names)):
+        from lineal._rows.lagged import Lagged
+
+        source = Lagged(source, lags._replace(shifts=lacking), new.threads)
     if design.whole_width and source.matrix_width is None:
         source = Stacked(source, design.matrix_columns)
     if levels:
@@ -304,6 +310,13 @@ def open_beside(
         design = replace(design, **roles)
     engine = engine_for(source, label, new.threads, new.progress, new.device)
     return Rows(source, design, engine), inputs.groups[len(groups) :]
+
+
+def selected_if_told(rows: Rows) -> Rows:
+    """Return those that meet a model's condition, or all of them if they lack its columns."""
+    is_there, condition = Names(rows.source.names, "").matches, rows.design.where
+    is_told = condition and all(is_there(field.name) for field in condition.inputs)
+    return rows.selected() if is_told else rows
 
 
 def _targets_as(

@@ -9,27 +9,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from lineal._design.block import Block
 from lineal._design.coding import LevelKey
-from lineal._design.design import Design
+from lineal._design.design import Design, categories_of
 from lineal._engines.threads import blas_threads, side_by_side
-from lineal._machine import require_room_for, usable_memory
+from lineal._machine import require_room_for
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.effects import new_table, sweep_rows
 from lineal._rows.ids import Ids, crossing
-from lineal._rows.rows import Rows
+from lineal._rows.rows import Rows, room_for
 from lineal._rows.total import NOTHING, Reducer, T, Total
 from lineal._rows.wide import is_finite, key_places, keys_of, wide_columns
 from lineal._sources.batch import Coded, Field
-from lineal._sources.source import Source
 from lineal._store import Store
 
-# The bytes of a file's rows that stay in memory, and the share of that for each list of codes.
-KEPT_BYTES, _CODES_SHARE = 2**28, 1 / 8
+# The share of the rows' room in memory that each list of codes has.
+_CODES_SHARE = 1 / 8
 # Threads add to separate tables while those take no more than this together.
 _TABLE_BYTES = 3 * 2**28
 _RUN_VALUES, _SAMPLE_ROWS = 2**19, 63
@@ -65,6 +65,11 @@ class Panel:
     @property
     def width(self) -> int:
         return len(self.shift)
+
+    @property
+    def slopes(self) -> int:
+        """How many of the last effects are slopes."""
+        return len(self.blocks[0].slopes)
 
     @staticmethod
     def read(rows: Rows, *, is_again: bool = False) -> tuple[Panel, Total[None]]:
@@ -113,7 +118,10 @@ class Panel:
         first = blocks[0]
         sample = np.sort(first.dense(slice(None, None, first.rows // _SAMPLE_ROWS + 1)))
         shift = np.pad(sample[1:, sample.shape[1] // 2], (1, len(keys)))
-        effects = [crossing(ids[factor.field] for factor in term) for term in design.absorbed]
+        # Only an effect can take up a shift.
+        shift *= len(first.slopes) < max(len(design.absorbed), 1)
+        crossed = cache(lambda factors: crossing(ids[factor.field] for factor in factors))
+        effects = [crossed(categories_of(term)) for term in design.absorbed]
         clusters = [ids[field] for field in design.clusters]
         return Panel(blocks, keys, shift, effects, clusters, rows, design.unit and ids[design.unit])
 
@@ -121,6 +129,7 @@ class Panel:
         """Return the rows that a mask for each chunk chooses. Levels keep their numbers."""
         chosen = {at: np.flatnonzero(mask) for at, mask in enumerate(masks) if mask.any()}
 
+        @cache
         def taken(ids: Ids) -> Ids:
             codes = Store(ids.room, (ids.codes[at][rows] for at, rows in chosen.items()))
             return Ids(ids.labels, codes, ids.room)
@@ -174,19 +183,10 @@ class Panel:
                 columns, values = wide_columns(some, places, len(self.keys)), out[: some.rows]
                 levels = [one[rows] for one in codes]
                 kept = values if squares is None else None
-                sweep_rows(columns, self.shift, levels, tables, sums, some.weights, kept, squares)
+                results = some.weights, kept, squares, some.slopes if levels else ()
+                sweep_rows(columns, self.shift, levels, tables, sums, *results)
                 if squares is None:
                     yield Run(at, rows, values[:, : self.width], some.weights)
-
-
-def is_in_memory(source: Source) -> bool:
-    is_counted = source.size is not None and source.size == source.rows
-    return is_counted and not (source.files or source.is_distributed)
-
-
-def room_for(source: Source) -> float:
-    """Return the bytes of a source's rows that may stay in memory."""
-    return math.inf if is_in_memory(source) else min(KEPT_BYTES, usable_memory() / 16)
 
 
 def added_tables(shares: Sequence[Sequence[Floats]]) -> list[Floats]:

@@ -15,8 +15,8 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._design.block import Block, numeric_product
 from lineal._design.coding import column_count, terms_so_far
-from lineal._design.derived import with_derived
-from lineal._design.design import Design
+from lineal._design.derived import values_of, with_derived
+from lineal._design.design import Design, Factor
 from lineal._design.impute import imputed
 from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
@@ -24,6 +24,7 @@ from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_cou
 from lineal._errors import InputError, NoRowsError, TooWideError, pointing_to_peek
 from lineal._gpu.arrays import require_gpu
 from lineal._gpu.engine import Gpu, chosen_gpu
+from lineal._machine import usable_memory
 from lineal._message import FEATURES, Message, option
 from lineal._native.doubledouble import Mask
 from lineal._rows.checksum import checksum_of
@@ -36,6 +37,8 @@ from lineal._text import counted, quote
 
 # A matrix of no more values than this takes less time than setting up an engine.
 _TINY_VALUES = 2**16
+# The bytes of a file's rows that stay in memory.
+KEPT_BYTES = 2**28
 # A GPU takes this many rows at once, with a few vectors as long.
 _GPU_ROWS = 2**24
 
@@ -56,7 +59,7 @@ class Rows:
     def kept(self, *also: Field, is_needed: bool = True) -> Rows:
         """Return rows that keep their first pass on disk, if they come from a pipe or from text."""
         source = self.source
-        if source.is_distributed or (source.repeatable and not source.is_text):
+        if source.is_distributed or source.is_kept or (source.repeatable and not source.is_text):
             return self
         from lineal._sources.spooled import Spooled
 
@@ -79,9 +82,14 @@ class Rows:
         fields = list(dict.fromkeys([*self.design.fields, *also]))
         return self.under(Design((), ())).mapped(attrgetter("batch"), fields)
 
-    def where(self, keeps: Callable[[Batch], Mask]) -> Rows:
+    def where(self, keeps: Callable[[Batch], Mask], also: Sequence[Field] = ()) -> Rows:
         """Return the rows for which a function of the columns, as they were read, is true."""
-        return replace(self, source=_Filtered(self.source, keeps))
+        return replace(self, source=_Filtered(self.source, keeps, also))
+
+    def selected(self) -> Rows:
+        """Return the rows that meet the design's condition."""
+        condition = self.design.where
+        return self.where(partial(_meet, condition), condition.inputs) if condition else self
 
     def mapped(
         self,
@@ -208,23 +216,46 @@ class Rows:
         if tally.missing_rows and len(self.design.terms) > 1:
             only += ". Give " + option("missing", "impute")
             only += ", or choose features with fewer gaps by " + FEATURES
-        error = NoRowsError(f"{self.source.name} has no rows to fit" + only + ".")
+        met = f" where {self.design.where.name}" if self.design.where else ""
+        error = NoRowsError(f"{self.source.name} has no rows to fit{met}" + only + ".")
         return pointing_to_peek(error) if self.source.files else error
 
 
 class _Filtered(Wrapped):
-    def __init__(self, source: Source, keeps: Callable[[Batch], Mask]) -> None:
+    def __init__(
+        self, source: Source, keeps: Callable[[Batch], Mask], also: Sequence[Field]
+    ) -> None:
         super().__init__(source)
-        self._keeps = keeps
+        self._keeps, self._also = keeps, also
+        self.pairs, self.is_kept = source.pairs, source.is_kept
+
+    def count_rows(self) -> None:
+        """Do nothing, since only reading tells."""
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         self.repeatable = self._source.repeatable
-        for part in self._source.parts(fields, threads):
+        for part in self._source.parts([*dict.fromkeys([*fields, *self._also])], threads):
             yield Part(partial(_kept_rows, self._keeps, part), part.size)
+
+
+def _meet(condition: Factor, batch: Batch) -> Mask:
+    assert condition.expression is not None
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(values_of(condition.expression, condition, batch)) > 0)
 
 
 def _kept_rows(keeps: Callable[[Batch], Mask], part: Part) -> Iterator[Batch]:
     return (batch.take(np.flatnonzero(keeps(batch))) for batch in part.batches())
+
+
+def is_in_memory(source: Source) -> bool:
+    is_counted = source.size is not None and source.size == source.rows
+    return is_counted and not (source.files or source.is_distributed)
+
+
+def room_for(source: Source) -> float:
+    """Return the bytes of a source's rows that may stay in memory."""
+    return math.inf if is_in_memory(source) else min(KEPT_BYTES, usable_memory() / 16)
 
 
 def changed(name: str) -> InputError:

@@ -13,7 +13,7 @@ import numpy as np
 
 from lineal._cached import cached_property
 from lineal._design.block import Block, block_of
-from lineal._design.design import Design, Factor
+from lineal._design.design import Design, Factor, numerics_of
 from lineal._design.tally import Tally
 from lineal._errors import InputError, UnevenTargetsError
 from lineal._message import option
@@ -73,6 +73,7 @@ class Piece:
         unsummed = (
             *filter(None, [design.time]),
             *design.places,
+            *(factor.field for factor in numerics_of(design.id_factors)),
             *(factor.field for factor in design.screens),
         )
         if _missing_cells(batch, unsummed):

@@ -14,8 +14,8 @@ from lineal._design.block import Block
 from lineal._native.doubledouble import Floats
 from lineal._rows.cells import CellRecords
 from lineal._rows.ids import Ids, crossing
-from lineal._rows.panel import Panel, is_in_memory
-from lineal._rows.rows import Rows
+from lineal._rows.panel import Panel
+from lineal._rows.rows import Rows, is_in_memory
 from lineal._rows.total import Reducer, T, Total
 from lineal._sources.batch import Coded, Field
 from lineal._sources.levels import taken
@@ -87,6 +87,10 @@ class PanelStream:
         return (tuple(self.cluster_fields), cells) if cells and cells.size <= most else None
 
     @cached_property
+    def _has_slopes(self) -> bool:
+        return bool(self.panel.slopes)
+
+    @cached_property
     def _levels(self) -> range:
         return range(self.clusters.size if self.clusters else 0)
 
@@ -107,7 +111,8 @@ class PanelStream:
 
     def unswept(self, block: Block, column: int) -> Floats:
         """Return a column of one of its blocks as it was read."""
-        parts = (t[codes, column - 1] for t, codes in zip(self.tables, block.effects, strict=True))
+        pairs = zip(self.tables, block.effects, block.effect_values, strict=True)
+        parts = (table[codes, column - 1] * values for table, codes, values in pairs)
         return np.asarray(block.column(column) + sum(parts) + self.panel.shift[column])
 
     def blocks(self, chunks: range) -> Iterator[Block]:
@@ -119,6 +124,7 @@ class PanelStream:
                 Coded(ids.codes[chunk], range(ids.size)) if ids else None
                 for ids in (self.cells, self.panel.units)
             )
+            slopes = self.panel.blocks[chunk].slopes if self._has_slopes else ()
             labels = vars(self.panel.blocks[chunk]) if self.is_labelled else {}
             labels = {
                 k: labels[k] for k in ("times", "places", "strata") if labels.get(k) is not None
@@ -131,6 +137,7 @@ class PanelStream:
                     clusters=clusters and clusters[run.rows],
                     ids=ids | ({} if units is None else {UNITS: units[run.rows]}),
                     effects=codes,
+                    slopes=[values[run.rows] for values in slopes],
                     **{name: values[run.rows] for name, values in labels.items()},
                 )
 

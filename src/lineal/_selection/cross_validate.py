@@ -221,7 +221,7 @@ def _left_out(
         fitted = Dependencies(fitted).estimated("average")
         stream, target = problem.stream().without_dropped(), len(problem.design.dense_terms) + 1
         for block in stream.blocks(range(len(stream.panel.blocks))):
-            spent = problem.spent_leverage(block.effects)
+            spent = problem.spent_leverage(block)
             yield _scored(*_of_block(geometry, block, stream.unswept(block, target), spent))
         if fitted.findings.singletons or problem.design.categories:
             yield from problem.rows.mapped(partial(_of_piece, None, fitted))

@@ -58,6 +58,7 @@ class DataOptions(TypedDict, total=False):
     intercept: bool
     standardize: bool | None
     absorb: ColumnOrVector
+    where: str | None
     level_order: Literal["sorted", "declared"]
     missing: Literal["drop", "error", "impute"]
     na: Markers

@@ -220,6 +220,7 @@ class Spec:
             self.folding,
             *self.panel,
             self.options.get("na"),
+            self.options.get("where"),
         )
         elsewhere = self.execution.validation, self.execution.client
         is_plain = isinstance(categorical, tuple) and not categorical and missing != "impute"

@@ -29,6 +29,7 @@ _OTHER_NAMES = {
     "sample_weight": "Write weights=.",
     "random_state": "Write seed=.",
     "n_jobs": "Write threads=.",
+    **dict.fromkeys(("subset", "filter"), 'Write where=, as in where="age >= 18".'),
     "maxlags": "Write lags=.",
     "X": "Write data=.",
     "y": "Write target=.",

@@ -9,21 +9,25 @@ from operator import add
 
 import numpy as np
 
-from lineal._absorb.leverage import EffectLeverage, level_pairs
+from lineal._absorb.leverage import EffectLeverage, Leverage, level_pairs
 from lineal._absorb.pieces import SweptPieces
 from lineal._absorb.singletons import dropping_singletons
+from lineal._absorb.slopes import SlopeSweeper
 from lineal._absorb.sweep import Sweeper, swept_summary
 from lineal._covariance.summariser import most_cells
 from lineal._design.coding import Coding
 from lineal._design.design import Design, effect_name, numerics_of
+from lineal._diagnosis import Diagnosis
 from lineal._errors import InputError
 from lineal._fitted import StoredSums
 from lineal._native.doubledouble import Mask
-from lineal._rows.panel import Panel, is_in_memory
+from lineal._rows.panel import Panel
+from lineal._rows.rows import is_in_memory
 from lineal._rows.streams import PanelStream
 from lineal._rows.total import Reducer, Total
 from lineal._sources.batch import Level
 from lineal._steps.derived import Derived
+from lineal._steps.staggered import about_staggering
 from lineal._summary.folds import Fold
 from lineal._summary.summary import Summary
 from lineal._summary.swept import Swept
@@ -43,14 +47,15 @@ class PanelSweep:
     def __init__(
         self, panel: Panel, design: Design, *, drops: bool = False, cells: int = 0
     ) -> None:
-        has_frequencies, has_several = design.weight_kind == "frequency", len(panel.effects) > 1
+        has_frequencies, has_several = design.weight_kind == "frequency", not design.is_one_way
         self.kept, dropped = panel, None
         if drops or has_several:
             self.kept, dropped = dropping_singletons(panel, has_frequencies)
             if dropped.rows == panel.rows:
                 raise _all_singletons(design)
         # One effect keeps its singletons in the sums, since later rows may join them.
-        self.sweeper = Sweeper(self.kept if has_several else panel, has_frequencies)
+        kind = SlopeSweeper if design.has_slopes else Sweeper
+        self.sweeper = kind(self.kept if has_several else panel, has_frequencies)
         self.is_precise = panel.rows * panel.width <= _SMALL_VALUES
         joinable = None if has_several else ([f.field for f in design.absorbed[0]], panel)
         self.stream = PanelStream(self.kept, design.clusters, joinable=joinable)
@@ -72,7 +77,7 @@ class Absorbed(Derived):
     @property
     def _has_panel(self) -> bool:
         parent, design = self.parent, self.design
-        is_revisited = parent.is_streamed or design.folds or len(design.absorbed) > 1
+        is_revisited = parent.is_streamed or design.folds or not design.is_one_way
         return not parent.earlier and bool(is_revisited or is_in_memory(self.source))
 
     @property
@@ -89,7 +94,7 @@ class Absorbed(Derived):
             is_streamed = self.parent.is_streamed
             cells = most_cells(self, self.panel.width) if is_streamed else 0
             sweep = PanelSweep(self.panel, self.design, drops=is_streamed, cells=cells)
-            if len(self.design.absorbed) > 1:
+            if len(self.design.absorbed) > 1 and not self.design.has_slopes:
                 sweep.swept = replace(sweep.swept, pairs=level_pairs(sweep.kept))
             return sweep
 
@@ -129,26 +134,39 @@ class Absorbed(Derived):
 
     @property
     def spent_beside_clusters(self) -> int:
-        """As fixest counts: all but one level of each effect, unless it is nested in a cluster."""
+        """As fixest counts: all but one level of each effect, unless it is nested in a cluster.
+
+        Every slope counts.
+        """
         return self.memo("spent beside clusters", self._count_beside_clusters)
 
     def _count_beside_clusters(self) -> int:
-        panel, count = self.sweep.kept, 1
+        panel = self.sweep.kept
+        count = int(panel.slopes < len(panel.effects))
         for term, ids in zip(self.design.absorbed, panel.effects, strict=True):
             is_named = any(factor.field in self.design.clusters for factor in term)
-            if not is_named and all(ids.within(clusters) is None for clusters in panel.clusters):
+            if numerics_of(term):
+                count += int(np.count_nonzero(ids.counts))
+            elif not is_named and all(ids.within(clusters) is None for clusters in panel.clusters):
                 count += int(np.count_nonzero(ids.counts)) - 1
         return count
 
     @property
-    def spent_leverage(self) -> EffectLeverage:
-        def made() -> EffectLeverage:
+    def spent_leverage(self) -> Leverage:
+        def made() -> Leverage:
+            if isinstance(self.sweep.sweeper, Leverage):
+                return self.sweep.sweeper
             swept = self.sweep.swept
             if len(swept.effects) > 1 and swept.pairs is None:
                 swept = replace(swept, pairs=level_pairs(self.sweep.kept, math.inf))
             return EffectLeverage(swept)
 
         return self.memo(EffectLeverage, made)
+
+    @property
+    def notes(self) -> tuple[Diagnosis, ...]:
+        is_two_way = len(self.design.absorbed) > 1
+        return about_staggering(self.design, self.panel) if is_two_way else ()
 
     def stream(self, *, as_panel: bool = True) -> PanelStream:
         sweep, error = self.sweep, 0.0

@@ -9,8 +9,9 @@ from typing import Any, Self
 from lineal._covariance.covariance import Covariance
 from lineal._covariance.sandwich import with_errors
 from lineal._design.block import Block
+from lineal._diagnosis import Diagnosis
 from lineal._fitted import Fit, StoredSums
-from lineal._native.doubledouble import Floats, Integers
+from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._rows.streams import Stream
 from lineal._rows.total import Total
@@ -50,7 +51,13 @@ class Derived(Problem):
 
     def finish(self, fitted: Fit, covariance: Covariance) -> Fit:
         """Return a solver's fit with its errors, and with what the steps know."""
-        return recorded(with_errors([(self, fitted)], covariance)[0], self.stored_sums())
+        fitted = recorded(with_errors([(self, fitted)], covariance)[0], self.stored_sums())
+        return fitted.with_findings(notes=(*fitted.findings.notes, *self.notes))
+
+    @property
+    def notes(self) -> tuple[Diagnosis, ...]:
+        """What the step has seen in the rows that a user should know."""
+        return ()
 
     def probe(self, whole: Summary, vectors: Mapping[int, Floats]) -> dict[int, Probe]:
         return {}
@@ -101,7 +108,7 @@ class Derived(Problem):
         return self.parent.spent_beside_clusters
 
     @property
-    def spent_leverage(self) -> Callable[[Sequence[Integers]], Floats] | None:
+    def spent_leverage(self) -> Callable[[Block], Floats] | None:
         return self.parent.spent_leverage
 
     @property

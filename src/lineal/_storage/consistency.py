@@ -83,12 +83,15 @@ def require_fit(fitted: Fit, sums: StoredSums | None) -> None:
     design, stored, clusters = fitted.design, fitted.stored_folds, fitted.clusters
     read = sums.coding if sums else fitted.coding
     require(len(fitted.estimates) == len(fitted.coefficient_names), "it lacks some estimates")
-    require_keys(design, fitted.keys, read.tally)
+    if not fitted.estimand:
+        require_keys(design, fitted.keys, read.tally)
     is_stepped = design.absorbed or design.instrumented or fitted.steps
     require(sums or not is_stepped, "it lacks the sums before its steps")
     require(not design.by, "a single model has the columns of groups")
     require(fitted.objective.search is None, "its penalty is still to be chosen")
-    if fitted.summary:
+    if fitted.summary and fitted.estimand:
+        require(fitted.summary.dense == _dense(design), "a summary does not suit its design")
+    elif fitted.summary:
         _require_summary(fitted.summary, design, read.tally)
         log_weight = math.log2(fitted.summary.diagonal[0]) + 2 * fitted.summary.exponent[0]
         gap = log_weight - math.log2(fitted.tally.weight)
@@ -158,7 +161,9 @@ def _require_sums(sums: StoredSums, design: Design) -> None:
     is_alike = design.absorbed == read.absorbed and len(swept.effects) == len(read.absorbed)
     require(is_alike and sums.target < swept.summary.size, "its effects do not suit its design")
     for term, effect in zip(read.absorbed, swept.effects, strict=True):
-        require_levels([factor.field for factor in term], effect.labels)
+        require_levels([factor.field for factor in categories_of(term)], effect.labels)
     parts = swept.unswept_norms, *(effect.null_vector for effect in swept.effects)
+    if read.has_slopes:
+        parts = swept.unswept_norms, *(effect.free for effect in swept.effects)
     is_whole = len(swept.effects) < 2 or all(part is not None for part in parts)
     require(is_whole and all(e.count for e in swept.effects), "its effects are incomplete")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lineal._design.coding import Coding, LevelKey
-from lineal._design.design import Design, Factor, Fill
+from lineal._design.design import Design, Factor, Fill, Lags, Shift
 from lineal._design.tally import Tally
 from lineal._formula.arithmetic import require_arithmetic
 from lineal._formula.bases import basis_of
@@ -26,6 +26,7 @@ from lineal._summary.swept import Effect, LevelPairs, Swept
 # An object of a model file. What it holds is known only by its keys.
 Json: TypeAlias = dict[str, Any]
 _EFFECT_TYPES = {"weights": "<f8", "sizes": "<i8", "table": "<f8", "null_vector": "<i8"}
+_OF_SLOPES = ("means", "mean_squares", "free")
 
 
 def plain(value: object) -> object:
@@ -66,6 +67,8 @@ def _design_to_json(design: Design) -> Json:
         "strata": design.strata,
         "every_level": design.every_level,
         "sorts_levels": design.sorts_levels,
+        "lags": design.lags and design.lags._asdict(),
+        "where": design.where and factor_to_json(design.where),
     }
     return {
         "target": factor_to_json(design.target),
@@ -108,7 +111,16 @@ def _design_from_json(saved: Json) -> Design:
         strata=saved.get("strata") and Field(*saved["strata"]),
         every_level=saved.get("every_level", False),
         sorts_levels=saved.get("sorts_levels", False),
+        lags=_lags_from_json(saved["lags"]) if "lags" in saved else None,
+        where=factor_from_json(saved["where"]) if "where" in saved else None,
     )
+
+
+def _lags_from_json(saved: Json) -> Lags:
+    shifts, series = (Shift(*one) for one in saved["shifts"]), (Field(*f) for f in saved["series"])
+    clock = tuple((time, step) for time, step in saved["clock"] or ())
+    require(len(clock) != 1 and (np.diff(clock, axis=0) > 0).all(), "its times do not rise")
+    return Lags(tuple(shifts), tuple(series), Field(*saved["time"]), clock)
 
 
 def _tuples(value: object) -> object:
@@ -123,6 +135,7 @@ def factor_to_json(factor: Factor) -> Json:
         "expression": factor.expression and spell(factor.expression),
         "degree": factor.degree,
         "baseline": factor.baseline,
+        **({"drops_baseline": True} if factor.drops_baseline else {}),
         **({"order": factor.order} if factor.order else {}),
         **({"field": field} if factor.expression and field != factor.name else {}),
         **({"kind": factor.field.kind} if factor.expression and factor.is_category else {}),
@@ -132,6 +145,7 @@ def factor_to_json(factor: Factor) -> Json:
 def factor_from_json(saved: Json) -> Factor:
     name, columns = saved["name"], tuple(Field(*column) for column in saved["columns"])
     levels = {"baseline": saved["baseline"], "order": tuple(saved.get("order", ()))}
+    levels["drops_baseline"] = saved.get("drops_baseline", False)
     if saved["expression"] is None:
         require(len(columns) == 1, f"the factor {name} has no one column")
         return Factor(name, columns[0], **levels)
@@ -286,8 +300,9 @@ def _effect_to_json(effect: Effect) -> Json:
 
     used = np.flatnonzero(effect.sizes)
     arrays = {key: getattr(effect, key) for key in _EFFECT_TYPES}
+    arrays |= {key: values for key in _OF_SLOPES if (values := getattr(effect, key)) is not None}
     return {"labels": [list(taken(labels, used)) for labels in effect.labels]} | {
-        key: None if values is None else packed(values[used], _EFFECT_TYPES[key])
+        key: None if values is None else packed(values[used], _EFFECT_TYPES.get(key, "<f8"))
         for key, values in arrays.items()
     }
 
@@ -299,4 +314,5 @@ def _effect_from_json(saved: Json, width: int) -> Effect:
         and unpacked(saved[key], kind).reshape((count, width) if key == "table" else count)
         for key, kind in _EFFECT_TYPES.items()
     }
+    arrays |= {key: unpacked(saved[key]).reshape(count) for key in _OF_SLOPES if key in saved}
     return Effect(tuple(saved["labels"]), **arrays)

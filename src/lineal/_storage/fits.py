@@ -9,7 +9,16 @@ from lineal._design.coding import Coding
 from lineal._design.objective import Bound, Objective
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import LinealError
-from lineal._fitted import Curve, Epoch, Fit, Provenance, ReducedForm, StoredSums
+from lineal._fitted import (
+    Curve,
+    Epoch,
+    Estimand,
+    Evidence,
+    Fit,
+    Provenance,
+    ReducedForm,
+    StoredSums,
+)
 from lineal._message import Message
 from lineal._rows.moments import Moments
 from lineal._solvers.cg import CG
@@ -116,6 +125,7 @@ def _equation_to_json(
     optional |= {
         "calibration": plain(fitted.calibration),
         "reduced_form": plain(fitted.reduced_form),
+        "estimand": plain(fitted.estimand),
     }
     return body | {key: value for key, value in optional.items() if value}
 
@@ -146,6 +156,9 @@ def _equation_from_json(body: Json, sums: StoredSums | None, like: Summary | Non
             "covariances": floats(saved["covariances"]).reshape(3, count, count),
         }
         fitted = replace(fitted, reduced_form=ReducedForm(**saved | arrays))
+    if saved := body.get("estimand"):
+        evidence = Evidence(saved["title"], converged=saved["measures"].get("converged", True))
+        fitted = replace(fitted, estimand=Estimand(**saved), evidence=evidence)
     if saved := body.get("search"):
         fitted = replace(fitted, stored_folds=search_from_json(saved))
     if saved := body.get("cluster_summaries"):

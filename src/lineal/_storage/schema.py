@@ -117,6 +117,7 @@ _FACTOR: _Keys = {
     "baseline": Nullable(_LEVEL),
     "order": [_TEXT],
     "kind": _FIELD[1],
+    "drops_baseline": _FLAG,
 }
 _DESIGN: _Keys = {
     **_each([_FACTOR], "factors offsets"),
@@ -124,7 +125,13 @@ _DESIGN: _Keys = {
     **_each(Nullable(_FIELD), "weights cluster unit time strata"),
     **_each([_FIELD], "more_clusters by places"),
     **_each(_COUNT, "instrumented instruments"),
-    "target": _FACTOR,
+    **_each(_FACTOR, "target where"),
+    "lags": {
+        "shifts": [(_TEXT, _TEXT, _within(-1e12, 1e12, is_whole=True))],
+        "series": [_FIELD],
+        "time": _FIELD,
+        "clock": Nullable([(_NUMBER, _COUNT)]),
+    },
     "terms": [[_COUNT]],
     "weight_kind": _one_of("precision", "frequency", "sampling"),
     "matrix_width": Nullable(_COUNT),
@@ -170,7 +177,8 @@ _EFFECT: _Keys = {
     "labels": [[_LEVEL]],
     "weights": _packed("<f8", math.ulp(0)),
     "sizes": _packed("<i8", 1, 2**53),
-    "table": _packed("<f8"),
+    **_each(_packed("<f8"), "table means free"),
+    "mean_squares": _packed("<f8", 0),
     "null_vector": Nullable(_packed("<i8", 0, 2**31)),
 }
 _SWEPT: _Keys = {
@@ -287,6 +295,11 @@ _EQUATION: _Keys = {
         "projections": [[_NUMBER]],
         "covariances": [[[_NUMBER]]],
         ...: _within(math.ulp(0)),
+    },
+    "estimand": {
+        "kind": _one_of("did", "huber", "quantile", "mixed"),
+        "title": _TEXT,
+        "measures": {},
     },
     "steps": [(_TEXT, {})],
     "target_column": _POSITIVE,

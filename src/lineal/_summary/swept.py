@@ -34,6 +34,18 @@ class Effect:
     table: Floats
     # With several effects: a row is identified if these add up to 0 modulo the prime.
     null_vector: Integers | None = None
+    # For a slope: the mean and the mean square of its variable.
+    means: Floats | None = None
+    mean_squares: Floats | None = None
+    # In a model with slopes: effects that add up to within ±1 only in a row that is identified.
+    free: Floats | None = None
+
+    def mean(self, values: Floats) -> Floats:
+        """Return the mean, over the fitted rows, of its part in something."""
+        weights = self.weights * self.is_known
+        return np.asarray(
+            weights * (1 if self.means is None else self.means) @ values / weights.sum()
+        )
 
     @cached_property
     def is_known(self) -> Mask:
@@ -53,7 +65,8 @@ class Effect:
     @cached_property
     def squares(self) -> Floats:
         """The weighted sum of squares of its part in each column."""
-        return np.asarray(np.einsum("i,ij,ij->j", self.weights, self.table, self.table))
+        weights = self.weights * (1 if self.mean_squares is None else self.mean_squares)
+        return np.asarray(np.einsum("i,ij,ij->j", weights, self.table, self.table))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +96,15 @@ class Swept:
     @property
     def absorbed(self) -> int:
         """The degrees of freedom that the effects take."""
-        return self.effects[0].count if len(self.effects) == 1 else self.rank
+        return self.effects[0].count if self.is_one_way else self.rank
+
+    @property
+    def is_one_way(self) -> bool:
+        return len(self.effects) == 1 and self.effects[0].means is None
 
     @cached_property
     def singletons(self) -> Tally:
-        if len(self.effects) != 1:
+        if not self.is_one_way:
             return self.dropped
         weights = self.effects[0].weights[self.effects[0].sizes == 1]
         total, logs = float(weights.sum()), float(np.log(weights).sum())
@@ -134,7 +151,7 @@ class Swept:
         Equal values round alike, so one effect leaves none. Several take the rounding of a heavy
         row with them, so every row counts as those of the lightest level do.
         """
-        if len(self.effects) == 1:
+        if self.is_one_way:
             return 0.0
         means = (e.weights[e.is_known] / e.sizes[e.is_known] for e in self.effects)
         return float(min(one.min(initial=np.inf) for one in means) * self.effects[0].sizes.sum())

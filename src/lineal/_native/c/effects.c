@@ -6,10 +6,12 @@
 enum { AHEAD = 24, WIDE = LINE / 8 / LANES };
 
 // A code below 0 in the first effect marks a row that takes no part. Table and sums may be null.
+// If it has values, it is a slope for each level.
 typedef struct {
     const int32_t *codes;
     const double *table;
     double *sums;
+    const double *values;
 } effect;
 
 typedef struct {
@@ -21,7 +23,7 @@ typedef struct {
 // The rows from `start` on, in the line of columns from `at` on. With constant counts of effects
 // and of vectors, the loops over them unroll.
 INLINE void sweep_line(const double *packed, i64 start, i64 stop, i64 at, const effect *effects,
-                       i64 count, sweeping job, const int vectors) {
+                       i64 count, sweeping job, const int vectors, const bool has_slopes) {
     bool has_tables = count && effects->table, has_sums = count && effects->sums;
     vector squares[WIDE] = {0};
     for (i64 r = start; r < stop; r++) {
@@ -33,7 +35,9 @@ INLINE void sweep_line(const double *packed, i64 start, i64 stop, i64 at, const 
             for (i64 e = 0; has_tables && e < count; e++) {
                 const double *row = effects[e].table + effects[e].codes[r] * job.pitch + at;
                 if (e < 2) prefetch(effects[e].table + effects[e].codes[later] * job.pitch + at);
-                UNROLLED for (int v = 0; v < vectors; v++) value[v] -= load(row + v * LANES);
+                double factor = has_slopes && effects[e].values ? effects[e].values[r] : 1;
+                UNROLLED for (int v = 0; v < vectors; v++) value[v] -=
+                    load(row + v * LANES) * factor;
             }
             UNROLLED for (int v = 0; v < vectors; v++) {
                 weighted[v] = job.weights ? value[v] * job.weights[r] : value[v];
@@ -42,8 +46,9 @@ INLINE void sweep_line(const double *packed, i64 start, i64 stop, i64 at, const 
             for (i64 e = 0; has_sums && e < count; e++) {
                 double *row = effects[e].sums + effects[e].codes[r] * job.pitch + at;
                 if (e < 2) prefetch(effects[e].sums + effects[e].codes[later] * job.pitch + at);
+                double factor = has_slopes && effects[e].values ? effects[e].values[r] : 1;
                 UNROLLED for (int v = 0; v < vectors; v++)
-                    store(row + v * LANES, load(row + v * LANES) + weighted[v]);
+                    store(row + v * LANES, load(row + v * LANES) + weighted[v] * factor);
             }
         }
         UNROLLED for (int v = 0; v < vectors; v++) if (job.out)
@@ -55,12 +60,16 @@ INLINE void sweep_line(const double *packed, i64 start, i64 stop, i64 at, const 
 
 INLINE void sweep_line_of(const double *packed, i64 start, i64 stop, i64 at, const effect *effects,
                           i64 count, sweeping job, const int vectors) {
+    // Slopes come last.
+    if (count < 1 || count > 3 || effects[count - 1].values) {
+        sweep_line(packed, start, stop, at, effects, count, job, vectors, true);
+        return;
+    }
     UNROLLED for (int fixed = 1; fixed <= 3; fixed++) if (fixed == count) {
         // A copy that no store can reach stays in registers.
         effect held[3] = {effects[0], effects[fixed > 1], effects[fixed - 1]};
-        sweep_line(packed, start, stop, at, held, fixed, job, vectors);
+        sweep_line(packed, start, stop, at, held, fixed, job, vectors, false);
     }
-    if (count < 1 || count > 3) sweep_line(packed, start, stop, at, effects, count, job, vectors);
 }
 
 // out[r] = Z[r] − each effect's row of its table. Each effect's sums gain w · out[r], and `squares`

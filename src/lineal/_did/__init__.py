@@ -1,0 +1,1 @@
+"""Difference in differences, where units are treated at different times."""
