@@ -1,7 +1,4 @@
-"""Event studies, unit trends and lags beside fixest and pyfixest. RSCRIPT names an R with fixest.
-
-`python benchmarks/dynamics.py rivals 1000000` takes fewer rows.
-"""
+"""Event studies, trends and lags beside fixest and pyfixest. RSCRIPT names an R with fixest."""
 
 import resource
 import sys
@@ -58,23 +55,31 @@ def timed(call, rows):
     return measure.once(partial(call, staggered(rows)))
 
 
-def rivals(rows=ROWS):
-    """The error is the relative gap in the average effect, or in a slope."""
+def rivals(*words):
+    """The error is the relative gap in the average effect, or in a slope.
+
+    With more rows, the rivals' event studies do not fit in 20 GB.
+    """
     sunab = _R.format("y ~ sunab(start, year) | unit + year", 'aggregate(model, "att")[1]')
-    for work, call, rival in (
-        ("unit trends", with_trends, _R.format(TRENDS, 'coef(model)["x"]')),
-        ("did by imputation", partial(by_did, "imputation"), by_did2s),
-        ("did by cohorts", partial(by_did, "cohorts"), sunab),
+    imputed, of_cohorts = partial(by_did, "imputation"), partial(by_did, "cohorts")
+    for work, rows, call, rival in (
+        ("unit trends", ROWS, with_trends, _R.format(TRENDS, 'coef(model)["x"]')),
+        ("did by imputation", 100_000, imputed, by_did2s),
+        ("did by imputation", ROWS, imputed, None),
+        ("did by cohorts", 1_000_000, of_cohorts, sunab),
+        ("did by cohorts", ROWS, of_cohorts, None),
     ):
+        if not all(word in work for word in words):
+            continue
         work, (own, peak, value) = (
-            f"{int(rows):,} rows, {work}",
-            measure.in_own_process(timed, call, int(rows)),
+            f"{rows:,} rows, {work}",
+            measure.in_own_process(timed, call, rows),
         )
         measure.print_row(work, "lineal", own, own, peak, None)
         if callable(rival):
-            seconds, peak, other = measure.in_own_process(timed, rival, int(rows))
+            seconds, peak, other = measure.in_own_process(timed, rival, rows)
             measure.print_row(work, "pyfixest", seconds, own, peak, abs(other / value - 1))
-        elif output := measure.in_r(rival, staggered(int(rows))):
+        elif rival and (output := measure.in_r(rival, staggered(rows))):
             seconds, other = map(float, output.split())
             measure.print_row(work, "fixest", seconds, own, None, abs(other / value - 1))
 

@@ -92,7 +92,7 @@ def test_its_model_is_for_questions_and_not_for_rows(tmp_path):
     (rows := staggered(noise=1).eval("size = unit / 7")).to_csv(
         path := tmp_path / "rows.csv", index=False
     )
-    flags = ["-y", "y", "--unit", "unit", "--time", "year", "--treated", "on", "--controls", "unit"]
+    flags = ["-y", "y", "--unit", "unit", "--time", "year", "--treated", "on", "--controls", "size"]
     done = run("did", path, *flags, "-o", tmp_path / "m.json", "--report", tmp_path / "r.html")
     assert "Average effect on the treated" in done.stdout and "Aliased" in done.stderr
     assert "Event study" in (tmp_path / "r.html").read_text()

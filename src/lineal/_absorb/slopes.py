@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,11 +17,13 @@ from lineal._absorb.leverage import Leverage, inverse_root_of
 from lineal._absorb.sweep import Sweeper
 from lineal._cached import cached_property
 from lineal._design.block import Block
+from lineal._engines.threads import side_by_side
 from lineal._machine import require_room_for
 from lineal._native.codes import add_by_codes
 from lineal._native.doubledouble import Floats, Integers
 from lineal._rows.ids import Ids
-from lineal._rows.panel import Panel
+from lineal._rows.panel import Panel, added_tables
+from lineal._rows.total import added_in_pairs
 from lineal._summary.cholesky import RANK_TOLERANCE
 from lineal._summary.swept import Effect
 
@@ -34,9 +37,10 @@ _FREE_SIZE = 1e5
 _CELLS_A_ROW = 4
 
 
-def _chunks(panel: Panel) -> Iterator[tuple[Block, Floats]]:
+def _chunks(panel: Panel, chunks: range | None = None) -> Iterator[tuple[Block, Floats]]:
     """Yield the rows that take part, with their codes, and their weights."""
-    for at, read in enumerate(panel.blocks):
+    for at in chunks or range(len(panel.blocks)):
+        read = panel.blocks[at]
         codes, weights = [ids.codes[at] for ids in panel.effects], read.weights
         bare = Block(np.empty((read.rows, 0)), [], read.targets[:1], [], weights, None, None)
         block = replace(bare, effects=codes, slopes=read.slopes).without_dropped()
@@ -73,6 +77,7 @@ class _Levels:
             self.basis = (
                 scales * axes / np.sqrt(np.where(sizes > _LEAST_PIVOT, sizes, np.inf))[:, None]
             )
+        self._columns = np.ascontiguousarray(self.basis.T)
         self.is_used = self.basis.any(axis=1).T.ravel()
 
     def _values(self, block: Block) -> list[Floats | float]:
@@ -86,14 +91,20 @@ class _Levels:
             block.effects[self.members[0]],
             zip(self._values(block), self.centres, strict=True),
         )
-        return [values - centres[codes] if np.ndim(values) else values for values, centres in pairs]
+        return [
+            values - centres.take(codes) if np.ndim(values) else values for values, centres in pairs
+        ]
 
     def entries(self, block: Block, start: int = 0) -> list[tuple[Integers, Floats]]:
         """Return the column and the value of each of the rows' orthonormal entries."""
         codes, centred, entries = block.effects[self.members[0]], self._centred(block), []
-        for at, column in enumerate(self.basis.T):
-            parts = [one[codes] * v for one, v in zip(column, centred, strict=True) if one.any()]
-            entries.append((codes + (start + at * self.size), sum(parts, np.zeros(len(codes)))))
+        for at, column in enumerate(self._columns):
+            parts = [
+                one.take(codes) * v for one, v in zip(column, centred, strict=True) if one.any()
+            ]
+            entries.append(
+                (codes + (start + at * self.size), reduce(np.add, parts or [0.0 * codes]))
+            )
         return entries
 
     def whitened(self, sums: Sequence[Floats]) -> Floats:
@@ -102,12 +113,12 @@ class _Levels:
         centred = [
             one - centres[:, None] * own[0] for one, centres in zip(own, self.centres, strict=True)
         ]
-        return np.concatenate([self._mixed(column, centred) for column in self.basis.T])
+        return np.concatenate([self._mixed(column, centred) for column in self._columns])
 
     def tables(self, coefficients: Floats) -> list[Floats]:
         """Return the effects as they are, from the orthonormal columns' coefficients."""
         parts = np.split(coefficients, len(self.members))
-        tables = [self._mixed(row, parts) for row in self.basis.transpose(1, 2, 0)]
+        tables = [self._mixed(row, parts) for row in self._columns.transpose(1, 0, 2)]
         tables[0] -= self._mixed(self.centres, tables)
         return tables
 
@@ -127,7 +138,7 @@ class SlopeSweeper(Sweeper, Leverage):
         members: dict[Ids, list[int]] = {}
         for at, ids in enumerate(effects):
             members.setdefault(ids, []).append(at)
-        self._groups = [_Levels(self.panel, some) for some in members.values()]
+        self._groups = side_by_side(partial(_Levels, self.panel), list(members.values()))
         self._groups.sort(key=lambda levels: -len(levels.is_used))
         self._edges = np.cumsum([0, *(len(levels.is_used) for levels in self._groups[1:])])
         self.first, self.width = self._groups[0].members[0], len(self._groups[0].members)
@@ -142,17 +153,22 @@ class SlopeSweeper(Sweeper, Leverage):
 
     def _products(self) -> tuple[csr_array | Floats, Floats]:
         """Return those of the first identifier's columns with the others; and the complement."""
+        shape = len(self._groups[0].is_used), int(self._edges[-1])
+        is_dense = shape[0] * shape[1] <= _CELLS_A_ROW * self.width * self.panel.rows
+        work = partial(self._products_of, shape, is_dense=is_dense)
+        size = 8 * shape[1] * (shape[1] + shape[0] * is_dense)
+        across, gram = reduce(added_in_pairs, self.panel.shared(work, size))
+        return across, np.asarray(gram - across.T @ across)
+
+    def _products_of(
+        self, shape: tuple[int, int], chunks: range, *, is_dense: bool
+    ) -> list[csr_array | Floats]:
         from scipy.sparse import csr_array
 
-        shape, rest = (len(self._groups[0].is_used), int(self._edges[-1])), int(self._edges[-1])
-        is_dense = shape[0] * rest <= _CELLS_A_ROW * self.width * self.panel.rows
-        across, gram = np.zeros(shape) if is_dense else csr_array(shape), np.zeros((rest, rest))
-        for block, weights in _chunks(self.panel) if rest else ():
-            own, others, every = (
-                self._groups[0].entries(block),
-                self._others(block),
-                np.arange(rest),
-            )
+        across, every = np.zeros(shape) if is_dense else csr_array(shape), np.arange(shape[1])
+        gram = np.zeros((shape[1], shape[1]))
+        for block, weights in _chunks(self.panel, chunks) if shape[1] else ():
+            own, others = self._groups[0].entries(block), self._others(block)
             for columns, values in ((at, values * weights) for at, values in others):
                 for rows, partner in others:
                     add_by_codes(gram, rows, every, columns, values * partner)
@@ -161,7 +177,7 @@ class SlopeSweeper(Sweeper, Leverage):
                         add_by_codes(across, rows, every, columns, values * partner)
                     else:
                         across += csr_array((values * partner, (rows, columns)), shape)
-        return across, np.asarray(gram - across.T @ across)
+        return [across, gram]
 
     def _reduced(self, sums: list[Floats]) -> tuple[Floats, Floats]:
         """Return the rows' projections on the first identifier's columns, and on what is left."""
@@ -215,15 +231,18 @@ class SlopeSweeper(Sweeper, Leverage):
                 size = max(spread, 1e-10 * squares.max()) ** 0.5 or 1.0
                 free[at] = rng.uniform(1, 2, levels.size) * _FREE_SIZE / size
                 free[levels.members[0]] -= free[at] * centres
-        effects, sums = (
-            [free[at] for at in sorted(free)],
-            [np.zeros((len(t), 1)) for t in self.tables],
-        )
-        for block, weights in _chunks(self.panel):
-            each = list(zip(effects, block.effects, block.effect_values, sums, strict=True))
-            rows = weights * sum(effect[codes] * values for effect, codes, values, _ in each)
-            for _, codes, values, total in each:
-                total[:, 0] += np.bincount(codes, rows * values, len(total))
+        effects = [free[at] for at in sorted(free)]
+
+        def summed(chunks: range) -> list[Floats]:
+            sums = [np.zeros((len(effect), 1)) for effect in effects]
+            for block, weights in _chunks(self.panel, chunks):
+                each = list(zip(effects, block.effects, block.effect_values, sums, strict=True))
+                rows = weights * sum(one.take(codes) * values for one, codes, values, _ in each)
+                for _, codes, values, total in each:
+                    total[:, 0] += np.bincount(codes, rows * values, len(total))
+            return sums
+
+        sums = added_tables(self.panel.shared(summed))
         for at, table in self._solved(*self._reduced(sums)):
             effects[at] -= table[:, 0]
         return effects

@@ -33,6 +33,13 @@ def side_by_side(
     for name in (name for name in chosen if name not in gone):
         estimates, errors = zip(*(_cells(one.get(name), stars) for one in by_term), strict=True)
         rows += [[rename.get(name, name), *estimates], *[["", *errors]] * any(errors)]
+    if any(one.att is not None for one in stats):
+        means = ({"estimate": s.att, "stderr": s.att_stderr, "p": s.att_p} for s in stats)
+        cells = (
+            _cells(Coefficient(m) if m["estimate"] is not None else None, stars) for m in means
+        )
+        estimates, errors = zip(*cells, strict=True)
+        rows += [["Average effect", *estimates], ["", *errors]]
     body = len(rows)
     if len({fitted.design.target.name for fitted in fits}) > 1:
         rows.append(["Target", *(fitted.design.target.name for fitted in fits)])
@@ -48,8 +55,8 @@ def side_by_side(
     for name in dict.fromkeys(chain(*absorbed)):
         rows.append([f"Absorbed: {name}", *("yes" if name in one else "no" for one in absorbed)])
     for name in dict.fromkeys(chain(*strengths)):
-        cells = (number(one[name], 4) if name in one else "" for one in strengths)
-        rows.append([f"First-stage F: {rename.get(name, name)}", *cells])
+        shown = (number(one[name], 4) if name in one else "" for one in strengths)
+        rows.append([f"First-stage F: {rename.get(name, name)}", *shown])
     for key in ("ridge", "lasso"):
         if any(one[key] for one in stats):
             rows.append([key.title(), *(f"{one[key]:g}" for one in stats)])

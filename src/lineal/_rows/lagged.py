@@ -82,13 +82,16 @@ class Lagged(Wrapped):
         self._levels = {f: self._levels.get(self._unshifted(f), ()) for f in wanted}
         count, series = len(cells.times), cells.series.size if cells.series else 1
         spans = max(math.ceil(8 * (3 + len(columns)) * sum(self._sizes) / room), 1)
+        kind = np.int32 if cells.size < 2**30 else np.int64
         for low, high in pairwise(sorted({series * at // spans for at in range(spans + 1)})):
             members = []
             for units, times in cells:
                 is_all = spans == 1 and times.min() >= 0
                 is_member = is_all or (times >= 0) & (low <= units) & (units < high)
                 rows = slice(None) if is_all else np.flatnonzero(is_member)
-                members.append((rows, (units[rows] - low) * np.int64(count), times[rows]))
+                members.append(
+                    (rows, np.multiply(units[rows] - low, count, dtype=kind), times[rows])
+                )
             keys = np.concatenate([start + times for _, start, times in members])
             find = _finder(keys, (high - low) * count, partial(self._repeated, cells, low))
             pooled = {
@@ -99,8 +102,10 @@ class Lagged(Wrapped):
             }
             self._spans.append(Store(room if spans == 1 else 0))
             for rows, start, times in members:
-                found = {steps: find(start + then[times]) for steps, then in earlier.items()}
-                values = {f: pooled[self._unshifted(f)][found[s.steps]] for f, s in wanted.items()}
+                found = {steps: find(start + then.take(times)) for steps, then in earlier.items()}
+                values = {
+                    f: pooled[self._unshifted(f)].take(found[s.steps]) for f, s in wanted.items()
+                }
                 self._spans[-1].append((rows, values))
 
     def _earlier_times(
@@ -118,7 +123,7 @@ class Lagged(Wrapped):
         (ticks, step), earlier = counted, {}
         for steps in {shift.steps for shift in wanted.values()}:
             places = ticks.searchsorted(sought := ticks - steps * step).clip(0, len(ticks) - 1)
-            earlier[steps] = np.where(ticks[places] == sought, places, -cells.size - 1)
+            earlier[steps] = np.where(ticks[places] == sought, places, cells.size)
         return earlier
 
     def _values(self, field: Field, room: float) -> Store[Numbers]:
@@ -153,16 +158,16 @@ def _missing(field: Field) -> Numbers:
 def _finder(
     keys: Integers, size: int, repeated: Callable[[int], InputError]
 ) -> Callable[[Integers], Integers]:
-    """Return what gives each sought key's position, or -1. Negative keys are never there."""
+    """Return what gives each sought key's position, or -1. Keys from `size` on are never there."""
     if size <= _CELLS_A_ROW * len(keys) < 2**31:
         table = np.full(size + 1, -1, np.int32)
-        table[1:][keys] = np.arange(len(keys), dtype=np.int32)
+        table[keys] = np.arange(len(keys), dtype=np.int32)
         if np.count_nonzero(table >= 0) == len(keys):
-            return lambda sought: table.take(sought + 1, mode="clip")
+            return lambda sought: table.take(sought, mode="clip")
     ordered = keys[order := np.argsort(keys)]
     for key in ordered[1:][np.diff(ordered) == 0][:1].tolist():
         raise repeated(key)
-    ordered, order = np.append(ordered, size), np.append(order, -1)
+    ordered, order = np.append(ordered, 2**62), np.append(order, -1)
 
     def find(sought: Integers) -> Integers:
         return np.where(ordered[at := ordered.searchsorted(sought)] == sought, order[at], -1)
