@@ -21,6 +21,8 @@ from lineal._rows.inputs import NewData, listed_groupings
 from lineal._solvers.cg import CG
 from lineal._solvers.exact import Exact
 from lineal._solvers.sgd import SGD
+from lineal._sources.markers import Markers
+from lineal._sources.read_options import ReadOptions
 from lineal._spec.options import ColumnOrVector, DataOptions, FitOptions
 from lineal._spec.spec import Spec
 from lineal._spec.unknown import require_known
@@ -42,6 +44,7 @@ __all__ = [
     "anova",
     "compare",
     "cross_validate",
+    "describe",
     "did",
     "fit",
     "fit_by",
@@ -348,6 +351,12 @@ def compare(
     keep: str | Iterable[str] | None = None,
     drop: str | Iterable[str] = (),
     rename: Mapping[str, str] | None = None,
+    stats: str | Iterable[str] | None = None,
+    digits: int | None = None,
+    rows: Mapping[str, Iterable[object]] | None = None,
+    title: str | None = None,
+    notes: str | Iterable[str] | None = None,
+    booktabs: bool = False,
 ) -> Table:
     """A paper's table: a column for each model, with standard errors in brackets.
 
@@ -356,9 +365,15 @@ def compare(
         stars: Whether to mark p < 0.1, 0.05 and 0.01.
         keep: The coefficients, or whole terms, to show, in this order.
         drop: Those to leave out.
-        rename: A label for each of some coefficients.
+        rename: A label for each of some coefficients. Those of different models may share one.
+        stats: The rows below them, in order: keys of `to_dict`, "target", "weights" or "bounds".
+        digits: The decimals of each number. By default three, or three significant digits.
+        rows: More rows, each as a label with a cell for each model.
+        title: A caption, which in LaTeX also makes a floating table.
+        notes: Lines below the table.
+        booktabs: Whether LaTeX gets the rules of that package.
     """
-    from lineal._report.paper import side_by_side
+    from lineal._report.paper import Layout, side_by_side
 
     listed = _models("compare", models.values() if isinstance(models, Mapping) else models)
     numbers = (f"({number})" for number in range(1, len(listed) + 1))
@@ -366,7 +381,30 @@ def compare(
     fits = dict(zip(labels, (model._fitted for model in listed), strict=True))
     if len(fits) < len(listed):
         raise OptionError("compare needs a different heading for each model.")
-    return side_by_side(fits, stars, keep, drop, rename or {})
+    layout = Layout(stars, keep, drop, rename, stats, digits, rows, title, notes, booktabs)
+    return side_by_side(fits, layout)
+
+
+@public
+def describe(
+    data: object,
+    columns: str | Iterable[str] | None = None,
+    by: str | None = None,
+    *,
+    where: str | None = None,
+    na: Markers = None,
+    not_na: Markers = None,
+) -> Table:
+    """Each column's n, mean, sd, min, quartiles and max. A level's mean is its share.
+
+    With `by`, each group has a row, with its difference from the first group and Welch's test.
+    `data` and the other options are as for `fit`.
+    """
+    from lineal._files.describe import describe
+
+    table, warnings = describe(data, columns, by, where, ReadOptions.of(na, not_na))
+    warn_caller(warnings)
+    return table
 
 
 def _models(function: str, models: object) -> list[Model]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lineal._diagnosis import Diagnosis, warn_caller
-from lineal._errors import InputError, OptionError, optional, public_methods, require_choice
+from lineal._errors import InputError, optional, public_methods
 from lineal._fitted import Fit
 from lineal._flow.errors import restored, with_se
 from lineal._flow.update import update_model
@@ -28,6 +28,7 @@ from lineal._prediction.predict import Extras, Predictions, about_scale, scores_
 from lineal._prediction.predictor import Predictor, of_matrix
 from lineal._prediction.row_statistics import RowStatistics
 from lineal._refusals import Feature, require_compatible, require_suitable
+from lineal._report.habits import ForMaketables, refuse_attribute
 from lineal._rows.inputs import NewData
 from lineal._solvers.draft import Draft
 from lineal._sources.inputs import as_scan
@@ -55,7 +56,7 @@ Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", 
 
 
 @public_methods
-class Model:
+class Model(ForMaketables):
     """A fitted linear model, from `lineal.fit` or `lineal.load`. It never changes."""
 
     __slots__ = ("_predictors", "_result", "_shared", "_statistics", "_target", "_wald")
@@ -69,6 +70,12 @@ class Model:
         self._predictors: dict[str, Predictor] = {}
         self._statistics: RowStatistics | None = None
         self._wald: Coefficients | None = None
+
+    # Type checkers would take any name for one that exists.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            refuse_attribute("Model", name)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Model, (self._shared, self._target) if self._shared else (self._fitted,)
@@ -236,8 +243,8 @@ class Model:
 
         return anderson_rubin(self._fitted, level)
 
-    def anova(self, type: Literal[1, 2] = 1) -> Table:
-        """Test each term by F, after the terms before it or, for type 2, all that lack it."""
+    def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
+        """Test each term by F, after those before it (type 1), all that lack it (2), or all (3)."""
         from lineal._inference.anova import of_terms
 
         return of_terms(self._coefficients, type)
@@ -260,6 +267,32 @@ class Model:
 
         new = NewData(data, weights=weights)
         table, warnings = margins(self._coefficients, new, columns, at, by, level)
+        warn_caller(warnings)
+        return table
+
+    def means(
+        self,
+        data: object,
+        column: str,
+        by: str | None = None,
+        balanced: bool = False,
+        pairwise: bool = False,
+        adjust: Literal["holm", "tukey", "none"] = "holm",
+        *,
+        level: float = 0.95,
+        weights: object = None,
+    ) -> Table:
+        """Return the mean prediction at each level of a category, over the rows of `data`.
+
+        `balanced` averages equally over the other categories instead, with numbers at their means.
+        `pairwise` gives the differences, whose p-values are adjusted within each value of `by`.
+        """
+        from lineal._prediction.means import Averaging, means
+
+        averaging = Averaging(by, balanced, pairwise, adjust, level)
+        table, warnings = means(
+            self._coefficients, NewData(data, weights=weights), column, averaging
+        )
         warn_caller(warnings)
         return table
 
@@ -458,7 +491,8 @@ class Model:
         files, new = as_scan(data), NewData(data, target, weights)
         require_other_file(path, files)
         require_page_name(path)
-        survey = None if data is None else survey_rows(self._fitted, new, with_checks=True)
+        has_rows = data is not None and not self._fitted.is_did
+        survey = None if not has_rows else survey_rows(self._fitted, new, with_checks=True)
         fitted_files = files if survey and is_of_fitted_rows(survey, self._fitted) else None
         recipe = call_of(self._fitted, fitted_files, target)
         write_page(path, self._fitted, survey, recipe, bool(files))
@@ -480,30 +514,15 @@ class Model:
         "loss", "cv", "path" and "tuning", which only models fitted so have. "effect" needs
         `data` too, and shows the prediction along `column`, with a line for each value of `by`.
         "levels" shows the coefficient of each level of the category `column`, as in an event study.
+        "binned" shows the target in bins of `column`, with the other terms held fixed.
         A model from `did` has "event".
         """
-        from lineal._prediction.margins import effect_curves
-        from lineal._report.figures import figure_of
-        from lineal._report.levels import levels_of
-        from lineal._report.page import numbered
-        from lineal._report.plots import OF_ROWS, kinds_of
-        from lineal._report.survey import survey_rows
+        from lineal._report.figures import plotted
 
-        fitted, new = self._fitted, NewData(data, target, weights)
-        require_choice("For this model, kind", kind, (*kinds_of(fitted), "effect", "levels"))
-        if kind == "levels":
-            figure: Figure = figure_of(kind, fitted, levels_of(fitted, column))
-        elif kind == "effect":
-            figure = figure_of(kind, fitted, effect_curves(self._coefficients, new, column, by))
-        elif column is not None or by is not None:
-            raise OptionError('column and by go with the plot "effect".')
-        elif kind not in OF_ROWS:
-            figure = figure_of(kind, fitted, None)
-        elif data is None:
-            raise OptionError(f"The plot {kind!r} needs data, since a model holds no rows.")
-        else:
-            warn_caller((survey := survey_rows(fitted, new)).diagnoses)
-            figure = figure_of(kind, fitted, numbered(survey, bool(as_scan(data))))
+        figure, warnings = plotted(
+            self._coefficients, kind, NewData(data, target, weights), column, by
+        )
+        warn_caller(warnings)
         return figure
 
     def to_sql(
@@ -525,13 +544,13 @@ class Model:
     def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> onnx.ModelProto:
         """Return an ONNX graph with an input vector for each column, and the output `prediction`.
 
-        Text is given as strings, and all else in float64: a truth as 0 or 1, a date as days since
-        1970. NaN and "" are missing.
+        A model of a matrix takes the one input `X`. Text is given as strings, and all else in
+        float64: a truth as 0 or 1, a date as days since 1970. NaN and "" are missing.
         """
         optional("onnx", "Exporting to ONNX")
         from lineal._deploy.onnx import graph_of
 
-        graph = graph_of(self._fitted, unseen)
+        graph = graph_of([self._fitted], unseen)
         warn_caller(about_scale(self._fitted.design, "Predictions"))
         return graph
 

@@ -40,11 +40,11 @@ class Feature(Enum):
     INTERVALS = Message.of("an interval for a row")
     BOOTSTRAP = Message("bootstrap", "lineal bootstrap")
     SEVERAL_WAYS = Message.of("several ways to cluster")
+    BINS = Message.of('the plot "binned"')
     LAGS = Message.of("a lag")
+    IMPUTED_LAGS = Message.of("imputed lags")
     SPARK = Message.of("predicting a Spark frame")
     SLOPES = Message.of("absorbed slopes")
-    REPORT = Message("report", "--report")
-    ONNX = Message("to_onnx", "--onnx")
     AVERAGE_IN_SQL = option("unseen", "average") + " in SQL"
     UNLIKE_GROUPS = Message.of("groups that have categories, effects or imputed means")
 
@@ -68,6 +68,7 @@ REFUSALS = (
     Refusal(_F.SELECTION, _F.PENALTY, "AIC and BIC need least squares"),
     Refusal(_F.SELECTION, _F.INSTRUMENTS, "AIC and BIC need least squares"),
     Refusal(_F.ANOVA, _F.INSTRUMENTS, "their sums of squares do not add up. Use test"),
+    Refusal(_F.BINS, _F.INSTRUMENTS, "the bins would show the biased relation"),
     Refusal(_F.ORDERED_ERRORS, _F.FREQUENCIES, "copies have no order"),
     Refusal(_F.ERRORS, _F.HELD_OUT_ERROR, "it gives no coefficients"),
     Refusal(_F.FOLDS_IN_ORDER, _F.FOLDS_BY, "folds follow one or the other"),
@@ -77,6 +78,7 @@ REFUSALS = (
         _F.SEVERAL_EFFECTS,
         "new rows change how the levels are linked. Fit all the rows again",
     ),
+    Refusal(_F.MORE_ROWS, _F.IMPUTED_LAGS, "the first lags lie in rows that are gone"),
     Refusal(_F.RESIDUAL_CHECKS, _F.INSTRUMENTS, "check the first stages instead", has_meaning=True),
     Refusal(
         _F.RIDGE_SEARCH,
@@ -95,8 +97,6 @@ REFUSALS = (
     Refusal(_F.TUNING, _F.SEVERAL_TARGETS, "tune them one by one", has_meaning=True),
     Refusal(_F.AVERAGE_IN_SQL, _F.UNLIKE_GROUPS, "use predict", has_meaning=True),
     Refusal(_F.INTERVALS, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
-    Refusal(_F.REPORT, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
-    Refusal(_F.ONNX, _F.MANY_MODELS, _ONE_BY_ONE, has_meaning=True),
 )
 
 
@@ -120,6 +120,7 @@ def require_suitable(question: Feature, design: Design, objective: Objective) ->
             _F.PENALTY: not objective.is_unpenalised and objective.penalty_name,
             _F.INSTRUMENTS: design.instrumented,
             _F.SEVERAL_EFFECTS: len(design.absorbed) > 1 and not design.has_slopes,
+            _F.IMPUTED_LAGS: design.lags and design.missing == "impute",
             _F.SLOPES: design.has_slopes,
         }
     )

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -45,9 +46,10 @@ class Table:
             for name, values in columns.items()
         }
         self._caption = tuple(caption)
-        # For a paper's table: the rows above its measures of fit, and a line below it.
+        # For a paper's table: the rows above its measures of fit, and the lines below it.
         self._body = 0
         self._notes: tuple[str, ...] = ()
+        self._booktabs = False
 
     def _column(self, name: str) -> _Values:
         if callable(values := self._stored[name]):
@@ -65,8 +67,8 @@ class Table:
         self._caption = (line,)
         return self
 
-    def _for_paper(self, body: int, note: str) -> "Table":
-        self._body, self._notes = body, (note,)
+    def _for_paper(self, body: int, notes: Sequence[str], *, booktabs: bool) -> "Table":
+        self._body, self._notes, self._booktabs = body, tuple(notes), booktabs
         return self
 
     @property
@@ -106,34 +108,67 @@ class Table:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._to_arrow().__arrow_c_stream__(requested_schema)
 
+    @property
+    def _title(self) -> Sequence[str]:
+        return self._caption if self._notes else ()
+
+    @property
+    def _footnotes(self) -> list[str]:
+        return list(map(printable, self._notes))
+
     def to_markdown(self) -> str:
         head, *body = (list(map(_in_markdown, row)) for row in self._cells())
         rule = [{"l": "---", "c": ":---:", "r": "---:"}[side] for side in self._sides()]
         lines = [f"| {' | '.join(row)} |\n" for row in (head, rule, *body)]
-        return "".join([*lines, *(f"\n{_in_markdown(note)}\n" for note in self._notes)])
+        title = (f"**{_in_markdown(printable(line))}**\n\n" for line in self._title)
+        return "".join([*title, *lines, *(f"\n{_in_markdown(note)}\n" for note in self._footnotes)])
 
-    def to_latex(self) -> str:
-        sides, rules = self._sides(), self._rules()
-        lines = [rf"\begin{{tabular}}{{{sides}}}", r"\hline"]
-        for at, row in enumerate(self._cells()):
-            lines += [" & ".join(map(_in_latex, row)) + r" \\", *[r"\hline"] * (at in rules)]
+    def to_latex(self, booktabs: bool | None = None) -> str:
+        """Return a tabular, in a table if it has a title. `booktabs` needs that package."""
+        sides, rules, cells = self._sides(), self._rules(), self._cells()
+        is_fine = self._booktabs if booktabs is None else booktabs
+        top, middle, bottom = (
+            (r"\toprule", r"\midrule", r"\bottomrule") if is_fine else [r"\hline"] * 3
+        )
+        lines = [rf"\begin{{tabular}}{{{sides}}}", top]
+        for at, row in enumerate(cells):
+            lines.append(" & ".join(map(_in_latex, row)) + r" \\")
+            lines += [bottom if at == len(self) else middle] * (at in rules)
+        # A note that is wider than the table would stretch its last column.
+        width = max(sum(max(map(len, column)) + 2 for column in zip(*cells, strict=True)), 66)
         span = rf"\multicolumn{{{len(sides)}}}{{l}}"
-        lines += [rf"{span}{{\footnotesize {_in_latex(note)}}} \\" for note in self._notes]
-        return "\n".join([*lines, r"\end{tabular}", ""])
+        notes = (line for note in self._footnotes for line in textwrap.wrap(note, width))
+        lines += [*(rf"{span}{{\footnotesize {_in_latex(n)}}} \\" for n in notes), r"\end{tabular}"]
+        for title in map(printable, self._title):
+            caption = rf"\caption{{{_in_latex(title)}}}"
+            lines = [r"\begin{table}[htbp]", r"\centering", caption, *lines, r"\end{table}"]
+        return "\n".join([*lines, ""])
 
     def to_html(self) -> str:
         import html
 
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for tag, row in zip(["th", *["td"] * len(self)], self._cells(), strict=True)
-        )
+        rows, rules, places = [], self._rules(), {"l": "left", "c": "center", "r": "right"}
+        sides = self._sides() if self._notes else "l" * len(self._stored)
+        for at, row in enumerate(self._cells()):
+            tag = "td" if at else "th"
+            edges = "".join(
+                f";border-{e}:1px solid" for e in ["top"] * (not at) + ["bottom"] * (at in rules)
+            )
+            styles = (
+                f' style="text-align:{places[s]};padding:0 0.6em{edges}"' * bool(self._notes)
+                for s in sides
+            )
+            pairs = zip(styles, row, strict=True)
+            rows.append(
+                "".join(f"<{tag}{style}>{html.escape(cell)}</{tag}>" for style, cell in pairs)
+            )
         caption = "<br>".join(html.escape(printable(line)) for line in self._caption)
         caption = caption and f"<caption>{caption}</caption>"
         span = f'<td colspan="{len(self._stored)}">'
-        notes = (f"{span}<small>{html.escape(note)}</small></td>" for note in self._notes)
+        notes = (f"{span}<small>{html.escape(note)}</small></td>" for note in self._footnotes)
         body = "".join(f"<tr>{row}</tr>\n" for row in (*rows, *notes))
-        return f"<table>{caption}\n{body}</table>\n"
+        style = ' style="border-collapse:collapse"' * bool(self._notes)
+        return f"<table{style}>{caption}\n{body}</table>\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table as .csv, .parquet, .xlsx, .md, .tex, .html or .docx."""
@@ -151,7 +186,7 @@ class Table:
                 rows = [self.columns, *zip(*self._columns.values(), strict=True)]
                 write_workbook(stream, rows, self._notes)
             elif suffix == ".docx":
-                around = self._caption, self._notes
+                around = self._caption, self._footnotes
                 write_document(stream, self._cells(), self._sides(), self._rules(), around)
             else:
                 stream.write(b'<meta charset="utf-8">\n' * (suffix == ".html"))
@@ -191,7 +226,7 @@ class Table:
             row[1:] = [cell + " " * (3 - len(cell) + len(cell.rstrip("*)"))) for cell in row[1:]]
         lines = aligned([head, *rows], [side == "l" for side in self._sides()])
         caption = [*map(printable, self._caption), *[""] * bool(self._caption)]
-        return "\n".join([*caption, *lines, *self._notes])
+        return "\n".join([*caption, *lines, *self._footnotes])
 
     def _repr_html_(self) -> str:
         return self._shortened().to_html()

@@ -24,7 +24,7 @@ def test_its_cells(models):
     table, row = lineal.compare(models), models["B"][NAMES[0]]
     assert table["B"][:2].tolist() == [f"{row.estimate:.3f}***", f"({row.stderr:.3f})"]
     assert table["A"][2] == ""
-    assert table["term"][-3:].tolist() == ["n", "R²", "Std. errors"]
+    assert table["term"][-4:].tolist() == ["n", "R²", "Mean of target", "Std. errors"]
     assert table["B"][-1] == "robust (HC1)"
     chosen = lineal.compare(
         models, False, keep=NAMES[::-1], drop=NAMES[1], rename={NAMES[0]: "sum"}

@@ -83,7 +83,7 @@ def reworded(text):
 
 
 def differences(now, then, tolerance, place):
-    """Where an answer is not the release's. A later release may add keys."""
+    """Where an answer is not the release's. A later release may add keys, and remedies."""
     if isinstance(then, dict) and isinstance(now, dict):
         for key in then:
             yield from differences(now.get(key, "no key"), then[key], tolerance, f"{place}: {key}")
@@ -97,7 +97,7 @@ def differences(now, then, tolerance, place):
     elif isinstance(then, str) and "need the old rows" in then:
         if "are null, since they need the rows" not in now:
             yield f"{place} is {now!r}"
-    elif now != then and now != reworded(str(then)):
+    elif now != then and now != reworded(str(then)) and not str(now).startswith(f"{then} Use "):
         yield f"{place} is {now!r}, and was {then!r}"
 
 

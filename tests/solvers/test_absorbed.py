@@ -11,7 +11,6 @@ from support import column, warned
 
 import lineal
 from lineal._absorb import conjugate, eliminated, links, schur
-from lineal._rows import panel as panels
 
 
 def panel(seed, rows=120, levels=(25, 9, 4), sets=1):
@@ -195,7 +194,7 @@ def test_every_source_gives_the_same(formula, errors, write, small_chunks, monke
     frame["x"] += 1e6 * ("*" not in formula)
     frame["t"] = frame.index[::-1]
     expected = lineal.fit(frame, formula=formula, weights="w", **errors)
-    monkeypatch.setattr(panels, "KEPT_BYTES", 5000)
+    monkeypatch.setattr("lineal._rows.rows.KEPT_BYTES", 5000)
     batches = (frame[start : start + 13] for start in range(0, 500, 13))
     for data in (write(frame.to_csv(index=False)), batches):
         model = lineal.fit(data, formula=formula, weights="w", **errors)

@@ -38,6 +38,9 @@ _SUMMARIES_AND_USAGES = {
     "estimate": ("Estimate arithmetic of coefficients.", 'MODEL "a / b"'),
     "anova": ("Test each term, or nested models.", "MODEL..."),
     "margins": ("Average slopes and contrasts.", "MODEL DATA..."),
+    "means": ("The mean prediction at each level.", "MODEL DATA... --column COLUMN"),
+    "describe": ("Describe each column, as a paper's first table does.", "DATA..."),
+    "plot": ("Draw one plot.", "MODEL KIND [DATA...] -o FILE"),
     "check": ("Test the assumptions, on the fitted rows.", "MODEL DATA..."),
     "se": ("Give a model other standard errors.", "MODEL [DATA...]"),
     "refit": ("Drop terms or change the penalty, without the rows.", "MODEL [DATA...]"),
@@ -75,6 +78,9 @@ def build_parser() -> ArgumentParser:
         "estimate": [_model, _text, _level, _table],
         "anova": [_models, _anova, _table],
         "margins": [_model, _margins, _level, _roles, _table, _data],
+        "means": [_model, _averaging, _level, _roles, _table, _data],
+        "describe": [_describing, _table, _data],
+        "plot": [_model, _plotting, _roles, any_data],
         "check": [_model, _roles, _table, _data],
         "se": [_model, _errors, _saving, _roles, _json, any_data, _scheduler],
         "refit": [_model, _refitting, _saving, _roles, _json, any_data],
@@ -251,8 +257,8 @@ def _models(parser: ArgumentParser, meaning: str = "files that `lineal fit -o` w
 
 
 def _anova(parser: ArgumentParser) -> None:
-    meaning = "add each term to those before it (1, the default), or to all others (2)"
-    parser.add_argument("--type", type=int, choices=[1, 2], help=meaning)
+    meaning = "add each term to those before it (1, the default), all that lack it (2), or all (3)"
+    parser.add_argument("--type", type=int, choices=[1, 2, 3], help=meaning)
 
 
 def _margins(parser: ArgumentParser) -> None:
@@ -261,6 +267,29 @@ def _margins(parser: ArgumentParser) -> None:
     meaning = "set a column to each value"
     add("--at", action="append", default=[], metavar="COLUMN=A,B", help=meaning)
     add("--by", metavar="COLUMN", help="average within each of this column's values")
+
+
+def _averaging(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--column", required=True, help="the category whose levels are compared")
+    add("--by", metavar="COLUMN", help="average within each of this column's values")
+    add("--balanced", action="store_true", help="weight the other categories' levels equally")
+    add("--pairwise", action="store_true", help="show the differences between the levels")
+    _choice(parser, "--adjust", "holm tukey none", "how to allow for the many pairs")
+
+
+def _describing(parser: ArgumentParser) -> None:
+    _list(parser, "-x", "--columns", default=[], help="default: all usable ones")
+    parser.add_argument("--by", metavar="COLUMN", help="compare the groups of this column")
+    parser.add_argument("--where", metavar="TEXT", help="the rows to use")
+
+
+def _plotting(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("kind", metavar="KIND", help="such as coefficients, residuals, effect, binned or event")
+    add("--column", help="for effect, levels and binned")
+    add("--by", metavar="COLUMN", help="for effect: a line for each value")
+    add("-o", "--output", type=_file, required=True, metavar="FILE", help=".svg, .png or .pdf")
 
 
 def _refitting(parser: ArgumentParser) -> None:
@@ -307,6 +336,12 @@ def _comparing(parser: ArgumentParser) -> None:
     _list(parser, "--keep", default=[], help="the coefficients or terms to show, in this order")
     _list(parser, "--drop", default=[], help="those to leave out")
     add("--rename", action="append", default=[], metavar="OLD=NEW", help="a coefficient's label")
+    _list(parser, "--stats", help="the rows below the coefficients, as n,r2,aic")
+    add("--digits", type=int, metavar="N", help="the decimals of each number")
+    add("--row", action="append", default=[], metavar="LABEL=A,B", help="one more row")
+    add("--title", metavar="TEXT", help="a caption")
+    add("--note", "--notes", action="append", default=[], metavar="TEXT", help="a line below")
+    add("--booktabs", action="store_true", help="in LaTeX, use that package's rules")
     add("--stars", action=BooleanOptionalAction, default=True, help="for p < 0.1, 0.05 and 0.01")
 
 

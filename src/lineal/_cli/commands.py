@@ -20,7 +20,6 @@ from lineal._fitted import Fit
 from lineal._flow.plan import plan_fit
 from lineal._flow.prepare import Batching, open_targets
 from lineal._inference.statistics import results
-from lineal._message import option
 from lineal._model import Model
 from lineal._models.models import Models, fit_any, load_any, merge_any
 from lineal._output import replacing, rewriting, say
@@ -63,8 +62,6 @@ def fit(args: Namespace) -> None:
         nonlocal kept
         batching = Batching(args.by) if args.by else None
         opened = open_targets(data, [args.target], spec, batching, keeps_rows=keeps_rows)
-        many = option("by") if args.by else opened.rows.design.targets[1:] and "several targets"
-        require_compatible({Feature.REPORT: args.report, Feature.MANY_MODELS: many})
         fitted, source = fit_any(opened, spec), opened.rows.source
         kept = source if keeps_rows and source.is_kept else None
         return fitted
@@ -229,15 +226,13 @@ def export(args: Namespace) -> None:
 
 def _export_onnx(model: Model | Models, args: Namespace) -> None:
     refuse({"--table": args.table, "--schema": args.schema}, "--onnx")
-    require_compatible({Feature.ONNX: True, Feature.MANY_MODELS: isinstance(model, Models)})
-    assert isinstance(model, Model)
     if not (output := args.onnx or args.output):
         raise OptionError("--onnx needs a file to write, named by -o.")
     require_other_file(output, args.model)
     optional("onnx", "Exporting to ONNX")
     from lineal._deploy.onnx import graph_of
 
-    graph = graph_of(model._fitted, args.unseen, args.column)
+    graph = graph_of(model._fits, args.unseen, args.column)
     with replacing(output) as stream:
         stream.write(graph.SerializeToString())
 
@@ -270,6 +265,8 @@ def _report(
     client: "Client | None" = None,
     kept: Source | None = None,
 ) -> None:
+    if args.report is not None and isinstance(model, Models):
+        model._report(args.report, is_shell=True)
     if args.report is None or isinstance(model, Models):
         return
     from lineal._report.page import write_page

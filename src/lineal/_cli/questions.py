@@ -20,7 +20,7 @@ from lineal._cli.commands import (
     warn,
 )
 from lineal._diagnosis import Diagnosis
-from lineal._errors import LinealError, OptionError
+from lineal._errors import LinealError, OptionError, require_choice
 from lineal._fitted import Fit
 from lineal._flow.errors import restored
 from lineal._flow.prepare import Batching
@@ -31,11 +31,12 @@ from lineal._inference.terms import unknown
 from lineal._inference.wald import Coefficients
 from lineal._model import Model
 from lineal._models.models import Models, load_any
-from lineal._output import rewriting
+from lineal._output import replacing, rewriting
 from lineal._prediction.absorbed import effects_table
 from lineal._prediction.calibrate import about_lost_calibration
 from lineal._sources.batch import level_name
 from lineal._sources.overwriting import require_other_file
+from lineal._sources.read_options import DEFAULT_READ_OPTIONS
 from lineal._spec.spec import Spec
 from lineal._table import Table
 from lineal._text import printable, quote
@@ -44,6 +45,8 @@ from lineal._text import printable, quote
 def show(args: Namespace) -> None:
     require_other_file(args.output, args.model)
     loaded, level = load_any(args.model), 0.95 if args.level is None else args.level
+    if args.lags and not args.average:
+        raise OptionError("--lags goes with --average.")
     if isinstance(loaded, Models) and args.key is None:
         return _show_many(loaded, args, level)
     refuse({"--average": args.average}, "one model")
@@ -195,7 +198,7 @@ def cv(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> None:
-    from lineal._report.paper import side_by_side
+    from lineal._report.paper import Layout, side_by_side
 
     require_other_file(args.output, *args.models)
     labels = split_names(args.names, ()) or [Path(path).stem for path in args.models]
@@ -207,7 +210,39 @@ def compare(args: Namespace) -> None:
     names = [name for fitted in models.values() for name in fitted.coefficient_names]
     keep, drop = split_names(args.keep, names) or None, split_names(args.drop, names)
     renames = dict(_pairs("--rename", args.rename))
-    _answer(args, side_by_side(models, args.stars, keep, drop, renames))
+    rows = {label: cells.split(",") for label, cells in _pairs("--row", args.row)}
+    stats = None if args.stats is None else split_names(args.stats, ())
+    finish_of = args.digits, rows, args.title, args.note, args.booktabs
+    _answer(args, side_by_side(models, Layout(args.stars, keep, drop, renames, stats, *finish_of)))
+
+
+def means(args: Namespace) -> None:
+    from lineal._prediction.means import Averaging, means
+
+    averaging = Averaging(*map(vars(args).__getitem__, Averaging._fields))
+    _answer(args, *means(_opened(args), new_rows(args), args.column, averaging))
+
+
+def describe(args: Namespace) -> None:
+    from lineal._files.describe import describe
+
+    require_other_file(args.output, data := files_of(args))
+    _answer(args, *describe(data, args.columns, args.by, args.where, DEFAULT_READ_OPTIONS))
+
+
+def plot(args: Namespace) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+    from lineal._report.figures import plotted
+
+    require_choice(
+        "A plot's extension", suffix := Path(args.output).suffix.lower(), (".svg", ".png", ".pdf")
+    )
+    figure, warnings = plotted(_opened(args), args.kind, fitted_rows(args), args.column, args.by)
+    warn(args, warnings)
+    with replacing(args.output) as stream:
+        figure.savefig(stream, format=suffix[1:], dpi=200)
 
 
 def _loaded(path: str) -> Fit:
@@ -215,7 +250,7 @@ def _loaded(path: str) -> Fit:
 
 
 def _opened(args: Namespace) -> Coefficients:
-    require_other_file(args.output, files_of(args) if "data" in args else None, args.model)
+    require_other_file(args.output, files_of(args) if vars(args).get("data") else None, args.model)
     return Coefficients(_loaded(args.model))
 
 

@@ -20,15 +20,14 @@ from lineal._errors import InputError, TooWideError
 from lineal._machine import usable_memory
 from lineal._native.doubledouble import DD, Floats, Integers, rounded
 from lineal._problem.geometry import Geometry
-from lineal._rows.cluster_summaries import each_times
-from lineal._rows.ids import Ids
-from lineal._rows.stack import ROWS, Stacking
-from lineal._rows.streams import Stream
 from lineal._rows.total import Reducer
 from lineal._sources.batch import Field
 
 if TYPE_CHECKING:
     from lineal._absorb.leverage import Leverage
+    from lineal._rows.ids import Ids
+    from lineal._rows.stack import Stacking
+    from lineal._rows.streams import Stream
 
 _RUN_VALUES = 2**20
 # The products and the arithmetic on them take so many times their own size.
@@ -97,6 +96,8 @@ def of_summaries(products: Floats | DD, geometries: Sequence[Geometry], sigma: f
     right = DD.concatenate(columns).T
     if not isinstance(products, DD):
         return np.asarray(right.hi.T @ products @ right.hi)
+    from lineal._rows.cluster_summaries import each_times
+
     half = each_times(products, right)
     return rounded(each_times(DD(half.hi.mT, half.lo.mT), right))
 
@@ -141,6 +142,8 @@ class OfRows(NamedTuple):
     unit: float | None
 
     def summed(self, stream: Stream, digits: float) -> ClusterProducts:
+        from lineal._rows.stack import ROWS, Stacking
+
         counts = [one.root.hi.shape[1] for one in self.geometries]
         shared, nested = (self.effects.shared, self.effects.nested) if self.effects else (0, 0)
         layout = Layout(counts[0], shared, sum(counts[2:]), nested)

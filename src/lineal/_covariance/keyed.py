@@ -10,7 +10,6 @@ from lineal._native.codes import plain_sums_by_code
 from lineal._native.dense import Columns
 from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import Coded, Numbers
-from lineal._sources.levels import taken
 
 # Parts wait to be added up until they have this many keys, and three times the longest.
 _WAITING_KEYS = 2**18
@@ -27,6 +26,8 @@ class KeyedSums:
 
     @staticmethod
     def of_levels(coded: Coded, scores: Floats) -> KeyedSums:
+        from lineal._sources.levels import taken
+
         used, codes = np.unique(coded.codes, return_inverse=True)
         keys = np.array(list(taken(coded.levels, used)))
         return KeyedSums(((keys, _summed(scores, codes, len(used))),))

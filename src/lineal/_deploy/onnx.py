@@ -9,10 +9,12 @@ from operator import add, mul, or_
 import numpy as np
 from onnx import ModelProto
 
+from lineal._batched.grouped import Grouped
+from lineal._batched.separate import Separate
 from lineal._deploy.onnx_functions import OnnxExpression, missing_in, positions_of
 from lineal._deploy.onnx_graph import Graph, Value
 from lineal._deploy.sql_terms import missing_values
-from lineal._design.design import Factor, Term, categories_of, numerics_of, term_name
+from lineal._design.design import Design, Factor, Term, categories_of, numerics_of, term_name
 from lineal._design.impute import inputs_of
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fit
@@ -26,25 +28,62 @@ from lineal._sources.batch import MISSING_LEVEL, Field, Level
 from lineal._text import quote
 
 
-def graph_of(fitted: Fit, unseen: str, output: str = "prediction") -> ModelProto:
+def graph_of(
+    fits: Sequence[Fit | Grouped | Separate], unseen: str, output: str = "prediction"
+) -> ModelProto:
+    """Return the graph. With several targets, each output's name ends with its target's."""
     require_choice("For ONNX, unseen", unseen, ("blank", "average"))
-    design, predictor = fitted.design, Predictor(fitted, unseen)
-    if design.whole_width:
-        fields: Sequence[Field] = [Field(name, "number") for name in design.matrix_columns]
-    else:
-        fields = design.predictor_fields
+    designs = [one.coding.design for one in fits]
+    targets = [design.target.name for design in designs]
+    names = [f"{output}({target})" for target in targets] if fits[1:] else [output]
+    fields = [*dict.fromkeys(field for design in designs for field in _fields(design))]
     if not fields:
         raise InputError("The model reads no column, so an ONNX graph could not count the rows.")
-    for name in (field.name for field in fields if field.name in ("", output)):
+    for name in (field.name for field in fields if field.name in ("", *names)):
         raise InputError(f"{quote(name)} cannot name an input of the graph. Rename the column.")
-    terms = _Terms(fitted, fields, output)
+    inputs = _Inputs(designs[0], fields, names)
+    values = (
+        _of_model(inputs, f, unseen) if isinstance(f, Fit) else _of_groups(inputs, f, unseen)
+        for f in fits
+    )
+    return inputs.graph.finished(
+        dict(zip(names, values, strict=True)), f"Predicts {', '.join(targets)}"
+    )
+
+
+def _fields(design: Design) -> Sequence[Field]:
+    if design.whole_width:
+        return [Field(name, "number") for name in design.matrix_columns]
+    return design.predictor_fields
+
+
+def _of_groups(inputs: "_Inputs", fits: Grouped | Separate, unseen: str) -> Value:
+    """Return each row's prediction by its group. Every group's is computed for every row."""
+    separate = Separate.of_stacked(fits) if isinstance(fits, Grouped) else fits
+    models, by = list(separate.fits.values()), tuple(Factor(f.name, f) for f in separate.by)
+    if not models:
+        raise InputError("No group has a model.")
+    labels, weights = list(zip(*separate.fits, strict=True)), [one.tally.weight for one in models]
+    place = _Terms(inputs, models[0]).place(by, labels, np.ones(len(models), bool))
+    each = [_of_model(inputs, fitted, unseen) for fitted in models]
+    values = inputs.graph.constant(math.nan)
+    if unseen == "average":
+        shares = (one * (weight / sum(weights)) for one, weight in zip(each, weights, strict=True))
+        values = place.equals(len(each)).either(reduce(add, shares), values)
+    for at, own in enumerate(each):
+        values = place.equals(at).either(own, values)
+    return values
+
+
+def _of_model(inputs: "_Inputs", fitted: Fit, unseen: str) -> Value:
+    predictor, terms, fields = Predictor(fitted, unseen), _Terms(inputs, fitted), inputs.fields
     terms.graph.require_room(_least_size(fitted, predictor))
     values = _sum_of(predictor, terms, fields)
     if predictor.new_cells and unseen == "blank":
         departure = _sum_of(predictor.new_cells, terms, fields, is_direction=True)
         is_new = terms.graph.apply("Greater", terms.graph.apply("Abs", departure), 1.0)
         values = is_new.either(math.nan, values)
-    return terms.graph.finished(values, output, f"Predicts {design.target.name}")
+    return values
 
 
 def _sum_of(
@@ -102,23 +141,41 @@ def _cell(positions: Sequence[Value], shape: Sequence[int]) -> Value:
     return cell
 
 
-class _Terms:
-    def __init__(self, fitted: Fit, fields: Sequence[Field], output: str) -> None:
-        self._fitted, self.graph = fitted, Graph([output, *(field.name for field in fields)])
+class _Inputs:
+    def __init__(self, design: Design, fields: Sequence[Field], outputs: Sequence[str]) -> None:
+        self.fields, self.graph = fields, Graph([*outputs, *(field.name for field in fields)])
         texts = {field.name for field in fields if field.kind == "text"}
         for name in texts & {field.name for field in fields if field.kind != "text"}:
             raise InputError(
                 f"{quote(name)} is read both as text and as a number, and an input has one type."
             )
         names = dict.fromkeys(field.name for field in fields)
-        self.columns = {name: self.graph.input(name, name in texts) for name in names}
+        places = {name: at for at, name in enumerate(design.matrix_columns) if design.matrix_width}
+        matrix = self.graph.input("X", is_text=False, width=len(places)) if places else None
+        self.columns = {
+            name: self.graph.apply("Gather", matrix, np.int64(places[name]), axis=1)
+            if matrix and name in places
+            else self.graph.input(name, name in texts)
+            for name in names
+        }
         for field in fields:
-            if markers := missing_values(fitted.design, field):
+            if markers := missing_values(design, field):
                 column, is_text = self.columns[field.name], field.kind == "text"
                 # The first position beyond the markers is that of any other value.
                 is_value = positions_of(column, markers, is_text).equals(len(markers))
                 self.columns[field.name] = is_value.either(column, "" if is_text else math.nan)
-        self._texts, self._fills = texts, {fill.name: fill.mean for fill in fitted.design.fills}
+        self.texts = texts
+
+
+class _Terms:
+    """One model's columns, made of the inputs."""
+
+    def __init__(self, inputs: _Inputs, fitted: Fit) -> None:
+        self._fitted, self.graph, self.columns = fitted, inputs.graph, inputs.columns
+        self._texts, self._fills = (
+            inputs.texts,
+            {fill.name: fill.mean for fill in fitted.design.fills},
+        )
         self._value, self.level = cache(self._value_of), cache(self._level_of)
 
     def is_missing(self, fields: Sequence[Field]) -> Value:
@@ -156,7 +213,7 @@ class _Terms:
         count = len(levels) - 1
         return self._positions(factor, levels[:-1]).picks([*range(count), count + 1, count])
 
-    def _place(self, term: Term, labels: Sequence[Sequence[Level]], is_known: Mask) -> Value:
+    def place(self, term: Term, labels: Sequence[Sequence[Level]], is_known: Mask) -> Value:
         """Return a row's level of an absorbed effect. One past the last is new; two, missing."""
         known, size = np.flatnonzero(is_known).tolist(), len(is_known)
         positions, shape, indices = [], [], []
@@ -172,7 +229,7 @@ class _Terms:
 
     def absorbed(self, absorbed: EffectEstimates, *, is_averaged: bool) -> list[Value]:
         effects = zip(absorbed.terms, absorbed.effects, strict=True)
-        places = [self._place(term, effect.labels, effect.is_known) for term, effect in effects]
+        places = [self.place(term, effect.labels, effect.is_known) for term, effect in effects]
         tables = absorbed.tables(is_averaged=is_averaged)
         addends = [at.picks(table) for at, table in zip(places, tables, strict=True)]
         pairs = zip(addends, absorbed.slopes, strict=True)

@@ -47,9 +47,11 @@ class Graph:
     def _new(self) -> Value:
         return Value(self, f"{self._prefix}{len(self._nodes) + len(self._constants)}")
 
-    def input(self, name: str, is_text: bool) -> Value:
+    def input(self, name: str, is_text: bool, width: int | None = None) -> Value:
         kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
-        self._inputs.append(helper.make_tensor_value_info(name, kind, ["rows"]))
+        self._inputs.append(
+            helper.make_tensor_value_info(name, kind, ["rows", *filter(None, [width])])
+        )
         self._count(self._inputs[-1])
         return Value(self, name)
 
@@ -67,12 +69,12 @@ class Graph:
         self._count(self._nodes[-1])
         return value
 
-    def finished(self, value: Value, name: str, description: str) -> ModelProto:
+    def finished(self, values: Mapping[str, Value], description: str) -> ModelProto:
         self.require_room(len(description.encode()) + 1000)
-        last = helper.make_node("Identity", [value.name], [name])
-        output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"])
-        nodes = [*self._nodes, last]
-        graph = helper.make_graph(nodes, "lineal", self._inputs, [output], self._constants)
+        last = (helper.make_node("Identity", [one.name], [name]) for name, one in values.items())
+        outputs = [helper.make_tensor_value_info(n, TensorProto.DOUBLE, ["rows"]) for n in values]
+        nodes = [*self._nodes, *last]
+        graph = helper.make_graph(nodes, "lineal", self._inputs, outputs, self._constants)
         return helper.make_model(
             graph,
             ir_version=_FORMAT,

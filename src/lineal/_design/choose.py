@@ -58,7 +58,7 @@ class Chooser:
 
     def shifted(self, column: str, steps: int) -> str:
         """Return the name of a column so many steps earlier, which is judged as that column is."""
-        if (name := shift_name(column, steps)) != column:
+        if (name := shift_name(column, steps)) != column and name not in self._source.names:
             self.shifts[name] = Shift(name, column, steps)
             self._profiles[name] = self._profile_of_values(column)
         return name
@@ -197,7 +197,7 @@ class Chooser:
         self._doubt(name, finding + CATEGORICAL + ".")
         return padding.meaning != "amount"
 
-    def _time(self, column: str) -> Field:
+    def time(self, column: str) -> Field:
         if words := self._profile(name := self.resolve(column)).words:
             from lineal._sources.cells import PERIOD
 
@@ -233,7 +233,7 @@ class Chooser:
         return Dependence(
             clusters=ways,
             unit=next(iter(self.groupings(unit)), None),
-            time=next(map(self._time, time), None),
+            time=next(map(self.time, time), None),
             strata=stratum,
             places=tuple(self.number(name, "coordinate").field for name in places),
         )

@@ -134,6 +134,8 @@ class Lags(NamedTuple):
     time: Field
     # Some neighbouring times of the fit, with their steps. Empty if the times were irregular.
     clock: tuple[tuple[float, int], ...] | None = None
+    # Between irregular times, a longer gap than any in the fit is no single step.
+    longest_gap: float = 0.0
 
 
 # The cached properties of a design that do not depend on its targets.

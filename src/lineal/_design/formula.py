@@ -1,8 +1,9 @@
 """From a formula to a model's target and terms."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from lineal._design.naming import INTERCEPT_NAME, is_column
 from lineal._errors import InputError, OptionError
 from lineal._formula.algebra import expand
 from lineal._formula.arithmetic import (
+    is_text,
     kind_of,
     names_beside_text,
     names_of_any_kind,
@@ -23,6 +25,7 @@ from lineal._formula.calendar import date_parts
 from lineal._formula.settings import CATEGORY_FUNCTIONS, Cut, Settings, constants
 from lineal._formula.shifts import unshifted, with_each_shift
 from lineal._formula.syntax import (
+    COMPARISONS,
     Call,
     Chain,
     Constant,
@@ -87,7 +90,7 @@ class Formula:
 
     def bind(self, chooser: Chooser, taken: Sequence[str]) -> BoundFormula:
         """Match the formula to the data. A "." skips the `taken` and what other parts name."""
-        parts = (part and renamed(part, chooser.resolve) for part in self.parts)
+        parts = (part and renamed(part, partial(_resolved, chooser)) for part in self.parts)
         left, right, absorbed, *stages = parts
         assert left is not None and right is not None
         targets = {
@@ -130,6 +133,18 @@ class Formula:
             len(instrumented),
             len(instruments),
         )
+
+
+def _resolved(chooser: Chooser, name: str) -> str:
+    try:
+        return chooser.resolve(name)
+    except InputError as error:
+        if not (stata := re.fullmatch(r"(i|ib\d+|c|[LlFfDd](\d*))\.(.+)", name)):
+            raise
+        letter, steps, column = stata[1][0].lower(), stata[2] and f", {stata[2]}", stata[3]
+        function = {"i": "C", "l": "lag", "f": "lead", "d": "diff"}.get(letter)
+        spelling = f"{function}({column}{steps or ''})" if function else column
+        raise InputError(f"For Stata's {name}, write {spelling}. " + error.message) from None
 
 
 def _targets(left: Node) -> Sequence[Node]:
@@ -230,7 +245,29 @@ def constant_term(beside: Factor) -> Term:
 def condition(text: object, chooser: Chooser) -> Factor:
     """Return the factor that is 1 in the rows that the option `where` selects."""
     node = renamed(parse_condition(text), chooser.resolve)
-    return _derived(spell(node), node, chooser)
+    factor = _derived(spell(node), node, chooser)
+    _require_dates_as_text(
+        factor.expression or node, {f.name for f in factor.inputs if f.kind == "date"}
+    )
+    return factor
+
+
+def _require_dates_as_text(node: Node, dates: set[str]) -> None:
+    """Refuse a date beside a number, which would count as days since 1970."""
+    sides = children(node)
+    if isinstance(node, Chain) and node.rest[0][0] in COMPARISONS:
+        for one, other in (sides[:2], sides[1::-1]):
+            if (
+                isinstance(one, Name)
+                and one.text in dates
+                and not (is_text(other) or [*names_in(other)])
+            ):
+                raise InputError(
+                    f'{quote(one.text)} holds dates. Compare it with one, as "2005-12-31", '
+                    f"or write year({spell(one)})."
+                )
+    for side in sides:
+        _require_dates_as_text(side, dates)
 
 
 def parse_condition(text: object) -> Node:
@@ -295,12 +332,12 @@ def _factors(variable: Node, chooser: Chooser) -> Term:
     category = _factor(Call("C", (first,)), chooser)._replace(
         name=spell(Call("i", (first,))), baseline=reference, drops_baseline=reference is not None
     )
-    return category, *(
-        chooser.factor(one.text)
-        if isinstance(one, Name) and chooser.holds_text(one.text)
-        else _number(one, chooser)
-        for one in others
-    )
+    for name in (
+        one.text for one in others if isinstance(one, Name) and chooser.holds_text(one.text)
+    ):
+        example = f'{spell(Name(name))} == "yes"'
+        raise InputError(f"In i(...), {quote(name)} must be a number, or a truth as in {example}.")
+    return category, *(_number(one, chooser) for one in others)
 
 
 def _argument(variable: Node) -> Node:

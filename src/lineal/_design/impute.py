@@ -93,8 +93,9 @@ def imputed(design: Design, batch: Batch) -> Batch:
     """Return the batch with its products filled. Empty cells get any value, to pass screening."""
     columns: dict[Field, Numbers | Coded] = {}
     parts, means = numeric_parts(design), {fill.name: fill.mean for fill in design.fills}
+    slopes = numerics_of(design.id_factors)
     required = {*design.target_fields, design.weights, *design.groupings, *design.id_fields}
-    required.update(field for factor in design.offsets for field in factor.columns)
+    required.update(field for factor in (*design.offsets, *slopes) for field in factor.columns)
     for name, part in parts.items():
         if (gaps := gaps_of(batch, inputs_of(part))).any():
             values = np.asarray(numeric_product(part, batch), np.float64)

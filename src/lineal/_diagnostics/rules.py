@@ -248,7 +248,7 @@ def _instruments(coding: Coding, findings: Findings) -> Diagnoses:
             yield Code.WEAK_INSTRUMENTS.saying(
                 f"The instruments are weak ({test} F below {_WEAK_F}: {listing(weak)}), so the "
                 "slopes lean toward least squares and their intervals are too narrow."
-                + (" " + call + " gives one that holds." if len(strengths) == 1 else "")
+                + (" Use " + call + " for one that holds." if len(strengths) == 1 else "")
             )
             return
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lineal._covariance.clustered import Clustered
+from lineal._design.choose import Chooser
 from lineal._design.coding import Coding
 from lineal._design.design import Design, Factor
 from lineal._design.matrix import model_matrix
@@ -68,6 +69,9 @@ def fit_did(data: object, roles: Roles, options: Mapping[str, Any]) -> Fit:
     column = Field(
         Names(source.names, source.name).resolve(roles.treated or roles.cohort or ""), kind
     )
+    has_cohorts = not is_binary and source.profile(column.name).cells
+    if has_cohorts and Chooser(source, ()).time(column.name).kind != kind:
+        raise InputError(f"{quote(column.name)} must be written as {quote(design.time.name)} is.")
     batches, room = (
         stored_batches(source, [*design.fields, column], options.get("threads")),
         room_for(source),
@@ -122,7 +126,11 @@ def fit_did(data: object, roles: Roles, options: Mapping[str, Any]) -> Fit:
         k: v for k, v in (roles._asdict() | dict(options)).items() if isinstance(v, str | list)
     }
     assert fitted.estimand is not None
-    estimand = replace(fitted.estimand, options={k: v for k, v in asked.items() if v})
+    mean = sum(chunk.columns[-1] @ chunk.weights for chunk in chunks()) / tally.weight
+    measures = {**fitted.estimand.measures, "target_mean": float(mean)}
+    estimand = replace(
+        fitted.estimand, measures=measures, options={k: v for k, v in asked.items() if v}
+    )
     return replace(
         fitted,
         estimand=estimand,

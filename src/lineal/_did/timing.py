@@ -106,13 +106,13 @@ class Timing:
         has_rows &= has_controls
         self.starts[controls] = NEVER if latest > -NEVER else latest
         if imputes:
-            self.leave_out(~is_untreated.any(axis=1), "with no untreated row")
+            self.leave_out(np.asarray(~is_untreated.any(axis=1)), "with no untreated row")
         else:
             is_just_before = (has_rows & (steps == self.starts[:, None] - 1)).any(axis=1)
             lacking = ~np.isin(self.starts, [NEVER, *np.unique(self.starts[is_just_before])])
             self.leave_out(lacking, "whose cohort has no row just before its treatment")
             is_alone = (np.einsum("ij,ij->i", rows, has_rows) == 1) & (self.starts > -NEVER)
-            self.leave_out(is_alone, "with only one row")
+            self.leave_out(np.asarray(is_alone), "with only one row")
         has_rows &= self.starts[:, None] > -NEVER
         if not (has_rows & (steps >= self.starts[:, None])).any():
             causes = joined_messages(note.message for note in self.notes)

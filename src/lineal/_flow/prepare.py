@@ -369,8 +369,8 @@ def _lags(
             f"{quote(next(iter(chooser.shifts)))} goes by time, not by the order of the rows. Name "
             + (option("time") + ", and for several series " + option("unit") + ".")
         )
-    unit = dependence["unit"]
-    return Lags(tuple(chooser.shifts.values()), (unit,) if unit else by, time)
+    unit, series = dependence["unit"], tuple(key for key in by if key.name != time.name)
+    return Lags(tuple(chooser.shifts.values()), (unit,) if unit else series, time)
 
 
 def _require_no_leads(design: Design) -> None:

@@ -4,6 +4,7 @@ A truth is 1, 0 or NaN, and text is `Coded`. Complex inputs carry a derivative i
 part, so whatever compares values looks at the real part alone.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -126,6 +127,10 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
         case Call("cut", (argument, *_)):
             return Cut.of(node).coded(np.real(number(argument)))
         case Call(function) if function not in (*_OTHERS, *CATEGORY_FUNCTIONS, "c"):
+            if re.match(r"(np|numpy|math)\.", function):
+                raise OptionError(
+                    f"In a formula, write {function.partition('.')[2]} for {function}."
+                )
             known = ", ".join([*filter(str.isalnum, _UNARY), *DATE_PARTS, *_OTHERS])
             raise OptionError(f"A formula has no function {quote(function)}. It has {known}.")
     raise OptionError(f"In the formula, {quote(spell(node))} cannot be a part of arithmetic.")

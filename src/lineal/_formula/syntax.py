@@ -229,6 +229,10 @@ class _Parser:
         remedy = "Put a column's name in backticks if it holds spaces or signs: `body mass`."
         if token.kind in (*COMPARISONS, "&", "!") and not self._calls:
             remedy = "A comparison goes inside a function, as in I(age > 40)."
+        if token.text == "#":
+            remedy = (
+                "For Stata's c.x#c.z write x:z, for c.x##c.z write x * z, and for i.g write C(g)."
+            )
         place = f"{quote(token.text)} at character {token.start + 1:,}"
         raise OptionError(f"The formula has an unexpected {place}. {remedy}")
 

@@ -2,26 +2,34 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
+from lineal._design.design import categories_of, numerics_of
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
 from lineal._fitted import Fit
 from lineal._inference.statistics import errors_name
-from lineal._inference.terms import joint_names
+from lineal._inference.terms import Span, joint_names
 from lineal._inference.wald import Coefficients, require_errors
+from lineal._native.doubledouble import Floats
 from lineal._refusals import Feature, require_suitable
 from lineal._summary.system import target_moments
 from lineal._table import Table, table_of_rows
 from lineal._text import listing, quote
 
+_BESIDE = {
+    1: "those above it",
+    2: "all that do not contain it",
+    3: "all the others, with sum-to-zero contrasts",
+}
 
-def of_terms(model: Coefficients, kind: object) -> Table:
-    """Test each term, added to those before it (type 1) or to all that lack it (type 2)."""
-    if kind not in (1, 2):
-        raise OptionError(f"The type of an ANOVA is 1 or 2, not {kind!r}.")
+
+def of_terms(model: Coefficients, kind: int) -> Table:
+    """Test each term, added to those before it (type 1), to all that lack it (2), or to all (3)."""
+    if kind not in tuple(_BESIDE):
+        raise OptionError(f"The type of an ANOVA is 1, 2 or 3, not {kind!r}.")
     require_suitable(Feature.ANOVA, model.fitted.design, model.fitted.objective)
     require_errors(model.fitted, "tests")
     rows = []
@@ -29,14 +37,47 @@ def of_terms(model: Coefficients, kind: object) -> Table:
     for span in model.spans:
         if kind == 1:
             df = (basis := model.added_axes(span.positions)).shape[1]
+        elif kind == 3 and len(weights := _averaged(model, span)):
+            if model.aliased.any() and not model.is_estimable(weights).all():
+                rows.append((span.name, len(weights), math.nan, math.nan, math.nan))
+                continue
+            df = (basis := np.linalg.qr(model.directions(weights)[0])[0]).shape[1]
         else:
             relatives = (other.positions for factors, other in products if factors > set(span.term))
-            basis, df = model.lost_without(*relatives, span.positions)
+            basis, df = model.lost_without(*(relatives if kind == 2 else ()), span.positions)
         f, _, p = model.test_within(basis, df)
         lengths = model.projections @ basis[:, basis.shape[1] - df :]
         rows.append((span.name, df, float(lengths @ lengths), f, p))
-    how = "added to those above it" if kind == 1 else "added to all that do not contain it"
-    return _with_residuals(model, rows, f"each term {how}")
+    return _with_residuals(model, rows, f"each term added to {_BESIDE[kind]}")
+
+
+def _averaged(model: Coefficients, span: Span) -> Floats:
+    """Return a term's coefficients under sum-to-zero contrasts, or none if those are as they stand.
+
+    They are its own, averaged equally over the other categories that it interacts with.
+    """
+    fitted, own = model.fitted, set(span.term)
+    wider = [
+        s for s in model.spans if own < set(s.term) and not numerics_of(tuple(set(s.term) - own))
+    ]
+    if not wider:
+        return np.zeros((0, len(model.names)))
+    columns = dict(enumerate(fitted.columns, start=int(fitted.design.intercept)))
+    cells = {
+        at: dict(zip(categories_of(c.term), c.levels, strict=True)) for at, c in columns.items()
+    }
+    coded = {(factor, level) for at in span.positions for factor, level in cells[at].items()}
+    weights = np.eye(len(model.names))[list(span.positions)]
+    for row, at in enumerate(span.positions):
+        for other in chain.from_iterable(one.positions for one in wider):
+            weight = float({*numerics_of(columns[at].term)} == {*numerics_of(columns[other].term)})
+            for factor, level in cells[other].items():
+                if factor in own:
+                    weight *= (level == cells[at][factor]) - ((factor, level) not in coded)
+                else:
+                    weight /= len(fitted.levels[factor])
+            weights[row, other] = weight
+    return weights
 
 
 def of_models(

@@ -51,6 +51,7 @@ class Stats(Record):
 
     n: float
     n_missing: int
+    target_mean: float | None
     rank: int | None
     df_resid: float | None
     loss: float | None

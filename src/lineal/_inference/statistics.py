@@ -13,6 +13,7 @@ from lineal._inference.terms import unknown
 from lineal._inference.wald import overall_test, require_errors, with_tests
 from lineal._native.doubledouble import Floats
 from lineal._summary.solution import Solution
+from lineal._summary.system import target_moments
 from lineal._table import Table, finite, table_of
 
 _OF_LEAST_SQUARES = [
@@ -109,6 +110,7 @@ def measures_of(fitted: Fit, *, is_shell: bool = False) -> dict[str, object]:
         **dict.fromkeys(Stats.__annotations__),
         "n": fitted.n,
         "n_missing": fitted.tally.missing_rows,
+        "target_mean": None if fitted.design.offsets else finite(target_mean(fitted)),
         **{key: finite(value) for key, value in measures.items()},
         "solver": fitted.solver.name,
         "converged": fitted.evidence.converged,
@@ -120,6 +122,23 @@ def measures_of(fitted: Fit, *, is_shell: bool = False) -> dict[str, object]:
         "warnings": [one.message.spelled(is_shell=is_shell) for one in fitted.diagnoses],
         "warning_codes": [one.code.label for one in fitted.diagnoses],
     }
+
+
+def target_mean(fitted: Fit) -> float | None:
+    """Return the weighted mean over the fitted rows, less any offset, if the model has it."""
+    sums = fitted.before_steps
+    if fitted.estimand or not fitted.summary:
+        return fitted.estimand.measures.get("target_mean") if fitted.estimand else None
+    if not sums:
+        return target_moments(fitted.summary)[0]
+    swept, at = sums.swept, sums.target
+    if not swept.effects:
+        return (
+            target_moments(swept.summary.of_dense(np.array([0, at])))[0]
+            if at < swept.summary.dense
+            else None
+        )
+    return float(swept.shift[at] + sum(e.mean(e.table[:, at - 1]) for e in swept.effects))
 
 
 def r_squared(fitted: Fit) -> float:

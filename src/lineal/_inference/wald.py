@@ -223,9 +223,12 @@ class Coefficients:
         return both @ rest, both.shape[1] - first.shape[1]
 
     def is_estimable(self, combinations: Floats) -> Mask:
-        """Tell which combinations, none with the intercept, the aliased terms leave estimable."""
+        """Tell which combinations the aliased terms leave estimable."""
         system, kept = self.cholesky.system, self.cholesky.kept[:-1]
-        scaled = np.ldexp(combinations[:, system.present], -system.exponent[:-1]) / self._sizes
+        scaled = np.ldexp(combinations[:, system.present], -system.exponent[:-1])
+        if system.intercept:
+            scaled[:, 1:] -= scaled[:, :1] * system.offset[1:-1]
+        scaled /= self._sizes
         gaps = np.abs(scaled[:, ~kept] - scaled @ self._dependencies)
         is_kept = gaps <= _NO_PART * np.abs(scaled).max(axis=1, keepdims=True)
         return np.asarray(is_kept.all(axis=1) & ~combinations[:, ~system.present].any(axis=1))

@@ -4,11 +4,12 @@ from numbers import Integral
 
 import numpy as np
 
-from lineal._errors import InputError, OptionError
+from lineal._design.choose import Chooser
+from lineal._errors import OptionError
 from lineal._inference.wald import with_tests
 from lineal._rows.clock import steps_of
+from lineal._sources.memory.frames import Frame
 from lineal._table import Table, table_of
-from lineal._text import quote
 
 
 def averaged(tidy: Table, lags: int, level: float, by: list[str]) -> Table:
@@ -38,15 +39,13 @@ def averaged(tidy: Table, lags: int, level: float, by: list[str]) -> Table:
 
 
 def _steps(groups: np.ndarray, name: str) -> np.ndarray:
-    are_dates = groups.dtype.kind not in "iuf"
-    try:
-        times = groups.astype("M8[s]").astype(float) / 86_400 if are_dates else groups.astype(float)
-    except ValueError:
-        raise InputError(
-            f"With lags, {quote(name)} must hold numbers, or dates as 2019-12."
-        ) from None
-    distinct, places = np.unique(times, return_inverse=True)
-    return steps_of(distinct, are_dates=are_dates)[places]
+    """Read the groups' keys as `time` would read them."""
+    labels, places = np.unique(groups, return_inverse=True)
+    source = Frame({name: labels.tolist() if labels.dtype == object else labels})
+    field = Chooser(source, ()).time(name)
+    times = np.concatenate([b[field] for part in source.parts([field], 1) for b in part.batches()])
+    distinct, order = np.unique(times.astype(float), return_inverse=True)
+    return steps_of(distinct, are_dates=field.kind == "date")[order[places]]
 
 
 def _mean(values: np.ndarray, steps: np.ndarray, lags: int) -> tuple[float, float, int]:

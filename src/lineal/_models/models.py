@@ -6,15 +6,15 @@ import os
 from collections.abc import Hashable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import TYPE_CHECKING, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lineal._diagnosis import Diagnosis, warn_caller
+from lineal._diagnosis import Code, Diagnosis, warn_caller
 from lineal._diagnostics.rules import OF_ERRORS
-from lineal._errors import InputError, OptionError, public_methods
-from lineal._fitted import Fit
+from lineal._errors import InputError, OptionError, optional, public_methods
+from lineal._fitted import INTERCEPT_NAME, Fit
 from lineal._flow.prepare import Opened
 from lineal._flow.targets import fit_targets
 from lineal._flow.update import merge_models
@@ -24,8 +24,8 @@ from lineal._model import Dialect, Model, Unseen
 from lineal._prediction.calibrate import about_lost_calibration
 from lineal._prediction.predict import Predicting, Predictions, about_scale, scores_of
 from lineal._refusals import Feature, require_compatible
+from lineal._report.habits import refuse_attribute
 from lineal._rows.inputs import NewData
-from lineal._sources.batch import level_name
 from lineal._sources.labels import is_dask, is_spark
 from lineal._sources.markers import Markers
 from lineal._sources.read_options import ReadOptions
@@ -37,6 +37,7 @@ from lineal._storage.fits import fit_from_json
 from lineal._table import Table
 
 if TYPE_CHECKING:
+    import onnx
     from matplotlib.figure import Figure
 
     from lineal._batched.grouped import Grouped
@@ -79,6 +80,35 @@ class Models(Mapping[Hashable, Model]):
     def values(self) -> ValuesView[Model]:
         return _FittedModels(self._held).values()
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            refuse_attribute("Models", name)
+
+    @property
+    def terms(self) -> list[str]:
+        """The slopes' names, of all the models together."""
+        return [term for term in dict.fromkeys(self.tidy()["term"]) if term != INTERCEPT_NAME]
+
+    @property
+    def coef(self) -> NDArray[np.float64]:
+        """The slopes, with a row for each model. They are NaN where a model has no such term."""
+        return self._estimates(self.terms)
+
+    @property
+    def intercept(self) -> NDArray[np.float64]:
+        """Each model's intercept, or 0.0 for models without one."""
+        has_one = self._fits[0].coding.design.intercept
+        return self._estimates([INTERCEPT_NAME])[:, 0] if has_one else np.zeros(len(self))
+
+    def _estimates(self, terms: Sequence[str]) -> NDArray[np.float64]:
+        table, estimates = self.tidy(), np.full((len(self), len(terms) + 1), np.nan)
+        keys = [table[name].tolist() for name in table.columns[: table.columns.index("term")]]
+        rows, columns = ({key: at for at, key in enumerate(some)} for some in (self, terms))
+        places = [rows[key if key[1:] else key[0]] for key in zip(*keys, strict=True)]
+        estimates[places, [columns.get(term, -1) for term in table["term"]]] = table["estimate"]
+        return estimates[:, :-1]
+
     def tidy(self, level: float = 0.95) -> Table:
         """Return the keys, and each term's estimate, stderr, t, p, conf_low and conf_high."""
         return self._held.tidy(level)
@@ -90,6 +120,8 @@ class Models(Mapping[Hashable, Model]):
         """
         from lineal._models.average import averaged
 
+        for one in (one for one in self._diagnoses if one.code is Code.OTHER_BASELINE):
+            raise InputError("The groups' coefficients differ in meaning. " + one.message)
         by = [field.name for field in self._fits[0].coding.design.by]
         return averaged(self.tidy(), lags, level, by)
 
@@ -208,15 +240,9 @@ class Models(Mapping[Hashable, Model]):
         from lineal._report.figures import figure_by
         from lineal._report.plots import across
 
-        table = self.tidy(level)
-        if not (rows := table["term"] == term).any():
+        if term not in (table := self.tidy(level))["term"]:
             raise unknown("coefficient", term, dict.fromkeys(table["term"]))
-        keys = table.columns[: table.columns.index("term")]
-        labels = zip(*(table[key][rows].tolist() for key in keys), strict=True)
-        names = [", ".join(map(level_name, label)) for label in labels]
-        columns = "estimate", "conf_low", "conf_high"
-        values = np.array([table[column][rows] for column in columns], float)
-        figure: Figure = figure_by(partial(across, term, ", ".join(keys), names, values))
+        figure: Figure = figure_by(partial(across, table, term))
         return figure
 
     def to_sql(
@@ -234,6 +260,26 @@ class Models(Mapping[Hashable, Model]):
         select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
         warn_caller(about_scale(self._predictor("blank").coding.design, "Predictions"))
         return select
+
+    def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> onnx.ModelProto:
+        """Return one graph, as `Model.to_onnx` does, with an output for each target."""
+        optional("onnx", "Exporting to ONNX")
+        from lineal._deploy.onnx import graph_of
+
+        graph = graph_of(self._fits, unseen)
+        warn_caller(about_scale(self._predictor("blank").coding.design, "Predictions"))
+        return graph
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained web page, with a plot of each term across the models."""
+        self._report(path, is_shell=False)
+
+    def _report(self, path: str | os.PathLike[str], *, is_shell: bool) -> None:
+        from lineal._report.page import write_page_of_many
+
+        tables = self.tidy(), self._held.stats(is_shell=is_shell)
+        warnings = [one.message.spelled(is_shell=is_shell) for one in self._diagnoses]
+        write_page_of_many(path, self._held.heading, *tables, warnings)
 
     def save(self, path: str | os.PathLike[str], *, clusters: bool = False) -> None:
         """Write them all to one file, as `Model.save` does."""

@@ -17,7 +17,7 @@ from lineal._design.design import Design, Factor, Term, categories_of, numerics_
 from lineal._fitted import Fit
 from lineal._formula.calendar import days_of
 from lineal._inference.wald import Coefficients, with_tests
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._prediction.absorbed import EffectEstimates, unidentified
 from lineal._rows.lookup import positions_among
 from lineal._sources.batch import Batch, Coded, Field, Level, Numbers
@@ -146,12 +146,19 @@ class AbsorbedPart:
             weights[labels[at]] += effect.weights[at]
         return weights
 
-    def shares(self, batch: Batch, counts: Numbers | float, names: Collection[str]) -> Shares:
-        """Sum the rows in each level of the effects that those columns are part of."""
-        positions = [
+    def knows(self, batch: Batch) -> Mask:
+        """Tell which rows have a level with an estimate in every effect."""
+        return np.asarray(np.min(self._positions(batch), axis=0) >= 0)
+
+    def _positions(self, batch: Batch) -> list[Integers]:
+        return [
             positions_among(effect.positions, [batch[factor.field] for factor in term])[0]
             for term, effect in self._effects
         ]
+
+    def shares(self, batch: Batch, counts: Numbers | float, names: Collection[str]) -> Shares:
+        """Sum the rows in each level of the effects that those columns are part of."""
+        positions = self._positions(batch)
         is_unlinked = unidentified(self._links, positions) if self._links else False
         shares: Shares = {}
         for at, term in enumerate(self._model.fitted.design.absorbed):
@@ -176,10 +183,12 @@ class AbsorbedPart:
             if -1 in chosen:
                 return Combination(row, np.nan)
             places, amounts = np.array(list(chosen), int), np.array(list(chosen.values()))
-            if not chosen:
-                places = np.flatnonzero(effect.is_known)
-                amounts = total * effect.weights[places] / effect.weights[places].sum()
-                amounts *= 1 if effect.means is None else effect.means[places]
+            usual = total * effect.weights * effect.is_known / (effect.weights @ effect.is_known)
+            usual *= 1 if effect.means is None else effect.means
+            if not chosen or (
+                total and np.allclose(np.bincount(places, amounts, len(usual)), usual, 1e-9, 0)
+            ):
+                places, amounts = np.flatnonzero(usual), usual[usual != 0]
             elif is_classical and fitted.design.is_one_way:
                 variance = amounts**2 @ (1 / effect.weights[places])
             else:

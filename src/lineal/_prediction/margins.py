@@ -71,7 +71,7 @@ def margins(
 ) -> tuple[Table, list[Diagnosis]]:
     fitted = model.fitted
     subjects, warnings = _subjects(model, columns)
-    settings, data = _settings(fitted, at), _opened(fitted, new, by)
+    settings, data = _settings(fitted, at), opened_for_means(fitted, new, by)
     if not subjects:
         raise InputError(_NO_MARGINS)
     if fitted.design.weight_kind != "precision" and not data.design.weights:
@@ -138,7 +138,7 @@ def effect_curves(model: Coefficients, new: NewData, column: str | None, by: str
         raise OptionError('The plot "effect" needs data and a column, as in column="age".')
     along = column_named(fitted.design, column)
     lines = None if by is None else column_named(fitted.design, by)
-    data = _opened(fitted, new, None)
+    data = opened_for_means(fitted, new, None)
     is_weighted = is_weighted_mean(data.design, new)
     total = data.reduce(partial(_sampled, fitted.levels, is_weighted=is_weighted))
     if not (total and total.value):
@@ -239,7 +239,7 @@ def _shown(field: Field, value: Level, zone: str | None = None) -> Level:
     return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
 
 
-def _opened(fitted: Fit, new: NewData, by: str | None) -> Rows:
+def opened_for_means(fitted: Fit, new: NewData, by: str | None) -> Rows:
     """Return the rows that a fit would use. They need not have the target."""
     fitted.require_predictions()
     if not isinstance(by, str | None):
@@ -274,7 +274,7 @@ def _sum_up(
     one_group = Coded(np.zeros(whole.rows, np.int32), [""])
     groups = whole[design.clusters[0]] if design.clusters else one_group
     for index, setting in enumerate(settings):
-        batch = _with_setting(design, whole, setting)
+        batch = with_setting(design, whole, setting)
         gaps = gaps_in(batch, (), design.derived, np.ones(batch.rows, bool))
         rows = np.flatnonzero(has_known_levels(levels, batch) & ~any_of(gaps.values(), batch.rows))
         batch, fewest, used = batch.take(rows), min(fewest, len(rows)), groups[rows].compacted()
@@ -295,7 +295,7 @@ def _contrast_sums(
     """Sum the columns and the effects at a level, less those at the baseline."""
     total, weights = ColumnSums({}), np.broadcast_to(counts, batch.rows)
     for level, sign in (subject.level, 1.0), (subject.baseline, -1.0):
-        moved = _with_setting(design, batch, setting_of(design, subject.field, level))
+        moved = with_setting(design, batch, setting_of(design, subject.field, level))
         sums = sums_of(design, moved, groups, sign * weights)
         for code, group in enumerate(groups.levels):
             rows = np.flatnonzero(groups.codes == code)
@@ -308,7 +308,7 @@ def _contrast_sums(
     return total
 
 
-def _with_setting(design: Design, batch: Batch, setting: _Setting) -> Batch:
+def with_setting(design: Design, batch: Batch, setting: _Setting) -> Batch:
     """Set columns in every row. The level of an absorbed number follows it."""
     twins = ((absorbed_field(design, f.name), _shown(f, value)) for f, value in setting.items())
     setting = {field: value for field, value in twins if field} | setting

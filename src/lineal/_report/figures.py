@@ -3,7 +3,7 @@
 import io
 import unicodedata
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from lineal._diagnosis import Code, warn_caller
+from lineal._diagnosis import Code, Diagnosis, warn_caller
+from lineal._errors import OptionError, require_choice
 from lineal._fitted import Fit
+from lineal._inference.wald import Coefficients
 from lineal._prediction.curves import Curves
+from lineal._prediction.margins import effect_curves
 from lineal._report import plots
-from lineal._report.levels import ByLevel
-from lineal._report.survey import Survey
+from lineal._report.binned import binned
+from lineal._report.levels import ByLevel, levels_of
+from lineal._report.survey import Survey, numbered, survey_rows
+from lineal._rows.inputs import NewData
+from lineal._sources.inputs import as_scan
 from lineal._text import quote
 
 _Plot: TypeAlias = Callable[[Axes], None]
@@ -33,6 +39,28 @@ _PAGE_STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "lineal",
 }
+
+
+def plotted(
+    model: Coefficients, kind: str, new: NewData, column: str | None, by: str | None
+) -> tuple[Figure, Sequence[Diagnosis]]:
+    fitted = model.fitted
+    require_choice(
+        "For this model, kind", kind, (*plots.kinds_of(fitted), "effect", "levels", "binned")
+    )
+    if kind == "effect":
+        return figure_of(kind, fitted, effect_curves(model, new, column, by)), ()
+    if by is not None or (column is not None and kind not in ("levels", "binned")):
+        raise OptionError('column and by go with the plot "effect".')
+    if kind in ("levels", "binned"):
+        levels = levels_of(fitted, column) if kind == "levels" else binned(fitted, new, column)
+        return figure_of(kind, fitted, levels), ()
+    if kind not in plots.OF_ROWS:
+        return figure_of(kind, fitted, None), ()
+    if new.data is None:
+        raise OptionError(f"The plot {kind!r} needs data, since a model holds no rows.")
+    survey = numbered(survey_rows(fitted, new), bool(as_scan(new.data)))
+    return figure_of(kind, fitted, survey), survey.diagnoses
 
 
 def figure_of(kind: str, fitted: Fit, data: _PlotData) -> Figure:
@@ -57,16 +85,20 @@ def _figure(plot: _Plot, *, has_labels: bool) -> Figure:
         warnings.filterwarnings("ignore", f"Glyph ({glyphs}) .*missing from", UserWarning)
         needed = " and ".join(sorted(set(map(_font_with, lacking))))
         note = f"No installed font has {quote(lacking[:8])}. Install {needed}, and plot again."
-        warn_caller([Code.NOT_SHOWN.saying(note)], depth=3)
+        warn_caller([Code.NOT_SHOWN.saying(note)], depth=4)
     return figure
 
 
 def svg_of(kind: str, fitted: Fit, data: _PlotData) -> str:
+    return svg_by(partial(_plot, kind, fitted, data), has_labels=_has_labels(kind, data))
+
+
+def svg_by(plot: _Plot, *, has_labels: bool = True) -> str:
     with rc_context(_PAGE_STYLE), warnings.catch_warnings():
         # Matplotlib only measures the text here, so its fonts need not have the glyphs.
         warnings.simplefilter("ignore", UserWarning)
         figure, stream = Figure((4.4, 3.3), layout="constrained"), io.StringIO()
-        _draw(figure, partial(_plot, kind, fitted, data), has_labels=_has_labels(kind, data))
+        _draw(figure, plot, has_labels=has_labels)
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(stream, format="svg", metadata=metadata)
     return "<svg" + stream.getvalue().partition("<svg")[2]
@@ -76,7 +108,7 @@ def _plot(kind: str, fitted: Fit, data: _PlotData, axes: Axes) -> None:
     if isinstance(data, Curves):
         plots.effect(axes, fitted, data)
     elif isinstance(data, ByLevel):
-        plots.levels(axes, fitted, data)
+        (plots.binned if kind == "binned" else plots.levels)(axes, fitted, data)
     elif data and kind in plots.OF_ROWS:
         plots.OF_ROWS[kind](axes, fitted, data)
     else:

@@ -3,9 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ from lineal._prediction.curves import Curves, curves_of
 from lineal._report import table
 from lineal._report.effect_sizes import largest_effects
 from lineal._report.prose import sentences
-from lineal._report.survey import Survey, has_leverage, is_of_fitted_rows
+from lineal._report.survey import Survey, has_leverage, is_of_fitted_rows, numbered
 from lineal._sources.batch import Field, Level, level_name
 from lineal._table import Table
 from lineal._text import printable, shorten
@@ -91,8 +90,28 @@ def write_page(
         stream.write(text.encode())
 
 
-def numbered(survey: Survey, from_one: bool) -> Survey:
-    return replace(survey, notable=tuple(n._replace(row=n.row + from_one) for n in survey.notable))
+def write_page_of_many(
+    path: str | os.PathLike[str], heading: str, tidy: Table, stats: Table, warnings: Sequence[str]
+) -> None:
+    from lineal._report.figures import svg_by
+    from lineal._report.plots import across
+
+    require_page_name(path)
+    terms = list(dict.fromkeys(tidy["term"]))[: 2 * _PLOTTED_COLUMNS]
+    tables = {"Coefficients": tidy._shortened(), "Measures of fit": stats._shortened()}
+    text = (
+        _templates()
+        .get_template("many.html")
+        .render(
+            heading=heading,
+            warnings=warnings,
+            plots={term: svg_by(partial(across, tidy, term)) for term in terms},
+            tables={name: (one.caption, one._cells()) for name, one in tables.items()},
+            version=__version__,
+        )
+    )
+    with replacing(path) as stream:
+        stream.write(text.encode())
 
 
 @cache

@@ -1,91 +1,227 @@
 """Several models side by side, as papers show them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from lineal._design.coding import Column
+from lineal._design.design import effect_name
 from lineal._errors import OptionError
 from lineal._fitted import INTERCEPT_NAME, Fit
-from lineal._inference.records import Coefficient
+from lineal._inference.records import Coefficient, Stats
 from lineal._inference.statistics import coefficient_records, errors_name, stats_of
 from lineal._inference.terms import joint_names, spans_of, spellings_of, unknown
 from lineal._report.table import number
+from lineal._sources.batch import Level
 from lineal._table import Table, table_of_rows
+from lineal._text import quote
 
 _Names: TypeAlias = str | Iterable[str] | None
 _STARS = (0.1, 0.05, 0.01)
+# The rows below the coefficients: measures of `to_dict`, and some that describe the model.
+_LABELS = {
+    "n": "n",
+    "r2": "R²",
+    "adj_r2": "Adjusted R²",
+    "within_r2": "Within R²",
+    "target_mean": "Mean of target",
+    "sigma": "Residual SD",
+    "wald_f": "F",
+    "loglik": "Log-likelihood",
+    "aic": "AIC",
+    "bic": "BIC",
+    "se": "Std. errors",
+    "n_clusters": "Clusters",
+    "pretrend_p": "Pre-trend p",
+    "first_stage_f": "First-stage F",
+    "ridge": "Ridge",
+    "lasso": "Lasso",
+}
+_DESCRIPTIONS = "target", "absorbed", "weights", "bounds"
+_USUAL = "target n r2 within_r2 target_mean se n_clusters weights absorbed first_stage_f"
+_USUAL += " ridge lasso bounds"
 
 
-def side_by_side(
-    models: Mapping[str, Fit], stars: bool, keep: _Names, drop: _Names, rename: Mapping[str, str]
-) -> Table:
-    fits = list(models.values())
-    stats = list(map(stats_of, fits))
-    rows_of = dict(zip(fits, joint_names(fits), strict=True))
-    by_term = [dict(zip(rows_of[one], coefficient_records(one), strict=True)) for one in fits]
-    names = list(dict.fromkeys(chain(*by_term)))
-    names.sort(key=lambda name: name == INTERCEPT_NAME)
-    gone = set(_coefficients(rows_of, names, drop))
-    chosen = names if keep is None else _coefficients(rows_of, names, keep)
-    for name in rename.keys() - names:
-        raise unknown("coefficient", name, names)
-    rows = []
-    for name in (name for name in chosen if name not in gone):
-        estimates, errors = zip(*(_cells(one.get(name), stars) for one in by_term), strict=True)
-        rows += [[rename.get(name, name), *estimates], *[["", *errors]] * any(errors)]
-    if any(one.att is not None for one in stats):
-        means = ({"estimate": s.att, "stderr": s.att_stderr, "p": s.att_p} for s in stats)
-        cells = (
-            _cells(Coefficient(m) if m["estimate"] is not None else None, stars) for m in means
-        )
-        estimates, errors = zip(*cells, strict=True)
-        rows += [["Average effect", *estimates], ["", *errors]]
-    body = len(rows)
-    if len({fitted.design.target.name for fitted in fits}) > 1:
-        rows.append(["Target", *(fitted.design.target.name for fitted in fits)])
-    rows.append(["n", *(f"{one.n:,.15g}" for one in stats)])
-    shares = ("" if one.r2 is None else f"{one.r2:.3f}" for one in stats)
-    kinds = ("" if fitted.design.has_constant else " (uncentred)" for fitted in fits)
-    rows.append(["R²", *map(str.__add__, shares, kinds)])
-    if any(within := [one.within_r2 for one in stats]):
-        rows.append(["Within R²", *("" if r2 is None else f"{r2:.3f}" for r2 in within)])
-    rows.append(["Std. errors", *map(errors_name, fits)])
-    absorbed = [one.absorbed or {} for one in stats]
-    strengths = [one.first_stage_f or {} for one in stats]
-    for name in dict.fromkeys(chain(*absorbed)):
-        rows.append([f"Absorbed: {name}", *("yes" if name in one else "no" for one in absorbed)])
-    for name in dict.fromkeys(chain(*strengths)):
-        shown = (number(one[name], 4) if name in one else "" for one in strengths)
-        rows.append([f"First-stage F: {rename.get(name, name)}", *shown])
-    for key in ("ridge", "lasso"):
-        if any(one[key] for one in stats):
-            rows.append([key.title(), *(f"{one[key]:g}" for one in stats)])
-    if any(fitted.objective.bounds for fitted in fits):
-        rows.append(["Bounds", *("yes" if fitted.objective.bounds else "no" for fitted in fits)])
+class Layout(NamedTuple):
+    """The options of `lineal.compare`."""
+
+    stars: bool = True
+    keep: _Names = None
+    drop: _Names = ()
+    rename: Mapping[str, str] | None = None
+    stats: _Names = None
+    digits: int | None = None
+    rows: Mapping[str, Iterable[object]] | None = None
+    title: str | None = None
+    notes: _Names = None
+    booktabs: bool = False
+
+
+def side_by_side(models: Mapping[str, Fit], layout: Layout) -> Table:
     if "term" in models:
         raise OptionError('The first column is named "term", so give the model another name.')
+    if layout.digits is not None and layout.digits not in range(16):
+        raise OptionError(f"digits must be a whole number from 0 to 15, not {layout.digits!r}.")
+    fits = list(models.values())
+    stats, rows = list(map(stats_of, fits)), list[list[str]]()
+    entries = _entries(fits, layout)
+    if any(one.att is not None for one in stats):
+        means = ({"estimate": one.att, "stderr": one.att_stderr, "p": one.att_p} for one in stats)
+        entries.append(
+            (
+                "Average effect",
+                [Coefficient(m) if m["estimate"] is not None else None for m in means],
+            )
+        )
+    for label, coefficients in entries:
+        estimates, errors = zip(*(_cells(one, layout) for one in coefficients), strict=True)
+        rows += [[label, *estimates], *[["", *errors]] * any(errors)]
+    body = len(rows)
+    for label, cells in (layout.rows or {}).items():
+        shown = [_measure(cell, layout) for cell in ([cells] if isinstance(cells, str) else cells)]
+        if len(shown) != len(fits):
+            raise OptionError(
+                f"The row {quote(label)} needs a cell for each of the {len(fits)} models."
+            )
+        rows.append([str(label), *shown])
+    for key in _USUAL.split() if layout.stats is None else _listed(layout.stats):
+        if key not in (known := [*_DESCRIPTIONS, *Stats.__annotations__]):
+            raise unknown("statistic", key, known)
+        below = _below(key, fits, stats, layout)
+        rows += (row for row in below if layout.stats is not None or any(row[1:]))
+    if not rows:
+        raise OptionError("The table would have no rows.")
     legend = ", ".join(f"{'*' * count} p < {p:g}" for count, p in enumerate(_STARS, start=1))
-    table = table_of_rows(["term", *models], rows)
-    return table._for_paper(body, f"Standard errors in brackets.{f' {legend}' * stars}")
+    notes = f"Standard errors in brackets.{f' {legend}' * layout.stars}", *_listed(layout.notes)
+    table = table_of_rows(["term", *models], rows, [layout.title] if layout.title else ())
+    return table._for_paper(body, notes, booktabs=layout.booktabs)
 
 
-def _cells(entry: Coefficient | None, stars: bool) -> tuple[str, str]:
+def _listed(names: _Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _entries(fits: Sequence[Fit], layout: Layout) -> list[tuple[str, list[Coefficient | None]]]:
+    """Return each row's label, and each model's coefficient in it."""
+    rename, first_spelling, spelled = layout.rename or {}, dict[object, str](), dict[str, str]()
+    rows_of: dict[Fit, list[str]] = {}
+    for fitted, own in zip(fits, joint_names(fits), strict=True):
+        columns = [*[None] * fitted.design.intercept, *fitted.columns]
+        for name, column in zip(own, columns, strict=True):
+            spelled[name] = first_spelling.setdefault(_parts(column) or name, name)
+        rows_of[fitted] = [spelled[name] for name in own]
+    by_term = [dict(zip(rows_of[one], coefficient_records(one), strict=True)) for one in fits]
+    names = sorted(dict.fromkeys(chain(*by_term)), key=lambda name: name == INTERCEPT_NAME)
+    for name in rename.keys() - spelled.keys():
+        raise unknown("coefficient", name, names)
+    labels = {spelled[name]: label for name, label in rename.items()}
+    keep, drop = ([spelled.get(n, n) for n in _listed(some)] for some in (layout.keep, layout.drop))
+    gone = set(_coefficients(rows_of, names, drop))
+    entries: list[tuple[str, list[Coefficient | None]]] = []
+    for name in names if layout.keep is None else _coefficients(rows_of, names, keep):
+        label, own_cells = labels.get(name, name), [one.get(name) for one in by_term]
+        alike = (cells for other, cells in entries if other == label) if rename else iter(())
+        free = (cells for cells in alike if not any(map(all, zip(cells, own_cells, strict=True))))
+        if name in gone:
+            continue
+        if (shared := next(free, None)) is None:
+            entries.append((label, own_cells))
+        else:
+            shared[:] = [a or b for a, b in zip(shared, own_cells, strict=True)]
+    return entries
+
+
+def _parts(column: Column | None) -> frozenset[tuple[str, Level | None]] | None:
+    """Return an interaction's factors and levels, which may be written in any order."""
+    if not (column and column.term[1:]):
+        return None
+    levels = iter(column.levels)
+    return frozenset((f.name, next(levels) if f.is_category else None) for f in column.term)
+
+
+def _below(
+    key: str, fits: Sequence[Fit], stats: Sequence[Stats], layout: Layout
+) -> list[list[str]]:
+    designs, rename = [fitted.design for fitted in fits], layout.rename or {}
+    match key:
+        case "target":
+            names = [design.target.name for design in designs]
+            return [["Target", *names]] * (len(set(names)) > 1 or layout.stats is not None)
+        case "absorbed":
+            effects = list(map(effects_of, fits))
+            names = list(dict.fromkeys(chain(*effects)))
+            return [
+                [f"Absorbed: {n}", *("yes" if n in e else "no" for e in effects)] for n in names
+            ]
+        case "weights":
+            return [
+                ["Weights", *(design.weights.name if design.weights else "" for design in designs)]
+            ]
+        case "bounds":
+            bounded = [bool(fitted.objective.bounds) for fitted in fits]
+            return [["Bounds", *("yes" if one else "no" for one in bounded)]] * any(bounded)
+        case "se":
+            return [[_LABELS[key], *map(errors_name, fits)]]
+        case "ridge" | "lasso":
+            return [[_LABELS[key], *(f"{one[key]:g}" for one in stats)]] * any(
+                one[key] for one in stats
+            )
+    label, values = _LABELS.get(key, key), [one[key] for one in stats]
+    if any(isinstance(value, dict) for value in values):
+        each = [value or {} for value in values]
+        return [
+            [
+                f"{label}: {rename.get(n, n)}",
+                *(number(one[n], 4) if n in one else "" for one in each),
+            ]
+            for n in dict.fromkeys(chain(*each))
+        ]
+    cells = [_measure(value, layout) for value in values]
+    if key == "n":
+        cells = [f"{value:,.15g}" for value in values]
+    elif key.endswith("r2"):
+        places = 3 if layout.digits is None else layout.digits
+        kinds = ("" if one.has_constant else " (uncentred)" for one in designs)
+        cells = [
+            "" if v is None else f"{v:.{places}f}{k}" for v, k in zip(values, kinds, strict=True)
+        ]
+    return [[label, *cells]]
+
+
+def effects_of(fitted: Fit) -> list[str]:
+    design = fitted.design
+    if fitted.is_did:
+        return [column.name for column in (design.unit, design.time) if column]
+    return list(map(effect_name, design.absorbed))
+
+
+def _measure(value: object, layout: Layout) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return _figure(value, layout.digits)
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _cells(entry: Coefficient | None, layout: Layout) -> tuple[str, str]:
     if entry is None or entry.estimate is None:
         return "aliased" if entry else "", ""
-    marks = sum(entry.p < p for p in _STARS) if stars and entry.p is not None else 0
-    error = "" if entry.stderr is None else f"({_figure(entry.stderr)})"
-    return _figure(entry.estimate) + "*" * marks, error
+    marks = sum(entry.p < p for p in _STARS) if layout.stars and entry.p is not None else 0
+    error = "" if entry.stderr is None else f"({_figure(entry.stderr, layout.digits)})"
+    return _figure(entry.estimate, layout.digits) + "*" * marks, error
 
 
-def _figure(value: float) -> str:
-    """Write a number with three decimals, or as many as three significant digits take."""
+def _figure(value: float, digits: int | None) -> str:
+    """Write so many decimals: by default three, or as many as three significant digits take."""
+    if digits is not None:
+        return f"{value:.{digits}f}"
     if 0.1 <= abs(value) < 1e8:
         return f"{value:.{3 if abs(value) < 1000 else 1}f}"
     return f"{value:#.3g}" if value else number(value)
 
 
 def _coefficients(
-    models: Mapping[Fit, list[str]], names: list[str], selection: _Names
+    models: Mapping[Fit, list[str]], names: list[str], listed: Sequence[str]
 ) -> list[str]:
     """Return the coefficients that are selected, each by its name or by its term."""
     known = {name: [name] for name in names}
@@ -94,8 +230,6 @@ def _coefficients(
             # Another model's row of that name is not this model's column.
             if spelling not in names or len(span.positions) != 1 or span.term[0].is_category:
                 known.setdefault(spelling, []).extend(rows[at] for at in span.positions)
-    selection = () if selection is None else selection
-    listed = [selection] if isinstance(selection, str) else list(selection)
     for name in listed:
         if name not in known:
             raise unknown("coefficient or term", name, names)

@@ -21,6 +21,7 @@ from lineal._report.effect_sizes import column_sds, lacking_means, largest_effec
 from lineal._report.levels import ByLevel, levels_of
 from lineal._report.survey import Plotted, Survey, has_leverage
 from lineal._sources.batch import CATEGORY_KINDS, level_name
+from lineal._table import Table
 from lineal._text import printable, shorten
 
 PLOTTED_TERMS, _PATH_LINES = 30, 100
@@ -91,14 +92,14 @@ def path(axes: Axes, fitted: Fit) -> None:
     curve, names, slopes = slopes_along(fitted)
     sds = {c.name: sd for c, sd in zip(fitted.columns, column_sds(fitted)[0], strict=True)}
     sizes = slopes * [sds[name] for name in names]
-    ranked = np.argsort(-np.abs(sizes).max(axis=0), kind="stable")[:_PATH_LINES]
-    for rank, at in reversed(list(enumerate(ranked))):
+    largest = np.argsort(-np.abs(sizes).max(axis=0), kind="stable")[:_PATH_LINES]
+    for rank, at in reversed(list(enumerate(largest))):
         is_named = rank < len(_LINES) - 1
         colour = _LINES[rank] if is_named else "#cccccc"
         name = f" {shorten(_label(names[at]), 24)}" if is_named else None
         axes.plot(curve.strengths, sizes[:, at], linewidth=1.2, color=colour, label=name)
     axes.axvline(curve.best, color=_GUIDE, linestyle="--", linewidth=1)
-    if len(ranked):
+    if len(largest):
         axes.legend(frameon=False, fontsize="small", reverse=True)
     axes.set(xscale="log", xlabel=_searched(fitted), ylabel="Slope times its standard deviation")
 
@@ -218,6 +219,15 @@ def levels(axes: Axes, fitted: Fit, by_level: ByLevel) -> None:
     axes.set(xlabel=_label(name), ylabel=f"Change in {_label(fitted.design.target.name)}")
 
 
+def binned(axes: Axes, fitted: Fit, bins: ByLevel) -> None:
+    name, points, (middle, low, high) = bins
+    axes.vlines(points, low, high, _INK, linewidth=1, alpha=0.6)
+    axes.plot(points, middle, "o", color=_INK, markersize=4)
+    axes.set(
+        xlabel=_label(name), ylabel=f"Mean {_label(fitted.design.target.name)}, others held fixed"
+    )
+
+
 def event(axes: Axes, fitted: Fit) -> None:
     levels(axes, fitted, levels_of(fitted, "since"))
     axes.axvline(-0.5, color=_GUIDE, linestyle="--", linewidth=0.8)
@@ -225,8 +235,16 @@ def event(axes: Axes, fitted: Fit) -> None:
     axes.set_xlabel(f"Steps of {_label(time)} since treatment")
 
 
-def across(term: str, keys: str, names: Sequence[str], values: Floats, axes: Axes) -> None:
-    """Plot a term's estimate and interval, the rows of `values`, in each model, by rank."""
+def across(tidy: Table, term: str, axes: Axes) -> None:
+    """Plot a term's estimate and interval in each of many models, by rank."""
+    rows, keys = tidy["term"] == term, tidy.columns[: tidy.columns.index("term")]
+    labels = zip(*(tidy[key][rows].tolist() for key in keys), strict=True)
+    values = np.array([tidy[key][rows] for key in ("estimate", "conf_low", "conf_high")], float)
+    ranked(term, ", ".join(keys), [", ".join(map(level_name, one)) for one in labels], values, axes)
+
+
+def ranked(term: str, keys: str, names: Sequence[str], values: Floats, axes: Axes) -> None:
+    """Plot estimates and intervals, the rows of `values`, by rank."""
     order = np.argsort(values[0])[: np.count_nonzero(np.isfinite(values[0]))]
     steps = np.linspace(0, len(order) - 1, min(len(order), _MOST_POINTS))
     ranks = np.unique(steps.round().astype(int))

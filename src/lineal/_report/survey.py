@@ -88,6 +88,10 @@ def is_of_fitted_rows(survey: Survey, fitted: Fit) -> bool:
     return are_fitted_errors(survey.plotted.scores, fitted)
 
 
+def numbered(survey: Survey, from_one: bool) -> Survey:
+    return replace(survey, notable=tuple(n._replace(row=n.row + from_one) for n in survey.notable))
+
+
 def has_leverage(fitted: Fit) -> bool:
     solution = None if fitted.before_steps or fitted.estimand else fitted.solution
     if not solution or not fitted.objective.is_unpenalised or solution.rank > _LEVERAGE_TERMS:

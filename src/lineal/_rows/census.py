@@ -10,7 +10,6 @@ from lineal._design.design import Design
 from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece
 from lineal._sources.batch import Coded, Field, Level
-from lineal._sources.levels import taken
 from lineal._sources.names import Names
 
 # The one stratum of a sample that has none.
@@ -37,6 +36,8 @@ def with_census(rows: Rows, *also: Field) -> Rows:
 
 def _units(strata: Field | None, units: Field | None, piece: Piece) -> Counter[tuple[Level, Level]]:
     """Count the rows of each stratum and unit."""
+    from lineal._sources.levels import taken
+
     batch = piece.batch
     whole = Coded(np.zeros(batch.rows, np.int8), [WHOLE_SAMPLE])
     outer, inner = (batch[column] if column else whole for column in (strata, units))

@@ -8,7 +8,6 @@ import numpy as np
 
 from lineal._design.choose import Chooser, crossed_names
 from lineal._sources.batch import Batch, Coded, Field, Part, level_name
-from lineal._sources.levels import taken
 from lineal._sources.read_options import ReadOptions
 from lineal._sources.source import Source
 from lineal._sources.wrapped import Wrapped
@@ -48,6 +47,8 @@ def _with_crossed(made: Mapping[Field, Sequence[Field]], part: Part) -> Iterator
 
 
 def _crossed(first: Coded, second: Coded) -> Coded:
+    from lineal._sources.levels import taken
+
     is_known, size = (first.codes >= 0) & (second.codes >= 0), max(len(second.levels), 1)
     pairs = first.codes[is_known].astype(np.int64) * size + second.codes[is_known]
     codes = np.full(len(is_known), -1, np.int32)

@@ -148,8 +148,9 @@ class _Times:
     def at(self, ranks: Sequence[int]) -> Floats:
         if not (self._first and self.count):
             return np.empty(0)
-        values = at_ranks(self._first, ranks, self._counts)
-        return np.array([values[rank] for rank in ranks], np.float64)
+        sought = [(0, rank) for rank in ranks]
+        values = at_ranks({0: self._first}, sought, lambda some: self._counts([s for _, s in some]))
+        return np.array([values[place] for place in sought], np.float64)
 
     def edges(self, folds: int) -> Floats:
         """Return where each later fold begins. Folds are even, but equal values stay together."""

@@ -313,9 +313,9 @@ def open_beside(
 
 
 def selected_if_told(rows: Rows) -> Rows:
-    """Return those that meet a model's condition, or all of them if they lack its columns."""
+    """Return those that meet a model's condition, or all if they have none of its columns."""
     is_there, condition = Names(rows.source.names, "").matches, rows.design.where
-    is_told = condition and all(is_there(field.name) for field in condition.inputs)
+    is_told = condition and any(is_there(field.name) for field in condition.inputs)
     return rows.selected() if is_told else rows
 
 

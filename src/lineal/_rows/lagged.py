@@ -63,7 +63,7 @@ class Lagged(Wrapped):
 
     def load(self, fields: Sequence[Field]) -> None:
         """Read those columns, and find the shifted ones among them."""
-        _, series, time, _ = self.lags
+        series, time = self.lags.series, self.lags.time
         read = [*map(self._unshifted, fields), *series, time]
         self._batches = stored_batches(self._source, read, self._threads)
         self._sizes = [batch.rows for batch in self._batches]
@@ -114,13 +114,18 @@ class Lagged(Wrapped):
         """Return, for each number of steps, the position of the time that far before each."""
         times, are_dates = cells.times, self.lags.time.kind == "date"
         if (clock := self.lags.clock) is None:
-            self.lags = self.lags._replace(clock=(clock := clock_of(times, are_dates=are_dates)))
+            clock, longest = clock_of(times, are_dates=are_dates), np.diff(times).max(initial=0)
+            self.lags = self.lags._replace(clock=clock, longest_gap=float(longest))
         if not (counted := ticks_by(clock, times, are_dates=are_dates)):
             raise InputError(
                 f"{quote(self.lags.time.name)} goes by other steps here than in the fit, so the "
                 "model's lags have no meaning for these rows."
             )
         (ticks, step), earlier = counted, {}
+        if not clock:
+            ticks = ticks + len(ticks) * np.cumsum(
+                np.diff(times, prepend=times[:1]) > self.lags.longest_gap
+            )
         for steps in {shift.steps for shift in wanted.values()}:
             places = ticks.searchsorted(sought := ticks - steps * step).clip(0, len(ticks) - 1)
             earlier[steps] = np.where(ticks[places] == sought, places, cells.size)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -22,7 +21,7 @@ from lineal._formula.bases import Polynomial, Spline, basis_of
 from lineal._formula.settings import Scale, written
 from lineal._formula.syntax import Call, Node, children, names_in, rewritten, spell
 from lineal._native.doubledouble import Floats
-from lineal._rows.ranks import CLOSER_CELLS, FIRST_CELLS, Counts, ValueRange, at_ranks
+from lineal._rows.ranks import Spread, quantiles_of
 from lineal._rows.rows import Rows, changed
 from lineal._rows.screen import Piece
 from lineal._rows.total import T, added_in_pairs
@@ -97,25 +96,6 @@ def _waiting(node: Node) -> Iterator[Call]:
             yield node
 
 
-@dataclass(frozen=True)
-class _Statistics:
-    count: int
-    mean: float
-    squares: float
-    low: float
-    high: float
-    counts: Counts
-
-    def __add__(self, other: _Statistics) -> _Statistics:
-        count, gap = self.count + other.count, other.mean - self.mean
-        share = other.count / max(count, 1)
-        squares = self.squares + other.squares + gap * gap * share * self.count
-        ends = min(self.low, other.low), max(self.high, other.high)
-        return _Statistics(
-            count, self.mean + gap * share, squares, *ends, self.counts + other.counts
-        )
-
-
 def _values(call: Call, factor: Factor, piece: Piece) -> Floats:
     values = values_of(call.arguments[0], factor, piece.batch)
     is_used = np.isfinite(values)
@@ -124,22 +104,15 @@ def _values(call: Call, factor: Factor, piece: Piece) -> Floats:
     return np.asarray(values if is_used.all() else values[is_used])
 
 
-def _describe(unknowns: dict[Call, Factor], piece: Piece) -> list[_Statistics]:
-    described = []
-    for call, factor in unknowns.items():
-        values = _values(call, factor, piece)
-        mean = float(values.mean()) if len(values) else 0.0
-        ends = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
-        counts = Counts.of(values[:0] if call.function == "scale" else values, FIRST_CELLS)
-        described.append(
-            _Statistics(len(values), mean, float(np.sum((values - mean) ** 2)), *ends, counts)
-        )
-    return described
+def _describe(unknowns: dict[Call, Factor], piece: Piece) -> list[Spread]:
+    return [
+        Spread.of(_values(call, factor, piece), has_counts=call.function != "scale")
+        for call, factor in unknowns.items()
+    ]
 
 
-def _counts(read: _Reader, spans: Sequence[ValueRange], piece: Piece) -> list[Counts]:
-    values = read(piece)
-    return [Counts.of(span.of(values), CLOSER_CELLS) for span in spans]
+def _alone(read: _Reader, piece: Piece) -> dict[int, Floats]:
+    return {0: read(piece)}
 
 
 def _triangle(read: _Reader, centre: float, unit: float, size: int, piece: Piece) -> Floats:
@@ -154,7 +127,7 @@ def _joined(first: Floats, later: Floats) -> Floats:
 class _Column:
     """The argument of one call, which it reads again as often as it must."""
 
-    def __init__(self, call: Call, factor: Factor, stats: _Statistics, passes: Rows) -> None:
+    def __init__(self, call: Call, factor: Factor, stats: Spread, passes: Rows) -> None:
         self._call, self._stats, self._passes = call, stats, passes
         self._read = partial(_values, call, factor)
 
@@ -191,27 +164,13 @@ class _Column:
             raise self._refusal("its values are all the same")
         if basis.inner is not None:
             return basis.call(basis.inner, ends)
-        knots = self._quantiles(np.linspace(0, 1, basis.inner_count + 2)[1:-1])
+        shares, read = np.linspace(0, 1, basis.inner_count + 2)[1:-1], partial(_alone, self._read)
+        knots = quantiles_of(self._passes, read, {0: self._stats.counts}, shares.tolist())[0]
         if not (inside := [knot for knot in knots if low < knot < high]):
             raise self._refusal("so many values lie at the ends that its knots do too. Give knots")
         # R moves a knot that ties put on an end, by an eighth of the way to the next.
         moved = {low: low + (inside[0] - low) / 8, high: high - (high - inside[-1]) / 8}
         return basis.call([moved.get(knot, knot) for knot in knots], ends)
-
-    def _quantiles(self, shares: Floats) -> list[float]:
-        """Return the quantiles by R's type 7."""
-        places = ((self._stats.count - 1) * shares).tolist()
-        ranks = {*map(math.floor, places), *map(math.ceil, places)}
-
-        def closer(spans: Sequence[ValueRange]) -> list[Counts]:
-            return self._reduce(partial(_counts, self._read, spans), added_in_pairs)
-
-        try:
-            values = at_ranks(self._stats.counts, ranks, closer)
-        except IndexError:
-            raise changed(self._passes.source.name) from None
-        pairs = ((values[math.floor(at)], values[math.ceil(at)], at % 1) for at in places)
-        return [a if a == b else (1 - share) * a + share * b for a, b, share in pairs]
 
     def _polynomial(self, basis: Polynomial) -> Call:
         """Find the recurrence from the triangle of the powers, as Golub and Welsch showed."""

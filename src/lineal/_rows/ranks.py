@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from math import ceil, floor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from lineal._native.doubledouble import Floats, Integers
+from lineal._rows.rows import Rows, changed
+from lineal._rows.screen import Piece
+from lineal._rows.total import added_in_pairs
 
 # The most cells of a first count, which every piece fills, and of a closer one.
-FIRST_CELLS, CLOSER_CELLS = 2**12, 2**16
+FIRST_CELLS, CLOSER_CELLS, _ALL_CELLS = 2**12, 2**16, 2**22
+_Key = TypeVar("_Key", bound=Hashable)
 _MAGNITUDE, _INFINITY = np.int64(2**63 - 1), 0x7FF << 52
 
 
@@ -62,6 +68,32 @@ class Counts:
         return ValueRange(*ends.tolist()), rank - int(below[at] - self.counts[at])
 
 
+@dataclass(frozen=True)
+class Spread:
+    """Some values' moments, their ends, and a first count for their quantiles."""
+
+    count: int
+    mean: float
+    squares: float
+    low: float
+    high: float
+    counts: Counts
+
+    @staticmethod
+    def of(values: Floats, *, has_counts: bool = True) -> Spread:
+        mean = float(values.mean()) if len(values) else 0.0
+        ends = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        counts = Counts.of(values if has_counts else values[:0], FIRST_CELLS)
+        return Spread(len(values), mean, float(np.sum((values - mean) ** 2)), *ends, counts)
+
+    def __add__(self, other: Spread) -> Spread:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / max(count, 1)
+        squares = self.squares + other.squares + gap * gap * share * self.count
+        ends = min(self.low, other.low), max(self.high, other.high)
+        return Spread(count, self.mean + gap * share, squares, *ends, self.counts + other.counts)
+
+
 class ValueRange(NamedTuple):
     low: float
     high: float
@@ -72,15 +104,51 @@ class ValueRange(NamedTuple):
         return values[(values >= self.low) & below]
 
 
+def quantiles_of(
+    rows: Rows,
+    read: Callable[[Piece], Mapping[_Key, Floats]],
+    first: Mapping[_Key, Counts],
+    shares: Sequence[float],
+) -> dict[_Key, list[float]]:
+    """Return R's type 7 quantiles of each of the values that `read` gives, and `first` counts."""
+    places = {key: [(one.counts.sum() - 1) * s for s in shares] for key, one in first.items()}
+    ranks = {(key, end(at)) for key in places for at in places[key] for end in (floor, ceil)}
+    try:
+        values = at_ranks(
+            first,
+            ranks,
+            lambda spans: rows.reduce(partial(_closer, read, spans), added_in_pairs) or [],
+        )
+    except LookupError:
+        raise changed(rows.source.name) from None
+
+    def between(key: _Key, at: float) -> float:
+        a, b = (values[key, end(at)] for end in (floor, ceil))
+        return a if a == b else float((1 - at % 1) * a + at % 1 * b)
+
+    return {key: [between(key, at) for at in some] for key, some in places.items()}
+
+
 def at_ranks(
-    first: Counts, ranks: Iterable[int], closer: Callable[[Sequence[ValueRange]], Sequence[Counts]]
-) -> dict[int, float]:
+    first: Mapping[_Key, Counts],
+    ranks: Iterable[tuple[_Key, int]],
+    closer: Callable[[Sequence[tuple[_Key, ValueRange]]], Sequence[Counts]],
+) -> dict[tuple[_Key, int], float]:
     """Return the value at each rank. `closer` makes a pass that counts each span's values."""
-    places = {rank: first.locate(rank) for rank in ranks}
-    while spans := list({span: None for span, _ in places.values() if span.low < span.high}):
-        counts = dict(zip(spans, closer(spans), strict=True))
-        places = {
-            rank: counts[span].locate(within) if span in counts else (span, within)
-            for rank, (span, within) in places.items()
+    sought = {(key, rank): first[key].locate(rank) for key, rank in ranks}
+    while spans := [*{(key, s): 0 for (key, _), (s, _) in sought.items() if s.low < s.high}]:
+        counts = dict(zip(spans, closer(spans), strict=False))
+        sought = {
+            (key, rank): counts[key, span].locate(at) if span.low < span.high else (span, at)
+            for (key, rank), (span, at) in sought.items()
         }
-    return {rank: span.low for rank, (span, _) in places.items()}
+    return {place: span.low for place, (span, _) in sought.items()}
+
+
+def _closer(
+    read: Callable[[Piece], Mapping[_Key, Floats]],
+    spans: Sequence[tuple[_Key, ValueRange]],
+    piece: Piece,
+) -> list[Counts]:
+    values, limit = read(piece), max(min(CLOSER_CELLS, _ALL_CELLS // len(spans)), FIRST_CELLS // 4)
+    return [Counts.of(span.of(values.get(key, np.empty(0))), limit) for key, span in spans]

@@ -165,7 +165,7 @@ class Absorbed(Derived):
 
     @property
     def notes(self) -> tuple[Diagnosis, ...]:
-        is_two_way = len(self.design.absorbed) > 1
+        is_two_way = len(self.design.absorbed) > 1 and self._has_panel
         return about_staggering(self.design, self.panel) if is_two_way else ()
 
     def stream(self, *, as_panel: bool = True) -> PanelStream:

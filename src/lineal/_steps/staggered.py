@@ -3,6 +3,7 @@
 Units that were treated earlier then serve as controls for later ones (Goodman-Bacon, 2021).
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import permutations
@@ -67,7 +68,9 @@ def _is_staggered(
     """Tell whether the term never goes off in any unit, and goes on in one before another."""
     if periods.size < 3 or periods.size > max(units.size, 10_000):
         return False
-    ranks: Integers = np.unique(np.array(list(times)), return_inverse=True)[1].astype(np.int32)
+    # The digits in text count as numbers, so that 2019m10 follows 2019m9.
+    keys = [re.sub(r"\d+", lambda m: m[0].zfill(9), t) if isinstance(t, str) else t for t in times]
+    ranks: Integers = np.unique(keys, return_inverse=True)[1].astype(np.int32)
     # For each unit: the latest time that is off, and the earliest that is on, negated.
     ends = np.full((units.size, 2), -periods.size, np.int32)
     first = [(0, slice(_FIRST_ROWS))] * (panel.rows > _FIRST_ROWS)

@@ -120,7 +120,7 @@ def _lags_from_json(saved: Json) -> Lags:
     shifts, series = (Shift(*one) for one in saved["shifts"]), (Field(*f) for f in saved["series"])
     clock = tuple((time, step) for time, step in saved["clock"] or ())
     require(len(clock) != 1 and (np.diff(clock, axis=0) > 0).all(), "its times do not rise")
-    return Lags(tuple(shifts), tuple(series), Field(*saved["time"]), clock)
+    return Lags(tuple(shifts), tuple(series), Field(*saved["time"]), clock, saved["longest_gap"])
 
 
 def _tuples(value: object) -> object:

@@ -129,6 +129,7 @@ _DESIGN: _Keys = {
     "lags": {
         "shifts": [(_TEXT, _TEXT, _within(-1e12, 1e12, is_whole=True))],
         "series": [_FIELD],
+        "longest_gap": _SIZE,
         "time": _FIELD,
         "clock": Nullable([(_NUMBER, _COUNT)]),
     },
