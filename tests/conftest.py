@@ -12,7 +12,7 @@ from lineal._native import library
 from lineal._problem import summing
 from lineal._sources.text import chunks
 
-pytest_plugins = ["servers", "gpus"]
+pytest_plugins = ["servers"]
 
 
 @pytest.fixture(params=["small", "large"])

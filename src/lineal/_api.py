@@ -74,7 +74,7 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
     Args:
         data: A matrix, or a table: a path, a glob, a list of paths, `lineal.scan(...)`, a frame,
             a dict of columns, or an iterator of frames or of (X, y) pairs. Dask arrays and frames,
-            object-store URLs, and arrays on a GPU work too.
+            and object-store URLs, work too.
         target: A column's name, or a vector. For several: a list of names, a matrix or a frame.
 
     Keyword Args:
@@ -131,8 +131,6 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
             A code that lies far from its column's other values stops the fit of a table.
         not_na: In the same forms, the codes that are values. A model remembers both options.
         client: A Dask client, whose workers then read the files or the Dask collection.
-        device: "cuda", or "cuda:1", has a GPU make the products. By default, the fit runs where
-            the data lies. "cpu" copies data from a GPU.
         threads: All usable cores by default.
         progress: Whether to show a progress bar. By default, on a terminal.
 

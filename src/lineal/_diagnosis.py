@@ -26,7 +26,6 @@ class Code(Enum):
     UNUSED_COLUMNS = "Later rows have columns that the first rows lack."
     ALIGNMENT = "A vector may not line up with the rows of the data."
     LOCAL_FIT = "The rows were fitted in this process, and not on the cluster."
-    CPU_FIT = "The CPU did some or all of a fit that was meant for the GPU."
     # Choosing the columns.
     LEFT_OUT = "Columns that make poor features were left out."
     DOUBTFUL_COLUMN = "A column may not be what it is taken for."

@@ -17,7 +17,6 @@ from lineal._errors import InputError, optional, public_methods
 from lineal._fitted import Fit
 from lineal._flow.errors import restored, with_se
 from lineal._flow.update import update_model
-from lineal._gpu.arrays import is_on_gpu
 from lineal._inference import statistics
 from lineal._inference.records import Coefficient, Stats
 from lineal._inference.wald import Coefficients
@@ -363,18 +362,12 @@ class Model(ForMaketables):
 
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
-        collection gives a lazy Dask array, a Spark frame gives itself with a column more, and an
-        array on a GPU gives another.
+        collection gives a lazy Dask array, and a Spark frame gives itself with a column more.
         """
         if type(data) is np.ndarray and (slopes := self._plain_slopes(unseen)) is not None:
             direct = of_matrix(data, slopes, self.intercept)
             if direct is not None:
                 return direct
-        if is_on_gpu(data):
-            from lineal._prediction.gpu import predict_on_gpu
-
-            on_host = partial(self._predicted, unseen, 4)
-            return predict_on_gpu(data, [self._line(unseen)], on_host)  # type: ignore[no-any-return]
         if is_spark(data):
             require_compatible({Feature.LAGS: self._fitted.design.lags, Feature.SPARK: True})
             from lineal._prediction.lazy_spark import predict_on_spark
@@ -384,7 +377,8 @@ class Model(ForMaketables):
             from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
-        return self._predicted(unseen, 3, data)
+        (values,) = self._columns(NewData(data), unseen).values()
+        return values
 
     def predict_interval(
         self,
@@ -456,7 +450,6 @@ class Model(ForMaketables):
         *,
         weights: object = None,
         client: object = None,
-        device: str | None = None,
         forget: float = 1.0,
         na: Markers = None,
         not_na: Markers = None,
@@ -467,10 +460,7 @@ class Model(ForMaketables):
         The weights of the earlier rows are first multiplied by `forget`. `na` and `not_na` are as
         for `fit`, and add to those that the model remembers.
         """
-        read_options = ReadOptions.of(na, not_na)
-        new = NewData(
-            data, target, weights, client=client, read_options=read_options, device=device
-        )
+        new = NewData(data, target, weights, client=client, read_options=ReadOptions.of(na, not_na))
         model, warnings = self._updated(new, forget)
         warn_caller(warnings)
         return model
@@ -589,19 +579,12 @@ class Model(ForMaketables):
 
         return table_html(self._fitted)
 
-    def _predicted(self, unseen: str, depth: int, data: object) -> NDArray[np.float64]:
-        (values,) = self._columns(NewData(data), unseen, depth=depth).values()
-        return values
-
-    def _line(self, unseen: str) -> tuple[float, NDArray[np.float64] | None]:
-        return self.intercept, self._plain_slopes(unseen)
-
     def _columns(
-        self, new: NewData, unseen: str, extras: Extras | None = None, depth: int = 2
+        self, new: NewData, unseen: str, extras: Extras | None = None
     ) -> dict[str, NDArray[np.float64]]:
         predictions = Predictions(self._point_predictor(unseen), new, extras=extras)
         batches = list(predictions) or [[np.empty(0)] * len(predictions.names)]
-        warn_caller(predictions.diagnoses, depth)
+        warn_caller(predictions.diagnoses, depth=2)
         pieces = zip(*batches, strict=True)
         columns = batches[0] if len(batches) == 1 else map(np.concatenate, pieces)
         return dict(zip(predictions.names, columns, strict=True))

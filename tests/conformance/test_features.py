@@ -248,26 +248,10 @@ DRAWN = drawn_cases()
 
 @pytest.mark.parametrize("seed", range(len(DRAWN)), ids=lambda seed: name_of(DRAWN[seed]))
 def test_it_agrees_with_a_regression_on_dummies(seed, tmp_path, monkeypatch):
-    check(seed, tmp_path, monkeypatch, {})
-
-
-# With effects, groups or windows, a warning says that the CPU did the fit.
-FOR_GPU = [
-    seed for seed, c in enumerate(DRAWN) if c["batch"] in (one_model, targets) and not c["Absorb"]
-]
-
-
-@pytest.mark.parametrize("seed", FOR_GPU, ids=lambda seed: name_of(DRAWN[seed]))
-def test_it_agrees_on_a_gpu(seed, tmp_path, monkeypatch, gpu):
-    check(seed, tmp_path, monkeypatch, {"device": "cuda"})
-    assert gpu.launches
-
-
-def check(seed, tmp_path, monkeypatch, execution):
     case = DRAWN[seed]
     for limit in THRESHOLDS if case["size"] == "large" else ():
         monkeypatch.setattr(f"lineal.{limit}", 0)
-    options = case["estimator"] | case["errors"] | case["weights"] | execution
+    options = case["estimator"] | case["errors"] | case["weights"]
     options |= {"missing": "impute"} if case["flaw"] == "imputed gaps" else {}
     parts = {key: value for kind in STEPS for key, value in case[kind.__name__].items()}
     options |= {key: parts.pop(key) for key in parts.keys() - set(dummies.Terms._fields)}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lineal._native.dense import Columns
+from lineal._native.dense import Columns, gram
 from lineal._native.extremes import add_multiples, find_extremes, unknown_extremes
 
 pytestmark = pytest.mark.usefixtures("level")
@@ -23,7 +23,7 @@ def test_a_scan_and_the_cross_products_find_the_extremes(rows, count, shares):
     columns = Columns(np.empty((rows, 0)), vectors)
     np.testing.assert_array_equal(find_extremes(columns)[:2, :count], expected)
     columns.extremes = unknown_extremes(count)
-    columns.gram(np.full(rows, 2.0), np.full(count + 1, 5.0), np.ones(count + 1), shares)
+    gram(columns, np.full(rows, 2.0), np.full(count + 1, 5.0), np.ones(count + 1), shares)
     np.testing.assert_array_equal(columns.extremes[:2, :count], expected)
 
 

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from lineal._design.block import Block
 from lineal._native import library
-from lineal._native.dense import GRAM_ROUNDING, Columns
+from lineal._native.dense import GRAM_ROUNDING, Columns, gram, precise_gram, residual_products
 from lineal._native.doubledouble import DD, HIGH_ROUNDING, UNIT, eliminate, two_product
 from lineal._native.groups import Groups
 from lineal._native.sparse import sparse_gram
@@ -63,10 +63,10 @@ def test_precise_cross_products_and_residuals(weighted, level):
         scale
     )
     truth, columns = Z.T * as_fractions(weights) @ Z, Columns(X, [])
-    found = columns.precise_gram(weights if weighted else None, shift, scale)
+    found = precise_gram(columns, weights if weighted else None, shift, scale)
     assert_within(found, truth, HIGH_ROUNDING / 8)
     slopes, norms = rng.normal(size=(2, 5)), np.sqrt(truth.diagonal().astype(float))
-    found = columns.residual_products(shift, scale, slopes, weights, DD.zeros((2, 0)))
+    found = residual_products(columns, shift, scale, slopes, weights, DD.zeros((2, 0)))
     error = abs(exact(found) - as_fractions(slopes) @ truth)
     assert (error < HIGH_ROUNDING / 8 * np.outer(abs(slopes) @ norms, norms)).all()
 
@@ -78,7 +78,7 @@ def test_worst_case_rounding_of_the_precise_products(rows, width, level):
     row, shift, weight = rng.uniform(1, 2, width), rng.uniform(-0.1, 0.1, width + 1), 0.7
     z = as_fractions([1, *row]) - as_fractions(shift)
     columns = Columns(np.broadcast_to(row, (rows, width)), [])
-    found = columns.precise_gram(np.full(rows, weight), shift, np.ones(width + 1))
+    found = precise_gram(columns, np.full(rows, weight), shift, np.ones(width + 1))
     assert_within(found, np.outer(z, z) * Fraction(weight) * rows, HIGH_ROUNDING / 4)
 
 
@@ -152,7 +152,7 @@ def test_worst_case_rounding_of_the_float64_products(width, level):
     row = np.random.default_rng(width).uniform(1, 2, width)
     matrix = np.tile(row, (8192, 1))
     truth = np.outer(as_fractions(row), as_fractions(row)) * 8192
-    found = Columns(matrix, []).gram(None, np.zeros(width + 1), np.ones(width + 1))
+    found = gram(Columns(matrix, []), None, np.zeros(width + 1), np.ones(width + 1))
     assert (abs(exact(found[1:, 1:]) / truth - 1) < GRAM_ROUNDING).all()
 
 

@@ -14,7 +14,7 @@ from lineal._native.codes import (
     sums_by_code,
 )
 from lineal._native.csv import parse_columns
-from lineal._native.dense import Columns
+from lineal._native.dense import Columns, choose_scaling, gram, precise_gram, residual_products
 from lineal._native.descent import DescentRows, Pace, add_gradient, descend, fill_weighted
 from lineal._native.doubledouble import DD, add_outer, add_scaled, eliminate
 from lineal._native.quick import quick_solution
@@ -40,12 +40,12 @@ REFUSED = {
     "a row beyond the end": lambda: Columns(X, [], np.array([4])),
     "a negative row": lambda: Columns(X, [], np.array([-1])),
     "a mask for rows": lambda: Columns(X, [], np.ones(4, bool)),
-    "short roots": lambda: Columns(X, []).gram(THREE, THREE, THREE),
-    "a long shift": lambda: Columns(X, []).precise_gram(None, FOUR, THREE),
-    "short residuals": lambda: Columns(X, []).residual_products(
-        THREE, THREE, THREE[None], 1.0, DD.zeros((1, 3))
+    "short roots": lambda: gram(Columns(X, []), THREE, THREE, THREE),
+    "a long shift": lambda: precise_gram(Columns(X, []), None, FOUR, THREE),
+    "short residuals": lambda: residual_products(
+        Columns(X, []), THREE, THREE, THREE[None], 1.0, DD.zeros((1, 3))
     ),
-    "no step": lambda: Columns(X, []).choose_scaling(None, 0),
+    "no step": lambda: choose_scaling(Columns(X, []), None, 0),
     "sums of another size": lambda: quick_solution(DD.of(X), THREE, THREE, THREE),
     "unequal factors": lambda: DD.of(X) @ X,
     "unequal parts": lambda: DD(X, X.astype(np.float32)) @ X.T,
@@ -86,7 +86,7 @@ def test_refusals(case):
 
 def test_unaligned_and_swapped_input_is_copied():
     columns = Columns(X.astype(">f8"), [UNALIGNED])
-    assert columns.gram(UNALIGNED + 1, FOUR * 0, FOUR).hi[0].tolist() == [4, 4, 4, 0]
+    assert gram(columns, UNALIGNED + 1, FOUR * 0, FOUR).hi[0].tolist() == [4, 4, 4, 0]
     assert not (DD.of(X.T) @ UNALIGNED[:, None]).hi.any()
     gradient(table(), centre=UNALIGNED, slopes=UNALIGNED[:3])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rational
 
-from lineal._native.dense import Columns
+from lineal._native.dense import Columns, choose_scaling
 from lineal._native.doubledouble import DD
 from lineal._native.quick import quick_solution
 
@@ -24,7 +24,7 @@ def test_a_scaling_centres_and_bounds_its_sample(chosen, step, level):
     ]
     codes, rows = rng.integers(0, 9, 100), np.arange(100) if chosen is None else chosen
     roots = rng.uniform(0.1, 1, len(rows)) * 1e-170
-    shift, exponent = Columns(X, [codes], chosen).choose_scaling(roots, step)
+    shift, exponent = choose_scaling(Columns(X, [codes], chosen), roots, step)
     sample, shares = np.column_stack([X, codes])[rows[::step]], (roots[::step] * 1e170) ** 2
     assert (shift[0], exponent[0], shift[5], shift[6]) == (0, 0, 0, 0.1)
     assert list(exponent[1:]) == list(np.frexp(np.abs(sample).max(axis=0))[1].clip(-1000))
@@ -36,7 +36,7 @@ def test_a_scaling_centres_and_bounds_its_sample(chosen, step, level):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_no_scaling_suits_what_is_not_finite(bad, level):
-    assert Columns(np.array([[1.0], [bad], [2.0]]), []).choose_scaling(None, 1) is None
+    assert choose_scaling(Columns(np.array([[1.0], [bad], [2.0]]), []), None, 1) is None
 
 
 @pytest.mark.parametrize("terms", [1, 9, 20])

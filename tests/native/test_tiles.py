@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lineal._native import library
-from lineal._native.dense import Columns
+from lineal._native.dense import Columns, gram, precise_gram, residual_products
 from lineal._native.doubledouble import DD
 
 pytestmark = pytest.mark.usefixtures("level")
@@ -45,21 +45,21 @@ def test_products(rows, layout):
                 Z if chosen is None else Z[chosen],
             )
             roots = rng.integers(1, 4, len(own)) * 1.0
-            assert (columns.gram(None, shift, scale).hi == own.T @ own).all()
-            assert (columns.gram(roots, shift, scale).hi == own.T * roots**2 @ own).all()
-            assert (columns.precise_gram(None, shift, scale).hi == own.T @ own).all()
-            found = columns.precise_gram(4 * roots**2, shift, scale, unit=0.5)
+            assert (gram(columns, None, shift, scale).hi == own.T @ own).all()
+            assert (gram(columns, roots, shift, scale).hi == own.T * roots**2 @ own).all()
+            assert (precise_gram(columns, None, shift, scale).hi == own.T @ own).all()
+            found = precise_gram(columns, 4 * roots**2, shift, scale, unit=0.5)
             assert (found.hi == own.T * roots**2 @ own).all()
             slopes, given = (
                 rng.integers(-1, 2, (2, width + 2)) * 1.0,
                 rng.integers(0, 3, (2, len(own))),
             )
-            found = columns.residual_products(
-                shift, scale, slopes, roots, residuals := DD.of(given)
+            found = residual_products(
+                columns, shift, scale, slopes, roots, residuals := DD.of(given)
             )
             assert (residuals.hi == given + slopes @ own.T).all()
             assert (found.hi == residuals.hi * roots @ own).all()
-            found = columns.residual_products(shift, scale, slopes, 2.0, DD.zeros((2, 0)))
+            found = residual_products(columns, shift, scale, slopes, 2.0, DD.zeros((2, 0)))
             assert (found.hi == 2 * slopes @ own.T @ own).all()
 
 
@@ -67,7 +67,7 @@ def test_products(rows, layout):
 def test_bands_of_panels(width):
     X = np.random.default_rng(width).integers(-9, 9, (301, width)) * 1.0
     Z = np.column_stack([np.ones(len(X)), X])
-    for kernel in (Columns.gram, Columns.precise_gram):
+    for kernel in (gram, precise_gram):
         found = kernel(Columns(X, []), None, np.zeros(width + 1), np.ones(width + 1))
         assert (found.hi == Z.T @ Z).all()
 
@@ -78,7 +78,7 @@ def test_bands_of_panels(width):
 def test_one_bad_value_shows(value, row, width):
     X = np.ones((5000, width))
     X[row, -1] = value
-    for kernel in (Columns.gram, Columns.precise_gram):
+    for kernel in (gram, precise_gram):
         found = kernel(Columns(X, []), None, np.zeros(width + 1), np.ones(width + 1))
         assert np.isnan(found.hi).all()
 
@@ -90,10 +90,8 @@ def test_returning_for_ctrl_c_changes_no_bit(width, monkeypatch):
     columns, frame = Columns(X, []), (np.zeros(width), np.ones(width))
 
     def results():
-        found = [
-            kernel(columns, weights, *frame) for kernel in (Columns.gram, Columns.precise_gram)
-        ]
-        found.append(columns.residual_products(*frame, frame[1][None], weights, DD.zeros((1, 0))))
+        found = [kernel(columns, weights, *frame) for kernel in (gram, precise_gram)]
+        found.append(residual_products(columns, *frame, frame[1][None], weights, DD.zeros((1, 0))))
         return [(total.hi.tolist(), total.lo.tolist()) for total in [*found, DD.of(X.T) @ X]]
 
     at_once = results()

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from lineal._engines.threads import side_by_side
 from lineal._native import codes, stacks
-from lineal._native.dense import Columns
+from lineal._native.dense import Columns, gram
 from lineal._native.descent import DescentRows, Krylov, conjugate_steps
 from lineal._native.doubledouble import DD, add_outer, add_scaled
 from lineal._native.effects import Band
@@ -44,11 +44,11 @@ def test_shares_of_the_products_change_no_bit(rows, width, level):
         Columns(X[:, :width], [X[:, width:]]),
         (np.zeros(width + 6), np.ones(width + 6)),
     )
-    alone, shared = columns.gram(None, *frame), columns.gram(None, *frame, 3, side_by_side)
+    alone, shared = gram(columns, None, *frame), gram(columns, None, *frame, 3, side_by_side)
     assert (alone.hi == shared.hi).all() and (alone.lo == shared.lo).all()
     np.testing.assert_allclose(alone.hi[1:, 1:], X.T @ X, atol=1e-10)
     X[-1, -2] = np.inf
-    assert np.isnan(columns.gram(None, *frame, 3).hi).all()
+    assert np.isnan(gram(columns, None, *frame, 3).hi).all()
 
 
 def test_the_steps_of_a_merge(level):

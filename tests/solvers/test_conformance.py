@@ -28,7 +28,6 @@ STORAGE = {
         g=(X[:, 4:] @ [1, 2, 3]).astype(int).astype(str)
     ),
 }
-ON_GPU = ["rows", "columns", "csr"]
 
 
 @cache
@@ -48,21 +47,13 @@ def optimum(weighted, penalty, coded):
 @pytest.mark.parametrize("batching", ["whole", "list", "iterator"])
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("storage", [*STORAGE, *(f"{name} on a GPU" for name in ON_GPU)])
+@pytest.mark.parametrize("storage", STORAGE)
 @pytest.mark.parametrize("solver", ["exact", "cg", "sgd"])
-def test_the_same_objective(solver, storage, weighted, penalty, batching, request):
-    storage, is_on_gpu, _ = storage.partition(" on a GPU")
-    put = request.getfixturevalue("gpu").put if is_on_gpu else lambda array: array
-    ridge, standardize = PENALTIES[penalty]
-
-    def store(X):
-        return put(STORAGE[storage](X))
-
-    data = [store(X), put(Y)]
+def test_the_same_objective(solver, storage, weighted, penalty, batching):
+    store, (ridge, standardize) = STORAGE[storage], PENALTIES[penalty]
+    data = [store(X), Y]
     if batching != "whole":
-        pairs = [
-            (store(X[a:b]), put(Y[a:b])) for a, b in [(0, 20), (20, 21), (21, 100), (100, ROWS)]
-        ]
+        pairs = [(store(X[a:b]), Y[a:b]) for a, b in [(0, 20), (20, 21), (21, 100), (100, ROWS)]]
         data = [pairs if batching == "list" else iter(pairs)]
     model = lineal.fit(
         *data,
@@ -81,9 +72,7 @@ def test_the_same_objective(solver, storage, weighted, penalty, batching, reques
 
     found, best = loss(model.intercept, model.coef), loss(intercept, slopes)
     assert model.to_dict()["loss"] == pytest.approx(found, 1e-9)
-    predicted = model.predict(store(X))
-    predicted = predicted.get() if is_on_gpu else predicted
-    np.testing.assert_allclose(predicted, M @ model.coef + model.intercept, atol=1e-9)
+    np.testing.assert_allclose(model.predict(store(X)), M @ model.coef + model.intercept, atol=1e-9)
     if solver != "sgd":
         np.testing.assert_allclose([model.intercept, *model.coef], [intercept, *slopes], rtol=1e-7)
     is_one_pass = (solver, batching) == ("sgd", "iterator")

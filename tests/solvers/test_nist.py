@@ -8,11 +8,9 @@ from support import REFERENCE, column, in_batches, reference_cases
 import lineal
 
 
-@pytest.mark.parametrize(
-    "arrival", ["at once", "small batches", "many files", "on a GPU", "to a GPU"]
-)
+@pytest.mark.parametrize("arrival", ["at once", "small batches", "many files"])
 @pytest.mark.parametrize("case", reference_cases("nist/certified.json"))
-def test_certified_values(case, arrival, write, request):
+def test_certified_values(case, arrival, write):
     table = np.loadtxt(REFERENCE / "nist" / case["file"], delimiter=",", skiprows=1)
     y, X = table[:, 0], table[:, 1:]
     if case["degree"]:
@@ -26,11 +24,7 @@ def test_certified_values(case, arrival, write, request):
         for number, pair in enumerate(in_batches(X, y, [3, 1, 5])):
             lines = [",".join(map(repr, row)) for row in np.column_stack(pair).tolist()]
             data.append(write("\n".join([header, *lines]), f"{number}.csv"))
-    elif "GPU" in arrival:
-        put = request.getfixturevalue("gpu").put
-        data, target = (put(X), put(y)) if arrival == "on a GPU" else (X, y)
-    device = "cuda" if arrival == "to a GPU" else None
-    model = lineal.fit(data, target, intercept=case["intercept"], device=device)
+    model = lineal.fit(data, target, intercept=case["intercept"])
 
     is_filip = case["file"] == "Filip.csv"
     estimates, stderr = column(model, "estimate"), column(model, "stderr")

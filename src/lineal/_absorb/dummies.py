@@ -12,7 +12,7 @@ import numpy as np
 
 from lineal._engines.threads import reduce_pairwise, side_by_side
 from lineal._native.codes import add_by_codes
-from lineal._native.dense import GRAM_ROUNDING, Columns
+from lineal._native.dense import GRAM_ROUNDING, Columns, gram
 from lineal._native.doubledouble import DD, Floats
 from lineal._native.effects import new_table
 from lineal._rows.panel import Panel
@@ -91,4 +91,4 @@ def _with_dummies_unswept(
 
 def _gram(matrix: Floats, roots: Floats, threads: int) -> DD:
     frame = np.zeros(matrix.shape[1] + 1), np.ones(matrix.shape[1] + 1)
-    return Columns(matrix, []).gram(roots, *frame, threads, side_by_side)[1:, 1:]
+    return gram(Columns(matrix, []), roots, *frame, threads, side_by_side)[1:, 1:]

@@ -60,17 +60,17 @@ def build_parser() -> ArgumentParser:
     planned_fit = partial(_fitting, saves=False)
     any_data = partial(_data, count="*")
     arguments: dict[str, list[Callable[[ArgumentParser], None]]] = {
-        "fit": [_fitting, _grouping, _solving, _iterating, _json, _data, _scheduler, _device],
+        "fit": [_fitting, _grouping, _solving, _iterating, _json, _data, _scheduler],
         "rolling": [unsaved_fit, _grouping, _rolling, _solving, _table, _data],
         "did": [_differencing, _saving, _selecting_rows, _json, _data],
         "plan": [planned_fit, _solving, _sizing, _json, any_data],
-        "cv": [unsaved_fit, _solving, _table, _data, _scheduler, _device],
+        "cv": [unsaved_fit, _solving, _table, _data, _scheduler],
         "peek": [_peeking, _table, _data],
         "tune": [_fitting, _tuning, _dependence, _json, _data],
         "predict": [_model, _predicting, _roles, _unseen, _data],
         "calibrate": [_model, _saving, _roles, _json, _data, _scheduler],
         "score": [_model, _roles, partial(_unseen, choices="average blank error"), _json, _data],
-        "update": [_model, _saving, _roles, _updating, _json, _data, _scheduler, _device],
+        "update": [_model, _saving, _roles, _updating, _json, _data, _scheduler],
         "merge": [partial(_models, meaning="exact models of one design"), _saving, _json],
         "show": [_model, _showing, _table],
         "test": [_model, _text, _table],
@@ -451,10 +451,6 @@ def _file(text: str) -> str:
 
 def _scheduler(parser: ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read the files on a Dask cluster")
-
-
-def _device(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", metavar="NAME", help="cuda, or cuda:1, multiplies on a GPU")
 
 
 def _unseen(parser: ArgumentParser, choices: str = "blank average error") -> None:

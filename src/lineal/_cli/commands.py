@@ -98,7 +98,7 @@ def update(args: Namespace) -> None:
         require_other_file(args.output, files_of(args))
         model = keeping_clusters(args, load_any(args.model))
         with connected(args.scheduler) as client:
-            new = replace(new_rows(args, client), device=args.device)
+            new = new_rows(args, client)
             updated, news = model._updated(new, args.forget, refuses_seen=not args.force)
         finish(updated, args, diagnoses=news)
 

@@ -16,7 +16,7 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._design.block import Block
 from lineal._native.codes import add_by_codes, add_counts, plain_sums_by_code
-from lineal._native.dense import Columns
+from lineal._native.dense import Columns, gram
 from lineal._native.doubledouble import Floats
 from lineal._problem.geometry import Geometry
 from lineal._sources.batch import Level, Numbers
@@ -76,7 +76,7 @@ class ClusterScores:
         """Σ s·sᵀ over the clusters, in the order of the summary's columns; and their sizes."""
         _, dense, coded, sizes = self._total
         size, edge = dense.shape[1] + coded.shape[1] + 1, dense.shape[1]
-        products = Columns(dense, [coded]).gram(None, np.zeros(size), np.ones(size)).hi
+        products = gram(Columns(dense, [coded]), None, np.zeros(size), np.ones(size)).hi
         order = np.array([edge, *range(1, edge), *range(edge + 1, size)])
         return products[np.ix_(order, order)], sizes
 

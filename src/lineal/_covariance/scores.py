@@ -82,7 +82,7 @@ class RowScores(Scores):
 
         def reducer(scores: RowScores) -> Reducer[_Second]:
             weighing = partial(scores._scoring.weighted_by_squares, leverage_power, spent)
-            return replace(scores._summarising(weighing), suits_gpu=True)
+            return scores._summarising(weighing)
 
         total = self._shared(self._stream, reducer)
         second = total.summary.shifted(self._scoring.geometry.shift)
@@ -349,7 +349,6 @@ class _Each:
             in_place if is_in_place else None,
             each[0].copies_nothing,
             into if each[0].into else None,
-            each[0].suits_gpu,
         )
 
     @staticmethod

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,6 @@ from lineal._design.design import Design, Term, categories_of, numerics_of, term
 from lineal._native.dense import Columns, is_readable
 from lineal._native.doubledouble import Floats, Integers
 from lineal._sources.batch import WHOLE_MATRIX, Batch, Coded, Field, Level, Numbers
-
-if TYPE_CHECKING:
-    from lineal._gpu.columns import GpuColumns
-
-DenseColumns: TypeAlias = "Columns | GpuColumns"
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ class Block:
 
     @property
     def is_sparse(self) -> bool:
-        return hasattr(self.matrix, "tocsr")
+        return not isinstance(self.matrix, np.ndarray)
 
     @property
     def is_readable(self) -> bool:
@@ -82,32 +77,13 @@ class Block:
         return not self.is_sparse and all(map(is_readable, arrays))
 
     @property
-    def multiplies_in_place(self) -> bool:
-        """Whether `for_products` makes no copy as long as the block."""
-        return self.is_readable
-
-    @property
-    def lies_on_gpu(self) -> bool:
-        return False
-
-    def on_host(self) -> Block:
-        return self
-
-    @property
     def _target_arrays(self) -> Sequence[Numbers]:
-        return self.targets if isinstance(self.targets, Sequence) else [self.targets.T]
+        return [self.targets.T] if isinstance(self.targets, np.ndarray) else self.targets
 
     def in_place(self, rows: Integers | None = None) -> Columns:
         """Return the dense columns, or some of their rows, as the compiled kernels read them."""
         matrix = self.matrix.toarray() if self.is_sparse else self.matrix
         return Columns(matrix, [*self.vectors, *self._target_arrays], rows)
-
-    def for_products(self, rows: Integers | None = None) -> DenseColumns:
-        """Return the dense columns, or some of their rows, for whatever multiplies them."""
-        return self.in_place(rows)
-
-    def is_finite(self, rows: Integers) -> bool:
-        return bool(np.isfinite(self.dense(rows)).all())
 
     def take(self, rows: slice | Integers) -> Block:
         is_gather = not (self.is_sparse or isinstance(rows, slice))
@@ -163,7 +139,7 @@ def block_of(design: Design, batch: Batch) -> Block:
         vectors,
         _targets(design, batch),
         [coded_term(term, batch) for term in design.coded_terms],
-        None if design.weights is None else batch[design.weights].astype(np.float64, copy=False),
+        None if design.weights is None else np.asarray(batch[design.weights], dtype=np.float64),
         batch[design.clusters[0]] if design.clusters else None,
         design.folds and batch[design.folds],
         {column: batch[column] for column in design.id_fields},

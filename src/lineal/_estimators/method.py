@@ -6,7 +6,6 @@ from typing import NamedTuple
 from lineal._design.design import MAX_NAMED_TERMS, require_few_enough
 from lineal._design.objective import Objective
 from lineal._errors import InputError, TooWideError
-from lineal._gpu.engine import Gpu
 from lineal._machine import usable_memory
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
@@ -47,7 +46,6 @@ class Method(NamedTuple):
             is_precise=self.shape.is_precise or not source.repeatable,
             is_distributed=source.is_distributed,
             is_on_spark=source.is_on_spark,
-            is_on_gpu=isinstance(problem.engine, Gpu),
             steps=problem.steps_title,
         )
 

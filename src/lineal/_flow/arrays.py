@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from lineal._design.design import WHOLE_MATRIX_TERM, Design, number_factor
-from lineal._gpu.arrays import as_cupy, cupy, is_on_gpu
 from lineal._rows.inputs import WEIGHTS_VECTOR
 from lineal._rows.rows import Rows, engine_for
 from lineal._sources.attached import WithTargets
@@ -41,8 +40,8 @@ def on_arrays(
         missing=spec.terms.missing,
         deferred=columns if is_named else None,
     )
-    *_, threads, progress, device = spec.execution
-    return Rows(source, design, engine_for(source, "Fitting", threads, progress, device))
+    _, _, _, threads, progress = spec.execution
+    return Rows(source, design, engine_for(source, "Fitting", threads, progress))
 
 
 # Fits of matrices come in loops, so their designs are kept with what they have worked out.
@@ -51,23 +50,16 @@ def _matrix_design(targets: tuple[str, ...], *roles: Any, **settings: Any) -> De
     return Design(tuple(map(number_factor, targets)), (WHOLE_MATRIX_TERM,), *roles, **settings)
 
 
-def of_plain_arrays(data: Any, target: Any, spec: Spec) -> Rows | None:
-    """Return the rows of plain arrays of numbers, which have nothing to convert or refuse."""
-    weights: Any = spec.weighting.weights
-    kind, source = np.ndarray, Matrix
-    if type(data) is not kind and is_on_gpu(data) and is_on_gpu(target):
-        from lineal._sources.memory.gpu import GpuMatrix
-
-        kind, source = cupy().ndarray, GpuMatrix
-        data, target = as_cupy(data), as_cupy(target, "The target")
-        weights = as_cupy(weights, "The weights") if is_on_gpu(weights) else weights
-    for array in (data, target) if weights is None else (data, target, weights):
-        if type(array) is not kind or not (array.ndim and array.size and array.dtype.kind in "fiu"):
-            return None
-    targets, rows = target[:, None] if target.ndim == 1 else target, len(data)
-    if not (data.ndim == targets.ndim == 2 and len(targets) == rows):
-        return None
-    if weights is not None and weights.shape != (rows,):
-        return None
-    names = tuple(f"y{at}" for at in range(targets.shape[1])) if targets.shape[1] > 1 else ("y",)
-    return on_arrays(source(data), names, targets, weights, spec)
+def are_arrays(data: object, target: object, weights: object) -> bool:
+    """Return whether they are plain arrays of numbers, with nothing to convert or refuse."""
+    if (
+        type(data) is not np.ndarray
+        or data.ndim != 2
+        or not data.size
+        or data.dtype.kind not in "fiu"
+    ):
+        return False
+    return all(
+        type(vector) is np.ndarray and vector.shape == data.shape[:1] and vector.dtype.kind in "fiu"
+        for vector in ([target] if weights is None else [target, weights])
+    )

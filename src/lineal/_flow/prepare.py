@@ -25,12 +25,10 @@ from lineal._design.formula import Formula, condition, constant_term, parse_cond
 from lineal._design.naming import distinctly_named
 from lineal._diagnosis import Code
 from lineal._errors import InputError, OptionError, pointing_to_peek
-from lineal._flow.arrays import NAMED_COLUMNS, of_plain_arrays
+from lineal._flow.arrays import NAMED_COLUMNS, are_arrays, on_arrays
 from lineal._flow.pose import held_out, pose, split_of
 from lineal._flow.solve import NO_REMARKS, Remarks, solve
 from lineal._formula.syntax import names_in
-from lineal._gpu.arrays import is_on_gpu
-from lineal._gpu.engine import Gpu
 from lineal._message import Message, option
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_compatible
@@ -46,8 +44,9 @@ from lineal._rows.watched import watched
 from lineal._secrets import without_secrets
 from lineal._solvers.draft import Draft
 from lineal._solvers.planner import able_solvers
-from lineal._sources.batch import ON_GPU, WHOLE_MATRIX, Field
+from lineal._sources.batch import WHOLE_MATRIX, Field
 from lineal._sources.marked import Marked, require_columns
+from lineal._sources.memory.arrays import Matrix
 from lineal._sources.names import CommaSeparated, spellings
 from lineal._sources.source import Expected, Source
 from lineal._spec.options import ColumnOrVector
@@ -141,8 +140,18 @@ def open_rows(
     keeps_rows: bool = False,
 ) -> Opened:
     """Design the rows of one target or several. `keeps_rows` if they are passed over again."""
-    if spec.takes_all_columns and not batching and (rows := of_plain_arrays(data, target, spec)):
-        return Opened(rows)
+    if spec.takes_all_columns and not batching and type(target) is np.ndarray and target.size:
+        weights: Any = spec.weighting.weights
+        matrix = target[:, None] if target.ndim == 1 else target
+        if (
+            matrix.ndim == 2
+            and type(data) is np.ndarray
+            and are_arrays(data, matrix[:, 0], weights)
+        ):
+            names = (
+                tuple(f"y{at}" for at in range(matrix.shape[1])) if matrix.shape[1] > 1 else ("y",)
+            )
+            return Opened(on_arrays(Matrix(data), names, matrix, weights, spec))
     return open_targets(data, listed_targets(target), spec, batching, keeps_rows=keeps_rows)
 
 
@@ -283,7 +292,7 @@ def _designed(
         needs_terms = absorbed or missing == "impute" or is_batch or spec.options.get("where")
         if is_matrix and not needs_terms and _is_read_whole(source, spec):
             terms = (WHOLE_MATRIX_TERM,)
-        elif is_matrix and (isinstance(data, np.ndarray | Source) or is_on_gpu(data)):
+        elif is_matrix and isinstance(data, np.ndarray | Source):
             terms = tuple((number_factor(name),) for name in source.names[:width])
         else:
             named = None if features is None else _names(features, source)
@@ -318,7 +327,7 @@ def _designed(
     spec.covariance.require_suitable(design)
     has_options = source.files or isinstance(source, Marked)
     source = with_crossings(source, clusters)
-    _, _, client, threads, progress, device = spec.execution
+    _, _, client, threads, progress = spec.execution
     lagged = None
     if design.lags:
         from lineal._rows.lagged import Lagged
@@ -344,9 +353,7 @@ def _designed(
         )
     if formula:
         source = in_zones(source, design, is_fitted=False)
-    rows = Rows(source, design, engine_for(source, "Fitting", threads, progress, device))
-    if is_batch and isinstance(rows.engine, Gpu):
-        notes += rows.engine.diagnoses()
+    rows = Rows(source, design, engine_for(source, "Fitting", threads, progress))
     split = split_of(design, spec, next(iter(folds), None), order, clusters)
     remarks, utc_offset = Remarks(notes, chooser.left_out), chooser.utc_offset(on)
     opened = Opened(rows, remarks, on, split, utc_offset=utc_offset)
@@ -424,5 +431,4 @@ def _names(columns: object, source: Source) -> list[str]:
 def _is_read_whole(source: Source, spec: Spec) -> bool:
     # SGD standardises only the columns that it knows one by one.
     is_wide = (source.matrix_width or 0) > NAMED_COLUMNS and spec.method.solver_name != "sgd"
-    fields = [WHOLE_MATRIX, *[ON_GPU] * source.stays_on_gpu]
-    return source.is_sparse or (is_wide and source.whole(fields) is not None)
+    return source.is_sparse or (is_wide and source.whole([WHOLE_MATRIX]) is not None)

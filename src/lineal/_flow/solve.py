@@ -12,7 +12,6 @@ from lineal._design.coding import Coding
 from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import diagnose_rows, diagnose_solution
 from lineal._fitted import Applied, Findings, Fit, Provenance
-from lineal._gpu.engine import Gpu
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._spec.spec import Spec
@@ -53,8 +52,7 @@ def solve(problem: Problem, spec: Spec, remarks: Remarks = NO_REMARKS) -> Draft:
         elif not isinstance(covariance, Classical):
             draft = draft.then(covariance.named_in)
     coding, files = draft.coding, problem.source.fingerprints()
-    of_engine = problem.engine.diagnoses() if isinstance(problem.engine, Gpu) else ()
-    shared = (*remarks.notes, *of_engine, *problem.reading.notes, *diagnose_rows(coding))
+    shared = (*remarks.notes, *problem.reading.notes, *diagnose_rows(coding))
     diagnoses = [shared + diagnose_solution(coding, findings) for findings in draft.findings]
     provenance = Provenance(tuple(remarks.left_out), files)
     finish = partial(_completed, draft, diagnoses, steps, provenance)

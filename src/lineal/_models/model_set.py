@@ -49,10 +49,6 @@ class ModelSet(Mapping[Hashable, Model]):
     @abstractmethod
     def diagnoses_table(self) -> Table: ...
 
-    def lines(self, unseen: str) -> list[tuple[float, Floats | None]]:
-        """Return each output's intercept, with its slopes if a matrix needs only those."""
-        return []
-
     def of_matrix(self, data: object, unseen: str) -> Floats | None:
         """Return the predictions for a plain matrix, if there is a short way to them."""
         return None

@@ -18,7 +18,6 @@ from lineal._fitted import INTERCEPT_NAME, Fit
 from lineal._flow.prepare import Opened
 from lineal._flow.targets import fit_targets
 from lineal._flow.update import merge_models
-from lineal._gpu.arrays import is_on_gpu
 from lineal._inference.terms import unknown
 from lineal._model import Dialect, Model, Unseen
 from lineal._prediction.calibrate import about_lost_calibration
@@ -156,18 +155,10 @@ class Models(Mapping[Hashable, Model]):
             from lineal._prediction.lazy import predict_lazily
 
             return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
-
-        def predicted(rows: object, depth: int = 3) -> NDArray[np.float64]:
-            predictions = Predictions(predictor, NewData(rows, by=by))
-            values = np.vstack([np.empty((0, outputs)), *map(np.column_stack, predictions)])
-            warn_caller(predictions.diagnoses, depth)
-            return values if outputs > 1 else values[:, 0]
-
-        if is_on_gpu(data):
-            from lineal._prediction.gpu import predict_on_gpu
-
-            return predict_on_gpu(data, self._held.lines(unseen), predicted)  # type: ignore[no-any-return]
-        return predicted(data, depth=2)
+        predictions = Predictions(predictor, NewData(data, by=by))
+        values = np.vstack([np.empty((0, outputs)), *map(np.column_stack, predictions)])
+        warn_caller(predictions.diagnoses)
+        return values if outputs > 1 else values[:, 0]
 
     def score(
         self,
@@ -190,7 +181,6 @@ class Models(Mapping[Hashable, Model]):
         *,
         weights: object = None,
         client: object = None,
-        device: str | None = None,
         forget: float = 1.0,
         by: object = None,
         na: Markers = None,
@@ -201,9 +191,7 @@ class Models(Mapping[Hashable, Model]):
         The weights of all the earlier rows are first multiplied by `forget`.
         """
         read_options = ReadOptions.of(na, not_na)
-        new = NewData(
-            data, target, weights, client=client, by=by, read_options=read_options, device=device
-        )
+        new = NewData(data, target, weights, client=client, by=by, read_options=read_options)
         models, warnings = self._updated(new, forget)
         warn_caller(warnings)
         return models

@@ -65,9 +65,6 @@ class OfTargets(ModelSet):
         rows = (([name], row) for name, model in self._models.items() for row in rows_of(model))
         return keyed_table(["target"], rows, empty)
 
-    def lines(self, unseen: str) -> list[tuple[float, Floats | None]]:
-        return [model._line(unseen) for model in self.values()]
-
     def of_matrix(self, data: object, unseen: str) -> Floats | None:
         if type(data) is not np.ndarray or data.dtype not in (np.float32, np.float64):
             return None

@@ -43,91 +43,98 @@ class Columns:
         fields += address(first), first.strides[0], KINDS[first.dtype], *places
         self.layout = struct.pack(f"{len(fields)}q", *fields)
 
-    def choose_scaling(self, roots: Floats | None, step: int) -> tuple[Floats, Integers] | None:
-        """Choose the shifts and exponents from every `step`th row. None unless finite."""
-        width, roots = self.width, None if roots is None else plain(roots)
-        if step < 1 or not self.rows:
-            raise ValueError("A kernel needs a step from 1 up, and a row.")
-        shift, exponent = np.zeros(width), np.zeros(width, np.int64)
-        arguments = self.layout, floats(roots, self.rows), step, address(shift), address(exponent)
-        is_finite = run(core().choose_scaling, arguments, width - 1, 5 * self.rows / step)
-        return (shift, exponent) if is_finite else None
-
-    def gram(
-        self,
-        roots: Floats | None,
-        shift: Floats,
-        scale: Floats,
-        shares: int = 1,
-        mapper: Callable[..., Iterable[bool]] = map,
-    ) -> DD:
-        """Return ZᵀZ for Z = roots · (columns − shift) · scale; all NaN if any of it is not finite.
-
-        `mapper` may do the `shares` of the result at once. Their number changes no bit.
-        """
-        roots = None if roots is None else plain(roots)
-        # Only the last share reads every column.
-        extremes = [*[0] * (shares - 1), floats(self.extremes, 3, self.width + 8, written=True)]
-        settings = [(floats(roots, self.rows), at, shares, extremes[at]) for at in range(shares)]
-        return self._gram(core().gram, settings, shift, scale, 0.03 / shares, mapper)
-
-    def precise_gram(
-        self, weights: Floats | None, shift: Floats, scale: Floats, unit: float = 1.0
-    ) -> DD:
-        """Return `gram` to `HIGH_ROUNDING`, with roots unit · √weights and scales of 2ᵏ."""
-        weights = None if weights is None else plain(weights)
-        weighting = floats(weights, self.rows), unit
-        return self._gram(core().precise_gram, [weighting], shift, scale, 0.2, map)
-
-    def _gram(
-        self,
-        kernel: Kernel,
-        settings: Sequence[Sequence[object]],
-        shift: Floats,
-        scale: Floats,
-        cost: float,
-        mapper: Callable[..., Iterable[bool]],
-    ) -> DD:
-        width, shift, scale = self.width, plain(shift), plain(scale)
-        hi, lo = np.empty((width, width)), np.zeros((width, width))
-
-        def is_finite(setting: Sequence[object]) -> bool:
-            frame = floats(shift, width), floats(scale, width)
-            arguments = self.layout, *setting, *frame, address(hi), address(lo)
-            return run(kernel, arguments, self.rows, width * (width * cost + 2), TILE_ROWS)
-
-        if not all(list(mapper(is_finite, settings))):
-            hi[:] = lo[:] = np.nan
-        return DD(hi, lo)
-
-    def residual_products(
-        self,
-        shift: Floats,
-        scale: Floats,
-        slopes: Floats,
-        weights: Floats | float,
-        residuals: DD,
-    ) -> DD:
-        """Return a row Zᵀ·W·r for each row v of `slopes`, with Z = (columns − shift) · scale.
-
-        r is Z·v plus a row of `residuals`, which then holds it. With no columns, they are zeros.
-        `weights` may be one number. Scales are powers of two.
-        """
-        count, rows, width = len(slopes), self.rows, self.width
-        shift, scale, slopes = plain(shift), plain(scale), plain(slopes)
-        by_row, weight = (plain(weights), 1.0) if np.ndim(weights) else (None, float(weights))
-        parts = (residuals.hi, residuals.lo) if residuals.hi.size else (None, None)
-        products = DD.zeros((count, width))
-        arguments = (
-            *(self.layout, floats(shift, width), floats(scale, width)),
-            *(floats(slopes, count, width), count, floats(by_row, rows), weight),
-            *(floats(part, count, rows, written=True) for part in parts),
-            *(address(products.hi), address(products.lo)),
-        )
-        run(core().residual_products, arguments, rows, 2 * width * (count + 1), TILE_ROWS)
-        return products
-
 
 def is_readable(array: np.ndarray) -> bool:
     """Tell whether a kernel can read the array without a copy."""
     return array.dtype in KINDS and array.flags.aligned and min(array.strides) >= 0
+
+
+def choose_scaling(
+    columns: Columns, roots: Floats | None, step: int
+) -> tuple[Floats, Integers] | None:
+    """Choose each column's shift and exponent from every `step`th row. None unless finite."""
+    width, roots = columns.width, None if roots is None else plain(roots)
+    if step < 1 or not columns.rows:
+        raise ValueError("A kernel needs a step from 1 up, and a row.")
+    shift, exponent = np.zeros(width), np.zeros(width, np.int64)
+    arguments = columns.layout, floats(roots, columns.rows), step, address(shift), address(exponent)
+    is_finite = run(core().choose_scaling, arguments, width - 1, 5 * columns.rows / step)
+    return (shift, exponent) if is_finite else None
+
+
+def gram(
+    columns: Columns,
+    roots: Floats | None,
+    shift: Floats,
+    scale: Floats,
+    shares: int = 1,
+    mapper: Callable[..., Iterable[bool]] = map,
+) -> DD:
+    """Return ZᵀZ for Z = roots · (columns − shift) · scale; all NaN if any of it is not finite.
+
+    `mapper` may do the `shares` of the result at once. Their number changes no bit.
+    """
+    roots = None if roots is None else plain(roots)
+    # Only the last share reads every column.
+    extremes = [*[0] * (shares - 1), floats(columns.extremes, 3, columns.width + 8, written=True)]
+    settings = [(floats(roots, columns.rows), at, shares, extremes[at]) for at in range(shares)]
+    return _gram(core().gram, columns, settings, shift, scale, 0.03 / shares, mapper)
+
+
+def precise_gram(
+    columns: Columns, weights: Floats | None, shift: Floats, scale: Floats, unit: float = 1.0
+) -> DD:
+    """Return `gram` to `HIGH_ROUNDING`, with roots unit · √weights. Scales are powers of two."""
+    weights = None if weights is None else plain(weights)
+    weighting = floats(weights, columns.rows), unit
+    return _gram(core().precise_gram, columns, [weighting], shift, scale, 0.2, map)
+
+
+def _gram(
+    kernel: Kernel,
+    columns: Columns,
+    settings: Sequence[Sequence[object]],
+    shift: Floats,
+    scale: Floats,
+    cost: float,
+    mapper: Callable[..., Iterable[bool]],
+) -> DD:
+    width, shift, scale = columns.width, plain(shift), plain(scale)
+    hi, lo = np.empty((width, width)), np.zeros((width, width))
+
+    def is_finite(setting: Sequence[object]) -> bool:
+        frame = floats(shift, width), floats(scale, width)
+        arguments = columns.layout, *setting, *frame, address(hi), address(lo)
+        return run(kernel, arguments, columns.rows, width * (width * cost + 2), TILE_ROWS)
+
+    if not all(list(mapper(is_finite, settings))):
+        hi[:] = lo[:] = np.nan
+    return DD(hi, lo)
+
+
+def residual_products(
+    columns: Columns,
+    shift: Floats,
+    scale: Floats,
+    slopes: Floats,
+    weights: Floats | float,
+    residuals: DD,
+) -> DD:
+    """Return a row Zᵀ·W·r for each row v of `slopes`, with Z = (columns − shift) · scale.
+
+    r is Z·v plus a row of `residuals`, which then holds it. They may have no columns, for zeros.
+    `weights` may be one number. Scales are powers of two.
+    """
+    count, rows, width = len(slopes), columns.rows, columns.width
+    shift, scale, slopes = plain(shift), plain(scale), plain(slopes)
+    by_row, weight = (plain(weights), 1.0) if np.ndim(weights) else (None, float(weights))
+    parts = (residuals.hi, residuals.lo) if residuals.hi.size else (None, None)
+    products = DD.zeros((count, width))
+    arguments = (
+        *(columns.layout, floats(shift, width), floats(scale, width)),
+        *(floats(slopes, count, width), count, floats(by_row, rows), weight),
+        *(floats(part, count, rows, written=True) for part in parts),
+        *(address(products.hi), address(products.lo)),
+    )
+    run(core().residual_products, arguments, rows, 2 * width * (count + 1), TILE_ROWS)
+    return products

@@ -1,7 +1,6 @@
 """A row's residual and its position among the fitted rows, without building dummies."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from lineal._native.doubledouble import DD, Floats, Reals, rounded, two_sum
 from lineal._summary.cholesky import Cholesky
 from lineal._summary.mixtures import Mixtures, system_weights
 from lineal._summary.summary import Summary
-
-if TYPE_CHECKING:
-    from lineal._gpu.columns import GpuColumns
 
 _TILE_VALUES, _LARGEST_EXPONENT = 2**18, 300
 # With more dense columns than this, BLAS multiplies faster than the kernel.
@@ -61,9 +57,7 @@ class Geometry:
         )
 
     def residuals(self, block: Block) -> Floats:
-        if block.lies_on_gpu:
-            scaled = self._on_gpu(block).times(self.shift, self._scale, self._vector[:-1, 0])
-        elif self.suits_float64 and block.is_readable:
+        if self.suits_float64 and block.is_readable:
             scaled = self._in_place(block, self._vector.hi[:, 0])
         else:
             scaled = np.concatenate([tile[:, 0] for tile in self._times(block, self._vector)])
@@ -71,11 +65,6 @@ class Geometry:
 
     def variances(self, block: Block, meat: Floats | None = None) -> Floats:
         """uᵀ·meat·u: the variance of each fitted value over σ². Classically, meat is I."""
-        if block.lies_on_gpu:
-            assert meat is None
-            columns, root = self._on_gpu(block), self.root[:-1]
-            lengths = columns.squared_norms(self.shift, self._scale, root, self._is_delicate)
-            return _times_power(lengths, -2 * self.exponent[0])
         if (
             meat is None
             and self.suits_float64
@@ -104,14 +93,6 @@ class Geometry:
     @property
     def suits_float64(self) -> bool:
         return self.is_ordinary and not self._is_delicate
-
-    @property
-    def _scale(self) -> Floats:
-        return np.asarray(np.ldexp(1.0, self.exponent[0] - self.exponent[:-1]))
-
-    @staticmethod
-    def _on_gpu(block: Block) -> "GpuColumns":
-        return cast("GpuColumns", block.for_products())
 
     def _in_place(self, block: Block, right: Floats) -> Floats:
         summary, dense, terms = self.frame, len(self.shift), []
@@ -151,6 +132,6 @@ class Geometry:
 def _times_power(values: Floats, exponent: int) -> Floats:
     """In place. `ldexp` takes ten times as long as a product."""
     if abs(exponent) > 1000:
-        return np.ldexp(values, exponent, out=values)
+        return np.asarray(np.ldexp(values, exponent))
     values *= 2.0**exponent
     return values

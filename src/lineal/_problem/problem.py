@@ -17,7 +17,6 @@ from lineal._design.design import Design, Fill, pooled
 from lineal._design.tally import Tally
 from lineal._engines.threads import Engine, Threads, reduce_pairwise
 from lineal._errors import InputError
-from lineal._gpu.engine import Gpu
 from lineal._machine import require_room_for, usable_cores, usable_memory
 from lineal._native.doubledouble import Floats, Mask
 from lineal._problem.geometry import Geometry
@@ -297,9 +296,7 @@ class Problem:
             matrix = np.array(list(vectors.values()))
             products = partial(probe_products, summary=whole, vectors=matrix)
             in_place = partial(probe_in_place, summary=whole, vectors=matrix)
-            # It does too little arithmetic to repay a copy to the GPU.
-            stays = self.rows.stays_on_gpu
-            reducer = Reducer(products, in_place, copies_nothing=True, suits_gpu=stays)
+            reducer = Reducer(products, in_place, copies_nothing=True)
             again = self.rows.add_up_again(reducer, self.reading)
             return {column: Probe(matrix[at], again[at]) for at, column in enumerate(vectors)}
         totals = (*self.earlier, self._cache.sums)
@@ -336,8 +333,7 @@ class Problem:
         if self._cache.sums or not self.source.repeatable:
             return self._cache.folds.runs if self._cache.folds else ()
         # Beside the many passes of a solver that makes no summary, this costs little.
-        runs = self.rows.mapped(_usable_runs, shares=1, suits_gpu=self.rows.stays_on_gpu)
-        return list(islice(filter(None, runs), 1))
+        return list(islice(filter(None, self.rows.mapped(_usable_runs, shares=1)), 1))
 
     @property
     def has_additive_folds(self) -> bool:
@@ -421,16 +417,7 @@ class Problem:
         """
         return self.memo(Resident, partial(self._loaded, shuffle))
 
-    def resident_for_products(self) -> Resident:
-        """Return kept rows for a solver that needs only their products, which a GPU may make."""
-        if not isinstance(self.engine, Gpu) or self.source.is_distributed:
-            return self.resident()
-        from lineal._rows.gpu_rows import GpuLoader
-
-        one = self.of_target(0)
-        return self.memo(Gpu, partial(one._loaded, None, GpuLoader))
-
-    def _loaded(self, shuffle: bool | None, kind: type[Loader] = Loader) -> Resident:
+    def _loaded(self, shuffle: bool | None) -> Resident:
         if self.source.is_on_spark:
             raise InputError(
                 "A solver that keeps the rows, as CG and SGD do, does not go with a Spark frame. "
@@ -445,7 +432,7 @@ class Problem:
             return resident
         room = min(_KEPT_BYTES, _KEPT_SHARE * usable_memory()) if shuffle is None else 0
         rng = np.random.default_rng([self.seed, 0]) if shuffle or self.held_out else None
-        loader = kind(self.rows)
+        loader = Loader(self.rows)
         resident = loader.resident(rng, bool(shuffle), self.held_out, room)
         self.reading = loader.total.judged()
         return resident

@@ -35,13 +35,11 @@ def summed(rows: Rows, precise: bool) -> tuple[Total[Summary], FoldSummaries | N
     if is_short and not (precise or source.is_sparse or source.is_distributed):
         in_place, shares = partial(summarise_fast, threads=threads), not source.files
     if not rows.design.folds:
-        total = rows.add_up(
-            Reducer(summarise_high, in_place, copies_nothing=True, suits_gpu=True), shares
-        )
+        total = rows.add_up(Reducer(summarise_high, in_place, copies_nothing=True), shares)
         summary = total.value and total.value.normalised()
         return Total(summary, total.tally, total.notes, {}, total.checksum), None
     on_small, by_fold = (partial(summarise_folds, f) for f in (summarise_high, in_place))
-    folded = rows.add_up(Reducer(on_small, by_fold, copies_nothing=True, suits_gpu=True), shares)
+    folded = rows.add_up(Reducer(on_small, by_fold, copies_nothing=True), shares)
     summary = None
     if folds := folded.value:
         require_few_folds(len(folds.summaries))

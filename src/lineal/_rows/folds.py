@@ -106,7 +106,6 @@ class Folded(Wrapped):
     def __init__(self, source: Source, folds: int, seed: int, start: int = 0) -> None:
         super().__init__(source)
         source.count_rows()
-        self.stays_on_gpu = source.stays_on_gpu
         self._deal, self._start = partial(_dealt, folds, seed), start
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:

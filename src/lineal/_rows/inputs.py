@@ -17,7 +17,6 @@ from lineal._diagnosis import Code, Diagnosis
 from lineal._engines.progress import QUIET
 from lineal._errors import InputError, OptionError
 from lineal._formula.syntax import renamed
-from lineal._gpu.arrays import on_host
 from lineal._machine import usable_cores
 from lineal._rows.rows import Rows, engine_for
 from lineal._sources.attached import Attached
@@ -196,7 +195,7 @@ def listed_groupings(groups: object, data: object) -> list[object]:
 def _as_labels(values: object, name: str) -> pa.Array:
     from lineal._sources.memory.frames import Frame
 
-    return Frame({name: on_host(values)}).column(name)
+    return Frame({name: values}).column(name)
 
 
 def _only_column(frame: pd.DataFrame) -> pd.Series:
@@ -235,7 +234,6 @@ class NewData:
     # For models by group, if that is no column of the data.
     by: object = None
     read_options: ReadOptions = DEFAULT_READ_OPTIONS
-    device: object = None
 
 
 def open_for(
@@ -268,9 +266,7 @@ def open_beside(
     keys = listed_groupings(new.by, new.data)
     if keys and (len(keys) != len(design.by) or any(isinstance(one, str) for one in keys)):
         raise OptionError("by= takes a vector for each one that the models were grouped by.")
-    groups = [
-        Named(f.name, np.asarray(on_host(key))) for f, key in zip(design.by, keys, strict=False)
-    ]
+    groups = [Named(f.name, np.asarray(key)) for f, key in zip(design.by, keys, strict=False)]
     beside = [*groups, *columns]
     inputs = open_inputs(new.data, expected, target_inputs, new.weights, beside, new.client)
     if inputs.groups[: len(groups)] != [group.name for group in groups]:
@@ -308,7 +304,7 @@ def open_beside(
     }
     if any(getattr(design, role) != value for role, value in roles.items()):
         design = replace(design, **roles)
-    engine = engine_for(source, label, new.threads, new.progress, new.device)
+    engine = engine_for(source, label, new.threads, new.progress)
     return Rows(source, design, engine), inputs.groups[len(groups) :]
 
 

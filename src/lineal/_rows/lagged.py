@@ -29,7 +29,7 @@ _CELLS_A_ROW = 8
 
 def stored_batches(source: Source, fields: Sequence[Field], threads: int | None) -> Store[Batch]:
     """Return all the rows, in this process: in memory, or in a temporary file."""
-    rows = Rows(source, Design((), ()), engine_for(source, "Reading", threads, False, "cpu"))
+    rows = Rows(source, Design((), ()), engine_for(source, "Reading", threads, False))
     read = filter(attrgetter("rows"), rows.mapped(attrgetter("batch"), list(dict.fromkeys(fields))))
     room = room_for(source)
     return Store(room, read if room == math.inf else (detached(one, source.name) for one in read))

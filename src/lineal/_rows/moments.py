@@ -10,6 +10,7 @@ import numpy as np
 
 from lineal._engines.threads import Engine
 from lineal._errors import InputError
+from lineal._native.descent import add_moments
 from lineal._native.doubledouble import Floats
 from lineal._rows.packed import Packed
 
@@ -62,11 +63,13 @@ def _no_moments(size: int) -> Moments:
 def _measure(size: int, rows: Packed) -> Moments:
     if not rows.size:
         return _no_moments(size)
-    shift, (a, b, c) = np.zeros(size + 1), rows.dense_rows([0, rows.size // 2, rows.size - 1])
+    shift, sums = np.zeros(size + 1), np.zeros((3, size + 1))
+    picked = rows.used[[0, rows.size // 2, -1]]
+    a, b, c = (np.append(rows.dense[row], rows.target[row]) for row in picked)
     # A median makes a constant column exactly zero.
     median = np.clip(a, np.minimum(b, c), np.maximum(b, c))
     shift[1 : len(median)], shift[-1] = median[:-1], median[-1]
-    sums = rows.moment_sums(shift)
+    add_moments(rows.arrays, rows.used, shift, sums)
     weight = float(sums[0, 0])
     offset = sums[0] / weight
     variance = np.maximum(sums[1] / weight - offset**2, 0)
@@ -75,8 +78,8 @@ def _measure(size: int, rows: Packed) -> Moments:
     mean, edge = shift + offset, rows.dense.shape[1] + 1
     # Sparse columns have no shift, so the variance cancels in one that is full and far from zero.
     if len(offset_columns := np.flatnonzero(variance[edge:-1] < 1e-6 * mean[edge:-1] ** 2)):
-        values, weights = rows.sparse_columns(size - edge, offset_columns)
-        first = values[0].copy()
+        values = rows.sparse(size - edge)[:, offset_columns].toarray()
+        weights, first = rows.weights[rows.used] if len(rows.weights) else None, values[0].copy()
         gap = np.average(values - first, 0, weights)
         mean[edge + offset_columns] = first + gap
         variance[edge + offset_columns] = np.average((values - first - gap) ** 2, 0, weights)

@@ -12,7 +12,7 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._design.block import Block
 from lineal._design.coding import LevelKey
-from lineal._native.descent import DescentRows, add_gradient, add_moments, fill_weighted
+from lineal._native.descent import DescentRows
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._sources.batch import Level, Numbers, recode
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MANY_ROWS = 200_000
 SAMPLE_ROWS = 20_000
 _RUN_ROWS, _RUNS_ABREAST = 8, 64
-_TILE_ROWS = 4096
 KERNEL_DTYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8")))
 # Such as `operator.eq`: from the rows' folds and one fold to the rows that are chosen.
 Relation = Callable[[Integers, int], Mask]
@@ -69,39 +68,6 @@ class Packed:
             return csr_array((self.size, 0))
         arrays = self.values, self.indices, self.indptr
         return csr_array(arrays, (len(self.target), width))[self.used]
-
-    def sparse_columns(self, width: int, columns: Integers) -> tuple[Floats, Floats | None]:
-        """Return some columns of the CSR matrix as dense ones, and any weights."""
-        weights = self.weights[self.used] if len(self.weights) else None
-        return self.sparse(width)[:, columns].toarray(), weights
-
-    def dense_rows(self, places: list[int]) -> Floats:
-        """Return the dense columns and the target of some of the used rows."""
-        rows = self.used[places]
-        return np.column_stack([self.dense[rows], self.target[rows]])
-
-    def moment_sums(self, shift: Floats) -> Floats:
-        """Return Σw·d, Σw·d² and max w·d² for d = x − shift. The target is the last column."""
-        add_moments(self.arrays, self.used, shift, sums := np.zeros((3, len(shift))))
-        return sums
-
-    def gradient_sums(self, centre: Floats, slopes: Floats, target_share: float) -> Floats:
-        """Return Σw·r·(x − centre), followed by Σw·r²."""
-        sums = np.zeros(len(slopes) + 1)
-        add_gradient(self.arrays, self.used, centre, slopes, target_share, sums)
-        return sums
-
-    def products(self, centre: Floats, scale: Floats, basis: Floats | None, stride: int) -> Floats:
-        """Return Σw·z·zᵀ over every `stride`th row, for z = basis · (x − centre) · scale."""
-        size, subset = len(scale), self.used[::stride]
-        total = np.zeros((size, size))
-        for start in range(0, len(subset), _TILE_ROWS):
-            used = subset[start : start + _TILE_ROWS].copy()
-            tile = np.zeros((len(used), size))
-            fill_weighted(self.arrays, used, centre, scale, tile)
-            tile = tile if basis is None else tile @ basis.T
-            total += tile.T @ tile
-        return total
 
     def __sizeof__(self) -> int:
         """Return the bytes held, by which Dask's workers know when to spill."""

@@ -22,15 +22,13 @@ from lineal._design.tally import Tally, count_by_column
 from lineal._engines.progress import Progress
 from lineal._engines.threads import Engine, Threads, reduce_pairwise, thread_count
 from lineal._errors import InputError, NoRowsError, TooWideError, pointing_to_peek
-from lineal._gpu.arrays import require_gpu
-from lineal._gpu.engine import Gpu, chosen_gpu
 from lineal._machine import usable_memory
 from lineal._message import FEATURES, Message, option
 from lineal._native.doubledouble import Mask
 from lineal._rows.checksum import checksum_of
-from lineal._rows.screen import Piece
+from lineal._rows.screen import Measuring, Piece
 from lineal._rows.total import Reducer, T, Total
-from lineal._sources.batch import ON_GPU, Batch, Field, Part, batch_rows
+from lineal._sources.batch import Batch, Field, Part, batch_rows, screened_rows
 from lineal._sources.source import Source
 from lineal._sources.wrapped import Wrapped
 from lineal._text import counted, quote
@@ -39,8 +37,6 @@ from lineal._text import counted, quote
 _TINY_VALUES = 2**16
 # The bytes of a file's rows that stay in memory.
 KEPT_BYTES = 2**28
-# A GPU takes this many rows at once, with a few vectors as long.
-_GPU_ROWS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +88,10 @@ class Rows:
         return self.where(partial(_meet, condition), condition.inputs) if condition else self
 
     def mapped(
-        self,
-        function: Callable[[Piece], T],
-        fields: Sequence[Field] | None = None,
-        shares: int = 0,
-        *,
-        suits_gpu: bool = False,
+        self, function: Callable[[Piece], T], fields: Sequence[Field] | None = None, shares: int = 0
     ) -> Iterator[T]:
         """Yield a result for each piece, in order. `fields` are read instead of the design's."""
         fields = self.design.fields if fields is None else fields
-        if isinstance(self.engine, Gpu):
-            function, fields = self._for_gpu(self.engine, function, fields, suits_gpu=suits_gpu)
         parts = self.source.parts(fields, shares or self.engine.threads)
         with self._watching():
             for results in self.engine.map(parts, partial(map_part, self.design, function)):
@@ -114,18 +103,13 @@ class Rows:
         combine: Callable[[T, T], T] = add,
         in_place: bool = False,
         shares: int = 0,
-        *,
-        suits_gpu: bool = False,
     ) -> T | None:
         """Combine the pieces' results where they arise. Return None if there are no rows."""
         is_tiny = 0 < (self.source.rows or 0) * self.design.width <= _TINY_VALUES
-        fields: Sequence[Field] = self.design.fields
-        if isinstance(self.engine, Gpu):
-            function, fields = self._for_gpu(self.engine, function, fields, suits_gpu=suits_gpu)
-        elif is_tiny and not self.engine.progress.wanted and (whole := self.whole):
+        if is_tiny and not self.engine.progress.wanted and (whole := self.whole):
             with np.errstate(all="ignore"):
                 return function(whole)
-        parts = self.source.parts(fields, shares or self.engine.threads)
+        parts = self.source.parts(self.design.fields, shares or self.engine.threads)
         work = partial(_reduce_part, self.design, function, in_place, combine)
         with self._watching() if self.source.files else nullcontext():
             return self.engine.map_reduce(parts, work, partial(_either, combine))
@@ -140,10 +124,7 @@ class Rows:
             is_first=is_first,
         )
         combine = partial(_add_within, self.design, self.most_terms)
-        total = self.reduce(
-            work, combine, reducer.copies_nothing, shares, suits_gpu=reducer.suits_gpu
-        )
-        total = total or Total()
+        total = self.reduce(work, combine, reducer.copies_nothing, shares) or Total()
         _require_within(self.design, self.most_terms, total.tally)
         return total.judged()
 
@@ -163,34 +144,6 @@ class Rows:
         """Every row as one piece, if they already lie in one matrix."""
         batch = self.source.whole(self.design.fields)
         return piece_of(self.design, batch) if batch else None
-
-    @property
-    def stays_on_gpu(self) -> bool:
-        """Whether the numbers lie on the engine's GPU, and are the model's columns as they are."""
-        design, source = self.design, self.source
-        if not (source.stays_on_gpu and isinstance(self.engine, Gpu)):
-            return False
-        of_matrix = set(source.names[: source.matrix_width])
-        is_coded = any(f.kind != "number" and f.name in of_matrix for f in design.groupings)
-        is_made = design.makes_columns or design.screens or design.absorbed or is_coded
-        return not is_made and bool(design.whole_width or not source.is_sparse)
-
-    def _for_gpu(
-        self,
-        engine: Gpu,
-        function: Callable[[Piece], T],
-        fields: Sequence[Field],
-        *,
-        suits_gpu: bool,
-    ) -> tuple[Callable[[Piece], T], Sequence[Field]]:
-        """Return the function and the fields of a pass, and have the engine note where it runs."""
-        from lineal._rows.gpu_piece import on_gpu_piece
-
-        stays = suits_gpu and self.stays_on_gpu
-        engine.has_multiplied |= suits_gpu
-        engine.has_copied |= self.source.gpu is not None and not stays
-        function = partial(on_gpu_piece, function) if suits_gpu else function
-        return function, [*fields, ON_GPU] if stays else fields
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -262,19 +215,8 @@ def changed(name: str) -> InputError:
     return InputError(f"{name} changed between two readings of it, or during one. Fit a copy.")
 
 
-def engine_for(
-    source: Source, label: str, threads: int | None, progress: bool | None, device: object = None
-) -> Engine:
-    engine = _host_engine(source, threads, Progress(label, source.size, progress))
-    if (number := chosen_gpu(device, source.gpu)) is None:
-        return engine
-    # A cluster's workers look for their own.
-    if not source.is_distributed:
-        require_gpu(number)
-    return Gpu(number, engine)
-
-
-def _host_engine(source: Source, threads: int | None, bar: Progress) -> Engine:
+def engine_for(source: Source, label: str, threads: int | None, progress: bool | None) -> Engine:
+    bar = Progress(label, source.size, progress)
     if not source.is_distributed:
         return Threads(thread_count(threads), bar)
     if source.is_on_spark:
@@ -296,7 +238,6 @@ def _pieces(design: Design, part: Part, in_place: bool) -> Iterator[Piece]:
     if in_place and not design.makes_columns:
         length = 2**21 if design.weights or design.groupings else 2**40
     for whole in part.batches():
-        length = max(length, _GPU_ROWS) if whole.lies_on_gpu else length
         for batch in whole.split(length) if whole.rows > length else [whole]:
             yield piece_of(design, batch)
 
@@ -353,11 +294,11 @@ def _add_up(
         _require_within(design, most_terms, piece.tally(piece.usable()[0]))
     is_watched, summed = is_first and batch.watch is not None, None
     if is_watched and reducer.copies_nothing and piece.batch.rows and piece.looks_complete:
-        summed = piece.measuring()
+        summed = Measuring(**vars(piece.block))
     total = _attempt(piece, reducer.in_place, summed)
     if total is None:
         summed = None
-        smaller = piece.for_screening()
+        smaller = piece.split(screened_rows(design.width))
         total = reduce_pairwise((_add_up_small(reducer, one) for one in smaller), add) or Total()
     if has_checksum:
         total = replace(total, checksum=checksum_of(design, batch))

@@ -23,15 +23,7 @@ from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.extremes import unknown_extremes
 from lineal._rows.extremes import CODES, Extremes, with_codes
 from lineal._rows.total import Total
-from lineal._sources.batch import (
-    CATEGORY_KINDS,
-    WHOLE_MATRIX,
-    Batch,
-    Field,
-    Numbers,
-    batch_rows,
-    screened_rows,
-)
+from lineal._sources.batch import CATEGORY_KINDS, WHOLE_MATRIX, Batch, Field, Numbers, batch_rows
 from lineal._sources.text.totals import Ending
 from lineal._text import quote
 
@@ -49,14 +41,7 @@ class Piece:
     batch: Batch
 
     def split(self, rows: int) -> list[Piece]:
-        return [type(self)(self.design, batch) for batch in self.batch.split(rows)]
-
-    def for_screening(self) -> list[Piece]:
-        """Return it in pieces that are small enough to copy."""
-        return self.split(screened_rows(self.design.width))
-
-    def measuring(self) -> Measuring | None:
-        return Measuring(**vars(self.block))
+        return [Piece(self.design, batch) for batch in self.batch.split(rows)]
 
     @cached_property
     def block(self) -> Block:
@@ -88,7 +73,7 @@ class Piece:
         return self if len(rows) == self.batch.rows else self.take(rows), dropped
 
     def take(self, rows: Integers) -> Piece:
-        return type(self)(self.design, self.batch.take(rows))
+        return Piece(self.design, self.batch.take(rows))
 
     def usable(self) -> tuple[Integers, Tally]:
         """Return the usable rows' positions and a tally of the others. Slices bound the memory."""
@@ -101,7 +86,7 @@ class Piece:
         """Count all the rows, or some. They must be usable."""
         design, batch, levels = self.design, self.batch, {}
         chosen, count = (slice(None), batch.rows) if rows is None else (rows, len(rows))
-        weights = design.weights and batch[design.weights][chosen].astype(float, copy=False)
+        weights = np.asarray(batch[design.weights][chosen], float) if design.weights else None
         for factor in design.categories:
             coded = batch[factor.field]
             codes, size = coded.codes[chosen], len(coded.levels)

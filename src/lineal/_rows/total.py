@@ -82,5 +82,3 @@ class Reducer(Generic[T]):
     copies_nothing: bool = False
     # Adds a block to a sum in place. Where blocks come in turn, it saves making a sum for each.
     into: Callable[[T, Block], T] | None = None
-    # Whether it is made of block products, and so takes a block that lies on a GPU.
-    suits_gpu: bool = False

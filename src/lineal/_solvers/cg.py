@@ -132,7 +132,7 @@ class CG(Solver):
         return replace(self, max_iterations=min(passes, self.max_iterations))
 
     def sample(self, problem: Problem) -> _Sample:
-        resident = problem.resident_for_products()
+        resident = problem.resident()
         return _Sample(resident, problem.coding(problem.reading.tally), problem.design.orders_folds)
 
     def path(

@@ -29,8 +29,7 @@ class Dual(CG):
 
     def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
         is_wide = shape.terms > max(shape.rows, EXACT_TERMS) and not objective.is_unpenalised
-        is_elsewhere = shape.is_distributed or shape.is_on_gpu
-        if is_wide and not (shape.folds or shape.is_precise or is_elsewhere or shape.steps):
+        if is_wide and not (shape.folds or shape.is_precise or shape.is_distributed or shape.steps):
             return super().refuses(objective, shape)
         return "The dual system is for a fixed ridge on more terms than rows."
 

@@ -10,7 +10,6 @@ import numpy as np
 from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads_for
 from lineal._fitted import NO_FINDINGS, Findings
-from lineal._gpu.engine import Gpu
 from lineal._native.doubledouble import DD, UNIT
 from lineal._problem.problem import Problem
 from lineal._rows.moments import SquaresError
@@ -43,8 +42,6 @@ def estimate_from_rows(problem: Problem, objective: Objective) -> Estimated | No
 def _cheapest(problem: Problem, objective: Objective) -> Estimated | None:
     design, rows = problem.design, problem.source.rows
     if not (design.whole_width and rows) or design.groupings or problem.source.is_distributed:
-        return None
-    if isinstance(problem.engine, Gpu):
         return None
     if problem.source.is_sparse:
         entries = rows * problem.source.row_entries

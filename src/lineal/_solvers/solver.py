@@ -49,7 +49,6 @@ class Shape(NamedTuple):
     # Whether the rows lie with workers, so that no one of them sees them all.
     is_distributed: bool = False
     is_on_spark: bool = False
-    is_on_gpu: bool = False
     # What the solver would have to work through: absorbed effects, say.
     steps: str = ""
     has_client: bool = False

@@ -12,7 +12,6 @@ import numpy as np
 
 from lineal._cached import cached_property
 from lineal._errors import InputError
-from lineal._gpu.arrays import is_on_gpu, on_host, to_gpu
 from lineal._sources.batch import Batch, Field, Numbers, Part
 from lineal._sources.profile import Profile, profile_of_numbers
 from lineal._sources.source import HEAD_ROWS, Source
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 class Attached(Wrapped):
     def __init__(self, source: Source, vectors: Mapping[str, Numbers | Arrow]) -> None:
         super().__init__(source)
-        self._vectors, self.stays_on_gpu = vectors, source.stays_on_gpu
+        self._vectors = vectors
         del self.names
 
     @cached_property
@@ -37,11 +36,11 @@ class Attached(Wrapped):
         if name not in self._vectors:
             return self._source.profile(name)
         vector = self._vectors[name]
-        if not isinstance(head := on_host(vector[:HEAD_ROWS]), np.ndarray):
+        if not isinstance(vector, np.ndarray):
             from lineal._sources.columns import profile_column
 
-            return profile_column(head)
-        return profile_of_numbers(len(vector), head.dtype, head)
+            return profile_column(vector[:HEAD_ROWS])
+        return profile_of_numbers(len(vector), vector.dtype, vector[:HEAD_ROWS])
 
     def is_plain_number(self, name: str) -> bool:
         return name not in self._vectors and self._source.is_plain_number(name)
@@ -74,16 +73,11 @@ class Attached(Wrapped):
 
     def _beside(self, batch: Batch, fields: Sequence[Field], start: int) -> Batch:
         extra = {f: self._vectors[f.name][start : start + batch.rows] for f in fields}
-        gpu = self.gpu if batch.lies_on_gpu else None
         for field, values in extra.items():
-            stays = gpu is not None and field.kind == "number"
-            if not (stays and is_on_gpu(values)):
-                values = on_host(values)
-                if field.kind != "number" or not isinstance(values, np.ndarray):
-                    from lineal._sources.columns import read_column
+            if field.kind != "number" or not isinstance(values, np.ndarray):
+                from lineal._sources.columns import read_column
 
-                    values = read_column(values, field, batch.place)
-            extra[field] = to_gpu(values, gpu or 0) if stays else values
+                extra[field] = read_column(values, field, batch.place)
         return batch.with_columns(extra)
 
 
@@ -106,9 +100,7 @@ class WithTargets(Attached):
             return super()._beside(batch, fields, start)
         rows = slice(start, start + batch.rows)
         batch = super()._beside(batch, fields[count:], start)
-        targets = self._targets[rows]
-        targets = to_gpu(targets, self.gpu or 0) if batch.lies_on_gpu else on_host(targets)
-        return Batch(batch.rows, batch.columns, batch.place, targets, self._columns)
+        return Batch(batch.rows, batch.columns, batch.place, self._targets[rows], self._columns)
 
 
 @lru_cache(maxsize=8)

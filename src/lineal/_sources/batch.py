@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lineal._diagnosis import Diagnosis
-from lineal._gpu.arrays import is_on_gpu
 from lineal._native.codes import count_codes, gathered
 from lineal._native.doubledouble import Integers, Mask
 
@@ -47,8 +46,6 @@ class Field(NamedTuple):
 
 # All the columns of a matrix as one field, which a sparse one can give without becoming dense.
 WHOLE_MATRIX = Field("X", "matrix")
-# No column: among the fields, it asks a source that `stays_on_gpu` not to copy its numbers.
-ON_GPU = Field("(on the GPU)", "derived")
 
 
 @dataclass(frozen=True)
@@ -131,10 +128,6 @@ class Batch:
     def under(self, watch: Watch) -> Batch:
         parts: dict[str, Any] = vars(self) | {"watch": watch}
         return Batch(**parts)
-
-    @property
-    def lies_on_gpu(self) -> bool:
-        return is_on_gpu(self.columns.get(WHOLE_MATRIX, self.matrix))
 
     def has(self, column: Field) -> bool:
         return column in self.columns or column in self.matrix_columns

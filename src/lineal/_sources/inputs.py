@@ -7,14 +7,12 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._gpu.arrays import as_cupy, gpu_of, is_on_gpu, is_sparse, on_host
 from lineal._sources.attached import Attached
 from lineal._sources.labels import compare_labels, is_dask, is_spark
 from lineal._sources.memory.arrays import Matrix, as_matrix, as_numbers, as_vector
@@ -35,8 +33,6 @@ _last = threading.local()
 def open_source(data: Any, expected: Expected) -> Source:
     if isinstance(data, Source):
         return data
-    if is_on_gpu(data):
-        return _in_memory(expected, data)
     if files := as_scan(data):
         return _of_scan(files, expected)
     if is_spark(data):
@@ -103,17 +99,12 @@ def _is_held(data: object) -> bool:
 
 
 def _as_arrays(item: Any) -> object:
-    """Turn PyTorch's tensors into arrays, and its pairs into tuples.
-
-    A loader's tensors need no CuPy: without it, they come to the host.
-    """
+    """Turn PyTorch's tensors, which may lie on a GPU, into arrays, and its pairs into tuples."""
     if isinstance(item, list | tuple) and len(item) == 2 and getattr(item[0], "ndim", 0) > 0:
         return tuple(map(_as_arrays, item))
     if isinstance(item, dict):
         return {name: _as_arrays(column) for name, column in item.items()}
     if hasattr(type(item), "detach"):
-        if is_on_gpu(item) and find_spec("cupy"):
-            return as_cupy(item)
         tensor = item.detach().cpu()
         return (tensor.float() if tensor.element_size() == 2 else tensor).numpy()
     return item
@@ -182,18 +173,9 @@ def _stream(
             first = first or piece
             if piece.matrix_width != first.matrix_width:
                 raise InputError(f"{label} does not have as many columns as the first batch.")
-            if _placement(piece) != _placement(first):
-                raise InputError(
-                    f"{label} is not stored like the first batch. With a GPU, all must lie on it, "
-                    "and all be dense or all sparse."
-                )
             yield piece
 
     return Stream(name, pieces, repeatable=repeatable)
-
-
-def _placement(piece: Source) -> tuple[int | None, bool] | None:
-    return (piece.gpu, piece.is_sparse) if piece.stays_on_gpu else None
 
 
 def _in_memory(expected: Expected, data: object, name: str | None = None) -> Source:
@@ -203,13 +185,13 @@ def _in_memory(expected: Expected, data: object, name: str | None = None) -> Sou
     if _is_table(data):
         from lineal._sources.memory.frames import Frame
 
-        columns = data if isinstance(data, dict) else {}
-        if not (on_gpu := list(filter(is_on_gpu, columns.values()))):
-            return Frame(data, name or "The frame")
-        frame = Frame({key: on_host(one) for key, one in columns.items()}, name or "The frame")
-        frame.gpu = gpu_of(as_cupy(on_gpu[0]))
-        return frame
-    source = matrix_source(data, names)
+        return Frame(data, name or "The frame")
+    if hasattr(data, "tocsr"):
+        source: Source = Sparse(data, names)
+    else:
+        array = as_numbers(data, "X")
+        is_row = array.ndim == 1 and names is not None and len(names) > 1
+        source = Matrix(as_matrix(array[None] if is_row else array), names)
     if names is not None and source.matrix_width != len(names):
         raise InputError(
             f"X has {counted(source.matrix_width or 0, 'column')}, but the model takes "
@@ -217,19 +199,6 @@ def _in_memory(expected: Expected, data: object, name: str | None = None) -> Sou
         )
     source.name = name or source.name
     return source
-
-
-def matrix_source(data: Any, names: Sequence[str] | None = None) -> Matrix:
-    """Return the source of a dense or sparse matrix. A vector is a row of several `names`."""
-    array = as_cupy(data) if is_on_gpu(data) else data if is_sparse(data) else as_numbers(data, "X")
-    if not is_sparse(array):
-        is_row = array.ndim == 1 and names is not None and len(names) > 1
-        array = as_matrix(array[None] if is_row else array)
-    if is_on_gpu(array):
-        from lineal._sources.memory.gpu import GpuMatrix
-
-        return GpuMatrix(array, names)
-    return (Sparse if is_sparse(array) else Matrix)(array, names)
 
 
 def _series_as_data(series: Any, names: Sequence[str] | None) -> object:

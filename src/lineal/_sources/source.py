@@ -58,9 +58,6 @@ class Source(ABC):
     is_distributed: bool = False
     client: Client | None = None
     is_on_spark: bool = False
-    # The GPU that holds its numbers, and whether it takes the field `ON_GPU`.
-    gpu: int | None = None
-    stays_on_gpu: bool = False
     files: Sequence[File] = ()
     is_text: bool = False
     # Whether it is worked out anew for each pass, and so may give other rows.

@@ -11,19 +11,8 @@ from typing import Any
 import numpy as np
 
 from lineal._errors import InputError
-from lineal._gpu.arrays import as_cupy, gpu_of, is_on_gpu, on_device
 from lineal._message import Message
-from lineal._sources.batch import (
-    ON_GPU,
-    Batch,
-    Coded,
-    Field,
-    Level,
-    Part,
-    batch_rows,
-    joined_notes,
-    recode,
-)
+from lineal._sources.batch import Batch, Coded, Field, Level, Part, batch_rows, joined_notes, recode
 from lineal._sources.profile import Profile
 from lineal._sources.read_options import ReadOptions
 from lineal._sources.source import HEAD_ROWS, Source, unused_columns
@@ -59,7 +48,6 @@ class Concatenated(Source):
         self.repeatable = repeatable and all(piece.repeatable for piece in self._head)
         self.pairs, self.matrix_width = self._head[0].pairs, self._head[0].matrix_width
         self.is_sparse, self.row_entries = self._head[0].is_sparse, self._head[0].row_entries
-        self.gpu, self.stays_on_gpu = self._head[0].gpu, self._head[0].stays_on_gpu
         self.names, self.rows, self.size = self._head[0].names, rows, size
 
     def profile(self, name: str) -> Profile:
@@ -115,8 +103,7 @@ class Stream(Concatenated):
 
     def parts(self, fields: Sequence[Field], threads: int) -> Iterator[Part]:
         # Raw columns may differ in type from piece to piece, so they are never joined.
-        is_apart = any(field.kind == "raw" for field in fields)
-        enough = 0 if is_apart or (self.is_sparse and ON_GPU in fields) else batch_rows(len(fields))
+        enough = 0 if any(field.kind == "raw" for field in fields) else batch_rows(len(fields))
         waiting: list[Batch] = []
         rows = 0
         for part in super().parts(fields, threads):
@@ -136,9 +123,6 @@ def copied(piece: object) -> object:
     """Return a copy, since a generator may refill the same buffer while threads still read it."""
     if isinstance(piece, tuple):
         return tuple(map(copied, piece))
-    if is_on_gpu(piece):
-        with on_device(gpu_of(array := as_cupy(piece))):
-            return array.copy()
     is_mutable = isinstance(piece, np.ndarray | dict) or hasattr(piece, "iloc")
     return deepcopy(piece) if is_mutable or hasattr(piece, "tocsr") else piece
 

@@ -23,7 +23,7 @@ class Wrapped(Source):
         self.matrix_width, self.is_sparse = source.matrix_width, source.is_sparse
         self.row_entries, self.files = source.row_entries, source.files
         self.is_distributed, self.client = source.is_distributed, source.client
-        self.is_on_spark, self.gpu = source.is_on_spark, source.gpu
+        self.is_on_spark = source.is_on_spark
         self.is_text, self.is_recomputed = source.is_text, source.is_recomputed
 
     def count_rows(self) -> None:
@@ -77,7 +77,6 @@ class Noted(Wrapped):
     def __init__(self, source: Source, notes: Sequence[Diagnosis]) -> None:
         super().__init__(source)
         self.pairs, self._notes = source.pairs, tuple(notes)
-        self.stays_on_gpu = source.stays_on_gpu
 
     def whole(self, fields: Sequence[Field]) -> Batch | None:
         batch = self._source.whole(fields)

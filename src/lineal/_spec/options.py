@@ -65,7 +65,6 @@ class DataOptions(TypedDict, total=False):
     not_na: Markers
     seed: int
     client: Client | None
-    device: str | None
     threads: int | None
     progress: bool | None
 

@@ -17,7 +17,6 @@ from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
 from lineal._estimators.estimator import Estimator, LeastSquares
 from lineal._estimators.method import Method
-from lineal._gpu.engine import checked_device
 from lineal._message import Message, joined_messages, option
 from lineal._refusals import Feature, require_compatible
 from lineal._solvers.planner import able_solvers
@@ -82,7 +81,6 @@ class Execution(NamedTuple):
     client: Client | None = None
     threads: int | None = None
     progress: bool | None = None
-    device: object = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,7 +271,6 @@ def _check_values(terms: Terms, weighting: Weighting, execution: Execution) -> N
         raise OptionError(f"weight_kind is {weighting.weight_kind!r}, but no weights were given.")
     if not isinstance(seed := execution.seed, Integral) or seed < 0:
         raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    checked_device(execution.device)
     if execution.client is not None and not hasattr(execution.client, "submit"):
         raise OptionError("client must be a distributed.Client, as Client(address) gives.")
 

@@ -5,9 +5,9 @@ from operator import add
 
 import numpy as np
 
-from lineal._design.block import Block, DenseColumns
+from lineal._design.block import Block
 from lineal._engines.threads import reduce_pairwise, side_by_side
-from lineal._native.dense import GRAM_ROUNDING
+from lineal._native.dense import GRAM_ROUNDING, Columns, choose_scaling, gram, precise_gram
 from lineal._native.doubledouble import DD, HIGH_ROUNDING, Floats, Integers, exponent_of, two_sum
 from lineal._native.sparse import sparse_gram
 from lineal._sources.batch import batch_rows
@@ -30,9 +30,9 @@ def summarise_fast(block: Block, rows: Integers | None = None, threads: int = 1)
 
     Return None for NaN, infinity, magnitudes that a sample missed, or too much to make dense.
     """
-    if rows is not None and (block.coded or not block.multiplies_in_place):
+    if rows is not None and (block.coded or not block.is_readable):
         block, rows = block.take(rows), None
-    if block.is_sparse and not block.multiplies_in_place:
+    if block.is_sparse:
         if _suits_sparse_kernel(block):
             return _summarise_sparse(block)
         if block.rows > batch_rows(block.width):
@@ -42,13 +42,13 @@ def summarise_fast(block: Block, rows: Integers | None = None, threads: int = 1)
     if block.weights is not None:
         weights = block.weights if rows is None else block.weights[rows]
         roots, root_exponent = unit_scaled(np.sqrt(weights))
-    if not (scaling := _sampled_scaling(dense := block.for_products(rows), roots)):
+    if not (scaling := _sampled_scaling(dense := block.in_place(rows), roots)):
         return None
     shift, exponent = scaling
     scaling = Scaling(shift, np.where(np.abs(exponent) > _SAFE_EXPONENT, exponent, 0))
     scale = np.ldexp(1.0, -scaling.exponent)
     shares = min(threads, dense.width // _SHARE_COLUMNS, dense.rows * dense.width**2 // _SHARE_WORK)
-    sums = dense.gram(roots, shift, scale, max(shares, 1), side_by_side)
+    sums = gram(dense, roots, shift, scale, max(shares, 1), side_by_side)
     if not _suits(scaling, sums.hi.diagonal().tolist(), block, rows):
         return None
     scaled = roots * roots if block.coded and roots is not None else None
@@ -56,9 +56,9 @@ def summarise_fast(block: Block, rows: Integers | None = None, threads: int = 1)
     return summary if np.isfinite(summary.error).all() else None
 
 
-def _sampled_scaling(columns: DenseColumns, roots: Floats | None, step: int = 0) -> Scaling | None:
+def _sampled_scaling(columns: Columns, roots: Floats | None, step: int = 0) -> Scaling | None:
     """Choose from every `step`th row, or a few hundred. Return None for NaN or infinity."""
-    chosen = columns.choose_scaling(roots, step or -(-columns.rows // _SAMPLE_ROWS))
+    chosen = choose_scaling(columns, roots, step or -(-columns.rows // _SAMPLE_ROWS))
     return chosen and Scaling(*chosen)
 
 
@@ -103,11 +103,11 @@ def summarise_high(block: Block, rows: Integers | None = None) -> Summary | None
         block, rows = block.take(rows), None
     if not all(term.values is None or np.isfinite(term.values).all() for term in block.coded):
         return None
-    if block.multiplies_in_place and (summary := _summarise(block, rows, step=0)):
+    if block.is_readable and (summary := _summarise(block, rows, step=0)):
         return summary
     rows = np.arange(block.rows) if rows is None else rows
     pieces = np.array_split(rows, -(-len(rows) // batch_rows(block.width)))
-    if not all(map(block.is_finite, pieces)):
+    if not all(np.isfinite(block.dense(piece)).all() for piece in pieces):
         return None
     summaries = (_summarise(block.take(piece), None, step=1) for piece in pieces)
     return reduce_pairwise(filter(None, summaries), add)
@@ -115,15 +115,15 @@ def summarise_high(block: Block, rows: Integers | None = None) -> Summary | None
 
 def _summarise(block: Block, rows: Integers | None, step: int) -> Summary | None:
     """Return a summary, or None if a sample misled it. A `step` of 1 takes no sample."""
-    if block.is_sparse and not block.multiplies_in_place:
+    if block.is_sparse:
         block = replace(block, matrix=block.matrix.toarray())
     weights = block.weights if rows is None or block.weights is None else block.weights[rows]
     roots = None if weights is None else np.sqrt(weights)
-    if not (scaling := _sampled_scaling(dense := block.for_products(rows), roots, step)):
+    if not (scaling := _sampled_scaling(dense := block.in_place(rows), roots, step)):
         return None
     root_exponent = 0 if weights is None else int(exponent_of(weights.max())) // 2
     scale = np.ldexp(1.0, -scaling.exponent)
-    sums = dense.precise_gram(weights, scaling.shift, scale, 2.0**-root_exponent)
+    sums = precise_gram(dense, weights, scaling.shift, scale, 2.0**-root_exponent)
     squares, totals = sums.hi.diagonal().tolist(), sums.hi[0].tolist()
     most = _MOST_OFFSET * squares[0]
     is_centred = all(totals[j] * totals[j] <= most * squares[j] for j in range(1, len(squares)))

@@ -59,9 +59,9 @@ def require_few_folds(count: int) -> None:
 def runs_of(block: Block) -> Block:
     """Return a few runs of neighbouring rows, from all over a block."""
     if block.rows <= _RUNS * _RUN_ROWS:
-        return block.on_host()
+        return block
     starts = np.arange(_RUNS) * (block.rows - _RUN_ROWS) // (_RUNS - 1)
-    return block.take(np.add.outer(starts, np.arange(_RUN_ROWS)).ravel()).on_host()
+    return block.take(np.add.outer(starts, np.arange(_RUN_ROWS)).ravel())
 
 
 def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> FoldSummaries | None:
@@ -71,7 +71,7 @@ def summarise_folds(summarise: Callable[..., Summary | None], block: Block) -> F
     require_few_folds(len(groups.codes))
     require_room_for(block.width, f" in each of {len(groups.codes):,} folds", 4 * len(groups.codes))
     for code, rows in zip(groups.codes.tolist(), groups.members(), strict=True):
-        if block.multiplies_in_place and not block.coded:
+        if block.is_readable and not block.coded:
             parts = [summarise(block, rows)]
         else:
             count = 1 if block.is_sparse else max(len(rows) // (2 * batch_rows(block.width)), 1)

@@ -17,6 +17,7 @@ import numpy as np
 
 from lineal._design.block import Block
 from lineal._design.design import Design, numerics_of
+from lineal._native.dense import residual_products
 from lineal._native.doubledouble import DD, Floats, Integers, two_sum
 from lineal._native.groups import Groups
 from lineal._summary.summary import Probe, Summary
@@ -40,8 +41,8 @@ def probe_products(block: Block, summary: Summary, vectors: Floats) -> DD | None
     residuals = DD.zeros((len(vectors), block.rows if coded else 0))
     for columns, entries, _ in coded:
         residuals += DD.of(vectors.take(columns, axis=1)) * entries
-    products[:, dense] = block.for_products().residual_products(
-        summary.shift, scale[dense], vectors[:, dense], weights, residuals
+    products[:, dense] = residual_products(
+        block.in_place(), summary.shift, scale[dense], vectors[:, dense], weights, residuals
     )
     for row in range(len(vectors)):
         for _, entries, groups in coded:
@@ -51,7 +52,7 @@ def probe_products(block: Block, summary: Summary, vectors: Floats) -> DD | None
 
 def probe_in_place(block: Block, summary: Summary, vectors: Floats) -> DD | None:
     """Return `probe_products`, or None for a block that would have to be copied."""
-    return probe_products(block, summary, vectors) if block.multiplies_in_place else None
+    return probe_products(block, summary, vectors) if block.is_readable else None
 
 
 def recall(

@@ -1,12 +1,14 @@
 """A bound on the gap to the best loss. A loss that has stopped falling is no such evidence."""
 
 import math
-from operator import methodcaller
+from functools import partial
 
 import numpy as np
 
 from lineal._design.objective import Objective
+from lineal._native.descent import fill_weighted
 from lineal._native.doubledouble import Floats
+from lineal._rows.packed import Packed
 from lineal._rows.resident import Resident
 from lineal._solvers.descent.coordinates import Coordinates
 from lineal._solvers.descent.epochs import Point
@@ -20,6 +22,7 @@ _LEAST_CURVATURE = 1e-16
 _CHEAP, _DEAR = 2e9, 4e11
 _TRIES_PER_SUBSET = 3
 _MOST_STEPS = 2000
+_TILE_ROWS = 4096
 
 
 class GapBound:
@@ -94,11 +97,22 @@ class GapBound:
         matrix = np.diag(surface.coordinates.penalty)
         matrix = matrix if basis is None else basis @ matrix @ basis.T
         stride = max(self._stride, self._least_stride)
-        frame = surface.coordinates.centre, surface.coordinates.scale
-        return matrix + surface.mean_of(methodcaller("products", *frame, basis, stride))
+        return matrix + surface.mean_of(partial(_products, surface.coordinates, basis, stride))
 
 
 def _inverse_root(matrix: Floats, least: float) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(matrix)
     curvature = np.maximum(values - 1e-15 * values[-1], 0) + least
     return values, (vectors / np.sqrt(curvature)).T
+
+
+def _products(coordinates: Coordinates, basis: Floats | None, stride: int, rows: Packed) -> Floats:
+    size, subset = len(coordinates.scale), rows.used[::stride]
+    total = np.zeros((size, size))
+    for start in range(0, len(subset), _TILE_ROWS):
+        used = subset[start : start + _TILE_ROWS].copy()
+        tile = np.zeros((len(used), size))
+        fill_weighted(rows.arrays, used, coordinates.centre, coordinates.scale, tile)
+        tile = tile if basis is None else tile @ basis.T
+        total += tile.T @ tile
+    return total

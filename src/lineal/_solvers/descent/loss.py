@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from operator import add, methodcaller
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from lineal._engines.threads import Engine
 from lineal._errors import LinealError
 from lineal._message import Message, solver_option
-from lineal._native.descent import Pace, descend, sum_norms
+from lineal._native.descent import Pace, add_gradient, descend, sum_norms
 from lineal._native.doubledouble import Floats
 from lineal._rows.moments import Moments
 from lineal._rows.packed import MANY_ROWS, Packed
@@ -65,7 +65,7 @@ class Loss:
     def evaluate(self, theta: Floats, target_share: float = 1.0) -> tuple[float, Floats]:
         """Return L(θ) and its gradient. With no share of the target, these are θᵀHθ/2 and Hθ."""
         centre, scale, penalty = vars(self.coordinates).values()
-        total = self.mean_of(methodcaller("gradient_sums", centre, theta * scale, target_share))
+        total = self.mean_of(partial(_sums, centre, theta * scale, target_share))
         return float(total[-1] + penalty @ theta**2) / 2, total[:-1] * scale + penalty * theta
 
     def mean_of(self, work: Callable[[Packed], Floats]) -> Floats:
@@ -81,7 +81,7 @@ class Loss:
         centre, scale = self.coordinates.centre, self.coordinates.scale
         vector = np.cos(np.arange(len(scale))) + 1.0
         for _ in range(min(_POWER_STEPS, sample.size + 1)):
-            sums = sample.gradient_sums(centre, scale * vector / (np.linalg.norm(vector) or 1), 0.0)
+            sums = _sums(centre, scale * vector / (np.linalg.norm(vector) or 1), 0.0, sample)
             vector = sums[:-1] * scale * (per_weight / sample.size)
         radius = float(np.nan_to_num(per_weight * _radius(self.coordinates, sample)))
         top = float(np.nan_to_num(np.linalg.norm(vector)))
@@ -161,6 +161,13 @@ def _descend(
     drift = np.zeros(len(theta)) if anchor_gradient is None else anchor_gradient
     descend(rows.arrays, rows.used, centre, scale, steps, penalty, drift, theta, average)
     return theta, average
+
+
+def _sums(centre: Floats, slopes: Floats, target_share: float, rows: Packed) -> Floats:
+    """Return Σw·r·(x − centre), followed by Σw·r²."""
+    sums = np.zeros(len(slopes) + 1)
+    add_gradient(rows.arrays, rows.used, centre, slopes, target_share, sums)
+    return sums
 
 
 def _radius(coordinates: Coordinates, rows: Packed) -> float:

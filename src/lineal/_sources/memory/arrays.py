@@ -7,7 +7,6 @@ import numpy as np
 
 from lineal._cached import cached_property
 from lineal._errors import InputError
-from lineal._gpu.arrays import as_cupy, is_on_gpu, on_host
 from lineal._sources.batch import (
     WHOLE_MATRIX,
     Batch,
@@ -29,7 +28,7 @@ def as_numbers(values: object, name: str) -> Numbers:
     if hasattr(values, "tocsr"):
         raise InputError(f"{name} is sparse, which only X may be. Use .toarray().")
     try:
-        array = np.asarray(on_host(values))
+        array = np.asarray(values)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is not a rectangular array: {reason(error)}.") from None
     if array.dtype.kind in "OUS" and array.ndim:
@@ -81,18 +80,14 @@ def is_missing_object(value: object) -> bool:
 
 
 def as_vector(values: object, name: str) -> Numbers:
-    """Return one column of numbers. It stays on a GPU that it lies on."""
-    if is_on_gpu(values) and not hasattr(values, "tocsr"):
-        array: Numbers = as_cupy(values, name)
-    else:
-        array = as_numbers([values] if np.isscalar(values) else in_days(values), name)
+    array = as_numbers([values] if np.isscalar(values) else in_days(values), name)
     if array.ndim > 2 or array.size != len(array):
         raise InputError(f"{name} must be one column, but its shape is {array.shape}.")
     return array.reshape(len(array))
 
 
 def as_matrix(values: object) -> Numbers:
-    array: Numbers = as_cupy(values) if is_on_gpu(values) else as_numbers(values, "X")
+    array = as_numbers(values, "X")
     if array.ndim > 2:
         raise InputError(f"X must have rows and columns, but its shape is {array.shape}.")
     return array[:, None] if array.ndim == 1 else array
@@ -106,8 +101,6 @@ def matrix_names(width: int) -> tuple[str, ...]:
 class Matrix(Source):
     name = "X"
     rows: int
-    # For messages, if it is a piece of a longer one.
-    first_row = 0
 
     def __init__(self, matrix: Numbers, names: Sequence[str] | None = None) -> None:
         self._matrix, self.matrix_width = matrix, matrix.shape[1]
@@ -142,17 +135,14 @@ class Matrix(Source):
         other = {field: positions[field.name] for field in fields if field.kind != "number"}
         return partial(self._read, numeric, other)
 
-    def _place(self, rows: range) -> RowPlace:
-        return RowPlace(self.name, self.first_row + rows.start)
-
     def _read_whole(self, rows: range) -> Iterator[Batch]:
         matrix = self._matrix if len(rows) == self.rows else self._matrix[rows.start : rows.stop]
-        yield Batch(len(rows), {WHOLE_MATRIX: matrix}, self._place(rows))
+        yield Batch(len(rows), {WHOLE_MATRIX: matrix}, RowPlace(self.name, rows.start))
 
     def _read(
         self, numeric: dict[Field, int], other: dict[Field, int], rows: range
     ) -> Iterator[Batch]:
-        matrix, place = self._matrix[rows.start : rows.stop], self._place(rows)
+        matrix, place = self._matrix[rows.start : rows.stop], RowPlace(self.name, rows.start)
         columns = {}
         if other:
             from lineal._sources.columns import read_column

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lineal._errors import InputError
 from lineal._native.sparse import has_distinct_columns
-from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, row_ranges
+from lineal._sources.batch import WHOLE_MATRIX, Batch, Field, Part, RowPlace, row_ranges
 from lineal._sources.memory.arrays import Matrix
 
 if TYPE_CHECKING:
@@ -44,4 +44,4 @@ class Sparse(Matrix):
         matrix: csr_array = self._matrix
         batch = Matrix(matrix[rows.start : rows.stop].toarray(), self.names).whole(fields)
         assert batch is not None
-        yield replace(batch, place=self._place(rows))
+        yield replace(batch, place=RowPlace(self.name, rows.start))

@@ -1,1 +1,0 @@
-"""Arrays that lie on a GPU, and the block products that are made there. CuPy is imported late."""
