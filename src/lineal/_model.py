@@ -619,7 +619,7 @@ class Model(ForMaketables):
         return Interval(self._predictor(unseen), statistics, level, kind, weight)
 
     def _row_statistics(self, question: Feature) -> RowStatistics:
-        require_suitable(question, self._fitted.design, self._fitted.objective)
+        require_suitable(question, self._fitted)
         self._statistics = self._statistics or RowStatistics(self._fitted)
         return self._statistics
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import NamedTuple
 
-from lineal._design.design import Design
-from lineal._design.objective import Objective
 from lineal._errors import OptionError
+from lineal._fitted import Fit
 from lineal._message import Message, option
 
 
@@ -112,8 +111,9 @@ def require_compatible(features: Mapping[Feature, object]) -> None:
             raise OptionError(a + " does not go with " + b + f": {reason}.")
 
 
-def require_suitable(question: Feature, design: Design, objective: Objective) -> None:
-    """Refuse a question that a model of that design and objective has no answer to."""
+def require_suitable(question: Feature, fitted: Fit) -> None:
+    """Refuse a question that that model has no answer to."""
+    design, objective = fitted.design, fitted.objective
     require_compatible(
         {
             question: True,

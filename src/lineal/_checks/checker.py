@@ -102,7 +102,7 @@ class Checker:
     def __init__(self, model: Coefficients, design: Design) -> None:
         """`design` is that by which the rows are read."""
         self._fitted = fitted = model.fitted
-        require_suitable(Feature.RESIDUAL_CHECKS, fitted.design, fitted.objective)
+        require_suitable(Feature.RESIDUAL_CHECKS, fitted)
         self._solution = solution = fitted.require_solution("checks")
         assert fitted.summary is not None
         self._noise, self._design = solution.sigma(fitted.n), design

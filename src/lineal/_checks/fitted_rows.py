@@ -23,7 +23,7 @@ from lineal._table import Table
 
 def check_rows(model: Coefficients, new: NewData, *, is_shell: bool = False) -> Table:
     fitted = model.fitted
-    require_suitable(Feature.RESIDUAL_CHECKS, fitted.design, fitted.objective)
+    require_suitable(Feature.RESIDUAL_CHECKS, fitted)
     rows = open_as_fitted(fitted, new)
     checker = Checker(model, rows.design)
     if fitted.design.absorbed:

@@ -36,7 +36,7 @@ def with_se(
     fitted: Fit, new: NewData, options: Mapping[str, object]
 ) -> tuple[Fit, list[Diagnosis]]:
     """Return the model with those errors, and what there is to say of them."""
-    require_suitable(Feature.ERRORS, fitted.design, fitted.objective)
+    require_suitable(Feature.ERRORS, fitted)
     spec = other_errors(fitted.errors, fitted.read.design, options)
     again = solved_with(fitted, new, spec, *_CALL)
     news = [one for one in again.diagnoses if one.code in OF_ERRORS]

@@ -81,7 +81,7 @@ def require_updatable(fitted: Fit, forget: object) -> float:
     """Return the share that the earlier rows are to count for."""
     if fitted.summary or not fitted.solver.updates:
         fitted.stored_sums("updated")
-    require_suitable(Feature.MORE_ROWS, fitted.design, fitted.objective)
+    require_suitable(Feature.MORE_ROWS, fitted)
     if (share := require_share(forget)) < 1 and not fitted.summary:
         raise OptionError(f"forget needs a summary of the rows, which {fitted.solver.title} lacks.")
     return share
@@ -161,7 +161,7 @@ def merge_models(models: Sequence[Fit], names: Sequence[str]) -> Fit:
     folds, search = merged_folds(models), next(filter(None, map(searched_before, models)), None)
     objectives = [one.objective for one in folds or models]
     for model, objective, name in zip(models, objectives, names, strict=True):
-        require_suitable(Feature.MORE_ROWS, model.design, model.objective)
+        require_suitable(Feature.MORE_ROWS, model)
         pair = (first.read.design, objectives[0]), (model.read.design, objective)
         require_alike(*pair, names[0], name, advice=merging_advice(search) if search else "")
         if model.steps != first.steps:

@@ -30,7 +30,7 @@ def of_terms(model: Coefficients, kind: int) -> Table:
     """Test each term, added to those before it (type 1), to all that lack it (2), or to all (3)."""
     if kind not in tuple(_BESIDE):
         raise OptionError(f"The type of an ANOVA is 1, 2 or 3, not {kind!r}.")
-    require_suitable(Feature.ANOVA, model.fitted.design, model.fitted.objective)
+    require_suitable(Feature.ANOVA, model.fitted)
     require_errors(model.fitted, "tests")
     rows = []
     products = [(set(span.term), span) for span in model.spans if len(span.term) > 1]
@@ -85,7 +85,7 @@ def of_models(
 ) -> tuple[Table, list[Diagnosis]]:
     """Test what each model adds to the next smaller one. Return the table and any warnings."""
     for model in models:
-        require_suitable(Feature.ANOVA, model.fitted.design, model.fitted.objective)
+        require_suitable(Feature.ANOVA, model.fitted)
     order = sorted(range(len(models)), key=lambda at: models[at].covariance.solution.rank)
     largest, rows, warnings = models[order[-1]], [], []
     for pair in pairwise(order):

@@ -100,7 +100,7 @@ class OfGroups(ModelSet):
 
     def with_se(self, new: NewData, options: Mapping[str, object]) -> OfGroups:
         first = self[next(iter(self.keys_with_models()))]._fitted
-        require_suitable(Feature.ERRORS, first.design, first.objective)
+        require_suitable(Feature.ERRORS, first)
         first.stored_sums("given other errors")
         spec = other_errors(first.errors, self.read.design, options)
         if new.data is None or not spec.covariance.needs_rows:

@@ -33,7 +33,7 @@ _MOST_BINS, _LEAST_ROWS = 20, 10
 def binned(fitted: Fit, new: NewData, name: str | None) -> ByLevel:
     """Fit the rows with a dummy for each bin in place of the column's terms."""
     fitted.require_predictions()
-    require_suitable(Feature.BINS, fitted.design, fitted.objective)
+    require_suitable(Feature.BINS, fitted)
     if new.data is None or name is None:
         raise OptionError('The plot "binned" needs data and a column, as in column="age".')
     if (column := column_named(fitted.design, name)).kind in CATEGORY_KINDS:

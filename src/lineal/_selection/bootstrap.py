@@ -98,7 +98,7 @@ class _Keeping(Clustered):
 
 def _with_products(fitted: Fit, new: NewData, cluster: object) -> tuple[Fit, ClusterProducts]:
     design = fitted.read.design
-    require_suitable(Feature.BOOTSTRAP, design, fitted.objective)
+    require_suitable(Feature.BOOTSTRAP, fitted)
     if not design.clusters and cluster is None:
         raise OptionError(
             "The bootstrap draws a sign for each cluster. Give " + option("cluster") + "."

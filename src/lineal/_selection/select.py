@@ -32,7 +32,7 @@ def select_model(
     require_choice("criterion", criterion := str(criterion).lower(), ("bic", "aic"))
     if max_terms is not None and (not isinstance(max_terms, Integral) or max_terms < 0):
         raise OptionError(f"max_terms must be a whole number from 0 up, not {max_terms!r}.")
-    require_suitable(Feature.SELECTION, fitted.design, fitted.objective)
+    require_suitable(Feature.SELECTION, fitted)
     fitted.stored_sums("searched for terms")
     most = None if max_terms is None else int(max_terms)
     with np.errstate(all="ignore"), blas_threads(1):
