@@ -89,6 +89,9 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
             "sampling" for a survey, whose primary units are `cluster`.
         strata: A column's name, or a vector, with a survey's strata.
         intercept: Whether to fit b.
+        loss: "huber" limits the pull of outliers in the target.
+        quantile: Fit that quantile of the target, such as 0.9, in place of its mean. A list gives
+            `Models`.
         ridge: Adds ridge/2 · ‖w‖² to half the mean squared error. "cv", or a list of
             strengths, takes the best by cross-validation.
         lasso: Adds lasso · ‖w‖₁, which sets some slopes to exactly 0. It takes what `ridge` does.

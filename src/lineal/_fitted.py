@@ -325,6 +325,10 @@ class Fit:
     def is_did(self) -> bool:
         return bool(self.estimand and self.estimand.kind == "did")
 
+    @property
+    def has_other_loss(self) -> bool:
+        return bool(self.estimand and self.estimand.kind in ("huber", "quantile"))
+
     def require_predictions(self) -> None:
         if self.is_did:
             raise LinealError(

@@ -43,6 +43,11 @@ class Feature(Enum):
     LAGS = Message.of("a lag")
     IMPUTED_LAGS = Message.of("imputed lags")
     SPARK = Message.of("predicting a Spark frame")
+    OTHER_LOSS = Message.of("Huber's loss or a quantile")
+    QUANTILE = option("quantile")
+    EFFECTS = Message.of("absorbed effects")
+    ROUGH_SOLVER = Message.of("CG or SGD")
+    CLASSICAL_ERRORS = option("se", "classical")
     SLOPES = Message.of("absorbed slopes")
     AVERAGE_IN_SQL = option("unseen", "average") + " in SQL"
     UNLIKE_GROUPS = Message.of("groups that have categories, effects or imputed means")
@@ -78,6 +83,16 @@ REFUSALS = (
         "new rows change how the levels are linked. Fit all the rows again",
     ),
     Refusal(_F.MORE_ROWS, _F.IMPUTED_LAGS, "the first lags lie in rows that are gone"),
+    Refusal(_F.OTHER_LOSS, _F.INSTRUMENTS, "two stages hold only for least squares"),
+    Refusal(_F.OTHER_LOSS, _F.ROUGH_SOLVER, "its steps must be exact"),
+    Refusal(_F.ANOVA, _F.OTHER_LOSS, "it has no sums of squares. Use test"),
+    Refusal(_F.SELECTION, _F.OTHER_LOSS, "AIC and BIC need least squares"),
+    Refusal(_F.RESIDUAL_CHECKS, _F.OTHER_LOSS, "their tests need least squares"),
+    Refusal(_F.BOOTSTRAP, _F.OTHER_LOSS, "it redraws the residuals of least squares"),
+    Refusal(_F.BINS, _F.OTHER_LOSS, "the bins would show means"),
+    Refusal(_F.QUANTILE, _F.EFFECTS, "only a mean can be swept out. Write them as terms"),
+    Refusal(_F.QUANTILE, _F.CLASSICAL_ERRORS, "its errors depend on the noise's density"),
+    Refusal(_F.QUANTILE, _F.PENALTY, "QuantileRegressor has a lasso", has_meaning=True),
     Refusal(_F.RESIDUAL_CHECKS, _F.INSTRUMENTS, "check the first stages instead", has_meaning=True),
     Refusal(
         _F.RIDGE_SEARCH,
@@ -122,5 +137,6 @@ def require_suitable(question: Feature, fitted: Fit) -> None:
             _F.SEVERAL_EFFECTS: len(design.absorbed) > 1 and not design.has_slopes,
             _F.IMPUTED_LAGS: design.lags and design.missing == "impute",
             _F.SLOPES: design.has_slopes,
+            _F.OTHER_LOSS: fitted.has_other_loss and fitted.estimand and fitted.estimand.title,
         }
     )

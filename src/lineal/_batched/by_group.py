@@ -34,6 +34,7 @@ def is_stackable(design: Design, spec: Spec) -> bool:
     covariance = spec.covariance
     return (
         isinstance(spec.estimator, LeastSquares)
+        and spec.loss is None
         and spec.method.solver_name in ("auto", "exact", "cd")
         and design.missing != "impute"
         and not any(step.applies(design) for step in spec.steps)

@@ -174,6 +174,8 @@ def _rolling(parser: ArgumentParser) -> None:
 
 def _solving(parser: ArgumentParser) -> None:
     add = parser.add_argument
+    _choice(parser, "--loss", "squared huber", "huber limits the pull of outliers")
+    add("--quantile", type=_strengths, metavar="Q", help="fit this quantile, or each of A,B,C")
     add("--ridge", type=_strengths, default=0.0, help="the penalty; cv or A,B,C to cross-validate")
     add("--lasso", type=_strengths, default=0.0, help="a penalty that sets slopes to 0; as --ridge")
     add("--l1-ratio", type=float, metavar="R", help="for --lasso cv: its share of lasso + ridge")
@@ -191,7 +193,7 @@ def _solving(parser: ArgumentParser) -> None:
 
 def _errors(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    meaning = "classical, robust, hc0 to hc3, cr2, cr3, hac, dk, conley, survey, none or auto"
+    meaning = "classical, robust, hc0 to hc3, cr2, cr3, hac, dk, conley, survey, nid, none or auto"
     add("--se", default=SUPPRESS, metavar="KIND", help=meaning)
     add("--lags", type=int, metavar="L", help="for --se hac or dk (default: grows with the rows)")
     add("--lat", metavar="COLUMN", help="for --se conley: the latitudes, in degrees")

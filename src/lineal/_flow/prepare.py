@@ -302,6 +302,12 @@ def _designed(
             raise OptionError(f"{quote(name)} is given twice as a target.")
     if not terms and not intercept and not absorbed:
         raise OptionError("The model has no features and no intercept.")
+    if loss := spec.loss:
+        features_of_loss = {Feature.OTHER_LOSS: loss.asking, Feature.QUANTILE: loss.quantiles}
+        require_compatible(
+            {**features_of_loss, Feature.EFFECTS: absorbed, Feature.INSTRUMENTS: stages[0]}
+        )
+        targets = loss.targets(targets)
     where = spec.options.get("where")
     where = None if where is None else condition(where, chooser)
     design = Design(
@@ -405,6 +411,7 @@ def _readied(opened: Opened, spec: Spec, *, is_batch: bool, keeps_rows: bool) ->
     # Absorbing keeps the rows for a covariance by itself, but not for the folds' summaries.
     is_reread = bool(design.folds) if design.absorbed else spec.covariance.needs_rows
     is_needed = must_learn or design.missing == "impute" or is_split_later or is_reread
+    is_needed = is_needed or spec.loss is not None
     if is_needed or keeps_rows:
         rows = rows.kept(*others, is_needed=is_needed)
     if must_learn:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lineal._covariance.covariance import Classical, Covariance
 from lineal._design.coding import Coding
+from lineal._design.objective import Objective
 from lineal._diagnosis import Diagnosis
 from lineal._diagnostics.rules import diagnose_rows, diagnose_solution
 from lineal._fitted import Applied, Findings, Fit, Provenance
@@ -39,17 +40,19 @@ def stepped(problem: Problem, spec: Spec) -> tuple[Problem, tuple[Applied, ...]]
 
 def solve(problem: Problem, spec: Spec, remarks: Remarks = NO_REMARKS) -> Draft:
     """Return the fits of a problem's targets. With steps, it must have only one."""
-    (problem, steps), covariance = stepped(problem, spec), spec.covariance
+    given, (problem, steps), covariance = problem, stepped(problem, spec), spec.covariance
     # Overflow is judged from the results.
     with np.errstate(all="ignore"):
-        draft = spec.estimator.draft(problem, spec.method)
-        if problem.is_derived or covariance.needs_rows:
+        draft = (
+            _under_loss(given, spec) if spec.loss else spec.estimator.draft(problem, spec.method)
+        )
+        if not spec.loss and (problem.is_derived or covariance.needs_rows):
             pairs = enumerate(zip(problem.named().by_target(), draft.findings, strict=True))
             fits = (
                 _finished(one, draft.finish(at), found, covariance) for at, (one, found) in pairs
             )
             draft = Draft.of(list(fits))
-        elif not isinstance(covariance, Classical):
+        elif not (spec.loss or isinstance(covariance, Classical)):
             draft = draft.then(covariance.named_in)
     coding, files = draft.coding, problem.source.fingerprints()
     shared = (*remarks.notes, *problem.reading.notes, *diagnose_rows(coding))
@@ -57,6 +60,23 @@ def solve(problem: Problem, spec: Spec, remarks: Remarks = NO_REMARKS) -> Draft:
     provenance = Provenance(tuple(remarks.left_out), files)
     finish = partial(_completed, draft, diagnoses, steps, provenance)
     return draft._replace(finish=finish, diagnoses=diagnoses)
+
+
+def _under_loss(problem: Problem, spec: Spec) -> Draft:
+    """Drive this same way, steps and errors included, to the minimum of another loss."""
+    from lineal._losses.fit import fit_loss
+
+    def solved(working: Problem, objective: Objective, covariance: Covariance) -> Fit:
+        squared = replace(spec, loss=None, covariance=covariance)
+        return solve(
+            working, squared.minimising(objective) if objective.search is None else squared
+        ).finish(0)
+
+    assert spec.loss is not None
+    each = problem.named().by_target()
+    return Draft.of(
+        [fit_loss(spec.loss, one, solved, spec.objective, spec.covariance) for one in each]
+    )
 
 
 def _finished(problem: Problem, fitted: Fit, findings: Findings, covariance: Covariance) -> Fit:

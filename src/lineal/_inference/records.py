@@ -84,6 +84,7 @@ class Stats(Record):
     att_stderr: float | None
     att_p: float | None
     pretrend_p: float | None
+    quantile: float | None
     duality_gap: float | None
     epochs: int | None
     learning_rate: float | None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,9 @@ from lineal._text import counted, quoted_listing
 class OfTargets(ModelSet):
     def __init__(self, models: Iterable[tuple[str, Model]]) -> None:
         self._models = dict(models)
-        self.heading = f"Linear regressions of {counted(len(self), 'target')}"
+        self._keys = _quantiles(self._models) or {name: name for name in self._models}
+        self._noun = "target" if isinstance(next(iter(self._keys)), str) else "quantile"
+        self.heading = f"Linear regressions of {counted(len(self), self._noun)}"
         self.diagnoses = once_each({name: model._diagnoses for name, model in self._models.items()})
 
     @staticmethod
@@ -39,14 +42,14 @@ class OfTargets(ModelSet):
     def __len__(self) -> int:
         return len(self._models)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._models)
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._keys)
 
     def __getitem__(self, key: Hashable) -> Model:
-        """Return a model by its target's name, or by its position."""
+        """Return a model by its target's name, its quantile or its position."""
         if isinstance(key, Integral) and -len(self) <= int(key) < len(self):
             return list(self._models.values())[int(key)]
-        return self._models[key]  # type: ignore[index]
+        return self._models[self._keys.get(key, key)]  # type: ignore[arg-type, index]
 
     @property
     def fits(self) -> list[Fit]:  # type: ignore[override]
@@ -62,8 +65,8 @@ class OfTargets(ModelSet):
         return self._table(lambda model: model.diagnoses.to_dicts(), ("code", "message"))
 
     def _table(self, rows_of: Callable[[Model], TableRows], empty: Sequence[str] = ()) -> Table:
-        rows = (([name], row) for name, model in self._models.items() for row in rows_of(model))
-        return keyed_table(["target"], rows, empty)
+        rows = (([key], row) for key, name in self._keys.items() for row in rows_of(self[name]))
+        return keyed_table([self._noun], rows, empty)
 
     def of_matrix(self, data: object, unseen: str) -> Floats | None:
         if type(data) is not np.ndarray or data.dtype not in (np.float32, np.float64):
@@ -96,6 +99,14 @@ class OfTargets(ModelSet):
 
     def as_json(self, *, has_clusters: bool = False) -> Json:
         return targets_to_json(self.fits, has_clusters=has_clusters)
+
+
+def _quantiles(models: Mapping[str, Model]) -> dict[Any, str]:
+    """Return the names by their quantiles, if the models are those of one target's quantiles."""
+    if len({name.rpartition("@")[0] for name in models}) > 1 or "@" not in next(iter(models)):
+        return {}
+    keys = {model.stats.quantile: name for name, model in models.items()}
+    return keys if None not in keys and len(keys) == len(models) else {}
 
 
 def each_target(new: NewData, count: int) -> list[NewData]:

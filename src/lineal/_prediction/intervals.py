@@ -52,6 +52,11 @@ class Interval:
                 raise
             remedy = " Any model has prediction intervals after " + CALIBRATE + "."
             raise type(error)(error.message + remedy) from None
+        if not self._is_of_mean and fitted.has_other_loss:
+            raise OptionError(
+                "Huber's loss or a quantile assumes no Gaussian noise, and so takes its "
+                "prediction intervals from held-out errors: use " + CALIBRATE + "."
+            )
         if not self._is_of_mean and covariance.kind != "classical":
             raise OptionError(
                 f"The model's errors are {covariance.title}, and a prediction interval would "

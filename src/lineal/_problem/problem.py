@@ -134,6 +134,18 @@ class Problem:
         """Return the problem of the rows for which a function of their columns is true."""
         return replace(self, rows=self.rows.where(keeps), joint=None, _cache=_Cache())
 
+    def with_rows(self, change: Callable[[Rows], Rows], *, is_streamed: bool) -> Problem:
+        """Return the problem of the same rows with another target or other weights."""
+        return replace(
+            self,
+            rows=change(self.rows),
+            model_design=self.model_design or self.design,
+            prefixes=tuple(one.with_rows(change, is_streamed=False) for one in self.prefixes),
+            joint=None,
+            is_streamed=is_streamed,
+            _cache=_Cache(),
+        )
+
     def by_target(self) -> list[Problem]:
         return list(map(self.of_target, range(len(self.design.targets))))
 

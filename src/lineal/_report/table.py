@@ -114,8 +114,10 @@ def footing(fitted: Fit, stats: Stats, *, is_shell: bool) -> Iterator[str]:
     if how := fitted.provenance.selection:
         yield f"Selected {how}. Selection flatters the p-values, intervals and R²."
     yield from (remark.spelled(is_shell=is_shell) for remark in fitted.evidence.remarks)
-    if fitted.solution:
-        yield from _inference(fitted, stats)
+    if fitted.has_other_loss:
+        yield from (*_errors(fitted), _other_loss(stats))
+    elif fitted.solution:
+        yield from (*_errors(fitted), *_inference(fitted, stats))
     elif stats.loss is not None:
         yield f"Loss {number(stats.loss)}; {_r2_name(fitted)} {number(stats.r2, 4)}"
 
@@ -139,7 +141,14 @@ def _instruments(read: Design, stats: Stats) -> Iterator[str]:
         yield ", ".join(shown)
 
 
-def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
+def _other_loss(stats: Stats) -> str:
+    if stats.quantile is None:
+        return f"Mean loss {number(stats.loss)}; robust σ {number(stats.sigma, 4)}"
+    proof = "proved" if stats.converged else "NOT proved"
+    return f"Mean check loss {number(stats.loss)}, {proof} to be the least"
+
+
+def _errors(fitted: Fit) -> Iterator[str]:
     covariance = fitted.covariance
     if covariance and covariance.kind != "classical":
         count = covariance.clusters
@@ -151,6 +160,10 @@ def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
         detail = f" ({', '.join(facts)})" if facts else ""
         detail += ", null without the rows" * covariance.needs_rows
         yield f"Standard errors: {errors_name(fitted)}{detail}"
+
+
+def _inference(fitted: Fit, stats: Stats) -> Iterator[str]:
+    covariance = fitted.covariance
     if fitted.is_did:
         yield (
             f"Average effect on the treated: {number(stats.att)} (std. error "

@@ -31,14 +31,17 @@ class Counts:
     """A histogram. The values in a cell have the same ordered bits but for the last `shift`."""
 
     cells: Integers
-    counts: Integers
+    counts: Integers | Floats
     shift: int
     limit: int
 
     @staticmethod
-    def of(values: Floats, limit: int) -> Counts:
-        keys = np.sort(_ordered((values + 0.0).view(np.int64)))
-        return Counts._pooled(keys, None, 0, limit)
+    def of(values: Floats, limit: int, weights: Floats | None = None) -> Counts:
+        keys = _ordered((values + 0.0).view(np.int64))
+        if weights is None:
+            return Counts._pooled(np.sort(keys), None, 0, limit)
+        order = np.argsort(keys)
+        return Counts._pooled(keys[order], weights[order], 0, limit)
 
     def __add__(self, other: Counts) -> Counts:
         shift = max(self.shift, other.shift)
@@ -48,7 +51,9 @@ class Counts:
         return Counts._pooled(cells[order], counts, shift, self.limit)
 
     @staticmethod
-    def _pooled(cells: Integers, counts: Integers | None, shift: int, limit: int) -> Counts:
+    def _pooled(
+        cells: Integers, counts: Integers | Floats | None, shift: int, limit: int
+    ) -> Counts:
         changes, more = (cells[1:] ^ cells[:-1]).view(np.uint64), 0
         if np.count_nonzero(changes) >= limit:
             more = int(np.partition(changes, -limit)[-limit]).bit_length()
@@ -59,13 +64,13 @@ class Counts:
             counts = np.add.reduceat(counts, starts)
         return Counts(cells[starts] >> more, counts, shift + more, limit)
 
-    def locate(self, rank: int) -> tuple[ValueRange, int]:
+    def locate(self, rank: float) -> tuple[ValueRange, float]:
         """Return the cell that holds a rank, counted from 0, and the rank within that cell."""
         at = int(np.searchsorted(below := np.cumsum(self.counts), rank, "right"))
         first = int(self.cells[at]) << self.shift
         keys = np.array([first, first + 2**self.shift - 1], np.int64).clip(~_INFINITY, _INFINITY)
         ends = _ordered(keys).view(np.float64)
-        return ValueRange(*ends.tolist()), rank - int(below[at] - self.counts[at])
+        return ValueRange(*ends.tolist()), rank - float(below[at] - self.counts[at])
 
 
 @dataclass(frozen=True)
@@ -131,9 +136,9 @@ def quantiles_of(
 
 def at_ranks(
     first: Mapping[_Key, Counts],
-    ranks: Iterable[tuple[_Key, int]],
+    ranks: Iterable[tuple[_Key, float]],
     closer: Callable[[Sequence[tuple[_Key, ValueRange]]], Sequence[Counts]],
-) -> dict[tuple[_Key, int], float]:
+) -> dict[tuple[_Key, float], float]:
     """Return the value at each rank. `closer` makes a pass that counts each span's values."""
     sought = {(key, rank): first[key].locate(rank) for key, rank in ranks}
     while spans := [*{(key, s): 0 for (key, _), (s, _) in sought.items() if s.low < s.high}]:

@@ -86,6 +86,7 @@ class ErrorOptions(TypedDict, total=False):
             "hac",
             "dk",
             "survey",
+            "nid",
             "none",
         ]
         | Conley
@@ -100,6 +101,8 @@ class ErrorOptions(TypedDict, total=False):
 class FitOptions(DataOptions, ErrorOptions, total=False):
     """All the options of `lineal.fit`."""
 
+    loss: Literal["squared", "huber"]
+    quantile: float | Collection[float] | None
     ridge: Strength
     lasso: Strength
     l1_ratio: float | None

@@ -16,6 +16,7 @@ from lineal._design.design import Design, WeightKind
 from lineal._design.objective import Objective
 from lineal._errors import OptionError, require_choice
 from lineal._estimators.estimator import Estimator, LeastSquares
+from lineal._estimators.loss import Loss
 from lineal._estimators.method import Method
 from lineal._message import Message, joined_messages, option
 from lineal._refusals import Feature, require_compatible
@@ -99,6 +100,8 @@ class Spec:
     covariance: Covariance
     cluster: ColumnOrVector
     panel: PanelColumns
+    # None for squared error.
+    loss: Loss | None = None
 
     @staticmethod
     def of(options: Mapping[str, Any], function: str = "fit", *, is_scored: bool = False) -> Spec:
@@ -115,7 +118,9 @@ class Spec:
         cluster = None if isinstance(cluster, list | tuple) and not cluster else cluster
         se = se.lower() if isinstance(se := options.get("se", "auto"), str) else se
         has_folds, panel = is_scored or objective.search is not None, _picked(PanelColumns, options)
-        solver = options.get("solver", "auto")
+        solver, loss = options.get("solver", "auto"), Loss.asked(options)
+        if loss:
+            solver, se = _under_loss(loss, objective, solver, se)
         is_exact = objective.is_unpenalised and getattr(solver, "name", solver) in ("auto", "exact")
         is_survey = weighting.weight_kind == "sampling" or panel.strata is not None
         if se == "auto" and is_survey and is_exact and not has_folds:
@@ -165,6 +170,7 @@ class Spec:
             covariance,
             cluster,
             panel,
+            loss,
         )
 
     def changed(self, **options: object) -> Spec:
@@ -216,6 +222,7 @@ class Spec:
             absorb,
             self.cluster,
             self.folding,
+            self.loss,
             *self.panel,
             self.options.get("na"),
             self.options.get("where"),
@@ -249,6 +256,22 @@ def _covariance(se: object, options: Mapping[str, Any]) -> Covariance:
             choices = joined_messages((option("se", taker) for taker in takers), " or ")
             raise OptionError(option(setting) + " goes with " + choices + ".")
     return se if isinstance(se, Conley) else kind.asked(name, options)
+
+
+def _under_loss(loss: Loss, objective: Objective, solver: Any, se: Any) -> tuple[Any, Any]:
+    """Return the solver and the kind of error for the fits of least squares that a loss drives."""
+    name = getattr(solver, "name", solver)
+    require_compatible(
+        {
+            Feature.OTHER_LOSS: loss.asking,
+            Feature.ROUGH_SOLVER: name in ("cg", "sgd") and option("solver", name),
+            Feature.QUANTILE: loss.quantiles,
+            Feature.PENALTY: not objective.is_unpenalised and objective.penalty_name,
+            Feature.CLASSICAL_ERRORS: se == "classical",
+        }
+    )
+    se = "auto" if se == "nid" and loss.quantiles else se
+    return "exact" if solver == "auto" and objective.is_smooth else solver, se
 
 
 def _check_survey(se: object, weighting: Weighting, panel: PanelColumns) -> None:

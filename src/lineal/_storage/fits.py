@@ -13,7 +13,6 @@ from lineal._fitted import (
     Curve,
     Epoch,
     Estimand,
-    Evidence,
     Fit,
     Provenance,
     ReducedForm,
@@ -157,7 +156,8 @@ def _equation_from_json(body: Json, sums: StoredSums | None, like: Summary | Non
         }
         fitted = replace(fitted, reduced_form=ReducedForm(**saved | arrays))
     if saved := body.get("estimand"):
-        evidence = Evidence(saved["title"], converged=saved["measures"].get("converged", True))
+        converged = saved["measures"].get("converged", True)
+        evidence = replace(fitted.evidence, outcome=saved["title"], converged=converged)
         fitted = replace(fitted, estimand=Estimand(**saved), evidence=evidence)
     if saved := body.get("search"):
         fitted = replace(fitted, stored_folds=search_from_json(saved))

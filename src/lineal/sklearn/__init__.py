@@ -9,14 +9,17 @@ from lineal.sklearn._exact import LinearRegression, Ridge
 from lineal.sklearn._lasso import ElasticNet, Lasso
 from lineal.sklearn._lasso_cv import ElasticNetCV, LassoCV
 from lineal.sklearn._ridge_cv import RidgeCV
+from lineal.sklearn._robust import HuberRegressor, QuantileRegressor
 from lineal.sklearn._sgd import SGDRegressor
 
 __all__ = [
     "ElasticNet",
     "ElasticNetCV",
+    "HuberRegressor",
     "Lasso",
     "LassoCV",
     "LinearRegression",
+    "QuantileRegressor",
     "Ridge",
     "RidgeCV",
     "SGDRegressor",

@@ -1,0 +1,1 @@
+"""Losses other than squared error. Each is driven by fits of least squares."""

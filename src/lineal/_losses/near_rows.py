@@ -1,0 +1,173 @@
+"""The least check loss of any number of rows (Portnoy and Koenker, 1997).
+
+A sample gives a plane. The rows near it are kept, and those above it and those below are added up
+to one row each. That can only lower the loss, so if all the rows reach it too, it is the least.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._design.block import Block
+from lineal._design.coding import Coding
+from lineal._design.matrix import model_matrix
+from lineal._fitted import Fit
+from lineal._losses.interior import check_loss, least_check_loss
+from lineal._machine import require_memory
+from lineal._native.doubledouble import UNIT, Floats
+from lineal._problem.problem import Problem
+from lineal._rows.total import Reducer
+from lineal._summary.solution import unshifted_root
+
+# The band's half width, in standard errors of the sample's plane.
+_MARGIN = 3.5
+_FEW_ROWS, _MOST_ROUNDS = 10_000, 12
+# The share by which a loss may exceed its lower bound.
+_PROOF = 1e-10
+# The solver's memory, in copies of the rows and in vectors.
+_COPIES, _VECTORS = 3, 20
+
+
+class Solved(NamedTuple):
+    estimates: Floats
+    # The weighted mean.
+    loss: float
+    is_proved: bool
+    is_unique: bool
+    steps: int
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """Some rows as they are, and sums over others."""
+
+    rows: list[Floats]
+    sums: Floats
+
+    def __add__(self, later: _Kept) -> _Kept:
+        rows = self.rows + later.rows
+        if rows:
+            count = sum(part.shape[1] for part in rows)
+            require_memory(
+                8.0 * count * (_COPIES * len(rows[0]) + _VECTORS),
+                f"A quantile with {count:,} rows or more near its plane",
+                "Merge equal rows under frequency weights, or fit a sample.",
+            )
+        return _Kept(rows, self.sums + later.sums)
+
+
+class _Frame(NamedTuple):
+    """Coordinates in which the columns are uncorrelated, each with a mean square of 1."""
+
+    coding: Coding
+    root: Floats
+    mean_weight: float
+
+    def read(self, use: Callable[[Floats, Floats], _Kept], block: Block) -> _Kept | None:
+        """Give a function the rows, transposed and with the target last, and their weights."""
+        given = model_matrix(self.coding, block)
+        rows = np.empty((len(self.root) + 1, block.rows))
+        np.matmul(self.root, given[:-1], out=rows[:-1])
+        rows[-1] = given[-1]
+        if not np.isfinite(rows[0].sum() + rows[-1].sum()):
+            return None
+        weights = np.ones(1) if block.weights is None else block.weights / self.mean_weight
+        return use(rows, weights)
+
+
+def solve_quantiles(problem: Problem, base: Fit, quantiles: Sequence[float]) -> list[Solved]:
+    """Solve at some quantiles that lie close about the first. `base` is by least squares."""
+    cholesky, tally, first = base.factorise(), base.tally, quantiles[0]
+    root = np.zeros((int(cholesky.kept[:-1].sum()), len(base.estimates)))
+    scaled = np.ldexp(unshifted_root(cholesky), -cholesky.system.exponent[:-1])
+    root[:, cholesky.system.present] = scaled[cholesky.kept[:-1]] * math.sqrt(tally.weight)
+    frame, rank = _Frame(base.coding, root, tally.weight / tally.rows), max(len(root), 1)
+
+    def passed(use: Callable[[Floats, Floats], _Kept]) -> _Kept:
+        return problem.rows.add_up_again(Reducer(partial(frame.read, use)), problem.reading)
+
+    # A far quantile needs a sample with some rows beyond it.
+    size = max(math.sqrt(rank) * tally.rows ** (2 / 3), 20 * rank / min(first, 1 - first))
+    is_whole = tally.rows <= max(_FEW_ROWS, 4 * size) or not len(root)
+    plane, places, shares = np.zeros(len(root)), np.zeros(1), np.ones(1)
+    if not is_whole:
+        sample = np.hstack(passed(partial(_sampled, size / tally.rows, problem.seed)).rows)
+        plane = least_check_loss(sample[:-1] * sample[-1], first).coefficients
+        places = _places(sample[:-1], plane)
+        order = np.argsort(places)
+        places, shares = places[order], np.cumsum(sample[-1, order]) / sample[-1].sum()
+    margin, tried = _MARGIN * math.sqrt(rank * first * (1 - first) / size), list[Floats]()
+    for _ in range(_MOST_ROUNDS):
+        middle = shares[min(int(np.searchsorted(places, 0)), len(places) - 1)]
+        ends = middle + np.array([min(quantiles) - margin, max(quantiles) + margin]) - first
+        low, high = np.interp(ends, shares, places, -np.inf, np.inf)
+        band = (-np.inf, np.inf) if is_whole else (min(low, 0.0), max(high, 0.0))
+        near = passed(partial(_near, plane, band, tried))
+        rows = np.hstack([*near.rows, near.sums[:, near.sums.any(axis=0)]])
+        del near
+        optima = [least_check_loss(rows, first, None if is_whole else plane)]
+        optima += [least_check_loss(rows, q, optima[0].coefficients) for q in quantiles[1:]]
+        planes = [one.coefficients for one in optima]
+        judge = partial(_judged, plane, band, planes, quantiles)
+        *losses, strays, size_of_target = passed(judge).sums.tolist()
+        is_proved = [
+            loss - one.bound <= _PROOF * loss + 64 * UNIT * size_of_target
+            for loss, one in zip(losses, optima, strict=True)
+        ]
+        if all(is_proved) or is_whole:
+            break
+        # A few rows on the wrong side are kept too. Many show that the band was too narrow.
+        tried, margin = (tried + planes, margin) if 0 < strays <= size else ([], 2 * margin)
+    each = zip(optima, losses, is_proved, strict=True)
+    return [Solved(o.coefficients @ root, loss / tally.rows, ok, *o[2:]) for o, loss, ok in each]
+
+
+def _places(rows: Floats, plane: Floats) -> Floats:
+    """Return the residuals, each over how far an error in the plane would move it."""
+    norms = np.sqrt(np.einsum("ij,ij->j", rows[:-1], rows[:-1]))
+    return np.asarray((rows[-1] - plane @ rows[:-1]) / (norms + 1e-9))
+
+
+def _sampled(share: float, seed: int, rows: Floats, weights: Floats) -> _Kept:
+    """Draw rows, with a weight after the target. Leverage draws those of a rare level."""
+    leverage = np.einsum("ij,ij->j", rows[:-1], rows[:-1]) / (len(rows) - 1)
+    chances = np.minimum(share * weights * (1 + leverage) / 2, 1)
+    rng = np.random.default_rng([seed, int(np.float64(rows.sum()).view(np.uint64))])
+    drawn = np.flatnonzero(rng.random(len(chances)) < chances)
+    return _Kept([np.vstack([rows[:, drawn], (weights / chances)[drawn]])], np.zeros(0))
+
+
+def _near(
+    plane: Floats, band: tuple[float, float], tried: Sequence[Floats], rows: Floats, weights: Floats
+) -> _Kept:
+    places = _places(rows, plane)
+    is_below, is_above = places < band[0], places > band[1]
+    for other in tried:
+        residuals = rows[-1] - other @ rows[:-1]
+        is_below, is_above = is_below & (residuals < 0), is_above & (residuals > 0)
+    rows = rows * weights if len(weights) > 1 or weights[0] != 1 else rows
+    sums = np.column_stack([rows @ is_below.astype(float), rows @ is_above.astype(float)])
+    return _Kept([rows[:, ~(is_below | is_above)]], sums)
+
+
+def _judged(
+    plane: Floats,
+    band: tuple[float, float],
+    planes: Sequence[Floats],
+    quantiles: Sequence[float],
+    rows: Floats,
+    weights: Floats,
+) -> _Kept:
+    """Add up each plane's loss, the rows that are on an unexpected side, and the target's size."""
+    each, places = rows[-1] - np.array(planes) @ rows[:-1], _places(rows, plane)
+    strays = (places < band[0]) & (each.max(axis=0) > 0) | (places > band[1]) & (
+        each.min(axis=0) < 0
+    )
+    losses = map(check_loss, each * weights, quantiles)
+    return _Kept([], np.array([*losses, strays.sum(), np.abs(rows[-1] * weights).sum()]))
