@@ -8,19 +8,19 @@ from lineal._text import printable
 
 
 def write_workbook(
-    stream: BinaryIO, rows: Sequence[Sequence[object]], notes: Sequence[str]
+    stream: BinaryIO, rows: Sequence[Sequence[object]], title: Sequence[str], notes: Sequence[str]
 ) -> None:
     from rich.cells import cell_len
 
     library = optional("openpyxl", "Writing .xlsx")
     sheet = (book := library.Workbook()).active
-    for row in (*rows, *([note] for note in notes)):
+    for row in (*([line] for line in title), *rows, *([note] for note in notes)):
         sheet.append([printable(value) if isinstance(value, str) else value for value in row])
     for column in sheet.columns:
-        column[0].font = library.styles.Font(bold=True)
-        lengths = (
-            cell_len(c.value) if isinstance(c.value, str) else 12 for c in column[: len(rows)]
-        )
+        for cell in column[: len(title) + 1]:
+            cell.font = library.styles.Font(bold=True)
+        within = column[len(title) : len(title) + len(rows)]
+        lengths = (cell_len(c.value) if isinstance(c.value, str) else 12 for c in within)
         sheet.column_dimensions[column[0].column_letter].width = min(max(lengths), 60) + 2
         for cell in column:
             # Or text that begins with "=" would be a formula.

@@ -121,7 +121,7 @@ class Table:
         rule = [{"l": "---", "c": ":---:", "r": "---:"}[side] for side in self._sides()]
         lines = [f"| {' | '.join(row)} |\n" for row in (head, rule, *body)]
         title = (f"**{_in_markdown(printable(line))}**\n\n" for line in self._title)
-        return "".join([*title, *lines, *(f"\n{_in_markdown(note)}\n" for note in self._footnotes)])
+        return "".join([*title, *lines, *(f"\n{_paragraph(note)}\n" for note in self._footnotes)])
 
     def to_latex(self, booktabs: bool | None = None) -> str:
         """Return a tabular, in a table if it has a title. `booktabs` needs that package."""
@@ -184,7 +184,7 @@ class Table:
                 writers[suffix](stream)
             elif suffix == ".xlsx":
                 rows = [self.columns, *zip(*self._columns.values(), strict=True)]
-                write_workbook(stream, rows, self._notes)
+                write_workbook(stream, rows, self._title, self._notes)
             elif suffix == ".docx":
                 around = self._caption, self._footnotes
                 write_document(stream, self._cells(), self._sides(), self._rules(), around)
@@ -295,6 +295,13 @@ def finite(value: T) -> T | float | None:
 
 def _in_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
+
+
+def _paragraph(text: str) -> str:
+    """Escape too what would begin a heading, a list, a rule or a block of code."""
+    return re.sub(
+        r"^(?=[#+-])|^\d+(?=[.)](\s|$))", r"\g<0>\\", _in_markdown(text.lstrip()), count=1
+    )
 
 
 def _in_latex(text: str) -> str:

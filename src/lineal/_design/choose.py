@@ -123,7 +123,7 @@ class Chooser:
             raise InputError(f"{quote(twice)} is among the features twice.")
         return tuple((self.factor(name),) for name in names)
 
-    def usable(self, taken: Sequence[str]) -> list[str]:
+    def usable(self, taken: Sequence[str], naming: Message = FEATURES) -> list[str]:
         names = self._source.names
         self._source.watch_columns()
         offered = [(at, name) for at, name in enumerate(names) if name not in taken]
@@ -134,7 +134,7 @@ class Chooser:
             reasons = listing((f"{quote(name)} ({why})" for name, why in left_out.items()), 40)
             note = Message.of(f"Left out: {reasons}.")
             if set(left_out.values()) - {"empty", "neither numbers nor text"}:
-                note += " Name a column in " + FEATURES + " to use it."
+                note += " Name a column in " + naming + " to use it."
             self.notes.append(Code.LEFT_OUT.saying(note))
         usable = [names[at] for at, objection in objections.items() if not objection]
         if not usable:
@@ -142,7 +142,7 @@ class Chooser:
             raise InputError(joined_messages([refusal, *(note.message for note in self.notes)]))
         for name in usable:
             if name not in self._plain_numbers and self._profile(name).counts_rows:
-                remedy = "If it is only an identifier, choose the features with " + FEATURES + "."
+                remedy = "If it is only an identifier, choose the features with " + naming + "."
                 self._doubt(name, "counts the rows, and is used as a feature. " + remedy)
         return usable
 

@@ -139,11 +139,15 @@ def _resolved(chooser: Chooser, name: str) -> str:
     try:
         return chooser.resolve(name)
     except InputError as error:
-        if not (stata := re.fullmatch(r"(i|ib\d+|c|[LlFfDd](\d*))\.(.+)", name)):
+        if not (stata := re.fullmatch(r"(i|ib(\d+)|c|[LlFfDd](\d{0,2}))\.(.+)", name)):
             raise
-        letter, steps, column = stata[1][0].lower(), stata[2] and f", {stata[2]}", stata[3]
-        function = {"i": "C", "l": "lag", "f": "lead", "d": "diff"}.get(letter)
-        spelling = f"{function}({column}{steps or ''})" if function else column
+        letter, base, steps, spelling = stata[1][0].lower(), *stata.groups()[1:]
+        if letter == "d":
+            # D2 is the difference of differences, whereas diff(x, 2) spans two steps.
+            spelling = "diff(" * int(steps or 1) + spelling + ")" * int(steps or 1)
+        elif function := {"i": "C", "l": "lag", "f": "lead"}.get(letter):
+            setting = f", ref={base}" if base else f", {steps}" if steps else ""
+            spelling = f"{function}({spelling}{setting})"
         raise InputError(f"For Stata's {name}, write {spelling}. " + error.message) from None
 
 

@@ -12,9 +12,10 @@ from lineal._design.choose import Chooser
 from lineal._design.design import Design, Factor
 from lineal._design.formula import condition
 from lineal._design.naming import level_label
-from lineal._diagnosis import Diagnosis
-from lineal._errors import InputError
+from lineal._diagnosis import Code, Diagnosis
+from lineal._errors import InputError, OptionError
 from lineal._inference.distributions import t_tails
+from lineal._message import Message
 from lineal._native.doubledouble import Floats
 from lineal._native.groups import Groups
 from lineal._rows.inputs import open_inputs
@@ -28,12 +29,14 @@ from lineal._sources.names import Names, spellings
 from lineal._sources.read_options import ReadOptions
 from lineal._sources.source import Expected
 from lineal._table import Table, table_of_rows
-from lineal._text import quote
+from lineal._text import counted, quote
 
 _MOST_LEVELS = 1000
 _MEASURES = "n", "mean", "sd", "min", "q1", "median", "q3", "max"
 # A column, a group, and for a category one of its levels.
 _Key = tuple[str, Level, Level | None]
+_UNGROUPED: _Key = ("(rows without a group)", "", None)
+_COLUMNS = Message("columns=[...]", "-x")
 
 
 class _Spreads(dict[_Key, Spread | int]):
@@ -51,14 +54,24 @@ def describe(
     where: str | None,
     read_options: ReadOptions,
 ) -> tuple[Table, list[Diagnosis]]:
+    if not isinstance(by, str | None):
+        raise OptionError(f"by must be one column's name, not {by!r}.")
     named = [columns] if isinstance(columns, str) else list(columns or ())
     expected = Expected(spellings([*named, *filter(None, [by])]), read_options=read_options)
     source = open_inputs(data, expected, [], None).source
     chooser = Chooser(source, ())
     groups = chooser.factor(by, as_category=True) if by else None
     taken = [groups.field.name] if groups else []
-    names = Names(source.names, source.name).expand(named) if named else chooser.usable(taken)
+    names = (
+        Names(source.names, source.name).expand(named) if named else chooser.usable(taken, _COLUMNS)
+    )
     factors = [chooser.factor(name) for name in dict.fromkeys(names)]
+    for date in (one.name for one in factors if one.field.kind == "date"):
+        raise InputError(
+            f"{quote(date)} holds dates, and this table holds only numbers. Leave it out of "
+            + _COLUMNS
+            + "."
+        )
     design = Design(
         (), tuple((one,) for one in factors), clusters=(groups.field,) if groups else ()
     )
@@ -69,7 +82,11 @@ def describe(
         Rows(source, design, engine_for(source, "Describing", None, None)).selected()
     ).kept()
     total = (rows.reduce(partial(_described, factors)) or Total[_Spreads]()).judged()
-    if not (spreads := total.value):
+    spreads, notes = total.value or _Spreads(), [*chooser.notes, *total.notes]
+    if by and (ungrouped := cast(int, spreads.pop(_UNGROUPED, 0))):
+        note = f"Left out {counted(ungrouped, 'row')} where {quote(by)} is missing."
+        notes.append(Code.MISSING_ROWS.saying(note))
+    if not spreads:
         raise InputError(f"{source.name} has no values to describe.")
     counts = {key: one.counts for key, one in spreads.items() if isinstance(one, Spread)}
     quartiles = quantiles_of(rows, partial(_numbers, factors), counts, (0.25, 0.5, 0.75))
@@ -90,7 +107,7 @@ def describe(
         else ["column", *_MEASURES]
     )
     caption = [f"Differences are from {level_name(levels[0])}, with Welch's test"] * bool(by)
-    return table_of_rows(heads, lines, caption), [*chooser.notes, *total.notes]
+    return table_of_rows(heads, lines, caption), notes
 
 
 def _ordered(levels: Iterable[Level], factor: Factor | None) -> list[Level]:
@@ -129,6 +146,11 @@ def _described(factors: Sequence[Factor], piece: Piece) -> Total[_Spreads]:
                     f"{quote(factor.name)} has over {_MOST_LEVELS:,} levels. Leave it out."
                 )
             spreads.update({(factor.name, group, coded.levels[at]): int(counts[at]) for at in used})
+    for field in piece.design.clusters if batch.rows else ():
+        is_lost = batch[field].codes < 0
+        spreads[_UNGROUPED] = int(
+            (is_lost if batch.blank is None else is_lost & ~batch.blank).sum()
+        )
     return piece.remarks() + Total(spreads)
 
 
@@ -138,6 +160,9 @@ def _measures(
     """A level counts as a column of 0 and 1, so its mean is its share."""
     if isinstance(spread := spreads.get(key, 0), Spread):
         count, mean, squares = spread.count, spread.mean, spread.squares
+        if spread.low == spread.high:
+            # A rounded mean would leave a constant some spread, and a test of it.
+            mean, squares = spread.low, 0.0
         ranks = [spread.low, *quartiles, spread.high]
     else:
         count = sum(cast(int, spreads.get((*key[:2], level), 0)) for level in levels)

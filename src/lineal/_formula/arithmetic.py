@@ -52,6 +52,7 @@ _BINARY: dict[str, Callable[[Numbers, Numbers], Numbers]] = {
     "&": lambda a, b: np.where((a == 0) | (b == 0), 0.0, _compared(np.equal, a != 0, b != 0, a, b)),
     "|": lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1.0, _compared(np.not_equal, a, b)),
 }
+_FROM_NUMPY = {"power": "^", "pow": "^", "maximum": "pmax", "minimum": "pmin", "where": "ifelse"}
 _EXTREMES = {"pmin": np.minimum, "pmax": np.maximum}
 _OTHERS = (
     "I",
@@ -127,9 +128,10 @@ def evaluate(node: Node, column: Callable[[str], Any]) -> Any:
         case Call("cut", (argument, *_)):
             return Cut.of(node).coded(np.real(number(argument)))
         case Call(function) if function not in (*_OTHERS, *CATEGORY_FUNCTIONS, "c"):
-            if re.match(r"(np|numpy|math)\.", function):
+            bare = re.sub(r"^(np|numpy|math)\.", "", function)
+            if bare != function and bare in (*_FROM_NUMPY, *_UNARY, *_OTHERS):
                 raise OptionError(
-                    f"In a formula, write {function.partition('.')[2]} for {function}."
+                    f"In a formula, write {_FROM_NUMPY.get(bare, bare)} for {function}."
                 )
             known = ", ".join([*filter(str.isalnum, _UNARY), *DATE_PARTS, *_OTHERS])
             raise OptionError(f"A formula has no function {quote(function)}. It has {known}.")

@@ -6,7 +6,8 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from lineal._design.design import categories_of, numerics_of
+from lineal._design.coding import Column
+from lineal._design.design import Factor, categories_of, numerics_of
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError, OptionError
 from lineal._fitted import Fit
@@ -15,6 +16,7 @@ from lineal._inference.terms import Span, joint_names
 from lineal._inference.wald import Coefficients, require_errors
 from lineal._native.doubledouble import Floats
 from lineal._refusals import Feature, require_suitable
+from lineal._sources.batch import Level
 from lineal._summary.system import target_moments
 from lineal._table import Table, table_of_rows
 from lineal._text import listing, quote
@@ -54,19 +56,24 @@ def of_terms(model: Coefficients, kind: int) -> Table:
 def _averaged(model: Coefficients, span: Span) -> Floats:
     """Return a term's coefficients under sum-to-zero contrasts, or none if those are as they stand.
 
-    They are its own, averaged equally over the other categories that it interacts with.
+    They are its own, averaged equally over the other categories that it interacts with. A
+    category with all its levels stands in for a constant, so the terms that lack it count too.
     """
     fitted, own = model.fitted, set(span.term)
-    wider = [
-        s for s in model.spans if own < set(s.term) and not numerics_of(tuple(set(s.term) - own))
-    ]
+    if not fitted.design.categories:
+        return np.zeros((0, len(model.names)))
+    start = int(fitted.design.intercept)
+    coded = {pair for at in span.positions for pair in _cell(fitted.columns[at - start]).items()}
+    core = own - {
+        f for f in categories_of(span.term) if all((f, one) in coded for one in fitted.levels[f])
+    }
+    core = own if fitted.design.has_constant and not core else core
+    others = ((s, set(s.term)) for s in model.spans if s is not span and categories_of(s.term))
+    wider = [s for s, factors in others if core <= factors and not numerics_of((*factors - own,))]
     if not wider:
         return np.zeros((0, len(model.names)))
-    columns = dict(enumerate(fitted.columns, start=int(fitted.design.intercept)))
-    cells = {
-        at: dict(zip(categories_of(c.term), c.levels, strict=True)) for at, c in columns.items()
-    }
-    coded = {(factor, level) for at in span.positions for factor, level in cells[at].items()}
+    columns = dict(enumerate(fitted.columns, start))
+    cells = {at: _cell(column) for at, column in columns.items()}
     weights = np.eye(len(model.names))[list(span.positions)]
     for row, at in enumerate(span.positions):
         for other in chain.from_iterable(one.positions for one in wider):
@@ -78,6 +85,10 @@ def _averaged(model: Coefficients, span: Span) -> Floats:
                     weight /= len(fitted.levels[factor])
             weights[row, other] = weight
     return weights
+
+
+def _cell(column: Column) -> dict[Factor, Level]:
+    return dict(zip(categories_of(column.term), column.levels, strict=True))
 
 
 def of_models(

@@ -1,7 +1,7 @@
 """The mean prediction at each level of a column, and the differences between those means."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
@@ -16,7 +16,8 @@ from lineal._errors import InputError, OptionError, require_choice
 from lineal._inference.distributions import t_beyond
 from lineal._inference.terms import unknown
 from lineal._inference.wald import PER_TERM, Coefficients
-from lineal._native.doubledouble import Floats
+from lineal._message import option
+from lineal._native.doubledouble import Floats, Integers
 from lineal._prediction.averages import (
     NO_ABSORBED_ERROR,
     ROWS,
@@ -44,6 +45,8 @@ from lineal._text import counted, quote
 
 _MOST_CELLS, _MOST_PAIRS = 2**21, 100_000
 _Sums = dict[LevelKey, float]
+_Usable = Callable[[Design, Batch], Integers]
+_Trained = dict[Field, Sequence[Level]]
 
 
 class Averaging(NamedTuple):
@@ -61,6 +64,11 @@ def means(
 ) -> tuple[Table, list[Diagnosis]]:
     (by, balanced, pairwise, adjust, level), fitted = averaging, model.fitted
     require_choice("adjust", adjust, ("holm", "tukey", "none"))
+    if not isinstance(pairwise, bool | np.bool_):
+        raise OptionError(f"pairwise is True or False, not {pairwise!r}. A method goes in adjust=.")
+    if adjust == "tukey" and not pairwise:
+        needed = option("pairwise", value=True)
+        raise OptionError(option("adjust", adjust) + " is for differences, so add " + needed + ".")
     if by == column:
         raise OptionError(f"{quote(column)} is the column to compare, so it cannot be by too.")
     data = opened_for_means(fitted, new, by)
@@ -70,9 +78,11 @@ def means(
         raise OptionError(f"The {len(levels):,} levels of {quote(column)} make too many pairs.")
     settings = [setting_of(fitted.design, field, one) | {field: one} for one in levels]
     is_weighted = is_weighted_mean(data.design, new)
-    work = partial(_sums_at, fitted.levels, absorbed, settings)
+    usable = partial(_predictable, fitted.levels, absorbed, settings)
+    work = partial(_sums_at, usable, absorbed, settings)
     if balanced:
-        sums = work(data.design, *_grid(data, fitted.levels, field, is_weighted=is_weighted))
+        trained = _trained(model, absorbed)
+        sums = work(data.design, *_grid(data, trained, usable, field, is_weighted=is_weighted))
     else:
         of_piece = partial(_of_piece, work, is_weighted=is_weighted)
         sums = data.reduce(of_piece, added_in_pairs) or [ColumnSums({})]
@@ -129,8 +139,26 @@ def _of_piece(
     return work(design, batch, batch[design.weights] if design.weights and is_weighted else None)
 
 
-def _sums_at(
+def _predictable(
     levels: Levels,
+    absorbed: AbsorbedPart | None,
+    settings: Sequence[dict[Field, Level]],
+    design: Design,
+    batch: Batch,
+) -> Integers:
+    """Return the rows whose levels the model knows, apart from the one that is overwritten."""
+    is_known = np.zeros(batch.rows, bool)
+    # Only a crossed effect can know a row under one setting and not under another.
+    is_crossed = any(term[1:] for term in design.absorbed)
+    for setting in settings if is_crossed else settings[:1]:
+        if not is_known.all():
+            moved = with_setting(design, batch, setting)
+            is_known |= has_known_levels(levels, moved) & (not absorbed or absorbed.knows(moved))
+    return np.flatnonzero(is_known)
+
+
+def _sums_at(
+    usable: _Usable,
     absorbed: AbsorbedPart | None,
     settings: Sequence[dict[Field, Level]],
     design: Design,
@@ -138,8 +166,7 @@ def _sums_at(
     weights: Numbers | None,
 ) -> list[ColumnSums]:
     """Return the sums of the model's columns and of its effects' shares, under each setting."""
-    is_known = has_known_levels(levels, batch) & (absorbed.knows(batch) if absorbed else True)
-    batch, each = batch.take(rows := np.flatnonzero(is_known)), []
+    batch, each = batch.take(rows := usable(design, batch)), []
     counts = np.ones(len(rows)) if weights is None else weights[rows]
     one_group = Coded(np.zeros(batch.rows, np.int32), [""])
     groups = batch[design.clusters[0]].compacted() if design.clusters else one_group
@@ -155,18 +182,29 @@ def _sums_at(
     return each
 
 
-def _grid(data: Rows, known: Levels, subject: Field, *, is_weighted: bool) -> tuple[Batch, None]:
+def _trained(model: Coefficients, absorbed: AbsorbedPart | None) -> _Trained:
+    design = model.fitted.design
+    trained: _Trained = {
+        field: sorted(absorbed.weights(field))
+        for field in design.predictor_fields
+        if absorbed and absorbed_field(design, field.name) == field
+    }
+    return trained | {factor.field: levels for factor, levels in model.fitted.levels.items()}
+
+
+def _grid(
+    data: Rows, trained: _Trained, usable: _Usable, subject: Field, *, is_weighted: bool
+) -> tuple[Batch, None]:
     """Return a row for each combination of the categories, with the numbers at their means."""
     design = data.design
     if design.clusters and design.clusters[0] not in design.predictor_fields:
         raise OptionError(
             f"For balanced means, {quote(design.clusters[0].name)} must be a category of the model."
         )
-    totals = data.reduce(partial(_totals, known, is_weighted=is_weighted), _joined) or {}
+    totals = data.reduce(partial(_totals, usable, is_weighted=is_weighted), _joined) or {}
     if not (weight := totals.get((None, None))):
         raise InputError(f"{data.source.name} has no rows that the model can predict.")
     fields = [f for f in design.predictor_fields if f.kind in CATEGORY_KINDS]
-    trained = {factor.field: levels for factor, levels in known.items()}
     levels = [
         trained.get(field) or [level for f, level in totals if f == field and level is not None]
         for field in fields
@@ -190,9 +228,9 @@ def _grid(data: Rows, known: Levels, subject: Field, *, is_weighted: bool) -> tu
 _Totals = dict[tuple[Field | None, Level | None], float]
 
 
-def _totals(known: Levels, piece: Piece, *, is_weighted: bool) -> _Totals:
+def _totals(usable: _Usable, piece: Piece, *, is_weighted: bool) -> _Totals:
     design, batch = piece.design, piece.screened()[0].batch
-    batch = batch.take(np.flatnonzero(has_known_levels(known, batch)))
+    batch = batch.take(usable(design, batch))
     weights = batch[design.weights] if design.weights and is_weighted else np.ones(batch.rows)
     totals: _Totals = {(None, None): float(weights.sum())}
     for field in design.predictor_fields:
@@ -246,7 +284,10 @@ def _adjust(
 
             # Means that are not estimable are not compared.
             count = min(levels, round((1 + math.sqrt(1 + 8 * len(family))) / 2))
-            p[family] = studentized_range.sf(np.abs(t[family]) * math.sqrt(2), count, dfs[family])
+            tails = studentized_range.sf(np.abs(t[family]) * math.sqrt(2), count, dfs[family])
+            bonferroni = np.minimum(p[family] * math.comb(count, 2), 1)
+            # SciPy takes the tail from 1, so the far tail is noise. There the bound stands in.
+            p[family] = np.where(tails < 1e-12, bonferroni, tails).clip(p[family], bonferroni)
             critical = {
                 one: studentized_range.ppf(averaging.level, count, one) / math.sqrt(2)
                 for one in set(dfs[family])

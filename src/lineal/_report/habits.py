@@ -1,5 +1,6 @@
 """What users of other tools ask a model for: lineal's spelling, and maketables' plug-in hooks."""
 
+import re
 from typing import TYPE_CHECKING, NoReturn
 
 from lineal._fitted import INTERCEPT_NAME, Fit
@@ -30,6 +31,11 @@ _SPELLINGS = {
     "fixef ranef": "model.effects",
     "fit": "lineal.fit(data, ...) alone, which gives a fitted model",
 }
+_FOR_SEVERAL = {
+    r"model\.stats\.(\w+)": r'models.stats["\1"]',
+    r"model(?=\.(diagnostics|cov|test|effects))": "models[key]",
+    r"model(?=[.)])": "models",
+}
 _STATISTICS = {
     "N": "n",
     "rmse": "sigma",
@@ -41,7 +47,10 @@ _STATISTICS = {
 
 def refuse_attribute(kind: str, name: str) -> NoReturn:
     spelling = next((text for names, text in _SPELLINGS.items() if name in names.split()), "")
-    advice = f" Write {spelling.format(name)}." * bool(spelling)
+    spelling = spelling.format(name)
+    for pattern, plural in _FOR_SEVERAL.items() if kind == "Models" else ():
+        spelling = re.sub(pattern, plural, spelling)
+    advice = f" Write {spelling}." * bool(spelling)
     raise AttributeError(f"A {kind} has no attribute {name!r}.{advice}")
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from lineal._design.coding import Column
 from lineal._design.design import effect_name
 from lineal._errors import OptionError
@@ -60,8 +62,7 @@ class Layout(NamedTuple):
 def side_by_side(models: Mapping[str, Fit], layout: Layout) -> Table:
     if "term" in models:
         raise OptionError('The first column is named "term", so give the model another name.')
-    if layout.digits is not None and layout.digits not in range(16):
-        raise OptionError(f"digits must be a whole number from 0 to 15, not {layout.digits!r}.")
+    layout = _checked(layout)
     fits = list(models.values())
     stats, rows = list(map(stats_of, fits)), list[list[str]]()
     entries = _entries(fits, layout)
@@ -78,10 +79,11 @@ def side_by_side(models: Mapping[str, Fit], layout: Layout) -> Table:
         rows += [[label, *estimates], *[["", *errors]] * any(errors)]
     body = len(rows)
     for label, cells in (layout.rows or {}).items():
-        shown = [_measure(cell, layout) for cell in ([cells] if isinstance(cells, str) else cells)]
+        is_several = isinstance(cells, Iterable) and not isinstance(cells, str)
+        shown = [_own_cell(cell, layout) for cell in (cells if is_several else [cells])]
         if len(shown) != len(fits):
             raise OptionError(
-                f"The row {quote(label)} needs a cell for each of the {len(fits)} models."
+                f"The row {quote(str(label))} needs a cell for each of the {len(fits)} models."
             )
         rows.append([str(label), *shown])
     for key in _USUAL.split() if layout.stats is None else _listed(layout.stats):
@@ -95,6 +97,21 @@ def side_by_side(models: Mapping[str, Fit], layout: Layout) -> Table:
     notes = f"Standard errors in brackets.{f' {legend}' * layout.stars}", *_listed(layout.notes)
     table = table_of_rows(["term", *models], rows, [layout.title] if layout.title else ())
     return table._for_paper(body, notes, booktabs=layout.booktabs)
+
+
+def _checked(layout: Layout) -> Layout:
+    digits, notes = layout.digits, layout.notes
+    is_whole = isinstance(digits, int | np.integer) and not isinstance(digits, bool)
+    if digits is not None and not (is_whole and digits in range(16)):
+        raise OptionError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
+    if not isinstance(layout.rows, Mapping | None):
+        raise OptionError('rows must be a dict, as in {"Controls": [False, True]}.')
+    if not isinstance(layout.title, str | None):
+        raise OptionError(f"title must be text, not {layout.title!r}.")
+    lines = _listed(notes) if isinstance(notes, Iterable | None) else [notes]
+    if not all(isinstance(line, str) for line in lines):
+        raise OptionError(f"notes must be text or a list of texts, not {notes!r}.")
+    return layout._replace(notes=lines)
 
 
 def _listed(names: _Names) -> list[str]:
@@ -193,6 +210,12 @@ def effects_of(fitted: Fit) -> list[str]:
     if fitted.is_did:
         return [column.name for column in (design.unit, design.time) if column]
     return list(map(effect_name, design.absorbed))
+
+
+def _own_cell(value: object, layout: Layout) -> str:
+    """Write a user's cell. A whole number may be a year, so it gets no commas."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    return str(value) if type(value) is int else _measure(value, layout)
 
 
 def _measure(value: object, layout: Layout) -> str:
