@@ -145,3 +145,10 @@ def test_a_users_cells_and_notes_stay_as_written(tmp_path):
         for value in values:
             with pytest.raises(lineal.InputError, match=name[:3]):
                 lineal.compare(models, **{name: value})
+
+
+def test_several_models_have_their_own_hints():
+    models = lineal.fit_by(ROWS, formula="y ~ x", by="a")
+    for name, hint in (("rsquared", 'models.stats["r2"]'), ("aic", "models[key].stats.aic")):
+        with pytest.raises(AttributeError, match=re.escape(hint)):
+            getattr(models, name)

@@ -32,8 +32,8 @@ _SPELLINGS = {
     "fit": "lineal.fit(data, ...) alone, which gives a fitted model",
 }
 _FOR_SEVERAL = {
-    r"model\.stats\.(\w+)": r'models.stats["\1"]',
-    r"model(?=\.(diagnostics|cov|test|effects))": "models[key]",
+    r"model\.stats\.(r2|adj_r2|n|df_resid|sigma)": r'models.stats["\1"]',
+    r"model(?=\.(diagnostics|cov|test|effects|stats))": "models[key]",
     r"model(?=[.)])": "models",
 }
 _STATISTICS = {
