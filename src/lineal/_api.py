@@ -94,6 +94,7 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
         lasso: Adds lasso · ‖w‖₁, which sets some slopes to exactly 0. It takes what `ridge` does.
         l1_ratio: While the lasso is cross-validated, the share of lasso + ridge that it has.
         bounds: `(low, high)` for every numeric slope, or a dict of them by name. None is no bound.
+        penalize: A factor on the ridge and the lasso of each named term or slope. 0 leaves it free.
         standardize: Penalise each numeric slope times its column's standard deviation. By
             default a table is standardised, and a matrix is not.
         folds: The number of folds to cross-validate on, by default 5. They follow `time`, or keep

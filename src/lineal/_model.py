@@ -329,7 +329,7 @@ class Model(ForMaketables):
         data: object = None,
         **penalties: Unpack[RefitOptions],
     ) -> Model:
-        """Fit the same rows with fewer terms, or another ridge, lasso, bounds or standardize.
+        """Fit the same rows with fewer terms, or another penalty, bounds or standardize.
 
         The errors keep their kind. Those that need the rows are null, unless `data` has them.
         """

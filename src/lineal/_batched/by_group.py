@@ -36,6 +36,7 @@ def is_stackable(design: Design, spec: Spec) -> bool:
         isinstance(spec.estimator, LeastSquares)
         and spec.method.solver_name in ("auto", "exact", "cd")
         and design.missing != "impute"
+        and not spec.objective.factors
         and not any(step.applies(design) for step in spec.steps)
         and (isinstance(covariance, Classical | NoErrors) or covariance.suits_batch(design))
     )

@@ -312,6 +312,26 @@ def _bounding(parser: ArgumentParser) -> None:
     meaning = "keep a slope, or all, within bounds, as 0: or price=:0"
     add, spelling = parser.add_argument, "[TERM=]LOW:HIGH"
     add("--bound", "--bounds", dest="bounds", action=_Bounds, metavar=spelling, help=meaning)
+    meaning = "multiply a term's penalty; 0 leaves it free, as age=0,zip=2"
+    add("--penalize", action=_Factors, metavar="TERM=FACTOR,...", help=meaning)
+
+
+class _Factors(argparse.Action):
+    def __call__(
+        self, parser: ArgumentParser, args: Namespace, text: object, flag: str | None = None
+    ) -> None:
+        factors, pair = dict(args.penalize or {}), ""
+        for part in str(text).split(","):
+            pair += part
+            name, _, factor = pair.rpartition("=")
+            # A name may hold commas and equals signs, as bs(x, df = 4, degree = 2) does.
+            if name.strip() and sum(map(name.count, "([")) <= sum(map(name.count, ")]")):
+                with suppress(ValueError):
+                    factors[name.strip()], pair = float(factor), ""
+            pair += "," * bool(pair)
+        if pair or not factors:
+            parser.error(f"{flag} reads like age=0,zip=2, unlike {text!r}")
+        args.penalize = factors
 
 
 class _Bounds(argparse.Action):

@@ -170,7 +170,8 @@ def refit(args: Namespace) -> None:
         model = Coefficients(keeping_clusters(args, Model.load(args.model))._fitted)
         names = [span.name for span in model.spans]
         terms, drop = split_names(args.terms, names) or None, split_names(args.drop, names)
-        options = {key: vars(args)[key] for key in ("ridge", "lasso", "bounds", "standardize")}
+        keys = "ridge", "lasso", "bounds", "penalize", "standardize"
+        options = {key: vars(args)[key] for key in keys}
         penalties = {key: value for key, value in options.items() if value is not None}
         refitted = refit_model(model.fitted, terms, drop, penalties)
         warn(args, about_lost_calibration([model.fitted]))

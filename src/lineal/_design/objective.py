@@ -35,10 +35,13 @@ class Objective:
     scales_tables: bool = False
     # A model of format 1 or 2 keeps its baselines and its units, whatever is later done with it.
     has_old_defaults: bool = False
+    # The name of a coefficient or a term, and the factor on its ridge and its lasso.
+    factors: tuple[tuple[str, float], ...] = ()
 
     @property
     def is_smooth(self) -> bool:
-        return not (self.lasso or self.bounds or self.searches_lasso)
+        """Whether it is at most a plain ridge. All else is left to coordinate descent."""
+        return not (self.lasso or self.bounds or self.searches_lasso or self.factors)
 
     @property
     def is_unpenalised(self) -> bool:
@@ -69,7 +72,7 @@ class Objective:
         """The name of what keeps it from being least squares."""
         if self.lasso or self.searches_lasso:
             return "lasso"
-        return "bounds" if self.bounds else "ridge"
+        return "bounds" if self.bounds else "penalty factors" if self.factors else "ridge"
 
     def strengths(self, searched: _Strength) -> tuple[_Strength, _Strength]:
         """Return the lasso and the ridge at a strength of the search, or at an array of them."""
@@ -82,4 +85,4 @@ class Objective:
     def at(self, searched: float) -> "Objective":
         lasso, ridge = self.strengths(searched)
         fixed = ridge, self.standardize, None, lasso, self.bounds
-        return Objective(*fixed, scales_tables=self.scales_tables)
+        return Objective(*fixed, scales_tables=self.scales_tables, factors=self.factors)

@@ -48,7 +48,7 @@ def fit_targets(opened: Opened, spec: Spec) -> list[Drafted]:
     """Return the fit of each target, in their order."""
     targets = opened.rows.design.targets
     drafts = _fit_several(opened, spec) if targets[1:] else [opened.solved(spec)]
-    if spec.objective.bounds:
+    if spec.objective.bounds or spec.objective.factors:
         require_bounded_terms(spec.objective, drafts[0].coding)
     each = [Drafted(draft, at) for draft in drafts for at in range(len(draft.estimates))]
     if len(drafts) == 1:

@@ -354,6 +354,8 @@ def _other_penalty(a: Objective, b: Objective) -> str | None:
         return f"the lasso is {a.lasso:g} and {b.lasso:g}"
     if a.bounds != b.bounds:
         return "they have different bounds"
+    if a.factors != b.factors:
+        return "they have different factors on the penalty"
     if (a.has_old_defaults and b.scales_tables) or (b.has_old_defaults and a.scales_tables):
         return None
     return (

@@ -59,7 +59,7 @@ def call_of(fitted: Fit, files: Scan | None, target: object) -> str:
         arguments.append(f"solver=lineal.{type(fitted.solver).__name__}({', '.join(settings)})")
     if any(epoch.validation_loss is not None for epoch in fitted.evidence.history or ()):
         arguments.append("validation=validation")
-    penalty = fitted.objective.penalty_name
+    penalty = "lasso" if fitted.curve and fitted.curve.lasso else "ridge"
     remark = f"# Cross-validation chose this {penalty}.\n" if fitted.curve else ""
     return f"{remark}lineal.fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
@@ -130,6 +130,7 @@ def _settings(fitted: Fit) -> dict[str, object]:
         "ridge": objective.ridge,
         "lasso": objective.lasso,
         "bounds": {name: (low, high) for name, low, high in objective.bounds},
+        "penalize": dict(objective.factors),
         "missing": design.missing == "impute" and design.missing,
         "where": design.where and design.where.name,
         "se": se,

@@ -101,6 +101,8 @@ def footing(fitted: Fit, stats: Stats, *, is_shell: bool) -> Iterator[str]:
             for name, low, high in sorted(bounds, key=lambda bound: bound.name is None)
         )
         yield f"Bounds: {listing(shown)}"
+    if factors := fitted.objective.factors:
+        yield f"Penalty factors: {listing(f'{name} {factor:g}' for name, factor in factors)}"
     if curve := fitted.curve:
         near_best = "the strongest within a standard error of the best"
         choice = "the best" if curve.rule == "min" else near_best

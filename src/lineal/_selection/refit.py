@@ -18,6 +18,7 @@ from lineal._inference.terms import Span, spans_of, spellings_of, unknown
 from lineal._native.doubledouble import Integers
 from lineal._problem.problem import Problem
 from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.factors import with_known_factors
 from lineal._solvers.lasso.on_sums import OnSums
 from lineal._solvers.lasso.scaled import require_bounded_terms, within_terms
 from lineal._spec.options import Ends
@@ -32,6 +33,7 @@ class RefitOptions(TypedDict, total=False):
     ridge: float
     lasso: float
     bounds: Ends | Mapping[str, Ends] | Mapping[int, Ends] | None
+    penalize: Mapping[str, float] | Mapping[int, float] | None
     standardize: bool | None
 
 
@@ -41,7 +43,11 @@ def refit_model(
     """Return the new model, and the diagnoses that are news to the caller."""
     sums, before = fitted.stored_sums("refitted"), fitted.objective
     require_known("refit", penalties, tuple(RefitOptions.__annotations__))
-    if (objective := objective_of(options_of(before) | dict(penalties))).search is not None:
+    options = options_of(before) | dict(penalties)
+    if "penalize" not in penalties and not objective_of(options | {"penalize": None}).shrinks:
+        # The factors go with the penalty.
+        options["penalize"] = None
+    if (objective := objective_of(options)).search is not None:
         name = "lasso" if objective.searches_lasso else "ridge"
         raise OptionError(f"refit takes one {name}. Cross-validation needs the rows: use fit.")
     spans, whole = spans_of(fitted), sums.coding.design
@@ -66,6 +72,9 @@ def refit_model(
     design = design.with_every_level(objective.shrinks and not before.has_old_defaults)
     objective = replace(objective.for_design(design), has_old_defaults=before.has_old_defaults)
     solver, model = fitted.solver, Coding(design.without_instruments, tally)
+    if "penalize" in penalties:
+        require_bounded_terms(replace(objective, bounds=()), model)
+    objective = with_known_factors(objective, model)
     if objective.is_smooth != before.is_smooth:
         solver = Exact() if objective.is_smooth else OnSums()
     if "bounds" in penalties:

@@ -130,13 +130,16 @@ class Solver(ABC):
     updates: ClassVar[bool] = False
     # Whether one `sample` serves several targets.
     shares_folds: ClassVar[bool] = False
-    # Whether it takes a lasso and bounds.
+    # Whether it takes a lasso, bounds and factors on the penalty.
     takes_kinks: ClassVar[bool] = False
     # The strengths that cross-validation tries by default.
     path_length: ClassVar[int] = 30
 
     def refuses(self, objective: Objective, shape: Shape) -> str | Message | None:
         """Return why it cannot do this fit, if it cannot."""
+        if objective.factors and not self.takes_kinks:
+            refusal = f" does not go with {self.title}. Use "
+            return option("penalize") + refusal + option("solver", "cd") + "."
         if not (objective.is_smooth or self.takes_kinks):
             refusal = f"{objective.penalty_name} does not go with {self.title}. Use "
             return refusal + option("solver", "cd") + "."
@@ -180,8 +183,10 @@ class Solver(ABC):
         return self.takes_kinks
 
     def default_strengths(self, sample: Any, objective: Objective) -> list[float]:
+        return self.ridges_for(sample.variances(objective.standardize))
+
+    def ridges_for(self, variances: Floats) -> list[float]:
         """Return ridges from too weak to move any slope to strong enough to flatten them all."""
-        variances = sample.variances(objective.standardize)
         varying = variances[variances > 0] if variances.any() else np.ones(1)
         if not _LEAST_VARIANCE < varying.min() <= varying.sum() < 1 / _LEAST_VARIANCE:
             raise beyond_penalty()

@@ -104,6 +104,7 @@ class FitOptions(DataOptions, ErrorOptions, total=False):
     lasso: Strength
     l1_ratio: float | None
     bounds: Ends | Mapping[str, Ends] | Mapping[int, Ends] | None
+    penalize: Mapping[str, float] | Mapping[int, float] | None
     folds: int | Literal["loo"]
     cv_by: ColumnOrVector
     cv_order: ColumnOrVector

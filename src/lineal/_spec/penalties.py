@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from lineal._design.objective import Bound, Objective
@@ -38,7 +38,14 @@ def objective_of(options: Mapping[str, Any]) -> Objective:
     search, ratio = ridges if lassos is None else lassos, float(l1_ratio) if l1_ratio else None
     standardize, bounds = options.get("standardize"), _bounds(options.get("bounds"))
     penalties = ridge, bool(standardize), search, lasso, bounds, lassos is not None, ratio, rule
-    return Objective(*penalties, scales_tables=standardize is None)
+    factors = _factors(options.get("penalize"))
+    objective = Objective(*penalties, scales_tables=standardize is None, factors=factors)
+    if factors and not objective.shrinks:
+        remedy = "Give " + option("ridge") + " or " + option("lasso") + " too."
+        raise OptionError(
+            option("penalize") + " multiplies a penalty, and there is none. " + remedy
+        )
+    return objective
 
 
 def _strength(name: str, given: Any) -> tuple[float, tuple[float, ...] | None]:
@@ -55,6 +62,22 @@ def _strength(name: str, given: Any) -> tuple[float, tuple[float, ...] | None]:
         f"{name} must be a finite number from 0 up, 'cv', or a list of positive numbers to "
         f"cross-validate, not {given!r}."
     )
+
+
+def _factors(factors: Any) -> tuple[tuple[str, float], ...]:
+    if factors is None:
+        return ()
+    if not isinstance(factors, Mapping) or not all(isinstance(n, str | Integral) for n in factors):
+        example = "a dict of factors by name, as {'age': 0}"
+        raise OptionError(option("penalize") + f" must be {example}, not {factors!r}.")
+    named = {name if isinstance(name, str) else f"x{name}": f for name, f in factors.items()}
+    for name, factor in named.items():
+        if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
+            raise OptionError(
+                f"The factor on the penalty of {quote(name)} must be a finite number from 0 up, "
+                f"not {factor!r}."
+            )
+    return tuple(sorted((name, float(factor)) for name, factor in named.items()))
 
 
 def _bounds(given: Any) -> tuple[Bound, ...]:
@@ -91,6 +114,8 @@ def options_of(objective: Objective) -> dict[str, object]:
         "standardize": None if objective.scales_tables else objective.standardize,
         "bounds": {name: ends for name, *ends in objective.bounds},
     }
+    if objective.factors:
+        options["penalize"] = dict(objective.factors)
     if objective.search is None:
         return options
     searched = {"lasso" if objective.searches_lasso else "ridge": list(objective.search) or "cv"}

@@ -70,12 +70,13 @@ def fit_from_json(body: Json, like: Summary | None = None) -> Fit:
 
 def penalty_to_json(objective: Objective) -> Json:
     keys = "ridge", "standardize", "lasso", "bounds", "scales_tables", "has_old_defaults"
-    return {key: getattr(objective, key) for key in keys}
+    return {key: getattr(objective, key) for key in (*keys, "factors")}
 
 
 def penalty_from_json(saved: Json) -> Objective:
     bounds = tuple(Bound(*bound) for bound in saved.get("bounds", ()))
-    return replace(Objective(**saved), bounds=bounds)
+    factors = tuple(map(tuple, saved.get("factors", ())))
+    return replace(Objective(**saved), bounds=bounds, factors=factors)
 
 
 def diagnoses_to_json(diagnoses: Iterable[Diagnosis]) -> list[list[str]]:

@@ -22,8 +22,9 @@ def search_from_json(saved: Json) -> StoredFolds:
     objective = Objective(**saved["objective"])
     search = None if objective.search is None else tuple(objective.search)
     bounds = tuple(Bound(*bound) for bound in objective.bounds)
+    factors = tuple((name, factor) for name, factor in objective.factors)
     return StoredFolds(
-        replace(objective, search=search, bounds=bounds),
+        replace(objective, search=search, bounds=bounds, factors=factors),
         saved["split"] and _split_from_json(saved["split"]),
         tuple(map(_fold_from_json, saved["folds"])),
         saved["is_pooled"],

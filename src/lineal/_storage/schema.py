@@ -159,6 +159,7 @@ _OBJECTIVE: _Keys = {
     **_each(_SIZE, "ridge lasso"),
     **_each(_FLAG, "standardize scales_tables has_old_defaults searches_lasso"),
     "bounds": [(Nullable(_TEXT), _END, _END)],
+    "factors": [(_TEXT, _SIZE)],
     "search": Nullable([_within(math.ulp(0))]),
     "l1_ratio": Nullable(_within(math.ulp(0), 1)),
     "rule": _RULE,

@@ -12,7 +12,7 @@ from lineal._design.objective import Objective
 from lineal._engines.threads import blas_threads
 from lineal._fitted import Curve, Fit
 from lineal._machine import require_room_for, usable_memory
-from lineal._message import Message
+from lineal._message import Message, option
 from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.paths import Path, column_path, gram_path
 from lineal._problem.problem import Problem
@@ -46,6 +46,8 @@ class OnColumns(Solver):
         sums = OnSums()
         if refusal := sums.refuses(objective, shape):
             return refusal
+        if objective.factors:
+            return option("penalize") + " needs a summary of the rows."
         is_wide = shape.terms > (min(shape.rows, _MANY_TERMS) if shape.entries else shape.rows)
         is_wide = is_wide and shape.terms > EXACT_TERMS
         if is_wide or sums.cost(objective, shape).memory > usable_memory():

@@ -18,6 +18,7 @@ from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.factors import factors_of, gradient_beside_free, least_norm_curvature
 from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.lasso.ties import MOST_COLUMNS, Ties, flat_directions, tied_terms
@@ -70,10 +71,14 @@ class OnSums(Solver):
 
     def default_strengths(self, sample: Products, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
-            return super().default_strengths(sample, objective)
+            factors = factors_of(sample.coding, objective, len(sample.present))[sample.present]
+            variances = sample.variances(objective.standardize)
+            return self.ridges_for(variances[factors > 0] / factors[factors > 0])
         lasso = _SummaryLasso(sample, objective)
         is_tall = sample.coding.tally.rows > len(sample.present)
-        return lasso_strengths(lasso.scaled, lasso.products, self.path_length, is_tall=is_tall)
+        return lasso_strengths(
+            lasso.scaled, lasso.first_gradient(), self.path_length, is_tall=is_tall
+        )
 
     def path(
         self,
@@ -118,11 +123,27 @@ class _SummaryLasso:
         sds = self._sds[:-1] if sums.sds is None else sums.sds
         weights = np.where(sums.selection.is_numeric[sums.present] & objective.standardize, sds, 1)
         bounds = self._bounds[:, sums.present]
-        self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, bounds, objective)
+        factors = factors_of(sums.coding, objective, len(sums.present))[sums.present]
+        self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, bounds, objective).times(
+            factors
+        )
         self._inverse = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
         self._matrix = products[:-1, :-1] * self._inverse[:-1]
         self._matrix *= self._inverse[:-1, None]
         self.products = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+        if not factors.all() and sums.coding.design.every_level:
+            # The dummies of a free category add up to 1, and no penalty tells its minima apart.
+            is_tied = (tied_terms(sums.coding)[sums.present] >= 0) & (roots[:-1] > 0)
+            at = np.flatnonzero(is_tied & (factors == 0))
+            units = np.where(sums.selection.is_numeric[sums.present][at], 1, 1 / lengths[at])
+            limits = self.scaled.limits.at(at)
+            self._matrix[np.ix_(at, at)] += least_norm_curvature(self._among(at), units, limits)
+
+    def first_gradient(self) -> Floats:
+        """Return the gradient under a lasso that holds every slope at 0 that it can."""
+        if not self._objective.factors:
+            return self.products
+        return gradient_beside_free(self._matrix, self.products, self.scaled.limits)
 
     def path(
         self, lassos: Floats, ridges: Floats, tolerance: float, held: Products | None = None

@@ -51,6 +51,11 @@ class Scaled:
         limits = Limits(*np.nan_to_num(multipliers), *(bounds / units))
         return Scaled(limits, units, bounds, target)
 
+    def times(self, factors: Floats) -> Scaled:
+        """Return the problem with a factor on each slope's penalties."""
+        lasso, ridge, low, high = self.limits
+        return replace(self, limits=Limits(lasso * factors, ridge * factors, low, high))
+
     def slopes(self, points: Floats) -> Floats:
         """Return the model's slopes. One at a bound is exactly that bound."""
         slopes = points * self.units + 0.0
@@ -106,7 +111,7 @@ def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
 
     A name outranks its term, and all. A bound on a level that these rows lack is passed over.
     """
-    ends, places = np.tile([[-np.inf], [np.inf]], count), _places(coding, objective)
+    ends, places = np.tile([[-np.inf], [np.inf]], count), places_of(coding, objective)
     known = [bound for bound in objective.bounds if bound.name in places]
     known.sort(key=lambda b: (b.name is not None, -len(range(count)[places[b.name]])))
     for name, low, high in known:
@@ -121,21 +126,22 @@ def bounds_of(coding: Coding, objective: Objective, count: int) -> Floats:
 
 def within_terms(objective: Objective, coding: Coding) -> Objective:
     """Return the objective without the bounds of slopes that a model lacks."""
-    places = _places(coding, objective)
+    places = places_of(coding, objective)
     return replace(objective, bounds=tuple(b for b in objective.bounds if b.name in places))
 
 
 def require_bounded_terms(objective: Objective, coding: Coding) -> None:
-    places = _places(coding, objective)
-    for name in (bound.name for bound in objective.bounds if bound.name not in places):
-        known = quoted_listing(filter(None, places), 12)
-        raise OptionError(f"The model has no slope {quote(name)} to bound. It has {known}.")
+    places = places_of(coding, objective)
+    for verb, named in (("bound", objective.bounds), ("penalize", objective.factors)):
+        for name in (one[0] for one in named if one[0] not in places):
+            known = quoted_listing(filter(None, places), 12)
+            raise OptionError(f"The model has no slope {quote(name)} to {verb}. It has {known}.")
 
 
-def _places(coding: Coding, objective: Objective) -> dict[str | None, slice]:
-    """Return the slopes that each name of a bound can stand for."""
+def places_of(coding: Coding, objective: Objective) -> dict[str | None, slice]:
+    """Return the slopes that each name of a bound or a factor can stand for."""
     places: dict[str | None, slice] = {None: slice(None)}
-    if any(bound.name is not None for bound in objective.bounds):
+    if objective.factors or any(bound.name is not None for bound in objective.bounds):
         design = coding.design
         if not design.whole_width:
             ends = np.cumsum([0, *column_counts(design, coding.levels)]).tolist()

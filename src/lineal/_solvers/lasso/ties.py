@@ -55,7 +55,8 @@ class Ties(NamedTuple):
         """Return the minima of least norm. The arguments have a row for each strength."""
         kinks, noise = lassos[:, None] * self.limits.lasso, 1 + np.abs(points).sum(1, keepdims=True)
         allowed = 10 * (self.tolerances[0] * noise + self.tolerances[1] * kinks)
-        is_tied = (np.abs(np.abs(gradients) - kinks) <= allowed) & (self.terms >= 0) & (kinks > 0)
+        is_tied = (np.abs(np.abs(gradients) - kinks) <= allowed) & (self.terms >= 0)
+        is_tied &= lassos[:, None] > 0
         signs = np.where(points == 0, np.sign(gradients), np.sign(points))
         return self._settled(points.copy(), is_tied, signs)
 
@@ -79,7 +80,7 @@ class Ties(NamedTuple):
             directions = basis[is_free] @ flat_directions(basis[~is_free].T @ basis[~is_free])
             if (moves := np.abs(directions).max(axis=1, initial=0) > _NO_PART).any():
                 at = columns[is_free][moves]
-                x[at] = _least(x[at], directions[moves], sign[is_free][moves], self.limits.at(at))
+                x[at] = _moved(x[at], directions[moves], sign[is_free][moves], self.limits.at(at))
         return points
 
     def _matters(self, x: Floats, columns: Integers, basis: Floats) -> bool:
@@ -88,6 +89,18 @@ class Ties(NamedTuple):
         pair = np.array([x, x])
         pair[1, columns] += basis @ np.random.default_rng(0).uniform(1, 2, basis.shape[1])
         return self.differ(pair)
+
+
+def _moved(x: Floats, directions: Floats, signs: Floats, limits: Limits) -> Floats:
+    """Return `_least` of the penalised slopes. The free ones make up for their move."""
+    if len(at := np.flatnonzero(limits.lasso > 0)) == len(x):
+        return _least(x, directions, signs, limits)
+    if not len(at):
+        return x
+    least = _least(x[at], directions[at], signs[at], limits.at(at))
+    moved = x + directions @ np.linalg.lstsq(directions[at], least - x[at])[0]
+    moved[at] = least
+    return moved if ((limits.low <= moved) & (moved <= limits.high)).all() else x
 
 
 def _least(x: Floats, directions: Floats, signs: Floats, limits: Limits) -> Floats:
