@@ -1,6 +1,7 @@
 """Each slope's factor on the penalties, and what the slopes that a factor of 0 sets free need."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from lineal._design.coding import Coding
 from lineal._design.objective import Objective
 from lineal._errors import OptionError
 from lineal._message import option
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Integers, Mask
 from lineal._native.paths import Limits, gram_path
 from lineal._solvers.lasso.scaled import ROUNDING, places_of
 from lineal._solvers.lasso.ties import flat_directions
@@ -29,21 +30,37 @@ def with_known_factors(objective: Objective, coding: Coding) -> Objective:
     return replace(objective, factors=tuple(one for one in objective.factors if one[0] in places))
 
 
-def least_norm_curvature(matrix: Floats, units: Floats, limits: Limits) -> Floats:
-    """Return what to add to free columns' cross-products to leave only the minimum of least norm.
+class FreeTies(NamedTuple):
+    """The directions N in which free slopes move at no cost, as a category's effects do together.
 
-    The loss is flat along the null space N, and ‖Dx‖ is least where NᵀD²x = 0, for D the `units`.
-    So a penalty on NᵀD²x is 0 at that minimum and positive at the others. It changes no residual.
+    With D the slopes' units, ‖Dx‖ is least along them where x is normal to D²N.
     """
-    flat = flat_directions(matrix)
-    if np.abs(flat[np.isfinite(limits.low) | np.isfinite(limits.high)]).max(initial=0) > 1e-7:
-        raise OptionError(
-            "The levels of a category that "
-            + option("penalize")
-            + ' leaves free have no zero for bounds to go by. Name a baseline: C(g, base = "a").'
-        )
-    basis = np.linalg.qr(flat * units[:, None] ** 2)[0]
-    return np.asarray(basis @ basis.T)
+
+    directions: Floats
+    # An orthonormal basis of D²N.
+    normals: Floats
+
+    @staticmethod
+    def of(matrix: Floats, among: Mask, units: Floats, limits: Limits) -> "FreeTies":
+        flat = flat_directions(matrix[np.ix_(among, among)])
+        directions = np.zeros((len(among), flat.shape[1]))
+        directions[among] = np.where(np.abs(flat).max(axis=1, initial=0)[:, None] > 1e-7, flat, 0)
+        if directions[np.isfinite(limits.low) | np.isfinite(limits.high)].any():
+            raise OptionError(
+                "The levels of a category that "
+                + option("penalize")
+                + ' leaves free have no zero to bound from. Name a baseline: C(g, base = "a").'
+            )
+        return FreeTies(directions, np.linalg.qr(directions * units[:, None] ** 2)[0])
+
+    def least(self, points: Floats) -> Floats:
+        """Return the points of least norm with the same residuals."""
+        steps = np.linalg.solve(self.normals.T @ self.directions, (points @ self.normals).T)
+        return np.asarray(points - (self.directions @ steps).T)
+
+    def curvature(self, columns: Integers) -> Floats:
+        """Return what to add to some cross-products so that later moves keep that least norm."""
+        return np.asarray(self.normals[columns] @ self.normals[columns].T)
 
 
 def gradient_beside_free(matrix: Floats, products: Floats, limits: Limits) -> Floats:

@@ -18,7 +18,7 @@ from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
-from lineal._solvers.lasso.factors import factors_of, gradient_beside_free, least_norm_curvature
+from lineal._solvers.lasso.factors import FreeTies, factors_of, gradient_beside_free
 from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.lasso.ties import MOST_COLUMNS, Ties, flat_directions, tied_terms
@@ -131,13 +131,12 @@ class _SummaryLasso:
         self._matrix = products[:-1, :-1] * self._inverse[:-1]
         self._matrix *= self._inverse[:-1, None]
         self.products = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+        self._free_ties = None
         if not factors.all() and sums.coding.design.every_level:
-            # The dummies of a free category add up to 1, and no penalty tells its minima apart.
             is_tied = (tied_terms(sums.coding)[sums.present] >= 0) & (roots[:-1] > 0)
-            at = np.flatnonzero(is_tied & (factors == 0))
-            units = np.where(sums.selection.is_numeric[sums.present][at], 1, 1 / lengths[at])
-            limits = self.scaled.limits.at(at)
-            self._matrix[np.ix_(at, at)] += least_norm_curvature(self._among(at), units, limits)
+            among, is_numeric = is_tied & (factors == 0), sums.selection.is_numeric[sums.present]
+            units = 1 / np.where(among & ~is_numeric, lengths[:-1], 1)
+            self._free_ties = FreeTies.of(self._matrix, among, units, self.scaled.limits)
 
     def first_gradient(self) -> Floats:
         """Return the gradient under a lasso that holds every slope at 0 that it can."""
@@ -151,6 +150,7 @@ class _SummaryLasso:
         strengths, start = self.scaled.approach(self.products, lassos, ridges), 0 * self.products
         inputs = self._matrix, self.products, self.scaled.limits
         points, sweeps = gram_path(*inputs, strengths, start, tolerance).last(len(lassos))
+        points = self._free_ties.least(points) if self._free_ties else points
         if (coding := self._sums.coding).design.every_level and not ridges.any():
             terms, differ = (
                 tied_terms(coding)[self._sums.present],
@@ -164,7 +164,8 @@ class _SummaryLasso:
         return self._sums.points_of(self.scaled.slopes(points).T)
 
     def _among(self, columns: Integers) -> Floats:
-        return np.asarray(self._matrix[np.ix_(columns, columns)])
+        matrix = np.asarray(self._matrix[np.ix_(columns, columns)])
+        return matrix + self._free_ties.curvature(columns) if self._free_ties else matrix
 
     def _differ(self, held: Products, pair: Floats) -> bool:
         first, second = held.errors(self.points_of(pair)).tolist()
