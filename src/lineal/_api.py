@@ -282,11 +282,11 @@ def tune(
     `learning_rate`, `batch_size`, `epochs` and `ridge` are each one value, a list of values, or a
     (low, high) tuple to search on a log scale. The default rates are "auto" and 1e-5 to 1e-1.
     A share for `validation` is the latest rows by `time`, or whole groups of `cluster` or `unit`.
-    `options` are those of `fit`, except `solver`.
+    `options` are those of `fit`, except `solver` and `penalize`.
     """
     from lineal._selection.tune import Space, tune_model
 
-    require_known("tune", options, FitOptions.__annotations__.keys() - {"solver"})
+    require_known("tune", options, FitOptions.__annotations__.keys() - {"solver", "penalize"})
     held_out = {"validation": validation, "cluster": cluster, "unit": unit, "time": time}
     spec = Spec.of({**options, **held_out, "solver": SGD(plain=plain)})
     space = Space(learning_rate, batch_size, epochs, ridge)

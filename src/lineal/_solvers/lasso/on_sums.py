@@ -131,7 +131,7 @@ class _SummaryLasso:
         self._matrix = products[:-1, :-1] * self._inverse[:-1]
         self._matrix *= self._inverse[:-1, None]
         self.products = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
-        self._free_ties = None
+        self._free_ties: FreeTies | None = None
         if not factors.all() and sums.coding.design.every_level:
             is_tied = (tied_terms(sums.coding)[sums.present] >= 0) & (roots[:-1] > 0)
             among, is_numeric = is_tied & (factors == 0), sums.selection.is_numeric[sums.present]
@@ -164,8 +164,8 @@ class _SummaryLasso:
         return self._sums.points_of(self.scaled.slopes(points).T)
 
     def _among(self, columns: Integers) -> Floats:
-        matrix = np.asarray(self._matrix[np.ix_(columns, columns)])
-        return matrix + self._free_ties.curvature(columns) if self._free_ties else matrix
+        matrix: Floats = np.asarray(self._matrix[np.ix_(columns, columns)])
+        return matrix + (self._free_ties.curvature(columns) if self._free_ties else 0.0)
 
     def _differ(self, held: Products, pair: Floats) -> bool:
         first, second = held.errors(self.points_of(pair)).tolist()
