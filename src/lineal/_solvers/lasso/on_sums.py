@@ -130,7 +130,7 @@ class _SummaryLasso:
         self._inverse = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
         self._matrix = products[:-1, :-1] * self._inverse[:-1]
         self._matrix *= self._inverse[:-1, None]
-        self.products = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+        self.products: Floats = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
         self._free_ties: FreeTies | None = None
         if not factors.all() and sums.coding.design.every_level:
             is_tied = (tied_terms(sums.coding)[sums.present] >= 0) & (roots[:-1] > 0)
