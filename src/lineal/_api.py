@@ -97,6 +97,7 @@ def fit(data: object, target: object = None, **options: Unpack[FitOptions]) -> M
         lasso: Adds lasso · ‖w‖₁, which sets some slopes to exactly 0. It takes what `ridge` does.
         l1_ratio: While the lasso is cross-validated, the share of lasso + ridge that it has.
         bounds: `(low, high)` for every numeric slope, or a dict of them by name. None is no bound.
+        penalize: A factor on the ridge and the lasso of each named term or slope. 0 leaves it free.
         standardize: Penalise each numeric slope times its column's standard deviation. By
             default a table is standardised, and a matrix is not.
         folds: The number of folds to cross-validate on, by default 5. They follow `time`, or keep
@@ -284,11 +285,11 @@ def tune(
     `learning_rate`, `batch_size`, `epochs` and `ridge` are each one value, a list of values, or a
     (low, high) tuple to search on a log scale. The default rates are "auto" and 1e-5 to 1e-1.
     A share for `validation` is the latest rows by `time`, or whole groups of `cluster` or `unit`.
-    `options` are those of `fit`, except `solver`.
+    `options` are those of `fit`, except `solver` and `penalize`.
     """
     from lineal._selection.tune import Space, tune_model
 
-    require_known("tune", options, FitOptions.__annotations__.keys() - {"solver"})
+    require_known("tune", options, FitOptions.__annotations__.keys() - {"solver", "penalize"})
     held_out = {"validation": validation, "cluster": cluster, "unit": unit, "time": time}
     spec = Spec.of({**options, **held_out, "solver": SGD(plain=plain)})
     space = Space(learning_rate, batch_size, epochs, ridge)

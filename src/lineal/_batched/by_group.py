@@ -37,6 +37,7 @@ def is_stackable(design: Design, spec: Spec) -> bool:
         and spec.loss is None
         and spec.method.solver_name in ("auto", "exact", "cd")
         and design.missing != "impute"
+        and not spec.objective.factors
         and not any(step.applies(design) for step in spec.steps)
         and (isinstance(covariance, Classical | NoErrors) or covariance.suits_batch(design))
     )

@@ -18,6 +18,7 @@ from lineal._native.triangles import Root
 from lineal._problem.problem import Problem
 from lineal._solvers.draft import Draft
 from lineal._solvers.exact import Exact
+from lineal._solvers.lasso.factors import FreeTies, factors_of, gradient_beside_free
 from lineal._solvers.lasso.scaled import ROUNDING, Scaled, bounds_of
 from lineal._solvers.lasso.state import Coordinate, model_of
 from lineal._solvers.lasso.ties import MOST_COLUMNS, Ties, flat_directions, tied_terms
@@ -70,10 +71,14 @@ class OnSums(Solver):
 
     def default_strengths(self, sample: Products, objective: Objective) -> list[float]:
         if not objective.searches_lasso:
-            return super().default_strengths(sample, objective)
+            factors = factors_of(sample.coding, objective, len(sample.present))[sample.present]
+            variances = sample.variances(objective.standardize)
+            return self.ridges_for(variances[factors > 0] / factors[factors > 0])
         lasso = _SummaryLasso(sample, objective)
         is_tall = sample.coding.tally.rows > len(sample.present)
-        return lasso_strengths(lasso.scaled, lasso.products, self.path_length, is_tall=is_tall)
+        return lasso_strengths(
+            lasso.scaled, lasso.first_gradient(), self.path_length, is_tall=is_tall
+        )
 
     def path(
         self,
@@ -118,11 +123,26 @@ class _SummaryLasso:
         sds = self._sds[:-1] if sums.sds is None else sums.sds
         weights = np.where(sums.selection.is_numeric[sums.present] & objective.standardize, sds, 1)
         bounds = self._bounds[:, sums.present]
-        self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, bounds, objective)
+        factors = factors_of(sums.coding, objective, len(sums.present))[sums.present]
+        self.scaled = Scaled.of(lengths[:-1], lengths[-1], weights, bounds, objective).times(
+            factors
+        )
         self._inverse = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
         self._matrix = products[:-1, :-1] * self._inverse[:-1]
         self._matrix *= self._inverse[:-1, None]
-        self.products = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+        self.products: Floats = products[-1, :-1] * self._inverse[:-1] * self._inverse[-1]
+        self._free_ties: FreeTies | None = None
+        if not factors.all() and sums.coding.design.every_level:
+            is_tied = (tied_terms(sums.coding)[sums.present] >= 0) & (roots[:-1] > 0)
+            among, is_numeric = is_tied & (factors == 0), sums.selection.is_numeric[sums.present]
+            units = 1 / np.where(among & ~is_numeric, lengths[:-1], 1)
+            self._free_ties = FreeTies.of(self._matrix, among, units, self.scaled.limits)
+
+    def first_gradient(self) -> Floats:
+        """Return the gradient under a lasso that holds every slope at 0 that it can."""
+        if not self._objective.factors:
+            return self.products
+        return gradient_beside_free(self._matrix, self.products, self.scaled.limits)
 
     def path(
         self, lassos: Floats, ridges: Floats, tolerance: float, held: Products | None = None
@@ -130,6 +150,7 @@ class _SummaryLasso:
         strengths, start = self.scaled.approach(self.products, lassos, ridges), 0 * self.products
         inputs = self._matrix, self.products, self.scaled.limits
         points, sweeps = gram_path(*inputs, strengths, start, tolerance).last(len(lassos))
+        points = self._free_ties.least(points) if self._free_ties else points
         if (coding := self._sums.coding).design.every_level and not ridges.any():
             terms, differ = (
                 tied_terms(coding)[self._sums.present],
@@ -143,7 +164,8 @@ class _SummaryLasso:
         return self._sums.points_of(self.scaled.slopes(points).T)
 
     def _among(self, columns: Integers) -> Floats:
-        return np.asarray(self._matrix[np.ix_(columns, columns)])
+        matrix: Floats = np.asarray(self._matrix[np.ix_(columns, columns)])
+        return matrix + (self._free_ties.curvature(columns) if self._free_ties else 0.0)
 
     def _differ(self, held: Products, pair: Floats) -> bool:
         first, second = held.errors(self.points_of(pair)).tolist()
