@@ -23,14 +23,24 @@ def check_loss(residuals: Floats, quantile: float) -> float:
     return float(np.maximum(quantile * residuals, (quantile - 1) * residuals).sum())
 
 
+def rounding_of(target: Floats) -> float:
+    """Return how far rounding may leave a loss off."""
+    return 64 * UNIT * float(np.abs(target).sum())
+
+
 def least_check_loss(rows: Floats, quantile: float, start: Floats | None = None) -> Optimum:
     """Solve from a `start`. `rows` is transposed, with the target last, and times any weights."""
+
+    def loss_of(optimum: Optimum) -> float:
+        return check_loss(rows[-1] - optimum.coefficients @ rows[:-1], quantile)
+
     best = _descended(rows, quantile, start)
     # A far start leaves rounding behind, which a near one does not.
     for _ in range(_RESTARTS):
-        loss = check_loss(rows[-1] - best.coefficients @ rows[:-1], quantile)
-        if loss - best.bound > 10 * _SHARE * loss:
-            best = _descended(rows, quantile, best.coefficients)
+        if loss_of(best) - best.bound <= 10 * _SHARE * loss_of(best) + rounding_of(rows[-1]):
+            break
+        again = _descended(rows, quantile, best.coefficients)
+        best = min(again, best, key=loss_of)._replace(bound=max(again.bound, best.bound))
     return best
 
 
@@ -44,14 +54,15 @@ def _descended(rows: Floats, quantile: float, start: Floats | None) -> Optimum:
     coefficients = _solved(columns @ columns.T, columns @ target) if start is None else start.copy()
     residuals, balance = target - coefficients @ columns, (1 - quantile) * columns.sum(axis=1)
     sizes = np.abs(residuals)
-    if not (barrier := float(np.median(sizes) + 1e-6 * sizes.mean())) or not len(columns):
+    barrier = float(np.median(sizes) + 1e-6 * sizes.mean())
+    if sizes.sum() <= rounding_of(target) or not len(columns):
         return Optimum(coefficients, check_loss(residuals, quantile), is_unique=True)
     # Start on the central path, though out of balance.
     smaller = barrier * (1 + 2 * barrier / (sizes + np.hypot(sizes, 2 * barrier)))
     surplus, deficit = smaller + residuals.clip(0), smaller - residuals.clip(None, 0)
     above, below, imbalance = barrier / deficit, barrier / surplus, 1.0
     sample = slice(None, None, len(target) // 512 + 1)
-    rounding = UNIT * float(np.median(np.abs(target[sample]))) + UNIT**2 * barrier
+    rounding = UNIT * float(np.abs(target).mean())
     for steps in range(_MOST_STEPS):  # noqa: B007
         gap, residuals = above @ deficit + below @ surplus, surplus - deficit
         loss = quantile * surplus.sum() + (1 - quantile) * deficit.sum()

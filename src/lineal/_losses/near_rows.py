@@ -18,9 +18,9 @@ from lineal._design.block import Block
 from lineal._design.coding import Coding
 from lineal._design.matrix import model_matrix
 from lineal._fitted import Fit
-from lineal._losses.interior import check_loss, least_check_loss
+from lineal._losses.interior import check_loss, least_check_loss, rounding_of
 from lineal._machine import require_memory
-from lineal._native.doubledouble import UNIT, Floats
+from lineal._native.doubledouble import Floats
 from lineal._problem.problem import Problem
 from lineal._rows.total import Reducer
 from lineal._summary.solution import unshifted_root
@@ -115,9 +115,9 @@ def solve_quantiles(problem: Problem, base: Fit, quantiles: Sequence[float]) -> 
         optima += [least_check_loss(rows, q, optima[0].coefficients) for q in quantiles[1:]]
         planes = [one.coefficients for one in optima]
         judge = partial(_judged, plane, band, planes, quantiles)
-        *losses, strays, size_of_target = passed(judge).sums.tolist()
+        *losses, strays, rounding = passed(judge).sums.tolist()
         is_proved = [
-            loss - one.bound <= _PROOF * loss + 64 * UNIT * size_of_target
+            loss - one.bound <= _PROOF * loss + rounding
             for loss, one in zip(losses, optima, strict=True)
         ]
         if all(is_proved) or is_whole:
@@ -164,10 +164,10 @@ def _judged(
     rows: Floats,
     weights: Floats,
 ) -> _Kept:
-    """Add up each plane's loss, the rows that are on an unexpected side, and the target's size."""
+    """Add up each plane's loss, the rows that are on an unexpected side, and the rounding."""
     each, places = rows[-1] - np.array(planes) @ rows[:-1], _places(rows, plane)
     strays = (places < band[0]) & (each.max(axis=0) > 0) | (places > band[1]) & (
         each.min(axis=0) < 0
     )
     losses = map(check_loss, each * weights, quantiles)
-    return _Kept([], np.array([*losses, strays.sum(), np.abs(rows[-1] * weights).sum()]))
+    return _Kept([], np.array([*losses, strays.sum(), rounding_of(rows[-1] * weights)]))
