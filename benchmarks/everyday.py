@@ -12,6 +12,7 @@ from sklearn import linear_model
 
 import lineal
 import lineal.sklearn
+from lineal._rows import watched
 
 ESTIMATORS = ("LinearRegression", "Ridge", "RidgeCV")
 # Rows, columns and targets.
@@ -167,3 +168,29 @@ def formula():
     measure.compare(
         "A formula on 344 rows", calls, lambda found: np.abs(np.sort(found) / truth - 1).max(), 9
     )
+
+
+def new_rows():
+    """`predict` of one row from a dict; and of many, with and without the check of their ranges."""
+    rng = np.random.default_rng(0)
+    rows = {f"x{at}": rng.standard_normal(10**6) for at in range(10)}
+    rows["g"] = np.array(list("abcde"), object)[rng.integers(0, 5, 10**6)]
+    target = rng.standard_normal(10**6)
+    for names in (["x0", "g"], list(rows)):
+        row = {name: rows[name][:1].tolist() for name in names}
+        model = lineal.fit({name: rows[name] for name in names}, target)
+        best, _ = measure.side_by_side({"row": partial(model.predict, row)}, pause=0)
+        print(f"One row of {len(names)} columns: {best['row'] * 1e3:.3f} ms")
+    del rows["g"]
+    model, check = lineal.fit(rows, target), watched.about_far_values
+
+    def predicted(some, judge):
+        watched.about_far_values = judge
+        return model.predict(some)
+
+    for count in (10**3, 10**6):
+        some = {name: values[:count] for name, values in rows.items()}
+        judges = {"without": lambda *_: (), "with": check}
+        calls = {name: partial(predicted, some, judge) for name, judge in judges.items()}
+        best, _ = measure.side_by_side(calls, 15, pause=0)
+        print(f"{count:,} rows: the check adds {best['with'] / best['without'] - 1:.1%}")

@@ -57,6 +57,7 @@ MAIN_TABLE = {
     "csv": whole_runs.csv,
     "ids": whole_runs.ids,
     "embeddings": everyday.embeddings,
+    "new_rows": everyday.new_rows,
     "ways": everyday.ways,
     "many-columns": exact.many_columns,
     "awkward-groups": many.awkward_groups,

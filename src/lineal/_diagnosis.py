@@ -80,6 +80,7 @@ class Code(Enum):
     OTHER_BASELINE = "The first level of a category is absent, so another is the baseline."
     # New rows, and questions.
     UNSEEN_LEVELS = "Some rows have a level that training did not."
+    OUT_OF_RANGE = "A column has values far outside its range in training."
     NOT_ESTIMABLE = "A result leans on aliased terms, empty cells or unlinked effects."
     TYPICAL_WEIGHT = "Rows without a weight took a typical one."
     NOT_HELD_OUT = "A model was calibrated on rows that it was fitted on."

@@ -22,7 +22,9 @@ from lineal._inference.records import Coefficient, Stats
 from lineal._inference.wald import Coefficients
 from lineal._prediction.absorbed import effects_table
 from lineal._prediction.calibrate import about_lost_calibration, calibrated
+from lineal._prediction.explain import Explainer
 from lineal._prediction.intervals import Interval
+from lineal._prediction.one_row import of_one_row
 from lineal._prediction.predict import Extras, Predictions, about_scale, scores_of
 from lineal._prediction.predictor import Predictor, of_matrix
 from lineal._prediction.row_statistics import RowStatistics
@@ -368,6 +370,11 @@ class Model(ForMaketables):
             direct = of_matrix(data, slopes, self.intercept)
             if direct is not None:
                 return direct
+        if type(data) is dict:
+            predictor = self._point_predictor(unseen)
+            if (direct := of_one_row(predictor, data)) is not None:
+                warn_caller(about_scale(predictor.coding.design, "Predictions"))
+                return direct
         if is_spark(data):
             require_compatible({Feature.LAGS: self._fitted.design.lags, Feature.SPARK: True})
             from lineal._prediction.lazy_spark import predict_on_spark
@@ -379,6 +386,18 @@ class Model(ForMaketables):
             return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
         (values,) = self._columns(NewData(data), unseen).values()
         return values
+
+    def explain(self, data: object, unseen: Unseen = "blank") -> Table:
+        """Return `base`, and each variable's part of each prediction about the training mean.
+
+        A row adds up to its prediction, and is null where `predict` gives NaN. An interaction of
+        different variables, an absorbed effect and an offset each have a column too.
+        """
+        parts = Predictions(Explainer(self._predictor(unseen)), NewData(data))
+        batches = list(parts) or [[np.empty(0)] * len(parts.names)]
+        warn_caller(parts.diagnoses)
+        columns = map(np.concatenate, zip(*batches, strict=True))
+        return Table(dict(zip(parts.names, columns, strict=True)))
 
     def predict_interval(
         self,

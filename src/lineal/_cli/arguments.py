@@ -28,6 +28,7 @@ _SUMMARIES_AND_USAGES = {
     "peek": ("Show how a file is read.", "DATA..."),
     "tune": ("Search SGD's settings.", "DATA... -y COLUMN"),
     "predict": ("Predict each row, as CSV.", "MODEL DATA..."),
+    "explain": ("Split each prediction by variable, as CSV.", "MODEL DATA..."),
     "calibrate": ("Take prediction intervals from held-out rows.", "MODEL DATA... -o MODEL"),
     "score": ("Measure a model's errors.", "MODEL DATA..."),
     "update": ("Add rows to a model, without the old ones.", "MODEL DATA... -o MODEL"),
@@ -68,6 +69,7 @@ def build_parser() -> ArgumentParser:
         "peek": [_peeking, _table, _data],
         "tune": [_fitting, _tuning, _dependence, _json, _data],
         "predict": [_model, _predicting, _roles, _unseen, _data],
+        "explain": [_model, _row_output, _unseen, _data],
         "calibrate": [_model, _saving, _roles, _json, _data, _scheduler],
         "score": [_model, _roles, partial(_unseen, choices="average blank error"), _json, _data],
         "update": [_model, _saving, _roles, _updating, _json, _data, _scheduler],
@@ -409,10 +411,15 @@ def _settings(text: str) -> Sequence[float | str]:
     return list(map(_setting, text.split(",")))
 
 
-def _predicting(parser: ArgumentParser) -> None:
+def _row_output(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="write to this .csv or .parquet file")
     _list(parser, "--keep", default=[], help="input columns to copy to the output")
+
+
+def _predicting(parser: ArgumentParser) -> None:
+    _row_output(parser)
+    add = parser.add_argument
     add("--interval", type=float, metavar="LEVEL", help="add low and high, at a level like 0.95")
     _choice(parser, "--kind", "prediction confidence", "an interval for a new row, or its mean")
     add("--diagnostics", action="store_true", help="add residuals, leverage and Cook's distance")

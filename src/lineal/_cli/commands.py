@@ -149,15 +149,30 @@ def tune(args: Namespace) -> None:
         finish(model, args, {"trials": trials}, format_trials(trials))
 
 
-def predict(args: Namespace) -> None:
-    from lineal._sources.formats import could_be_csv
-    from lineal._sources.writers import as_csv, write_lines, write_parquet
+_PARQUET = (".parquet", ".pq")
 
-    data, output = files_of(args), args.output
-    suffix = Path(output or "").suffix.lower()
-    is_parquet = suffix in (".parquet", ".pq")
-    if output and not is_parquet and not could_be_csv(Path(output)):
-        raise OptionError(f"predict writes CSV or Parquet, not {suffix} files.")
+
+def _output_suffix(args: Namespace) -> str:
+    from lineal._sources.formats import could_be_csv
+
+    suffix = Path(args.output or "").suffix.lower()
+    if args.output and suffix not in _PARQUET and not could_be_csv(Path(args.output)):
+        raise OptionError(f"{args.command} writes CSV or Parquet, not {suffix} files.")
+    return suffix
+
+
+def explain(args: Namespace) -> None:
+    from lineal._prediction.explain import Explainer
+
+    data, suffix = files_of(args), _output_suffix(args)
+    require_other_file(args.output, data, args.model)
+    explainer = Explainer(Model.load(args.model)._predictor(args.unseen))
+    new = NewData(data, threads=args.threads, progress=args.progress)
+    _write_rows(args, Predictions(explainer, new, args.keep), suffix)
+
+
+def predict(args: Namespace) -> None:
+    data, output, suffix = files_of(args), args.output, _output_suffix(args)
     if args.kind != "prediction" and args.interval is None:
         raise OptionError("--kind needs --interval.")
     model, new, extras = load_any(args.model), new_rows(args), None
@@ -175,8 +190,15 @@ def predict(args: Namespace) -> None:
         extras = Extras(interval, statistics)
         new = new if weight is None else replace(new, weights=None)
     predictions = Predictions(model._predictor(args.unseen), new, args.keep, extras)
+    _write_rows(args, predictions, suffix)
+
+
+def _write_rows(args: Namespace, predictions: Predictions, suffix: str) -> None:
+    from lineal._sources.writers import as_csv, write_lines, write_parquet
+
+    output = args.output
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
-        if is_parquet:
+        if suffix in _PARQUET:
             write_parquet(stream, predictions.names, predictions)
         else:
             lines = predictions.each(partial(as_csv, stream.isatty()))

@@ -89,6 +89,17 @@ def gaps_field(name: str) -> Field:
     return Field(f"(gaps of {name})", "derived")
 
 
+def as_read(design: Design, batch: Batch, field: Field) -> Numbers:
+    """Return a column without the zeros that imputing has put in its gaps."""
+    values: Numbers = batch[field]
+    if design.missing != "impute" or field not in design.predictor_fields:
+        return values
+    if not any(fill.name == field.name for fill in design.fills):
+        return np.where(values == 0, np.nan, values)
+    gaps = gaps_field(field.name)
+    return np.where(batch[gaps], np.nan, values) if batch.has(gaps) else values
+
+
 def imputed(design: Design, batch: Batch) -> Batch:
     """Return the batch with its products filled. Empty cells get any value, to pass screening."""
     columns: dict[Field, Numbers | Coded] = {}

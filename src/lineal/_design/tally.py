@@ -63,13 +63,15 @@ class Tally:
                 for name in {**self.levels, **other.levels}
             },
             self.forgotten + other.forgotten,
-            _widest(self.ranges, other.ranges),
+            _widest(self, other),
         )
 
 
-def _widest(first: Ranges, later: Ranges) -> Ranges:
+def _widest(one: Tally, other: Tally) -> Ranges:
+    first, later = one.ranges, other.ranges
     if not first or not later:
-        return first or later
+        # Rows that were not measured, as in an old file, may have had any range.
+        return {} if (other if first else one).rows else first or later
     ends = {name: (*first.get(name, ()), *later.get(name, ())) for name in {**first, **later}}
     return {name: (min(values), max(values)) for name, values in ends.items()}
 

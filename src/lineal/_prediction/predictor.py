@@ -27,7 +27,7 @@ from lineal._prediction.estimable import Dependencies
 from lineal._rows.extremes import Extremes
 from lineal._rows.lookup import SEE_UNSEEN, looked_up
 from lineal._rows.screen import any_of, gaps_in
-from lineal._rows.watched import about_far_codes
+from lineal._rows.watched import about_extremes
 from lineal._sources.batch import (
     MISSING_LEVEL,
     Batch,
@@ -185,9 +185,9 @@ class Predictor:
             else None
             for direction in (dependencies.others, dependencies.of_levels)
         )
-        self._absorbed, self._absorbed_tables, self._links = None, [], []
+        self.absorbed, self._absorbed_tables, self._links = None, [], []
         if design.absorbed:
-            self._absorbed = absorbed = EffectEstimates(estimated, has_target=not is_direction)
+            self.absorbed = absorbed = EffectEstimates(estimated, has_target=not is_direction)
             self._absorbed_tables = list(absorbed.tables(is_averaged=unseen == "average"))
             self._links = absorbed.null_vector
         self.skips_zeros, self._terms = fitted.objective.skips_zeros, design.terms
@@ -229,7 +229,7 @@ class Predictor:
         if dense is None:
             dense = self._dense_part(batch, extremes if batch.matrix is None else None)
         values = self._values(batch, positions, dense)
-        notes = batch.notes + about_far_codes(extremes) if extremes else batch.notes
+        notes = batch.notes + about_extremes(extremes, design) if extremes else batch.notes
         inestimable = self._inestimable(batch, positions)
         new_cells, empty, aliased = (int(np.count_nonzero(rows)) for rows in inestimable)
         if new_cells and self.unseen == "error":
@@ -278,7 +278,7 @@ class Predictor:
 
     def _positions(self, batch: Batch, unseen: _Unseen) -> _Positions:
         positions: _Positions = {f: self._level_positions(f, batch, unseen) for f in self._position}
-        if absorbed := self._absorbed:
+        if absorbed := self.absorbed:
             for term, effect in dict(zip(absorbed.terms, absorbed.effects, strict=True)).items():
                 fields, refuses = [factor.field for factor in term], self.unseen == "error"
                 positions[term] = looked_up(effect.positions, batch, fields, unseen, refuses)
@@ -287,15 +287,21 @@ class Predictor:
     def _values(self, batch: Batch, positions: _Positions, dense: Floats | None = None) -> Floats:
         values = self._dense_part(batch, None) if dense is None else dense
         values += self._intercept
+        for part in self.level_parts(batch, positions):
+            values += part
+        return values
+
+    def level_parts(self, batch: Batch, positions: _Positions | None = None) -> Iterator[Floats]:
+        """Yield the part of each term in `effects`, and then that of each absorbed effect."""
+        positions = self._positions(batch, Counter()) if positions is None else positions
         for term, table in self.effects.items():
             at = tuple(positions[factor] for factor in categories_of(term))
             effect = table.take(at[0], mode="clip") if len(at) == 1 else table[at]
             numbers = numeric_product(term, batch)
-            values += effect if numbers is None else effect * numbers
+            yield effect if numbers is None else effect * numbers
         for term, table in zip(self.fitted.design.absorbed, self._absorbed_tables, strict=True):
             effect = table[positions[categories_of(term)]]
-            values += reduce(np.multiply, (batch[f.field] for f in numerics_of(term)), effect)
-        return values
+            yield reduce(np.multiply, (batch[f.field] for f in numerics_of(term)), effect)
 
     def _inestimable(self, batch: Batch, positions: _Positions) -> tuple[Mask, Mask, Mask]:
         """Return the new cells; the empty cells that get a value; and others that are aliased."""
@@ -312,7 +318,7 @@ class Predictor:
 
     def _dense_part(self, batch: Batch, extremes: Extremes | None) -> Floats:
         matrix, vectors = dense_columns(self.fitted.design, batch)
-        slopes, later = np.split(self.dense_slopes, [matrix.shape[1]])
+        slopes, later = self.dense_slopes[: matrix.shape[1]], self.dense_slopes[matrix.shape[1] :]
         values = np.zeros(batch.rows)
         if not isinstance(matrix, np.ndarray):
             values += matrix @ slopes

@@ -14,6 +14,7 @@ import numpy as np
 from lineal._cached import cached_property
 from lineal._design.block import Block, block_of
 from lineal._design.design import Design, Factor, numerics_of
+from lineal._design.impute import as_read
 from lineal._design.tally import Tally
 from lineal._errors import InputError, UnevenTargetsError
 from lineal._message import option
@@ -124,7 +125,7 @@ class Piece:
             extremes.measure(summed.views[0], [name * (name in names) for name in held])
             names = dict.fromkeys(names.keys() - held)
         if names:
-            extremes.scan({name: batch[Field(name, "number")] for name in names})
+            extremes.scan({name: as_read(design, batch, Field(name, "number")) for name in names})
         return extremes
 
 

@@ -5,8 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from lineal._design.coding import Coding
+from lineal._design.design import Design
+from lineal._design.impute import as_read
 from lineal._diagnosis import Code, Diagnosis
 from lineal._rows.extremes import Extremes, about_range, with_codes
+from lineal._rows.far_values import about_far_values
 from lineal._rows.rows import Rows
 from lineal._rows.screen import Piece
 from lineal._rows.total import T
@@ -58,14 +61,18 @@ def _noting(
     else:
         measured = ()
     numbers = (f for f in piece.design.fields if f.kind == "number" and f.name not in measured)
-    if vectors := {field.name: batch[field] for field in numbers if batch.has(field)}:
+    if vectors := {f.name: as_read(piece.design, batch, f) for f in numbers if batch.has(f)}:
         extremes.scan(vectors)
-    if notes := about_far_codes(extremes):
+    if notes := about_extremes(extremes, piece.design):
         batch = replace(batch, notes=batch.notes + notes)
     return function(piece if batch is piece.batch else Piece(piece.design, batch))
 
 
-def about_far_codes(extremes: Extremes) -> tuple[Diagnosis, ...]:
+def about_extremes(extremes: Extremes, design: Design) -> tuple[Diagnosis, ...]:
+    return (*_about_far_codes(extremes), *about_far_values(extremes, design.predictor_names))
+
+
+def _about_far_codes(extremes: Extremes) -> tuple[Diagnosis, ...]:
     return tuple(
         Code.FAR_CODES.saying(
             f"{quote(name)} holds {code:.15g}, far from its values in training "

@@ -99,7 +99,8 @@ class CG(Solver):
         if terms and (every := sample.every_level).keys:
             added = np.zeros(len(every.keys) - len(end.keys))
             beta, sds = every.change(np.append(end.beta, added)), np.insert(end.sds, -1, added)
-            end = replace(end, beta=beta, sds=sds, keys=every.keys, means=None)
+            means = None if end.means is None else np.insert(end.means, -1, added)
+            end = replace(end, beta=beta, sds=sds, keys=every.keys, means=means)
         fitted = self.model_of(sample.coding, objective, end)
         notes = [not_unique(sample.coding, terms)] if terms else []
         return fitted.with_findings(notes=(*self._about(fitted, end), *notes))
