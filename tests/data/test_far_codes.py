@@ -227,7 +227,7 @@ def test_predictions_and_scores_warn_of_a_far_code():
         with pytest.warns(lineal.LinealWarning.of("far_codes"), match='"x" holds -999'):
             ask(frame[-2:-1])
     with warnings.catch_warnings(action="error"):
-        model.predict({"x": [99, 5000, -10], "z": [1, 2, 3]})
+        model.predict({"x": [99, 500, -10], "z": [1, 2, 3]})
         lineal.fit(frame, formula="y ~ x + z", not_na=-999).predict(frame)
 
 

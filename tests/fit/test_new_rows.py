@@ -75,7 +75,8 @@ def test_a_file_without_ranges_never_warns(rows, tmp_path):
     model = lineal.fit(rows, formula=FORMULA)
     model._fitted.tally.ranges.clear()
     model.save(path := tmp_path / "m.json")
-    assert not far(model := lineal.load(path), rows.assign(miles=1e6))
+    model = lineal.load(path)
+    assert not far(model, rows.assign(miles=1e6))
     # The few later rows do not tell the range of them all.
     assert not far(model.update(rows[:3]), rows)
     assert not far(lineal.merge([lineal.fit(rows[:5], formula=FORMULA), model]), rows)

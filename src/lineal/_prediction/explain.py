@@ -91,6 +91,7 @@ class Explainer:
             matrix = matrix.toarray()
         # A column without a slope may have gaps.
         for at in np.flatnonzero(predictor.dense_slopes).tolist():
+            column: Floats | None
             if design.whole_width:
                 place, column = at, matrix[:, at]
             else:
