@@ -24,7 +24,6 @@ from lineal._prediction.absorbed import effects_table
 from lineal._prediction.calibrate import about_lost_calibration, calibrated
 from lineal._prediction.explain import Explainer
 from lineal._prediction.intervals import Interval
-from lineal._prediction.one_row import of_one_row
 from lineal._prediction.predict import Extras, Predictions, about_scale, scores_of
 from lineal._prediction.predictor import Predictor, of_matrix
 from lineal._prediction.row_statistics import RowStatistics
@@ -371,6 +370,8 @@ class Model(ForMaketables):
             if direct is not None:
                 return direct
         if type(data) is dict:
+            from lineal._prediction.one_row import of_one_row
+
             predictor = self._point_predictor(unseen)
             if (direct := of_one_row(predictor, data)) is not None:
                 warn_caller(about_scale(predictor.coding.design, "Predictions"))

@@ -1,14 +1,12 @@
 """`explain`, against the parts that NumPy makes of the coefficients."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 import lineal
+from lineal._cli import arguments, commands
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +95,15 @@ def test_matrix(kind, options, shape):
     np.testing.assert_allclose(total(table), model.predict(X), atol=1e-9)
 
 
-def test_shell(rows, tmp_path):
+def test_shell(rows, tmp_path, capfd):
     model = lineal.fit(rows, formula="y ~ a + g")
     model.save(tmp_path / "m.json")
     new = rows[:3].assign(a=[1.0, 2.0, 5000.0])
     new.to_csv(tmp_path / "new.csv", index=False)
     words = ["explain", "m.json", "new.csv", "--keep", "h", "-o", "out.csv"]
     words = [str(tmp_path / word) if "." in word else word for word in words]
-    done = subprocess.run([sys.executable, "-m", "lineal", *words], capture_output=True, text=True)
-    assert "holds 5000, far outside" in done.stderr
+    commands.explain(arguments.build_parser().parse_args(words))
+    assert "holds 5000, far outside" in capfd.readouterr().err
     table = pd.read_csv(tmp_path / "out.csv")
     assert list(table) == ["h", "base", "a", "g"]
     np.testing.assert_allclose(table.a, (new.a - rows.a.mean()) * model["a"].estimate)

@@ -174,7 +174,8 @@ def dense_columns(design: Design, batch: Batch) -> tuple[Numbers, list[Numbers]]
         if (first := at[0]) is not None:
             count = next((n for n, column in enumerate(at) if column != first + n), len(at))
             matrix = batch.matrix[:, first : first + count]
-    if design.has_column_for_each_product and design.missing != "impute":
+    is_single = design.has_column_for_each_product or all(len(term) == 1 for term in terms)
+    if is_single and design.missing != "impute":
         return matrix, [batch[factor.field] for (factor,) in terms[count:]]
     products = (numeric_product(term, batch) for term in terms[count:])
     return matrix, [product for product in products if product is not None]
