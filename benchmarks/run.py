@@ -71,6 +71,7 @@ OTHERS = {
     "text": everyday.text,
     "rejections": errors.rejections,
     "did-coverage": dynamics.coverage,
+    "new-rows": everyday.new_rows,
     "libsvm": formats.libsvm,
     "damaged": formats.damaged,
     "long-files": partial(exact.files, copies=10),
