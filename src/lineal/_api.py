@@ -15,7 +15,7 @@ from lineal._errors import OptionError, public
 from lineal._files.scan import scan
 from lineal._flow.plan import Plan, plan_fit
 from lineal._flow.prepare import Batching, open_rows
-from lineal._model import Model
+from lineal._model import Model, Scale
 from lineal._models.models import Models, fit_any, load_any, merge_any
 from lineal._rows.inputs import NewData, listed_groupings
 from lineal._solvers.cg import CG
@@ -234,15 +234,17 @@ def did(
 
 
 @public
-def cross_validate(data: object, target: object = None, **options: Unpack[FitOptions]) -> Table:
-    """The held-out `mse`, `rmse` and `r2` of each fold, and of all of them.
+def cross_validate(
+    data: object, target: object = None, *, scale: Scale = "formula", **options: Unpack[FitOptions]
+) -> Table:
+    """The held-out `mse`, `rmse`, `mae` and `r2` of each fold, and of all of them.
 
     `options` are those of `fit`, and `folds="loo"` leaves out each row, or each group. A penalty of
-    "cv" is chosen anew within each fold's training rows.
+    "cv" is chosen anew within each fold's training rows. `scale` is as for `Model.predict`.
     """
     from lineal._selection import cross_validate
 
-    table, warnings = cross_validate.cross_validate(data, target, options)
+    table, warnings = cross_validate.cross_validate(data, target, options, scale)
     warn_caller(warnings)
     return table
 

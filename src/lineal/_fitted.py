@@ -253,6 +253,8 @@ class Fit:
     diagnoses: tuple[Diagnosis, ...] = ()
     # The held-out errors of these very estimates.
     calibration: Calibration | None = None
+    # Of them too: what to add before a target's transform is undone, and after, to get a mean.
+    smearing: tuple[float, float] | None = None
     estimand: Estimand | None = None
 
     @property

@@ -23,8 +23,9 @@ from lineal._inference.wald import Coefficients
 from lineal._prediction.absorbed import effects_table
 from lineal._prediction.calibrate import about_lost_calibration, calibrated
 from lineal._prediction.intervals import Interval
-from lineal._prediction.predict import Extras, Predictions, about_scale, scores_of
+from lineal._prediction.predict import Extras, Predicting, Predictions, about_predictions, scores_of
 from lineal._prediction.predictor import Predictor, of_matrix
+from lineal._prediction.response import on_scale
 from lineal._prediction.row_statistics import RowStatistics
 from lineal._refusals import Feature, require_compatible, require_suitable
 from lineal._report.habits import ForMaketables, refuse_attribute
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from lineal._selection.refit import RefitOptions
 
 Unseen = Literal["blank", "average", "error"]
+Scale = Literal["formula", "response"]
 Dialect = Literal["duckdb", "postgres", "sqlite", "spark", "mysql", "bigquery", "snowflake"]
 
 
@@ -357,27 +359,32 @@ class Model(ForMaketables):
         warn_caller([*warnings, *about_lost_calibration(self._fits)])
         return Model(fitted)
 
-    def predict(self, data: object, unseen: Unseen = "blank") -> NDArray[np.float64]:
+    def predict(
+        self, data: object, unseen: Unseen = "blank", *, scale: Scale = "formula"
+    ) -> NDArray[np.float64]:
         """Return a prediction for each row of `data`, whose columns are matched by name.
 
         A row with a missing cell gets NaN, with a warning. So does a level that was not in the
         training data, unless `unseen` is "average" (the levels' mean effect) or "error". A Dask
         collection gives a lazy Dask array, and a Spark frame gives itself with a column more.
+        `scale="response"` gives the mean of a log, log1p or sqrt target in its own units.
         """
-        if type(data) is np.ndarray and (slopes := self._plain_slopes(unseen)) is not None:
-            direct = of_matrix(data, slopes, self.intercept)
+        is_matrix = type(data) is np.ndarray and scale == "formula"
+        if is_matrix and (slopes := self._plain_slopes(unseen)) is not None:
+            direct = of_matrix(cast("np.ndarray", data), slopes, self.intercept)
             if direct is not None:
                 return direct
         if is_spark(data):
             require_compatible({Feature.LAGS: self._fitted.design.lags, Feature.SPARK: True})
             from lineal._prediction.lazy_spark import predict_on_spark
 
-            return predict_on_spark(Model(self._fitted).predict, self._predictor(unseen), data)  # type: ignore[no-any-return]
+            work = partial(Model(self._fitted).predict, scale=scale)
+            return predict_on_spark(work, self._scaled(unseen, scale), data)  # type: ignore[no-any-return]
         if is_dask(data) and not self._fitted.design.lags:
             from lineal._prediction.lazy import predict_lazily
 
-            return predict_lazily(Model(self._fitted).predict, data, unseen)  # type: ignore[no-any-return]
-        (values,) = self._columns(NewData(data), unseen).values()
+            return predict_lazily(partial(Model(self._fitted).predict, scale=scale), data, unseen)  # type: ignore[no-any-return]
+        (values,) = self._columns(NewData(data), unseen, scale=scale).values()
         return values
 
     def predict_interval(
@@ -387,6 +394,7 @@ class Model(ForMaketables):
         kind: Literal["prediction", "confidence"] = "prediction",
         *,
         weights: object = None,
+        scale: Scale = "formula",
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return `(low, high)` for each row's next observation or, as "confidence", for its mean.
 
@@ -395,7 +403,7 @@ class Model(ForMaketables):
         """
         weight, weights = (weights, None) if isinstance(weights, Real) else (None, weights)
         extras = Extras(self._interval("blank", level, kind, weight))
-        columns = self._columns(NewData(data, weights=weights), "blank", extras)
+        columns = self._columns(NewData(data, weights=weights), "blank", extras, scale)
         return columns["low"], columns["high"]
 
     def calibrate(
@@ -434,12 +442,13 @@ class Model(ForMaketables):
         *,
         weights: object = None,
         unseen: Unseen = "average",
+        scale: Scale = "formula",
     ) -> ErrorScores:
         """Return `n`, `n_unseen`, `mse`, `rmse`, `mae` and `r2` over the complete rows of `data`.
 
         `target` and `weights` are columns or vectors. They default to the columns of the fit.
         """
-        scores, warnings = self._scores(NewData(data, target, weights), unseen)
+        scores, warnings = self._scores(NewData(data, target, weights), unseen, scale)
         warn_caller(warnings)
         return cast("ErrorScores", scores)
 
@@ -523,15 +532,18 @@ class Model(ForMaketables):
         schema: str | None = None,
         column: str = "prediction",
         unseen: Unseen = "blank",
+        scale: Scale = "formula",
     ) -> str:
         """Return a SELECT of the table and a new `column`, NULL where `predict` gives NaN."""
         from lineal._deploy.sql import Select, select_for
 
-        select = select_for([self._fitted], Select(table, dialect, schema, column, unseen))
-        warn_caller(about_scale(self._fitted.design, "Predictions"))
+        select = select_for([self._fitted], Select(table, dialect, schema, column, unseen, scale))
+        warn_caller(about_predictions(self._scaled("blank", scale)))
         return select
 
-    def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> onnx.ModelProto:
+    def to_onnx(
+        self, unseen: Literal["blank", "average"] = "blank", *, scale: Scale = "formula"
+    ) -> onnx.ModelProto:
         """Return an ONNX graph with an input vector for each column, and the output `prediction`.
 
         A model of a matrix takes the one input `X`. Text is given as strings, and all else in
@@ -540,8 +552,8 @@ class Model(ForMaketables):
         optional("onnx", "Exporting to ONNX")
         from lineal._deploy.onnx import graph_of
 
-        graph = graph_of([self._fitted], unseen)
-        warn_caller(about_scale(self._fitted.design, "Predictions"))
+        graph = graph_of([self._fitted], unseen, scale=scale)
+        warn_caller(about_predictions(self._scaled("blank", scale)))
         return graph
 
     def to_dict(self) -> dict[str, Any]:
@@ -580,17 +592,22 @@ class Model(ForMaketables):
         return table_html(self._fitted)
 
     def _columns(
-        self, new: NewData, unseen: str, extras: Extras | None = None
+        self, new: NewData, unseen: str, extras: Extras | None = None, scale: str = "formula"
     ) -> dict[str, NDArray[np.float64]]:
-        predictions = Predictions(self._point_predictor(unseen), new, extras=extras)
+        predictions = Predictions(self._scaled(unseen, scale), new, extras=extras)
         batches = list(predictions) or [[np.empty(0)] * len(predictions.names)]
         warn_caller(predictions.diagnoses, depth=2)
         pieces = zip(*batches, strict=True)
         columns = batches[0] if len(batches) == 1 else map(np.concatenate, pieces)
         return dict(zip(predictions.names, columns, strict=True))
 
-    def _scores(self, new: NewData, unseen: str) -> tuple[dict[str, float | None], list[Diagnosis]]:
-        return scores_of(self._point_predictor, unseen, new)[0]
+    def _scores(
+        self, new: NewData, unseen: str, scale: str = "formula"
+    ) -> tuple[dict[str, float | None], list[Diagnosis]]:
+        return scores_of(partial(self._scaled, scale=scale), unseen, new)[0]
+
+    def _scaled(self, unseen: str, scale: str) -> Predicting:
+        return on_scale(self._point_predictor(unseen), scale)
 
     def _updated(
         self, new: NewData, forget: float, *, refuses_seen: bool = False

@@ -59,6 +59,8 @@ class Grouped:
     files: tuple[Fingerprint, ...] = ()
     float32_columns: frozenset[str] = frozenset()
     threads: int = 0
+    # A row for each group, as in `Fit.smearing`.
+    smearings: Floats | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -221,6 +223,8 @@ class Grouped:
         elif self.needs_rows and fitted.covariance:
             vcov = replace(fitted.covariance, is_defined=False, needs_rows=True)
             fitted = replace(fitted, covariance=vcov)
+        if self.smearings is not None and np.isfinite(self.smearings[at]).all():
+            fitted = replace(fitted, smearing=tuple(self.smearings[at].tolist()))
         coding, findings = fitted.coding, fitted.findings
         if fitted.solution and findings.constant_target and self.design.weights:
             # These sums are unshifted, so a heavy row may have hidden the target's variation.

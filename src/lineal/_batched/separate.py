@@ -36,6 +36,7 @@ from lineal._flow.update import (
 )
 from lineal._message import Message
 from lineal._native.groups import Groups
+from lineal._prediction.smearing import smeared
 from lineal._problem.problem import Problem
 from lineal._rows.rows import KEPT_BYTES, Rows, piece_of, room_for
 from lineal._rows.screen import Piece, any_of
@@ -118,7 +119,8 @@ def fit_separately(opened: Opened, spec: Spec, target: int = 0) -> Separate:
         if held_groups is not None and key not in held_groups:
             raise InputError("No usable row is left for validation.")
         validation = held if held_groups is None else held_groups[key]
-        return fit_member(opened._replace(rows=groups[key], held_out=validation), spec, target)
+        member = opened._replace(rows=groups[key], held_out=validation)
+        return fit_member(member, spec, target, smears=True)
 
     options = options_of(spec.objective) | {"seed": int(spec.execution.seed)}
     options |= {"folds": int(folding.folds)} if folding else {}
@@ -185,7 +187,7 @@ def _fit_new_group(separate: Separate, model: Fit, rows: Rows) -> Fit:
     steps = tuple(step for step in model.steps if isinstance(step, Step))
     split = split.unsettled if split else split_of(rows.design, spec, None, None, ())
     opened = Opened(rows.under(without_flags(rows.design)), split=split)
-    return fit_member(opened, replace(spec, steps=steps))
+    return fit_member(opened, replace(spec, steps=steps), smears=True)
 
 
 def merge_separately(parts: Sequence[Separate], names: Sequence[str]) -> Separate:
@@ -235,12 +237,12 @@ def excerpt(rows: Rows, batches: Callable[[], Iterable[Batch]], count: int) -> R
     return Rows(Excerpt(rows.source, batches, count), design, Threads(rows.engine.threads))
 
 
-def fit_member(opened: Opened, spec: Spec, target: int = 0) -> Fit:
+def fit_member(opened: Opened, spec: Spec, target: int = 0, *, smears: bool = False) -> Fit:
     """Return the fit that a group's or a window's rows would get alone, with folds among them."""
     spec, opened = replace(spec, covariance=spec.covariance.for_member()), opened.in_folds(spec)
     is_alone = len(opened.rows.design.targets) == 1
     draft, at = (opened.solved(spec), 0) if is_alone else fit_targets(opened, spec)[target]
-    fitted = draft.finish(at)
+    fitted = smeared(draft.finish(at), opened.rows) if smears else draft.finish(at)
     # Groups are updated target by target, and from the models' columns alone.
     if (stored := fitted.stored_folds) and not is_alone:
         columns = fold_columns(fitted)

@@ -64,12 +64,19 @@ def build_parser() -> ArgumentParser:
         "rolling": [unsaved_fit, _grouping, _rolling, _solving, _table, _data],
         "did": [_differencing, _saving, _selecting_rows, _json, _data],
         "plan": [planned_fit, _solving, _sizing, _json, any_data],
-        "cv": [unsaved_fit, _solving, _table, _data, _scheduler],
+        "cv": [unsaved_fit, _solving, _scale, _table, _data, _scheduler],
         "peek": [_peeking, _table, _data],
         "tune": [_fitting, _tuning, _dependence, _json, _data],
-        "predict": [_model, _predicting, _roles, _unseen, _data],
+        "predict": [_model, _predicting, _roles, _unseen, _scale, _data],
         "calibrate": [_model, _saving, _roles, _json, _data, _scheduler],
-        "score": [_model, _roles, partial(_unseen, choices="average blank error"), _json, _data],
+        "score": [
+            _model,
+            _roles,
+            partial(_unseen, choices="average blank error"),
+            _scale,
+            _json,
+            _data,
+        ],
         "update": [_model, _saving, _roles, _updating, _json, _data, _scheduler],
         "merge": [partial(_models, meaning="exact models of one design"), _saving, _json],
         "show": [_model, _showing, _table],
@@ -86,7 +93,7 @@ def build_parser() -> ArgumentParser:
         "refit": [_model, _refitting, _saving, _roles, _json, any_data],
         "select": [_model, _selecting, _saving, _roles, _json, any_data],
         "compare": [_models, _comparing, _table],
-        "export": [_model, _exporting],
+        "export": [_model, _exporting, _scale],
     }
     layout = partial(argparse.HelpFormatter, max_help_position=30)
     about = "Linear regression for ten rows or ten billion."
@@ -455,6 +462,10 @@ def _scheduler(parser: ArgumentParser) -> None:
 
 def _unseen(parser: ArgumentParser, choices: str = "blank average error") -> None:
     _choice(parser, "--unseen", choices, "what to do with a level new to the model")
+
+
+def _scale(parser: ArgumentParser) -> None:
+    _choice(parser, "--scale", "formula response", "response undoes a log or sqrt target")
 
 
 def _roles(parser: ArgumentParser) -> None:

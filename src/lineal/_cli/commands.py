@@ -24,7 +24,7 @@ from lineal._model import Model
 from lineal._models.models import Models, fit_any, load_any, merge_any
 from lineal._output import replacing, rewriting, say
 from lineal._prediction.calibrate import calibrated
-from lineal._prediction.predict import Extras, Predictions, about_scale
+from lineal._prediction.predict import Extras, Predictions, about_predictions
 from lineal._refusals import Feature, require_compatible
 from lineal._report.table import (
     format_check,
@@ -174,7 +174,7 @@ def predict(args: Namespace) -> None:
             interval = model._interval(args.unseen, args.interval, args.kind, weight)
         extras = Extras(interval, statistics)
         new = new if weight is None else replace(new, weights=None)
-    predictions = Predictions(model._predictor(args.unseen), new, args.keep, extras)
+    predictions = Predictions(model._scaled(args.unseen, args.scale), new, args.keep, extras)
     with nullcontext(sys.stdout.buffer) if output in (None, "-") else replacing(output) as stream:
         if is_parquet:
             write_parquet(stream, predictions.names, predictions)
@@ -194,7 +194,7 @@ def _one_weight(args: Namespace, model: Model) -> float | None:
 
 
 def score(args: Namespace) -> None:
-    scores, diagnoses = load_any(args.model)._scores(new_rows(args), args.unseen)
+    scores, diagnoses = load_any(args.model)._scores(new_rows(args), args.unseen, args.scale)
     warn(args, diagnoses)
     if isinstance(scores, Table):
         print(_json(scores.to_dicts()) if args.json else scores)
@@ -207,12 +207,12 @@ def export(args: Namespace) -> None:
 
     model = load_any(args.model)
     require_other_file(args.output, args.model)
-    warn(args, about_scale(model._predictor("blank").coding.design, "Predictions"))
+    warn(args, about_predictions(model._scaled("blank", args.scale)))
     if args.onnx is not None:
         return _export_onnx(model, args)
     if args.table is None:
         raise OptionError("--sql needs --table to name the table that it scores.")
-    settings = Select(args.table, args.sql, args.schema, args.column, args.unseen)
+    settings = Select(args.table, args.sql, args.schema, args.column, args.unseen, args.scale)
     select = select_for(model._fits, settings)
     if args.output is not None:
         with replacing(args.output) as stream:
@@ -232,7 +232,7 @@ def _export_onnx(model: Model | Models, args: Namespace) -> None:
     optional("onnx", "Exporting to ONNX")
     from lineal._deploy.onnx import graph_of
 
-    graph = graph_of(model._fits, args.unseen, args.column)
+    graph = graph_of(model._fits, args.unseen, args.column, args.scale)
     with replacing(output) as stream:
         stream.write(graph.SerializeToString())
 

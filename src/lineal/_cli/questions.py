@@ -194,7 +194,7 @@ def cv(args: Namespace) -> None:
     require_other_file(args.output, data := files_of(args))
     with connected(args.scheduler) as client:
         options = options_of(args, data) | {"client": client}
-        _answer(args, *cross_validate(data, args.target, options))
+        _answer(args, *cross_validate(data, args.target, options, args.scale))
 
 
 def compare(args: Namespace) -> None:

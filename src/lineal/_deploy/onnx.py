@@ -10,12 +10,14 @@ import numpy as np
 from onnx import ModelProto
 
 from lineal._batched.grouped import Grouped
+from lineal._batched.response import back_of_groups
 from lineal._batched.separate import Separate
 from lineal._deploy.onnx_functions import OnnxExpression, missing_in, positions_of
 from lineal._deploy.onnx_graph import Graph, Value
 from lineal._deploy.sql_terms import missing_values
 from lineal._design.design import Design, Factor, Term, categories_of, numerics_of, term_name
 from lineal._design.impute import inputs_of
+from lineal._design.scales import LOG_UNITS
 from lineal._errors import InputError, require_choice
 from lineal._fitted import Fit
 from lineal._formula.arithmetic import raised
@@ -24,12 +26,16 @@ from lineal._native.doubledouble import Mask
 from lineal._native.peeling import PRIME
 from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.predictor import Predictor
+from lineal._prediction.response import Back, back_of
 from lineal._sources.batch import MISSING_LEVEL, Field, Level
 from lineal._text import quote
 
 
 def graph_of(
-    fits: Sequence[Fit | Grouped | Separate], unseen: str, output: str = "prediction"
+    fits: Sequence[Fit | Grouped | Separate],
+    unseen: str,
+    output: str = "prediction",
+    scale: str = "formula",
 ) -> ModelProto:
     """Return the graph. With several targets, each output's name ends with its target's."""
     require_choice("For ONNX, unseen", unseen, ("blank", "average"))
@@ -43,7 +49,9 @@ def graph_of(
         raise InputError(f"{quote(name)} cannot name an input of the graph. Rename the column.")
     inputs = _Inputs(designs[0], fields, names)
     values = (
-        _of_model(inputs, f, unseen) if isinstance(f, Fit) else _of_groups(inputs, f, unseen)
+        _of_model(inputs, f, unseen, scale)
+        if isinstance(f, Fit)
+        else _of_groups(inputs, f, unseen, scale)
         for f in fits
     )
     return inputs.graph.finished(
@@ -57,15 +65,17 @@ def _fields(design: Design) -> Sequence[Field]:
     return design.predictor_fields
 
 
-def _of_groups(inputs: "_Inputs", fits: Grouped | Separate, unseen: str) -> Value:
+def _of_groups(inputs: "_Inputs", fits: Grouped | Separate, unseen: str, scale: str) -> Value:
     """Return each row's prediction by its group. Every group's is computed for every row."""
+    # This refuses with the remedy that suits groups.
+    back_of_groups(fits, scale)
     separate = Separate.of_stacked(fits) if isinstance(fits, Grouped) else fits
     models, by = list(separate.fits.values()), tuple(Factor(f.name, f) for f in separate.by)
     if not models:
         raise InputError("No group has a model.")
     labels, weights = list(zip(*separate.fits, strict=True)), [one.tally.weight for one in models]
     place = _Terms(inputs, models[0]).place(by, labels, np.ones(len(models), bool))
-    each = [_of_model(inputs, fitted, unseen) for fitted in models]
+    each = [_of_model(inputs, fitted, unseen, scale) for fitted in models]
     values = inputs.graph.constant(math.nan)
     if unseen == "average":
         shares = (one * (weight / sum(weights)) for one, weight in zip(each, weights, strict=True))
@@ -75,7 +85,7 @@ def _of_groups(inputs: "_Inputs", fits: Grouped | Separate, unseen: str) -> Valu
     return values
 
 
-def _of_model(inputs: "_Inputs", fitted: Fit, unseen: str) -> Value:
+def _of_model(inputs: "_Inputs", fitted: Fit, unseen: str, scale: str) -> Value:
     predictor, terms, fields = Predictor(fitted, unseen), _Terms(inputs, fitted), inputs.fields
     terms.graph.require_room(_least_size(fitted, predictor))
     values = _sum_of(predictor, terms, fields)
@@ -83,7 +93,16 @@ def _of_model(inputs: "_Inputs", fitted: Fit, unseen: str) -> Value:
         departure = _sum_of(predictor.new_cells, terms, fields, is_direction=True)
         is_new = terms.graph.apply("Greater", terms.graph.apply("Abs", departure), 1.0)
         values = is_new.either(math.nan, values)
-    return values
+    return _undone(values, back) if (back := back_of(fitted, scale)) else values
+
+
+def _undone(values: Value, back: Back) -> Value:
+    values = values + float(back.shift)
+    if back.transform == "sqrt":
+        root = (values + values.then("Abs")) / 2.0 if back.keeps_order else values
+        return root * root + float(back.spread)
+    power = (values * LOG_UNITS[back.transform]).then("Exp")
+    return power - 1.0 if back.transform == "log1p" else power
 
 
 def _sum_of(

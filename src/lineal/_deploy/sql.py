@@ -7,10 +7,12 @@ import numpy as np
 
 from lineal._batched.grouped import Grouped
 from lineal._batched.predictor import dependent_groups
+from lineal._batched.response import back_of_groups
 from lineal._batched.separate import Separate
 from lineal._deploy.sql_terms import Query
 from lineal._deploy.sql_values import DIALECTS, chained
 from lineal._design.design import Factor, Term, categories_of
+from lineal._design.scales import LOG_UNITS
 from lineal._errors import InputError, OptionError, require_choice
 from lineal._fitted import Fit
 from lineal._message import option
@@ -19,6 +21,7 @@ from lineal._native.peeling import PRIME
 from lineal._prediction.absorbed import EffectEstimates
 from lineal._prediction.estimable import Dependencies
 from lineal._prediction.predictor import NEW_CELL, Predictor
+from lineal._prediction.response import Back, back_of
 from lineal._refusals import Feature, require_compatible
 from lineal._sources.batch import Field
 from lineal._text import quote
@@ -30,11 +33,12 @@ class Select(NamedTuple):
     schema: str | None
     column: str
     unseen: str
+    scale: str = "formula"
 
 
 def select_for(fits: Sequence[Fit | Grouped | Separate], select: Select) -> str:
     """Return the SELECT. With several targets, each new column's name ends with its target's."""
-    table, _, schema, column, unseen = select
+    table, _, schema, column, unseen, scale = select
     require_choice("dialect", select.dialect, tuple(DIALECTS))
     require_choice("unseen", unseen, ("blank", "average", "error"))
     if not (isinstance(table, str) and isinstance(column, str) and isinstance(schema, str | None)):
@@ -51,7 +55,7 @@ def select_for(fits: Sequence[Fit | Grouped | Separate], select: Select) -> str:
         _require_distinct([*design.predictor_names, *names], dialect.name)
     query = Query(dialect, unseen)
     sums = (
-        f"{_sum(_addends(query, fit))}\n    AS {dialect.identifier(name)}"
+        f"{_sum(_addends(query, fit, scale))}\n    AS {dialect.identifier(name)}"
         for fit, name in zip(fits, names, strict=True)
     )
     source = ".".join(dialect.identifier(name) for name in (schema, table) if name is not None)
@@ -62,18 +66,35 @@ def select_for(fits: Sequence[Fit | Grouped | Separate], select: Select) -> str:
     return sql
 
 
-def _addends(query: Query, fits: Fit | Grouped | Separate) -> list[str]:
+def _addends(query: Query, fits: Fit | Grouped | Separate, scale: str) -> list[str]:
     if isinstance(fits, Fit):
-        return _of_model(query, fits)
+        return _undone(query, _of_model(query, fits), back_of(fits, scale))
+    if back_of_groups(fits, scale) and isinstance(fits, Grouped):
+        fits = Separate.of_stacked(fits)
     design = fits.coding.design
     differ = design.categories or design.absorbed or design.missing == "impute"
     require_compatible(
         {Feature.AVERAGE_IN_SQL: query.unseen == "average", Feature.UNLIKE_GROUPS: differ}
     )
-    return _of_groups(query, fits) if isinstance(fits, Grouped) else [_of_members(query, fits)]
+    return (
+        _of_groups(query, fits) if isinstance(fits, Grouped) else [_of_members(query, fits, scale)]
+    )
 
 
-def _of_members(query: Query, separate: Separate) -> str:
+def _undone(query: Query, addends: list[str], back: Back | None) -> list[str]:
+    """Return the addends of the sum in the target's own units."""
+    if not back:
+        return addends
+    double = query.dialect.double
+    total = f"({_sum([*addends, double(float(back.shift))])})"
+    if back.transform == "sqrt":
+        root = f"({total} + ABS({total})) / 2" if back.keeps_order else total
+        return [f"POWER({root}, 2)", double(float(back.spread))]
+    power = f"EXP({double(LOG_UNITS[back.transform])} * {total})"
+    return [power, double(-1.0)] if back.transform == "log1p" else [power]
+
+
+def _of_members(query: Query, separate: Separate, scale: str) -> str:
     """Return a CASE with each group's model."""
     by, members = [Factor(field.name, field) for field in separate.by], separate.members
     count, labels = len(members), list(zip(*members, strict=True))
@@ -82,7 +103,8 @@ def _of_members(query: Query, separate: Separate) -> str:
     place, sums, weights = joined["place"], {}, []
     for number, member in enumerate(members.values()):
         if isinstance(member, Fit):
-            sums[number] = _sum(_of_model(query, member, {place: str(number)}))
+            addends = _of_model(query, member, {place: str(number)})
+            sums[number] = _sum(_undone(query, addends, back_of(member, scale)))
             weights.append(member.tally.weight)
     shares = map(query.dialect.double, (np.array(weights) / sum(weights)).tolist())
     mean = _sum([f"{share} * ({one})" for share, one in zip(shares, sums.values(), strict=True)])

@@ -43,7 +43,7 @@ def with_se(
     diagnoses = (*(one for one in fitted.diagnoses if one.code not in OF_ERRORS), *news)
     gone = _with_gaps(fitted, map(_as_factor, fitted.design.dependence - again.design.dependence))
     provenance = fitted.provenance._replace(screens=(*fitted.provenance.screens, *gone))
-    again = _with_estimates(again, fitted)
+    again = replace(_with_estimates(again, fitted), smearing=fitted.smearing)
     return replace(again, diagnoses=diagnoses, provenance=provenance), news
 
 

@@ -23,6 +23,7 @@ from lineal._design.design import (
 )
 from lineal._design.formula import Formula, condition, constant_term, parse_condition
 from lineal._design.naming import distinctly_named
+from lineal._design.scales import transform_of
 from lineal._diagnosis import Code
 from lineal._errors import InputError, OptionError, pointing_to_peek
 from lineal._flow.arrays import NAMED_COLUMNS, are_arrays, on_arrays
@@ -197,6 +198,9 @@ def open_targets(
             require_no_look_ahead(opened.rows.design, spec.objective)
         if (batching and batching.has_windows) or (opened.split and opened.split.order):
             _require_no_leads(opened.rows.design)
+        if not (batching and batching.has_windows):
+            # Smearing takes a pass over the residuals.
+            keeps_rows |= any(map(transform_of, opened.rows.design.targets))
         return _readied(opened, spec, is_batch=batching is not None, keeps_rows=keeps_rows)
     except InputError as error:
         raise pointing_to_peek(error) if inputs.source.files else error from None

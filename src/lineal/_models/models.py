@@ -11,17 +11,25 @@ from typing import TYPE_CHECKING, Literal, Unpack, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from lineal._design.scales import transform_of
 from lineal._diagnosis import Code, Diagnosis, warn_caller
 from lineal._diagnostics.rules import OF_ERRORS
 from lineal._errors import InputError, OptionError, optional, public_methods
 from lineal._fitted import INTERCEPT_NAME, Fit
 from lineal._flow.prepare import Opened
-from lineal._flow.targets import fit_targets
+from lineal._flow.targets import Drafted, fit_targets
 from lineal._flow.update import merge_models
 from lineal._inference.terms import unknown
-from lineal._model import Dialect, Model, Unseen
+from lineal._model import Dialect, Model, Scale, Unseen
 from lineal._prediction.calibrate import about_lost_calibration
-from lineal._prediction.predict import Predicting, Predictions, about_scale, scores_of
+from lineal._prediction.predict import (
+    JointPredictor,
+    Predicting,
+    Predictions,
+    about_predictions,
+    scores_of,
+)
+from lineal._prediction.smearing import smeared
 from lineal._refusals import Feature, require_compatible
 from lineal._report.habits import refuse_attribute
 from lineal._rows.inputs import NewData
@@ -135,7 +143,7 @@ class Models(Mapping[Hashable, Model]):
         return self._held.diagnoses_table()
 
     def predict(
-        self, data: object, unseen: Unseen = "blank", *, by: object = None
+        self, data: object, unseen: Unseen = "blank", *, by: object = None, scale: Scale = "formula"
     ) -> NDArray[np.float64]:
         """Return each row's prediction by its group's model, or a column for each target.
 
@@ -143,18 +151,19 @@ class Models(Mapping[Hashable, Model]):
         mean of the groups' predictions, weighted by their rows, and with "error" it is refused.
         `by` has the rows' groups, if the fit took them as a vector.
         """
-        if (direct := self._held.of_matrix(data, unseen)) is not None:
+        if scale == "formula" and (direct := self._held.of_matrix(data, unseen)) is not None:
             return direct
-        outputs = len((predictor := self._predictor(unseen)).outputs)
+        outputs = len((predictor := self._scaled(unseen, scale)).outputs)
+        work = partial(self.predict, scale=scale)
         if is_spark(data):
             require_compatible({Feature.LAGS: predictor.coding.design.lags, Feature.SPARK: True})
             from lineal._prediction.lazy_spark import predict_on_spark
 
-            return predict_on_spark(self.predict, predictor, data)  # type: ignore[no-any-return]
+            return predict_on_spark(work, predictor, data)  # type: ignore[no-any-return]
         if is_dask(data) and not predictor.coding.design.lags:
             from lineal._prediction.lazy import predict_lazily
 
-            return predict_lazily(self.predict, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
+            return predict_lazily(work, data, unseen, (outputs,) * (outputs > 1))  # type: ignore[no-any-return]
         predictions = Predictions(predictor, NewData(data, by=by))
         values = np.vstack([np.empty((0, outputs)), *map(np.column_stack, predictions)])
         warn_caller(predictions.diagnoses)
@@ -168,9 +177,10 @@ class Models(Mapping[Hashable, Model]):
         weights: object = None,
         unseen: Unseen = "average",
         by: object = None,
+        scale: Scale = "formula",
     ) -> ErrorScores | Table:
         """Return `Model.score` over all the groups' rows, or a table with a row for each target."""
-        scores, warnings = self._scores(NewData(data, target, weights, by=by), unseen)
+        scores, warnings = self._scores(NewData(data, target, weights, by=by), unseen, scale)
         warn_caller(warnings)
         return cast("ErrorScores | Table", scores)
 
@@ -241,21 +251,24 @@ class Models(Mapping[Hashable, Model]):
         schema: str | None = None,
         column: str = "prediction",
         unseen: Unseen = "blank",
+        scale: Scale = "formula",
     ) -> str:
         """Return a SELECT of the table's columns and the new `column`, or one for each target."""
         from lineal._deploy.sql import Select, select_for
 
-        select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen))
-        warn_caller(about_scale(self._predictor("blank").coding.design, "Predictions"))
+        select = select_for(self._held.fits, Select(table, dialect, schema, column, unseen, scale))
+        warn_caller(about_predictions(self._scaled("blank", scale)))
         return select
 
-    def to_onnx(self, unseen: Literal["blank", "average"] = "blank") -> onnx.ModelProto:
+    def to_onnx(
+        self, unseen: Literal["blank", "average"] = "blank", *, scale: Scale = "formula"
+    ) -> onnx.ModelProto:
         """Return one graph, as `Model.to_onnx` does, with an output for each target."""
         optional("onnx", "Exporting to ONNX")
         from lineal._deploy.onnx import graph_of
 
-        graph = graph_of(self._fits, unseen)
-        warn_caller(about_scale(self._predictor("blank").coding.design, "Predictions"))
+        graph = graph_of(self._fits, unseen, scale=scale)
+        warn_caller(about_predictions(self._scaled("blank", scale)))
         return graph
 
     def report(self, path: str | os.PathLike[str]) -> None:
@@ -294,6 +307,14 @@ class Models(Mapping[Hashable, Model]):
     def _predictor(self, unseen: str) -> Predicting:
         return self._held.predictor(unseen)
 
+    def _scaled(self, unseen: str, scale: str) -> Predicting:
+        if scale == "formula":
+            return self._predictor(unseen)
+        from lineal._batched.response import predictor_on
+
+        each = [predictor_on(scale, fits, unseen) for fits in self._fits]
+        return JointPredictor(each) if each[1:] else each[0]
+
     @property
     def _diagnoses(self) -> Sequence[Diagnosis]:
         return self._held.diagnoses
@@ -303,12 +324,12 @@ class Models(Mapping[Hashable, Model]):
         return self._held.fits
 
     def _scores(
-        self, new: NewData, unseen: str
+        self, new: NewData, unseen: str, scale: str = "formula"
     ) -> tuple[dict[str, float | None] | Table, list[Diagnosis]]:
         from lineal._batched.flags import once_each
         from lineal._models.model_set import keyed_table
 
-        each = scores_of(self._predictor, unseen, new)
+        each = scores_of(partial(self._scaled, scale=scale), unseen, new)
         if len(each) == 1:
             return each[0]
         named = dict(
@@ -351,16 +372,23 @@ def fit_any(opened: Opened, spec: Spec) -> Model | Models:
     if not (design := opened.rows.design).by:
         each = fit_targets(opened, spec)
         if len(each) == 1:
-            return Model(*each[0])
+            return _model_of(each[0], opened)
         from lineal._models.of_targets import OfTargets
 
-        return Models(OfTargets((one.name, Model(*one)) for one in each))
+        return Models(OfTargets((one.name, _model_of(one, opened)) for one in each))
     from lineal._models.of_groups import OfGroups, OfGroupsAndTargets
 
     if len(design.targets) == 1:
         return Models(OfGroups.fit(opened, spec))
     fit = partial(OfGroups.fit, opened.stored(), spec)
     return Models(OfGroupsAndTargets(map(fit, range(len(design.targets)))))
+
+
+def _model_of(drafted: Drafted, opened: Opened) -> Model:
+    draft, at = drafted
+    if not transform_of(draft.coding.design.targets[at]):
+        return Model(draft, at)
+    return Model(smeared(draft.finish(at), opened.rows))
 
 
 def merge_any(parts: Sequence[Model | Models], names: Sequence[str]) -> Model | Models:

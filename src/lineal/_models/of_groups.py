@@ -15,6 +15,7 @@ from lineal._batched.by_group import fit_stacked, is_stackable, merge_stacked, u
 from lineal._batched.flags import Flags, once_each
 from lineal._batched.grouped import Grouped, no_model
 from lineal._batched.predictor import GroupPredictor, SeparatePredictor
+from lineal._batched.response import smeared_stack
 from lineal._batched.separate import Separate, fit_separately, merge_separately, update_separately
 from lineal._batched.tables import key_heading
 from lineal._cached import cached_property
@@ -69,6 +70,7 @@ class OfGroups(ModelSet):
         if opened.rows.design.targets[1:] and not spec.pools_targets:
             opened, target = opened.of_targets([opened.rows.design.targets[target]]), 0
         stacked = fit_stacked(opened, spec) if is_stackable(opened.rows.design, spec) else None
+        stacked = stacked and smeared_stack(stacked, opened.rows)
         groups = OfStack(stacked) if stacked else OfSeparate(fit_separately(opened, spec, target))
         require_bounded_terms(spec.objective, groups.read)
         return groups

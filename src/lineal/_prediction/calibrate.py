@@ -9,6 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
+from lineal._design.scales import transform_of
 from lineal._diagnosis import Code, Diagnosis
 from lineal._errors import InputError
 from lineal._fitted import Fit
@@ -18,6 +19,7 @@ from lineal._prediction.intervals import CALIBRATE
 from lineal._prediction.measures import ErrorMeasures, are_fitted_errors
 from lineal._prediction.predict import about_scale, scorable
 from lineal._prediction.predictor import Gaps, Predictor
+from lineal._prediction.smearing import Residuals, with_smearing
 from lineal._rows.inputs import NewData, open_for
 from lineal._rows.screen import Piece
 from lineal._rows.watched import compared
@@ -33,10 +35,12 @@ class _HeldOut:
     sample: Floats
     measures: ErrorMeasures
     gaps: Gaps
+    residuals: Residuals | None
 
     def __add__(self, later: _HeldOut) -> _HeldOut:
         sample = _thinned(np.hstack([self.sample, later.sample]))
-        return _HeldOut(sample, self.measures + later.measures, self.gaps + later.gaps)
+        residuals = self.residuals and later.residuals and self.residuals + later.residuals
+        return _HeldOut(sample, self.measures + later.measures, self.gaps + later.gaps, residuals)
 
 
 def calibrated(predictor: Predictor, new: NewData) -> tuple[Fit, list[Diagnosis]]:
@@ -69,6 +73,7 @@ def calibrated(predictor: Predictor, new: NewData) -> tuple[Fit, list[Diagnosis]
     )
     calibration = Calibration.of(predicted, errors, copies, precisions)
     diagnoses += about_scale(fitted.design, "Intervals")
+    fitted = fitted if fitted.smearing else with_smearing(fitted, held.residuals)
     return replace(fitted, calibration=calibration), diagnoses
 
 
@@ -84,6 +89,8 @@ def _held_out(predictor: Predictor, piece: Piece) -> _HeldOut:
     design, batch = complete.design, complete.batch
     predicted, gaps = predictor(batch)
     known = np.isfinite(predicted) & predictor.is_estimable(batch)
+    transform = transform_of(predictor.coding.design.target)
+    estimable = np.where(known, predicted, np.nan)
     actual, predicted = np.asarray(batch[design.target.field], float)[known], predicted[known]
     weights = batch[design.weights][known].astype(float) if design.weights else np.ones(len(actual))
     errors = np.abs(actual - predicted)
@@ -92,6 +99,7 @@ def _held_out(predictor: Predictor, piece: Piece) -> _HeldOut:
         _thinned(np.array([keys, predicted, errors, weights])),
         ErrorMeasures.of(actual, predicted, weights),
         gaps + Gaps(dropped.missing_rows, dropped.missing_by_column),
+        Residuals.of(transform, complete, estimable) if transform else None,
     )
 
 

@@ -38,8 +38,8 @@ class Interval:
         if weight is not None and not 0 < float(weight) < math.inf:
             raise OptionError(f"A weight for every row must be above 0, not {weight!r}.")
         self._predictor, self._weight, fitted = predictor, weight, predictor.fitted
-        self._is_of_mean = kind == "confidence"
-        self._calibration = calibration = None if self._is_of_mean else fitted.calibration
+        self.is_of_mean = kind == "confidence"
+        self._calibration = calibration = None if self.is_of_mean else fitted.calibration
         if calibration:
             self._blank = Predictor(fitted, "blank") if predictor.unseen == "average" else predictor
             self._plain = calibration.plain.bounds(level)
@@ -48,11 +48,11 @@ class Interval:
         try:
             self._statistics, covariance = statistics(), require_errors(fitted)
         except LinealError as error:
-            if self._is_of_mean:
+            if self.is_of_mean:
                 raise
             remedy = " Any model has prediction intervals after " + CALIBRATE + "."
             raise type(error)(error.message + remedy) from None
-        if not self._is_of_mean and covariance.kind != "classical":
+        if not self.is_of_mean and covariance.kind != "classical":
             raise OptionError(
                 f"The model's errors are {covariance.title}, and a prediction interval would "
                 "assume that all rows have the same noise. Take it from held-out errors by "
@@ -81,7 +81,7 @@ class Interval:
             rows = np.flatnonzero(is_known & has_known_levels(predictor.coding.levels, batch))
             if len(rows):
                 variances, known = self._statistics.of_means(design, batch, rows)
-                if not self._is_of_mean:
+                if not self.is_of_mean:
                     weights, notes = _filled(weights[known], predictor.fitted)
                     variances += 1 / weights
                 margins[known] = np.sqrt(variances) * self._unit

@@ -11,14 +11,16 @@ from lineal._design.block import dense_columns
 from lineal._design.coding import Coding
 from lineal._design.design import Design
 from lineal._design.impute import joint_design
+from lineal._design.scales import transform_of, undone
 from lineal._design.tally import Tally
 from lineal._diagnosis import Code, Diagnosis
-from lineal._errors import InputError
+from lineal._errors import InputError, OptionError
 from lineal._message import joined_messages
 from lineal._native.doubledouble import Floats
 from lineal._prediction.intervals import Interval
 from lineal._prediction.measures import ErrorMeasures
 from lineal._prediction.predictor import ALWAYS_BLANK, Gaps, Predictor, has_known_levels
+from lineal._prediction.response import RESPONSE, ModelResponse, Response
 from lineal._prediction.row_statistics import DIAGNOSTIC_NAMES, RowStatistics
 from lineal._rows.inputs import NewData, open_for
 from lineal._rows.screen import Piece, require_sound_weights
@@ -75,6 +77,8 @@ class Predictions:
         source, design = self._data.source, self._data.design
         kept = list(dict.fromkeys(Names(source.names, source.name).expand(keep))) if keep else []
         outputs, self._fields = list(predictor.outputs), list(design.predictor_fields)
+        if extras and isinstance(predictor, Response):
+            _require_undoable(extras)
         if extras and extras.interval:
             outputs += ("low", "high")
         if extras and extras.diagnostics:
@@ -105,7 +109,7 @@ class Predictions:
     @property
     def diagnoses(self) -> list[Diagnosis]:
         gaps = self._gaps.diagnoses("left blank", self._predictor.unseen)
-        return [*gaps, *about_scale(self._predictor.coding.design, "Predictions")]
+        return [*gaps, *about_predictions(self._predictor)]
 
 
 class JointPredictor:
@@ -164,17 +168,31 @@ def scores_of(
         if not measures.rows:
             refusal = f"{rows.source.name} has no rows to score."
             raise InputError(joined_messages([refusal, *(one.message for one in diagnoses)]))
-        diagnoses += about_scale(one.coding.design, "Scores")
+        diagnoses += about_predictions(one, "Scores")
         errors = measures.as_dict(counts_frequencies=is_counted)
         n_unseen = int(gaps.unseen_rows) if gaps.unseen_rows % 1 == 0 else gaps.unseen_rows
         scores.append((errors | {"n_unseen": n_unseen}, diagnoses))
     return scores
 
 
-def about_scale(design: Design, results: str) -> list[Diagnosis]:
+def about_predictions(predictor: Predicting, results: str = "Predictions") -> list[Diagnosis]:
+    each = predictor.each if isinstance(predictor, JointPredictor) else [predictor]
+    is_undone = any(isinstance(one, Response) for one in each)
+    return [] if is_undone else about_scale(predictor.coding.design, results, has_option=True)
+
+
+def _require_undoable(extras: Extras) -> None:
+    if extras.diagnostics or (extras.interval and extras.interval.is_of_mean):
+        cause = " goes with prediction intervals, but not with confidence intervals or diagnostics."
+        raise OptionError(RESPONSE + cause + " Those are on the formula's scale.")
+
+
+def about_scale(design: Design, results: str, *, has_option: bool = False) -> list[Diagnosis]:
     if not (made := quoted_listing(target.name for target in design.targets if target.expression)):
         return []
     scale = f"{results} are on the formula's scale, {made}, and not transformed back."
+    if has_option and all(transform_of(one) for one in design.targets if one.expression):
+        return [Code.FORMULA_SCALE.saying(f"{scale} For its own units, give " + RESPONSE + ".")]
     return [Code.FORMULA_SCALE.saying(scale)]
 
 
@@ -189,12 +207,17 @@ def _predict(
     values, gaps = predictor(batch)
     columns = [*(batch[column] for column in kept), *np.atleast_2d(values)]
     if extras:
+        transform = None
+        if isinstance(predictor, ModelResponse):
+            predictor, transform = predictor.inner, predictor.transform
+            values, _ = predictor(batch)
         assert isinstance(predictor, Predictor)
         if design.weights:
             require_sound_weights(design.weights, batch)
         if extras.interval:
             margins, notes = extras.interval.margins(design, batch, values)
-            columns += [values - margins, values + margins]
+            ends = values - margins, values + margins
+            columns += (undone(transform, end) if transform else end for end in ends)
             gaps += Gaps(notes=notes)
         if extras.diagnostics:
             is_known = has_known_levels(predictor.coding.levels, batch)
@@ -231,6 +254,7 @@ def _score(predictor: Predicting, blank: Predicting, piece: Piece) -> tuple[Erro
     values, gaps = predictor(batch)
     known = ~np.isnan(values)
     actual = np.asarray(batch[design.target.field], dtype=np.float64)[known]
+    actual = undone(predictor.transform, actual) if isinstance(predictor, Response) else actual
     shares = batch[design.weights][known] if design.weights else np.ones(len(actual))
     scores = ErrorMeasures.of(actual, values[known], shares.astype(np.float64))
     is_counted = design.weights and design.weight_kind == "frequency"

@@ -1,7 +1,7 @@
 """How well a fit predicts rows that it has not seen."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from lineal._errors import InputError, OptionError
 from lineal._estimators.estimator import LeastSquares
 from lineal._estimators.neighbours import about_neighbours, about_residuals
 from lineal._estimators.search import PenaltySearch
-from lineal._fitted import Fit
+from lineal._fitted import Evidence, Fit
 from lineal._flow.prepare import Opened, open_rows
 from lineal._flow.solve import stepped
 from lineal._flow.targets import on_even_rows
@@ -28,14 +28,16 @@ from lineal._native.doubledouble import Floats
 from lineal._prediction.estimable import Dependencies
 from lineal._prediction.measures import ErrorMeasures
 from lineal._prediction.predictor import ALWAYS_BLANK, Predictor
+from lineal._prediction.response import transform_for
 from lineal._problem.geometry import Geometry
 from lineal._problem.problem import Problem
 from lineal._refusals import Feature, require_compatible
 from lineal._rows.screen import Piece, any_of
+from lineal._selection.fold_rows import ScoredFold, by_rows
 from lineal._solvers.exact import Exact
 from lineal._solvers.lasso.scaled import require_bounded_terms
 from lineal._solvers.least_norm import excess_terms
-from lineal._solvers.validation import fold_errors, folds_of, searched
+from lineal._solvers.validation import estimates_along, fold_errors, folds_of, searched
 from lineal._sources.batch import Batch, Coded, level_name
 from lineal._spec.spec import Spec
 from lineal._steps.absorbed import Absorbed
@@ -45,7 +47,7 @@ from lineal._summary.system import Selection, system_of
 from lineal._table import Table, table_of_rows
 from lineal._text import counted, quoted_listing
 
-_MEASURES = ("n", "mse", "rmse", "r2")
+_MEASURES = ("n", "mse", "rmse", "mae", "r2")
 # The rows on which neighbours are compared, where each is left out.
 _RUN_ROWS = 1024
 _TOO_MANY_ROWS = (
@@ -63,7 +65,7 @@ class _HeldOutErrors(NamedTuple):
 
 
 def cross_validate(
-    data: object, target: object, options: Mapping[str, object]
+    data: object, target: object, options: Mapping[str, object], scale: str = "formula"
 ) -> tuple[Table, list[Diagnosis]]:
     """Return each fold's held-out errors. `options` are those of a fit, and folds may be "loo"."""
     leaves_one = isinstance(folds := options.get("folds"), str) and folds.lower() == "loo"
@@ -79,21 +81,22 @@ def cross_validate(
     if not isinstance(spec.estimator, LeastSquares | PenaltySearch):
         raise OptionError("cross_validate scores least squares, with or without a penalty.")
     tries_leverage = is_by_row and _has_short_cut(spec)
-    opened = open_rows(data, target, spec, keeps_rows=tries_leverage)
+    opened = open_rows(data, target, spec, keeps_rows=True)
     spec = spec.for_design(opened.rows.design)
 
     def scored(part: Opened) -> _HeldOutErrors:
-        each = None
-        if tries_leverage:
+        each, transform = None, transform_for(part.rows.design.target, scale)
+        # Leverage does not give the other rows' residuals, which smearing needs.
+        if tries_leverage and not transform:
             part = part.stored()
             problem = Problem(
                 part.rows.under(replace(part.rows.design, folds=None)), is_streamed=True
             )
             each = _by_leverage(problem := stepped(problem, spec)[0], spec.objective)
         if each is None:
-            each = _by_folds(
-                problem := stepped(part.posed(spec), spec)[0], spec, is_by_row=is_by_row
-            )
+            problem = stepped(part.posed(spec), spec)[0]
+            rescore = partial(by_rows, part, spec, transform=transform)
+            each = _by_folds(problem, spec, rescore, is_by_row=is_by_row)
         coding = problem.coding(problem.reading.tally)
         require_bounded_terms(spec.objective, coding)
         return each._replace(notes=[*problem.reading.notes, *diagnose_rows(coding), *each.notes])
@@ -123,7 +126,13 @@ def _has_short_cut(spec: Spec) -> bool:
     return is_smooth and is_fixed and spec.terms.missing != "impute" and not has_stages
 
 
-def _by_folds(problem: Problem, spec: Spec, *, is_by_row: bool) -> _HeldOutErrors:
+def _by_folds(
+    problem: Problem,
+    spec: Spec,
+    rescore: Callable[[list[ScoredFold]], list[ErrorMeasures]],
+    *,
+    is_by_row: bool,
+) -> _HeldOutErrors:
     solver, objective, design = spec.method.planned(problem), spec.objective, problem.design
     if is_by_row and (problem.source.rows or 0) > 2 * MAX_FOLDS:
         raise InputError(_TOO_MANY_ROWS)
@@ -138,6 +147,7 @@ def _by_folds(problem: Problem, spec: Spec, *, is_by_row: bool) -> _HeldOutError
     if objective.search is not None and len(folds) < 3 - 2 * design.orders_folds:
         raise InputError("Choosing a penalty within the training folds needs three folds or more.")
     engine, listed, notes = Threads(problem.engine.threads), [], list[Diagnosis]()
+    each, is_bare = [], not (problem.is_derived or problem.prefixes or design.missing == "impute")
     for number, (training, held) in enumerate(folds, start=1):
         strength = objective.ridge
         if objective.search is not None:
@@ -151,6 +161,17 @@ def _by_folds(problem: Problem, spec: Spec, *, is_by_row: bool) -> _HeldOutError
         rows, sd = round(held.rows) or 1, math.sqrt(variance)
         listed.append((name, ErrorMeasures(rows, weight, rmse, math.nan, mean, sd)))
         notes += errors.notes
+        fixed, fitted = objective.at(strength) if objective.search is not None else objective, None
+        if is_bare:
+            estimates = (
+                estimates_along(solver, training, objective, np.array([strength]))
+                if errors.points is None
+                else training.estimates(errors.points)
+            )[int(not design.intercept) :, 0]
+            coding = Coding(training.coding.design.named, training.coding.tally)
+            fitted = Fit(coding, fixed, solver, estimates, Evidence(""), ())
+        each.append(ScoredFold(held.fold, listed[-1][1], fixed, fitted))
+    listed = [(name, one) for (name, _), one in zip(listed, rescore(each), strict=True)]
     if errors.points is not None and problem.runs:
         slopes = training.estimates(errors.points)[1:, 0]
         notes += about_neighbours(problem, training.coding, slopes)

@@ -124,6 +124,7 @@ def _equation_to_json(
     optional |= {"errors": fitted.errors, "screens": list(map(encoding.factor_to_json, screens))}
     optional |= {
         "calibration": plain(fitted.calibration),
+        "smearing": fitted.smearing and list(fitted.smearing),
         "reduced_form": plain(fitted.reduced_form),
         "estimand": plain(fitted.estimand),
     }
@@ -149,6 +150,8 @@ def _equation_from_json(body: Json, sums: StoredSums | None, like: Summary | Non
     if saved := body.get("calibration"):
         counts = (saved[name] and ErrorCounts(*saved[name]) for name in ("plain", "weighted"))
         fitted = replace(fitted, calibration=Calibration(saved["edges"], *counts))
+    if saved := body.get("smearing"):
+        fitted = replace(fitted, smearing=(saved[0], saved[1]))
     if saved := body.get("reduced_form"):
         count = len((projections := floats(saved["projections"]))[0])
         arrays = {

@@ -1,6 +1,7 @@
 """Many models in one model file."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from lineal._batched.columns import with_main_effects
 from lineal._batched.grouped import Grouped
@@ -77,6 +78,8 @@ def stacked_to_json(grouped: Grouped) -> Json:
         "meats": meat and packed(meat.matrix),
         "clusters": None if not meat or meat.clusters is None else packed(meat.clusters),
     }
+    if grouped.smearings is not None:
+        groups["smearings"] = packed(grouped.smearings.ravel())
     if meat and meat.effective_clusters is not None:
         groups["effective_clusters"] = packed(meat.effective_clusters)
     return {
@@ -110,6 +113,8 @@ def stacked_from_json(body: Json) -> Grouped:
         fits.files_from_json(body),
         frozenset(saved["float32"]),
     )
+    if smearings := saved.get("smearings"):
+        grouped = replace(grouped, smearings=unpacked(smearings).reshape(len(grouped.order), 2))
     # This finds each level's column, and the groups' order.
     require(grouped.allowed.any(), "it has no groups")
     if meat:

@@ -280,6 +280,7 @@ _EQUATION: _Keys = {
         "is_swept": _FLAG,
         "spent": _COUNT,
     },
+    "smearing": (_NUMBER, _SIZE),
     "calibration": {
         "edges": [_NUMBER],
         "plain": _ERROR_COUNTS,
@@ -317,6 +318,7 @@ _GROUPS: _Keys = {
         **_STACK,
         **_each(Nullable(_TEXT), "meats effective_clusters"),
         "clusters": Nullable(_packed("<f8", 0, 2**63)),
+        "smearings": _TEXT,
         "float32": [_TEXT],
         "se": _TEXT,
     },

@@ -1,0 +1,163 @@
+"""Each fold's errors row by row, for what sums cannot give: `mae`, and the target's own units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal._covariance.covariance import NoErrors
+from lineal._design.objective import Objective
+from lineal._design.scales import undone
+from lineal._errors import InputError
+from lineal._estimators.estimator import LeastSquares
+from lineal._fitted import Fit
+from lineal._flow.prepare import Opened
+from lineal._native.doubledouble import Mask
+from lineal._prediction.measures import ErrorMeasures
+from lineal._prediction.predictor import Predictor
+from lineal._prediction.response import RESPONSE, back_of
+from lineal._prediction.smearing import Residuals, residuals_of, with_smearing
+from lineal._rows.learn import learned
+from lineal._rows.rows import Rows
+from lineal._rows.screen import Piece
+from lineal._rows.total import added_in_pairs
+from lineal._sources.batch import Batch, Field, Level
+from lineal._spec.spec import Spec
+
+
+class ScoredFold(NamedTuple):
+    """A fold as its sums have scored it."""
+
+    level: Level
+    measures: ErrorMeasures
+    objective: Objective
+    # The training rows' estimates, if they alone may give the predictions.
+    fitted: Fit | None
+
+
+class _Model(NamedTuple):
+    level: Level
+    predictor: Predictor
+
+
+def by_rows(
+    opened: Opened, spec: Spec, folds: Sequence[ScoredFold], transform: str | None
+) -> list[ErrorMeasures]:
+    """Return each fold's measures with `mae`, or with a transform to undo, in the target's units.
+
+    The rows must bear out the error that the sums gave. Where the bare estimates do not, as with a
+    new level, the training rows are fitted whole.
+    """
+    rows = opened.rows
+    if not transform and all(fold.measures.rows == 1 for fold in folds):
+        return [replace(fold.measures, mae=fold.measures.rmse) for fold in folds]
+    if not rows.source.repeatable:
+        if transform:
+            raise InputError(f"{rows.source.name} is too long to read again, for " + RESPONSE + ".")
+        return [fold.measures for fold in folds]
+    bare = [_Model(one.level, Predictor(one.fitted, "average")) for one in folds if one.fitted]
+    found = dict(zip((one.level for one in bare), _scored(rows, bare, transform), strict=True))
+
+    def measures_of(fold: ScoredFold) -> ErrorMeasures:
+        pair = found.get(fold.level)
+        if not (pair and _agree(pair[0], fold.measures, 1e-7)):
+            try:
+                model = _Model(fold.level, Predictor(_refitted(opened, spec, fold), "average"))
+            except InputError:
+                if transform:
+                    raise
+                return fold.measures
+            (pair,) = _scored(rows, [model], transform)
+        if transform:
+            return pair[1]
+        is_alike = _agree(pair[0], fold.measures, 1e-4)
+        return replace(fold.measures, mae=pair[0].mae) if is_alike else fold.measures
+
+    return list(map(measures_of, folds))
+
+
+def _agree(of_rows: ErrorMeasures, of_sums: ErrorMeasures, tolerance: float) -> bool:
+    rounding = 1e-7 * of_rows.sd + 1e-12 * abs(of_rows.mean)
+    return math.isclose(of_rows.rmse, of_sums.rmse, rel_tol=tolerance, abs_tol=rounding)
+
+
+def _refitted(opened: Opened, spec: Spec, fold: ScoredFold) -> Fit:
+    design = opened.rows.design
+    assert design.folds is not None
+    keeps = partial(_in_role, design.folds, design.orders_folds, fold.level, True)
+    rows = opened.rows.where(keeps, [design.folds])
+    if opened.unlearned and design.orders_folds:
+        names = "targets", "terms", "offsets", "absorbed"
+        design = replace(design, **{name: getattr(opened.unlearned, name) for name in names})
+        design = learned(design, rows.source, rows.engine)
+    method = spec.method._replace(objective=fold.objective)
+    spec = replace(
+        spec, method=method, estimator=LeastSquares(), covariance=NoErrors(), folding=None
+    )
+    rows = rows.under(replace(design, folds=None, orders_folds=False))
+    return Opened(rows).solved(spec).finish(0)
+
+
+def _in_role(field: Field, is_ordered: bool, level: Level, trains: bool, batch: Batch) -> Mask:
+    """Tell the rows that train a fold's model, or else those that it holds."""
+    coded = batch[field]
+    if not trains:
+        roles = [one == level for one in coded.levels]
+    else:
+        roles = [one < level if is_ordered else one != level for one in coded.levels]
+    return np.asarray(np.array([*roles, False])[coded.codes])
+
+
+def _taken(piece: Piece, level: Level, *, trains: bool) -> Piece:
+    design = piece.design
+    assert design.folds is not None
+    is_taken = _in_role(design.folds, design.orders_folds, level, trains, piece.batch)
+    return piece.take(np.flatnonzero(is_taken))
+
+
+def _scored(
+    rows: Rows, models: Sequence[_Model], transform: str | None
+) -> list[tuple[ErrorMeasures, ErrorMeasures]]:
+    """Score models of one design: on the formula's scale, and with the transform undone."""
+    if not models:
+        return []
+    design = models[0].predictor.fitted.read.design
+    rows = rows.under(
+        replace(design, folds=rows.design.folds, orders_folds=rows.design.orders_folds)
+    )
+    if transform:
+        each = rows.reduce(partial(_training_residuals, models), added_in_pairs) or []
+        models = [
+            _Model(level, Predictor(with_smearing(predictor.fitted, residuals), "average"))
+            for (level, predictor), residuals in zip(models, each, strict=True)
+        ]
+    both = rows.reduce(partial(_held_errors, models, transform), added_in_pairs) or []
+    return list(zip(both[::2], both[1::2], strict=True))
+
+
+def _training_residuals(models: Sequence[_Model], piece: Piece) -> list[Residuals]:
+    # A dropped singleton is no row of the fit, and is blank.
+    return [
+        residuals_of(Predictor(predictor.fitted, "blank"), _taken(piece, level, trains=True))
+        for level, predictor in models
+    ]
+
+
+def _held_errors(
+    models: Sequence[_Model], transform: str | None, piece: Piece
+) -> list[ErrorMeasures]:
+    design, complete, measures = piece.design, piece.screened()[0], []
+    for level, predictor in models:
+        batch, plain, response = _taken(complete, level, trains=False).batch, None, None
+        if batch.rows:
+            known = ~np.isnan(values := predictor(batch)[0])
+            actual, values = np.asarray(batch[design.target.field], float)[known], values[known]
+            weights = batch[design.weights][known] if design.weights else np.ones(len(actual))
+            plain = ErrorMeasures.of(actual, values, weights := weights.astype(float))
+            if transform and (back := back_of(predictor.fitted, "response")):
+                response = ErrorMeasures.of(undone(transform, actual), back(values), weights)
+        measures += [plain or ErrorMeasures(), response or ErrorMeasures()]
+    return measures
