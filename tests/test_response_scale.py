@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import run
 
 import lineal
-from lineal._cli.app import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
 WAYS = {
@@ -106,6 +106,8 @@ def test_new_estimates_never_keep_the_factor(rows):
 
 def test_intervals_and_refusals(rows):
     model = lineal.fit(rows, formula="log(y) ~ x")
+    with pytest.warns(lineal.LinealWarning, match='scale="response"'):
+        model.predict(rows)
     ends = model.predict_interval(rows, scale="response")
     assert_allclose(np.log(ends), model.predict_interval(rows))
     with pytest.raises(lineal.LinealError, match="confidence"):
@@ -134,12 +136,9 @@ def test_mae_of_folds(rows, split):
     assert_allclose(table["mae"], [*errors, np.mean(errors)])
 
 
-def test_the_shell(rows, tmp_path, capfd):
+def test_the_shell(rows, tmp_path):
     data, model, output = (str(tmp_path / name) for name in ("d.csv", "m.json", "p.csv"))
     rows.to_csv(data, index=False)
-    main(["fit", data, "--formula", "log(y) ~ x", "-o", model])
-    main(["predict", model, data, "-o", output])
-    assert "--scale response" in capfd.readouterr().err
-    main(["predict", model, data, "-o", output, "--scale", "response"])
-    assert not capfd.readouterr().err
+    lineal.fit(data, formula="log(y) ~ x").save(model)
+    assert not run("predict", model, data, "-o", output, "--scale", "response").stderr
     assert_allclose(pd.read_csv(output).prediction, duan(rows, rows))

@@ -55,7 +55,7 @@ def back_of_groups(groups: Grouped | Separate, scale: str) -> Back | None:
     if isinstance(groups, Grouped):
         table, has_model = groups.smearings, np.isfinite(groups.solved.residual_squares)
     elif all(map(is_quantile, groups.fits.values())):
-        return Back(transform, *np.zeros((2, len(groups.members))), keeps_order=True)
+        return Back(transform, keeps_order=True)
     else:
         each = [one.smearing if isinstance(one, Fit) else (0, 0) for one in groups.members.values()]
         table, has_model = (

@@ -209,7 +209,7 @@ def _predict(
     if extras:
         transform = None
         if isinstance(predictor, ModelResponse):
-            predictor, transform = predictor.inner, predictor.transform
+            transform, predictor = predictor.transform, predictor.inner
             values, _ = predictor(batch)
         assert isinstance(predictor, Predictor)
         if design.weights:
