@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from support import run
 
 import lineal
+from lineal._fitted import Estimand
 
 pytestmark = pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
 WAYS = {
@@ -102,6 +104,15 @@ def test_new_estimates_never_keep_the_factor(rows):
         with pytest.raises(lineal.LinealError, match="calibrate"):
             new.predict(rows, scale="response")
     assert_allclose(updated.calibrate(rows).predict(rows, scale="response"), duan(rows, rows))
+
+
+def test_a_quantile_is_not_smeared(rows):
+    fitted = lineal.fit(rows, formula="sqrt(y) ~ x")._fitted
+    model = lineal.Model(replace(fitted, estimand=Estimand("quantile", "quantiles", {})))
+    new = pd.DataFrame({"x": [-50.0, 1.0]})
+    expected = np.polyval(np.polyfit(rows.x, rows.y**0.5, 1), new.x).clip(0) ** 2
+    assert_allclose(model.predict(new, scale="response"), expected)
+    assert_allclose(in_sql(model, new), expected)
 
 
 def test_intervals_and_refusals(rows):

@@ -70,7 +70,15 @@ def with_smearing(fitted: Fit, residuals: Residuals | None) -> Fit:
 
 
 def residuals_of(predictor: Predictor, piece: Piece) -> Residuals:
-    transform, complete = transform_of(piece.design.target), piece.screened()[0]
+    transform, design = transform_of(piece.design.target), piece.design
     assert transform is not None
+    # Screening is most of the cost. A gap in a column that is multiplied shows without it.
+    shows_gaps = not (design.instruments or predictor.skips_zeros or design.missing == "impute")
+    if shows_gaps and piece.batch.rows and piece.looks_complete:
+        with np.errstate(all="ignore"):
+            predicted = predictor(piece.batch)[0]
+            if np.isfinite(predicted.sum() + piece.batch[design.target.field].sum()):
+                return Residuals.of(transform, piece, predicted)
+    complete = piece.screened()[0]
     predicted = predictor(complete.batch)[0] if complete.batch.rows else np.empty(0)
     return Residuals.of(transform, complete, predicted)
