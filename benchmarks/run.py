@@ -16,6 +16,7 @@ import everyday
 import exact
 import formats
 import lasso
+import losses
 import many
 import measure
 import panels
@@ -63,6 +64,8 @@ MAIN_TABLE = {
     "panels": panels.run,
     "did": dynamics.rivals,
     "lags": dynamics.lags,
+    "losses": losses.rivals,
+    "long-losses": losses.long,
     "long-panels": panels.from_parquet,
 }
 OTHERS = {

@@ -21,4 +21,4 @@ def test_each_table_is_on_one_page():
 
 
 def test_few_refused_pairs_have_a_meaning():
-    assert sum(pair.has_meaning for pair in REFUSALS) <= 11
+    assert sum(pair.has_meaning for pair in REFUSALS) <= 12

@@ -23,7 +23,9 @@ class Loss(NamedTuple):
         if name == "huber":
             raise OptionError("Give " + option("quantile") + " or " + Loss().asking + ", not both.")
         listed = (
-            list(given) if isinstance(given, Iterable) and getattr(given, "ndim", 1) else [given]
+            list(given)
+            if isinstance(given, Iterable) and getattr(given, "ndim", 1) > 0
+            else [given]
         )
         if not listed or not all(isinstance(q, Real) and 0 < float(q) < 1 for q in listed):
             raise OptionError(

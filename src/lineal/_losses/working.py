@@ -46,7 +46,7 @@ class Residuals:
 
     def __call__(self, batch: Batch) -> Floats:
         values = self._predictor(replace(batch, watch=None))[0]
-        return np.subtract(batch[self._target], values, out=values)
+        return np.asarray(np.subtract(batch[self._target], values, out=values))
 
 
 class Working(NamedTuple):
@@ -149,7 +149,7 @@ def without_errors(fitted: Fit, cause: str) -> Fit:
 def precision_roots(design: Design, batch: Batch) -> Floats | float:
     """Return what brings each row's noise to that of a row of weight 1."""
     if design.weights and design.weight_kind == "precision":
-        return np.sqrt(np.asarray(batch[design.weights], float))
+        return np.asarray(np.sqrt(batch[design.weights], dtype=float))
     return 1.0
 
 

@@ -49,7 +49,7 @@ class OfTargets(ModelSet):
         """Return a model by its target's name, its quantile or its position."""
         if isinstance(key, Integral) and -len(self) <= int(key) < len(self):
             return list(self._models.values())[int(key)]
-        return self._models[self._keys.get(key, key)]  # type: ignore[arg-type, index]
+        return self._models[self._keys.get(key, key)]  # type: ignore[arg-type]
 
     @property
     def fits(self) -> list[Fit]:  # type: ignore[override]

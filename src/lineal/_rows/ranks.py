@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, floor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Counts:
         shift = max(self.shift, other.shift)
         cells = np.concatenate([side.cells >> (shift - side.shift) for side in (self, other)])
         order = np.argsort(cells, kind="stable")
-        counts = np.append(self.counts, other.counts)[order]
+        counts: Any = np.append(self.counts, other.counts)[order]
         return Counts._pooled(cells[order], counts, shift, self.limit)
 
     @staticmethod
