@@ -380,7 +380,7 @@ class Model(ForMaketables):
 
             predictor = self._point_predictor(unseen)
             if (direct := of_one_row(predictor, data)) is not None:
-                warn_caller(about_predictions(predictor.coding.design, scale))
+                warn_caller(about_predictions(predictor))
                 return direct
         if is_spark(data):
             require_compatible({Feature.LAGS: self._fitted.design.lags, Feature.SPARK: True})
