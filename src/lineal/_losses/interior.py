@@ -7,6 +7,8 @@ import numpy as np
 from lineal._native.doubledouble import UNIT, Floats
 
 _MOST_STEPS, _RESTARTS = 300, 2
+# Rows that are multiplied at once, and stay in the cache.
+_RUN = 4096
 # The duality gap to end on: over a typical residual, and over the loss.
 _GAP, _SHARE = 1e-8, 1e-12
 
@@ -61,6 +63,7 @@ def _descended(rows: Floats, quantile: float, start: Floats | None) -> Optimum:
     smaller = barrier * (1 + 2 * barrier / (sizes + np.hypot(sizes, 2 * barrier)))
     surplus, deficit = smaller + residuals.clip(0), smaller - residuals.clip(None, 0)
     above, below, imbalance = barrier / deficit, barrier / surplus, 1.0
+    runs = [slice(at, at + _RUN) for at in range(0, len(target), _RUN)]
     sample = slice(None, None, len(target) // 512 + 1)
     rounding = UNIT * float(np.abs(target).mean())
     for steps in range(_MOST_STEPS):  # noqa: B007
@@ -71,10 +74,14 @@ def _descended(rows: Floats, quantile: float, start: Floats | None) -> Optimum:
             break
         of_deficit, of_surplus = deficit / above, surplus / below
         weights = 1 / (of_deficit + of_surplus)
-        weighted, lacking = columns * weights, balance - columns @ above
-        normal = weighted @ columns.T
+        lacking = balance - columns @ above
+        normal = np.sum(
+            [columns[:, run] * weights[run] @ columns[:, run].T for run in runs], axis=0
+        )
         # The predictor aims at a gap of 0.
-        move = weights * (residuals - _solved(normal, weighted @ residuals - lacking) @ columns)
+        move = weights * (
+            residuals - _solved(normal, columns @ (weights * residuals) - lacking) @ columns
+        )
         to_deficit, to_surplus = -deficit - move * of_deficit, move * of_surplus - surplus
         rises, falls = move / above, move / below
         dual = _length(-rises.min(), falls.max())
@@ -86,7 +93,7 @@ def _descended(rows: Floats, quantile: float, start: Floats | None) -> Optimum:
         to_deficit = (barrier - move * to_deficit) / above - deficit
         to_surplus = (barrier + move * to_surplus) / below - surplus
         aim = to_deficit - to_surplus
-        step = _solved(normal, weighted @ aim - lacking)
+        step = _solved(normal, columns @ (weights * aim) - lacking)
         if not np.isfinite(step).all():
             break
         move = weights * (aim - step @ columns)
@@ -95,6 +102,7 @@ def _descended(rows: Floats, quantile: float, start: Floats | None) -> Optimum:
         dual = _length(-(move / above).min(), (move / below).max())
         primal = _length(-(to_deficit / deficit).min(), -(to_surplus / surplus).min())
         move *= dual
+        del of_deficit, of_surplus, weights, rises, falls, aim
         above, below, imbalance = above + move, below - move, imbalance * (1 - dual)
         deficit, surplus = deficit + primal * to_deficit, surplus + primal * to_surplus
         coefficients += primal * step
@@ -107,7 +115,7 @@ def _descended(rows: Floats, quantile: float, start: Floats | None) -> Optimum:
     if check_loss(polished, quantile) <= check_loss(residuals, quantile) * (1 + 1e-13):
         coefficients, residuals = coefficients + step, polished
     signs = np.where(above < below, above - (1 - quantile), quantile - below)
-    is_balanced = np.all(np.abs(columns @ signs) <= 1e-9 * np.abs(columns).sum(axis=1))
+    is_balanced = all(abs(one @ signs) <= 1e-9 * np.abs(one).sum() for one in columns)
     bound = float(signs @ residuals) if is_balanced else 0.0
     return Optimum(coefficients, bound, bool(rank == len(columns)), steps)
 

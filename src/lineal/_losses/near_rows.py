@@ -26,12 +26,12 @@ from lineal._rows.total import Reducer
 from lineal._summary.solution import unshifted_root
 
 # The band's half width, in standard errors of the sample's plane.
-_MARGIN = 3.5
+_MARGIN = 3.3
 _FEW_ROWS, _MOST_ROUNDS = 10_000, 12
 # The share by which a loss may exceed its lower bound.
 _PROOF = 1e-10
 # The solver's memory, in copies of the rows and in vectors.
-_COPIES, _VECTORS = 3, 20
+_COPIES, _VECTORS = 2, 20
 
 
 class Solved(NamedTuple):
@@ -60,6 +60,15 @@ class _Kept:
                 "Merge equal rows under frequency weights, or fit a sample.",
             )
         return _Kept(rows, self.sums + later.sums)
+
+    def taken(self) -> Floats:
+        """Return the rows as one array, freeing each part as it is copied."""
+        end = sum(part.shape[1] for part in self.rows)
+        whole = np.empty((len(self.rows[0]), end))
+        while self.rows:
+            part = self.rows.pop()
+            whole[:, end - part.shape[1] : end], end = part, end - part.shape[1]
+        return whole
 
 
 class _Frame(NamedTuple):
@@ -93,15 +102,16 @@ def solve_quantiles(problem: Problem, base: Fit, quantiles: Sequence[float]) -> 
         return problem.rows.add_up_again(Reducer(partial(frame.read, use)), problem.reading)
 
     # A far quantile needs a sample with some rows beyond it.
-    size = max(math.sqrt(rank) * tally.rows ** (2 / 3), 20 * rank / min(first, 1 - first))
+    size = max(1.3 * math.sqrt(rank) * tally.rows ** (2 / 3), 20 * rank / min(first, 1 - first))
     is_whole = tally.rows <= max(_FEW_ROWS, 4 * size) or not len(root)
     plane, places, shares = np.zeros(len(root)), np.zeros(1), np.ones(1)
     if not is_whole:
-        sample = np.hstack(passed(partial(_sampled, size / tally.rows, problem.seed)).rows)
+        sample = passed(partial(_sampled, size / tally.rows, problem.seed)).taken()
         plane = least_check_loss(sample[:-1] * sample[-1], first).coefficients
         places = _places(sample[:-1], plane)
         order = np.argsort(places)
         places, shares = places[order], np.cumsum(sample[-1, order]) / sample[-1].sum()
+        del sample
     margin, tried = _MARGIN * math.sqrt(rank * first * (1 - first) / size), list[Floats]()
     for _ in range(_MOST_ROUNDS):
         middle = shares[min(int(np.searchsorted(places, 0)), len(places) - 1)]
@@ -109,10 +119,11 @@ def solve_quantiles(problem: Problem, base: Fit, quantiles: Sequence[float]) -> 
         low, high = np.interp(ends, shares, places, -np.inf, np.inf)
         band = (-np.inf, np.inf) if is_whole else (min(low, 0.0), max(high, 0.0))
         near = passed(partial(_near, plane, band, tried))
-        rows = np.hstack([*near.rows, near.sums[:, near.sums.any(axis=0)]])
-        del near
+        near.rows.append(near.sums[:, near.sums.any(axis=0)])
+        rows = near.taken()
         optima = [least_check_loss(rows, first, None if is_whole else plane)]
         optima += [least_check_loss(rows, q, optima[0].coefficients) for q in quantiles[1:]]
+        del rows
         planes = [one.coefficients for one in optima]
         judge = partial(_judged, plane, band, planes, quantiles)
         *losses, strays, rounding = passed(judge).sums.tolist()

@@ -1,0 +1,120 @@
+"""Huber's scale: the exact median of the residuals' sizes, for any number of rows."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lineal._fitted import Fit
+from lineal._losses.working import Residuals, precision_roots
+from lineal._native.doubledouble import UNIT, Floats
+from lineal._rows.ranks import CLOSER_CELLS, FIRST_CELLS, Counts, ValueRange, at_ranks
+from lineal._rows.rows import Rows, changed
+from lineal._rows.screen import Piece
+from lineal._rows.total import added_in_pairs
+
+# The median of |noise| over its standard deviation, to the digits that `rlm` takes.
+_MEDIAN_SIZE = 0.6745
+# The residuals of so many rows stay in memory, which saves a pass and a sort.
+_KEPT_ROWS = 2**22
+
+
+class Measure:
+    """Gives the scale, the residuals' largest change since the last call, and the target's size."""
+
+    def __init__(self, rows: Rows, fitted: Fit) -> None:
+        is_counted = rows.design.weights and rows.design.weight_kind != "precision"
+        is_local = fitted.tally.rows <= _KEPT_ROWS and not rows.source.is_distributed
+        self._rows, self._keeps = rows, is_local and not is_counted
+        self._earlier: Residuals | None = None
+        self._kept: Floats | None = None
+
+    def __call__(self, residuals: Residuals) -> tuple[float, float, float]:
+        earlier, self._earlier, kept = self._earlier, residuals, self._kept
+        if not self._keeps:
+            return _streamed(self._rows, residuals, earlier)
+        values, targets = map(
+            np.concatenate, zip(*self._rows.mapped(partial(_whole, residuals)), strict=True)
+        )
+        if kept is not None and len(kept) != len(values):
+            raise changed(self._rows.source.name)
+        self._kept, sizes, half = values, np.abs(values), len(values) // 2
+        sizes.partition(half)
+        median = (sizes[half] + sizes[: len(sizes) - half].max()) / 2
+        change = math.inf if kept is None else _largest_change(values, kept)
+        return (
+            float(median) / _MEDIAN_SIZE,
+            change,
+            float(np.quantile(targets, 0.75, method="lower")),
+        )
+
+
+def _largest_change(values: Floats, earlier: Floats) -> float:
+    """A mean would hide a rare level that is still moving. A wild row's rounding is no change."""
+    changes = np.abs(values - earlier)
+    changes -= 4 * UNIT * np.abs(values)
+    return float(changes.max(initial=0))
+
+
+def _whole(residuals: Residuals, piece: Piece) -> tuple[Floats, Floats]:
+    piece, values, _ = usable(piece, residuals)
+    return values, _some_targets(piece)
+
+
+def _some_targets(piece: Piece) -> Floats:
+    targets = precision_roots(piece.design, piece.batch) * piece.batch[piece.design.target.field]
+    return np.asarray(np.abs(targets[:: piece.batch.rows // 256 + 1], dtype=float))
+
+
+def usable(piece: Piece, residuals: Residuals) -> tuple[Piece, Floats, Floats | None]:
+    """Return the fitted rows, their residuals in units of one noise, and their multiplicities."""
+    values = residuals(piece.batch)
+    if not (piece.batch.rows and piece.looks_complete and np.isfinite(values.sum())):
+        rows = piece.usable()[0]
+        rows = rows[np.isfinite(values[rows])]
+        piece, values = piece.take(rows), values[rows]
+    if not (weights := piece.design.weights):
+        return piece, values, None
+    if piece.design.weight_kind == "precision":
+        return piece, values * precision_roots(piece.design, piece.batch), None
+    return piece, values, np.asarray(piece.batch[weights], float)
+
+
+def _streamed(
+    rows: Rows, residuals: Residuals, earlier: Residuals | None
+) -> tuple[float, float, float]:
+    """Return the scale, the mean change of the residuals, and the median size of the target."""
+    first = rows.reduce(partial(_first_look, residuals, earlier), added_in_pairs)
+    assert first is not None
+    counts, sizes, changes = first
+    half = counts.counts.sum() / 2
+
+    def closer(spans: Sequence[tuple[int, ValueRange]]) -> list[Counts]:
+        return rows.reduce(partial(_closer_look, residuals, spans), added_in_pairs) or []
+
+    try:
+        middle = at_ranks({0: counts}, [(0, half * (1 + side)) for side in (-1e-12, 1e-12)], closer)
+    except LookupError:
+        raise changed(rows.source.name) from None
+    median = float(np.mean(list(middle.values())))
+    size = sizes.locate(0.75 * sizes.counts.sum())[0].low
+    return median / _MEDIAN_SIZE, max(changes), size
+
+
+def _first_look(residuals: Residuals, earlier: Residuals | None, piece: Piece) -> list[Any]:
+    piece, values, copies = usable(piece, residuals)
+    roots = precision_roots(piece.design, piece.batch)
+    change = _largest_change(values, roots * earlier(piece.batch)) if earlier else math.inf
+    sizes = Counts.of(_some_targets(piece), FIRST_CELLS)
+    return [Counts.of(np.abs(values), FIRST_CELLS, copies), sizes, [change]]
+
+
+def _closer_look(
+    residuals: Residuals, spans: Sequence[tuple[int, ValueRange]], piece: Piece
+) -> list[Counts]:
+    _, values, copies = usable(piece, residuals)
+    sizes = np.abs(values)
+    masks = ((sizes >= low) & (sizes <= high) for _, (low, high) in spans)
+    return [Counts.of(sizes[m], CLOSER_CELLS, None if copies is None else copies[m]) for m in masks]
