@@ -92,7 +92,12 @@ REFUSALS = (
     Refusal(_F.BINS, _F.OTHER_LOSS, "the bins would show means"),
     Refusal(_F.QUANTILE, _F.EFFECTS, "only a mean can be swept out. Write them as terms"),
     Refusal(_F.QUANTILE, _F.CLASSICAL_ERRORS, "its errors depend on the noise's density"),
-    Refusal(_F.QUANTILE, _F.PENALTY, "QuantileRegressor has a lasso", has_meaning=True),
+    Refusal(
+        _F.QUANTILE,
+        _F.PENALTY,
+        "only lineal.sklearn.QuantileRegressor has a penalty, the lasso",
+        has_meaning=True,
+    ),
     Refusal(_F.RESIDUAL_CHECKS, _F.INSTRUMENTS, "check the first stages instead", has_meaning=True),
     Refusal(
         _F.RIDGE_SEARCH,

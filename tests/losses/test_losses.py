@@ -79,6 +79,38 @@ def test_a_sample_leads_to_the_least_loss(kind, quantile, monkeypatch):
     assert model.stats.converged
 
 
+@pytest.mark.parametrize("wild", [1e9, 1e20, 9.97e36])
+@pytest.mark.parametrize("loss", LOSSES, ids=str)
+def test_it_does_not_matter_how_wild_an_outlier_is(loss, wild, monkeypatch):
+    monkeypatch.setattr(near_rows, "_FEW_ROWS", 0)
+    for rows in (ROWS, table(4000)):
+        mild, far = (
+            lineal.fit(rows.assign(y=rows.y.mask(rows.index == 0, y)), formula="y ~ x + z", **loss)
+            for y in (1e3, wild)
+        )
+        assert_allclose(numbers(far), numbers(mild), 1e-6)
+        assert far.stats.converged
+
+
+def test_a_scale_that_collapses_is_zero():
+    for rows in (ROWS.assign(y=(ROWS.y > 6) * 1.0), *(ROWS[at : at + 4] for at in range(8))):
+        stats = lineal.fit(rows, formula="y ~ x + z", loss="huber").stats
+        assert stats.sigma == 0 or stats.sigma > 1e-6 or not stats.converged
+
+
+def test_many_models_know_their_loss():
+    a, b = (
+        lineal.fit_by(ROWS[ROWS.g == g], formula="y ~ x", by="g", quantile=q)
+        for g, q in (("a", 0.1), ("b", 0.9))
+    )
+    assert "quantile 0.1" in repr(a)
+    assert "quantile 0.9" in repr(lineal.compare([a["a"], b["b"]]))
+    with pytest.raises(lineal.InputError, match="losses differ"):
+        lineal.merge([a, b])
+    one = lineal.fit(ROWS, formula="y ~ x", quantile=[0.1 + 0.2])
+    assert_allclose(one.predict(ROWS).ravel(), one[0.3].predict(ROWS))
+
+
 def test_a_loss_that_is_not_proved_is_said_to_be_so(monkeypatch):
     monkeypatch.setattr("lineal._losses.interior._MOST_STEPS", 2)
     model = lineal.fit(ROWS, formula="y ~ x", quantile=0.3)

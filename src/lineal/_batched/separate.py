@@ -20,7 +20,7 @@ from lineal._diagnostics.rules import missing_rows
 from lineal._engines.progress import QUIET, Progress
 from lineal._engines.threads import Threads
 from lineal._errors import InputError, NoRowsError, OptionError
-from lineal._fitted import Fit
+from lineal._fitted import Estimand, Fit
 from lineal._flow.pose import split_of
 from lineal._flow.prepare import Opened
 from lineal._flow.search_again import fold_columns, present
@@ -91,6 +91,11 @@ class Separate:
     def objective(self) -> Objective:
         """That of one group. Others may have chosen other strengths."""
         return next(iter(self.fits.values())).objective
+
+    @property
+    def estimand(self) -> Estimand | None:
+        """That of one group. The others have the same title."""
+        return next(iter(self.fits.values())).estimand
 
     def _joint(self, codings: Sequence[Coding]) -> Coding:
         design = replace(joint_design([coding.design for coding in codings]), by=self.by)
@@ -194,6 +199,8 @@ def merge_separately(parts: Sequence[Separate], names: Sequence[str]) -> Separat
     for part, name in zip(parts[1:], names[1:], strict=True):
         first, other = ((p.read.design, objective_of(p.options or {})) for p in (parts[0], part))
         require_alike(first, other, names[0], name)
+        if len({one.estimand and one.estimand.title for one in (parts[0], part)}) > 1:
+            raise InputError(f"{names[0]} and {name} cannot be merged: their losses differ.")
     members: dict[Key, Fit | Message] = {}
     for key in sorted({key for part in parts for key in part.members}):
         named = zip(names, parts, strict=True)

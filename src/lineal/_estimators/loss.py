@@ -13,6 +13,8 @@ class Loss(NamedTuple):
     """Huber's loss, or the check loss at some quantiles."""
 
     quantiles: tuple[float, ...] = ()
+    # Whether they came as a list, which gives `Models` however short it is.
+    is_listed: bool = False
 
     @staticmethod
     def asked(options: Mapping[str, Any]) -> "Loss | None":
@@ -31,7 +33,10 @@ class Loss(NamedTuple):
             raise OptionError(
                 option("quantile") + f" takes numbers between 0 and 1, such as 0.9, not {given!r}."
             )
-        return Loss(tuple(dict.fromkeys(map(float, listed))))
+        return Loss(
+            tuple(dict.fromkeys(float(f"{q:.15g}") for q in map(float, listed))),
+            listed[0] is not given,
+        )
 
     @property
     def asking(self) -> Message:
@@ -39,9 +44,9 @@ class Loss(NamedTuple):
 
     def targets(self, targets: Sequence[Factor]) -> list[Factor]:
         """Return each target once for each of several quantiles, under a name such as y@0.9."""
-        if len(self.quantiles) < 2:
+        if not self.is_listed:
             return list(targets)
         return [one._replace(name=f"{one.name}@{q}") for one in targets for q in self.quantiles]
 
     def quantile_of(self, target: Factor) -> float:
-        return float(target.name.rpartition("@")[2]) if self.quantiles[1:] else self.quantiles[0]
+        return float(target.name.rpartition("@")[2]) if self.is_listed else self.quantiles[0]

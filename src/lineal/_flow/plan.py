@@ -36,6 +36,12 @@ def plan_fit(
     data: Any, target: Any, sizes: tuple[Any, Any, Any], memory: float | None, spec: Spec
 ) -> Plan:
     """For data, or else for `sizes`: rows, terms and nonzeros."""
+    if spec.loss:
+        raise OptionError(
+            "A plan compares the solvers of least squares, so leave out "
+            + spec.loss.asking
+            + ". That takes some tens of the exact solver's passes."
+        )
     if data is None:
         if not (target is None and spec.terms.features is None and spec.terms.formula is None):
             raise OptionError("A target, features or a formula need data. A shape has only terms.")

@@ -78,14 +78,16 @@ def fit_huber(working: Working, objective: Objective, covariance: Covariance) ->
 def _iterated(working: Working, fitted: Fit) -> _Iterate:
     """Reweight until the predictions settle, taking the scale anew at each step."""
     measure, objective = Measure(working.problem.rows, fitted), fitted.objective
-    last, is_near, is_newton = math.inf, False, True
+    last, is_near, is_newton, largest = math.inf, False, True, 0.0
     for _ in range(_MOST_STEPS):
         scale, change, size = measure(Residuals(fitted))
-        if scale <= (rounding := 16 * UNIT * size):
-            return _Iterate(fitted, 0.0, converged=True)
+        rounding, largest = 16 * UNIT * size, max(largest, scale)
         is_stalled = last <= change <= _ROUNDING * scale + 16 * rounding
+        # A scale on its way to 0 may stall somewhat above rounding.
+        if scale <= rounding or (is_stalled and scale <= min(1e4 * rounding, 1e-6 * largest)):
+            return _Iterate(fitted, 0.0, converged=True)
         # At the pace of the last two steps, the later ones add up to this.
-        left = change * change / (last - change) if change < last / 2 < math.inf else change
+        left = change * (change / (last - change)) if change < last / 2 < math.inf else change
         if (is_near or not objective.shrinks) and (left <= _TOLERANCE * scale or is_stalled):
             return _Iterate(fitted, scale, converged=True)
         is_newton = is_newton and not (is_near and change > last / 2)

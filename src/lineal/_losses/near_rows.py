@@ -18,18 +18,16 @@ from lineal._design.block import Block
 from lineal._design.coding import Coding
 from lineal._design.matrix import model_matrix
 from lineal._fitted import Fit
-from lineal._losses.interior import check_loss, least_check_loss, rounding_of
+from lineal._losses.interior import Optimum, check_loss, least_check_loss
 from lineal._machine import require_memory
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import Floats, Mask
 from lineal._problem.problem import Problem
 from lineal._rows.total import Reducer
 from lineal._summary.solution import unshifted_root
 
 # The band's half width, in standard errors of the sample's plane.
-_MARGIN = 3.3
+_MARGIN = 3.1
 _FEW_ROWS, _MOST_ROUNDS = 10_000, 12
-# The share by which a loss may exceed its lower bound.
-_PROOF = 1e-10
 # The solver's memory, in copies of the rows and in vectors.
 _COPIES, _VECTORS = 2, 20
 
@@ -39,8 +37,8 @@ class Solved(NamedTuple):
     # The weighted mean.
     loss: float
     is_proved: bool
-    is_unique: bool
-    steps: int
+    # In coordinates whose norm is the root mean square of the predictions.
+    optimum: Optimum
 
 
 @dataclass(frozen=True)
@@ -102,13 +100,15 @@ def solve_quantiles(problem: Problem, base: Fit, quantiles: Sequence[float]) -> 
         return problem.rows.add_up_again(Reducer(partial(frame.read, use)), problem.reading)
 
     # A far quantile needs a sample with some rows beyond it.
-    size = max(1.3 * math.sqrt(rank) * tally.rows ** (2 / 3), 20 * rank / min(first, 1 - first))
+    size = max(1.5 * math.sqrt(rank) * tally.rows ** (2 / 3), 20 * rank / min(first, 1 - first))
     is_whole = tally.rows <= max(_FEW_ROWS, 4 * size) or not len(root)
     plane, places, shares = np.zeros(len(root)), np.zeros(1), np.ones(1)
     if not is_whole:
         sample = passed(partial(_sampled, size / tally.rows, problem.seed)).taken()
-        plane = least_check_loss(sample[:-1] * sample[-1], first).coefficients
-        places = _places(sample[:-1], plane)
+        plane = least_check_loss(
+            np.multiply(sample[:-1], sample[-1], out=sample[:-1]), first
+        ).coefficients
+        places = _places(np.divide(sample[:-1], sample[-1], out=sample[:-1]), plane)
         order = np.argsort(places)
         places, shares = places[order], np.cumsum(sample[-1, order]) / sample[-1].sum()
         del sample
@@ -125,18 +125,16 @@ def solve_quantiles(problem: Problem, base: Fit, quantiles: Sequence[float]) -> 
         optima += [least_check_loss(rows, q, optima[0].coefficients) for q in quantiles[1:]]
         del rows
         planes = [one.coefficients for one in optima]
-        judge = partial(_judged, plane, band, planes, quantiles)
-        *losses, strays, rounding = passed(judge).sums.tolist()
-        is_proved = [
-            loss - one.bound <= _PROOF * loss + rounding
-            for loss, one in zip(losses, optima, strict=True)
-        ]
-        if all(is_proved) or is_whole:
+        judge = partial(_judged, plane, band, tried, planes, quantiles)
+        losses, excesses, counts = passed(judge).sums.tolist()
+        is_proved = [excess <= one.slack for excess, one in zip(excesses, optima, strict=True)]
+        strays = max(counts)
+        if all(is_proved) or not strays:
             break
         # A few rows on the wrong side are kept too. Many show that the band was too narrow.
-        tried, margin = (tried + planes, margin) if 0 < strays <= size else ([], 2 * margin)
+        tried, margin = (tried + planes, margin) if strays <= size else ([], 2 * margin)
     each = zip(optima, losses, is_proved, strict=True)
-    return [Solved(o.coefficients @ root, loss / tally.rows, ok, *o[2:]) for o, loss, ok in each]
+    return [Solved(o.coefficients @ root, loss / tally.rows, ok, o) for o, loss, ok in each]
 
 
 def _places(rows: Floats, plane: Floats) -> Floats:
@@ -154,14 +152,22 @@ def _sampled(share: float, seed: int, rows: Floats, weights: Floats) -> _Kept:
     return _Kept([np.vstack([rows[:, drawn], (weights / chances)[drawn]])], np.zeros(0))
 
 
-def _near(
-    plane: Floats, band: tuple[float, float], tried: Sequence[Floats], rows: Floats, weights: Floats
-) -> _Kept:
+def _sides(
+    plane: Floats, band: tuple[float, float], tried: Sequence[Floats], rows: Floats
+) -> tuple[Mask, Mask]:
+    """Return the rows that are taken to lie below the optimum, and those above."""
     places = _places(rows, plane)
     is_below, is_above = places < band[0], places > band[1]
     for other in tried:
         residuals = rows[-1] - other @ rows[:-1]
         is_below, is_above = is_below & (residuals < 0), is_above & (residuals > 0)
+    return is_below, is_above
+
+
+def _near(
+    plane: Floats, band: tuple[float, float], tried: Sequence[Floats], rows: Floats, weights: Floats
+) -> _Kept:
+    is_below, is_above = _sides(plane, band, tried, rows)
     rows = rows * weights if len(weights) > 1 or weights[0] != 1 else rows
     sums = np.column_stack([rows @ is_below.astype(float), rows @ is_above.astype(float)])
     return _Kept([rows[:, ~(is_below | is_above)]], sums)
@@ -170,15 +176,15 @@ def _near(
 def _judged(
     plane: Floats,
     band: tuple[float, float],
+    tried: Sequence[Floats],
     planes: Sequence[Floats],
     quantiles: Sequence[float],
     rows: Floats,
     weights: Floats,
 ) -> _Kept:
-    """Add up each plane's loss, the rows that are on an unexpected side, and the rounding."""
-    each, places = rows[-1] - np.array(planes) @ rows[:-1], _places(rows, plane)
-    strays = (places < band[0]) & (each.max(axis=0) > 0) | (places > band[1]) & (
-        each.min(axis=0) < 0
-    )
-    losses = map(check_loss, each * weights, quantiles)
-    return _Kept([], np.array([*losses, strays.sum(), rounding_of(rows[-1] * weights)]))
+    """For each plane: its loss, what the rows on an unexpected side add to it, and their count."""
+    is_below, is_above = _sides(plane, band, tried, rows)
+    each = (rows[-1] - np.array(planes) @ rows[:-1]) * weights
+    excess = (each * (is_below.astype(float) - is_above)).clip(0)
+    losses = list(map(check_loss, each, quantiles))
+    return _Kept([], np.array([losses, excess.sum(axis=1), np.count_nonzero(excess, axis=1)]))

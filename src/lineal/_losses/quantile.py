@@ -12,10 +12,10 @@ from lineal._diagnosis import Code
 from lineal._fitted import Estimand, Fit
 from lineal._losses.near_rows import solve_quantiles
 from lineal._losses.working import Worked, Working, with_bread, without_errors
-from lineal._native.doubledouble import Floats
+from lineal._native.doubledouble import UNIT, Floats
 
 # A residual, or a gap between two planes, below this share of the usual one is 0.
-_TIE = 1e-8
+_TIE, _ROUNDING = 1e-8, 256 * UNIT
 
 
 def bandwidth(quantile: float, n: float) -> float:
@@ -34,11 +34,19 @@ def fit_quantile(working: Working, quantile: float, covariance: Covariance) -> F
     sides = [] if isinstance(covariance, NoErrors) else [quantile - width, quantile + width]
     solved, *others = solve_quantiles(working.problem, base, [quantile, *sides])
     fits = [replace(base, estimates=one.estimates) for one in (solved, *others)]
-    # About the gap between those planes, over the gap between their quantiles.
-    sparsity = solved.loss / (quantile * (1 - quantile))
+    planes, typical = (
+        [one.optimum.coefficients for one in (solved, *others)],
+        solved.optimum.typical,
+    )
+    gap = math.hypot(*planes[-1] - planes[-len(others)])
+    is_tied = gap <= _TIE * typical + _ROUNDING * math.hypot(*planes[0])
+    # The inverse of the usual density, or any size that suits the residuals.
+    sparsity = typical if is_tied else gap / (2 * width)
     final = working.fit(partial(_signs, quantile, sparsity), fits[:1], base.objective, covariance)
     if final.covariance:
-        final = _with_errors(working, final, fits, quantile, sparsity, covariance)
+        final = _with_errors(
+            working, final, fits[: 1 if is_tied else 3], quantile, sparsity, covariance
+        )
     solution = replace(final.require_solution("quantile"), estimates=solved.estimates)
     vcov = final.covariance and replace(final.covariance, solution=solution)
     final = replace(final, estimates=solved.estimates, solution=solution, covariance=vcov)
@@ -46,7 +54,7 @@ def fit_quantile(working: Working, quantile: float, covariance: Covariance) -> F
     if not solved.is_proved:
         doubt = "The quantile's loss is not proved to be the least, so the slopes may be off."
         notes.append(Code.NOT_CONVERGED.saying(doubt))
-    elif not solved.is_unique:
+    elif not solved.optimum.is_unique:
         ties = "Other slopes have the same least loss, as a median of an even count has a range."
         notes.append(Code.NOT_UNIQUE.saying(ties + " These lie within it."))
     measures = {"loss": solved.loss, "sigma": None, "quantile": quantile}
@@ -63,6 +71,7 @@ def _with_errors(
     sparsity: float,
     covariance: Covariance,
 ) -> Fit:
+    """`fits` has the planes on either side too, unless they coincide."""
     assert final.covariance is not None
     vcov, meat = final.covariance, final.covariance.meat
     if isinstance(covariance, Classical):
@@ -71,9 +80,9 @@ def _with_errors(
         return final
     # Planes that meet at all of a term's rows leave its density unknown: the usual one stands in.
     gap, bread = 2 * bandwidth(quantile, final.n) * sparsity, None
-    is_tied = np.allclose(fits[1].estimates, fits[2].estimates, 1e-12, _TIE * gap)
+    is_tied, size = not fits[1:], abs(fits[0].intercept)
     for fallback in () if is_tied or not vcov.sigma else (0.0, 1.0):
-        bread = working.inverse_products(final, partial(_densities, gap, fallback), fits)
+        bread = working.inverse_products(final, partial(_densities, gap, fallback, size), fits)
         if bread is not None:
             break
     if bread is None:
@@ -98,13 +107,14 @@ def _signs(quantile: float, sparsity: float, roots: Floats | float, residuals: F
 def _densities(
     usual: float,
     fallback: float,
+    size: float,
     roots: Floats | float,
     residuals: Floats,
     low: Floats,
     high: Floats,
 ) -> Worked:
-    gaps = (low - high) / usual
-    return np.sign(residuals) * usual, np.where(gaps > _TIE, 1 / gaps, fallback)
+    is_apart = high - low > _TIE * usual + _ROUNDING * (size + np.abs(high))
+    return np.sign(residuals) * usual, np.where(is_apart, usual / (high - low), fallback)
 
 
 def _weights_again(mean: float, roots: Floats, residuals: Floats) -> Worked:

@@ -47,7 +47,7 @@ class Measure:
         return (
             float(median) / _MEDIAN_SIZE,
             change,
-            float(np.quantile(targets, 0.75, method="lower")),
+            float(np.quantile(targets, 0.5, method="lower")) if len(targets) else 0.0,
         )
 
 
@@ -65,7 +65,8 @@ def _whole(residuals: Residuals, piece: Piece) -> tuple[Floats, Floats]:
 
 def _some_targets(piece: Piece) -> Floats:
     targets = precision_roots(piece.design, piece.batch) * piece.batch[piece.design.target.field]
-    return np.asarray(np.abs(targets[:: piece.batch.rows // 256 + 1], dtype=float))
+    targets = targets[targets != 0]
+    return np.asarray(np.abs(targets[:: len(targets) // 256 + 1], dtype=float))
 
 
 def usable(piece: Piece, residuals: Residuals) -> tuple[Piece, Floats, Floats | None]:
@@ -99,7 +100,7 @@ def _streamed(
     except LookupError:
         raise changed(rows.source.name) from None
     median = float(np.mean(list(middle.values())))
-    size = sizes.locate(0.75 * sizes.counts.sum())[0].low
+    size = sizes.locate(sizes.counts.sum() / 2 - 0.5)[0].low if len(sizes.counts) else 0.0
     return median / _MEDIAN_SIZE, max(changes), size
 
 

@@ -30,7 +30,7 @@ from lineal._table import finite
 LeastSquaresOf: TypeAlias = Callable[[Problem, Objective, Covariance], Fit]
 # The working residuals, and any factor on the weights.
 Worked: TypeAlias = tuple[Floats, Floats | None]
-# It takes the rows' `precision_roots`, and their residuals under some fits.
+# It takes the rows' `precision_roots`, their residuals under one fit, and others' predictions.
 Rule: TypeAlias = Callable[..., Worked]
 _TARGET, _WEIGHTS = number_factor("(working target)"), Field("(working weights)", "number")
 # A row keeps this much weight, so that no level is lost. A bread that rests on it is singular.
@@ -44,8 +44,11 @@ class Residuals:
         self._predictor = Predictor(replace(fitted, solution=None), ALWAYS_BLANK)
         self._target = fitted.design.target.field
 
+    def predicted(self, batch: Batch) -> Floats:
+        return self._predictor(replace(batch, watch=None))[0]
+
     def __call__(self, batch: Batch) -> Floats:
-        values = self._predictor(replace(batch, watch=None))[0]
+        values = self.predicted(batch)
         return np.asarray(np.subtract(batch[self._target], values, out=values))
 
 
@@ -163,13 +166,14 @@ def _with_working(design: Design, rule: Rule, each: Sequence[Residuals], batch: 
     batch = replace(batch, watch=None, sheet=None, notes=())
     with np.errstate(all="ignore"):
         derived = piece_of(design, batch).batch
-        residuals = [one(derived) for one in each]
-        working, factors = rule(precision_roots(design, batch), *residuals)
-        actual = np.asarray(derived[design.target.field] - offset_of(design, derived), float)
+        predicted, *others = (one.predicted(derived) for one in each)
+        actual, offset = derived[design.target.field], offset_of(design, derived)
+        residuals = actual - predicted
+        working, factors = rule(precision_roots(design, batch), residuals, *others)
+        target = predicted - offset + working
         # A singleton has no residual, and is dropped again.
-        target = actual - residuals[0] + working
-        if (unknown := np.isnan(target)).any():
-            target[unknown] = actual[unknown]
+        if (unknown := np.isnan(residuals)).any():
+            target[unknown] = (actual - offset)[unknown]
             factors = None if factors is None else np.where(unknown, 1.0, factors)
         if factors is not None and design.weights:
             factors = factors * batch[design.weights]

@@ -371,7 +371,7 @@ def fit_any(opened: Opened, spec: Spec) -> Model | Models:
     """Return the model of each of the rows' groups and targets."""
     if not (design := opened.rows.design).by:
         each = fit_targets(opened, spec)
-        if len(each) == 1:
+        if len(each) == 1 and not (spec.loss and spec.loss.is_listed):
             return _model_of(each[0], opened)
         from lineal._models.of_targets import OfTargets
 

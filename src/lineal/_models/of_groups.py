@@ -88,6 +88,12 @@ class OfGroups(ModelSet):
         design, rows = self.read.design, counted(self._groups.coding.tally.rows, "row")
         by = listing(field.name for field in design.by)
         title = f"Linear regressions of {design.target.name} by {by}"
+        if isinstance(self._groups, Separate) and (estimand := self._groups.estimand):
+            title += (
+                f", at {estimand.title}"
+                if estimand.kind == "quantile"
+                else f", with {estimand.title}"
+            )
         return f"{title}: {counted(len(self), 'group')}, {rows} used"
 
     def updated(

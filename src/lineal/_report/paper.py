@@ -163,7 +163,9 @@ def _below(
     match key:
         case "target":
             names = [design.target.name for design in designs]
-            return [["Target", *names]] * (len(set(names)) > 1 or layout.stats is not None)
+            rows = [["Target", *names]] * (len(set(names)) > 1 or layout.stats is not None)
+            losses = (one.estimand.title if one.estimand else "least squares" for one in fits)
+            return rows + [["Fit", *losses]] * any(one.has_other_loss for one in fits)
         case "absorbed":
             effects = list(map(effects_of, fits))
             names = list(dict.fromkeys(chain(*effects)))

@@ -113,6 +113,7 @@ def cross_validate(
     assert opened.split is not None
     how = "one for each row" if is_by_row else opened.split.description
     caption = [f"Held-out errors in {quoted_listing(names)}", f"Folds: {how}"]
+    caption[0] += ", transformed back" * (scale == "response")
     notes = dict.fromkeys([*opened.remarks.notes, *(note for one in each for note in one.notes)])
     return table_of_rows(("target", "fold", *_MEASURES)[first:], rows, caption), list(notes)
 

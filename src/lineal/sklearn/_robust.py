@@ -56,7 +56,10 @@ class HuberRegressor(Regressor):
             target,
             float(np.sqrt(np.cov(target, aweights=given, ddof=0))),
         )
-        rounding, notes = 16 * UNIT * float(np.abs(target).mean()), []
+        rounding, notes = (
+            16 * UNIT * float(np.median(np.abs(target[target != 0])) if target.any() else 0),
+            [],
+        )
         for self.n_iter_ in range(1, max(self.max_iter, _LEAST_STEPS) + 1):  # noqa: B020
             ridge = Objective(alpha * scale / part.weight)
             estimates = part.fit(part.prepared(spec), spec, [ridge]).estimates[0]
@@ -120,10 +123,12 @@ class QuantileRegressor(Regressor):
         problem = sample.prepared(spec).named()
         base = sample.fit(problem, spec, [Objective()]).finish(0)
         (solved,) = solve_quantiles(problem, base, [float(self.quantile)])
-        self.coef_, self.n_iter_ = solved.estimates[first:].copy(), solved.steps
+        self.coef_, self.n_iter_ = solved.estimates[first:].copy(), solved.optimum.steps
         self.intercept_ = float(solved.estimates[0]) if first else 0.0
         # A slope whose penalty is within rounding of the loss is one that the lasso has zeroed.
-        self.coef_[(alpha > 0) & (alpha * np.abs(self.coef_) <= 1e-13 * solved.loss)] = 0.0
+        self.coef_[(alpha > 0) & (alpha * np.abs(self.coef_) <= 1e-11 * solved.optimum.typical)] = (
+            0.0
+        )
         doubt = Code.NOT_CONVERGED.saying("The quantile's loss is not proved to be the least.")
         warn_caller([] if solved.is_proved else [doubt])
         return self
