@@ -104,9 +104,11 @@ def test_ranks_are_exact_with_few_cells(seed):
 
     wanted = [0, 17, 250, 251, 499]
     found = ranks.at_ranks(
-        counted(values), wanted, lambda spans: [counted(s.of(values)) for s in spans]
+        {"x": counted(values)},
+        [("x", rank) for rank in wanted],
+        lambda spans: [counted(s.of(values)) for _, s in spans],
     )
-    assert [found[rank] for rank in wanted] == np.sort(values)[wanted].tolist()
+    assert [found["x", rank] for rank in wanted] == np.sort(values)[wanted].tolist()
 
 
 @pytest.mark.parametrize(

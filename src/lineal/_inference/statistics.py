@@ -138,7 +138,9 @@ def target_mean(fitted: Fit) -> float | None:
             if at < swept.summary.dense
             else None
         )
-    return float(swept.shift[at] + sum(e.mean(e.table[:, at - 1]) for e in swept.effects))
+    # A copy is summed in the same order as a saved model's table.
+    means = (effect.mean(effect.table[:, at - 1].copy()) for effect in swept.effects)
+    return float(swept.shift[at] + sum(means))
 
 
 def r_squared(fitted: Fit) -> float:
