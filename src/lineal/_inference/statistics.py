@@ -1,5 +1,6 @@
 """Tests, intervals and measures of fit, by R's conventions."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -138,9 +139,13 @@ def target_mean(fitted: Fit) -> float | None:
             if at < swept.summary.dense
             else None
         )
-    # A copy is summed in the same order as a saved model's table.
-    means = (effect.mean(effect.table[:, at - 1].copy()) for effect in swept.effects)
-    return float(swept.shift[at] + sum(means))
+    total = float(swept.shift[at])
+    for effect in swept.effects:
+        weights, values = effect.weights * effect.is_known, effect.table[:, at - 1]
+        # Exact sums give the same bits in a saved model, which lacks the unused levels.
+        parts = weights * (1 if effect.means is None else effect.means) * values
+        total += math.fsum(parts) / math.fsum(weights)
+    return total
 
 
 def r_squared(fitted: Fit) -> float:
