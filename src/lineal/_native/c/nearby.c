@@ -1,7 +1,8 @@
 // Sums over the pairs of points that lie within a distance of each other.
 #include "vectors.h"
 
-enum { RANGES = 5, RUN = 256 };
+// A run must keep the stack under a page: beyond it, Windows calls a probe that is not linked.
+enum { RANGES = 5, RUN = 192 };
 
 // For each point i from `start` on, sums[i] gains scores[j] for every near j > i among its cell's
 // RANGES of points. `points` has three rows of `count`, and rows of scores are whole vectors.
