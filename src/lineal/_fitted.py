@@ -209,7 +209,7 @@ class Estimand:
     Its summary then only gives the estimates and their covariance, and cannot take more rows.
     """
 
-    # "did", "huber", "quantile" or "mixed"; and as a heading names it.
+    # "did", "huber" or "quantile"; and as a heading names it.
     kind: str
     title: str
     # Entries of `to_dict`, in place of those that the summary would give.

@@ -86,7 +86,7 @@ def usable(piece: Piece, residuals: Residuals) -> tuple[Piece, Floats, Floats | 
 def _streamed(
     rows: Rows, residuals: Residuals, earlier: Residuals | None
 ) -> tuple[float, float, float]:
-    """Return the scale, the mean change of the residuals, and the median size of the target."""
+    """Return the scale, the largest change of a residual, and the median size of the target."""
     first = rows.reduce(partial(_first_look, residuals, earlier), added_in_pairs)
     assert first is not None
     counts, sizes, changes = first

@@ -300,7 +300,7 @@ _EQUATION: _Keys = {
         ...: _within(math.ulp(0)),
     },
     "estimand": {
-        "kind": _one_of("did", "huber", "quantile", "mixed"),
+        "kind": _one_of("did", "huber", "quantile"),
         "title": _TEXT,
         "measures": {},
     },
